@@ -1,0 +1,23 @@
+# weir_layer(NAME [ON layer...] [USES library...] [EXCEPT regex])
+#
+# Makes the library weir_NAME from every .cpp file below the current folder, but for main.cpp and
+# those that match EXCEPT. Its include path holds only a link to that folder, so a layer sees the
+# layers that it stands ON and no others: a wrong include fails the build.
+function(weir_layer name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXCEPT" "ON;USES")
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS "*.cpp")
+    list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+    if(arg_EXCEPT)
+        list(FILTER sources EXCLUDE REGEX "${arg_EXCEPT}")
+    endif()
+
+    set(view "${PROJECT_BINARY_DIR}/include/${name}")
+    file(MAKE_DIRECTORY "${view}")
+    file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}" "${view}/${name}" SYMBOLIC)
+
+    add_library(weir_${name} STATIC ${sources})
+    set_target_properties(weir_${name} PROPERTIES LINKER_LANGUAGE CXX)
+    target_include_directories(weir_${name} PUBLIC "${view}")
+    list(TRANSFORM arg_ON PREPEND weir_)
+    target_link_libraries(weir_${name} PUBLIC ${arg_ON} PRIVATE ${arg_USES})
+endfunction()

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "core/topology.h"
+
+namespace weir {
+
+/// What became of a frame that went along an edge.
+enum class Fate : std::uint8_t {
+    /// The receiver stored it, or is the end of its branch.
+    delivered,
+    /// The receiver sent it down each of its own lanes, whose edges have their own outcomes.
+    forwarded,
+    filtered,
+    dead_lettered,
+    /// The edge is lossy and took the frame over. Its further fate is in the sender's tally of copies.
+    offered,
+    /// A lossy edge had no room for it.
+    queue_full,
+    /// A lossy edge's receiver was dead, or had not taken it by the end of the run.
+    receiver_gone,
+    /// Not a fate but a mark beside one: the receiver found the frame's checksum wrong.
+    corrupt,
+    /// A process upstream died, so this handle no longer counts. It never reaches a tally.
+    voided,
+};
+inline constexpr std::size_t tallied_fates = 8;
+
+/// Some of a handle's frames, and their fate on one edge at or below the link that carried the handle.
+struct Outcome {
+    std::uint32_t count;
+    EdgeIndex edge;
+    Fate fate;
+};
+
+/// Frames by fate, for one edge.
+using FateCounts = std::array<std::uint64_t, tallied_fates>;
+/// The outcomes that have come back to one producer, by edge.
+using Tally = std::vector<FateCounts>;
+
+}  // namespace weir

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/clock.h"
+
+namespace weir {
+
+inline constexpr std::size_t max_source_fields = 8;
+/// A readout counts this many sources apart. All further ones share one entry.
+inline constexpr std::size_t max_sources = 4096;
+
+/// What a readout has seen of one source. This layout is shared and stored.
+struct SourceCounts {
+    static constexpr std::uint64_t has_sequence = 1;
+    /// The entry of all sources past the cap. Its `id` means nothing, and it has no sequence counts.
+    static constexpr std::uint64_t is_overflow = 2;
+
+    /// The values of the format's `source` fields, in the description's order.
+    std::array<std::uint64_t, max_source_fields> id{};
+    std::uint64_t flags = 0;
+    std::uint64_t frames = 0;
+    std::uint64_t bytes = 0;
+    std::uint64_t first_sequence = 0;
+    std::uint64_t last_sequence = 0;
+    std::uint64_t missing = 0;
+    /// The part of `missing` that can no longer arrive late. It never falls.
+    std::uint64_t missing_for_good = 0;
+    std::uint64_t repeated = 0;
+    std::uint64_t reordered = 0;
+    std::uint64_t resets = 0;
+    WallTime last_arrival = 0;
+};
+static_assert(sizeof(SourceCounts) == 152);
+
+/// A source as users see it.
+struct NamedSource {
+    std::string device;
+    /// The names of the format's `source` fields, which go with `counts.id`.
+    std::vector<std::string> fields;
+    SourceCounts counts;
+};
+
+}  // namespace weir

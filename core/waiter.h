@@ -1,0 +1,67 @@
+#pragma once
+
+#include <poll.h>
+
+#include <cstdint>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "core/clock.h"
+
+namespace weir {
+
+/// Waits for descriptors, and calls their handlers. One thread uses it.
+class Waiter {
+public:
+    /// Keeps one descriptor watched. It must go before the descriptor closes, and before the Waiter.
+    class Watch {
+    public:
+        Watch() = default;
+        Watch(Watch&& other) noexcept : waiter_(std::exchange(other.waiter_, nullptr)), id_(other.id_) {}
+        Watch& operator=(Watch&& other) noexcept {
+            reset();
+            waiter_ = std::exchange(other.waiter_, nullptr);
+            id_ = other.id_;
+            return *this;
+        }
+        ~Watch() { reset(); }
+
+        void reset();
+        /// Changes the poll events to wait for. With 0 the descriptor is ignored, hang-ups too.
+        void set_events(short events);
+        explicit operator bool() const { return waiter_ != nullptr; }
+
+    private:
+        friend class Waiter;
+        Watch(Waiter* waiter, std::uint64_t id) : waiter_(waiter), id_(id) {}
+
+        Waiter* waiter_ = nullptr;
+        std::uint64_t id_ = 0;
+    };
+
+    /// `handler` runs inside wait() for as long as `fd` has one of `events`, an error or a hang-up. It may
+    /// add and drop watches, its own included. Without a handler, the descriptor only ends the wait.
+    [[nodiscard]] Watch watch(int fd, std::function<void()> handler = {}, short events = POLLIN);
+
+    /// Sleeps until a descriptor is ready, a signal comes or `deadline` passes, and runs the handlers.
+    /// Returns whether any was ready. With a deadline in the past it only looks.
+    bool wait(Instant deadline);
+
+private:
+    struct Entry {
+        std::uint64_t id;
+        int fd;
+        short events;
+        std::function<void()> handler;
+    };
+
+    std::vector<Entry>::iterator find(std::uint64_t id);
+
+    std::vector<Entry> entries_;
+    std::vector<pollfd> polled_;
+    std::vector<std::uint64_t> polled_ids_;
+    std::uint64_t last_id_ = 0;
+};
+
+}  // namespace weir

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/value.h"
+
+namespace weir {
+
+/// Reads one YAML or JSON document, with aliases and `<<` merges expanded. `name` stands for the file in
+/// messages. Throws UsageError for bad syntax, a repeated key, or input past a limit.
+Value parse_yaml(std::string_view text, std::string_view name);
+
+Value load_yaml(const std::string& path);
+
+}  // namespace weir

@@ -1,0 +1,12 @@
+#include "devices/device_types.h"
+
+namespace weir {
+
+std::vector<const DeviceType*>& device_types() {
+    static std::vector<const DeviceType*> types = {
+        &readout_type(), &relay_type(), &verify_type(), &filter_type(), &recorder_type(), &discard_type(),
+    };
+    return types;
+}
+
+}  // namespace weir

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "devices/device.h"
+
+namespace weir {
+
+const DeviceType& readout_type();
+const DeviceType& relay_type();
+const DeviceType& verify_type();
+const DeviceType& filter_type();
+const DeviceType& recorder_type();
+const DeviceType& discard_type();
+
+/// Every device type that a configuration may name.
+std::vector<const DeviceType*>& device_types();
+
+}  // namespace weir

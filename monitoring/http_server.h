@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "monitoring/status.h"
+
+namespace weir {
+
+struct HttpAddress {
+    std::string host = "127.0.0.1";
+    /// 0 picks a free one.
+    std::uint16_t port = 9410;
+    /// The user named no address, so when the port is taken another will do.
+    bool is_default = true;
+};
+
+/// Serves /metrics, /healthz, /readyz and /api/status from threads of its own, until it is destroyed.
+class HttpServer {
+public:
+    /// `read_status` is called from those threads, once a request. Throws Error when it cannot listen.
+    HttpServer(const HttpAddress& address, std::function<NodeStatus()> read_status);
+    ~HttpServer();
+
+    /// "http://127.0.0.1:9410"
+    std::string url() const;
+
+private:
+    struct State;
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace weir

@@ -1,0 +1,17 @@
+#include "monitoring/status.h"
+
+#include <array>
+
+namespace weir {
+
+std::string_view to_text(DeviceState state) {
+    constexpr std::array names = {"starting", "running", "draining", "restarting", "finished", "failed"};
+    return names.at(static_cast<std::size_t>(state));
+}
+
+std::string_view to_text(NodeState state) {
+    constexpr std::array names = {"starting", "running", "draining", "finished"};
+    return names.at(static_cast<std::size_t>(state));
+}
+
+}  // namespace weir

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/counters.h"
+#include "core/outcome.h"
+#include "core/source_counts.h"
+#include "core/topology.h"
+
+namespace weir {
+
+enum class DeviceState { starting, running, draining, restarting, finished, failed };
+enum class NodeState { starting, running, draining, finished };
+
+std::string_view to_text(DeviceState state);
+std::string_view to_text(NodeState state);
+
+struct SocketStatus {
+    /// "out" sends and "in" receives.
+    std::string channel;
+    std::size_t index = 0;
+    std::uint64_t messages = 0;
+    std::uint64_t frames = 0;
+    std::uint64_t bytes = 0;
+    std::uint64_t peers = 0;
+    std::uint64_t queue_depth = 0;
+    Duration blocked{};
+};
+
+/// A readout's last commit, all from one moment.
+struct ReadoutStatus {
+    /// Frames that got a number. With the two counts of drops, these are all that it acquired.
+    std::uint64_t published = 0;
+    std::uint64_t bytes = 0;
+    std::uint64_t pool_full = 0;
+    std::uint64_t too_large = 0;
+    std::uint64_t malformed = 0;
+    std::uint64_t skipped_bytes = 0;
+    std::uint64_t interruptions = 0;
+    /// Frames in its open handles, counted from those handles.
+    std::uint64_t in_flight = 0;
+    /// The outcomes of all its other handles.
+    Tally tally;
+
+    std::vector<NamedSource> sources;
+    std::uint64_t slots = 0;
+    std::uint64_t free_slots = 0;
+};
+
+/// One device, as read from its counter page.
+struct DeviceStatus {
+    std::string type;
+    DeviceState state = DeviceState::starting;
+    /// 0 when it has no process.
+    int pid = 0;
+    std::uint64_t restarts = 0;
+    /// What keeps it from working, or why it failed.
+    std::string trouble;
+    std::vector<SocketStatus> sockets;
+    std::vector<CounterReading> counters;
+    std::optional<ReadoutStatus> readout;
+    /// At the end of a branch: the distinct keys that it holds.
+    std::uint64_t held = 0;
+    /// The outcomes of the frames that its lossy edges took over, on those edges and below. Empty if it has
+    /// none. Copies that were in flight when it died have no outcome.
+    Tally copies;
+};
+
+/// Which counts make a run fail.
+struct FailOn {
+    bool dropped = true;
+    bool dead_lettered = true;
+    bool missing = false;
+    bool malformed = false;
+    bool corrupt = false;
+    bool incomplete = false;
+};
+
+/// A node at one moment. The report, the summary and the metrics are all made from this alone.
+struct NodeStatus {
+    std::string node;
+    std::uint64_t run = 0;
+    NodeState state = NodeState::starting;
+    /// Every device ended by itself, after draining.
+    bool complete = false;
+    WallTime started = 0;
+    /// The time of data taking so far.
+    Duration elapsed{};
+    FailOn fail_on;
+    /// What went wrong outside the ledger: a device that failed, a forced stop, a failed `on_close`.
+    std::vector<std::string> errors;
+    /// The run's directories.
+    std::vector<std::string> directories;
+    Topology topology;
+    /// In the order of `topology.devices`.
+    std::vector<DeviceStatus> devices;
+};
+
+}  // namespace weir

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "monitoring/status.h"
+
+namespace weir {
+
+/// The end of a run, for people.
+std::string summary_text(const NodeStatus& status);
+
+/// The table of sources in a summary.
+std::string sources_text(std::vector<NamedSource> sources);
+
+/// One line without a newline, at most `width` wide, with the rates since `before`.
+std::string progress_text(const NodeStatus& status, const NodeStatus& before, std::size_t width);
+
+}  // namespace weir

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "devices/device.h"
+#include "devices/readout/plan.h"
+#include "monitoring/http_server.h"
+
+namespace weir {
+
+struct DeviceConfig {
+    std::string name;
+    const DeviceType* type = nullptr;
+    /// Its keys, after its schema.
+    Value options;
+    std::vector<unsigned> cpus;
+    std::optional<unsigned> numa;
+    std::optional<ReadoutPlan> readout;
+};
+
+struct StopAfter {
+    /// The run ends when the readout `device` has published exactly this many.
+    std::optional<std::uint64_t> frames;
+    /// Without it, each readout stops at `frames` by itself.
+    std::optional<DeviceIndex> device;
+    std::optional<Duration> duration;
+};
+
+/// The key `supervision`.
+struct Supervision {
+    /// Restarts in a row, without progress between them, after which a device has failed.
+    std::uint64_t restarts = 10;
+    /// A device that shows no heartbeat for this long is killed.
+    Duration heartbeat = 5s;
+    /// A stop that makes no progress for this long is forced.
+    Duration drain = 30s;
+};
+
+/// A node's configuration, checked, with every default worked out.
+struct NodeConfig {
+    std::string name;
+    /// The folder of the configuration file.
+    std::string folder;
+    std::optional<HttpAddress> monitoring;
+    std::vector<DeviceConfig> devices;
+    /// Its devices are in the same order.
+    Topology topology;
+    StopAfter stop_after;
+    FailOn fail_on;
+    Supervision supervision;
+    /// All the above as a document with absolute paths. read_config() makes the same configuration from it.
+    Value document;
+};
+
+/// What the command line changes, as the user typed it.
+struct Overrides {
+    /// `a.b=value`
+    std::vector<std::string> set;
+    /// `[DEVICE=]PATH`
+    std::vector<std::string> replay;
+    std::optional<std::string> output;
+    std::optional<std::string> frames;
+    std::optional<std::string> duration;
+    std::optional<std::string> fail_on;
+};
+
+/// Reads a file, applies the overrides, and checks the result, against this host's memory and CPUs too.
+/// Throws UsageError with the place.
+NodeConfig load_config(const std::string& path, const Overrides& overrides);
+
+/// Checks a document, but not against the host.
+NodeConfig read_config(const Value& document, const std::string& folder);
+
+}  // namespace weir

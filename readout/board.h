@@ -1,0 +1,153 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/counters.h"
+#include "core/options.h"
+#include "core/waiter.h"
+#include "readout/format/format.h"
+
+namespace weir {
+
+/// Some of a board's data, as its driver hands it over.
+struct Piece {
+    enum class Kind : std::uint8_t {
+        /// Bytes of a stream, cut anywhere.
+        bytes,
+        /// Bytes of a stream, up to a short USB packet or a DMA end-of-packet. It may be empty.
+        transfer_end,
+        /// The end of a stream that another may follow, such as the next file. It has no data.
+        stream_end,
+        /// The board's data broke off here, and some may be lost. It has no data.
+        interruption,
+        /// One datagram, which must hold whole frames and nothing else.
+        datagram,
+        /// A datagram that was cut short, and so is malformed. Its data is not looked at.
+        cut_datagram,
+        /// One frame without its padding, as a recording holds it.
+        frame,
+    };
+
+    ByteView data;
+    WallTime arrival = 0;
+    Kind kind = Kind::bytes;
+};
+
+/// A board's own note of a place in its data, from which it can give the very same pieces again. Only the
+/// cuts between `bytes` pieces may differ.
+using Mark = std::array<std::byte, 256>;
+
+/// Where a driver puts its data. Use it only from the thread that calls the Board.
+///
+/// Data in the pool stays where it is, and data elsewhere is copied in. There are two ways to write straight
+/// into the pool: room() for a call that returns with its data, and borrow() for one that finishes later.
+class Intake {
+public:
+    virtual ~Intake() = default;
+
+    /// The free rest of the slot being filled: at least `least` bytes, or none when the pool is full. `least`
+    /// is at most BoardNeeds::room. It is valid until the next call of room() or deliver(), and a deliver()
+    /// that has pieces in it has only such pieces, in rising order.
+    virtual ByteSpan room(std::size_t least) = 0;
+
+    /// A whole slot, aligned to a page, or none when the pool is full. It is the driver's until give_back().
+    virtual ByteSpan borrow() = 0;
+    /// The slot is used again once the frames that were delivered from it have completed.
+    virtual void give_back(ByteSpan slot) = 0;
+
+    /// Takes the pieces, in order. When the pool is full it waits, and meanwhile runs the Waiter's handlers;
+    /// but for a board that cannot wait it drops datagrams, as `pool_full`.
+    virtual void deliver(std::span<const Piece> pieces) = 0;
+
+    /// Says that the pieces from here on follow `mark`. After a death, the successor's board is opened at
+    /// some earlier mark, and the intake passes over what it has had already.
+    virtual void mark(const Mark& mark) = 0;
+
+    /// At most this many more frames will be taken.
+    virtual std::uint64_t wanted() const = 0;
+
+    /// For a driver that reuses buffers inside slots that it keeps: one that it delivered is free again once
+    /// completed() has reached what numbered() was after that delivery.
+    virtual std::uint64_t numbered() const = 0;
+    virtual std::uint64_t completed() const = 0;
+
+    /// The whole pool, to map for DMA.
+    virtual ByteSpan pool() const = 0;
+    virtual std::size_t slot_size() const = 0;
+};
+
+/// A driver at work on one board. No call blocks for long: a readout whose heartbeat stops is killed.
+class Board {
+public:
+    enum class Poll {
+        /// It delivered something, and may have more.
+        busy,
+        /// It has nothing now. It is polled again when a watched descriptor is ready, or by deadline().
+        idle,
+        /// It needs room in the pool. It is polled again when frames have completed.
+        full,
+        /// It will never have more.
+        ended,
+    };
+
+    virtual ~Board() = default;
+
+    /// Every device of the node is ready: let the board send.
+    virtual void start() {}
+    /// Delivers what is there, up to about a slot. Throws Error when the board has failed for good.
+    virtual Poll poll() = 0;
+    virtual Instant deadline() const { return never; }
+    /// The run is ending. poll() goes on until it says `ended`, which it does as soon as it has delivered
+    /// what the host had already received.
+    virtual void stop() = 0;
+};
+
+/// What a readout gives its driver. All of it outlives the Board.
+struct BoardContext {
+    /// The readout's name.
+    const std::string& device;
+    /// The `driver` map, after its schema.
+    const Value& options;
+    const Format& format;
+    Intake& intake;
+    /// Its handlers must not call the intake: they only note that there is work for poll().
+    Waiter& waiter;
+    NamedCounters& counters;
+    /// What keeps the board from working, for the status; empty when nothing does.
+    SharedText& trouble;
+    /// Where to go on from, in a successor whose predecessor made marks.
+    std::optional<Mark> resume;
+};
+
+/// What a driver knows from its options, before any board is open.
+struct BoardNeeds {
+    /// Whether a full pool can hold the board back. If not, its datagrams are dropped and counted.
+    bool can_wait = true;
+    /// Whether it gives a byte stream, for which `length: datagram` is an error.
+    bool gives_stream = false;
+    /// The longest frame or datagram that it is known to give, or 0.
+    ByteCount longest = 0;
+    /// The most that it asks of Intake::room().
+    ByteCount room = 64 * kib;
+    /// How many slots it wants to have borrowed at once.
+    std::size_t borrowed_slots = 0;
+    /// The format's description when the user gives none. Null is `raw`.
+    Value format;
+};
+
+/// A kind of board. Each driver defines one, and drivers/drivers.cpp lists them.
+struct DriverType {
+    std::string_view name;
+    std::string_view summary;
+    /// The keys of `driver`, but for `type`.
+    Schema schema;
+    /// Checks what the schema cannot, and throws UsageError with the place. It touches no hardware.
+    BoardNeeds (*needs)(const Value& options, const std::string& device) = nullptr;
+    /// Throws Error with the cause and the cure.
+    std::unique_ptr<Board> (*open)(const BoardContext& context) = nullptr;
+};
+
+}  // namespace weir

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <vector>
+
+#include "readout/format/format.h"
+
+namespace weir {
+
+/// Where a frame lies in the bytes that were scanned.
+struct FrameSpan {
+    std::uint32_t offset;
+    std::uint32_t length;
+};
+
+/// What comes after the bytes being scanned.
+enum class Ending {
+    /// More of the same stream.
+    open,
+    /// More of the same stream, but a short USB packet or a DMA end-of-packet stands here.
+    transfer,
+    /// Nothing, or a gap: a frame that is not whole now never will be.
+    closed,
+};
+
+/// Finds frames. It neither allocates nor keeps a pointer to the data. One thread uses it.
+class Framer {
+public:
+    struct Scan {
+        /// Bytes that are dealt with: frames, padding and skipped bytes.
+        std::size_t consumed = 0;
+        std::size_t frames = 0;
+        std::size_t skipped = 0;
+        /// Good headers that were passed over only because their frame is longer than `longest`.
+        std::size_t too_large = 0;
+    };
+
+    /// `longest` is the most bytes that the caller can hold in one piece. No frame is longer, and scan()
+    /// makes progress whenever it is given that many. With `length: any`, longer data is cut into several
+    /// frames.
+    Framer(const Format& format, std::size_t longest);
+
+    /// Finds the frames at the front of a byte stream, until the data or `found` runs out. The next call must
+    /// start with the bytes that were not consumed. The frames do not depend on how the stream is cut into
+    /// calls, but for `length: any`. After Ending::closed with room left in `found`, all is consumed and the
+    /// framer is as new.
+    Scan scan(ByteView data, Ending ending, std::span<FrameSpan> found);
+
+    /// Replaces `found` with the frames of a datagram. Returns false, with none, when it is malformed.
+    bool split(ByteView datagram, std::vector<FrameSpan>& found) const;
+
+    /// Whether these bytes are one frame, without its padding.
+    bool is_frame(ByteView frame) const;
+
+    /// All that a new framer needs to go on from the first byte that this one has not consumed. 0 when new.
+    std::uint64_t state() const;
+    void resume(std::uint64_t state);
+};
+
+}  // namespace weir

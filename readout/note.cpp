@@ -1,0 +1,58 @@
+#include "readout/note.h"
+
+namespace weir {
+namespace {
+
+/// Followed by the gaps, then the sources.
+struct NoteHead {
+    StreamTotals totals;
+    std::uint32_t gaps;
+    std::uint32_t sources;
+};
+static_assert(sizeof(NoteHead) == 72);
+
+template <class Row>
+const std::byte* read_rows(const std::byte* from, std::size_t count, std::vector<Row>& rows) {
+    for (std::size_t i = 0; i < count; ++i, from += sizeof(Row)) {
+        rows.push_back(load<Row>(from));
+    }
+    return from;
+}
+
+}  // namespace
+
+ByteCount note_size(std::size_t gaps, std::size_t sources) {
+    return sizeof(NoteHead) + gaps * sizeof(Gap) + sources * sizeof(SourceCounts);
+}
+
+void encode_note(ByteSpan out, const StreamTotals& totals, std::span<const Gap> gaps,
+                 std::span<const SourceState> sources) {
+    std::byte* next = out.data();
+    const auto append = [&next](const auto& record) {
+        store(next, record);
+        next += sizeof record;
+    };
+    append(NoteHead{totals, static_cast<std::uint32_t>(gaps.size()),
+                    static_cast<std::uint32_t>(sources.size())});
+    for (const Gap& gap : gaps) {
+        append(gap);
+    }
+    for (const SourceState& source : sources) {
+        append(source.counts);
+    }
+}
+
+std::optional<Note> decode_note(ByteView bytes) {
+    if (bytes.size() < sizeof(NoteHead)) {
+        return std::nullopt;
+    }
+    const auto head = load<NoteHead>(bytes.data());
+    if (bytes.size() != note_size(head.gaps, head.sources)) {
+        return std::nullopt;
+    }
+    Note note{head.totals};
+    read_rows(read_rows(bytes.data() + sizeof head, head.gaps, note.gaps), head.sources, note.sources);
+    return note;
+}
+
+}  // namespace weir

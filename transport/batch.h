@@ -1,0 +1,72 @@
+#pragma once
+
+#include <string>
+
+#include "core/bytes.h"
+#include "transport/handle.h"
+
+namespace weir {
+
+/// One producer's frames in one run.
+struct StreamInfo {
+    /// Random. A frame's key is (id, number).
+    std::uint64_t id = 0;
+    std::string node;
+    /// The readout's name.
+    std::string device;
+    /// The frame format's description as JSON, with no preset left in it.
+    std::string format;
+};
+
+/// A receiver's view of one handle. It owns nothing, and is valid only during the call that it is passed to.
+class Batch {
+public:
+    /// `handle` must fit `pool`.
+    Batch(const StreamInfo& stream, std::uint64_t branch, ByteView pool, const Handle& handle)
+        : stream_(&stream), branch_(branch), pool_(pool), handle_(handle) {}
+
+    const StreamInfo& stream() const { return *stream_; }
+    /// Tells apart the copies of a stream that reach one device by different lanes. A key that comes twice on
+    /// one branch is a resend.
+    std::uint64_t branch() const { return branch_; }
+    const Handle& handle() const { return handle_; }
+
+    /// The number of frames; 0 for a note.
+    std::uint32_t size() const { return handle_.count; }
+    /// Frame i has the number first() + i.
+    std::uint64_t first() const { return handle_.first; }
+    std::uint64_t floor() const { return handle_.floor; }
+    ByteCount bytes() const { return handle_.bytes; }
+
+    /// Empty if a table's row points outside the pool.
+    ByteView frame(std::uint32_t index) const {
+        if (handle_.kind == HandleKind::uniform) {
+            return pool_.subspan(handle_.offset + std::uint64_t{index} * handle_.stride, handle_.length);
+        }
+        const FrameEntry row = entry(index);
+        const bool inside = row.offset <= pool_.size() && row.length <= pool_.size() - row.offset;
+        return inside ? pool_.subspan(row.offset, row.length) : ByteView();
+    }
+
+    WallTime arrival(std::uint32_t index) const {
+        return handle_.arrival + (handle_.kind == HandleKind::table ? entry(index).delay : 0);
+    }
+
+    bool is_note() const { return handle_.kind == HandleKind::note; }
+    ByteView note() const { return pool_.subspan(handle_.offset, handle_.bytes); }
+
+    /// The `count` frames from `index` on; at least one.
+    Batch slice(std::uint32_t index, std::uint32_t count) const;
+
+private:
+    FrameEntry entry(std::uint32_t index) const {
+        return load<FrameEntry>(pool_.data() + handle_.offset + index * sizeof(FrameEntry));
+    }
+
+    const StreamInfo* stream_;
+    std::uint64_t branch_;
+    ByteView pool_;
+    Handle handle_;
+};
+
+}  // namespace weir
