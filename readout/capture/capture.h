@@ -1,0 +1,83 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "readout/net/udp_decoder.h"
+
+namespace weir {
+
+class PacketFile;
+
+/// Whether the file is a pcap or pcapng capture, gzipped or not, whatever its name. Throws Error when it
+/// cannot be read.
+bool is_capture(const std::string& path);
+
+/// How many datagrams went to each UDP port.
+using PortCounts = std::map<std::uint16_t, std::uint64_t>;
+
+/// For people, the busiest first: "UDP ports seen: 6006 (100 datagrams), 5353 (2 datagrams)".
+std::string ports_text(const PortCounts& ports);
+
+/// Reads the UDP datagrams of a capture, in the order in which they became whole.
+///
+///     CaptureReader reader(path, port);
+///     while (const auto datagram = reader.next()) { ... }
+///     for (const auto& warning : reader.warnings(found_a_frame)) { ... }
+class CaptureReader {
+public:
+    /// A place in the file, from which another reader gives the same datagrams.
+    struct Position {
+        /// The start of the pcapng section, and the end of its last interface description so far.
+        std::uint64_t section = 0;
+        std::uint64_t described = 0;
+        /// The last offset at which no fragment was waiting, and the packets read since.
+        std::uint64_t offset = 0;
+        std::uint64_t packets = 0;
+    };
+
+    /// With `udp_port` it gives only what was sent to that port. Throws Error when the file cannot be read or
+    /// is no capture.
+    explicit CaptureReader(const std::string& path, std::optional<std::uint16_t> udp_port = {});
+    ~CaptureReader();
+
+    /// The next datagram, or nothing at the end. Its payload is valid until the next call. A file that is cut
+    /// or damaged ends there, with a warning.
+    std::optional<UdpDatagram> next();
+
+    /// Like next(), but reads only one packet, so nothing means the end only if ended().
+    std::optional<UdpDatagram> step();
+    bool ended() const { return ended_; }
+
+    Position position() const;
+    /// For a reader that has read nothing yet. ports() and warnings() then cover only the rest.
+    void seek(const Position& position);
+
+    /// Every port so far, also those that `udp_port` leaves out.
+    const PortCounts& ports() const { return ports_; }
+
+    /// What the user should know once the file is read, each a line that starts with the path: a cut or
+    /// damaged file, a short snap length, lost fragments, an unknown link type, or nothing to read.
+    /// `matched` is whether any datagram fitted the format.
+    std::vector<std::string> warnings(bool matched) const;
+
+private:
+    std::string path_;
+    std::optional<std::uint16_t> udp_port_;
+    std::unique_ptr<PacketFile> file_;
+    UdpDecoder decoder_;
+    Position clean_;
+    bool ended_ = false;
+
+    PortCounts ports_;
+    std::uint64_t given_ = 0;
+    std::uint64_t cut_ = 0;
+    std::size_t snap_length_ = 0;
+    std::uint64_t unknown_packets_ = 0;
+    int unknown_link_ = 0;
+};
+
+}  // namespace weir

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "core/bytes.h"
+
+namespace weir {
+
+/// What stands before a packet's IP header.
+enum class LinkLayer : std::uint8_t {
+    /// With any number of VLAN tags.
+    ethernet,
+    /// Linux's headers for a capture on `any`.
+    cooked,
+    cooked_v2,
+    /// The four-byte address family of BSD and Windows loopback devices.
+    loopback,
+    /// Nothing.
+    ip,
+};
+
+inline constexpr std::uint8_t udp_protocol = 17;
+
+/// What the fragments of one datagram have in common.
+struct FragmentKey {
+    /// Source, then destination.
+    std::array<std::byte, 32> addresses{};
+    std::uint32_t id = 0;
+    std::uint8_t version = 0;
+
+    bool operator==(const FragmentKey&) const = default;
+};
+
+/// The payload of an IPv4 or IPv6 packet.
+struct IpPacket {
+    /// As much of the payload as was captured, without the link's padding.
+    ByteView data;
+    /// The payload's length on the wire.
+    std::size_t length = 0;
+    std::uint8_t protocol = 0;
+
+    /// Where a fragment's data belongs, and whether any comes behind it.
+    std::size_t offset = 0;
+    bool more = false;
+    /// Set only in a fragment.
+    FragmentKey key;
+
+    bool is_fragment() const { return more || offset != 0; }
+};
+
+inline std::uint16_t load_big16(const std::byte* from) {
+    return __builtin_bswap16(load<std::uint16_t>(from));
+}
+
+/// Nothing if the packet is not IP, or its headers are not whole.
+std::optional<IpPacket> parse_ip(LinkLayer link, ByteView packet);
+
+/// Moves past IPv6 extension headers and IPsec authentication, up to the payload or a fragment's data.
+/// Returns false when they are not whole.
+bool skip_extension_headers(IpPacket& packet);
+
+}  // namespace weir
