@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "core/bytes.h"
+#include "core/fd.h"
+
+namespace weir {
+
+/// One end of a Unix SOCK_SEQPACKET socket, which carries whole messages and descriptors. No call blocks.
+class MessageSocket {
+public:
+    static constexpr std::size_t max_bytes = 96 * kib;
+    /// The kernel's limit for one message.
+    static constexpr std::size_t max_fds = 253;
+
+    struct Message {
+        std::vector<std::byte> bytes;
+        std::vector<Fd> fds;
+    };
+    enum class Result { done, again, closed };
+
+    explicit MessageSocket(Fd fd = {}) : fd_(std::move(fd)) {}
+
+    /// Two connected ends, closed on exec.
+    static std::pair<Fd, Fd> make_pair();
+
+    /// `bytes` must not be empty. The descriptors stay the caller's.
+    [[nodiscard]] Result send(ByteView bytes, std::span<const int> fds = {}) const;
+
+    /// Gives `closed` only after the last message, or for a message that does not fit the limits.
+    [[nodiscard]] Result receive(Message& message) const;
+
+    /// Whether the other end was made by the user that this process runs as.
+    bool peer_is_this_user() const;
+
+    int fd() const { return fd_.get(); }
+    void close() { fd_.reset(); }
+
+private:
+    Fd fd_;
+};
+
+}  // namespace weir

@@ -1,0 +1,17 @@
+#include "transport/pool.h"
+
+namespace weir {
+
+Pool make_pool(std::string_view label, ByteCount size) {
+    SharedMemory memory =
+        SharedMemory::create("pool-" + std::string(label), size, SharedMemory::Pages::prefaulted);
+    memory.seal_writes();
+    return std::make_shared<const SharedMemory>(std::move(memory));
+}
+
+Pool open_pool(Fd fd) {
+    return std::make_shared<const SharedMemory>(
+        SharedMemory::open(std::move(fd), SharedMemory::Access::read));
+}
+
+}  // namespace weir
