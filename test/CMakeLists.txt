@@ -1,15 +1,38 @@
 find_package(GTest REQUIRED)
 
+add_library(test_main OBJECT main.cpp)
+target_link_libraries(test_main PUBLIC GTest::gmock GTest::gtest)
+target_compile_options(test_main PRIVATE -O0)
+
 # One program a layer, from test/LAYER/**/*_test.cpp.
 foreach(layer core transport readout drivers devices monitoring node)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${layer}/*_test.cpp")
     if(sources)
         add_executable(${layer}-test ${sources})
         target_include_directories(${layer}-test PRIVATE include)
-        target_link_libraries(${layer}-test PRIVATE weir_${layer} GTest::gmock GTest::gtest_main)
+        target_link_libraries(${layer}-test PRIVATE weir_${layer} test_main)
         # The code under test is optimised. The tests themselves build three times faster without.
         target_compile_options(${layer}-test PRIVATE -O0)
         add_test(NAME ${layer} COMMAND ${layer}-test --gtest_brief=1 WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
         set_tests_properties(${layer} PROPERTIES LABELS unit TIMEOUT 300)
+    endif()
+endforeach()
+
+# One test for each system/test_*.py. Debian's pytest belongs to Debian's interpreter, whatever is on PATH.
+find_program(WEIR_PYTHON python3 HINTS /usr/bin REQUIRED)
+set(pytest "${WEIR_PYTHON}" -B -m pytest -q -ra -p no:cacheprovider)
+if(WEIR_SANITIZE)
+    list(APPEND pytest --quick)
+endif()
+file(GLOB scripts CONFIGURE_DEPENDS system/test_*.py)
+foreach(script IN LISTS scripts)
+    get_filename_component(name "${script}" NAME_WE)
+    string(REGEX REPLACE "^test_" "system." name "${name}")
+    add_test(NAME ${name} COMMAND ${pytest} "${script}" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    set_tests_properties(${name} PROPERTIES LABELS system TIMEOUT 600
+                         ENVIRONMENT "WEIR_BIN_DIR=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+    if(WEIR_SANITIZE)
+        # pytest's status when --quick leaves a file no test.
+        set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 5)
     endif()
 endforeach()
