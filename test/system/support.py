@@ -215,7 +215,7 @@ class Node:
 
         return wait_until(logged, timeout, f"the log line {pattern}")
 
-    def signal(self, number):
+    def send_signal(self, number):
         """Signals the supervisor alone."""
         self.process.send_signal(number)
 
@@ -226,5 +226,5 @@ class Node:
         return Result(status, self.stdout, self.stderr, json.loads(text) if text else None)
 
     def stop(self, number=signal.SIGINT, timeout=TIMEOUT):
-        self.signal(number)
+        self.send_signal(number)
         return self.wait(timeout)
