@@ -1,0 +1,80 @@
+#include "readout/recording/paths.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "core/error.h"
+#include "core/fd.h"
+
+namespace weir {
+
+namespace fs = std::filesystem;
+
+std::string run_directory(const std::string& directory, std::uint64_t run) {
+    return fmt::format("{}{}run-{:06}", directory, directory.ends_with('/') ? "" : "/", run);
+}
+
+std::string recording_name(std::string_view node, std::string_view device, std::uint64_t run,
+                           std::uint32_t part) {
+    std::string name = fmt::format("{}-{}-run{:06}-{:04}{}", node, device, run, part, recording_suffix);
+    std::replace(name.begin(), name.end(), '/', '_');
+    return name;
+}
+
+bool has_recording_name(std::string_view path) {
+    if (path.ends_with(open_suffix)) {
+        path.remove_suffix(open_suffix.size());
+    }
+    return path.ends_with(recording_suffix);
+}
+
+std::vector<std::string> find_recordings(const std::string& directory) {
+    std::vector<std::string> paths;
+    std::error_code failure;
+    // The top of a data disk has a lost+found that only root may enter.
+    fs::recursive_directory_iterator entry(directory, fs::directory_options::skip_permission_denied, failure);
+    for (; !failure && entry != fs::recursive_directory_iterator(); entry.increment(failure)) {
+        std::error_code ignored;
+        // Copying through macOS leaves a "._" file of attributes beside each file.
+        const bool attributes = entry->path().filename().native().starts_with("._");
+        if (has_recording_name(entry->path().native()) && !attributes && !entry->is_directory(ignored)) {
+            paths.push_back(entry->path());
+        }
+    }
+    if (failure) {
+        throw_errno("cannot list " + directory, failure.value());
+    }
+    std::sort(paths.begin(), paths.end());
+    return paths;
+}
+
+void make_directories(const std::string& directory) {
+    std::error_code failure;
+    fs::create_directories(directory, failure);
+    if (failure) {
+        throw_errno("cannot make the directory " + directory, failure.value());
+    }
+}
+
+void publish_file(const std::string& path) {
+    const std::string from = path + std::string(open_suffix);
+    int result = ::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE);
+    if (result != 0 && (errno == EINVAL || errno == ENOSYS) && ::access(path.c_str(), F_OK) != 0) {
+        // Network file systems lack the flag.
+        result = ::rename(from.c_str(), path.c_str());
+    }
+    if (result != 0) {
+        throw_errno("cannot rename " + from);
+    }
+    // If this fails, a power cut may bring back the old name. The data is whole under either.
+    const Fd folder(::open(fs::absolute(path).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (folder) {
+        ::fsync(folder.get());
+    }
+}
+
+}  // namespace weir

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace weir {
+
+inline constexpr std::string_view recording_suffix = ".weir";
+/// Follows the name of a file that is still open.
+inline constexpr std::string_view open_suffix = ".part";
+
+/// "DIRECTORY/run-000001".
+std::string run_directory(const std::string& directory, std::uint64_t run);
+
+/// "NODE-DEVICE-run000001-0000.weir". A slash in a name becomes an underscore.
+std::string recording_name(std::string_view node, std::string_view device, std::uint64_t run,
+                           std::uint32_t part);
+
+/// Whether the path ends in ".weir" or ".weir.part".
+bool has_recording_name(std::string_view path);
+
+/// The files with such names at any depth below `directory`, sorted. Throws Error.
+std::vector<std::string> find_recordings(const std::string& directory);
+
+/// Makes the directory and its parents, where they are absent. Throws Error.
+void make_directories(const std::string& directory);
+
+/// Gives the file at `path` + ".part" the name `path`, unless that is taken. Throws Error.
+void publish_file(const std::string& path);
+
+}  // namespace weir

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "readout/note.h"
+#include "transport/batch.h"
+
+namespace weir {
+
+/// Whether the file starts like a recording, or is named like one and has a chunk near its start. False for
+/// anything but a regular file that can be read.
+bool is_recording(const std::string& path);
+
+struct RecordedFile {
+    std::string path;
+    ByteCount size = 0;
+    /// From the header; empty and 0 where that is damaged.
+    std::string node;
+    std::string device;
+    std::uint64_t run = 0;
+    /// Its place among the files that one recorder wrote in the run, from 0.
+    std::uint32_t part = 0;
+    /// It has its end mark.
+    bool complete = false;
+};
+
+struct RecordedStream {
+    /// Where every copy of the description is damaged, the device is "unknown" and the format is "null".
+    StreamInfo info;
+    std::uint64_t run = 0;
+    /// No frame is longer. 0 for a stream without frames.
+    ByteCount longest = 0;
+    /// The positions in Recording::files() of the files that tell of it.
+    std::vector<std::size_t> files;
+};
+
+struct RecordedFrame {
+    std::uint64_t number;
+    WallTime arrival;
+    ByteView bytes;
+};
+
+/// A part of a file that was passed over.
+struct Damage {
+    std::string path;
+    ByteCount offset = 0;
+    ByteCount size = 0;
+    std::string cause;
+};
+
+/// Goes through one stream's frames by rising number, each once. It must not outlive its Recording.
+class FrameCursor {
+public:
+    FrameCursor(FrameCursor&&) noexcept;
+    FrameCursor& operator=(FrameCursor&&) noexcept;
+    ~FrameCursor();
+
+    /// The next frames, at most `most`, or none at the end. They are valid until the next call. Damaged
+    /// chunks are passed over and added to Recording::damage(). Throws Error if a file has gone.
+    std::span<const RecordedFrame> next(std::size_t most = max_handle_frames);
+
+private:
+    friend class Recording;
+    class Merge;
+    explicit FrameCursor(std::unique_ptr<Merge> merge);
+
+    std::unique_ptr<Merge> merge_;
+};
+
+/// Some recording files, read as one and merged by key. One thread uses it and its cursors.
+class Recording {
+public:
+    /// Each path is a file, finished or `.part`, or a directory that has such files at any depth. Of a
+    /// finished file only the header and the index are read. Throws UsageError for a path that is absent or
+    /// holds no recording, and Error for one that cannot be read.
+    explicit Recording(const std::vector<std::string>& paths);
+    Recording(Recording&&) noexcept;
+    Recording& operator=(Recording&&) noexcept;
+    ~Recording();
+
+    const std::vector<RecordedFile>& files() const;
+    /// In the order of the paths, then by run, then by the readout's name.
+    const std::vector<RecordedStream>& streams() const;
+
+    /// The frames of streams()[stream] whose numbers are `from` or more.
+    FrameCursor frames(std::size_t stream, std::uint64_t from = 0) const;
+
+    /// Checks all of every file but the frames themselves, which the cursors check, and shows each note once.
+    using NoteVisitor = std::function<void(std::size_t stream, std::uint64_t serial, const Note& note)>;
+    void survey(const NoteVisitor& visit = {}) const;
+
+    /// What has been passed over so far, by file and offset.
+    std::vector<Damage> damage() const;
+    /// Whether every file has its end mark.
+    bool complete() const;
+    /// A line for each unfinished file, and for each piece of damage().
+    std::vector<std::string> faults() const;
+
+private:
+    friend class FrameCursor;
+    struct Contents;
+
+    std::unique_ptr<Contents> contents_;
+};
+
+}  // namespace weir
