@@ -6,11 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "readout/capture/packet_file.h"
 #include "readout/net/udp_decoder.h"
 
 namespace weir {
-
-class PacketFile;
 
 /// Whether the file is a pcap or pcapng capture, gzipped or not, whatever its name. Throws Error when it
 /// cannot be read.
@@ -31,11 +30,8 @@ class CaptureReader {
 public:
     /// A place in the file, from which another reader gives the same datagrams.
     struct Position {
-        /// The start of the pcapng section, and the end of its last interface description so far.
-        std::uint64_t section = 0;
-        std::uint64_t described = 0;
-        /// The last offset at which no fragment was waiting, and the packets read since.
-        std::uint64_t offset = 0;
+        /// The last place at which no fragment was waiting, and the packets read since.
+        PacketFile::Position file;
         std::uint64_t packets = 0;
     };
 
@@ -52,7 +48,7 @@ public:
     std::optional<UdpDatagram> step();
     bool ended() const { return ended_; }
 
-    Position position() const;
+    Position position() const { return position_; }
     /// For a reader that has read nothing yet. ports() and warnings() then cover only the rest.
     void seek(const Position& position);
 
@@ -65,14 +61,17 @@ public:
     std::vector<std::string> warnings(bool matched) const;
 
 private:
+    std::string nothing_found(bool matched) const;
+
     std::string path_;
     std::optional<std::uint16_t> udp_port_;
     std::unique_ptr<PacketFile> file_;
     UdpDecoder decoder_;
-    Position clean_;
+    Position position_;
     bool ended_ = false;
 
     PortCounts ports_;
+    bool from_start_ = true;
     std::uint64_t given_ = 0;
     std::uint64_t cut_ = 0;
     std::size_t snap_length_ = 0;

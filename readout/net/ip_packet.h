@@ -56,6 +56,8 @@ inline std::uint16_t load_big16(const std::byte* from) {
 /// Nothing if the packet is not IP, or its headers are not whole.
 std::optional<IpPacket> parse_ip(LinkLayer link, ByteView packet);
 
+bool is_extension_header(std::uint8_t protocol);
+
 /// Moves past IPv6 extension headers and IPsec authentication, up to the payload or a fragment's data.
 /// Returns false when they are not whole.
 bool skip_extension_headers(IpPacket& packet);

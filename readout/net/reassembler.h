@@ -43,7 +43,7 @@ private:
     struct Partial;
 
     void expire(WallTime arrival);
-    std::size_t find_or_open(const IpPacket& fragment);
+    Partial& make_newest(const FragmentKey& key);
     void close(std::size_t index);
 
     std::unique_ptr<Partial[]> storage_;
