@@ -53,6 +53,10 @@ using Schema = std::vector<Option>;
 Value apply_schema(const Schema& schema, const Value& given, std::string_view where,
                    const std::string& folder);
 
+/// `path` from `folder`, or from the current directory when `folder` is empty. A leading `~/` is the home
+/// folder.
+std::string absolute_path(std::string_view path, const std::string& folder);
+
 /// " (did you mean 'directory'?)" for the nearest of `valid`, or a list of them all when none is near.
 std::string suggestion(std::string_view wrong, std::span<const std::string_view> valid);
 

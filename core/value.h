@@ -17,6 +17,10 @@ struct Place {
     std::shared_ptr<const std::string> file;
     std::uint32_t line = 0;
     std::uint32_t column = 0;
+
+    bool is_flag() const { return file && line == 0; }
+    /// Throws UsageError("FILE:LINE:COLUMN: MESSAGE").
+    [[noreturn]] void fail(std::string_view message) const;
 };
 
 /// A pace: `per_second` frames, or bytes.
@@ -70,8 +74,12 @@ public:
 
     /// Adds or replaces a key, and returns the stored value. Null becomes a map.
     Value& set(std::string_view key, Value value);
+    /// Adds a key that is known to be new, in constant time.
+    Value& append(Entry entry);
     /// The stored value, or nullptr.
     Value* find(std::string_view key);
+    /// The stored item of a list, or nullptr.
+    Value* item(std::size_t index);
     void erase(std::string_view key);
     /// Appends an item, and returns the stored value. Null becomes a list.
     Value& push(Value item);
@@ -87,6 +95,9 @@ public:
     /// `10 kHz`, `1.5 GB/s`, `10 Gbit/s`.
     Rate as_rate() const;
 
+    /// For messages: "'12 apples'", "a list", "nothing".
+    std::string describe() const;
+
     const Place& place() const { return place_; }
     void set_place(Place place) { place_ = std::move(place); }
     /// Throws UsageError("FILE:LINE:COLUMN: MESSAGE").
@@ -94,6 +105,8 @@ public:
 
 private:
     void set_count(std::uint64_t count);
+    /// The text of a scalar. Anything else fails, as not being `wanted`.
+    std::string scalar(std::string_view wanted) const;
 
     Kind kind_ = Kind::null;
     std::uint64_t count_ = 0;

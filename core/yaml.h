@@ -11,6 +11,10 @@ namespace weir {
 /// messages. Throws UsageError for bad syntax, a repeated key, or input past a limit.
 Value parse_yaml(std::string_view text, std::string_view name);
 
+/// The same for text from the command line. Every place in the result names `flag`, and has no line.
+Value parse_flag_value(std::string_view text, std::string_view flag);
+
+/// Reads a file or a pipe. An empty one gives null.
 Value load_yaml(const std::string& path);
 
 }  // namespace weir

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace weir {
+
+/// Changes ASCII letters only.
+std::string lower_case(std::string_view text);
+
+/// Without the spaces, tabs and line ends around it.
+std::string_view trimmed(std::string_view text);
+
+bool is_utf8(std::string_view text);
+
+/// A user's text inside a message: in single quotes, on one line, and cut short when it is long.
+std::string in_quotes(std::string_view text);
+
+}  // namespace weir
