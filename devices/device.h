@@ -59,13 +59,6 @@ public:
     virtual void process(const Batch& batch, Verdict& verdict) = 0;
 };
 
-/// Stands for a batch that a sink has taken and not yet completed.
-struct Receipt {
-    std::uint64_t link;
-    std::uint32_t ticket;
-    std::uint32_t count;
-};
-
 /// Takes frames out of the node. No call blocks for long: a device whose heartbeat stops is killed.
 class Sink {
 public:

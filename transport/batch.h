@@ -18,6 +18,14 @@ struct StreamInfo {
     std::string format;
 };
 
+/// Stands for a batch that a device has taken and not yet completed.
+struct Receipt {
+    std::uint64_t link = 0;
+    std::uint32_t ticket = 0;
+    std::uint32_t count = 0;
+    std::uint32_t stamp = 0;
+};
+
 /// A receiver's view of one handle. It owns nothing, and is valid only during the call that it is passed to.
 class Batch {
 public:

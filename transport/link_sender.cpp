@@ -33,7 +33,8 @@ LinkSender::LinkSender(Fd socket, const Settings& settings)
 }
 
 void LinkSender::say(ByteView message, std::span<const int> fds) {
-    if (socket_.send(message, fds) != MessageSocket::Result::done) {
+    // A receiver that has gone is at no fault, and the socket will show it.
+    if (socket_.send(message, fds) == MessageSocket::Result::again) {
         fault_ = "it takes no messages";
     }
 }

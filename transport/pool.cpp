@@ -2,9 +2,8 @@
 
 namespace weir {
 
-Pool make_pool(std::string_view label, ByteCount size) {
-    SharedMemory memory =
-        SharedMemory::create("pool-" + std::string(label), size, SharedMemory::Pages::prefaulted);
+Pool make_pool(std::string_view label, ByteCount size, SharedMemory::Pages pages) {
+    SharedMemory memory = SharedMemory::create("pool-" + std::string(label), size, pages);
     memory.seal_writes();
     return std::make_shared<const SharedMemory>(std::move(memory));
 }

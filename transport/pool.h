@@ -10,9 +10,10 @@ namespace weir {
 
 using Pool = std::shared_ptr<const SharedMemory>;
 
-/// Pre-faulted memory that only this mapping can ever write. It outlives its producer for as long as a
+/// Memory that only this mapping can ever write. It outlives its producer for as long as a
 /// receiver holds it.
-Pool make_pool(std::string_view label, ByteCount size);
+Pool make_pool(std::string_view label, ByteCount size,
+               SharedMemory::Pages pages = SharedMemory::Pages::prefaulted);
 
 /// Maps another process's pool, to read.
 Pool open_pool(Fd fd);

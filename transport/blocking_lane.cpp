@@ -1,0 +1,170 @@
+#include <algorithm>
+#include <list>
+
+#include "core/hash.h"
+#include "core/queue.h"
+#include "transport/lane.h"
+
+namespace weir {
+namespace {
+
+class BlockingLane final : public Lane {
+public:
+    BlockingLane(const Wiring& wiring, std::span<const EdgeIndex> edges, Jobs& jobs, std::uint64_t tag)
+        : waiter_(wiring.waiter), jobs_(jobs), tag_(tag) {
+        for (const EdgeIndex edge : edges) {
+            const std::uint32_t credit = wiring.topology.edges[edge].queue;
+            peers_.push_back(
+                std::make_unique<Peer>(wiring, edge, credit, [this, at = peers_.size()] { lose(at); }));
+            sent_.emplace_back(credit);
+        }
+        notes_.resize(edges.size());
+    }
+
+    bool ready() const override {
+        return backlog_.empty() &&
+               std::ranges::any_of(peers_, [](const auto& peer) { return peer->credit() != 0; });
+    }
+
+    void send(JobId job, const Batch& batch) override {
+        const Part part{batch.handle(), job};
+        if (batch.is_note()) {
+            for (std::size_t at = 0; at < peers_.size(); ++at) {
+                jobs_.hold(job);
+                notes_[at].push_back(part);
+                send_notes(at);
+            }
+            return;
+        }
+        jobs_.hold(job);
+        if (!backlog_.empty() || !try_send(pick(), part)) {
+            backlog_.push_back(part);
+        }
+    }
+
+    bool poll() override {
+        std::size_t moved = 0;
+        for (std::size_t at = 0; at < peers_.size(); ++at) {
+            if (peers_[at]->connected()) {
+                moved += reap(at);
+                peers_[at]->check_fault();
+            }
+            moved += send_notes(at);
+        }
+        for (; !backlog_.empty() && try_send(pick(), backlog_.front()); ++moved) {
+            backlog_.pop_front();
+        }
+        return moved != 0;
+    }
+
+    void retire(const Origin& origin) override {
+        for (const auto& peer : peers_) {
+            peer->retire(origin);
+        }
+        // Parts that still wait are voided when their turn comes.
+    }
+
+    std::size_t waiting() const override { return backlog_.size(); }
+    bool starved() const override { return !ready(); }
+
+private:
+    /// One handle of a job. It has a hold on the job.
+    struct Part {
+        Handle handle;
+        JobId job = 0;
+    };
+
+    /// The jobs that a dead receiver had open. Processes below it may still be reading their frames.
+    struct Lease {
+        Fd pipe;
+        Waiter::Watch watch;
+        std::vector<JobId> jobs;
+    };
+
+    bool try_send(std::size_t at, const Part& part) {
+        Peer& peer = *peers_[at];
+        const Origin& origin = jobs_.origin(part.job);
+        if (origin.retired()) {
+            jobs_.add(part.job, {part.handle.count, peer.index(), Fate::voided});
+            jobs_.release(part.job);
+            return true;
+        }
+        if (peer.credit() == 0) {
+            return false;
+        }
+        sent_[at][peer.send(part.handle, origin, tag_ == 0 ? origin.branch : mix(origin.branch, tag_))] =
+            part;
+        return true;
+    }
+
+    std::size_t send_notes(std::size_t at) {
+        std::size_t moved = 0;
+        for (Queue<Part>& notes = notes_[at]; !notes.empty() && try_send(at, notes.front()); ++moved) {
+            notes.pop_front();
+        }
+        return moved;
+    }
+
+    std::size_t reap(std::size_t at) {
+        return peers_[at]->link().reap([&](Ticket ticket, std::span<const Outcome> outcomes) {
+            const JobId job = sent_[at][ticket].job;
+            for (const Outcome& outcome : outcomes) {
+                if (outcome.fate == Fate::voided && !jobs_.origin(job).retired()) {
+                    return false;
+                }
+            }
+            for (const Outcome& outcome : outcomes) {
+                jobs_.add(job, outcome);
+            }
+            jobs_.release(job);
+            return true;
+        });
+    }
+
+    /// The receiver is gone. What it completed stands. The rest is sent again at once, but stays pinned, and
+    /// incomplete upstream, until the lease closes: a timeout never frees memory.
+    void lose(std::size_t at) {
+        reap(at);
+        const std::vector<Ticket> open = peers_[at]->link().open_tickets();
+        Fd pipe = peers_[at]->disconnect();
+        if (open.empty()) {
+            return;
+        }
+        const auto lease = leases_.insert(leases_.end(), {std::move(pipe)});
+        for (auto ticket = open.rbegin(); ticket != open.rend(); ++ticket) {
+            const Part& part = sent_[at][*ticket];
+            jobs_.hold(part.job);
+            lease->jobs.push_back(part.job);
+            (part.handle.kind == HandleKind::note ? notes_[at] : backlog_).push_front(part);
+        }
+        // With no event asked for, only the closing of the last write end counts, and not bytes in the pipe.
+        lease->watch = waiter_.watch(
+            lease->pipe.get(), [this, lease] { end_lease(lease); }, POLLHUP);
+    }
+
+    void end_lease(std::list<Lease>::iterator lease) {
+        for (const JobId job : lease->jobs) {
+            jobs_.release(job);
+        }
+        leases_.erase(lease);
+    }
+
+    Waiter& waiter_;
+    Jobs& jobs_;
+    std::uint64_t tag_;
+    /// By peer and ticket.
+    std::vector<std::vector<Part>> sent_;
+    /// By peer.
+    std::vector<Queue<Part>> notes_;
+    Queue<Part> backlog_;
+    std::list<Lease> leases_;
+};
+
+}  // namespace
+
+std::unique_ptr<Lane> make_blocking_lane(const Wiring& wiring, std::span<const EdgeIndex> edges, Jobs& jobs,
+                                         std::uint64_t tag) {
+    return std::make_unique<BlockingLane>(wiring, edges, jobs, tag);
+}
+
+}  // namespace weir
