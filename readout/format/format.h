@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -7,21 +8,48 @@
 
 #include "core/bytes.h"
 #include "core/value.h"
+#include "readout/format/field.h"
 
 namespace weir {
 
-/// An unsigned integer inside a frame's header.
-class Field {
-public:
+/// Seconds times 10^12, as in VITA 49, pass 64 bits.
+using Ticks = unsigned __int128;
+
+/// A number that is one field, or coarse * factor + fine.
+struct Compound {
+    std::optional<Field> coarse;
+    std::uint64_t factor = 0;
+    Field fine;
+
     /// `frame` points to at least the format's header.
-    std::uint64_t read(const std::byte* frame) const;
+    Ticks read(const std::byte* frame) const {
+        const Ticks low = fine.read(frame);
+        return coarse ? Ticks{coarse->read(frame)} * factor + low : low;
+    }
 };
+
+/// The time that a board writes into its frames.
+struct Timestamp {
+    Compound ticks;
+    /// Ticks a second.
+    double rate;
+};
+
+struct NamedField {
+    std::string name;
+    Field field;
+};
+
+struct Layout;
 
 /// How to find a board's frames and count them. Immutable, and cheap to copy.
 class Format {
 public:
     /// What ends a frame.
     enum class Length { fixed, field, datagram, transfer, trailer, any };
+
+    /// The preset `raw`.
+    Format();
 
     /// `description` is a preset's name or a map; null is `raw`. Throws UsageError with the place.
     static Format parse(const Value& description);
@@ -43,6 +71,18 @@ public:
     /// The `source` or `fields` entry of that name, or nullptr.
     const Field* field(std::string_view name) const;
     std::vector<std::string_view> field_names() const;
+    /// The `source` entries and then the `fields` entries, each name once.
+    std::span<const NamedField> fields() const;
+    /// Nullptr for a format without `time`.
+    const Timestamp* time() const;
+
+    /// Every rule, for the framer and the tracker. It lives as long as any copy of this format.
+    const Layout& layout() const { return *layout_; }
+
+private:
+    explicit Format(std::shared_ptr<const Layout> layout) : layout_(std::move(layout)) {}
+
+    std::shared_ptr<const Layout> layout_;
 };
 
 std::vector<std::string_view> preset_names();

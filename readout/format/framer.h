@@ -36,7 +36,8 @@ public:
 
     /// `longest` is the most bytes that the caller can hold in one piece. No frame is longer, and scan()
     /// makes progress whenever it is given that many. With `length: any`, longer data is cut into several
-    /// frames.
+    /// frames. With `length: transfer`, exactly that many may still be a frame, so progress takes one more
+    /// byte or an ending. Throws UsageError if `longest` cannot hold a header.
     Framer(const Format& format, std::size_t longest);
 
     /// Finds the frames at the front of a byte stream, until the data or `found` runs out. The next call must
@@ -52,8 +53,17 @@ public:
     bool is_frame(ByteView frame) const;
 
     /// All that a new framer needs to go on from the first byte that this one has not consumed. 0 when new.
-    std::uint64_t state() const;
+    std::uint64_t state() const { return padding_; }
     void resume(std::uint64_t state);
+
+private:
+    Format format_;
+    /// The longest frame that both the format and the caller allow.
+    std::size_t limit_;
+    /// What has not yet arrived of the padding after the last frame.
+    std::size_t padding_ = 0;
+    /// No trailer ends within this many of the bytes not consumed. It only saves searching them again.
+    std::size_t searched_ = 0;
 };
 
 }  // namespace weir

@@ -1,0 +1,17 @@
+#include "devices/device_types.h"
+#include "devices/keep_all.h"
+
+namespace weir {
+
+const DeviceType& discard_type() {
+    // What a stage with no output keeps counts as delivered, so this sink needs no Sink.
+    static const DeviceType type{
+        .name = "discard",
+        .summary = "Counts frames as delivered and stores nothing.",
+        .role = Role::sink,
+        .make_stage = make_keep_all,
+    };
+    return type;
+}
+
+}  // namespace weir

@@ -1,0 +1,15 @@
+#include "devices/device_types.h"
+#include "devices/keep_all.h"
+
+namespace weir {
+
+const DeviceType& relay_type() {
+    static const DeviceType type{
+        .name = "relay",
+        .summary = "Forwards every frame without reading it.",
+        .make_stage = make_keep_all,
+    };
+    return type;
+}
+
+}  // namespace weir

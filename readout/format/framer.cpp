@@ -1,0 +1,302 @@
+#include "readout/format/framer.h"
+
+#include <fmt/core.h>
+
+#include <cstring>
+
+#include "core/error.h"
+#include "readout/format/layout.h"
+
+namespace weir {
+namespace {
+
+using Length = Format::Length;
+
+/// What stands at one position.
+struct Finding {
+    enum Kind { frame, no_frame, too_large, undecided };
+    Kind kind;
+    std::size_t length = 0;
+    std::size_t stride = 0;
+};
+
+[[gnu::always_inline]] inline bool all_hold(const auto& tests, const std::byte* region) {
+    for (const auto& test : tests) {
+        if (!test.holds(region)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/// The rules of a format, for frames of at most `limit` bytes.
+class Rules {
+public:
+    Rules(const Layout& layout, std::size_t limit)
+        : layout_(layout),
+          limit_(limit),
+          shortest_(layout.shortest),
+          word_(layout.word),
+          trailer_size_(layout.trailer.bytes.size()),
+          probes_(layout.probes),
+          choices_(layout.choices) {}
+
+    /// Looks at the `size` bytes from `at` on. `bounded` says that a datagram or a transfer ends with them.
+    /// No trailer ends within the first `searched` of them, which this moves on.
+    template <Length kind>
+    [[gnu::always_inline]] Finding examine(const std::byte* at, std::size_t size, bool bounded,
+                                           std::size_t& searched) const {
+        if (size < shortest_) {
+            return {Finding::undecided};
+        }
+        if (!header_holds(at)) {
+            return {Finding::no_frame};
+        }
+        if constexpr (kind == Length::fixed) {
+            return check(at, size, layout_.length.of(0));
+        } else if constexpr (kind == Length::field) {
+            return check(at, size, layout_.length.of(layout_.length.field->read(at)));
+        } else if constexpr (kind == Length::any) {
+            return check(at, size, whole_words(std::min(size, limit_)));
+        } else if constexpr (kind == Length::trailer) {
+            if (const std::size_t end = find_trailer(at, std::min(size, limit_), searched)) {
+                return check(at, size, end);
+            }
+            return size < limit_ ? Finding{Finding::undecided} : endless();
+        } else {
+            if (size > limit_) {
+                return endless();
+            }
+            return bounded ? check(at, size, size) : Finding{Finding::undecided};
+        }
+    }
+
+    /// How far from `at`, where no frame stands, the next one may start. `size` is at least the shortest
+    /// frame.
+    std::size_t next_candidate(const std::byte* at, std::size_t size) const {
+        const std::vector<std::byte>& magic = layout_.magic;
+        const std::size_t last = whole_words(size - shortest_);
+        if (magic.empty() || last == 0) {
+            return word_;
+        }
+        const std::byte* base = at + layout_.magic_offset;
+        const void* hit = ::memmem(base + word_, last - word_ + magic.size(), magic.data(), magic.size());
+        return hit == nullptr ? last + word_ : round_up(static_cast<const std::byte*>(hit) - base, word_);
+    }
+
+    /// Takes the frames from `offset` on that are shaped like `model`, which was found just before them, and
+    /// returns how many. Here a frame's position does not wait for the load of the length before it.
+    std::size_t take_alike(ByteView data, std::size_t offset, Finding model,
+                           std::span<FrameSpan> found) const {
+        const std::byte* at = data.data() + offset;
+        const Probe same_length = unchanged(layout_.length, at - model.stride);
+        const Probe same_stride = unchanged(layout_.stride.value_or(Extent()), at - model.stride);
+        const std::size_t most = std::min(found.size(), (data.size() - offset) / model.stride);
+        std::size_t count = 0;
+        while (count < most && (same_length.mask == 0 || same_length.holds(at)) &&
+               (same_stride.mask == 0 || same_stride.holds(at)) && header_holds(at) &&
+               trailer_holds(at + model.length)) {
+            found[count++] = {static_cast<std::uint32_t>(at - data.data()),
+                              static_cast<std::uint32_t>(model.length)};
+            at += model.stride;
+        }
+        return count;
+    }
+
+private:
+    static Probe unchanged(const Extent& extent, const std::byte* frame) {
+        return extent.field ? extent.field->equals(extent.field->read(frame)) : Probe{Word(0, 1), 0, 0};
+    }
+
+    [[gnu::always_inline]] bool header_holds(const std::byte* at) const {
+        return all_hold(probes_, at) && all_hold(choices_, at);
+    }
+
+    [[gnu::always_inline]] bool trailer_holds(const std::byte* end) const {
+        return trailer_size_ == 0 || all_hold(layout_.trailer.probes, end - trailer_size_);
+    }
+
+    std::size_t whole_words(std::size_t size) const {
+        // A division would cost more than all the rest of a small frame.
+        return (word_ & (word_ - 1)) == 0 ? size & ~(word_ - 1) : size - size % word_;
+    }
+
+    /// A good header whose frame has no end within the limit.
+    Finding endless() const { return {limit_ < layout_.longest ? Finding::too_large : Finding::no_frame}; }
+
+    [[gnu::always_inline]] Finding check(const std::byte* at, std::size_t size, ByteCount length) const {
+        ByteCount stride = length;
+        if (layout_.stride) {
+            stride = layout_.stride->read(at);
+            if (stride < length || whole_words(stride) != stride) {
+                return {Finding::no_frame};
+            }
+        }
+        if (length < shortest_ || length < trailer_size_ || stride > layout_.max_length ||
+            whole_words(length) != length) {
+            return {Finding::no_frame};
+        }
+        if (length > limit_) {
+            return {Finding::too_large};
+        }
+        if (length > size) {
+            return {Finding::undecided};
+        }
+        return trailer_holds(at + length) ? Finding{Finding::frame, length, stride}
+                                          : Finding{Finding::no_frame};
+    }
+
+    /// Where the first trailer after the header ends, or 0 if none does within `size` bytes.
+    std::size_t find_trailer(const std::byte* at, std::size_t size, std::size_t& searched) const {
+        std::size_t end = std::max(searched + 1, layout_.header + trailer_size_);
+        while ((end = whole_words(end + word_ - 1)) <= size) {
+            if (trailer_holds(at + end)) {
+                searched = end - 1;
+                return end;
+            }
+            ++end;
+            if (const auto anchor = layout_.trailer_anchor; anchor && end <= size) {
+                const std::byte* from = at + end - trailer_size_ + *anchor;
+                const int wanted = std::to_integer<int>(layout_.trailer.bytes[*anchor]);
+                const void* hit = std::memchr(from, wanted, size - end + 1);
+                end = hit == nullptr ? size + 1 : end + (static_cast<const std::byte*>(hit) - from);
+            }
+        }
+        searched = std::max(searched, size);
+        return 0;
+    }
+
+    const Layout& layout_;
+    std::size_t limit_;
+    // Copies, which the compiler can keep in registers.
+    std::size_t shortest_;
+    std::size_t word_;
+    std::size_t trailer_size_;
+    std::span<const Probe> probes_;
+    std::span<const Choice> choices_;
+};
+
+/// Calls `use` with the kind of length as a constant, so that each kind has a loop of its own.
+auto with_kind(Length kind, const auto& use) {
+    switch (kind) {
+        case Length::fixed:
+            return use(std::integral_constant<Length, Length::fixed>());
+        case Length::field:
+            return use(std::integral_constant<Length, Length::field>());
+        case Length::trailer:
+            return use(std::integral_constant<Length, Length::trailer>());
+        case Length::any:
+            return use(std::integral_constant<Length, Length::any>());
+        default:
+            return use(std::integral_constant<Length, Length::transfer>());
+    }
+}
+
+/// Scans from `start` on. `consumed` passes the end of the data when padding is still to come.
+template <Length kind>
+Framer::Scan scan_from(const Rules rules, ByteView data, std::size_t start, bool bounded,
+                       std::span<FrameSpan> found, std::size_t& searched) {
+    // Looking for a run of like frames costs a mispredicted branch where lengths vary, so it is done seldom.
+    constexpr std::size_t frames_between_runs = 32;
+    std::size_t next_run = 1;
+    Framer::Scan scan{.consumed = start};
+    while (scan.consumed < data.size() && scan.frames < found.size()) {
+        const std::byte* at = data.data() + scan.consumed;
+        const std::size_t size = data.size() - scan.consumed;
+        const Finding finding = rules.examine<kind>(at, size, bounded, searched);
+        std::size_t advance = finding.stride;
+        if (finding.kind == Finding::frame) [[likely]] {
+            found[scan.frames++] = {static_cast<std::uint32_t>(scan.consumed),
+                                    static_cast<std::uint32_t>(finding.length)};
+        } else if (finding.kind == Finding::undecided) {
+            break;
+        } else {
+            advance = rules.next_candidate(at, size);
+            scan.skipped += advance;
+            scan.too_large += finding.kind == Finding::too_large ? 1 : 0;
+        }
+        scan.consumed += advance;
+        if constexpr (kind == Length::trailer) {
+            searched -= std::min(searched, advance);
+        } else if constexpr (kind == Length::fixed || kind == Length::field) {
+            if (scan.frames == next_run && scan.consumed < data.size()) {
+                const std::size_t run =
+                    rules.take_alike(data, scan.consumed, finding, found.subspan(scan.frames));
+                scan.frames += run;
+                scan.consumed += run * finding.stride;
+                next_run = scan.frames + frames_between_runs;
+            }
+        }
+    }
+    return scan;
+}
+
+}  // namespace
+
+Framer::Framer(const Format& format, std::size_t longest)
+    : format_(format), limit_(std::min<ByteCount>(longest, format.longest())) {
+    if (longest < format.layout().shortest) {
+        throw UsageError(fmt::format("there is room for frames of {} bytes, but the format's shortest has {}",
+                                     longest, format.layout().shortest));
+    }
+}
+
+Framer::Scan Framer::scan(ByteView data, Ending ending, std::span<FrameSpan> found) {
+    if (data.size() > UINT32_MAX) {
+        // A FrameSpan reaches no further.
+        return scan(data.first(UINT32_MAX), Ending::open, found);
+    }
+    const Layout& layout = format_.layout();
+    Scan result = with_kind(layout.length_kind, [&](auto kind) {
+        return scan_from<kind()>(Rules(layout, limit_), data, padding_, ending == Ending::transfer, found,
+                                 searched_);
+    });
+    padding_ = result.consumed - std::min(result.consumed, data.size());
+    result.consumed -= padding_;
+
+    const bool ends_with_transfer =
+        layout.length_kind == Length::transfer || layout.length_kind == Length::datagram;
+    const bool nothing_follows =
+        ending == Ending::closed || (ending == Ending::transfer && ends_with_transfer);
+    if (nothing_follows && (result.frames < found.size() || result.consumed == data.size())) {
+        result.skipped += data.size() - result.consumed;
+        result.consumed = data.size();
+        resume(0);
+    }
+    return result;
+}
+
+bool Framer::split(ByteView datagram, std::vector<FrameSpan>& found) const {
+    found.clear();
+    const Rules rules(format_.layout(), limit_);
+    return with_kind(format_.layout().length_kind, [&](auto kind) {
+        for (std::size_t offset = 0; offset < datagram.size();) {
+            std::size_t searched = 0;
+            const Finding finding =
+                rules.examine<kind()>(datagram.data() + offset, datagram.size() - offset, true, searched);
+            if (finding.kind != Finding::frame) {
+                found.clear();
+                break;
+            }
+            found.push_back({static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(finding.length)});
+            offset += finding.stride;
+        }
+        return !found.empty();
+    });
+}
+
+bool Framer::is_frame(ByteView frame) const {
+    const Rules rules(format_.layout(), limit_);
+    return with_kind(format_.layout().length_kind, [&](auto kind) {
+        std::size_t searched = 0;
+        const Finding finding = rules.examine<kind()>(frame.data(), frame.size(), true, searched);
+        return finding.kind == Finding::frame && finding.length == frame.size();
+    });
+}
+
+void Framer::resume(std::uint64_t state) {
+    padding_ = state;
+    searched_ = 0;
+}
+
+}  // namespace weir
