@@ -28,6 +28,8 @@ struct SocketStatus {
     std::uint64_t peers = 0;
     std::uint64_t queue_depth = 0;
     Duration blocked{};
+
+    std::string_view direction() const { return channel == "out" ? "tx" : "rx"; }
 };
 
 /// A readout's last commit, all from one moment.

@@ -1,0 +1,363 @@
+#include "monitoring/ledger.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace weir {
+namespace {
+
+constexpr std::string_view queue_full = "queue_full";
+constexpr std::string_view receiver_gone = "receiver_gone";
+constexpr std::string_view sender_restarted = "sender_restarted";
+
+using Edges = std::vector<EdgeIndex>;
+
+/// A tally is shorter than the list of edges until its owner has made its first commit.
+std::uint64_t count(const Tally& tally, EdgeIndex edge, Fate fate) {
+    return edge < tally.size() ? tally[edge][static_cast<std::size_t>(fate)] : 0;
+}
+
+std::uint64_t count(const Tally& tally, const Edges& edges, Fate fate) {
+    std::uint64_t sum = 0;
+    for (const EdgeIndex edge : edges) {
+        sum += count(tally, edge, fate);
+    }
+    return sum;
+}
+
+std::uint64_t outcomes(const Branch& branch) {
+    std::uint64_t sum = branch.delivered + branch.forwarded + branch.offered;
+    for (const Loss& loss : branch.losses) {
+        sum += loss.frames;
+    }
+    return sum;
+}
+
+void add_drops(DeviceFlow& flow, const Drops& drops) {
+    for (Drops& known : flow.dropped) {
+        if (known.reason == drops.reason) {
+            known.frames += drops.frames;
+            return;
+        }
+    }
+    flow.dropped.push_back(drops);
+}
+
+class Auditor {
+public:
+    explicit Auditor(const NodeStatus& status);
+
+    Ledger audit() &&;
+
+private:
+    struct Links {
+        Edges inputs;
+        std::vector<Edges> lanes;
+    };
+
+    const std::string& name(DeviceIndex device) const { return status_.topology.devices[device].name; }
+    std::string route(const Branch& branch) const;
+    template <class... Args>
+    void complain(fmt::format_string<Args...> text, Args&&... args) {
+        ledger_.imbalances.push_back(fmt::vformat(text, fmt::make_format_args(args...)));
+    }
+
+    void add_to_total(const Tally& tally);
+    std::vector<bool> below(const Edges& edges) const;
+    Branch read_branch(const Tally& tally, const Edges& lane, std::uint64_t sent) const;
+    void add_branch(Account& account, Branch branch, std::string_view whose);
+    void follow_stages(Account& account, const Tally& tally, const Edges& roots, std::string_view whose);
+    void audit_stream(DeviceIndex device, const ReadoutStatus& readout);
+    void audit_copies(DeviceIndex device);
+    void settle_copies(Branch& branch);
+    void sum_up(DeviceIndex device);
+    void audit_fates(EdgeIndex edge);
+    void audit_held();
+
+    const NodeStatus& status_;
+    const std::vector<Edge>& edges_;
+    std::vector<Links> links_;
+    /// All the tallies added up. An outcome is in exactly one of them.
+    Tally total_;
+    bool ended_;
+    bool any_restart_ = false;
+    Ledger ledger_;
+};
+
+Auditor::Auditor(const NodeStatus& status)
+    : status_(status),
+      edges_(status.topology.edges),
+      links_(status.devices.size()),
+      total_(edges_.size()),
+      ended_(status.complete || status.state == NodeState::finished) {
+    for (std::size_t index = 0; index < edges_.size(); ++index) {
+        const Edge& edge = edges_[index];
+        std::vector<Edges>& lanes = links_.at(edge.from).lanes;
+        lanes.resize(std::max<std::size_t>(lanes.size(), edge.lane + 1U));
+        lanes[edge.lane].push_back(static_cast<EdgeIndex>(index));
+        links_.at(edge.to).inputs.push_back(static_cast<EdgeIndex>(index));
+    }
+    for (const DeviceStatus& device : status.devices) {
+        any_restart_ = any_restart_ || device.restarts != 0;
+        add_to_total(device.copies);
+        if (device.readout) {
+            add_to_total(device.readout->tally);
+        }
+    }
+    ledger_.devices.resize(status.devices.size());
+}
+
+void Auditor::add_to_total(const Tally& tally) {
+    for (std::size_t edge = 0; edge < std::min(tally.size(), total_.size()); ++edge) {
+        for (std::size_t fate = 0; fate < tallied_fates; ++fate) {
+            total_[edge][fate] += tally[edge][fate];
+        }
+    }
+}
+
+std::string Auditor::route(const Branch& branch) const {
+    std::string text = name(branch.from);
+    for (std::size_t i = 0; i < branch.to.size(); ++i) {
+        text += (i == 0 ? " -> " : ", ") + name(branch.to[i]);
+    }
+    return text;
+}
+
+/// For each device, whether frames that cross one of `edges` can reach it.
+std::vector<bool> Auditor::below(const Edges& edges) const {
+    std::vector<bool> reached(links_.size());
+    for (Edges open = edges; !open.empty();) {
+        const DeviceIndex device = edges_[open.back()].to;
+        open.pop_back();
+        if (!reached[device]) {
+            reached[device] = true;
+            for (const Edges& lane : links_[device].lanes) {
+                open.insert(open.end(), lane.begin(), lane.end());
+            }
+        }
+    }
+    return reached;
+}
+
+Branch Auditor::read_branch(const Tally& tally, const Edges& lane, std::uint64_t sent) const {
+    constexpr std::pair<Fate, std::string_view> ends[] = {{Fate::filtered, "filtered"},
+                                                          {Fate::dead_lettered, "dead_lettered"},
+                                                          {Fate::queue_full, queue_full},
+                                                          {Fate::receiver_gone, receiver_gone}};
+    Branch branch{.sent = sent,
+                  .delivered = count(tally, lane, Fate::delivered),
+                  .forwarded = count(tally, lane, Fate::forwarded),
+                  .offered = count(tally, lane, Fate::offered)};
+    for (const EdgeIndex edge : lane) {
+        branch.from = edges_[edge].from;
+        branch.to.push_back(edges_[edge].to);
+        for (const auto& [fate, reason] : ends) {
+            if (const std::uint64_t frames = count(tally, edge, fate); frames != 0) {
+                branch.losses.push_back({edges_[edge].to, reason, frames});
+            }
+        }
+    }
+    return branch;
+}
+
+void Auditor::add_branch(Account& account, Branch branch, std::string_view whose) {
+    if (outcomes(branch) + branch.in_flight != branch.sent) {
+        complain("{}, {}: {} frames were sent, but {} have an outcome and {} are in flight", whose,
+                 route(branch), branch.sent, outcomes(branch), branch.in_flight);
+    }
+    account.branches.push_back(std::move(branch));
+}
+
+/// Checks the lanes of every device but the tally's owner. A stage's outcomes come back in one completion
+/// with those below it, so these sums hold at every moment.
+void Auditor::follow_stages(Account& account, const Tally& tally, const Edges& roots,
+                            std::string_view whose) {
+    const std::vector<bool> reached = below(roots);
+    for (std::size_t device = 0; device < links_.size(); ++device) {
+        if (device == account.device) {
+            continue;
+        }
+        const std::uint64_t forwarded = count(tally, links_[device].inputs, Fate::forwarded);
+        for (const Edges& lane : links_[device].lanes) {
+            Branch branch = read_branch(tally, lane, forwarded);
+            if (reached[device] || forwarded != 0 || outcomes(branch) != 0) {
+                add_branch(account, std::move(branch), whose);
+            }
+        }
+    }
+}
+
+void Auditor::audit_stream(DeviceIndex device, const ReadoutStatus& readout) {
+    const std::string whose = fmt::format("stream of '{}'", name(device));
+    Account account{device};
+    Edges roots;
+    for (const Edges& lane : links_[device].lanes) {
+        Branch branch = read_branch(readout.tally, lane, readout.published);
+        branch.in_flight = readout.in_flight;
+        add_branch(account, std::move(branch), whose);
+        roots.insert(roots.end(), lane.begin(), lane.end());
+    }
+    follow_stages(account, readout.tally, roots, whose);
+    if (status_.complete && readout.in_flight != 0) {
+        complain("{}: the run is complete, but {} frames are in flight", whose, readout.in_flight);
+    }
+    ledger_.streams.push_back(std::move(account));
+}
+
+void Auditor::audit_copies(DeviceIndex device) {
+    const Tally& copies = status_.devices[device].copies;
+    Account account{device};
+    Edges roots;
+    for (const Edges& lane : links_[device].lanes) {
+        for (const EdgeIndex edge : lane) {
+            if (edges_[edge].lossy()) {
+                roots.push_back(edge);
+                account.branches.push_back(read_branch(copies, {edge}, count(total_, edge, Fate::offered)));
+                settle_copies(account.branches.back());
+            }
+        }
+    }
+    if (!roots.empty()) {
+        follow_stages(account, copies, roots, fmt::format("copies of '{}'", name(device)));
+        ledger_.copies.push_back(std::move(account));
+    }
+}
+
+/// Explains the difference between what a lossy edge was offered and what became of its copies. The two are
+/// committed by different processes.
+void Auditor::settle_copies(Branch& branch) {
+    const std::uint64_t known = outcomes(branch);
+    const DeviceIndex receiver = branch.to.front();
+    if (known < branch.sent && ended_ && status_.devices[branch.from].restarts != 0) {
+        branch.losses.push_back({receiver, sender_restarted, branch.sent - known});
+        add_drops(ledger_.devices[receiver], {sender_restarted, branch.sent - known, true});
+    } else if (known < branch.sent && !status_.complete) {
+        branch.in_flight = branch.sent - known;
+    } else if (known != branch.sent && status_.complete && !(known > branch.sent && any_restart_)) {
+        // After a restart a resent frame is copied again, though it counts as offered only once.
+        complain("lossy link {}: {} frames were offered, but {} copies have an outcome", route(branch),
+                 branch.sent, known);
+    }
+}
+
+void Auditor::sum_up(DeviceIndex device) {
+    DeviceFlow& flow = ledger_.devices[device];
+    if (status_.topology.devices[device].role == Role::readout) {
+        static const ReadoutStatus before_first_commit;
+        const auto& committed = status_.devices[device].readout;
+        const ReadoutStatus& readout = committed ? *committed : before_first_commit;
+        flow.frames_in = acquired(readout);
+        flow.frames_out = readout.published;
+        flow.dropped = {{"pool_full", readout.pool_full}, {"too_large", readout.too_large}};
+        return;
+    }
+    const Edges& inputs = links_[device].inputs;
+    flow.delivered = count(total_, inputs, Fate::delivered);
+    flow.filtered = count(total_, inputs, Fate::filtered);
+    flow.dead_lettered = count(total_, inputs, Fate::dead_lettered);
+    flow.corrupt = count(total_, inputs, Fate::corrupt);
+    const std::uint64_t kept = flow.delivered + count(total_, inputs, Fate::forwarded);
+    flow.frames_in = kept + flow.filtered + flow.dead_lettered;
+    flow.frames_out =
+        status_.topology.devices[device].role == Role::sink ? status_.devices[device].held : kept;
+    for (const EdgeIndex edge : inputs) {
+        if (edges_[edge].lossy()) {
+            add_drops(flow, {queue_full, count(total_, edge, Fate::queue_full), true});
+            add_drops(flow, {receiver_gone, count(total_, edge, Fate::receiver_gone), true});
+            add_drops(flow, {sender_restarted, 0, true});
+        }
+    }
+}
+
+/// An outcome that an edge cannot have would add up like any other, and hide a lost frame.
+void Auditor::audit_fates(EdgeIndex index) {
+    const Edge& edge = edges_[index];
+    const auto refuse = [&](Fate fate, std::string_view what) {
+        if (const std::uint64_t frames = count(total_, index, fate); frames != 0) {
+            complain("link {} -> {}: {} frames count as {}", name(edge.from), name(edge.to), frames, what);
+        }
+    };
+    if (links_[edge.to].lanes.empty()) {
+        refuse(Fate::forwarded, "forwarded by a device with no output");
+    } else {
+        refuse(Fate::delivered, "delivered to a device that must forward them");
+    }
+    if (!edge.lossy()) {
+        refuse(Fate::offered, "copied on a link that is not lossy");
+        refuse(Fate::queue_full, "dropped for lack of room on a link that is not lossy");
+        refuse(Fate::receiver_gone, "dropped for lack of a receiver on a link that is not lossy");
+    }
+}
+
+void Auditor::audit_held() {
+    Edges lossy;
+    Edges abandoned;
+    for (std::size_t index = 0; index < edges_.size(); ++index) {
+        const auto edge = static_cast<EdgeIndex>(index);
+        if (edges_[edge].lossy()) {
+            lossy.push_back(edge);
+        }
+        if (count(total_, edge, Fate::receiver_gone) != 0) {
+            abandoned.push_back(edge);
+        }
+    }
+    const std::vector<bool> gets_copies = below(lossy);
+    const std::vector<bool> lost_copies = below(abandoned);
+    for (std::size_t device = 0; device < links_.size(); ++device) {
+        if (!links_[device].lanes.empty() || links_[device].inputs.empty()) {
+            continue;
+        }
+        const std::uint64_t held = status_.devices[device].held;
+        const std::uint64_t delivered = ledger_.devices[device].delivered;
+        // A frame may be stored, and its completion then die on the way back.
+        const bool may_hold_more = !status_.complete || any_restart_ || lost_copies[device];
+        // Each copy of a resent frame is delivered, but its key is held once.
+        const bool may_hold_less = any_restart_ && gets_copies[device];
+        if ((held > delivered && !may_hold_more) || (held < delivered && !may_hold_less)) {
+            complain("device '{}': {} frames were delivered to it, but it holds {}",
+                     name(static_cast<DeviceIndex>(device)), delivered, held);
+        }
+    }
+}
+
+Ledger Auditor::audit() && {
+    for (std::size_t index = 0; index < links_.size(); ++index) {
+        sum_up(static_cast<DeviceIndex>(index));
+    }
+    for (std::size_t index = 0; index < links_.size(); ++index) {
+        if (const auto& readout = status_.devices[index].readout) {
+            audit_stream(static_cast<DeviceIndex>(index), *readout);
+        }
+        audit_copies(static_cast<DeviceIndex>(index));
+    }
+    for (std::size_t edge = 0; edge < edges_.size(); ++edge) {
+        audit_fates(static_cast<EdgeIndex>(edge));
+    }
+    const bool at_rest = std::all_of(status_.devices.begin(), status_.devices.end(),
+                                     [](const DeviceStatus& device) { return device.pid == 0; });
+    if (status_.complete || (ended_ && at_rest)) {
+        audit_held();
+    }
+    return std::move(ledger_);
+}
+
+}  // namespace
+
+std::uint64_t DeviceFlow::total_dropped() const {
+    std::uint64_t sum = 0;
+    for (const Drops& drops : dropped) {
+        sum += drops.frames;
+    }
+    return sum;
+}
+
+std::uint64_t acquired(const ReadoutStatus& readout) {
+    return readout.published + readout.pool_full + readout.too_large;
+}
+
+Ledger make_ledger(const NodeStatus& status) {
+    return Auditor(status).audit();
+}
+
+}  // namespace weir

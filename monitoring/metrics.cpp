@@ -1,0 +1,203 @@
+#include "monitoring/metrics.h"
+
+#include <prometheus/text_serializer.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "core/value.h"
+#include "core/version.h"
+#include "monitoring/ledger.h"
+#include "monitoring/sources.h"
+
+namespace weir {
+namespace {
+
+struct Label {
+    std::string_view name;
+    std::string_view value;
+};
+using Labels = std::vector<Label>;
+
+/// Prometheus refuses a whole page for one byte that is not UTF-8. The serializer does the escaping.
+std::string valid_utf8(std::string_view text) {
+    const bool ascii = std::all_of(text.begin(), text.end(), [](unsigned char byte) { return byte < 0x80; });
+    return ascii ? std::string(text) : parse_json(to_json(text)).as_text();
+}
+
+/// Gathers series into families. Each gets the node's label, and that of the device in hand.
+class Page {
+public:
+    explicit Page(std::string_view node) : node_(valid_utf8(node)) {}
+
+    void set_device(std::string_view device) { device_ = valid_utf8(device); }
+
+    template <class Number>
+    void counter(std::string_view name, std::string_view help, Number value, const Labels& labels = {}) {
+        add(name, help, prometheus::MetricType::Counter, labels).counter.value = static_cast<double>(value);
+    }
+
+    template <class Number>
+    void gauge(std::string_view name, std::string_view help, Number value, const Labels& labels = {}) {
+        add(name, help, prometheus::MetricType::Gauge, labels).gauge.value = static_cast<double>(value);
+    }
+
+    std::string text() const { return prometheus::TextSerializer().Serialize(families_); }
+
+private:
+    prometheus::ClientMetric& add(std::string_view name, std::string_view help, prometheus::MetricType type,
+                                  const Labels& labels) {
+        auto family = std::find_if(families_.begin(), families_.end(),
+                                   [&](const prometheus::MetricFamily& known) { return known.name == name; });
+        if (family == families_.end()) {
+            family = families_.insert(family, {std::string(name), std::string(help), type});
+        }
+        prometheus::ClientMetric& series = family->metric.emplace_back();
+        series.label.push_back({"node", node_});
+        if (!device_.empty()) {
+            series.label.push_back({"device", device_});
+        }
+        for (const Label& label : labels) {
+            series.label.push_back({std::string(label.name), valid_utf8(label.value)});
+        }
+        return series;
+    }
+
+    std::string node_;
+    std::string device_;
+    std::vector<prometheus::MetricFamily> families_;
+};
+
+void add_node(Page& page, const NodeStatus& status, const Ledger& ledger) {
+    page.gauge("weir_build_info", "Always 1, with the release as a label.", 1, {{"version", version()}});
+    page.gauge("weir_run_number", "The number of the current run.", status.run);
+    page.gauge("weir_run_elapsed_seconds", "The time of data taking so far.", to_seconds(status.elapsed));
+    for (const NodeState state :
+         {NodeState::starting, NodeState::running, NodeState::draining, NodeState::finished}) {
+        page.gauge("weir_node_state", "1 for the state that the node is in.", state == status.state,
+                   {{"state", to_text(state)}});
+    }
+    page.gauge("weir_ledger_balanced", "1 while every frame is accounted for.", ledger.balanced());
+}
+
+void add_process(Page& page, const DeviceStatus& device) {
+    page.gauge("weir_device_info", "Always 1, with the device's type as a label.", 1,
+               {{"type", device.type}});
+    for (const DeviceState state : {DeviceState::starting, DeviceState::running, DeviceState::draining,
+                                    DeviceState::restarting, DeviceState::finished, DeviceState::failed}) {
+        page.gauge("weir_device_state", "1 for the state that the device is in.", state == device.state,
+                   {{"state", to_text(state)}});
+    }
+    page.counter("weir_device_restarts_total", "Times that the device was started again.", device.restarts);
+    page.gauge("weir_device_trouble", "1 while something keeps the device from working.",
+               !device.trouble.empty());
+}
+
+void add_flow(Page& page, Role role, const DeviceFlow& flow) {
+    page.counter("weir_device_frames_in_total", "Frames that the device acquired, or took and finished with.",
+                 flow.frames_in);
+    page.counter("weir_device_frames_out_total", "Frames that the device passed on or stored.",
+                 flow.frames_out);
+    for (const Drops& drops : flow.dropped) {
+        page.counter("weir_frames_dropped_total",
+                     "Frames dropped by a readout, or on a lossy link to the device.", drops.frames,
+                     {{"reason", drops.reason}});
+    }
+    if (role == Role::readout) {
+        return;
+    }
+    page.counter("weir_frames_delivered_total", "Frames whose branch ended at the device.", flow.delivered);
+    page.counter("weir_frames_filtered_total", "Frames that the device chose not to keep.", flow.filtered);
+    page.counter("weir_frames_dead_lettered_total", "Frames set aside because the device failed on them.",
+                 flow.dead_lettered);
+    page.counter("weir_frames_corrupt_total", "Frames whose checksum the device found wrong.", flow.corrupt);
+}
+
+void add_socket(Page& page, const SocketStatus& socket) {
+    const std::string index = std::to_string(socket.index);
+    Labels labels = {{"channel", socket.channel}, {"index", index}};
+    page.gauge("weir_socket_peers", "Connected peers.", socket.peers, labels);
+    page.gauge("weir_socket_queue_depth", "Handles that are not yet completed.", socket.queue_depth, labels);
+    page.counter("weir_socket_blocked_seconds_total", "Time without credit.", to_seconds(socket.blocked),
+                 labels);
+    labels.push_back({"direction", socket.direction()});
+    page.counter("weir_socket_messages_total", "Handles moved, resends too.", socket.messages, labels);
+    page.counter("weir_socket_frames_total", "Frames in those handles.", socket.frames, labels);
+    page.counter("weir_socket_bytes_total", "Bytes in those frames.", socket.bytes, labels);
+}
+
+void add_source(Page& page, const NamedSource& source, WallTime time) {
+    const SourceCounts& counts = source.counts;
+    const std::string label = source_label(source);
+    const Labels labels = {{"source", label}};
+    page.counter("weir_frames_total", "Frames that came from the source.", counts.frames, labels);
+    page.counter("weir_source_bytes_total", "Bytes that came from the source.", counts.bytes, labels);
+    page.gauge("weir_source_idle_seconds", "The time since the source's last frame.",
+               to_seconds(idle_time(counts, time)), labels);
+    if (has_sequence(counts)) {
+        page.counter("weir_frames_missing_total", "Frames that never came, and can no longer come late.",
+                     counts.missing_for_good, labels);
+        page.counter("weir_frames_repeated_total", "Frames that came again.", counts.repeated, labels);
+        page.counter("weir_frames_reordered_total", "Frames that came late.", counts.reordered, labels);
+        page.counter("weir_source_resets_total", "Times that the source's counter started anew.",
+                     counts.resets, labels);
+    }
+}
+
+void add_readout(Page& page, const ReadoutStatus& readout) {
+    page.counter("weir_frames_acquired_total", "Frames taken from the board.", acquired(readout));
+    page.gauge("weir_frames_in_flight", "Published frames that have no outcome yet.", readout.in_flight);
+    page.counter("weir_frames_malformed_total", "Input that was no frame of the format.", readout.malformed);
+    page.counter("weir_skipped_bytes_total", "Bytes passed over in search of a frame.",
+                 readout.skipped_bytes);
+    page.counter("weir_interruptions_total", "Breaks in the board's stream.", readout.interruptions);
+    const std::uint64_t free_slots = std::min(readout.free_slots, readout.slots);
+    constexpr std::string_view slots_help = "Slots of the readout's pool.";
+    page.gauge("weir_pool_slots", slots_help, free_slots, {{"state", "free"}});
+    page.gauge("weir_pool_slots", slots_help, readout.slots - free_slots, {{"state", "used"}});
+    const WallTime time = wall_time();
+    for (const NamedSource& source : readout.sources) {
+        add_source(page, source, time);
+    }
+}
+
+/// The serializer checks neither names nor help texts.
+void add_own_counter(Page& page, const std::string& type, const CounterReading& reading) {
+    std::string name = "weir_" + type + "_" + reading.name;
+    std::replace_if(
+        name.begin(), name.end(), [](unsigned char byte) { return std::isalnum(byte) == 0; }, '_');
+    std::string help = valid_utf8(reading.help.empty() ? reading.name : reading.help);
+    std::replace_if(
+        help.begin(), help.end(), [](char byte) { return byte == '\n' || byte == '\\'; }, ' ');
+    if (reading.kind == CounterKind::gauge) {
+        page.gauge(name, help, reading.value);
+    } else {
+        page.counter(name.ends_with("_total") ? name : name + "_total", help, reading.value);
+    }
+}
+
+}  // namespace
+
+std::string metrics_text(const NodeStatus& status) {
+    const Ledger ledger = make_ledger(status);
+    Page page(status.node);
+    add_node(page, status, ledger);
+    for (std::size_t i = 0; i < status.devices.size(); ++i) {
+        const DeviceStatus& device = status.devices[i];
+        page.set_device(status.topology.devices[i].name);
+        add_process(page, device);
+        add_flow(page, status.topology.devices[i].role, ledger.devices[i]);
+        for (const SocketStatus& socket : device.sockets) {
+            add_socket(page, socket);
+        }
+        if (device.readout) {
+            add_readout(page, *device.readout);
+        }
+        for (const CounterReading& reading : device.counters) {
+            add_own_counter(page, device.type, reading);
+        }
+    }
+    return page.text();
+}
+
+}  // namespace weir

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "monitoring/status.h"
+
+namespace weir {
+
+/// What `/metrics` serves, in Prometheus's text format.
+std::string metrics_text(const NodeStatus& status);
+
+}  // namespace weir

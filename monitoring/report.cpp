@@ -1,0 +1,266 @@
+#include "monitoring/report.h"
+
+#include <fmt/core.h>
+
+#include <ctime>
+
+#include "core/units.h"
+#include "monitoring/ledger.h"
+#include "monitoring/sources.h"
+
+namespace weir {
+namespace {
+
+Value text_list(const std::vector<std::string>& texts) {
+    Value list = Value::list();
+    for (const std::string& text : texts) {
+        list.push(text);
+    }
+    return list;
+}
+
+/// RFC 3339, or null for no time.
+Value time_report(WallTime time) {
+    if (time == 0) {
+        return {};
+    }
+    const auto seconds = static_cast<std::time_t>(time / 1'000'000'000);
+    std::tm parts{};
+    std::array<char, 32> text{};
+    std::strftime(text.data(), text.size(), "%FT%T", ::gmtime_r(&seconds, &parts));
+    return fmt::format("{}.{:03}Z", text.data(), time / 1'000'000 % 1000);
+}
+
+Value source_report(const NamedSource& source) {
+    const SourceCounts& counts = source.counts;
+    Value entry;
+    entry.set("device", source.device);
+    Value id = Value::map();
+    for (std::size_t i = 0; i < source.fields.size() && !is_overflow(counts); ++i) {
+        id.set(source.fields[i], counts.id.at(i));
+    }
+    entry.set("id", std::move(id));
+    if (is_overflow(counts)) {
+        entry.set("overflow", true);
+    }
+    entry.set("frames", counts.frames);
+    entry.set("bytes", counts.bytes);
+    const auto set_if_known = [&](std::string_view key, std::uint64_t count) {
+        entry.set(key, has_sequence(counts) ? Value(count) : Value());
+    };
+    set_if_known("first_sequence", counts.first_sequence);
+    set_if_known("last_sequence", counts.last_sequence);
+    set_if_known("missing", counts.missing);
+    set_if_known("repeated", counts.repeated);
+    set_if_known("reordered", counts.reordered);
+    set_if_known("resets", counts.resets);
+    return entry;
+}
+
+/// A finished run's sources have no `idle_seconds`, so that they equal those of its recording.
+Value live_sources_report(const NodeStatus& status) {
+    const WallTime time = wall_time();
+    Value list = Value::list();
+    for (const NamedSource& source : all_sources(status)) {
+        Value& entry = list.push(source_report(source));
+        if (status.state != NodeState::finished) {
+            entry.set("idle_seconds", to_seconds(idle_time(source.counts, time)));
+        }
+    }
+    return list;
+}
+
+Value drops_report(const DeviceFlow& flow) {
+    Value dropped = Value::map();
+    for (const Drops& drops : flow.dropped) {
+        if (drops.frames != 0) {
+            dropped.set(drops.reason, drops.frames);
+        }
+    }
+    return dropped;
+}
+
+Value socket_report(const SocketStatus& socket) {
+    Value entry;
+    entry.set("channel", socket.channel);
+    entry.set("index", socket.index);
+    entry.set("direction", socket.direction());
+    entry.set("messages", socket.messages);
+    entry.set("frames", socket.frames);
+    entry.set("bytes", socket.bytes);
+    entry.set("peers", socket.peers);
+    entry.set("queue_depth", socket.queue_depth);
+    entry.set("blocked_seconds", to_seconds(socket.blocked));
+    return entry;
+}
+
+/// A device's own counter never replaces what the ledger says.
+void add_counter(Value& entry, std::string_view name, std::uint64_t value) {
+    const std::size_t dot = name.find('.');
+    const std::string_view key = name.substr(0, dot);
+    if (!entry.has(key)) {
+        entry.set(key, dot == std::string_view::npos ? Value(value) : Value::map());
+    }
+    if (dot != std::string_view::npos && entry[key].is_map()) {
+        add_counter(*entry.find(key), name.substr(dot + 1), value);
+    }
+}
+
+Value device_report(const DeviceStatus& device, const DeviceFlow& flow) {
+    Value entry;
+    entry.set("type", device.type);
+    entry.set("state", to_text(device.state));
+    entry.set("pid", device.pid > 0 ? Value(static_cast<unsigned>(device.pid)) : Value());
+    entry.set("frames_in", flow.frames_in);
+    entry.set("frames_out", flow.frames_out);
+    entry.set("filtered", flow.filtered);
+    entry.set("dead_lettered", flow.dead_lettered);
+    entry.set("corrupt", flow.corrupt);
+    entry.set("dropped", drops_report(flow));
+    entry.set("restarts", device.restarts);
+    entry.set("trouble", device.trouble.empty() ? Value() : Value(device.trouble));
+    if (const auto& readout = device.readout) {
+        entry.set("bytes", readout->bytes);
+        entry.set("malformed", readout->malformed);
+        entry.set("skipped_bytes", readout->skipped_bytes);
+        entry.set("interruptions", readout->interruptions);
+        entry.set("in_flight", readout->in_flight);
+        Value& pool = entry.set("pool", Value::map());
+        pool.set("slots", readout->slots);
+        pool.set("free_slots", readout->free_slots);
+    }
+    Value& sockets = entry.set("sockets", Value::list());
+    for (const SocketStatus& socket : device.sockets) {
+        sockets.push(socket_report(socket));
+    }
+    for (const CounterReading& counter : device.counters) {
+        add_counter(entry, counter.name, counter.value);
+    }
+    return entry;
+}
+
+Value branches_report(const Topology& topology, const Account& account) {
+    Value list = Value::list();
+    for (const Branch& branch : account.branches) {
+        Value& entry = list.push(Value::map());
+        entry.set("from", topology.devices[branch.from].name);
+        Value& receivers = entry.set("to", Value::list());
+        for (const DeviceIndex receiver : branch.to) {
+            receivers.push(topology.devices[receiver].name);
+        }
+        entry.set("sent", branch.sent);
+        entry.set("delivered", branch.delivered);
+        entry.set("forwarded", branch.forwarded);
+        entry.set("offered", branch.offered);
+        entry.set("in_flight", branch.in_flight);
+        Value& losses = entry.set("not_delivered", Value::list());
+        for (const Loss& loss : branch.losses) {
+            Value& item = losses.push(Value::map());
+            item.set("device", topology.devices[loss.device].name);
+            item.set("reason", loss.reason);
+            item.set("frames", loss.frames);
+        }
+    }
+    return list;
+}
+
+Value ledger_report(const NodeStatus& status, const Ledger& ledger) {
+    Value report;
+    Value& streams = report.set("streams", Value::list());
+    for (const Account& account : ledger.streams) {
+        const ReadoutStatus& readout = *status.devices[account.device].readout;
+        Value& entry = streams.push(Value::map());
+        entry.set("device", status.topology.devices[account.device].name);
+        entry.set("acquired", acquired(readout));
+        entry.set("dropped", drops_report(ledger.devices[account.device]));
+        entry.set("published", readout.published);
+        entry.set("in_flight", readout.in_flight);
+        entry.set("branches", branches_report(status.topology, account));
+    }
+    Value& copies = report.set("copies", Value::list());
+    for (const Account& account : ledger.copies) {
+        Value& entry = copies.push(Value::map());
+        entry.set("device", status.topology.devices[account.device].name);
+        entry.set("branches", branches_report(status.topology, account));
+    }
+    report.set("imbalances", text_list(ledger.imbalances));
+    return report;
+}
+
+void add_failing_counts(std::vector<std::string>& lines, const FailOn& fail_on, const std::string& name,
+                        const DeviceStatus& device, const DeviceFlow& flow) {
+    const auto add = [&](bool applies, std::string_view key, std::uint64_t count, std::string_view detail) {
+        if (applies && count != 0) {
+            lines.push_back(
+                fmt::format("{}: {} {}{} (fail_on: {})", name, count_text(count), key, detail, key));
+        }
+    };
+    for (const Drops& drops : flow.dropped) {
+        add(fail_on.dropped && !drops.by_choice, "dropped", drops.frames,
+            fmt::format(" as {}", drops.reason));
+    }
+    add(fail_on.dead_lettered, "dead_lettered", flow.dead_lettered, "");
+    add(fail_on.corrupt, "corrupt", flow.corrupt, "");
+    if (device.readout) {
+        std::uint64_t missing = 0;
+        for (const NamedSource& source : device.readout->sources) {
+            missing += has_sequence(source.counts) ? source.counts.missing : 0;
+        }
+        add(fail_on.missing, "missing", missing, "");
+        add(fail_on.malformed, "malformed", device.readout->malformed, "");
+    }
+    for (const CounterReading& counter : device.counters) {
+        add(fail_on.incomplete && counter.name == "incomplete", "incomplete", counter.value, "");
+    }
+}
+
+std::vector<std::string> failures(const NodeStatus& status, const Ledger& ledger) {
+    std::vector<std::string> lines = status.errors;
+    for (const std::string& imbalance : ledger.imbalances) {
+        lines.push_back("the ledger does not balance: " + imbalance);
+    }
+    for (std::size_t i = 0; i < status.devices.size(); ++i) {
+        add_failing_counts(lines, status.fail_on, status.topology.devices[i].name, status.devices[i],
+                           ledger.devices[i]);
+    }
+    return lines;
+}
+
+}  // namespace
+
+Value make_report(const NodeStatus& status) {
+    const Ledger ledger = make_ledger(status);
+    Value report;
+    report.set("node", status.node);
+    report.set("run", status.run);
+    report.set("state", to_text(status.state));
+    report.set("complete", status.complete);
+    report.set("balanced", ledger.balanced());
+    report.set("started", time_report(status.started));
+    report.set("elapsed_seconds", to_seconds(status.elapsed));
+    report.set("directories", text_list(status.directories));
+    report.set("sources", live_sources_report(status));
+    Value& devices = report.set("devices", Value::map());
+    for (std::size_t i = 0; i < status.devices.size(); ++i) {
+        devices.set(status.topology.devices[i].name, device_report(status.devices[i], ledger.devices[i]));
+    }
+    report.set("ledger", ledger_report(status, ledger));
+    report.set("errors", text_list(status.errors));
+    report.set("failures", text_list(failures(status, ledger)));
+    return report;
+}
+
+Value sources_report(std::vector<NamedSource> sources) {
+    sort_sources(sources);
+    Value list = Value::list();
+    for (const NamedSource& source : sources) {
+        list.push(source_report(source));
+    }
+    return list;
+}
+
+std::vector<std::string> failures(const NodeStatus& status) {
+    return failures(status, make_ledger(status));
+}
+
+}  // namespace weir

@@ -1,0 +1,57 @@
+#include "monitoring/routes.h"
+
+#include <fmt/core.h>
+
+#include "monitoring/metrics.h"
+#include "monitoring/report.h"
+
+namespace weir {
+namespace {
+
+constexpr std::string_view routes =
+    "/metrics     counters, for Prometheus\n"
+    "/api/status  the report so far, as JSON\n"
+    "/healthz     200 unless a device has failed for good\n"
+    "/readyz      200 once every device can take data\n";
+
+bool is_healthy(const DeviceStatus& device) {
+    return device.state != DeviceState::failed;
+}
+
+bool is_ready(const DeviceStatus& device) {
+    return is_healthy(device) && device.state != DeviceState::starting &&
+           device.state != DeviceState::restarting && device.trouble.empty();
+}
+
+/// 200, or 503 with a line for each device that does not pass.
+HttpAnswer probe(const NodeStatus& status, bool (*passes)(const DeviceStatus&)) {
+    std::string lines;
+    for (std::size_t i = 0; i < status.devices.size(); ++i) {
+        const DeviceStatus& device = status.devices[i];
+        if (!passes(device)) {
+            lines += fmt::format("{}: {}{}{}\n", status.topology.devices[i].name, to_text(device.state),
+                                 device.trouble.empty() ? "" : ": ", device.trouble);
+        }
+    }
+    return lines.empty() ? HttpAnswer{200, "ok\n"} : HttpAnswer{503, lines};
+}
+
+}  // namespace
+
+HttpAnswer answer_route(std::string_view path, const std::function<NodeStatus()>& read_status) {
+    if (path == "/metrics") {
+        return {200, metrics_text(read_status()), "text/plain; version=0.0.4; charset=utf-8"};
+    }
+    if (path == "/api/status") {
+        return {200, to_json(make_report(read_status()), 2) + '\n', "application/json"};
+    }
+    if (path == "/healthz") {
+        return probe(read_status(), is_healthy);
+    }
+    if (path == "/readyz") {
+        return probe(read_status(), is_ready);
+    }
+    return {path == "/" ? 200 : 404, std::string(routes)};
+}
+
+}  // namespace weir

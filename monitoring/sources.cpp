@@ -1,0 +1,52 @@
+#include "monitoring/sources.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <tuple>
+
+namespace weir {
+
+bool is_overflow(const SourceCounts& counts) {
+    return (counts.flags & SourceCounts::is_overflow) != 0;
+}
+
+bool has_sequence(const SourceCounts& counts) {
+    return (counts.flags & SourceCounts::has_sequence) != 0 && !is_overflow(counts);
+}
+
+std::string source_label(const NamedSource& source) {
+    if (is_overflow(source.counts)) {
+        return "overflow";
+    }
+    std::string label;
+    for (std::size_t i = 0; i < source.fields.size(); ++i) {
+        label += fmt::format("{}{}={}", i == 0 ? "" : ",", source.fields[i], source.counts.id.at(i));
+    }
+    return label;
+}
+
+Duration idle_time(const SourceCounts& counts, WallTime time) {
+    return Duration(time - std::min(time, counts.last_arrival));
+}
+
+void sort_sources(std::vector<NamedSource>& sources) {
+    const auto key = [](const NamedSource& source) {
+        return std::tuple(std::string_view(source.device), is_overflow(source.counts), source.counts.id);
+    };
+    std::stable_sort(sources.begin(), sources.end(),
+                     [&](const NamedSource& a, const NamedSource& b) { return key(a) < key(b); });
+}
+
+std::vector<NamedSource> all_sources(const NodeStatus& status) {
+    std::vector<NamedSource> sources;
+    for (const DeviceStatus& device : status.devices) {
+        if (device.readout) {
+            sources.insert(sources.end(), device.readout->sources.begin(), device.readout->sources.end());
+        }
+    }
+    sort_sources(sources);
+    return sources;
+}
+
+}  // namespace weir

@@ -1,0 +1,217 @@
+#include "monitoring/summary.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/units.h"
+#include "monitoring/ledger.h"
+#include "monitoring/sources.h"
+
+namespace weir {
+namespace {
+
+/// Past this many, a table shows first the sources that had trouble, and leaves the rest to the JSON.
+constexpr std::size_t most_source_rows = 40;
+
+using Row = std::vector<std::string>;
+
+/// In characters, for UTF-8.
+std::size_t width_of(std::string_view text) {
+    return static_cast<std::size_t>(
+        std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xc0) != 0x80; }));
+}
+
+/// Users' names and the system's messages must not steer the terminal.
+std::string printable(std::string text) {
+    std::replace_if(
+        text.begin(), text.end(), [](unsigned char byte) { return byte < 0x20 || byte == 0x7f; }, '?');
+    return text;
+}
+
+/// The first two columns are names, and the others numbers.
+std::string table_text(const std::vector<Row>& rows) {
+    std::vector<std::size_t> widths(rows.front().size());
+    for (const Row& row : rows) {
+        for (std::size_t column = 0; column < row.size(); ++column) {
+            widths[column] = std::max(widths[column], width_of(row[column]));
+        }
+    }
+    std::string text;
+    for (const Row& row : rows) {
+        for (std::size_t column = 0; column < row.size(); ++column) {
+            const std::string padding(widths[column] - width_of(row[column]), ' ');
+            text += column == 0 ? "" : "  ";
+            text += printable(column < 2 ? row[column] + padding : padding + row[column]);
+        }
+        text += '\n';
+    }
+    return text;
+}
+
+struct Totals {
+    std::uint64_t frames = 0;
+    std::uint64_t bytes = 0;
+    std::uint64_t missing = 0;
+};
+
+Totals totals_of(const NodeStatus& status) {
+    Totals totals;
+    for (const DeviceStatus& device : status.devices) {
+        if (device.readout) {
+            totals.frames += acquired(*device.readout);
+            totals.bytes += device.readout->bytes;
+            for (const NamedSource& source : device.readout->sources) {
+                totals.missing += has_sequence(source.counts) ? source.counts.missing : 0;
+            }
+        }
+    }
+    return totals;
+}
+
+/// "1,000 frames, 1 MiB (500 frames/s, 512 KiB/s)", with the rates since `before`.
+std::string traffic_text(const Totals& totals, const Totals& before, Duration time) {
+    std::string text = fmt::format("{} frames, {}", count_text(totals.frames), size_text(totals.bytes));
+    if (time > Duration::zero()) {
+        const auto rate = [&](std::uint64_t count, std::uint64_t earlier) {
+            const auto added = static_cast<double>(count - std::min(count, earlier));
+            return static_cast<std::uint64_t>(added / to_seconds(time));
+        };
+        text += fmt::format(" ({} frames/s, {}/s)", count_text(rate(totals.frames, before.frames)),
+                            size_text(rate(totals.bytes, before.bytes)));
+    }
+    return text;
+}
+
+std::string devices_text(const NodeStatus& status, const Ledger& ledger) {
+    std::vector<Row> rows = {
+        {"device", "type", "frames in", "frames out", "filtered", "dropped", "restarts"}};
+    for (std::size_t i = 0; i < status.devices.size(); ++i) {
+        const DeviceFlow& flow = ledger.devices[i];
+        rows.push_back({status.topology.devices[i].name, status.devices[i].type, count_text(flow.frames_in),
+                        count_text(flow.frames_out), count_text(flow.filtered),
+                        count_text(flow.total_dropped()), count_text(status.devices[i].restarts)});
+    }
+    return table_text(rows);
+}
+
+/// All that is unusual about one device and has no column in the table.
+std::string remarks_text(const std::string& name, const DeviceStatus& device, const DeviceFlow& flow) {
+    std::string text;
+    const auto remark = [&](std::uint64_t count, std::string_view what) {
+        if (count != 0) {
+            text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count_text(count), what);
+        }
+    };
+    for (const Drops& drops : flow.dropped) {
+        remark(drops.frames, fmt::format("dropped ({})", drops.reason));
+    }
+    remark(flow.dead_lettered, "dead-lettered");
+    remark(flow.corrupt, "corrupt");
+    if (device.readout) {
+        remark(device.readout->malformed, "malformed");
+        remark(device.readout->skipped_bytes, "bytes skipped");
+        remark(device.readout->interruptions, "interruptions");
+        remark(device.readout->in_flight, "still in flight");
+    }
+    constexpr std::string_view injected = "injected.";
+    for (const CounterReading& counter : device.counters) {
+        if (counter.name.starts_with(injected)) {
+            remark(counter.value, fmt::format("injected ({})", counter.name.substr(injected.size())));
+        }
+    }
+    if (!device.trouble.empty()) {
+        text += (text.empty() ? "" : "; ") + device.trouble;
+    }
+    return text.empty() ? text : printable(name + ": " + text) + '\n';
+}
+
+std::string verdict_text(const Ledger& ledger) {
+    if (ledger.balanced()) {
+        return "The ledger balances: every frame is accounted for.\n";
+    }
+    std::string text = "The ledger does not balance:\n";
+    for (const std::string& imbalance : ledger.imbalances) {
+        text += "  " + printable(imbalance) + '\n';
+    }
+    return text;
+}
+
+}  // namespace
+
+std::string summary_text(const NodeStatus& status) {
+    const Ledger ledger = make_ledger(status);
+    std::string text =
+        fmt::format("Run {} of {} {} after {}: {}\n\n", status.run, printable(status.node),
+                    status.complete ? "is complete" : "was cut short", duration_text(status.elapsed),
+                    traffic_text(totals_of(status), {}, status.elapsed));
+    if (std::vector<NamedSource> sources = all_sources(status); !sources.empty()) {
+        text += sources_text(std::move(sources)) + '\n';
+    }
+    text += devices_text(status, ledger) + '\n';
+    for (std::size_t i = 0; i < status.devices.size(); ++i) {
+        text += remarks_text(status.topology.devices[i].name, status.devices[i], ledger.devices[i]);
+    }
+    text += verdict_text(ledger);
+    for (const std::string& directory : status.directories) {
+        text += "Recorded in " + printable(directory) + '\n';
+    }
+    return text;
+}
+
+std::string sources_text(std::vector<NamedSource> sources) {
+    sort_sources(sources);
+    std::string rest;
+    if (sources.size() > most_source_rows) {
+        std::stable_partition(sources.begin(), sources.end(), [](const NamedSource& source) {
+            const SourceCounts& counts = source.counts;
+            return is_overflow(counts) ||
+                   (counts.missing | counts.repeated | counts.reordered | counts.resets) != 0;
+        });
+        rest = fmt::format("and {} more sources, which the JSON lists\n",
+                           count_text(sources.size() - most_source_rows));
+        sources.resize(most_source_rows);
+    }
+    std::vector<Row> rows = {
+        {"readout", "source", "frames", "bytes", "missing", "repeated", "reordered", "resets"}};
+    for (const NamedSource& source : sources) {
+        const SourceCounts& counts = source.counts;
+        const auto if_known = [&](std::uint64_t count) {
+            return has_sequence(counts) ? count_text(count) : "-";
+        };
+        const std::string label = source_label(source);
+        rows.push_back({source.device, label.empty() ? "all" : label, count_text(counts.frames),
+                        size_text(counts.bytes), if_known(counts.missing), if_known(counts.repeated),
+                        if_known(counts.reordered), if_known(counts.resets)});
+    }
+    return table_text(rows) + rest;
+}
+
+std::string progress_text(const NodeStatus& status, const NodeStatus& before, std::size_t width) {
+    const Totals totals = totals_of(status);
+    std::string text = fmt::format("{} {}: {}", to_text(status.state),
+                                   duration_text(std::chrono::floor<std::chrono::seconds>(status.elapsed)),
+                                   traffic_text(totals, totals_of(before), status.elapsed - before.elapsed));
+    std::uint64_t dropped = 0;
+    for (const DeviceFlow& flow : make_ledger(status).devices) {
+        dropped += flow.total_dropped();
+    }
+    if (totals.missing != 0) {
+        text += fmt::format(", {} missing", count_text(totals.missing));
+    }
+    if (dropped != 0) {
+        text += fmt::format(", {} dropped", count_text(dropped));
+    }
+    for (std::size_t i = 0; i < status.devices.size(); ++i) {
+        if (!status.devices[i].trouble.empty()) {
+            text += fmt::format("; {}: {}", status.topology.devices[i].name, status.devices[i].trouble);
+        }
+    }
+    // Removing a character's trailing bytes does not narrow the text, so no character is cut in two.
+    while (width_of(text) > width) {
+        text.pop_back();
+    }
+    return printable(text);
+}
+
+}  // namespace weir
