@@ -1,0 +1,28 @@
+#pragma once
+
+#include "devices/held_keys.h"
+#include "readout/recording/chunk_buffer.h"
+
+namespace weir {
+
+/// What the device's thread hands to the writing thread in one go.
+struct Parcel {
+    /// Frames that were added to the chunk at `offset`.
+    struct Entry {
+        HeldKeys::Range keys;
+        std::size_t offset;
+    };
+
+    ChunkBuffer buffer;
+    /// The buffer's content, once it is handed over.
+    ByteView chunks;
+    /// In the order of the chunks.
+    std::vector<Entry> entries;
+    /// To complete once this parcel is written. Those before it are written by then, so the receipt of a
+    /// resend never overtakes the write of its original.
+    std::vector<Receipt> receipts;
+    /// The distinct frames that are stored once this parcel is.
+    std::uint64_t held = 0;
+};
+
+}  // namespace weir

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "readout/recording/writer.h"
+
+namespace weir {
+
+struct RecorderSettings {
+    RecordingOrigin origin;
+    /// The run's directories, in the order in which they are filled.
+    std::vector<std::string> directories;
+    ByteCount rotate_size = 0;
+    /// 0 for no limit.
+    Duration rotate_age{};
+    Duration sync{};
+};
+
+}  // namespace weir

@@ -1,0 +1,160 @@
+#include "devices/recorder/write_thread.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "core/error.h"
+#include "core/log.h"
+
+namespace weir {
+namespace {
+
+constexpr Duration retry_interval = 100ms;
+
+}  // namespace
+
+WriteThread::WriteThread(FileSeries& series, std::span<const Parcel> parcels, const DeviceContext& context)
+    : series_(series),
+      parcels_(parcels),
+      trouble_(context.trouble),
+      errors_(context.counters.get("write_errors", "Attempts to write, sync or close a file that failed")),
+      watch_(context.waiter.watch(news_.fd(), [this] { news_.clear(); })),
+      thread_([this] { run(); }) {}
+
+WriteThread::~WriteThread() {
+    stopping_.store(true);
+    work_.ring();
+    thread_.join();
+}
+
+void WriteThread::submit() {
+    submitted_.store(submitted() + 1, std::memory_order_release);
+    work_.ring();
+}
+
+void WriteThread::finish() {
+    if (!finishing_.exchange(true)) {
+        work_.ring();
+    }
+}
+
+bool WriteThread::announce(SinkHost& host) {
+    if (!has_closed_.load(std::memory_order_acquire)) {
+        return false;
+    }
+    std::vector<std::string> paths;
+    {
+        const std::lock_guard lock(closed_mutex_);
+        paths.swap(closed_);
+        has_closed_.store(false);
+    }
+    for (const std::string& path : paths) {
+        host.file_closed(path);
+    }
+    announced_.fetch_add(paths.size());
+    work_.ring();
+    return true;
+}
+
+void WriteThread::run() {
+    // Signals are for the device's thread. With SIGXFSZ blocked, a limit on file size is a failed write.
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    ::pthread_setname_np(::pthread_self(), "weir-write");
+    trouble_.set("");
+
+    Waiter waiter;
+    const Waiter::Watch watch = waiter.watch(work_.fd(), [this] { work_.clear(); });
+    while (!stopping_.load()) {
+        try {
+            if (!step()) {
+                recovered();
+                waiter.wait(std::min(series_.close_due(), series_.sync_due()));
+            }
+        } catch (const Error& error) {
+            fail(error);
+            // Each directory gets one try at once.
+            if (failures_ % series_.settings().directories.size() == 0) {
+                const Instant retry = now() + retry_interval;
+                while (now() < retry && !stopping_.load()) {
+                    waiter.wait(retry);
+                }
+            }
+        }
+    }
+}
+
+/// Does the most urgent piece of work, and returns whether there was one.
+bool WriteThread::step() {
+    series_.announced(announced_.load());
+    if (const std::vector<std::string> paths = series_.publish(); !paths.empty()) {
+        const std::lock_guard lock(closed_mutex_);
+        closed_.insert(closed_.end(), paths.begin(), paths.end());
+        has_closed_.store(true, std::memory_order_release);
+        news_.ring();
+    }
+
+    // Read before `submitted_`, so that the last parcel is seen too.
+    const bool finishing = finishing_.load();
+    const Instant time = now();
+    if (time >= series_.close_due()) {
+        series_.close();
+    } else if (time >= series_.sync_due()) {
+        series_.sync();
+    } else if (written() != submitted_.load(std::memory_order_acquire)) {
+        write_some();
+    } else if (finishing && !series_.finished()) {
+        series_.finish();
+    } else {
+        if (finishing && !finished()) {
+            recovered();
+            finished_.store(true, std::memory_order_release);
+            news_.ring();
+        }
+        return false;
+    }
+    return true;
+}
+
+void WriteThread::write_some() {
+    const Parcel& parcel = parcels_[written() % parcels_.size()];
+    if (offset_ < parcel.chunks.size()) {
+        // After a failure it goes a chunk at a time, to use whatever room there is.
+        offset_ = series_.write(parcel, offset_, failures_ != 0 ? 1 : SIZE_MAX);
+    }
+    if (offset_ == parcel.chunks.size()) {
+        offset_ = 0;
+        recovered();
+        written_.store(written() + 1, std::memory_order_release);
+        news_.ring();
+    }
+}
+
+void WriteThread::fail(const std::exception& error) {
+    ++failures_;
+    errors_.add();
+    const std::string message = error.what();
+    trouble_.set(message);
+    // The file's number changes from try to try, so only a new cause is worth a line.
+    const std::string cause = message.substr(message.rfind(':') + 1);
+    if (std::find(logged_.begin(), logged_.end(), cause) == logged_.end()) {
+        logged_.push_back(cause);
+        log_error("{}; keeping the frames that are not yet written, and trying again", message);
+    }
+    series_.roll_back();
+    series_.move_on();
+}
+
+void WriteThread::recovered() {
+    if (failures_ != 0) {
+        failures_ = 0;
+        logged_.clear();
+        trouble_.set("");
+        log_info("writing again, in {}", series_.directory());
+    }
+}
+
+}  // namespace weir

@@ -1,0 +1,83 @@
+#include "readout/recording/footer.h"
+
+#include <algorithm>
+
+#include "readout/note.h"
+
+namespace weir {
+namespace {
+
+void append_all(Bytes& out, const std::map<std::uint64_t, Bytes>& chunks) {
+    for (const auto& [stream, chunk] : chunks) {
+        out.insert(out.end(), chunk.begin(), chunk.end());
+    }
+}
+
+}  // namespace
+
+void index_chunk(std::vector<Extent>& index, const ChunkHead& head, ByteCount offset) {
+    const auto latest = std::find_if(index.rbegin(), index.rend(),
+                                     [&head](const Extent& extent) { return extent.stream == head.stream; });
+    if (latest == index.rend() || offset - latest->begin >= std::max(16 * mib, offset / 64)) {
+        index.push_back({head.stream, offset, offset + head.size(), head.first, head.last, head.longest});
+        return;
+    }
+    latest->end = offset + head.size();
+    latest->first = std::min(latest->first, head.first);
+    latest->last = std::max(latest->last, head.last);
+    latest->longest = std::max<std::uint64_t>(latest->longest, head.longest);
+}
+
+bool Catalog::learn(const ChunkHead& head, ByteView body) {
+    if (head.kind == ChunkKind::stream && !descriptions_.contains(head.stream)) {
+        append_chunk(descriptions_[head.stream], head, body);
+        return true;
+    }
+    const std::optional<Note> note = head.kind == ChunkKind::note ? decode_note(body) : std::nullopt;
+    if (!note || (note->sources.empty() && note->totals.ended == 0)) {
+        return false;
+    }
+    Bytes& latest = totals_[head.stream];
+    if (!latest.empty() && load<ChunkHead>(latest.data()).first >= head.first) {
+        return false;
+    }
+    latest.clear();
+    append_chunk(latest, head, body);
+    return true;
+}
+
+Bytes Catalog::descriptions() const {
+    Bytes out;
+    append_all(out, descriptions_);
+    return out;
+}
+
+Bytes Catalog::chunks() const {
+    Bytes out = descriptions();
+    append_all(out, totals_);
+    return out;
+}
+
+ByteCount Catalog::size() const {
+    ByteCount size = 0;
+    for (const auto* chunks : {&descriptions_, &totals_}) {
+        for (const auto& [stream, chunk] : *chunks) {
+            size += chunk.size();
+        }
+    }
+    return size;
+}
+
+Bytes encode_footer(const Catalog& catalog, const std::vector<Extent>& index, ByteCount offset,
+                    std::uint32_t tag) {
+    Bytes out = catalog.chunks();
+    append_chunk(out, {.kind = ChunkKind::index, .tag = tag}, std::as_bytes(std::span(index)));
+    append_chunk(out, {.kind = ChunkKind::end, .tag = tag, .first = offset, .last = offset + out.size()}, {});
+    return out;
+}
+
+ByteCount footer_size(const Catalog& catalog, std::size_t extents) {
+    return catalog.size() + extents * sizeof(Extent) + 2 * sizeof(ChunkHead);
+}
+
+}  // namespace weir

@@ -1,0 +1,221 @@
+#include "readout/recording/reader.h"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "readout/recording/contents.h"
+#include "readout/recording/footer.h"
+#include "readout/recording/paths.h"
+
+namespace weir {
+namespace {
+
+/// Follows a `.part` file that its recorder has just finished.
+struct stat status_of(std::string path) {
+    struct stat status {};
+    if (::stat(path.c_str(), &status) == 0) {
+        return status;
+    }
+    const std::string problem = fmt::format("cannot open {}: {}", path, errno_text());
+    if (path.ends_with(open_suffix)) {
+        path.resize(path.size() - open_suffix.size());
+        if (::stat(path.c_str(), &status) == 0) {
+            return status;
+        }
+    }
+    throw UsageError(problem);
+}
+
+}  // namespace
+
+bool is_recording(const std::string& path) {
+    struct stat status {};
+    if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
+        return false;
+    }
+    FileState state{{path, static_cast<ByteCount>(status.st_size)}};
+    std::optional<ChunkFile> file;
+    try {
+        return file.emplace(state).read_header();
+    } catch (const Error&) {
+        // Once it is open, only a later version throws. Opening it as a Recording will say so.
+        return file.has_value();
+    }
+}
+
+RecordedStream& Recording::Contents::meet(std::uint64_t id) {
+    auto stream = std::find_if(streams.begin(), streams.end(),
+                               [id](const RecordedStream& known) { return known.info.id == id; });
+    if (stream == streams.end()) {
+        stream = streams.insert(stream, {{id, "", "unknown", "null"}});
+    }
+    stream->run = std::max(stream->run, states.back().about.run);
+    if (stream->files.empty() || stream->files.back() != states.size() - 1) {
+        stream->files.push_back(states.size() - 1);
+    }
+    return *stream;
+}
+
+void Recording::Contents::read_description(ChunkFile& file, const ChunkHead& head, ByteCount offset) {
+    Bytes body;
+    if (!file.read_body(head, offset, body)) {
+        return;
+    }
+    if (std::optional<StreamInfo> info = decode_stream(head.stream, body)) {
+        meet(head.stream).info = std::move(*info);
+    } else {
+        file.pass_over(offset, head.size(), "a stream's description makes no sense");
+    }
+}
+
+/// Returns whether the footer is whole, so that the rest of the file need not be scanned.
+bool Recording::Contents::read_footer(ChunkFile& file, ByteCount offset, std::vector<Extent>& index) {
+    const std::size_t damage_before = states.back().damage.size();
+    bool indexed = false;
+    file.walk(offset, UINT64_MAX, [&](const ChunkHead& head, ByteCount at) {
+        Bytes body;
+        if (head.kind == ChunkKind::stream) {
+            read_description(file, head, at);
+        } else if (head.kind == ChunkKind::index && file.read_body(head, at, body)) {
+            indexed = body.size() % sizeof(Extent) == 0;
+            for (std::size_t row = 0; row < body.size() / sizeof(Extent); ++row) {
+                index.push_back(load<Extent>(body.data() + row * sizeof(Extent)));
+            }
+        }
+    });
+    const auto plausible = [offset](const Extent& row) {
+        return row.begin < row.end && row.end <= offset && row.longest < row.end - row.begin;
+    };
+    return indexed && states.back().damage.size() == damage_before &&
+           std::all_of(index.begin(), index.end(), plausible);
+}
+
+void Recording::Contents::add_file(const std::string& path) {
+    const struct stat status = status_of(path);
+    if (!S_ISREG(status.st_mode)) {
+        throw UsageError(path + " is not a regular file");
+    }
+    FileState& state = states.emplace_back(FileState{{path, static_cast<ByteCount>(status.st_size)}});
+    ChunkFile file(state);
+    // A file that was cut to nothing, or wiped, is still a part of its run.
+    if (!file.read_header() && !has_recording_name(path)) {
+        throw UsageError(path + " is not a recording");
+    }
+
+    std::vector<Extent> index;
+    const std::optional<ByteCount> footer = file.find_footer();
+    state.about.complete = footer.has_value();
+    if (!footer || !read_footer(file, *footer, index)) {
+        index.clear();
+        file.walk(state.start, UINT64_MAX, [&](const ChunkHead& head, ByteCount offset) {
+            if (head.kind == ChunkKind::frames) {
+                index_chunk(index, head, offset);
+            } else if (head.kind == ChunkKind::stream) {
+                read_description(file, head, offset);
+            } else if (head.kind == ChunkKind::end) {
+                state.about.complete = true;
+            }
+        });
+    }
+    for (const Extent& extent : index) {
+        RecordedStream& stream = meet(extent.stream);
+        stream.longest = std::max(stream.longest, std::min(extent.longest, extent.end - extent.begin));
+        stretches[extent.stream].push_back({extent, states.size() - 1});
+    }
+    files.push_back(state.about);
+}
+
+Recording::Recording(const std::vector<std::string>& paths) : contents_(std::make_unique<Contents>()) {
+    std::set<std::pair<dev_t, ino_t>> seen;
+    std::vector<RecordedStream>& streams = contents_->streams;
+    for (const std::string& path : paths) {
+        const bool is_directory = S_ISDIR(status_of(path).st_mode);
+        const std::vector<std::string> members = is_directory ? find_recordings(path) : std::vector{path};
+        if (members.empty()) {
+            throw UsageError(path + " holds no recording (no file named *.weir or *.weir.part)");
+        }
+        const auto known = static_cast<std::ptrdiff_t>(streams.size());
+        for (const std::string& member : members) {
+            const struct stat status = status_of(member);
+            if (seen.emplace(status.st_dev, status.st_ino).second) {
+                contents_->add_file(member);
+            }
+        }
+        std::stable_sort(streams.begin() + known, streams.end(), [](const auto& left, const auto& right) {
+            return std::tie(left.run, left.info.device) < std::tie(right.run, right.info.device);
+        });
+    }
+}
+
+Recording::Recording(Recording&&) noexcept = default;
+Recording& Recording::operator=(Recording&&) noexcept = default;
+Recording::~Recording() = default;
+
+const std::vector<RecordedFile>& Recording::files() const {
+    return contents_->files;
+}
+
+const std::vector<RecordedStream>& Recording::streams() const {
+    return contents_->streams;
+}
+
+void Recording::survey(const NoteVisitor& visit) const {
+    std::map<std::uint64_t, std::size_t> positions;
+    for (const RecordedStream& stream : streams()) {
+        positions.emplace(stream.info.id, positions.size());
+    }
+    std::set<std::pair<std::uint64_t, std::uint64_t>> shown;
+    Bytes body;
+    for (FileState& state : contents_->states) {
+        ChunkFile file(state);
+        file.walk(state.start, UINT64_MAX, [&](const ChunkHead& head, ByteCount offset) {
+            if (head.kind == ChunkKind::frames || !file.read_body(head, offset, body) ||
+                head.kind != ChunkKind::note) {
+                return;
+            }
+            const std::optional<Note> note = decode_note(body);
+            const auto position = positions.find(head.stream);
+            if (!note) {
+                file.pass_over(offset, head.size(), "a note makes no sense");
+            } else if (visit && position != positions.end() &&
+                       shown.emplace(head.stream, head.first).second) {
+                visit(position->second, head.first, *note);
+            }
+        });
+    }
+}
+
+std::vector<Damage> Recording::damage() const {
+    std::vector<Damage> all;
+    for (const FileState& state : contents_->states) {
+        for (const auto& [offset, damage] : state.damage) {
+            all.push_back(damage);
+        }
+    }
+    return all;
+}
+
+bool Recording::complete() const {
+    return std::all_of(files().begin(), files().end(),
+                       [](const RecordedFile& file) { return file.complete; });
+}
+
+std::vector<std::string> Recording::faults() const {
+    std::vector<std::string> lines;
+    for (const RecordedFile& file : files()) {
+        if (!file.complete) {
+            lines.push_back(file.path + ": unfinished: it is still being written, or was cut short");
+        }
+    }
+    for (const Damage& piece : damage()) {
+        lines.push_back(fmt::format("{}: skipped {} bytes at offset {}: {}", piece.path, piece.size,
+                                    piece.offset, piece.cause));
+    }
+    return lines;
+}
+
+}  // namespace weir
