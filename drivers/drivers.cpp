@@ -1,9 +1,11 @@
 #include "drivers/drivers.h"
 
+#include "drivers/sim/sim.h"
+
 namespace weir {
 
 std::vector<const DriverType*>& driver_types() {
-    static std::vector<const DriverType*> types = {};
+    static std::vector<const DriverType*> types = {&sim_driver()};
     return types;
 }
 

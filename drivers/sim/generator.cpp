@@ -1,0 +1,113 @@
+#include "drivers/sim/generator.h"
+
+#include <algorithm>
+
+#include "core/crc32c.h"
+#include "core/hash.h"
+
+namespace weir::sim {
+namespace {
+
+/// How far the time field moves from one of a source's frames to its next, in nanoseconds.
+constexpr std::uint64_t time_step = 1000;
+
+}  // namespace
+
+GeneratorSettings GeneratorSettings::parse(const Value& generate) {
+    const auto count = [&](std::string_view key, std::uint64_t fallback) {
+        return generate[key].is_null() ? fallback : generate[key].as_count();
+    };
+    const GeneratorSettings usual;
+    return {.frames = count("frames", usual.frames),
+            .size = generate["size"].is_null() ? usual.size : generate["size"].as_size(),
+            .sources = count("sources", usual.sources),
+            .seed = count("seed", usual.seed)};
+}
+
+Generator::Generator(const GeneratorSettings& settings, const Format& format, const FeedPosition& from)
+    : settings_(settings),
+      kind_(kind_for(Format::parse("sim"), format)),
+      as_stream_(kind_ == Piece::Kind::bytes || format.length() == Format::Length::field),
+      position_(from.inner[0]),
+      stamp_size_(std::min(sizeof(std::uint64_t), settings.size - sizeof(SimHeader))),
+      noise_(round_up(settings.size, 8) + bodies * cache_line),
+      frame_(settings.size) {
+    for (std::size_t offset = 0; offset < noise_.size(); offset += 8) {
+        store(&noise_[offset], mix(~settings.seed, offset));
+    }
+    make_tables();
+}
+
+ByteView Generator::body(std::size_t index) const {
+    return ByteView(noise_).subspan(index * cache_line, settings_.size - sizeof(SimHeader) - stamp_size_);
+}
+
+void Generator::make_tables() {
+    const auto crc_of = [&](std::uint64_t stamp, std::size_t index) {
+        return crc32c(body(index), crc32c(bytes_of(stamp).first(stamp_size_)));
+    };
+    for (std::size_t index = 0; index < bodies; ++index) {
+        body_crcs_[index] = crc_of(0, index);
+    }
+    for (std::size_t bit = 0; bit < stamp_size_ * 8; ++bit) {
+        const std::uint32_t change = crc_of(std::uint64_t{1} << bit, 0) ^ body_crcs_[0];
+        auto& table = stamp_crcs_[bit / 8];
+        const std::size_t value = std::size_t{1} << (bit % 8);
+        for (std::size_t lower = 0; lower < value; ++lower) {
+            table[value + lower] = table[lower] ^ change;
+        }
+    }
+}
+
+void Generator::write(ByteSpan out) {
+    SimHeader header{.length = static_cast<std::uint32_t>(settings_.size),
+                     .source = static_cast<std::uint32_t>(position_ % settings_.sources),
+                     .sequence = position_ / settings_.sources};
+    for (std::size_t offset = 0; offset < out.size(); offset += settings_.size) {
+        const std::uint64_t stamp = mix(settings_.seed, position_++);
+        const ByteView rest = body(stamp % bodies);
+        header.time = header.sequence * time_step;
+        header.crc32c = body_crcs_[stamp % bodies];
+        for (std::size_t index = 0; index < stamp_crcs_.size(); ++index) {
+            header.crc32c ^= stamp_crcs_[index][(stamp >> (8 * index)) & 0xffU];
+        }
+        std::byte* payload = &out[offset] + sizeof header;
+        store(&out[offset], header);
+        if (stamp_size_ == sizeof stamp) {
+            store(payload, stamp);
+            std::memcpy(payload + sizeof stamp, rest.data(), rest.size());
+        } else {
+            std::memcpy(payload, &stamp, stamp_size_);
+        }
+        if (++header.source == settings_.sources) {
+            header.source = 0;
+            ++header.sequence;
+        }
+    }
+}
+
+std::optional<Piece> Generator::next() {
+    if (ended()) {
+        return {};
+    }
+    write(frame_);
+    return Piece{.data = frame_, .kind = kind_};
+}
+
+bool Generator::pour(Intake& intake) {
+    if (!as_stream_) {
+        return Feed::pour(intake);
+    }
+    const ByteSpan room = intake.room(settings_.size);
+    if (room.empty()) {
+        return false;
+    }
+    const std::uint64_t fit = std::max<ByteCount>(1, std::min(room.size(), burst_bytes) / settings_.size);
+    const ByteSpan out =
+        room.first(std::min({fit, settings_.frames - position_, intake.wanted()}) * settings_.size);
+    write(out);
+    deliver_piece(intake, {.data = out});
+    return true;
+}
+
+}  // namespace weir::sim

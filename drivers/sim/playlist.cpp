@@ -1,0 +1,96 @@
+#include "drivers/sim/playlist.h"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "readout/capture/capture.h"
+
+namespace weir::sim {
+namespace {
+
+Part::Kind kind_of(const std::string& path) {
+    struct stat status {};
+    if ((::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) || is_recording(path)) {
+        return Part::Kind::recording;
+    }
+    return is_capture(path) ? Part::Kind::capture : Part::Kind::stream;
+}
+
+/// Adds the parts of the first of `items`, and of the recordings that go with it. Returns how many it took.
+std::size_t add_parts(std::span<const Value> items, std::vector<Part>& parts) {
+    std::vector<std::string> paths;
+    const Value* blamed = &items.front();
+    try {
+        for (const Value& item : items) {
+            blamed = &item;
+            const std::string path = item.as_text();
+            const Part::Kind kind = kind_of(path);
+            if (kind != Part::Kind::recording && paths.empty()) {
+                parts.push_back({.kind = kind, .path = path});
+                return 1;
+            }
+            // Whoever names a recording twice wants it twice.
+            if (kind != Part::Kind::recording || std::find(paths.begin(), paths.end(), path) != paths.end()) {
+                break;
+            }
+            paths.push_back(path);
+        }
+        blamed = &items.front();
+        const auto recording = std::make_shared<const Recording>(paths);
+        if (recording->streams().empty()) {
+            log_warning("{}: the recording holds no stream", paths.front());
+        }
+        for (std::size_t stream = 0; stream < recording->streams().size(); ++stream) {
+            parts.push_back({Part::Kind::recording, paths.front(), recording, stream});
+        }
+    } catch (const Error& error) {
+        blamed->fail(error.what());
+    }
+    return paths.size();
+}
+
+/// Whose streams to take from the recordings.
+std::string chosen_readout(const std::vector<Part>& parts, const Value& options, const std::string& device) {
+    std::set<std::string> names;
+    for (const Part& part : parts) {
+        if (part.recording) {
+            names.insert(part.recorded().info.device);
+        }
+    }
+    const Value& given = options["device"];
+    const std::string wanted = given.is_null() ? device : given.as_text();
+    if (names.empty() || names.contains(wanted)) {
+        return wanted;
+    }
+    if (given.is_null() && names.size() == 1) {
+        return *names.begin();
+    }
+    std::string list;
+    for (const std::string& name : names) {
+        list += fmt::format("{}'{}'", list.empty() ? "" : ", ", name);
+    }
+    const Value& blamed = given.is_null() ? options["replay"].items().front() : given;
+    blamed.fail(
+        fmt::format("the recording has no readout '{}', but {}. Choose one with the driver's key 'device'",
+                    wanted, list));
+}
+
+}  // namespace
+
+std::vector<Part> make_playlist(const Value& options, const std::string& device) {
+    std::vector<Part> parts;
+    for (auto items = options["replay"].items(); !items.empty();) {
+        items = items.subspan(add_parts(items, parts));
+    }
+    const std::string readout = chosen_readout(parts, options, device);
+    std::erase_if(parts,
+                  [&](const Part& part) { return part.recording && part.recorded().info.device != readout; });
+    return parts;
+}
+
+}  // namespace weir::sim

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/value.h"
+#include "readout/recording/reader.h"
+
+namespace weir::sim {
+
+/// One thing to replay: a capture, a raw stream, or one stream of a recording.
+struct Part {
+    enum class Kind { capture, stream, recording };
+
+    Kind kind = Kind::stream;
+    std::string path;
+    std::shared_ptr<const Recording> recording;
+    std::size_t stream = 0;
+
+    const RecordedStream& recorded() const { return recording->streams()[stream]; }
+};
+
+/// What `replay` and `device` in the driver's options name, in order, each told by its content. Recordings
+/// that follow one another are read as one, so that a frame which several of them hold comes once.
+/// Throws UsageError with the place.
+std::vector<Part> make_playlist(const Value& options, const std::string& device);
+
+}  // namespace weir::sim

@@ -1,0 +1,143 @@
+#include "drivers/sim/sim.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "drivers/sim/generator.h"
+#include "drivers/sim/replay.h"
+#include "drivers/sim/sim_board.h"
+
+namespace weir::sim {
+namespace {
+
+// No key of a section has a fallback, since that would make the section appear where the user left it out.
+Schema schema() {
+    const Schema generate = {
+        {"frames", OptionKind::count, "How many frames, of all sources together; endless unless given."},
+        {.name = "size",
+         .kind = OptionKind::size,
+         .help = "The size of a frame, with its 32-byte header; 1 KiB unless given.",
+         .least = sizeof(SimHeader),
+         .most = 16 * mib},
+        {.name = "sources",
+         .kind = OptionKind::count,
+         .help = "How many sources take turns; 1 unless given.",
+         .least = 1,
+         .most = UINT32_MAX},
+        {"seed", OptionKind::count, "Decides the payloads; 0 unless given."},
+    };
+    return {
+        {.name = "replay",
+         .kind = OptionKind::path,
+         .help = "Recordings, run directories, captures or raw streams, to play in turn.",
+         .many = true},
+        {"device", OptionKind::text,
+         "Whose streams to take from a recording; this readout's, or the only one's."},
+        {.name = "udp_port",
+         .kind = OptionKind::count,
+         .help = "Takes from a capture only the datagrams sent to this port.",
+         .most = UINT16_MAX},
+        {"loops", OptionKind::count, "How often to play `replay`; once unless given, and without end for 0."},
+        {.name = "generate",
+         .kind = OptionKind::section,
+         .help = "Makes frames in the format `sim`.",
+         .keys = generate},
+        {.name = "rate",
+         .kind = OptionKind::rate,
+         .help = "The pace: as fast as the node takes it, as recorded, or a frame or byte rate.",
+         .fallback = "max",
+         .choices = {"max", "recorded"}},
+        FaultPlan::option(),
+    };
+}
+
+FaultPlan fault_plan(const Value& options) {
+    return {options["faults"], GeneratorSettings::parse(options["generate"]).seed};
+}
+
+BoardNeeds generator_needs(const Value& options, const Pace& pace) {
+    for (const char* key : {"device", "udp_port", "loops"}) {
+        if (!options[key].is_null()) {
+            options[key].fail(fmt::format("'{}' goes with 'replay', not with 'generate'", key));
+        }
+    }
+    if (pace.kind == Pace::Kind::recorded) {
+        options["rate"].fail("generated frames have no recorded times: give 'rate' a frame or byte rate");
+    }
+    const ByteCount size = GeneratorSettings::parse(options["generate"]).size;
+    return {.longest = size, .room = std::max(least_room, size), .format = "sim"};
+}
+
+BoardNeeds replay_needs(const Value& options, const std::string& device, const Pace& pace) {
+    BoardNeeds needs{.room = least_room};
+    for (const Part& part : make_playlist(options, device)) {
+        if (part.kind == Part::Kind::stream && pace.kind == Pace::Kind::recorded) {
+            options["rate"].fail(fmt::format(
+                "{} is a raw stream, which has no recorded times: give 'rate' a frame or byte rate",
+                part.path));
+        }
+        needs.gives_stream = needs.gives_stream || part.kind == Part::Kind::stream;
+        if (part.recording) {
+            needs.longest = std::max(needs.longest, part.recorded().longest);
+            if (needs.format.is_null()) {
+                needs.format = parse_json(part.recorded().info.format);
+            }
+        }
+    }
+    return needs;
+}
+
+BoardNeeds needs(const Value& options, const std::string& device) {
+    const bool replays = !options["replay"].items().empty();
+    if (replays == options.has("generate")) {
+        options.fail(fmt::format("the sim driver of '{}' needs either 'replay' or 'generate'{}", device,
+                                 replays ? ", not both" : ""));
+    }
+    fault_plan(options);
+    const Pace pace = Pace::parse(options["rate"]);
+    return replays ? replay_needs(options, device, pace) : generator_needs(options, pace);
+}
+
+std::unique_ptr<Feed> open_feed(const BoardContext& context, const Pace& pace) {
+    const Value& options = context.options;
+    const FeedPosition from = Progress::from(context.resume).splitter.feed;
+    if (options.has("generate")) {
+        return std::make_unique<Generator>(GeneratorSettings::parse(options["generate"]), context.format,
+                                           from);
+    }
+    ReadSettings settings{.format = context.format};
+    if (!options["udp_port"].is_null()) {
+        settings.udp_port = static_cast<std::uint16_t>(options["udp_port"].as_count());
+    }
+    if (pace.kind == Pace::Kind::bytes && context.format.length() == Format::Length::any) {
+        // Here each read is a frame, so only short reads can make a slow pace even.
+        constexpr double reads_per_second = 100;
+        settings.piece_size = static_cast<std::size_t>(
+            std::clamp(pace.per_second / reads_per_second, 1.0, static_cast<double>(settings.piece_size)));
+    }
+    const std::uint64_t loops = options["loops"].is_null() ? 1 : options["loops"].as_count();
+    return std::make_unique<Replay>(make_playlist(options, context.device), std::move(settings), loops, from);
+}
+
+std::unique_ptr<Board> open(const BoardContext& context) {
+    const Pace pace = Pace::parse(context.options["rate"]);
+    return std::make_unique<SimBoard>(context, open_feed(context, pace), pace, fault_plan(context.options));
+}
+
+}  // namespace
+}  // namespace weir::sim
+
+namespace weir {
+
+const DriverType& sim_driver() {
+    static const DriverType type = {
+        .name = "sim",
+        .summary = "A board in software, which generates frames or replays files.",
+        .schema = sim::schema(),
+        .needs = sim::needs,
+        .open = sim::open};
+    return type;
+}
+
+}  // namespace weir

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "readout/board.h"
+
+namespace weir {
+
+/// A board in software: it generates frames or replays files, at a pace and with faults. It needs nothing of
+/// a readout but the Intake.
+const DriverType& sim_driver();
+
+}  // namespace weir
