@@ -25,12 +25,6 @@ struct Condition {
     }
 };
 
-[[noreturn]] void fail_at_key(const Value::Entry& entry, std::string_view message) {
-    Value key;
-    key.set_place(entry.key_place.file ? entry.key_place : entry.value.place());
-    key.fail(message);
-}
-
 Range read_range(const Value& given, std::string_view name) {
     if (!given.is_map()) {
         return {given.as_count(), given.as_count()};
@@ -38,8 +32,8 @@ Range read_range(const Value& given, std::string_view name) {
     static constexpr std::array<std::string_view, 2> keys = {"min", "max"};
     for (const Value::Entry& entry : given.entries()) {
         if (std::ranges::find(keys, entry.key) == keys.end()) {
-            fail_at_key(entry, fmt::format("unknown key '{}' in 'keep.{}'{}", entry.key, name,
-                                           suggestion(entry.key, keys)));
+            entry.key_place.fail(
+                fmt::format("unknown key '{}' in 'keep.{}'{}", entry.key, name, suggestion(entry.key, keys)));
         }
     }
     if (given["min"].is_null() && given["max"].is_null()) {
@@ -60,7 +54,7 @@ Condition read_condition(const Value::Entry& entry) {
         ranges.push_back(read_range(item, entry.key));
     }
     if (ranges.empty()) {
-        fail_at_key(entry, fmt::format("'keep.{}' needs a value, a list or {{min, max}}", entry.key));
+        entry.key_place.fail(fmt::format("'keep.{}' needs a value, a list or {{min, max}}", entry.key));
     }
     std::ranges::sort(ranges, {}, &Range::min);
     Condition condition{entry.key};
@@ -150,10 +144,10 @@ void check(const Value& options, std::span<const Upstream> upstream) {
             const Field* field = readout.format.field(entry.key);
             if (field == nullptr) {
                 const std::vector<std::string_view> names = readout.format.field_names();
-                fail_at_key(entry,
-                            fmt::format("the format of '{}' has no field '{}'{}", readout.device, entry.key,
-                                        names.empty() ? ", nor any other in 'source' or 'fields'"
-                                                      : suggestion(entry.key, names)));
+                entry.key_place.fail(fmt::format("the format of '{}' has no field '{}'{}", readout.device,
+                                                 entry.key,
+                                                 names.empty() ? ", nor any other in 'source' or 'fields'"
+                                                               : suggestion(entry.key, names)));
             }
             can_hold = can_hold || conditions[index].ranges.front().min <= field->largest();
         }

@@ -29,9 +29,7 @@ Section::Section(const Value& given, std::string path, Keys keys, Keys more_keys
     }
     for (const Value::Entry& entry : given.entries()) {
         if (std::ranges::find(valid, entry.key) == valid.end()) {
-            Value key;
-            key.set_place(entry.key_place.file ? entry.key_place : entry.value.place());
-            key.fail(
+            entry.key_place.fail(
                 fmt::format("unknown key '{}' in {}{}", entry.key, name(), suggestion(entry.key, valid)));
         }
     }
