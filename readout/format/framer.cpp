@@ -12,6 +12,9 @@ namespace {
 
 using Length = Format::Length;
 
+/// Looking for a run of like frames costs a mispredicted branch where lengths vary, so it is done seldom.
+constexpr std::size_t frames_between_runs = 256;
+
 /// What stands at one position.
 struct Finding {
     enum Kind { frame, no_frame, too_large, undecided };
@@ -101,6 +104,50 @@ public:
             at += model.stride;
         }
         return count;
+    }
+
+    /// Whether a good header and a length field are all that make a frame.
+    bool is_plain() const {
+        return layout_.length.field && !layout_.stride && trailer_size_ == 0 && word_ == 1;
+    }
+
+    /// Takes the frames of a plain format that follow one another from `offset` on, and moves `offset` past
+    /// them. Each position waits for the length before it, so that path has no step that it can do without.
+    template <bool scaled>
+    [[gnu::noinline]] std::size_t take_varied(ByteView data, std::size_t& offset,
+                                              std::span<FrameSpan> found) const {
+        const Field field = *layout_.length.field;
+        const std::uint64_t unit = scaled ? layout_.length.unit : 1;
+        const auto add = static_cast<std::uint64_t>(layout_.length.add);
+        const std::byte* at = data.data() + offset;
+        std::size_t left = data.size() - offset;
+        std::size_t count = 0;
+        while (count < found.size() && left >= shortest_ && header_holds(at)) {
+            const std::uint64_t value = field.read(at);
+            const ByteCount length = value * unit + add;
+            if (value > UINT32_MAX || length < shortest_ || length > std::min(left, limit_)) {
+                break;
+            }
+            found[count++] = {static_cast<std::uint32_t>(data.size() - left),
+                              static_cast<std::uint32_t>(length)};
+            at += length;
+            left -= length;
+        }
+        offset = data.size() - left;
+        return count;
+    }
+
+    /// Takes what the short loops can of the frames after `model`, which was the last one found.
+    void take_run(ByteView data, Finding model, std::span<FrameSpan> found, Framer::Scan& scan) const {
+        const std::size_t alike = take_alike(data, scan.consumed, model, found.subspan(scan.frames));
+        scan.frames += alike;
+        scan.consumed += alike * model.stride;
+        if (is_plain()) {
+            const auto room =
+                found.subspan(scan.frames, std::min(found.size() - scan.frames, frames_between_runs));
+            scan.frames += layout_.length.unit == 1 ? take_varied<false>(data, scan.consumed, room)
+                                                    : take_varied<true>(data, scan.consumed, room);
+        }
     }
 
 private:
@@ -196,8 +243,6 @@ auto with_kind(Length kind, const auto& use) {
 template <Length kind>
 Framer::Scan scan_from(const Rules rules, ByteView data, std::size_t start, bool bounded,
                        std::span<FrameSpan> found, std::size_t& searched) {
-    // Looking for a run of like frames costs a mispredicted branch where lengths vary, so it is done seldom.
-    constexpr std::size_t frames_between_runs = 32;
     std::size_t next_run = 1;
     Framer::Scan scan{.consumed = start};
     while (scan.consumed < data.size() && scan.frames < found.size()) {
@@ -220,11 +265,8 @@ Framer::Scan scan_from(const Rules rules, ByteView data, std::size_t start, bool
             searched -= std::min(searched, advance);
         } else if constexpr (kind == Length::fixed || kind == Length::field) {
             if (scan.frames == next_run && scan.consumed < data.size()) {
-                const std::size_t run =
-                    rules.take_alike(data, scan.consumed, finding, found.subspan(scan.frames));
-                scan.frames += run;
-                scan.consumed += run * finding.stride;
-                next_run = scan.frames + frames_between_runs;
+                rules.take_run(data, finding, found, scan);
+                next_run = scan.frames + (rules.is_plain() ? 1 : frames_between_runs);
             }
         }
     }
