@@ -36,13 +36,6 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
     return row[b.size()];
 }
 
-std::string bound_text(OptionKind kind, std::uint64_t bound) {
-    if (kind == OptionKind::duration) {
-        return duration_text(Duration(bound));
-    }
-    return kind == OptionKind::size ? size_text(bound) : std::to_string(bound);
-}
-
 void check_bounds(const Option& option, const Value& value, std::uint64_t amount) {
     if (amount < option.least || amount > option.most) {
         const bool low = amount < option.least;
@@ -215,6 +208,33 @@ Value apply_schema(const Schema& schema, const Value& given, std::string_view wh
     return result;
 }
 
+std::size_t find_type(const Value& given, std::span<const std::string_view> types, std::string_view where) {
+    const Value& type = given["type"];
+    if (!type.is_scalar()) {
+        const Schema only_type = {{.name = "type"}};
+        for (std::size_t i = 0; given.is_map() && !given.has("type") && i < given.entries().size(); ++i) {
+            const Value::Entry& entry = given.entries()[i];
+            if (entry.key.starts_with("type") || edit_distance(lower_case(entry.key), "type") <= 1) {
+                refuse_key(only_type, entry, where);
+            }
+        }
+        given.fail(fmt::format("{} needs the key 'type'{}", where, suggestion("", types)));
+    }
+    const auto found = std::find(types.begin(), types.end(), lower_case(type.as_text()));
+    if (found == types.end()) {
+        type.fail(fmt::format("unknown type {} of {}{}", type.describe(), where,
+                              suggestion(type.as_text(), types)));
+    }
+    return static_cast<std::size_t>(found - types.begin());
+}
+
+std::string bound_text(OptionKind kind, std::uint64_t bound) {
+    if (kind == OptionKind::duration) {
+        return duration_text(Duration(bound));
+    }
+    return kind == OptionKind::size ? size_text(bound) : std::to_string(bound);
+}
+
 std::string absolute_path(std::string_view path, const std::string& folder) {
     if (path.starts_with('/')) {
         return std::string(path);
@@ -251,7 +271,8 @@ std::string suggestion(std::string_view wrong, std::span<const std::string_view>
         const std::size_t distance = edit_distance(word, name);
         const bool begins_alike =
             std::min(word.size(), name.size()) >= 3 && (name.starts_with(word) || word.starts_with(name));
-        if (distance < least && (begins_alike || distance <= (std::max(word.size(), name.size()) + 2) / 3)) {
+        if (!word.empty() && distance < least &&
+            (begins_alike || distance <= (std::max(word.size(), name.size()) + 2) / 3)) {
             least = distance;
             nearest = valid[i];
         }

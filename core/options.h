@@ -53,6 +53,22 @@ using Schema = std::vector<Option>;
 Value apply_schema(const Schema& schema, const Value& given, std::string_view where,
                    const std::string& folder);
 
+/// The position in `types` of the one that the key `type` of `given` names. Throws UsageError.
+std::size_t find_type(const Value& given, std::span<const std::string_view> types, std::string_view where);
+
+/// The same, for a list of pointers to things with a `name`.
+template <class Type>
+const Type& find_type(const Value& given, const std::vector<const Type*>& types, std::string_view where) {
+    std::vector<std::string_view> names;
+    for (const Type* type : types) {
+        names.push_back(type->name);
+    }
+    return *types[find_type(given, names, where)];
+}
+
+/// Option::least or Option::most, in the unit of its kind.
+std::string bound_text(OptionKind kind, std::uint64_t bound);
+
 /// `path` from `folder`, or from the current directory when `folder` is empty. A leading `~/` is the home
 /// folder.
 std::string absolute_path(std::string_view path, const std::string& folder);

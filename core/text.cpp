@@ -25,6 +25,15 @@ std::string_view trimmed(std::string_view text) {
     return text.substr(first, text.find_last_not_of(blanks) + 1 - first);
 }
 
+std::vector<std::string_view> split(std::string_view text, char separator) {
+    std::vector<std::string_view> parts;
+    for (std::size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
+        end = text.find(separator);
+        parts.push_back(trimmed(text.substr(0, end)));
+    }
+    return parts;
+}
+
 bool is_utf8(std::string_view text) {
     namespace utf = boost::locale::utf;
     for (const auto* at = text.begin(); at != text.end();) {

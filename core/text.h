@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace weir {
 
@@ -10,6 +11,9 @@ std::string lower_case(std::string_view text);
 
 /// Without the spaces, tabs and line ends around it.
 std::string_view trimmed(std::string_view text);
+
+/// The parts between separators, each trimmed. There is always one more than there are separators.
+std::vector<std::string_view> split(std::string_view text, char separator);
 
 bool is_utf8(std::string_view text);
 

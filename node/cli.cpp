@@ -24,6 +24,8 @@ constexpr int status_usage = 2;
 /// In the order of `weir --help`.
 std::vector<Command> all_commands() {
     std::vector<Command> commands;
+    commands.push_back(check_command());
+    commands.push_back(keys_command());
     return commands;
 }
 

@@ -29,4 +29,9 @@ struct ReadoutPlan {
     ByteCount memory() const { return slots * slot_size + table_size(); }
 };
 
+/// Checks the readout `name` and sizes its pool. `options` are its keys after its schema, with any name from
+/// `formats` already replaced; paths start at `folder`. Throws UsageError with the place.
+ReadoutPlan plan_readout(const std::string& name, const Value& options,
+                         const std::vector<const DriverType*>& drivers, const std::string& folder);
+
 }  // namespace weir

@@ -54,6 +54,17 @@ struct NodeConfig {
     Value document;
 };
 
+/// The memory that a node sets aside, by its use.
+struct MemoryNeeds {
+    ByteCount pools = 0;
+    ByteCount lossy_links = 0;
+    ByteCount buffers = 0;
+
+    ByteCount total() const { return pools + lossy_links + buffers; }
+};
+
+MemoryNeeds memory_needs(const NodeConfig& config);
+
 /// What the command line changes, as the user typed it.
 struct Overrides {
     /// `a.b=value`

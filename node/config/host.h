@@ -1,0 +1,24 @@
+#pragma once
+
+#include "node/config/node_config.h"
+
+namespace weir {
+
+/// What a host has to offer.
+struct Host {
+    ByteCount memory = 0;
+    std::vector<unsigned> cpus;
+    std::vector<unsigned> numa_nodes;
+
+    /// Reads /proc and /sys below `root`. The memory is what is available within this process's cgroup
+    /// limits.
+    static Host read(const std::string& root = "");
+};
+
+/// Throws UsageError, with the place, for memory, a CPU or a NUMA node that the host lacks.
+void check_host(const NodeConfig& config, const Host& host);
+
+/// Reads numbers and ranges as Linux writes them, `0-3,8`, or a list of such. The result is sorted.
+std::vector<unsigned> read_cpu_list(const Value& list);
+
+}  // namespace weir

@@ -1,0 +1,268 @@
+#include "node/config/links.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "core/units.h"
+#include "node/config/schema.h"
+
+namespace weir {
+namespace {
+
+std::optional<DeviceIndex> look_up(const Topology& topology, std::string_view name) {
+    for (std::size_t i = 0; i < topology.devices.size(); ++i) {
+        if (topology.devices[i].name == name) {
+            return static_cast<DeviceIndex>(i);
+        }
+    }
+    return std::nullopt;
+}
+
+/// For each device that can reach `goal`, the next device on a way there. `goal` leads to itself.
+std::vector<std::optional<DeviceIndex>> ways_to(const Topology& topology, DeviceIndex goal) {
+    std::vector<std::optional<DeviceIndex>> next(topology.devices.size());
+    next[goal] = goal;
+    for (std::vector<DeviceIndex> open{goal}; !open.empty();) {
+        const DeviceIndex device = open.back();
+        open.pop_back();
+        for (const Edge& edge : topology.edges) {
+            if (edge.to == device && !next[edge.from]) {
+                next[edge.from] = device;
+                open.push_back(edge.from);
+            }
+        }
+    }
+    return next;
+}
+
+/// The enumerators are in the order of the schema's choices.
+template <class Enum>
+Enum read_choice(const Value& link, std::string_view key) {
+    const Schema& schema = link_schema();
+    const auto& choices =
+        std::find_if(schema.begin(), schema.end(), [key](const Option& o) { return o.name == key; })->choices;
+    if (link[key].is_null()) {
+        return {};
+    }
+    return static_cast<Enum>(std::find(choices.begin(), choices.end(), link[key].as_text()) -
+                             choices.begin());
+}
+
+class LinkReader {
+public:
+    explicit LinkReader(NodeConfig& config)
+        : config_(config), topology_(config.topology), ports_(config.devices.size()) {}
+
+    void add(const Value& link) {
+        const std::vector<DeviceIndex> senders = read_ends(link["from"], true);
+        const std::vector<DeviceIndex> receivers = read_ends(link["to"], false);
+        Edge edge{.pattern = read_choice<Pattern>(link, "pattern"),
+                  .when_full = read_choice<WhenFull>(link, "when_full"),
+                  .queue = static_cast<std::uint32_t>(link["queue"].as_count())};
+        if (receivers.size() > 1 && !link.has("pattern")) {
+            link.fail(
+                "a link to several devices needs a 'pattern': push shares the frames among them, and pub "
+                "gives every frame to each");
+        }
+        if (edge.pattern == Pattern::pair && senders.size() + receivers.size() != 2) {
+            link["pattern"].fail("a 'pair' link has exactly one device on each side: use push or pub");
+        }
+        if (link.has("buffer") && !edge.lossy()) {
+            link["buffer"].fail("only a lossy link has a 'buffer': set 'when_full', or leave it out");
+        }
+        for (const DeviceIndex from : senders) {
+            edge.from = from;
+            edge.out_index = ports_[from].outputs++;
+            for (const DeviceIndex to : receivers) {
+                edge.to = to;
+                edge.in_index = ports_[to].inputs;
+                if (to == receivers.front() || edge.pattern == Pattern::pub) {
+                    edge.lane = ports_[from].lanes++;
+                }
+                add_edge(edge, link);
+            }
+        }
+        for (const DeviceIndex to : receivers) {
+            ++ports_[to].inputs;
+        }
+    }
+
+    void finish() {
+        check_cycles();
+        check_ends();
+        for (std::size_t i = 0; i < topology_.edges.size(); ++i) {
+            if (topology_.edges[i].lossy()) {
+                size_buffer(topology_.edges[i], links_[i]["buffer"]);
+            }
+        }
+    }
+
+private:
+    struct Ports {
+        std::uint16_t outputs = 0;
+        std::uint16_t inputs = 0;
+        std::uint16_t lanes = 0;
+    };
+
+    std::string name(DeviceIndex device) const { return in_quotes(topology_.devices[device].name); }
+
+    DeviceIndex read_end(const Value& end, bool sending) const {
+        const std::string text = end.as_text();
+        if (text.find("://") != std::string::npos) {
+            end.fail(fmt::format("the endpoint {} is not supported: a link joins devices of this node",
+                                 end.describe()));
+        }
+        const std::size_t dot = text.rfind('.');
+        const auto owner = look_up(topology_, std::string_view(text).substr(0, dot));
+        if (look_up(topology_, text) || !owner) {
+            return find_device(topology_, end);
+        }
+        const std::string_view channel = sending ? "out" : "in";
+        if (text.substr(dot + 1) != channel) {
+            end.fail(fmt::format("device {} has no channel {} to {} on (did you mean {}?)", name(*owner),
+                                 in_quotes(text.substr(dot + 1)), sending ? "send" : "receive",
+                                 in_quotes(text.substr(0, dot + 1) + std::string(channel))));
+        }
+        return *owner;
+    }
+
+    std::vector<DeviceIndex> read_ends(const Value& ends, bool sending) const {
+        std::vector<DeviceIndex> devices;
+        for (const Value& end : ends.items()) {
+            const DeviceIndex device = read_end(end, sending);
+            if (topology_.devices[device].role == (sending ? Role::sink : Role::readout)) {
+                end.fail(fmt::format("a link cannot {} {}: a {} has no {}", sending ? "come from" : "go to",
+                                     name(device), config_.devices[device].type->name,
+                                     sending ? "output" : "input"));
+            }
+            if (std::find(devices.begin(), devices.end(), device) != devices.end()) {
+                end.fail(fmt::format("device {} is in this list twice", name(device)));
+            }
+            if ((sending ? ports_[device].outputs : ports_[device].inputs) == max_sockets) {
+                end.fail(fmt::format("device {} {} on more than {} links, which is the limit", name(device),
+                                     sending ? "sends" : "receives", max_sockets));
+            }
+            devices.push_back(device);
+        }
+        if (devices.empty()) {
+            ends.fail("this list names no device");
+        }
+        return devices;
+    }
+
+    void add_edge(const Edge& edge, const Value& link) {
+        if (topology_.edges.size() == max_edges) {
+            link.fail(
+                fmt::format("the links join more than {} pairs of devices, which is the limit", max_edges));
+        }
+        for (const Edge& other : topology_.edges) {
+            if (other.from == edge.from && other.to == edge.to) {
+                link.fail(fmt::format("{} is linked to {} twice", name(edge.from), name(edge.to)));
+            }
+        }
+        topology_.edges.push_back(edge);
+        links_.push_back(link);
+    }
+
+    void check_cycles() const {
+        std::vector<std::vector<std::optional<DeviceIndex>>> ways(topology_.devices.size());
+        // From the end, since the last link of a cycle is the likeliest mistake.
+        for (std::size_t i = topology_.edges.size(); i-- != 0;) {
+            const Edge& edge = topology_.edges[i];
+            auto& next = ways[edge.from];
+            if (next.empty()) {
+                next = ways_to(topology_, edge.from);
+            }
+            if (!next[edge.to]) {
+                continue;
+            }
+            std::string cycle = name(edge.from);
+            for (DeviceIndex at = edge.to; at != edge.from; at = *next[at]) {
+                cycle += " -> " + name(at);
+            }
+            links_[i].fail(fmt::format("the links form a cycle: {} -> {}", cycle, name(edge.from)));
+        }
+    }
+
+    void check_ends() const {
+        for (std::size_t i = 0; i < config_.devices.size(); ++i) {
+            const DeviceConfig& device = config_.devices[i];
+            const DeviceType& type = *device.type;
+            if (type.role != Role::readout && ports_[i].inputs == 0) {
+                device.options.fail(fmt::format("device {} has no input: add a link to it, or remove it",
+                                                in_quotes(device.name)));
+            }
+            if (type.role != Role::sink && !type.output_optional && ports_[i].outputs == 0) {
+                device.options.fail(
+                    fmt::format("device {} has no output: add a link from it, to a 'discard' if "
+                                "its frames are not wanted",
+                                in_quotes(device.name)));
+            }
+        }
+    }
+
+    void size_buffer(Edge& edge, const Value& stated) const {
+        ByteCount slot = 0;
+        for (const DeviceIndex readout : readouts_above(topology_, edge.from)) {
+            slot = std::max(slot, config_.devices[readout].readout->slot_size);
+        }
+        if (stated.is_null()) {
+            edge.buffer = std::max(edge.buffer, 3 * slot);
+            return;
+        }
+        const ByteCount least = 2 * slot + mib;
+        if (stated.as_size() < least) {
+            stated.fail(
+                fmt::format("a buffer of {} is too small: two slots of {} and their tables need {} KiB",
+                            size_text(stated.as_size()), size_text(slot), least / kib));
+        }
+        edge.buffer = round_up(stated.as_size(), page_size);
+    }
+
+    const NodeConfig& config_;
+    Topology& topology_;
+    std::vector<Ports> ports_;
+    /// The entry that made each edge.
+    std::vector<Value> links_;
+};
+
+}  // namespace
+
+Value read_links(const Value& links, NodeConfig& config) {
+    for (const DeviceConfig& device : config.devices) {
+        config.topology.devices.push_back({device.name, device.type->role});
+    }
+    LinkReader reader(config);
+    Value checked = Value::list();
+    for (const Value& link : links.items()) {
+        reader.add(checked.push(apply_schema(link_schema(), link, "a link", config.folder)));
+    }
+    reader.finish();
+    return checked;
+}
+
+std::vector<DeviceIndex> readouts_above(const Topology& topology, DeviceIndex device) {
+    const auto next = ways_to(topology, device);
+    std::vector<DeviceIndex> readouts;
+    for (std::size_t i = 0; i < next.size(); ++i) {
+        if (next[i] && topology.devices[i].role == Role::readout) {
+            readouts.push_back(static_cast<DeviceIndex>(i));
+        }
+    }
+    return readouts;
+}
+
+DeviceIndex find_device(const Topology& topology, const Value& name) {
+    if (const auto device = look_up(topology, name.as_text())) {
+        return *device;
+    }
+    std::vector<std::string_view> names;
+    for (const Topology::Device& device : topology.devices) {
+        names.push_back(device.name);
+    }
+    name.fail(fmt::format("unknown device {}{}", name.describe(), suggestion(name.as_text(), names)));
+}
+
+}  // namespace weir

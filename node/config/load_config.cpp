@@ -1,0 +1,40 @@
+#include <sys/stat.h>
+
+#include "core/yaml.h"
+#include "node/config/host.h"
+#include "node/config/node_config.h"
+#include "node/config/overrides.h"
+
+namespace weir {
+
+NodeConfig load_config(const std::string& path, const Overrides& overrides) {
+    Value document = load_yaml(path);
+
+    // A pipe has neither a folder nor a name of any use.
+    struct stat status {};
+    const bool is_file =
+        ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && path != "/dev/stdin";
+    const std::string whole = absolute_path(is_file ? path : "weir", "");
+    const std::size_t slash = whole.rfind('/');
+    const std::string folder = whole.substr(0, std::max<std::size_t>(slash, 1));
+    const std::string file = whole.substr(slash + 1);
+
+    if (document.is_map() || document.is_null()) {
+        apply_settings(document, overrides);
+    }
+    if (document.is_map() && document["name"].is_null()) {
+        const std::size_t dot = file.rfind('.');
+        document.set("name", dot == 0 ? file : file.substr(0, dot)).set_place({document.place().file});
+    }
+    apply_replay(document, overrides, folder);
+
+    NodeConfig config = read_config(document, folder);
+    check_host(config, Host::read());
+    if (config.monitoring && !overrides.replay.empty()) {
+        // The live node may be running, and have the port.
+        config.monitoring->is_default = true;
+    }
+    return config;
+}
+
+}  // namespace weir

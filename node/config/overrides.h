@@ -1,0 +1,16 @@
+#pragma once
+
+#include "node/config/node_config.h"
+
+namespace weir {
+
+/// Applies `--set`, `--frames`, `--duration` and `--fail-on` to a document that is not yet checked.
+void apply_settings(Value& document, const Overrides& overrides);
+
+/// Applies `--replay` and `--output`. Drivers are replaced unread, so they need not be built in.
+void apply_replay(Value& document, const Overrides& overrides, const std::string& folder);
+
+/// Text as the user typed it after `flag`, which messages then name.
+Value flag_text(std::string_view text, std::string_view flag);
+
+}  // namespace weir

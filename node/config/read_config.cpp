@@ -1,0 +1,241 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "devices/device_types.h"
+#include "drivers/drivers.h"
+#include "node/config/formats.h"
+#include "node/config/host.h"
+#include "node/config/links.h"
+#include "node/config/node_config.h"
+#include "node/config/schema.h"
+
+namespace weir {
+namespace {
+
+/// A recording's file name holds two names, and may have 255 bytes.
+constexpr std::size_t longest_name = 100;
+
+void check_name(std::string_view name, const Place& place, std::string_view what) {
+    const auto refuse = [&](std::string_view cause) {
+        place.fail(fmt::format("the {} name {} {}, but it must serve in file names and labels", what,
+                               in_quotes(name), cause));
+    };
+    const auto is_control = [](unsigned char c) { return c < 0x20 || c == 0x7f; };
+    if (name.empty() || name == "." || name == "..") {
+        refuse("is empty, '.' or '..'");
+    }
+    if (name.find('/') != std::string_view::npos) {
+        refuse("holds a '/'");
+    }
+    if (std::any_of(name.begin(), name.end(), is_control) || !is_utf8(name)) {
+        refuse("holds a control character or is not UTF-8");
+    }
+    if (trimmed(name) != name) {
+        refuse("starts or ends with a space");
+    }
+    if (name.size() > longest_name) {
+        refuse(fmt::format("is longer than {} bytes", longest_name));
+    }
+}
+
+/// The top keys after their schema. It also takes `monitoring: off`, `fail_on: a, b` and `x-` keys.
+Value read_top(const Value& document, const std::string& folder) {
+    if (document.is_null()) {
+        document.fail("the configuration is empty: it needs 'devices' and 'links'");
+    }
+    if (!document.is_map()) {
+        document.fail("expected keys such as 'devices' and 'links', but found " + document.describe());
+    }
+    Value top = Value::map();
+    top.set_place(document.place());
+    for (const Value::Entry& entry : document.entries()) {
+        if (entry.key.starts_with("x-")) {
+            continue;
+        }
+        Value& value = top.append(entry);
+        if (entry.key == "monitoring" && value.is_scalar()) {
+            value = Value::map();
+            value.set("listen", entry.value);
+        } else if (entry.key == "fail_on" && value.is_scalar()) {
+            value = Value::list();
+            const std::string words = entry.value.as_text();
+            for (const std::string_view word : split(words, ',')) {
+                value.push(word).set_place(entry.value.place());
+            }
+        }
+    }
+    return apply_schema(node_schema(), top, "the configuration", folder);
+}
+
+std::optional<HttpAddress> read_listen(const Value& listen) {
+    const std::string text = listen.is_null() ? "on" : lower_case(trimmed(listen.as_text()));
+    if (text == "on" || text == "true" || text == "yes") {
+        return HttpAddress();
+    }
+    if (text == "off" || text == "false" || text == "no") {
+        return std::nullopt;
+    }
+    HttpAddress address{.is_default = false};
+    const std::size_t colon = text.rfind(':');
+    const std::string port = text.substr(colon + 1);
+    bool valid = !port.empty() && port.size() <= 6 &&
+                 port.find_first_not_of("0123456789_xabcdef") == text.npos && port[0] <= '9';
+    if (colon != std::string::npos) {
+        const std::string host(trimmed(listen.as_text()).substr(0, colon));
+        const bool bracketed = host.starts_with('[') && host.ends_with(']');
+        valid = valid && host.find_first_of(bracketed ? "/ " : "/ :[]") == std::string::npos;
+        address.host = bracketed ? host.substr(1, host.size() - 2) : host;
+    }
+    Value number(port);
+    number.set_place(listen.place());
+    if (!valid || number.as_count() > UINT16_MAX) {
+        listen.fail(
+            fmt::format("expected an address such as 127.0.0.1:9410 or \"[::1]:9410\", with a port up to "
+                        "65535, or 'off', but found {}",
+                        listen.describe()));
+    }
+    address.port = static_cast<std::uint16_t>(number.as_count());
+    if (address.host.empty() || address.host == "*") {
+        address.host = "0.0.0.0";
+    }
+    return address;
+}
+
+DeviceConfig read_device(const Value::Entry& entry, const Value& formats, const std::string& folder) {
+    check_name(entry.key, entry.key_place, "device");
+    const std::string where = "device " + in_quotes(entry.key);
+    // What is wrong with a device as a whole is reported at its name.
+    Value given = entry.value;
+    given.set_place(entry.key_place);
+    const DeviceType& type = find_type(given, device_types(), where);
+    Schema schema = common_device_schema();
+    schema.insert(schema.end(), type.schema.begin(), type.schema.end());
+
+    DeviceConfig device{
+        .name = entry.key, .type = &type, .options = apply_schema(schema, given, where, folder)};
+    Value& options = device.options;
+    options.set("type", type.name);
+    device.cpus = read_cpu_list(options["cpus"]);
+    if (options.has("numa")) {
+        device.numa = static_cast<unsigned>(options["numa"].as_count());
+    }
+    if (type.role == Role::readout) {
+        options.set("format", resolve_format(options["format"], formats));
+        device.readout = plan_readout(device.name, options, driver_types(), folder);
+        options.set("driver", device.readout->driver_options);
+        options.set("format", device.readout->format.description());
+    }
+    return device;
+}
+
+std::vector<DeviceConfig> read_devices(const Value& devices, const Value& formats,
+                                       const std::string& folder) {
+    if (!devices.is_map() || devices.entries().empty()) {
+        devices.fail("'devices' needs a key for each device, as in 'board: {type: readout, ...}'");
+    }
+    if (devices.entries().size() > max_devices) {
+        devices.entries()[max_devices].key_place.fail(
+            fmt::format("there are more than {} devices, which is the limit", max_devices));
+    }
+    std::vector<DeviceConfig> configs;
+    for (const Value::Entry& entry : devices.entries()) {
+        configs.push_back(read_device(entry, formats, folder));
+    }
+    return configs;
+}
+
+void run_device_checks(const NodeConfig& config) {
+    for (std::size_t i = 0; i < config.devices.size(); ++i) {
+        const DeviceConfig& device = config.devices[i];
+        if (device.type->check == nullptr) {
+            continue;
+        }
+        std::vector<Upstream> upstream;
+        for (const DeviceIndex readout : readouts_above(config.topology, static_cast<DeviceIndex>(i))) {
+            upstream.push_back({config.devices[readout].name, config.devices[readout].readout->format});
+        }
+        device.type->check(device.options, upstream);
+    }
+}
+
+StopAfter read_stop_after(const Value& keys, const Topology& topology) {
+    StopAfter stop;
+    if (keys.has("frames")) {
+        stop.frames = keys["frames"].as_count();
+    }
+    if (keys.has("duration")) {
+        stop.duration = keys["duration"].as_duration();
+    }
+    if (const Value& device = keys["device"]; !device.is_null()) {
+        stop.device = find_device(topology, device);
+        if (topology.devices[*stop.device].role != Role::readout) {
+            device.fail(
+                fmt::format("stop_after counts a readout's frames, but {} is no readout", device.describe()));
+        }
+        if (!stop.frames) {
+            device.fail("stop_after has a 'device', so it needs 'frames' too");
+        }
+    }
+    return stop;
+}
+
+FailOn read_fail_on(const Value& list) {
+    const auto has = [items = list.items()](std::string_view name) {
+        return std::any_of(items.begin(), items.end(),
+                           [name](const Value& item) { return item.as_text() == name; });
+    };
+    if (has("none") && list.items().size() > 1) {
+        list.items().front().fail("'none' must stand alone in fail_on");
+    }
+    return {.dropped = has("dropped"),
+            .dead_lettered = has("dead_lettered"),
+            .missing = has("missing"),
+            .malformed = has("malformed"),
+            .corrupt = has("corrupt"),
+            .incomplete = has("incomplete")};
+}
+
+}  // namespace
+
+NodeConfig read_config(const Value& document, const std::string& folder) {
+    NodeConfig config{.folder = folder, .document = read_top(document, folder)};
+    Value& top = config.document;
+    config.name = top.has("name") ? top["name"].as_text() : top.set("name", "weir").as_text();
+    check_name(config.name, top["name"].place(), "node");
+    config.monitoring = read_listen(top["monitoring"]["listen"]);
+    config.fail_on = read_fail_on(top["fail_on"]);
+    config.supervision = {.restarts = top["supervision"]["restarts"].as_count(),
+                          .heartbeat = top["supervision"]["heartbeat"].as_duration(),
+                          .drain = top["supervision"]["drain"].as_duration()};
+
+    const Value formats = top["formats"];
+    if (!formats.is_null()) {
+        top.set("formats", check_formats(formats));
+    }
+    config.devices = read_devices(top["devices"], formats, folder);
+    for (const DeviceConfig& device : config.devices) {
+        top.find("devices")->set(device.name, device.options);
+    }
+    Value links = read_links(top["links"], config);
+    links.set_place(top["links"].place());
+    top.set("links", std::move(links));
+    run_device_checks(config);
+    config.stop_after = read_stop_after(top["stop_after"], config.topology);
+    return config;
+}
+
+MemoryNeeds memory_needs(const NodeConfig& config) {
+    MemoryNeeds needs;
+    for (const DeviceConfig& device : config.devices) {
+        needs.pools += device.readout ? device.readout->memory() : 0;
+        needs.buffers += device.type->buffers;
+    }
+    for (const Edge& edge : config.topology.edges) {
+        needs.lossy_links += edge.lossy() ? edge.buffer : 0;
+    }
+    return needs;
+}
+
+}  // namespace weir

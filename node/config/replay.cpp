@@ -1,0 +1,257 @@
+// Turns a production configuration into one that runs on files and touches nothing live.
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "devices/device_types.h"
+#include "node/config/overrides.h"
+#include "readout/capture/capture.h"
+#include "readout/recording/reader.h"
+
+namespace weir {
+namespace {
+
+/// One `--replay`.
+struct Input {
+    /// Empty when the user named no readout.
+    std::string device;
+    Value path;
+    bool recorded = false;
+    /// The readouts whose streams a recording holds.
+    std::set<std::string> streams;
+};
+
+bool has_type(const Value& map, std::string_view type) {
+    return map["type"].is_scalar() && lower_case(map["type"].as_text()) == type;
+}
+
+/// Whether `--set` gave the key, which the user then means for the replay.
+bool is_from_flag(const Value::Entry& entry) {
+    return entry.value.place().is_flag();
+}
+
+Input read_input(const std::string& text, const std::vector<std::string_view>& readouts) {
+    Input input{.path = flag_text(text, "--replay")};
+    std::string path = text;
+    for (const std::string_view readout : readouts) {
+        if (text.starts_with(fmt::format("{}=", readout))) {
+            input.device = readout;
+            path = text.substr(readout.size() + 1);
+        }
+    }
+    if (path.empty()) {
+        input.path.fail("expected [DEVICE=]PATH, but the path is empty");
+    }
+    struct stat status {};
+    const std::string whole = absolute_path(path, "");
+    if (::stat(whole.c_str(), &status) != 0) {
+        const std::string cause = errno_text();
+        const std::string name = text.substr(0, text.find('='));
+        if (input.device.empty() && name != text && name.find('/') == std::string::npos) {
+            input.path.fail(fmt::format("unknown readout {}{}", in_quotes(name), suggestion(name, readouts)));
+        }
+        input.path.fail(fmt::format("cannot read {}: {}", path, cause));
+    }
+    input.path = flag_text(whole, "--replay");
+    input.recorded = S_ISDIR(status.st_mode) || is_recording(whole);
+    if (input.recorded) {
+        const Recording recording({whole});
+        for (const RecordedStream& stream : recording.streams()) {
+            input.streams.insert(stream.info.device);
+        }
+    }
+    return input;
+}
+
+/// The UDP port that a driver takes its data from, or null.
+Value udp_port(const Value& driver) {
+    const Value& listen = driver["listen"];
+    if (!driver["udp_port"].is_null() || !has_type(driver, "udp") || !listen.is_scalar()) {
+        return driver["udp_port"];
+    }
+    const std::string address = listen.as_text();
+    Value port(address.substr(address.rfind(':') + 1));
+    port.set_place(listen.place());
+    return port.as_count() == 0 ? Value() : port;
+}
+
+class Replayer {
+public:
+    Replayer(Value& devices, const std::vector<std::string>& arguments) : devices_(devices) {
+        for (const Value::Entry& entry : devices.entries()) {
+            if (has_type(entry.value, "readout")) {
+                readouts_.push_back(entry.key);
+            }
+        }
+        for (const std::string& argument : arguments) {
+            inputs_.push_back(read_input(argument, readouts_));
+        }
+    }
+
+    void replace_drivers() {
+        for (const Input& input : inputs_) {
+            check_use(input);
+        }
+        std::vector<Value> drivers;
+        for (const std::string_view readout : readouts_) {
+            drivers.push_back(make_driver(readout));
+        }
+        for (std::size_t i = 0; i < readouts_.size(); ++i) {
+            Value& device = *devices_.find(readouts_[i]);
+            if (device["format"].is_null() && device["driver"].has("generate")) {
+                device.set("format", "sim");
+            }
+            device.set("driver", std::move(drivers[i]));
+        }
+    }
+
+private:
+    bool is_named(std::string_view readout) const {
+        return std::ranges::any_of(inputs_,
+                                   [readout](const Input& input) { return input.device == readout; });
+    }
+
+    bool feeds(const Input& input, std::string_view readout) const {
+        if (!input.device.empty() || is_named(readout)) {
+            return input.device == readout;
+        }
+        return !input.recorded || readouts_.size() == 1 || input.streams.contains(std::string(readout));
+    }
+
+    /// Refuses an input that no readout would take, or that several would take the same frames from.
+    void check_use(const Input& input) const {
+        std::size_t takers = 0;
+        std::set<std::uint64_t> ports;
+        for (const std::string_view readout : readouts_) {
+            if (feeds(input, readout)) {
+                ++takers;
+                if (const Value port = udp_port(devices_[readout]["driver"]); !port.is_null()) {
+                    ports.insert(port.as_count());
+                }
+            }
+        }
+        if (takers == 0) {
+            const std::vector<std::string_view> streams(input.streams.begin(), input.streams.end());
+            input.path.fail(fmt::format(
+                "no readout would take {}{}{}. Name one with --replay DEVICE=PATH", input.path.as_text(),
+                streams.empty() ? "" : ", whose streams have other names", suggestion("", streams)));
+        }
+        if (takers > 1 && !input.recorded && (ports.size() != takers || !is_capture(input.path.as_text()))) {
+            input.path.fail(
+                fmt::format("there are several readouts, and nothing says whose data {} holds. Name "
+                            "one with --replay DEVICE=PATH",
+                            input.path.as_text()));
+        }
+    }
+
+    Value make_driver(std::string_view readout) const {
+        const Value& live = devices_[readout]["driver"];
+        Value driver = Value::map();
+        driver.set_place(inputs_.front().path.place());
+        driver.set("type", "sim");
+        Value paths;
+        for (const Input& input : inputs_) {
+            if (feeds(input, readout)) {
+                paths.push(input.path);
+            }
+        }
+        if (paths.is_null()) {
+            log_warning("--replay has no data for the readout {}, so it gets none", in_quotes(readout));
+            driver.set("generate", Value::map()).set("frames", 0U);
+            return driver;
+        }
+        paths.set_place(driver.place());
+        driver.set("replay", std::move(paths));
+        driver.set("udp_port", udp_port(live));
+        if (live.is_map()) {
+            for (const Value::Entry& entry : live.entries()) {
+                if (is_from_flag(entry) && (entry.key == "rate" || entry.key == "loops" ||
+                                            entry.key == "device" || entry.key == "faults")) {
+                    driver.append(entry);
+                }
+            }
+        }
+        return driver;
+    }
+
+    Value& devices_;
+    std::vector<std::string_view> readouts_;
+    std::vector<Input> inputs_;
+};
+
+bool is_outside_sink(const Value& device) {
+    return !has_type(device, "recorder") &&
+           std::ranges::any_of(device_types(), [&device](const DeviceType* type) {
+               return type->role == Role::sink && has_type(device, type->name);
+           });
+}
+
+/// Takes out what acts on the world, and what ties a device to the production host's cores.
+void isolate(Value& device) {
+    if (is_outside_sink(device)) {
+        device = Value::map();
+        device.set("type", "discard");
+    }
+    device.erase("on_close");
+    for (const std::string_view key : {"cpus", "numa"}) {
+        if (!device[key].place().is_flag()) {
+            device.erase(key);
+        }
+    }
+}
+
+/// Recorders that shared a directory still do. Where there were several, each becomes a folder in `output`
+/// with the name of its first recorder.
+void redirect_recorders(Value& devices, const std::optional<std::string>& output, const std::string& folder) {
+    std::vector<std::pair<std::string, std::string>> recorders;
+    for (const Value::Entry& entry : devices.entries()) {
+        if (!has_type(entry.value, "recorder")) {
+            continue;
+        }
+        if (!output) {
+            entry.key_place.fail(
+                fmt::format("with --replay, the recorder {} needs --output DIR, so that it "
+                            "stays out of the live data",
+                            in_quotes(entry.key)));
+        }
+        const Value& given = entry.value["directory"];
+        std::string directory = absolute_path(given.is_null() ? "." : given.as_text(), folder);
+        directory.erase(directory.find_last_not_of('/') + 1);
+        recorders.emplace_back(entry.key, directory);
+    }
+    const bool all_alike = std::ranges::all_of(
+        recorders, [&](const auto& other) { return other.second == recorders[0].second; });
+    for (const auto& [name, directory] : recorders) {
+        const auto first =
+            std::ranges::find(recorders, directory, [](const auto& other) { return other.second; });
+        const std::string path = all_alike || output->empty() ? *output : *output + "/" + first->first;
+        devices.find(name)->set("directory", flag_text(path, "--output"));
+    }
+}
+
+}  // namespace
+
+void apply_replay(Value& document, const Overrides& overrides, const std::string& folder) {
+    Value* devices = document.find("devices");
+    // read_config() says what is wrong with these.
+    if (devices == nullptr || !devices->is_map() || devices->entries().size() > max_devices) {
+        return;
+    }
+    if (!overrides.replay.empty()) {
+        Replayer(*devices, overrides.replay).replace_drivers();
+        for (const Value::Entry& entry : devices->entries()) {
+            isolate(*devices->find(entry.key));
+        }
+    }
+    if (!overrides.replay.empty() || overrides.output) {
+        redirect_recorders(*devices, overrides.output, folder);
+    }
+}
+
+}  // namespace weir

@@ -1,0 +1,132 @@
+#include "node/config/schema.h"
+
+namespace weir {
+namespace {
+
+constexpr std::uint64_t nanoseconds(Duration time) {
+    return static_cast<std::uint64_t>(time.count());
+}
+
+Schema stop_after_keys() {
+    return {
+        {.name = "frames",
+         .kind = OptionKind::count,
+         .help = "Exactly this many frames. Without `device`, each readout stops at this count.",
+         .least = 1},
+        {.name = "device", .help = "The readout whose `frames` end the whole run."},
+        {.name = "duration", .kind = OptionKind::duration, .help = "This long after the start.", .least = 1},
+    };
+}
+
+Schema supervision_keys() {
+    return {
+        {.name = "restarts",
+         .kind = OptionKind::count,
+         .help = "Restarts in a row, with no progress between them, after which a device has failed.",
+         .fallback = "10"},
+        {.name = "heartbeat",
+         .kind = OptionKind::duration,
+         .help = "A device that shows no sign of life for this long is killed and restarted.",
+         .fallback = "5 s",
+         .least = nanoseconds(100ms)},
+        {.name = "drain",
+         .kind = OptionKind::duration,
+         .help = "A stop that makes no progress for this long is forced.",
+         .fallback = "30 s",
+         .least = nanoseconds(100ms)},
+    };
+}
+
+}  // namespace
+
+const Schema& node_schema() {
+    static const Schema schema = {
+        {.name = "name",
+         .help = "The node's name in file names, reports and metrics. By default, the file's."},
+        {.name = "monitoring",
+         .kind = OptionKind::section,
+         .help = "The HTTP server for metrics and status.",
+         .keys = {{.name = "listen",
+                   .help =
+                       "`HOST:PORT`, a port, or `off`. Port 0 picks a free one. By default 127.0.0.1:9410, "
+                       "or a free port when that is taken."}}},
+        {.name = "formats",
+         .kind = OptionKind::any,
+         .help = "Frame formats by name, for readouts to refer to."},
+        {.name = "devices",
+         .kind = OptionKind::any,
+         .help = "The node's processes by name.",
+         .required = true},
+        {.name = "links", .kind = OptionKind::any, .help = "A list of the connections between the devices."},
+        {.name = "stop_after",
+         .kind = OptionKind::section,
+         .help = "When a run ends by itself. The first limit that is reached applies.",
+         .keys = stop_after_keys()},
+        {.name = "fail_on",
+         .kind = OptionKind::choice,
+         .help = "The counts that make a run fail when they are above zero. Drops on a lossy link never do.",
+         .fallback = "[dropped, dead_lettered]",
+         .many = true,
+         .choices = {"dropped", "dead_lettered", "missing", "malformed", "corrupt", "incomplete", "none"}},
+        {.name = "control",
+         .kind = OptionKind::section,
+         .help = "Run control.",
+         .keys = {{.name = "socket",
+                   .kind = OptionKind::path,
+                   .help = "The control socket. It is accepted, but nothing reads it yet."}}},
+        {.name = "supervision",
+         .kind = OptionKind::section,
+         .help = "How the supervisor treats a device that dies or hangs.",
+         .keys = supervision_keys()},
+    };
+    return schema;
+}
+
+const Schema& common_device_schema() {
+    static const Schema schema = {
+        {.name = "type", .help = "One of the device types.", .required = true},
+        {.name = "cpus",
+         .help = "The CPUs that its process may run on: `3`, `[2, 3]` or `2-5`.",
+         .many = true},
+        {.name = "numa", .kind = OptionKind::count, .help = "The NUMA node for its memory.", .most = 1023},
+    };
+    return schema;
+}
+
+const Schema& link_schema() {
+    static const Schema schema = {
+        {.name = "from",
+         .help = "The senders, each as `DEVICE` or `DEVICE.out`.",
+         .required = true,
+         .many = true},
+        {.name = "to",
+         .help = "The receivers, each as `DEVICE` or `DEVICE.in`.",
+         .required = true,
+         .many = true},
+        {.name = "pattern",
+         .kind = OptionKind::choice,
+         .help = "`push` gives each frame to one receiver, `pub` to all, and `pair` joins just two devices. "
+                 "It is required with several receivers, and otherwise `push`.",
+         .choices = {"push", "pair", "pub"}},
+        {.name = "queue",
+         .kind = OptionKind::count,
+         .help = "The handles that a receiver may have open. One handle names many frames.",
+         .fallback = "1024",
+         .least = 1,
+         .most = max_queue},
+        {.name = "when_full",
+         .kind = OptionKind::choice,
+         .help = "What the sender does when the queue is full. All but `block` make the link lossy.",
+         .fallback = "block",
+         .choices = {"block", "drop_newest", "drop_oldest", "latest"}},
+        {.name = "buffer",
+         .kind = OptionKind::size,
+         .help =
+             "Memory for a lossy link's copies, for each sender and receiver. By default 16 MiB, or three of "
+             "the largest slot upstream if that is more.",
+         .most = 1024 * gib},
+    };
+    return schema;
+}
+
+}  // namespace weir
