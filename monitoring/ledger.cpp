@@ -207,6 +207,7 @@ void Auditor::audit_stream(DeviceIndex device, const ReadoutStatus& readout) {
 
 void Auditor::audit_copies(DeviceIndex device) {
     const Tally& copies = status_.devices[device].copies;
+    const std::string whose = fmt::format("copies of '{}'", name(device));
     Account account{device};
     Edges roots;
     for (const Edges& lane : links_[device].lanes) {
@@ -215,11 +216,13 @@ void Auditor::audit_copies(DeviceIndex device) {
                 roots.push_back(edge);
                 account.branches.push_back(read_branch(copies, {edge}, count(total_, edge, Fate::offered)));
                 settle_copies(account.branches.back());
+            } else if (Branch stray = read_branch(copies, {edge}, 0); outcomes(stray) != 0) {
+                add_branch(account, std::move(stray), whose);
             }
         }
     }
     if (!roots.empty()) {
-        follow_stages(account, copies, roots, fmt::format("copies of '{}'", name(device)));
+        follow_stages(account, copies, roots, whose);
         ledger_.copies.push_back(std::move(account));
     }
 }
@@ -229,6 +232,9 @@ void Auditor::audit_copies(DeviceIndex device) {
 void Auditor::settle_copies(Branch& branch) {
     const std::uint64_t known = outcomes(branch);
     const DeviceIndex receiver = branch.to.front();
+    if (branch.offered != 0) {
+        complain("lossy link {}: {} copies count as offered again", route(branch), branch.offered);
+    }
     if (known < branch.sent && ended_ && status_.devices[branch.from].restarts != 0) {
         branch.losses.push_back({receiver, sender_restarted, branch.sent - known});
         add_drops(ledger_.devices[receiver], {sender_restarted, branch.sent - known, true});
