@@ -100,17 +100,17 @@ void refuse_extras(const CLI::App& app, const Command& command) {
             }
             const std::string flag = extra.substr(0, extra.find('='));
             throw UsageError(
-                fmt::format("weir {}: unknown option '{}'{}", command.name, flag, suggestion(flag, flags)));
+                fmt::format("{}: unknown option '{}'{}", app.get_name(), flag, suggestion(flag, flags)));
         }
     }
     if (!extras.empty()) {
-        throw UsageError(fmt::format("weir {0}: unexpected argument '{1}' (see 'weir {0} --help')",
-                                     command.name, extras.front()));
+        throw UsageError(
+            fmt::format("{0}: unexpected argument '{1}' (see '{0} --help')", app.get_name(), extras.front()));
     }
 }
 
-int run(const Command& command, const std::vector<std::string>& words) {
-    CLI::App app(std::string(command.summary), fmt::format("weir {}", command.name));
+int run(const Program& program, const Command& command, const std::vector<std::string>& words) {
+    CLI::App app(std::string(command.summary), fmt::format("{} {}", program.name, command.name));
     app.allow_extras()->footer(std::string(command.footer));
     std::vector<const CLI::Option*> options;
     for (const Parameter& parameter : command.parameters) {
@@ -123,7 +123,7 @@ int run(const Command& command, const std::vector<std::string>& words) {
         return show(app.help());
     } catch (const CLI::ParseError& error) {
         refuse_extras(app, command);
-        throw UsageError(fmt::format("weir {0}: {1} (see 'weir {0} --help')", command.name, error.what()));
+        throw UsageError(fmt::format("{0}: {1} (see '{0} --help')", app.get_name(), error.what()));
     }
     refuse_extras(app, command);
 
@@ -136,11 +136,10 @@ int run(const Command& command, const std::vector<std::string>& words) {
     return command.run(arguments);
 }
 
-std::string overview(const std::vector<Command>& commands) {
+std::string overview(const Program& program) {
     std::string text =
-        "weir moves frames from detector and DAQ boards through shared memory to disk.\n"
-        "Usage: weir COMMAND [OPTIONS]\n\nCommands:\n";
-    for (const Command& command : commands) {
+        fmt::format("{}\nUsage: {} COMMAND [OPTIONS]\n\nCommands:\n", program.summary, program.name);
+    for (const Command& command : program.commands) {
         if (!command.summary.empty()) {
             text += fmt::format("  {:<12}{}\n", command.name, command.summary);
         }
@@ -152,9 +151,9 @@ std::string overview(const std::vector<Command>& commands) {
            "\nExit status: 0 done, 1 failed, 2 bad usage or configuration.\n";
 }
 
-const Command& find_command(const std::vector<Command>& commands, std::string_view name) {
+const Command& find_command(const Program& program, std::string_view name) {
     std::vector<std::string_view> names;
-    for (const Command& command : commands) {
+    for (const Command& command : program.commands) {
         if (command.name == name) {
             return command;
         }
@@ -166,25 +165,24 @@ const Command& find_command(const std::vector<Command>& commands, std::string_vi
     if (is_flag) {
         names = {"--help", "--version"};
     }
-    throw UsageError(fmt::format("weir: unknown {} '{}'{}", is_flag ? "option" : "command", name,
+    throw UsageError(fmt::format("{}: unknown {} '{}'{}", program.name, is_flag ? "option" : "command", name,
                                  suggestion(name, names)));
 }
 
-int dispatch(const std::vector<std::string>& words) {
-    const std::vector<Command> commands = all_commands();
+int dispatch(const Program& program, const std::vector<std::string>& words) {
     if (words.empty()) {
-        std::fputs(overview(commands).c_str(), stderr);
+        std::fputs(overview(program).c_str(), stderr);
         return status_usage;
     }
     const std::string& first = words.front();
     if (first == "--version" || first == "-V") {
-        return show(fmt::format("weir {}\n", version()));
+        return show(fmt::format("{} {}\n", program.name, version()));
     }
     if (first == "--help" || first == "-h" || first == "help") {
-        return words.size() == 1 ? show(overview(commands))
-                                 : run(find_command(commands, words[1]), {"--help"});
+        return words.size() == 1 ? show(overview(program))
+                                 : run(program, find_command(program, words[1]), {"--help"});
     }
-    return run(find_command(commands, first), {words.begin() + 1, words.end()});
+    return run(program, find_command(program, first), {words.begin() + 1, words.end()});
 }
 
 int complain(const std::exception& error, int status) {
@@ -196,11 +194,11 @@ int complain(const std::exception& error, int status) {
 
 }  // namespace
 
-int run_cli(int argc, char** argv) {
+int run_cli(const Program& program, int argc, char** argv) {
     try {
         survive_failed_writes();
         occupy_standard_streams();
-        const int status = dispatch({argv + std::min(argc, 1), argv + argc});
+        const int status = dispatch(program, {argv + std::min(argc, 1), argv + argc});
         finish_output();
         return status;
     } catch (const UsageError& error) {
@@ -208,6 +206,12 @@ int run_cli(int argc, char** argv) {
     } catch (const std::exception& error) {
         return complain(error, status_failed);
     }
+}
+
+int run_cli(int argc, char** argv) {
+    constexpr std::string_view summary =
+        "weir moves frames from detector and DAQ boards through shared memory to disk.";
+    return run_cli({"weir", summary, all_commands()}, argc, argv);
 }
 
 }  // namespace weir

@@ -18,6 +18,11 @@ foreach(layer core transport readout drivers devices monitoring node)
     endif()
 endforeach()
 
+# Its figures mean nothing under a sanitizer.
+if(NOT WEIR_SANITIZE)
+    add_subdirectory(bench)
+endif()
+
 # One test for each system/test_*.py. Debian's pytest belongs to Debian's interpreter, whatever is on PATH.
 find_program(WEIR_PYTHON python3 HINTS /usr/bin REQUIRED)
 set(pytest "${WEIR_PYTHON}" -B -m pytest -q -ra -p no:cacheprovider)

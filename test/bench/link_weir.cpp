@@ -1,0 +1,125 @@
+#include <tuple>
+
+#include "core/spinner.h"
+#include "core/waiter.h"
+#include "link_peer.h"
+#include "transport/link_receiver.h"
+#include "transport/link_sender.h"
+
+namespace weir::bench {
+namespace {
+
+/// Waits as a device does: it spins for a while, and then sleeps on the link's bell.
+template <class End>
+class Idler {
+public:
+    explicit Idler(End& end) : end_(end), bell_(waiter_.watch(end.bell_fd(), [&end] { end.clear_bell(); })) {}
+
+    /// `may_sleep` marks the end asleep, and says whether it still has no work.
+    template <class HasWork, class MaySleep>
+    void until(HasWork has_work, MaySleep may_sleep) {
+        while (!has_work()) {
+            if (!end_.fault().empty()) {
+                throw Error(std::string(end_.fault()));
+            }
+            if (!spinner_.spin(now())) {
+                if (may_sleep()) {
+                    waiter_.wait(never);
+                }
+                end_.wake_up();
+            }
+        }
+        spinner_.found_work();
+    }
+
+private:
+    End& end_;
+    Spinner spinner_;
+    Waiter waiter_;
+    Waiter::Watch bell_;
+};
+
+/// Every message is a handle of its own, with a ticket and a completion, though a handle could name
+/// thousands.
+class WeirPeer : public LinkPeer {
+public:
+    explicit WeirPeer(const Load& load) : load_(load) {}
+
+    void prepare() override { std::tie(sending_end_, receiving_end_) = MessageSocket::make_pair(); }
+
+    void send(Numbers& numbers) override {
+        const ByteCount stride = (load_.size + cache_line - 1) / cache_line * cache_line;
+        const Origin origin{.stream = {.id = 1}, .pool = make_pool("bench", stride * load_.depth())};
+        std::byte* const slots = origin.pool->bytes().data();
+        LinkSender link(std::move(sending_end_), {.credit = load_.depth()});
+        Handle handle{
+            .bytes = load_.size, .count = 1, .length = load_.size, .origin = link.attach(origin, 0)};
+        Idler idler(link);
+        const auto wait_for_completions = [&] {
+            link.flush();
+            idler.until([&] { return link.reap([](Ticket, auto) { return true; }) != 0; },
+                        [&] { return link.prepare_to_sleep(); });
+        };
+
+        for (std::uint32_t unflushed = 0; handle.first != last_number;) {
+            if (link.credit() == 0) {
+                wait_for_completions();
+            }
+            handle.first = numbers.next();
+            // A slot is free exactly when its ticket is.
+            handle.offset = link.next_ticket() * stride;
+            store(slots + handle.offset, handle.first);
+            link.send(handle);
+            if (++unflushed == load_.burst) {
+                link.flush();
+                unflushed = 0;
+            }
+        }
+        while (link.open() != 0) {
+            wait_for_completions();
+        }
+    }
+
+    void receive(Checker& checker) override {
+        LinkReceiver link(std::move(receiving_end_));
+        connect(link);
+        Idler idler(link);
+        LinkReceiver::Received received{};
+        for (bool more = true; more; link.flush()) {
+            idler.until([&] { return link.receive(received); },
+                        [&] {
+                            link.prepare_to_sleep();
+                            return !link.has_handle();
+                        });
+            std::uint32_t taken = 0;
+            do {
+                more = checker.take(received.batch().frame(0).data());
+                link.complete(received);
+            } while (more && ++taken < load_.burst && link.receive(received));
+        }
+    }
+
+private:
+    static void connect(LinkReceiver& link) {
+        Waiter waiter;
+        const Waiter::Watch watch = waiter.watch(link.socket_fd(), [&] { link.read_socket(); });
+        while (!link.connected()) {
+            if (link.closed()) {
+                throw Error("the link closed before it was connected: " + link.fault());
+            }
+            waiter.wait(never);
+        }
+    }
+
+    Load load_;
+    Fd sending_end_;
+    Fd receiving_end_;
+};
+
+}  // namespace
+
+std::unique_ptr<LinkPeer> make_weir_peer(const Load& load) {
+    return std::make_unique<WeirPeer>(load);
+}
+
+}  // namespace weir::bench

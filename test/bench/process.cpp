@@ -1,0 +1,105 @@
+#include "process.h"
+
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+
+#include "core/error.h"
+
+namespace weir::bench {
+namespace {
+
+[[noreturn]] void live(const std::function<std::string()>& body, const Fd& output) {
+    ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+    ::dup2(output.get(), STDOUT_FILENO);
+    int status = EXIT_SUCCESS;
+    try {
+        std::fputs(body().c_str(), stdout);
+    } catch (const std::exception& error) {
+        std::fputs(error.what(), stdout);
+        status = EXIT_FAILURE;
+    }
+    // Not _exit(): iceoryx signs off in a static destructor.
+    std::exit(status);
+}
+
+}  // namespace
+
+Process::Process(std::string name, const std::function<std::string()>& body) : name_(std::move(name)) {
+    Pipe pipe = make_pipe();
+    std::fflush(stdout);
+    pid_ = ::fork();
+    if (pid_ < 0) {
+        throw_errno("cannot start " + name_);
+    }
+    if (pid_ == 0) {
+        live(body, pipe.write);
+    }
+    output_ = std::move(pipe.read);
+}
+
+Process::~Process() {
+    if (pid_ > 0) {
+        ::kill(pid_, SIGTERM);
+        ::waitpid(pid_, nullptr, 0);
+    }
+}
+
+bool Process::read_more() {
+    std::array<char, 4096> part{};
+    const ssize_t size = ::read(output_.get(), part.data(), part.size());
+    if (size > 0) {
+        said_.append(part.data(), static_cast<std::size_t>(size));
+    }
+    return size > 0;
+}
+
+void Process::wait_for(std::string_view text) {
+    while (said_.find(text) == std::string::npos) {
+        if (!read_more()) {
+            throw Error(name_ + " did not start: " + said_);
+        }
+    }
+}
+
+std::string Process::finish() {
+    while (read_more()) {
+    }
+    int status = 0;
+    ::waitpid(std::exchange(pid_, 0), &status, 0);
+    if (status != 0) {
+        throw Error(name_ + " failed: " + (WIFSIGNALED(status) ? ::strsignal(WTERMSIG(status)) : said_));
+    }
+    return said_;
+}
+
+std::vector<unsigned> allowed_cpus() {
+    cpu_set_t set;
+    if (::sched_getaffinity(0, sizeof set, &set) != 0) {
+        throw_errno("cannot read this process's CPUs");
+    }
+    std::vector<unsigned> cpus;
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+        if (CPU_ISSET(cpu, &set)) {
+            cpus.push_back(cpu);
+        }
+    }
+    return cpus;
+}
+
+void pin_to_cpu(unsigned cpu) {
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    CPU_SET(cpu, &set);
+    if (::sched_setaffinity(0, sizeof set, &set) != 0) {
+        throw_errno("cannot run on CPU " + std::to_string(cpu));
+    }
+}
+
+}  // namespace weir::bench

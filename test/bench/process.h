@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/fd.h"
+
+namespace weir::bench {
+
+/// A forked process. It gets SIGTERM when this object or this process goes.
+class Process {
+public:
+    /// Runs `body` there. What it returns or throws is the process's output.
+    Process(std::string name, const std::function<std::string()>& body);
+    Process(const Process&) = delete;
+    ~Process();
+
+    /// Reads until the output holds `text`. Throws Error, with the output, if the process ends first.
+    void wait_for(std::string_view text);
+
+    /// Waits for the end and returns the output. Throws Error, with the output, if the process failed.
+    std::string finish();
+
+    /// Readable once the process has said something, or has ended.
+    int output_fd() const { return output_.get(); }
+
+private:
+    bool read_more();
+
+    std::string name_;
+    int pid_ = 0;
+    Fd output_;
+    std::string said_;
+};
+
+/// The CPUs that this process may run on.
+std::vector<unsigned> allowed_cpus();
+
+/// Holds for the threads that it starts later, too.
+void pin_to_cpu(unsigned cpu);
+
+}  // namespace weir::bench
