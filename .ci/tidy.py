@@ -1,0 +1,78 @@
+"""Runs clang-tidy on every source of a finished build, in parallel: tidy.py BUILD_FOLDER [PREFIX...]
+
+A source that passed is not checked again until it, a header that it includes, its flags, the checks or
+clang-tidy change. Delete ~/.cache/weir/tidy to check everything anew.
+"""
+
+import functools
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weir" / "tidy"
+# Warnings are the compiler's job, and clang does not know all of GCC's flags.
+TIDY = ["clang-tidy", "--quiet", "--extra-arg=-w", "--extra-arg=-Wno-unknown-warning-option"]
+
+
+@functools.cache
+def digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
+
+
+def inputs_by_object(build: Path) -> dict[str, list[str]]:
+    """What the compiler read for each object. One that is out of date has no entry."""
+    listing = subprocess.check_output(["ninja", "-C", build, "-t", "deps"], text=True)
+    blocks = [block.splitlines() for block in listing.split("\n\n") if block.strip()]
+    return {head.partition(": #deps")[0]: [line.strip() for line in lines]
+            for head, *lines in blocks if head.endswith("(VALID)")}
+
+
+class Checker:
+    def __init__(self, build: Path) -> None:
+        self.build = build
+        self.inputs = inputs_by_object(build)
+        version = subprocess.check_output([TIDY[0], "--version"]).splitlines()[0]
+        self.setup = version + digest(ROOT / ".clang-tidy") + digest(Path(__file__))
+
+    def mark_of(self, command: str) -> Path | None:
+        """The file whose presence says that this very input has passed, wherever the tree stood."""
+        words = shlex.split(command)
+        inputs = [self.build / name for name in self.inputs.get(words[words.index("-o") + 1], [])]
+        if not inputs or not all(path.exists() for path in inputs):
+            return None
+        key = self.setup + command.replace(str(ROOT), "").encode() + b"".join(map(digest, inputs))
+        return CACHE / hashlib.sha256(key).hexdigest()
+
+    def check(self, entry: dict[str, str]) -> str:
+        mark = self.mark_of(entry["command"])
+        if mark and mark.exists():
+            return "unchanged"
+        done = subprocess.run([*TIDY, "-p", self.build, entry["file"]], capture_output=True, text=True)
+        if done.returncode != 0:
+            print(done.stdout or done.stderr, flush=True)
+            return "failed"
+        if mark:
+            mark.touch()
+        return "clean"
+
+
+def main(folder: str, *prefixes: str) -> int:
+    build = Path(folder).resolve()
+    entries = [entry for entry in json.loads((build / "compile_commands.json").read_text())
+               if os.path.relpath(Path(entry["file"]).resolve(), ROOT).startswith(prefixes or "")]
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(Checker(build).check, entries))
+    counts = [f"{results.count(kind)} {kind}" for kind in ("clean", "unchanged", "failed")]
+    print("clang-tidy:", ", ".join(counts))
+    return 1 if "failed" in results or not results else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,62 @@
+#!/usr/bin/env bash
+# Installs the Debian 12 packages of the named groups. It runs neither apt nor sudo when they are all there.
+set -euo pipefail
+
+declare -A groups=(
+    [build]="g++ cmake ninja-build ccache mold pkg-config libzmq3-dev cppzmq-dev libboost-dev
+             libyaml-cpp-dev prometheus-cpp-dev libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev
+             libpcap-dev libisal-dev zlib1g-dev libcpp-httplib-dev"
+    [test]="libgtest-dev libgmock-dev iceoryx libiceoryx-posh-dev libiceoryx-binding-c-dev prometheus
+            python3-pytest python3-yaml"
+    [lint]="git clang-format clang-tidy flake8 shellcheck mypy"
+)
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        echo "there is no sudo here; as root, run: $0 ${wanted[*]}" >&2
+        exit 1
+    fi
+}
+
+# Debian starts Prometheus as a service on every interface. The tests start their own, on loopback.
+retire_prometheus_service() {
+    if [[ -d /run/systemd/system ]]; then
+        as_root systemctl disable --now prometheus.service
+    elif [[ -x /etc/init.d/prometheus ]]; then
+        as_root invoke-rc.d prometheus stop
+        as_root update-rc.d prometheus disable
+    fi
+}
+
+wanted=("$@")
+missing=()
+for group in "${wanted[@]:-none}"; do
+    if [[ -z ${groups[$group]:-} ]]; then
+        echo "usage: $0 GROUP...   (the groups are: ${!groups[*]})" >&2
+        exit 2
+    fi
+    for package in ${groups[$group]}; do
+        if [[ $(dpkg-query --show --showformat='${db:Status-Abbrev}' "$package" 2>/dev/null) != *[ih]i* ]]; then
+            missing+=("$package")
+        fi
+    done
+done
+if ((${#missing[@]} == 0)); then
+    exit 0
+fi
+if ! command -v apt-get >/dev/null; then
+    echo "this needs Debian's apt-get. Elsewhere, install the like of these and use cmake: ${missing[*]}" >&2
+    exit 1
+fi
+
+echo "Installing ${missing[*]}" >&2
+as_root apt-get update -qq
+as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+    -o DPkg::Lock::Timeout=300 "${missing[@]}"
+if [[ " ${missing[*]} " == *" prometheus "* ]]; then
+    retire_prometheus_service || echo "could not turn off the prometheus service; the tests do not need it" >&2
+fi

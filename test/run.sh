@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Installs packages, builds everything and runs every test. Arguments go to ctest: -L unit, -R system.cli.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+options=()
+if [[ ${CI:-} == true ]]; then
+    options+=(-DWEIR_WERROR=ON)
+fi
+
+deploy/install-packages.sh build test
+cmake --preset release --log-level=WARNING "${options[@]}"
+cmake --build --preset release
+ctest --preset release --parallel "$(nproc)" --no-tests=error "$@"
