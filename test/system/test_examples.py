@@ -1,0 +1,50 @@
+"""Every file in examples/ runs as it stands, and does what its comment says."""
+
+import shutil
+
+import pytest
+
+from support import ROOT, run_node, weir
+
+EXAMPLES = sorted(path.name for path in (ROOT / "examples").glob("*.yaml"))
+
+
+def run_example(folder, name, *arguments, expect=0):
+    config = shutil.copy(ROOT / "examples" / name, folder)
+    return run_node(folder, config, "--set", "monitoring.listen=off", *arguments, expect=expect).report
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example_is_valid_and_balances(tmp_path, name):
+    weir("check", ROOT / "examples" / name, expect=0)
+    report = run_example(tmp_path, name, "--frames", 1000)
+    assert report["complete"] and report["balanced"]
+    assert report["devices"]["board"]["frames_out"] == 1000
+
+
+def test_the_quickstarts_replay_gives_what_was_recorded(tmp_path):
+    recorded = run_example(tmp_path, "simulated.yaml")
+    replayed = run_example(tmp_path, "simulated.yaml", "--replay", "data/run-000001", "--output", "replayed")
+    assert replayed["sources"] == recorded["sources"]
+    assert replayed["devices"]["disk"]["frames_out"] == 20000
+    assert replayed["devices"]["check"]["corrupt"] == 0
+
+
+def test_workers_share_the_frames(tmp_path):
+    devices = run_example(tmp_path, "workers.yaml")["devices"]
+    assert devices["worker1"]["frames_in"] + devices["worker2"]["frames_in"] == 20000
+    assert devices["disk"]["frames_out"] == 20000
+
+
+def test_the_side_branch_accounts_for_all_that_it_left_out(tmp_path):
+    devices = run_example(tmp_path, "side-branch.yaml")["devices"]
+    left_out = devices["thin"]["filtered"] + sum(devices["thin"]["dropped"].values())
+    assert devices["disk"]["frames_out"] == devices["samples"]["frames_out"] + left_out == 20000
+
+
+def test_the_faulty_board_is_found_out(tmp_path):
+    report = run_example(tmp_path, "faulty-board.yaml", "--fail-on", "missing,corrupt", expect=1)
+    assert [report["sources"][0][key] for key in ("missing", "repeated", "reordered")] == [3, 1, 1]
+    assert report["devices"]["check"]["corrupt"] == 2
+    assert len(report["failures"]) == 2
