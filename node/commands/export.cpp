@@ -1,0 +1,268 @@
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/options.h"
+#include "core/units.h"
+#include "node/commands/flag_values.h"
+#include "node/commands/output_file.h"
+#include "readout/capture/pcap_headers.h"
+#include "readout/recording/census.h"
+
+namespace weir {
+namespace {
+
+constexpr std::uint16_t default_port = 6006;
+
+/// One `--source`: fields by name, and the value that each must have.
+using SourceId = std::vector<std::pair<std::string, std::uint64_t>>;
+
+SourceId parse_source(const std::string& text) {
+    SourceId id;
+    for (std::size_t start = 0; start <= text.size();) {
+        const std::size_t end = std::min(text.find(',', start), text.size());
+        const std::string pair = text.substr(start, end - start);
+        const std::size_t name = pair.find_first_not_of(' ');
+        const std::size_t equals = pair.find('=');
+        if (equals == std::string::npos || equals == name) {
+            throw UsageError(fmt::format("--source: '{}' is not like fec=2 or station=1,thread=0", text));
+        }
+        id.emplace_back(pair.substr(name, equals - name),
+                        flag_value("--source", pair.substr(equals + 1)).as_count());
+        start = end + 1;
+    }
+    return id;
+}
+
+/// The frames that are wanted of one stream.
+class Selection {
+public:
+    /// With no `sources` that is all of them. A source whose fields the format lacks matches nothing.
+    Selection(const Recording& recording, std::size_t stream, const std::vector<SourceId>& sources)
+        : stream_(stream),
+          all_(sources.empty()),
+          format_(all_ ? Format() : format_of(recording.streams()[stream])) {
+        for (const SourceId& source : sources) {
+            std::vector<Test> tests;
+            for (const auto& [name, value] : source) {
+                if (const Field* field = format_.field(name)) {
+                    tests.push_back({field, value});
+                }
+            }
+            if (tests.size() == source.size()) {
+                alternatives_.push_back(std::move(tests));
+            }
+        }
+    }
+
+    std::size_t stream() const { return stream_; }
+    const Format& format() const { return format_; }
+
+    bool wants(ByteView frame) const {
+        const auto holds = [frame](const Test& test) { return test.field->read(frame.data()) == test.value; };
+        const auto matches = [&holds](const auto& tests) {
+            return std::all_of(tests.begin(), tests.end(), holds);
+        };
+        return all_ || (frame.size() >= format_.header() &&
+                        std::any_of(alternatives_.begin(), alternatives_.end(), matches));
+    }
+
+private:
+    struct Test {
+        const Field* field;
+        std::uint64_t value;
+    };
+
+    std::size_t stream_;
+    bool all_;
+    Format format_;
+    std::vector<std::vector<Test>> alternatives_;
+};
+
+void require_known(std::string_view flag, std::string_view what, std::string_view name,
+                   std::vector<std::string_view> known) {
+    std::sort(known.begin(), known.end());
+    known.erase(std::unique(known.begin(), known.end()), known.end());
+    if (std::find(known.begin(), known.end(), name) == known.end()) {
+        throw UsageError(fmt::format("{}: the recording has no {} '{}'{}", flag, what, name,
+                                     known.empty() ? "" : suggestion(name, known)));
+    }
+}
+
+std::vector<Selection> select(const Recording& recording, const Arguments& arguments) {
+    const std::vector<std::string> devices = arguments.all("--device");
+    std::vector<SourceId> sources;
+    for (const std::string& text : arguments.all("--source")) {
+        sources.push_back(parse_source(text));
+    }
+
+    std::vector<Selection> selections;
+    std::vector<std::string_view> readouts;
+    std::vector<std::string_view> fields;
+    for (std::size_t i = 0; i < recording.streams().size(); ++i) {
+        const std::string& device = recording.streams()[i].info.device;
+        readouts.push_back(device);
+        if (devices.empty() || std::find(devices.begin(), devices.end(), device) != devices.end()) {
+            const std::vector<std::string_view> names =
+                selections.emplace_back(recording, i, sources).format().field_names();
+            fields.insert(fields.end(), names.begin(), names.end());
+        }
+    }
+    for (const std::string& device : devices) {
+        require_known("--device", "readout", device, readouts);
+    }
+    for (const SourceId& source : sources) {
+        for (const auto& [name, value] : source) {
+            require_known("--source", "field", name, fields);
+        }
+    }
+    return selections;
+}
+
+void protect_recordings(const Recording& recording, const std::string& output) {
+    struct stat target {};
+    if ((output == "-" ? ::fstat(STDOUT_FILENO, &target) : ::stat(output.c_str(), &target)) != 0) {
+        return;
+    }
+    for (const RecordedFile& file : recording.files()) {
+        struct stat input {};
+        if (::stat(file.path.c_str(), &input) == 0 && input.st_dev == target.st_dev &&
+            input.st_ino == target.st_ino) {
+            throw UsageError(fmt::format("the output would overwrite the input {}", file.path));
+        }
+    }
+    if (output != "-" && is_recording(output)) {
+        throw UsageError(fmt::format("the output would overwrite the recording {}", output));
+    }
+}
+
+/// A port for each readout, so that a replay can tell them apart.
+std::map<std::string, std::uint16_t> assign_ports(const Recording& recording,
+                                                  const std::vector<Selection>& selections,
+                                                  std::size_t first) {
+    std::map<std::string, std::uint16_t> ports;
+    for (const Selection& selection : selections) {
+        ports[recording.streams()[selection.stream()].info.device];
+    }
+    if (first + ports.size() > UINT16_MAX + 1) {
+        throw UsageError(
+            fmt::format("--udp-port: {} readouts need as many ports from {} on", ports.size(), first));
+    }
+    for (auto& [device, port] : ports) {
+        port = static_cast<std::uint16_t>(first++);
+        if (ports.size() > 1) {
+            log_info("the frames of '{}' go to UDP port {}", device, port);
+        }
+    }
+    return ports;
+}
+
+/// Writes bare frames, or with a port, one datagram for each. Returns how many.
+std::uint64_t write_frames(const Recording& recording, const Selection& selection,
+                           std::optional<std::uint16_t> port, OutputFile& output) {
+    std::uint64_t count = 0;
+    FrameCursor cursor = recording.frames(selection.stream());
+    for (auto frames = cursor.next(); !frames.empty(); frames = cursor.next()) {
+        for (const RecordedFrame& frame : frames) {
+            if (!selection.wants(frame.bytes)) {
+                continue;
+            }
+            if (port && frame.bytes.size() > longest_udp_payload) {
+                throw Error(fmt::format(
+                    "frame {} of '{}' has {} bytes, and a UDP datagram holds at most {}; use --to raw",
+                    frame.number, recording.streams()[selection.stream()].info.device,
+                    count_text(frame.bytes.size()), count_text(longest_udp_payload)));
+            }
+            if (port) {
+                output.write(pcap_datagram_header(frame.bytes.size(), *port, frame.arrival));
+            }
+            output.write(frame.bytes);
+            ++count;
+        }
+    }
+    return count;
+}
+
+int export_frames(const Arguments& arguments) {
+    const std::string kind = *arguments.get("--to");
+    const std::array<std::string_view, 2> kinds = {"raw", "pcap"};
+    if (std::find(kinds.begin(), kinds.end(), kind) == kinds.end()) {
+        throw UsageError(fmt::format("--to: cannot write '{}'{}", kind, suggestion(kind, kinds)));
+    }
+    const bool pcap = kind == "pcap";
+    const std::optional<std::uint16_t> first_port = udp_port_of(arguments);
+    if (first_port && !pcap) {
+        throw UsageError("--udp-port goes with --to pcap");
+    }
+
+    const Recording recording(arguments.all("PATH"));
+    const std::vector<Selection> selections = select(recording, arguments);
+    protect_recordings(recording, *arguments.get("--output"));
+    std::map<std::string, std::uint16_t> ports;
+    if (pcap) {
+        ports = assign_ports(recording, selections, first_port.value_or(default_port));
+    }
+
+    OutputFile output(*arguments.get("--output"));
+    if (pcap) {
+        output.write(pcap_file_header());
+    }
+    std::uint64_t frames = 0;
+    for (const Selection& selection : selections) {
+        const std::string& device = recording.streams()[selection.stream()].info.device;
+        frames +=
+            write_frames(recording, selection, pcap ? std::optional(ports[device]) : std::nullopt, output);
+    }
+    output.close();
+    if (frames == 0) {
+        log_warning("there was no frame to export");
+    }
+
+    // A chunk whose head is damaged may lie outside the stretches that the cursors have walked.
+    recording.survey();
+    const std::vector<std::string> faults = recording.faults();
+    for (const std::string& fault : faults) {
+        log_warning("{}", fault);
+    }
+    return faults.empty() ? 0 : 1;
+}
+
+}  // namespace
+
+Command export_command() {
+    return {.name = "export",
+            .summary = "Write a recording's frames out, each once, in the order acquired",
+            .parameters = {{.names = "PATH",
+                            .help = "Recording files or directories",
+                            .required = true,
+                            .repeats = true},
+                           {.names = "--to",
+                            .help = "raw (frames end to end) or pcap (a UDP datagram each)",
+                            .value = "KIND",
+                            .required = true},
+                           {.names = "-o,--output",
+                            .help = "The file to write, or - for standard output",
+                            .value = "FILE",
+                            .required = true},
+                           {.names = "--device",
+                            .help = "Only this readout's frames; may be repeated",
+                            .value = "NAME",
+                            .repeats = true},
+                           {.names = "--source",
+                            .help = "Only this source's frames, such as fec=2; may be repeated",
+                            .value = "ID",
+                            .repeats = true},
+                           {"--udp-port", "The first readout's port in a pcap (default 6006)", "PORT"}},
+            .run = export_frames,
+            .footer =
+                "Examples:\n"
+                "  weir export data/run-000001 --to raw -o frames.bin\n"
+                "  weir export /disk1/run-000007 /disk2/run-000007 --source fec=2 --to pcap -o fec2.pcap"};
+}
+
+}  // namespace weir

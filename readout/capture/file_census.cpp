@@ -1,0 +1,101 @@
+#include "readout/capture/file_census.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "readout/capture/input_file.h"
+#include "readout/format/framer.h"
+#include "readout/format/source_tracker.h"
+
+namespace weir {
+namespace {
+
+class Counting {
+public:
+    explicit Counting(const Format& format)
+        : format_(format),
+          longest_(std::min(format.longest(), gib)),
+          framer_(format, longest_),
+          tracker_(format) {}
+
+    void read_capture(const std::string& path, std::optional<std::uint16_t> udp_port) {
+        CaptureReader reader(path, udp_port);
+        std::vector<FrameSpan> found;
+        while (const std::optional<UdpDatagram> datagram = reader.next()) {
+            if (!datagram->cut && framer_.split(datagram->payload, found)) {
+                count(datagram->payload, found);
+            } else {
+                ++census_.malformed;
+            }
+        }
+        census_.is_capture = true;
+        census_.ports = reader.ports();
+        census_.warnings = reader.warnings(census_.frames != 0);
+    }
+
+    void read_stream(const std::string& path) {
+        InputFile file(path);
+        std::vector<std::byte> buffer(longest_ + mib);
+        std::vector<FrameSpan> found(4096);
+        ByteView rest;
+        for (bool ended = false; !ended;) {
+            std::copy(rest.begin(), rest.end(), buffer.begin());
+            const std::size_t size = rest.size() + file.read(std::span(buffer).subspan(rest.size()));
+            ended = size < buffer.size();
+            rest = ByteView(buffer).first(size);
+            Framer::Scan scan;
+            do {
+                scan = framer_.scan(rest, ended ? Ending::closed : Ending::open, found);
+                count(rest, std::span(found).first(scan.frames));
+                census_.skipped_bytes += scan.skipped;
+                rest = rest.subspan(scan.consumed);
+            } while (scan.frames == found.size());
+        }
+        if (!file.flaw().empty()) {
+            census_.warnings.push_back(path + ": the gzip data " + file.flaw());
+        }
+        if (census_.frames == 0) {
+            census_.warnings.push_back(path + ": nothing in it matches the format");
+        }
+    }
+
+    FileCensus finish() {
+        tracker_.finish();
+        for (const SourceState& source : tracker_.sources()) {
+            census_.sources.push_back({"", format_.source_names(), source.counts});
+        }
+        return census_;
+    }
+
+private:
+    void count(ByteView data, std::span<const FrameSpan> frames) {
+        for (const FrameSpan frame : frames) {
+            tracker_.count(data.subspan(frame.offset, frame.length), census_.frames++, 0);
+            census_.bytes += frame.length;
+        }
+    }
+
+    Format format_;
+    std::size_t longest_;
+    Framer framer_;
+    SourceTracker tracker_;
+    FileCensus census_;
+};
+
+}  // namespace
+
+FileCensus take_census(const std::string& path, const Format& format, std::optional<std::uint16_t> udp_port) {
+    Counting counting(format);
+    if (is_capture(path)) {
+        counting.read_capture(path, udp_port);
+    } else if (udp_port) {
+        throw UsageError(path + " is no pcap or pcapng capture, so it has no UDP ports");
+    } else if (format.length() == Format::Length::datagram) {
+        throw UsageError(path + " is no pcap or pcapng capture, and the format has 'length: datagram'");
+    } else {
+        counting.read_stream(path);
+    }
+    return counting.finish();
+}
+
+}  // namespace weir

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <array>
+
+#include "core/bytes.h"
+#include "core/clock.h"
+
+// What it takes to write UDP datagrams as a pcap file, with Ethernet framing and nanosecond times.
+
+namespace weir {
+
+/// The most that a UDP datagram holds over IPv4.
+inline constexpr std::size_t longest_udp_payload = 65507;
+
+std::array<std::byte, 24> pcap_file_header();
+
+/// All that stands before a payload of `size` bytes, sent to `port` from 192.0.2.1 to 192.0.2.2.
+std::array<std::byte, 58> pcap_datagram_header(std::size_t size, std::uint16_t port, WallTime arrival);
+
+}  // namespace weir
