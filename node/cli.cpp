@@ -26,6 +26,8 @@ std::vector<Command> all_commands() {
     std::vector<Command> commands;
     commands.push_back(check_command());
     commands.push_back(keys_command());
+    commands.push_back(inspect_command());
+    commands.push_back(export_command());
     return commands;
 }
 
