@@ -9,6 +9,8 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "readout/capture/capture.h"
+#include "readout/capture/input_file.h"
+#include "readout/recording/layout.h"
 
 namespace weir::sim {
 namespace {
@@ -17,6 +19,12 @@ Part::Kind kind_of(const std::string& path) {
     struct stat status {};
     if ((::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) || is_recording(path)) {
         return Part::Kind::recording;
+    }
+    InputFile input(path);
+    std::array<char, recording_magic.size()> start{};
+    input.read(std::as_writable_bytes(std::span(start)));
+    if (input.gzipped() && start == recording_magic) {
+        throw Error(path + " is a gzipped recording: unpack it first");
     }
     return is_capture(path) ? Part::Kind::capture : Part::Kind::stream;
 }
