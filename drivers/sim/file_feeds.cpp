@@ -14,8 +14,10 @@ namespace {
 class StreamFeed final : public FileFeed {
 public:
     StreamFeed(const Part& part, const ReadSettings& settings, const FeedPosition& from)
-        : path_(part.path), input_(part.path), piece_size_(settings.piece_size) {
-        input_.seek(from.inner[0]);
+        : path_(part.path), input_(part.path), piece_size_(settings.piece_size), start_(from.inner[0]) {
+        if (!input_.gzipped()) {
+            input_.seek(start_);
+        }
     }
 
     std::optional<Piece> next() override {
@@ -35,7 +37,7 @@ public:
     }
 
     bool ended() const override { return ended_; }
-    FeedPosition position() const override { return {.inner = {input_.offset()}}; }
+    FeedPosition position() const override { return {.inner = {std::max(start_, input_.offset())}}; }
     bool found_data() const override { return input_.offset() != 0; }
 
     std::vector<std::string> warnings() const override {
@@ -47,14 +49,19 @@ public:
 
 private:
     std::optional<Piece> read(ByteSpan into) {
-        const std::size_t size = input_.read(into);
+        // A gzipped file is unpacked up to the start a little at a time, so that the readout's heartbeat goes
+        // on.
+        const std::uint64_t before_start = start_ - std::min(start_, input_.offset());
+        const std::size_t size = input_.read(
+            before_start == 0 ? into : into.first(std::min({into.size(), before_start, 16 * kib})));
         ended_ = size == 0;
-        return ended_ ? std::nullopt : std::optional(Piece{.data = into.first(size)});
+        return ended_ || before_start != 0 ? std::nullopt : std::optional(Piece{.data = into.first(size)});
     }
 
     const std::string& path_;
     InputFile input_;
     std::size_t piece_size_;
+    std::uint64_t start_;
     std::vector<std::byte> buffer_;
     bool ended_ = false;
 };

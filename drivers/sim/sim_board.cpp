@@ -33,7 +33,6 @@ Board::Poll SimBoard::poll() {
         return Poll::ended;
     }
     if (!std::exchange(started_, true)) {
-        pacer_.start(now());
         mark();
     }
     const Poll result = pours_ ? pour() : play();
@@ -75,6 +74,10 @@ void SimBoard::fetch() {
 
 Board::Poll SimBoard::play() {
     const Instant time = now();
+    if (due_ == Instant()) {
+        // Nothing has been scheduled. The time spent on finding the first data is no lateness to make up for.
+        pacer_.start(time);
+    }
     ByteCount bytes = 0;
     for (std::size_t turn = 0; turn < burst_pieces && bytes < burst_bytes && intake_.wanted() != 0; ++turn) {
         if (!pending_) {

@@ -83,6 +83,7 @@ CaptureReader::CaptureReader(const std::string& path, std::optional<std::uint16_
     if (container == Container::none) {
         throw Error(path + " is no pcap or pcapng capture");
     }
+    gzipped_ = input->gzipped();
     file_ = container == Container::pcap ? open_pcap(std::move(input)) : open_pcapng(std::move(input));
     position_.file = file_->position();
 }
@@ -99,6 +100,10 @@ std::optional<UdpDatagram> CaptureReader::next() {
 }
 
 std::optional<UdpDatagram> CaptureReader::step() {
+    passing_ = passing_ && file_->position().offset < position_.file.offset && file_->next();
+    if (passing_) {
+        return {};
+    }
     const std::optional<PacketFile::Packet> packet = ended_ ? std::nullopt : file_->next();
     if (!packet) {
         ended_ = true;
@@ -113,6 +118,10 @@ std::optional<UdpDatagram> CaptureReader::step() {
     } else {
         ++unknown_packets_;
         unknown_link_ = packet->link_type;
+    }
+    if (repeating_ != 0) {
+        --repeating_;
+        return {};
     }
     if (decoder_.fragments().waiting() == 0) {
         position_ = {.file = file_->position()};
@@ -133,11 +142,12 @@ std::optional<UdpDatagram> CaptureReader::step() {
 }
 
 void CaptureReader::seek(const Position& position) {
-    from_start_ = position.file.offset == position_.file.offset;
-    file_->seek(position.file);
-    position_ = {.file = position.file};
-    for (std::uint64_t packet = 0; packet < position.packets; ++packet) {
-        step();
+    from_start_ = position.file.offset == position_.file.offset && position.packets == 0;
+    position_ = position;
+    repeating_ = position.packets;
+    passing_ = gzipped_;
+    if (!gzipped_) {
+        file_->seek(position.file);
     }
 }
 

@@ -49,7 +49,8 @@ public:
     bool ended() const { return ended_; }
 
     Position position() const { return position_; }
-    /// For a reader that has read nothing yet. ports() and warnings() then cover only the rest.
+    /// For a reader that has read nothing yet. ports() and warnings() then cover only the rest. It returns at
+    /// once, and leaves to step() what must be read to get there.
     void seek(const Position& position);
 
     /// Every port so far, also those that `udp_port` leaves out.
@@ -69,6 +70,12 @@ private:
     UdpDecoder decoder_;
     Position position_;
     bool ended_ = false;
+
+    bool gzipped_ = false;
+    /// After seek(): it has yet to reach `position_.file`, and then to feed the decoder so many packets
+    /// again.
+    bool passing_ = false;
+    std::uint64_t repeating_ = 0;
 
     PortCounts ports_;
     bool from_start_ = true;
