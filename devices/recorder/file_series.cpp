@@ -160,17 +160,21 @@ void FileSeries::learn(ByteView chunks) {
 std::size_t FileSeries::fitting(ByteView chunks, std::size_t most) const {
     ByteCount overhead = file_->size() + footer_size(catalog_, index_.size());
     std::size_t size = 0;
+    bool has_frames = !index_.empty();
     while (size < chunks.size() && size < most) {
         const auto head = load<ChunkHead>(chunks.data() + size);
         const ByteCount grown = size + head.size();
+        const bool is_frames = head.kind == ChunkKind::frames;
         // A frame chunk may add a row to the index, and any other may be repeated in the footer.
-        overhead += head.kind == ChunkKind::frames ? sizeof(Extent) : head.size();
+        overhead += is_frames ? sizeof(Extent) : head.size();
         const ByteCount padding = grown >= BlockFile::large ? longest_padding : 0;
-        const bool first_of_file = position_.size == 0 && size == 0;
+        // What no file has room for must still go somewhere.
+        const bool first_of_file = is_frames ? !has_frames : position_.size == 0 && size == 0;
         if (overhead + padding + grown > settings_.rotate_size && !first_of_file) {
             break;
         }
         size = grown;
+        has_frames = has_frames || is_frames;
     }
     return size;
 }
