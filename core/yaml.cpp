@@ -168,7 +168,7 @@ private:
 
     /// yaml-cpp lets the end of the file close a quote, which would swallow every line after it.
     void check_quote_closed(const YAML::Mark& mark, const std::string& tag) const {
-        if (tag == "!" && source_.is_open_quote(mark.pos)) {
+        if (tag != "?" && source_.is_open_quote(mark.pos)) {
             place(mark).fail("invalid YAML: this quote is never closed");
         }
     }

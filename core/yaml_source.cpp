@@ -4,8 +4,10 @@
 #include <iconv.h>
 
 #include <algorithm>
+#include <charconv>
+#include <optional>
 
-#include "core/error.h"
+#include "core/text.h"
 
 namespace weir {
 namespace {
@@ -56,6 +58,31 @@ std::string to_utf8(std::string_view bytes, const Place& origin) {
     return output;
 }
 
+/// JSON escapes a character above U+FFFF as two halves, which yaml-cpp refuses. This writes YAML's one
+/// escape.
+std::string join_surrogates(std::string_view json) {
+    const auto half = [json](std::size_t at, unsigned first) {
+        const std::string_view escape = json.substr(std::min(at, json.size()), 6);
+        unsigned code = 0;
+        if (escape.starts_with("\\u")) {
+            std::from_chars(escape.begin() + 2, escape.end(), code, 16);
+        }
+        return code - first < 0x400 ? std::optional(code - first) : std::nullopt;
+    };
+    std::string joined;
+    for (std::size_t at = 0; at < json.size();) {
+        std::size_t length = json[at] == '\\' ? 2 : 1;
+        if (length == 2 && half(at, 0xd800) && half(at + 6, 0xdc00)) {
+            joined += fmt::format("\\U{:08x}", 0x10000 + (*half(at, 0xd800) << 10) + *half(at + 6, 0xdc00));
+            length = 12;
+        } else {
+            joined += json.substr(at, length);
+        }
+        at += length;
+    }
+    return joined;
+}
+
 bool is_blank(char c) {
     return c == ' ' || c == '\t' || c == '\n';
 }
@@ -81,6 +108,9 @@ YamlSource::YamlSource(std::string_view bytes, Place origin) : origin_(std::move
         Place{origin_.file}.fail("the YAML is larger than 4 MiB, which is the limit");
     }
     split_lines(to_utf8(bytes, origin_));
+    if (trimmed(text_).starts_with('{')) {
+        text_ = join_surrogates(text_);
+    }
     const auto control = std::find_if(text_.begin(), text_.end(), [](char c) {
         return static_cast<unsigned char>(c) < 0x20 && !is_blank(c);
     });
@@ -116,6 +146,10 @@ void YamlSource::refuse_odd_indent(std::size_t first, std::size_t last) const {
 }
 
 bool YamlSource::is_open_quote(std::size_t offset) const {
+    while (text_[offset] == '&' || text_[offset] == '!') {
+        offset =
+            std::min(text_.find_first_not_of(" \t\n", text_.find_first_of(" \t\n", offset)), text_.size());
+    }
     return (text_[offset] == '"' || text_[offset] == '\'') && closing_quote(text_, offset) >= text_.size();
 }
 

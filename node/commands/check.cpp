@@ -8,6 +8,19 @@
 namespace weir {
 namespace {
 
+/// Shows where relative paths have led.
+std::string paths_text(const Schema& schema, const Value& options) {
+    std::string text;
+    for (const Option& option : schema) {
+        if (option.kind == OptionKind::path) {
+            for (const Value& path : options[option.name].items()) {
+                text += fmt::format(", {} {}", option.name, path.as_text());
+            }
+        }
+    }
+    return text;
+}
+
 void show_devices(const NodeConfig& config) {
     std::size_t width = 0;
     for (const DeviceConfig& device : config.devices) {
@@ -21,11 +34,7 @@ void show_devices(const NodeConfig& config) {
                                 plan->driver->name, size_text(plan->slots * plan->slot_size), plan->slots,
                                 size_text(plan->slot_size), count_text(plan->longest));
         }
-        for (const Option& option : device.type->schema) {
-            if (option.kind == OptionKind::path && device.options[option.name].is_scalar()) {
-                line += fmt::format(", {} {}", option.name, device.options[option.name].as_text());
-            }
-        }
+        line += paths_text(device.type->schema, device.options);
         fmt::print("{}\n", line);
     }
 }

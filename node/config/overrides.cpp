@@ -82,6 +82,21 @@ void set_path(Value& document, std::string_view path, Value value) {
     place.fail(yaml_too_deep);
 }
 
+/// A device that only `--set` made, and that has no type, is a misspelt one.
+void refuse_misspelt_devices(const Value& devices) {
+    if (!devices.is_map()) {
+        return;
+    }
+    std::vector<std::string_view> names;
+    for (const Value::Entry& entry : devices.entries()) {
+        if (entry.key_place.is_flag() && !entry.value.has("type")) {
+            entry.key_place.fail(
+                fmt::format("unknown device {}{}", in_quotes(entry.key), suggestion(entry.key, names)));
+        }
+        names.push_back(entry.key);
+    }
+}
+
 }  // namespace
 
 void apply_settings(Value& document, const Overrides& overrides) {
@@ -94,6 +109,7 @@ void apply_settings(Value& document, const Overrides& overrides) {
         }
         set_path(document, path, parse_flag_value(setting.substr(equals + 1), fmt::format("--set {}", path)));
     }
+    refuse_misspelt_devices(document["devices"]);
     if (overrides.frames) {
         set_path(document, "stop_after.frames", flag_text(*overrides.frames, "--frames"));
     }

@@ -220,8 +220,8 @@ void redirect_recorders(Value& devices, const std::optional<std::string>& output
                             "stays out of the live data",
                             in_quotes(entry.key)));
         }
-        const Value& given = entry.value["directory"];
-        std::string directory = absolute_path(given.is_null() ? "." : given.as_text(), folder);
+        const auto given = entry.value["directory"].items();
+        std::string directory = absolute_path(given.empty() ? "." : given.front().as_text(), folder);
         directory.erase(directory.find_last_not_of('/') + 1);
         recorders.emplace_back(entry.key, directory);
     }
