@@ -41,6 +41,15 @@ struct Node {
     ByteCount bytes = 0;
 };
 
+/// Pasted text may have no-break spaces around a value, where nobody can see them.
+std::string_view without_padding(std::string_view text) {
+    for (text = trimmed(text); text.starts_with(no_break_space) || text.ends_with(no_break_space);) {
+        const std::size_t start = text.starts_with(no_break_space) ? no_break_space.size() : 0;
+        text = trimmed(text.substr(start, text.size() - no_break_space.size()));
+    }
+    return text;
+}
+
 class Builder final : public YAML::EventHandler {
 public:
     explicit Builder(const YamlSource& source) : source_(source) {}
@@ -106,7 +115,7 @@ private:
         check_quote_closed(mark, tag);
         const bool plain = tag == "?";
         Node& node = make(tag.ends_with(":null") ? Value::Kind::null : Value::Kind::text, mark, anchor);
-        node.text = plain ? trimmed(text) : text;
+        node.text = plain ? without_padding(text) : text;
         node.merge_key = text == "<<" && (plain || tag.ends_with(":merge"));
         node.bytes = text.size();
         count(0, node.bytes, mark);
@@ -140,6 +149,7 @@ private:
         if (!in_flow() && !error.mark.is_null()) {
             source_.refuse_odd_indent(std::min(last_line_ + 1, error.mark.line), error.mark.line);
         }
+        source_.refuse_foreign_marks(std::max(error.mark.line, 0));
         std::string cause = error.msg;
         if (cause == YAML::ErrorMsg::END_OF_MAP_FLOW || cause == YAML::ErrorMsg::END_OF_SEQ_FLOW) {
             cause = fmt::format("a comma is missing, or the bracket of line {} is not closed",

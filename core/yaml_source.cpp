@@ -15,7 +15,6 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr std::string_view byte_order_mark = "\ufeff";
-constexpr std::string_view no_break_space = "\u00a0";
 
 /// YAML 1.2, section 5.2: the byte order mark, or the zeros around the first character, give the encoding.
 const char* wide_encoding(std::string_view bytes) {
@@ -142,6 +141,24 @@ void YamlSource::refuse_odd_indent(std::size_t first, std::size_t last) const {
         place(odd->line, odd->column)
             .fail(fmt::format("{} is used for indentation: YAML takes only plain spaces",
                               odd->tab ? "a tab" : "a no-break space"));
+    }
+}
+
+void YamlSource::refuse_foreign_marks(std::size_t last) const {
+    const std::vector<std::string_view> lines = split(text_, '\n');
+    for (std::size_t i = 0; i <= last && i < lines.size(); ++i) {
+        const auto refuse = [&](std::size_t column, std::string_view cause) {
+            place_of(static_cast<std::size_t>(lines[i].data() - text_.data()) + column).fail(cause);
+        };
+        if (lines[i].starts_with("```")) {
+            refuse(0, "a Markdown code fence is not YAML: remove the lines of ```");
+        }
+        if (lines[i].starts_with("//") || lines[i].starts_with("/*")) {
+            refuse(0, "a comment starts with #, also in JSON");
+        }
+        if (const std::size_t at = lines[i].find(":\u00a0"); at < lines[i].find('#')) {
+            refuse(at + 1, "a no-break space follows the colon: YAML takes only a plain space there");
+        }
     }
 }
 

@@ -12,6 +12,8 @@ inline constexpr ByteCount max_yaml_size = 4 * mib;
 inline constexpr std::size_t max_yaml_depth = 64;
 inline constexpr std::size_t max_yaml_nodes = 1'000'000;
 
+inline constexpr std::string_view no_break_space = "\u00a0";
+
 inline constexpr std::string_view yaml_too_deep =
     "the YAML nests more than 64 levels deep, which is the limit";
 inline constexpr std::string_view yaml_too_many =
@@ -33,6 +35,10 @@ public:
 
     /// Throws UsageError if a line from `first` to `last` is indented with anything but spaces.
     void refuse_odd_indent(std::size_t first, std::size_t last) const;
+
+    /// Throws UsageError if a line up to `last` shows that the text was pasted from a page or is commented as
+    /// C is. It explains a syntax error better than the parser can.
+    void refuse_foreign_marks(std::size_t last) const;
 
     /// Whether a quote at `offset` runs to the end of the text.
     bool is_open_quote(std::size_t offset) const;

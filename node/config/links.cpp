@@ -116,7 +116,7 @@ private:
         }
         const std::size_t dot = text.rfind('.');
         const auto owner = look_up(topology_, std::string_view(text).substr(0, dot));
-        if (look_up(topology_, text) || !owner) {
+        if (look_up(topology_, text) || !owner || text.ends_with('.')) {
             return find_device(topology_, end);
         }
         const std::string_view channel = sending ? "out" : "in";

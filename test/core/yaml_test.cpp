@@ -25,6 +25,7 @@ TEST(Yaml, GivesOneTreeForEveryLayout) {
              "\ufeff%YAML 1.2\n---\n# caf\xe9\na:\n  b: x y # note\n  c: [1, 2,]\n...\n",
              "---\na: {b: !!str x y, c: [!!int 1, 2]}\n---\n",
              "a:\t\n  b:\tx y\t\n\t\n\t# note\n  c: [1,\n\t2]\t# note\n",
+             "a:\n  b: \u00a0x y\u00a0\n  c: [1,\u00a02]\n",
              "a:\n  b: >-\n    x\n    y\n  c: [1, 2]\n",
              "{\n\t\"a\": {\n\t\t\"b\": \"x y\",\n\t\t\"c\": [\n\t\t\t1,\n\t\t\t2\n\t\t]\n\t}\n}",
              R"({"a":{"b":"x\u0020y","c":[1,2]}})",
@@ -78,6 +79,9 @@ TEST(Yaml, RefusesWithThePlace) {
     EXPECT_TRUE(refused("a: 1\n\x04\nb: 2", "f:2:1: this is not YAML text"));
     EXPECT_TRUE(refused("[a]: 1", "name of a key"));
     EXPECT_TRUE(refused("<<: 1", "'<<' takes a map"));
+    EXPECT_TRUE(refused("```yaml\na: 1\n```", "f:1:1: a Markdown code fence"));
+    EXPECT_TRUE(refused("// note\n{\n  \"a\": 1\n}", "f:1:1: a comment starts with #"));
+    EXPECT_TRUE(refused("a:\u00a01\nb: 2", "f:1:3: a no-break space follows"));
     EXPECT_TRUE(refused(",", "invalid YAML"));
 }
 
