@@ -22,8 +22,7 @@ public:
     }
 
     bool ready() const override {
-        return backlog_.empty() &&
-               std::ranges::any_of(peers_, [](const auto& peer) { return peer->credit() != 0; });
+        return backlog_.empty() && (std::ranges::any_of(peers_, &Peer::credit) || stranded());
     }
 
     void send(JobId job, const Batch& batch) override {
@@ -81,11 +80,15 @@ private:
         std::vector<JobId> jobs;
     };
 
+    /// Every receiver has failed for good. The frames are then counted as dropped, so that other lanes can drain.
+    bool stranded() const { return std::ranges::all_of(peers_, &Peer::given_up); }
+
     bool try_send(std::size_t at, const Part& part) {
         Peer& peer = *peers_[at];
         const Origin& origin = jobs_.origin(part.job);
-        if (origin.retired()) {
-            jobs_.add(part.job, {part.handle.count, peer.index(), Fate::voided});
+        if (origin.retired() || (peer.given_up() && (part.handle.count == 0 || stranded()))) {
+            const Fate fate = origin.retired() ? Fate::voided : Fate::receiver_gone;
+            jobs_.add(part.job, {part.handle.count, peer.index(), fate});
             jobs_.release(part.job);
             return true;
         }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/crc32c.h"
+#include "core/error.h"
 
 namespace weir {
 namespace {
@@ -52,12 +53,17 @@ void Outputs::for_each_link(Action action) {
     }
 }
 
-void Outputs::connect(EdgeIndex edge, Fd socket, ConnectionId connection) {
+Peer& Outputs::peer_on(EdgeIndex edge) {
     const auto& peers = lanes_.at(wiring_.topology.edges.at(edge).lane)->peers();
-    const auto found = std::ranges::find(peers, edge, [](const auto& peer) { return peer->index(); });
-    if (found != peers.end()) {
-        (*found)->connect(std::move(socket), connection);
+    const auto found = std::ranges::find(peers, edge, &Peer::index);
+    if (found == peers.end()) {
+        throw Error("edge " + std::to_string(edge) + " does not start at this device");
     }
+    return **found;
+}
+
+void Outputs::connect(EdgeIndex edge, Fd socket, ConnectionId connection) {
+    peer_on(edge).connect(std::move(socket), connection);
 }
 
 bool Outputs::poll() {
@@ -132,11 +138,14 @@ bool Outputs::finish(Instant time) {
     return true;
 }
 
-bool Outputs::stranded() const {
-    return std::ranges::any_of(lanes_, [](const auto& lane) {
-        return !lane->peers().front()->edge().lossy() &&
-               std::ranges::none_of(lane->peers(), [](const auto& peer) { return peer->connected(); });
-    });
+void Outputs::give_up_absent() {
+    for (const auto& lane : lanes_) {
+        for (const auto& peer : lane->peers()) {
+            if (!peer->connected()) {
+                peer->give_up();
+            }
+        }
+    }
 }
 
 }  // namespace weir

@@ -54,10 +54,13 @@ public:
     /// and copies for a second; those still open then count as dropped.
     bool finish(Instant time);
 
-    /// Whether some blocking lane has no receiver at all.
-    bool stranded() const;
+    /// The edge's receiver has failed for good.
+    void give_up(EdgeIndex edge) { peer_on(edge).give_up(); }
+    /// No receiver that is gone now will come back.
+    void give_up_absent();
 
 private:
+    Peer& peer_on(EdgeIndex edge);
     template <class Action>
     void for_each_link(Action action);
 

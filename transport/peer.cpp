@@ -27,6 +27,13 @@ void Peer::connect(Fd socket, ConnectionId connection) {
     });
 }
 
+void Peer::give_up() {
+    if (link_) {
+        on_gone_();
+    }
+    given_up_ = true;
+}
+
 Fd Peer::disconnect() {
     socket_watch_.reset();
     bell_watch_.reset();

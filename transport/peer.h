@@ -19,6 +19,10 @@ public:
     /// Returns the lease: see LinkSender::close().
     Fd disconnect();
 
+    /// No process will stand at the far end again.
+    void give_up();
+    bool given_up() const { return given_up_; }
+
     bool connected() const { return link_.has_value(); }
     LinkSender& link() { return *link_; }
     std::uint32_t credit() const { return link_ ? link_->credit() : 0; }
@@ -63,6 +67,7 @@ private:
     Waiter::Watch bell_watch_;
     std::vector<Attachment> attached_;
     Attachment recent_{};
+    bool given_up_ = false;
 };
 
 }  // namespace weir

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "devices/loop/device_loop.h"
+#include "transport/inputs.h"
+
+namespace weir {
+
+/// What the loops of stages and sinks share: their inputs.
+class ConsumerLoop : public DeviceLoop {
+protected:
+    explicit ConsumerLoop(Launch& launch);
+
+    /// Whether take() may be called now.
+    virtual bool ready() const = 0;
+    virtual void take(const Inputs::Delivery& delivery) = 0;
+    virtual void retire(const Origin& /*origin*/) {}
+
+    /// Passes a burst of handles to take(), and returns whether there were any.
+    bool take_burst();
+
+    /// Nothing more will come.
+    bool inputs_over() const { return inputs_.all_ended() || (orphaned() && !inputs_.any_connected()); }
+
+    /// The senders' state at the last announce().
+    LinkState upstream() const { return upstream_; }
+
+    void announce(Instant time) override;
+    Instant prepare_to_sleep(Instant time) override;
+    void wake_up() override { inputs_.wake_up(); }
+    void connect(EdgeIndex edge, Fd socket, ConnectionId connection) override;
+    void end(EdgeIndex edge) override { inputs_.end(edge); }
+
+    Inputs inputs_;
+
+private:
+    LinkState upstream_;
+};
+
+}  // namespace weir

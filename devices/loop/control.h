@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+
+#include "core/message_socket.h"
+
+namespace weir {
+
+/// A message between the supervisor and one of its devices.
+struct Control {
+    enum class Kind : std::uint32_t {
+        // To the device.
+
+        /// Carries the launch document, the counter page, the kept memory, and a readout's earlier pools.
+        launch,
+        /// Carries the socket of connection `number` on `edge`.
+        connect,
+        start,
+        stop,
+        /// The device at the other end of `edge` has finished, or has failed for good.
+        ended,
+
+        // To the supervisor.
+
+        /// It can take connections.
+        ready,
+        /// Carries a readout's pool, of generation `number`, to keep for its successors.
+        keep_pool,
+        drop_pool,
+        /// `text` is the path.
+        file_closed,
+        /// The peer on connection `number` broke the protocol, as `text` says.
+        fault,
+    };
+
+    Kind kind = Kind::start;
+    std::uint32_t edge = 0;
+    std::uint64_t number = 0;
+    std::string text;
+    std::vector<Fd> fds;
+};
+
+[[nodiscard]] MessageSocket::Result send_control(const MessageSocket& socket, const Control& message);
+[[nodiscard]] MessageSocket::Result receive_control(const MessageSocket& socket, Control& message);
+
+}  // namespace weir

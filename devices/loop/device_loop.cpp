@@ -1,0 +1,86 @@
+#include "devices/loop/device_loop.h"
+
+namespace weir {
+
+DeviceLoop::DeviceLoop(Launch& launch)
+    : launch_(launch),
+      page_(launch.page),
+      wiring_{launch.topology,
+              launch.self,
+              waiter_,
+              page_.in_sockets,
+              page_.out_sockets,
+              page_.copies,
+              [this](ConnectionId connection, std::string_view fault) {
+                  tell({.kind = Control::Kind::fault, .number = connection, .text = std::string(fault)});
+              }},
+      control_watch_(waiter_.watch(launch.control.fd(), [this] { read_control(); })) {
+    page_.busy_count.set(0);
+    page_.trouble.set("");
+}
+
+DeviceContext DeviceLoop::context() {
+    return {launch_.node,   launch_.name(), launch_.run, launch_.options, launch_.configuration,
+            page_.counters, page_.trouble,  waiter_,     launch_.memory};
+}
+
+void DeviceLoop::run() {
+    tell({Control::Kind::ready});
+    for (;;) {
+        const Instant time = now();
+        const bool worked = work(time);
+        if (!worked && finished(time)) {
+            announce(time);
+            return;
+        }
+        pause(worked, time);
+    }
+}
+
+void DeviceLoop::pause(bool worked, Instant time) {
+    page_.heartbeat.add();
+    if (worked) {
+        spinner_.found_work();
+    }
+    if (worked || spinner_.spin(time)) {
+        if (time >= next_look_) {
+            next_look_ = time + 1ms;
+            announce(time);
+            waiter_.wait(time);
+        }
+        return;
+    }
+    announce(time);
+    waiter_.wait(std::min(prepare_to_sleep(time), time + launch_.beat));
+    wake_up();
+    next_look_ = now() + 1ms;
+}
+
+void DeviceLoop::tell(const Control& message) {
+    // A supervisor that is slow to read holds the device up, and never loses a message.
+    while (send_control(launch_.control, message) == MessageSocket::Result::again) {
+        pollfd writable{launch_.control.fd(), POLLOUT, 0};
+        ::poll(&writable, 1, -1);
+    }
+}
+
+void DeviceLoop::read_control() {
+    Control message;
+    MessageSocket::Result result{};
+    while ((result = receive_control(launch_.control, message)) == MessageSocket::Result::done) {
+        const auto edge = static_cast<EdgeIndex>(message.edge);
+        if (message.kind == Control::Kind::connect) {
+            connect(edge, std::move(message.fds.at(0)), static_cast<ConnectionId>(message.number));
+        } else if (message.kind == Control::Kind::ended) {
+            end(edge);
+        }
+        started_ |= message.kind == Control::Kind::start;
+        stopping_ |= message.kind == Control::Kind::stop;
+    }
+    if (result == MessageSocket::Result::closed) {
+        control_watch_.reset();
+        stopping_ = true;
+    }
+}
+
+}  // namespace weir

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "core/spinner.h"
+#include "devices/loop/control.h"
+#include "devices/loop/launch.h"
+#include "transport/wiring.h"
+
+namespace weir {
+
+/// What the loops of all devices share: the heartbeat, the supervisor's messages, and when to spin or sleep.
+class DeviceLoop {
+public:
+    explicit DeviceLoop(Launch& launch);
+    DeviceLoop(const DeviceLoop&) = delete;
+    DeviceLoop& operator=(const DeviceLoop&) = delete;
+    virtual ~DeviceLoop() = default;
+
+    void run();
+
+protected:
+    /// Does a bounded amount of work, and returns whether there was any.
+    virtual bool work(Instant time) = 0;
+    /// Asked after each round without work.
+    virtual bool finished(Instant time) = 0;
+    /// Tells peers and gauges the present state. Called before each sleep, and every millisecond otherwise.
+    virtual void announce(Instant time) = 0;
+    /// Marks the links asleep, and returns until when to sleep: a time in the past if work has come after
+    /// all.
+    virtual Instant prepare_to_sleep(Instant time) = 0;
+    virtual void wake_up() = 0;
+
+    virtual void connect(EdgeIndex edge, Fd socket, ConnectionId connection) = 0;
+    virtual void end(EdgeIndex edge) = 0;
+
+    /// Ends a round: shows the heartbeat, looks at the descriptors when that is due, and spins or sleeps if
+    /// there was no work. A loop that must wait in the middle of work() calls it too.
+    void pause(bool worked, Instant time);
+
+    /// Sends to the supervisor, if there still is one.
+    void tell(const Control& message);
+
+    DeviceContext context();
+
+    bool started() const { return started_; }
+    bool stopping() const { return stopping_; }
+    /// The supervisor has died, so nobody will be restarted or connected. The device drains if it can, and
+    /// exits.
+    bool orphaned() const { return !control_watch_; }
+
+    Launch& launch_;
+    CounterPage& page_;
+    Waiter waiter_;
+    Wiring wiring_;
+
+private:
+    void read_control();
+
+    Waiter::Watch control_watch_;
+    Spinner spinner_;
+    Instant next_look_{};
+    bool started_ = false;
+    bool stopping_ = false;
+};
+
+}  // namespace weir

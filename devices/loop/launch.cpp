@@ -1,0 +1,19 @@
+#include "devices/loop/launch.h"
+
+#include "devices/loop/sink_loop.h"
+#include "devices/loop/stage_loop.h"
+#include "devices/readout/readout_loop.h"
+
+namespace weir {
+
+void run_device(Launch& launch) {
+    if (launch.plan != nullptr) {
+        ReadoutLoop(launch).run();
+    } else if (launch.type.make_sink != nullptr) {
+        SinkLoop(launch).run();
+    } else {
+        StageLoop(launch).run();
+    }
+}
+
+}  // namespace weir

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "devices/loop/consumer_loop.h"
+
+namespace weir {
+
+/// Feeds a Sink.
+class SinkLoop final : public ConsumerLoop, private SinkHost {
+public:
+    explicit SinkLoop(Launch& launch);
+
+private:
+    bool work(Instant time) override;
+    bool finished(Instant time) override;
+    Instant prepare_to_sleep(Instant time) override;
+    bool ready() const override { return sink_->ready(); }
+    void take(const Inputs::Delivery& delivery) override;
+
+    void complete(Receipt receipt) override;
+    void set_held(std::uint64_t frames) override { page_.held.set(frames); }
+    void file_closed(const std::string& path) override;
+
+    bool must_hurry() const;
+
+    bool hurried_ = false;
+    DeviceContext context_;
+    std::unique_ptr<Sink> sink_;
+};
+
+}  // namespace weir

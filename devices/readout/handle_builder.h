@@ -1,0 +1,74 @@
+#pragma once
+
+#include "transport/fifo_space.h"
+#include "transport/handle.h"
+
+namespace weir {
+
+/// Gathers frames into one handle: with a stride for as long as they are all alike, and then with a table.
+class HandleBuilder {
+public:
+    /// A uniform handle of fewer frames gets a table when an odd one comes. A longer one is worth closing.
+    static constexpr std::uint32_t short_run = 64;
+
+    /// Tables go into `tables`, a part of `pool`. A handle names at most `most_bytes`.
+    HandleBuilder(ByteSpan pool, FifoSpace& tables, ByteCount most_bytes)
+        : pool_(pool), tables_(tables), most_bytes_(most_bytes) {}
+
+    std::uint32_t size() const { return handle_.count; }
+    bool has_table() const { return handle_.kind == HandleKind::table; }
+
+    /// Returns false when the frame needs a new handle. `tables` must have room in place for short_run rows.
+    bool add(ByteCount offset, std::uint32_t length, WallTime arrival) {
+        if (handle_.count == 0) {
+            handle_ = {.offset = offset, .arrival = arrival, .length = length};
+        } else if (handle_.count == max_handle_frames || handle_.bytes + ByteCount{length} > most_bytes_ ||
+                   (!continues_stride(offset, length, arrival) && !add_row(offset, length, arrival))) {
+            return false;
+        }
+        ++handle_.count;
+        handle_.bytes += length;
+        return true;
+    }
+
+    /// The handle so far, but for its numbers. The builder is empty after it.
+    Handle take() { return std::exchange(handle_, {}); }
+
+private:
+    bool continues_stride(ByteCount offset, std::uint32_t length, WallTime arrival) {
+        if (has_table() || length != handle_.length || arrival != handle_.arrival) {
+            return false;
+        }
+        if (handle_.count == 1) {
+            handle_.stride = static_cast<std::uint32_t>(offset - handle_.offset);
+        }
+        return offset == handle_.offset + ByteCount{handle_.count} * handle_.stride;
+    }
+
+    bool add_row(ByteCount offset, std::uint32_t length, WallTime arrival) {
+        if (arrival - handle_.arrival > UINT32_MAX || (!has_table() && handle_.count >= short_run)) {
+            return false;
+        }
+        if (!has_table()) {
+            const ByteCount first = std::exchange(handle_.offset, tables_.next());
+            handle_.kind = HandleKind::table;
+            for (std::uint32_t row = 0; row < handle_.count; ++row) {
+                write_row(row, {first + ByteCount{row} * handle_.stride, handle_.length, 0});
+            }
+        }
+        write_row(handle_.count, {offset, length, static_cast<std::uint32_t>(arrival - handle_.arrival)});
+        return true;
+    }
+
+    void write_row(std::uint32_t row, const FrameEntry& entry) {
+        store(pool_.data() + handle_.offset + row * sizeof entry, entry);
+        tables_.take(sizeof entry);
+    }
+
+    ByteSpan pool_;
+    FifoSpace& tables_;
+    ByteCount most_bytes_;
+    Handle handle_;
+};
+
+}  // namespace weir

@@ -1,0 +1,264 @@
+#include "devices/readout/pool_intake.h"
+
+#include <algorithm>
+
+namespace weir {
+namespace {
+
+bool lies_in(ByteView data, ByteView memory) {
+    const auto offset =
+        reinterpret_cast<std::uintptr_t>(data.data()) - reinterpret_cast<std::uintptr_t>(memory.data());
+    return offset < memory.size() && data.size() <= memory.size() - offset;
+}
+
+bool is_stream(const Piece& piece) {
+    return piece.kind == Piece::Kind::bytes || piece.kind == Piece::Kind::transfer_end;
+}
+
+}  // namespace
+
+PoolIntake::PoolIntake(const ReadoutPlan& plan, Publisher& publisher,
+                       std::optional<std::uint64_t> frame_limit, std::function<void()> wait)
+    : plan_(plan),
+      publisher_(publisher),
+      limit_(frame_limit.value_or(UINT64_MAX)),
+      wait_(std::move(wait)),
+      framer_(plan.format, plan.longest),
+      keeper_(publisher.committed().place) {
+    if (publisher.committed().place.has_mark != 0) {
+        framer_.resume(publisher.committed().place.framer_state);
+    }
+}
+
+void PoolIntake::publish() {
+    publisher_.publish(keeper_.place(framer_.state()));
+}
+
+void PoolIntake::wait() {
+    // What is not published cannot complete, and so cannot make room.
+    if (publisher_.has_unpublished()) {
+        publish();
+    }
+    wait_();
+}
+
+ByteSpan PoolIntake::room(std::size_t least) {
+    if (slot_.size() - filled_ >= std::max<std::size_t>(least, 1)) {
+        return slot_.subspan(filled_);
+    }
+    if (publisher_.has_unpublished()) {
+        publish();
+    }
+    const ByteSpan next = publisher_.slots().take();
+    if (next.empty()) {
+        return {};
+    }
+    std::ranges::copy(slot_.subspan(tail_, filled_ - tail_), next.data());
+    if (!slot_.empty()) {
+        publisher_.slots().put_back(slot_, publisher_.next_serial());
+        publisher_.slots().completed(publisher_.committed().oldest);
+    }
+    slot_ = next;
+    filled_ -= std::exchange(tail_, 0);
+    return slot_.subspan(filled_);
+}
+
+ByteSpan PoolIntake::borrow() {
+    if (borrowed_ + reserved_slots >= plan_.slots) {
+        return {};
+    }
+    const ByteSpan slot = publisher_.slots().take();
+    borrowed_ += slot.empty() ? 0 : 1;
+    return slot;
+}
+
+void PoolIntake::give_back(ByteSpan slot) {
+    publisher_.slots().put_back(slot, publisher_.next_serial());
+    publisher_.slots().completed(publisher_.committed().oldest);
+    --borrowed_;
+}
+
+std::size_t PoolIntake::free_slots() const {
+    const bool idle =
+        !slot_.empty() && tail_ == filled_ && publisher_.next_serial() == publisher_.committed().oldest;
+    return publisher_.slots().free() + (idle ? 1 : 0);
+}
+
+void PoolIntake::deliver(std::span<const Piece> pieces) {
+    for (std::size_t at = 0; at < pieces.size() && wanted() != 0; ++at) {
+        Piece piece = pieces[at];
+        if (!is_stream(piece)) {
+            if (keeper_.pass_over(1) == 0) {
+                take_whole(piece);
+            }
+            continue;
+        }
+        // Joined, neighbours need no copy for a frame that lies across them.
+        while (piece.kind == Piece::Kind::bytes && at + 1 < pieces.size()) {
+            const Piece& next = pieces[at + 1];
+            if (!is_stream(next) || next.arrival != piece.arrival ||
+                next.data.data() != piece.data.data() + piece.data.size() ||
+                piece.data.size() + next.data.size() > plan_.slot_size) {
+                break;
+            }
+            piece = {{piece.data.data(), piece.data.size() + next.data.size()}, next.arrival, next.kind};
+            ++at;
+        }
+        const bool catching_up = keeper_.catching_up();
+        const ByteView data = piece.data.subspan(keeper_.pass_over(piece.data.size()));
+        if (!catching_up || !data.empty()) {
+            keeper_.receive(data.size());
+            last_arrival_ = piece.arrival;
+            take_stream(data, piece.arrival,
+                        piece.kind == Piece::Kind::bytes ? Ending::open : Ending::transfer);
+        }
+    }
+}
+
+void PoolIntake::take_stream(ByteView data, WallTime arrival, Ending ending) {
+    if (data.empty() || lies_in(data, slot_)) {
+        take_in_slot(data, arrival, ending);
+        return;
+    }
+    const bool borrowed = lies_in(data, pool());
+    std::size_t used = 0;
+    while (used < data.size() && wanted() != 0) {
+        const std::size_t tail = filled_ - tail_;
+        if (borrowed && tail <= used) {
+            // The frame that lay across the border is done, so the rest can stay where the board put it.
+            filled_ = tail_;
+            for (ByteView rest = scan(data.subspan(used - tail), arrival, ending);
+                 !rest.empty() && wanted() != 0;) {
+                rest = rest.subspan(append(rest));
+            }
+            return;
+        }
+        const std::size_t most = borrowed ? std::max(tail, page_size) : plan_.slot_size;
+        used += append(data.subspan(used, std::min(most, data.size() - used)));
+        scan_tail(arrival, used == data.size() ? ending : Ending::open);
+    }
+}
+
+void PoolIntake::take_in_slot(ByteView data, WallTime arrival, Ending ending) {
+    if (!data.empty()) {
+        // Where the driver left a hole, close it by moving the smaller side.
+        const auto start = static_cast<std::size_t>(data.data() - slot_.data());
+        const std::size_t tail = filled_ - tail_;
+        if (start != filled_ && tail <= data.size()) {
+            std::memmove(slot_.data() + start - tail, slot_.data() + tail_, tail);
+            tail_ = start - tail;
+            filled_ = start;
+        } else if (start != filled_) {
+            std::memmove(slot_.data() + filled_, data.data(), data.size());
+        }
+        filled_ += data.size();
+    }
+    scan_tail(arrival, ending);
+}
+
+std::size_t PoolIntake::append(ByteView data) {
+    ByteSpan free;
+    while ((free = room(1)).empty()) {
+        wait();
+    }
+    const std::size_t size = std::min(free.size(), data.size());
+    std::memcpy(free.data(), data.data(), size);
+    filled_ += size;
+    return size;
+}
+
+void PoolIntake::scan_tail(WallTime arrival, Ending ending) {
+    tail_ = filled_ - scan(slot_.subspan(tail_, filled_ - tail_), arrival, ending).size();
+}
+
+ByteView PoolIntake::scan(ByteView data, WallTime arrival, Ending ending) {
+    StreamTotals& totals = publisher_.totals();
+    while (wanted() != 0) {
+        while (!publisher_.has_room(found_.size())) {
+            wait();
+        }
+        const std::size_t most = std::min({found_.size(), publisher_.handle_room(), wanted()});
+        const Framer::Scan result = framer_.scan(data, ending, std::span(found_).first(most));
+        for (const FrameSpan& frame : std::span(found_).first(result.frames)) {
+            publisher_.add(data.subspan(frame.offset, frame.length), arrival);
+        }
+        totals.skipped_bytes += result.skipped;
+        totals.too_large += result.too_large;
+        keeper_.consume(result.consumed);
+        data = data.subspan(result.consumed);
+        if (publisher_.has_full_handle()) {
+            publish();
+        }
+        if (result.frames < most) {
+            return data;
+        }
+    }
+    // The run has all the frames that it wants, and what follows them is not part of it.
+    return {};
+}
+
+void PoolIntake::break_stream(WallTime arrival) {
+    if (tail_ != filled_ || framer_.state() != 0) {
+        scan_tail(arrival, Ending::closed);
+    }
+}
+
+void PoolIntake::take_whole(const Piece& piece) {
+    break_stream(last_arrival_);
+    StreamTotals& totals = publisher_.totals();
+    split_.clear();
+    if (piece.kind == Piece::Kind::frame && framer_.is_frame(piece.data)) {
+        split_.push_back({0, static_cast<std::uint32_t>(piece.data.size())});
+    } else if (piece.kind == Piece::Kind::interruption) {
+        ++totals.interruptions;
+    } else if (piece.kind == Piece::Kind::frame && piece.data.size() > plan_.longest) {
+        ++totals.too_large;
+    } else if (piece.kind != Piece::Kind::stream_end &&
+               (piece.kind != Piece::Kind::datagram || !framer_.split(piece.data, split_))) {
+        ++totals.malformed;
+    }
+    split_.resize(std::min<std::uint64_t>(split_.size(), wanted()));
+    const bool too_large = piece.data.size() > plan_.slot_size;
+    const std::byte* placed = split_.empty() || too_large ? nullptr : place_whole(piece.data);
+    for (const FrameSpan& frame : split_) {
+        if (placed != nullptr) {
+            publisher_.add({placed + frame.offset, frame.length}, piece.arrival);
+        } else {
+            publisher_.pass_over(piece.data.subspan(frame.offset, frame.length), piece.arrival);
+            ++(too_large ? totals.too_large : totals.pool_full);
+        }
+    }
+    keeper_.receive(1);
+    keeper_.consume(1);
+    if (publisher_.has_full_handle()) {
+        publish();
+    }
+}
+
+const std::byte* PoolIntake::place_whole(ByteView data) {
+    const bool in_pool = lies_in(data, pool());
+    // In this order, since beginning a slot publishes, and a note may then take the tables' room.
+    while ((!in_pool && room(data.size()).empty()) || !publisher_.has_room(split_.size())) {
+        if (!plan_.needs.can_wait) {
+            return nullptr;
+        }
+        wait();
+    }
+    if (!in_pool) {
+        std::memcpy(slot_.data() + filled_, data.data(), data.size());
+        data = slot_.subspan(filled_, data.size());
+    }
+    if (lies_in(data, slot_)) {
+        filled_ = tail_ = static_cast<std::size_t>(data.data() - slot_.data()) + data.size();
+    }
+    return data.data();
+}
+
+void PoolIntake::finish() {
+    break_stream(last_arrival_);
+    while (!publisher_.publish_end(keeper_.place(framer_.state()))) {
+        wait();
+    }
+}
+
+}  // namespace weir

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "devices/readout/place_keeper.h"
+#include "devices/readout/publisher.h"
+#include "readout/format/framer.h"
+
+namespace weir {
+
+/// Finds the frames in what a driver delivers, and gives them to the publisher.
+///
+/// It fills one slot at a time. The bytes of a stream that are not a whole frame yet, the tail, are always at
+/// the end of what that slot holds, and move along when the next slot is begun.
+class PoolIntake final : public Intake {
+public:
+    /// `wait` blocks until completions may have made room.
+    PoolIntake(const ReadoutPlan& plan, Publisher& publisher, std::optional<std::uint64_t> frame_limit,
+               std::function<void()> wait);
+
+    ByteSpan room(std::size_t least) override;
+    ByteSpan borrow() override;
+    void give_back(ByteSpan slot) override;
+    void deliver(std::span<const Piece> pieces) override;
+    void mark(const Mark& mark) override { keeper_.mark(mark); }
+    std::uint64_t wanted() const override { return limit_ - numbered(); }
+    std::uint64_t numbered() const override { return publisher_.totals().frames; }
+    std::uint64_t completed() const override { return publisher_.committed().floor; }
+    ByteSpan pool() const override { return publisher_.pool().bytes(); }
+    std::size_t slot_size() const override { return plan_.slot_size; }
+
+    /// Publishes the frames found so far.
+    void publish();
+    /// The board has ended: deals with the tail, and publishes the end of the stream.
+    void finish();
+
+    /// The slots that hold nothing which is still needed.
+    std::size_t free_slots() const;
+
+private:
+    void take_stream(ByteView data, WallTime arrival, Ending ending);
+    void take_in_slot(ByteView data, WallTime arrival, Ending ending);
+    void take_whole(const Piece& piece);
+    void break_stream(WallTime arrival);
+
+    /// Finds the frames at the front of `data`, which lies in the pool, and returns the rest.
+    ByteView scan(ByteView data, WallTime arrival, Ending ending);
+    void scan_tail(WallTime arrival, Ending ending);
+    /// Copies the front of `data` behind the tail, waiting for room if need be. Returns how many bytes.
+    std::size_t append(ByteView data);
+    /// Where a datagram or frame lies in the pool, after a copy if need be. Null when there is no room for it
+    /// and the board cannot wait.
+    const std::byte* place_whole(ByteView data);
+    void wait();
+
+    const ReadoutPlan& plan_;
+    Publisher& publisher_;
+    std::uint64_t limit_;
+    std::function<void()> wait_;
+    Framer framer_;
+    PlaceKeeper keeper_;
+    std::array<FrameSpan, 512> found_{};
+    std::vector<FrameSpan> split_;
+
+    ByteSpan slot_;
+    /// Offsets in the slot: the tail is from `tail_` up to `filled_`.
+    std::size_t tail_ = 0;
+    std::size_t filled_ = 0;
+    WallTime last_arrival_ = 0;
+    std::size_t borrowed_ = 0;
+};
+
+}  // namespace weir

@@ -1,0 +1,137 @@
+#include "devices/readout/readout_loop.h"
+
+#include "core/log.h"
+#include "core/units.h"
+
+namespace weir {
+
+ReadoutLoop::ReadoutLoop(Launch& launch)
+    : DeviceLoop(launch),
+      plan_(*launch.plan),
+      publisher_(launch, wiring_,
+                 [this](std::uint32_t generation) {
+                     tell({.kind = Control::Kind::drop_pool, .number = generation});
+                 }),
+      intake_(plan_, publisher_, launch.frame_limit, [this] { wait_for_room(); }),
+      board_context_{launch.name(), plan_.driver_options, plan_.format,  intake_,
+                     waiter_,       page_.counters,       page_.trouble, std::nullopt} {
+    // Death before this message: nothing has been published from this pool, so no successor needs it.
+    Control keep{.kind = Control::Kind::keep_pool, .number = launch.generation};
+    keep.fds.push_back(Fd::copy_of(publisher_.pool().fd()));
+    tell(keep);
+
+    if (ended()) {
+        return;
+    }
+    const BoardPlace& place = publisher_.committed().place;
+    if (place.has_mark != 0) {
+        board_context_.resume = place.mark;
+    } else if (publisher_.totals().frames != 0) {
+        ++publisher_.totals().interruptions;
+    }
+    board_ = plan_.driver->open(board_context_);
+}
+
+bool ReadoutLoop::work(Instant time) {
+    bool worked = false;
+    if (!ended()) {
+        worked |= poll_board();
+        worked |= publish_if_due(time);
+    }
+    return poll_links() || worked;
+}
+
+bool ReadoutLoop::poll_board() {
+    const bool stop = stopping() || intake_.wanted() == 0;
+    // A readout that dies again and again while its receivers are stuck must not fill one pool after another.
+    if (!board_started_ && !stop && started() && publisher_.earlier_pools() <= 1) {
+        board_->start();
+        board_started_ = true;
+    }
+    if (board_started_ && stop && !std::exchange(board_stopped_, true)) {
+        board_->stop();
+    }
+    last_poll_ = board_started_ ? board_->poll() : stop ? Board::Poll::ended : Board::Poll::idle;
+    if (last_poll_ == Board::Poll::ended) {
+        intake_.finish();
+        board_.reset();
+    }
+    return last_poll_ == Board::Poll::busy || last_poll_ == Board::Poll::ended;
+}
+
+Instant ReadoutLoop::publish_deadline() {
+    // Without credit a handle could only wait, so it may as well go on growing. Counts are still brought up
+    // to date.
+    const Duration latency =
+        publisher_.outputs().ready() ? plan_.latency : std::max<Duration>(plan_.latency, 250ms);
+    return std::min(publisher_.note_deadline(),
+                    unpublished_since_ == never ? never : unpublished_since_ + latency);
+}
+
+bool ReadoutLoop::publish_if_due(Instant time) {
+    unpublished_since_ = publisher_.has_unpublished() ? std::min(unpublished_since_, time) : never;
+    const bool needs_room = last_poll_ == Board::Poll::full && publisher_.has_unpublished();
+    if (time < publish_deadline() && !needs_room) {
+        return false;
+    }
+    intake_.publish();
+    unpublished_since_ = never;
+    return true;
+}
+
+void ReadoutLoop::wait_for_room() {
+    waiting_ = true;
+    pause(poll_links(), now());
+    waiting_ = false;
+}
+
+bool ReadoutLoop::poll_links() {
+    if (orphaned()) {
+        publisher_.outputs().give_up_absent();
+    }
+    return publisher_.poll();
+}
+
+bool ReadoutLoop::finished(Instant time) {
+    return ended() && publisher_.all_complete() && publisher_.outputs().finish(time);
+}
+
+void ReadoutLoop::announce(Instant time) {
+    page_.free_slots.set(intake_.free_slots());
+    page_.draining.set(ended() ? 1 : 0);
+    if (started()) {
+        const bool starved = waiting_ || last_poll_ == Board::Poll::full || publisher_.short_of_room();
+        publisher_.outputs().announce({.draining = ended(), .starved = starved}, time);
+    }
+    warn_of_drops();
+}
+
+void ReadoutLoop::warn_of_drops() {
+    if (publisher_.totals().too_large != 0 && !std::exchange(warned_of_size_, true)) {
+        log_warning(
+            "dropping frames that are longer than {}: raise pool.slot, or state the format's max_length",
+            size_text(plan_.longest));
+    }
+    if (publisher_.totals().pool_full != 0 && !std::exchange(warned_of_pool_, true)) {
+        log_warning(
+            "the pool is full and the board cannot wait, so frames are being dropped: raise pool.size, or "
+            "find the receiver that holds it back");
+    }
+}
+
+Instant ReadoutLoop::prepare_to_sleep(Instant time) {
+    if (!publisher_.outputs().prepare_to_sleep()) {
+        return time;
+    }
+    if (waiting_ || ended()) {
+        return never;
+    }
+    const bool board_has_timer = board_started_ && last_poll_ == Board::Poll::idle;
+    return std::min(publish_deadline(), board_has_timer ? board_->deadline() : never);
+}
+
+void ReadoutLoop::connect(EdgeIndex edge, Fd socket, ConnectionId connection) {
+    publisher_.outputs().connect(edge, std::move(socket), connection);
+}
+
+}  // namespace weir

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "devices/loop/device_loop.h"
+#include "devices/readout/pool_intake.h"
+
+namespace weir {
+
+/// Polls a board, and publishes its frames when a handle is full or its oldest frame has waited long enough.
+class ReadoutLoop final : public DeviceLoop {
+public:
+    explicit ReadoutLoop(Launch& launch);
+
+private:
+    bool work(Instant time) override;
+    bool finished(Instant time) override;
+    void announce(Instant time) override;
+    Instant prepare_to_sleep(Instant time) override;
+    void wake_up() override { publisher_.outputs().wake_up(); }
+    void connect(EdgeIndex edge, Fd socket, ConnectionId connection) override;
+    void end(EdgeIndex edge) override { publisher_.outputs().give_up(edge); }
+
+    bool ended() const { return publisher_.committed().totals.ended != 0; }
+    bool poll_board();
+    bool poll_links();
+    bool publish_if_due(Instant time);
+    Instant publish_deadline();
+    void wait_for_room();
+    void warn_of_drops();
+
+    const ReadoutPlan& plan_;
+    Publisher publisher_;
+    PoolIntake intake_;
+    BoardContext board_context_;
+    std::unique_ptr<Board> board_;
+    bool board_started_ = false;
+    bool board_stopped_ = false;
+    Board::Poll last_poll_ = Board::Poll::idle;
+    /// Inside Intake::deliver(), which neither the board nor a publish may interrupt.
+    bool waiting_ = false;
+    Instant unpublished_since_ = never;
+    bool warned_of_size_ = false;
+    bool warned_of_pool_ = false;
+};
+
+}  // namespace weir
