@@ -80,7 +80,8 @@ private:
         std::vector<JobId> jobs;
     };
 
-    /// Every receiver has failed for good. The frames are then counted as dropped, so that other lanes can drain.
+    /// Every receiver has failed for good. The frames are then counted as dropped, so that other lanes can
+    /// drain.
     bool stranded() const { return std::ranges::all_of(peers_, &Peer::given_up); }
 
     bool try_send(std::size_t at, const Part& part) {

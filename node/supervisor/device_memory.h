@@ -1,0 +1,27 @@
+#pragma once
+
+#include "core/shared_memory.h"
+#include "devices/loop/counter_page.h"
+#include "monitoring/status.h"
+#include "node/config/node_config.h"
+
+namespace weir {
+
+/// The shared memory that the supervisor owns for one device, for the whole run. It only reads it.
+class DeviceMemory {
+public:
+    explicit DeviceMemory(const std::string& device);
+
+    const CounterPage& page() const { return page_.as<CounterPage>(); }
+    int page_fd() const { return page_.fd(); }
+    int kept_fd() const { return kept_.fd(); }
+
+    /// Adds to `status` all that the device shows of itself. Any thread may call it.
+    void read(const NodeConfig& config, DeviceIndex device, DeviceStatus& status) const;
+
+private:
+    SharedMemory page_;
+    SharedMemory kept_;
+};
+
+}  // namespace weir

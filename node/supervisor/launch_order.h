@@ -1,0 +1,27 @@
+#pragma once
+
+#include "core/shared_memory.h"
+#include "devices/loop/launch.h"
+
+namespace weir {
+
+/// What the supervisor tells a new process of a device, beside the descriptors.
+struct LaunchOrder {
+    /// NodeConfig::document, and its folder.
+    Value configuration;
+    std::string folder;
+    DeviceIndex device = 0;
+    std::uint64_t run = 0;
+    std::uint32_t generation = 0;
+    std::uint64_t stream = 0;
+    std::string dead_letter_directory;
+    std::vector<Suspect> suspects;
+    /// The generations of the pools that come with it.
+    std::vector<std::uint32_t> pools;
+};
+
+/// It goes as shared memory, since a configuration may be larger than a message.
+SharedMemory write_order(const LaunchOrder& order);
+LaunchOrder read_order(Fd memory);
+
+}  // namespace weir

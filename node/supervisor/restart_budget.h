@@ -1,0 +1,46 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "core/clock.h"
+
+namespace weir {
+
+/// Decides whether a dead device is started again, and how soon.
+class RestartBudget {
+public:
+    enum class Death {
+        /// It crashed, hung or gave up.
+        own,
+        /// A SIGKILL from outside says little of the device, and costs a tenth as much. It is not free, since
+        /// the
+        /// kernel sends it too, when memory runs out.
+        killed
+    };
+
+    /// A process that lives this long makes up for earlier ones, even with no frames to show for it.
+    static constexpr Duration settled = 30s;
+
+    explicit RestartBudget(std::uint64_t restarts) : limit_(std::min(restarts, UINT64_MAX / unit) * unit) {}
+
+    void reset() { spent_ = 0; }
+
+    /// How long to wait before the restart, or nothing when the budget is spent.
+    std::optional<Duration> charge(Death death) {
+        spent_ += death == Death::own ? unit : 1;
+        if (spent_ > limit_) {
+            return std::nullopt;
+        }
+        const std::uint64_t doublings = std::min<std::uint64_t>(spent_ / unit, 8);
+        return spent_ <= unit ? 0ns : std::min<Duration>(10ms * (1U << doublings), 2s);
+    }
+
+private:
+    static constexpr std::uint64_t unit = 10;
+
+    std::uint64_t limit_;
+    std::uint64_t spent_ = 0;
+};
+
+}  // namespace weir

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "node/config/node_config.h"
+
+namespace weir {
+
+/// A run's number, and the directories that were made for it.
+struct RunClaim {
+    std::uint64_t number = 1;
+    std::vector<std::string> directories;
+};
+
+/// Makes a new run directory in every directory of every recorder: for `wanted`, or else for the number after
+/// the highest that any of them has had. Numbers are also noted in a file, so that moving a run away does not
+/// free its number. Throws UsageError if `wanted` has been used, and Error if a directory cannot be made.
+RunClaim claim_run(const NodeConfig& config, std::optional<std::uint64_t> wanted);
+
+}  // namespace weir

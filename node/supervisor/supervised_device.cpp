@@ -1,0 +1,235 @@
+#include "node/supervisor/supervised_device.h"
+
+#include <sys/random.h>
+
+#include <csignal>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/units.h"
+
+namespace weir {
+namespace {
+
+constexpr int usage_status = 2;
+
+std::uint64_t random_stream_id() {
+    std::uint64_t id = 0;
+    if (::getrandom(&id, sizeof id, 0) != sizeof id) {
+        throw_errno("cannot draw a stream's id");
+    }
+    return id;
+}
+
+/// A new process shows no heartbeat while it faults its pool in and opens its board.
+Duration start_allowance(const DeviceConfig& device) {
+    return device.readout ? 10s + 1s * static_cast<std::int64_t>(device.readout->memory() / (64 * mib)) : 10s;
+}
+
+}  // namespace
+
+SupervisedDevice::SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter, Blame& blame,
+                                   std::function<void(const Control&)> on_message)
+    : config_(config),
+      index_(index),
+      waiter_(waiter),
+      blame_(blame),
+      on_message_(std::move(on_message)),
+      memory_(name()),
+      order_{.folder = config.folder, .device = index, .stream = random_stream_id()},
+      budget_(config.supervision.restarts) {}
+
+void SupervisedDevice::start(std::uint64_t run, const std::string& dead_letter_directory) {
+    order_.run = run;
+    order_.dead_letter_directory = dead_letter_directory;
+    launch();
+}
+
+void SupervisedDevice::launch() try {
+    restart_at_ = never;
+    LaunchOrder order = order_;
+    order.configuration = config_.document;
+    order.suspects = blame_.suspects();
+    for (const auto& [generation, pool] : pools_) {
+        order.pools.push_back(generation);
+    }
+    Control message{Control::Kind::launch};
+    message.fds.push_back(Fd::copy_of(write_order(order).fd()));
+    message.fds.push_back(Fd::copy_of(memory_.page_fd()));
+    message.fds.push_back(Fd::copy_of(memory_.kept_fd()));
+    for (const auto& [generation, pool] : pools_) {
+        message.fds.push_back(Fd::copy_of(pool.get()));
+    }
+
+    auto [ours, theirs] = MessageSocket::make_pair();
+    control_ = MessageSocket(std::move(ours));
+    watch_ = waiter_.watch(control_.fd(), [this] {
+        flush_outbox();
+        read_messages();
+    });
+    send(std::move(message));
+    // The very program that is running, even if an upgrade has replaced the file since.
+    process_.emplace(Process::Settings{.program = "/proc/self/exe",
+                                       .arguments = {"weir", "child", "--", config_.name, name()},
+                                       .pass = theirs.get(),
+                                       .shielded = true});
+    launched_ = now();
+    progress_ = memory_.page().progress.get();
+    heartbeat_ = memory_.page().heartbeat.get();
+    silence_ = -start_allowance(config_.devices[index_]);
+} catch (const Error& error) {
+    forget_process();
+    fail(error.what());
+}
+
+void SupervisedDevice::send(Control message) {
+    if (watch_) {
+        outbox_.push_back(std::move(message));
+        flush_outbox();
+    }
+}
+
+void SupervisedDevice::flush_outbox() {
+    while (!outbox_.empty() && send_control(control_, outbox_.front()) != MessageSocket::Result::again) {
+        outbox_.pop_front();
+    }
+    watch_.set_events(outbox_.empty() ? POLLIN : POLLIN | POLLOUT);
+}
+
+void SupervisedDevice::read_messages() {
+    Control message;
+    MessageSocket::Result result{};
+    while (watch_ && (result = receive_control(control_, message)) == MessageSocket::Result::done) {
+        const auto generation = static_cast<std::uint32_t>(message.number);
+        if (message.kind == Control::Kind::keep_pool && message.fds.size() == 1) {
+            pools_[generation] = std::move(message.fds[0]);
+        } else if (message.kind == Control::Kind::drop_pool) {
+            pools_.erase(generation);
+        } else {
+            if (message.kind == Control::Kind::ready) {
+                state_ = DeviceState::running;
+                was_ready_ = true;
+                silence_ = {};
+            }
+            on_message_(message);
+        }
+    }
+    if (result == MessageSocket::Result::closed) {
+        watch_.reset();
+        outbox_.clear();
+    }
+}
+
+void SupervisedDevice::look(Instant time, Duration passed) {
+    if (!process_) {
+        if (time >= restart_at_) {
+            ++order_.generation;
+            launch();
+        }
+    } else if (const std::optional<Exit> exit = process_->poll()) {
+        bury(*exit, time);
+    } else {
+        check_heartbeat(passed);
+    }
+}
+
+void SupervisedDevice::check_heartbeat(Duration passed) {
+    const std::uint64_t heartbeat = memory_.page().heartbeat.get();
+    silence_ = std::exchange(heartbeat_, heartbeat) != heartbeat ? 0ns : silence_ + passed;
+    if (silence_ > config_.supervision.heartbeat && kill_reason_.empty()) {
+        // That somebody stopped it is not the fault of the frames that it was looking at.
+        hung_ = !process_->is_stopped();
+        kill(fmt::format("{} for {}", hung_ ? "showed no heartbeat" : "stood stopped",
+                         duration_text(config_.supervision.heartbeat)));
+    }
+}
+
+void SupervisedDevice::kill(std::string reason) {
+    if (process_ && kill_reason_.empty()) {
+        kill_reason_ = std::move(reason);
+        process_->kill();
+    }
+}
+
+void SupervisedDevice::forget_process() {
+    process_.reset();
+    watch_.reset();
+    control_.close();
+    outbox_.clear();
+    kill_reason_.clear();
+    hung_ = false;
+}
+
+bool SupervisedDevice::blame_frames() {
+    const CounterPage& page = memory_.page();
+    return page.busy_count.get() != 0 &&
+           blame_.add({page.busy_stream.get(), page.busy_first.get(), page.busy_count.get()});
+}
+
+void SupervisedDevice::bury(const Exit& exit, Instant time) {
+    // Its last words may name a pool that the successor needs, or a finished file.
+    read_messages();
+    const bool from_outside = exit.signal == SIGKILL && kill_reason_.empty();
+    const bool own_fault = hung_ || exit.signal != SIGKILL;
+    const std::string trouble = exit.status != 0 ? memory_.page().trouble.get() : "";
+    const std::string cause = !trouble.empty()        ? trouble
+                              : !kill_reason_.empty() ? "it " + kill_reason_ + ", and was killed"
+                                                      : "it " + exit.text();
+    const bool had_started = ready();
+    forget_process();
+    if (exit.clean()) {
+        state_ = DeviceState::finished;
+        pools_.clear();
+        return;
+    }
+    if (exit.status != 0 && !was_ready_) {
+        // What keeps a device from starting at all needs the user, and not another try.
+        refused_ = exit.status == usage_status;
+        fail(cause);
+        return;
+    }
+    const bool condemned = had_started && own_fault && blame_frames();
+    if (condemned && blame_.condemned() > config_.supervision.dead_letters) {
+        fail(fmt::format("{}; more than {} frames have killed it", cause, config_.supervision.dead_letters));
+        return;
+    }
+    if (condemned || memory_.page().progress.get() != progress_ ||
+        (from_outside && time - launched_ > RestartBudget::settled)) {
+        budget_.reset();
+    }
+    const std::optional<Duration> delay =
+        budget_.charge(from_outside ? RestartBudget::Death::killed : RestartBudget::Death::own);
+    if (!delay) {
+        fail(cause + "; its restarts are used up");
+        return;
+    }
+    log_warning("{}: {}; restarting it{}", name(), cause,
+                *delay == 0ns ? "" : " in " + duration_text(*delay));
+    state_ = DeviceState::restarting;
+    restart_at_ = time + *delay;
+}
+
+void SupervisedDevice::fail(std::string cause) {
+    state_ = DeviceState::failed;
+    failure_ = std::move(cause);
+    restart_at_ = never;
+    pools_.clear();
+}
+
+void SupervisedDevice::abort() {
+    if (!over()) {
+        const std::string trouble = memory_.page().trouble.get();
+        forget_process();
+        fail(trouble);
+    }
+}
+
+DeviceStatus SupervisedDevice::status() const {
+    return {.type = std::string(config_.devices[index_].type->name),
+            .state = state_,
+            .pid = process_ ? process_->pid() : 0,
+            .restarts = order_.generation,
+            .trouble = failure_};
+}
+
+}  // namespace weir

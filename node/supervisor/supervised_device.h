@@ -1,0 +1,91 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "devices/loop/control.h"
+#include "node/supervisor/blame.h"
+#include "node/supervisor/device_memory.h"
+#include "node/supervisor/launch_order.h"
+#include "node/supervisor/process.h"
+#include "node/supervisor/restart_budget.h"
+
+namespace weir {
+
+/// One device through a run, and each of the processes that stand for it in turn.
+class SupervisedDevice {
+public:
+    /// `on_message` gets the messages that concern other devices or the node.
+    SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter, Blame& blame,
+                     std::function<void(const Control&)> on_message);
+
+    /// Starts the first process.
+    void start(std::uint64_t run, const std::string& dead_letter_directory);
+
+    /// Notes a death, kills a process whose heartbeat has stopped, and starts a successor when one is due.
+    /// `passed` is how long the supervisor itself has been running since the last call.
+    void look(Instant time, Duration passed);
+    /// When a successor is due.
+    Instant deadline() const { return restart_at_; }
+
+    /// Sends to the present process, if any.
+    void send(Control message);
+    /// Kills the present process, for `reason`. It is restarted like any other.
+    void kill(std::string reason);
+    /// Kills it for good.
+    void abort();
+
+    const std::string& name() const { return config_.devices[index_].name; }
+    const DeviceMemory& memory() const { return memory_; }
+    DeviceState state() const { return state_; }
+    bool ready() const { return state_ == DeviceState::running; }
+    bool over() const { return state_ == DeviceState::finished || state_ == DeviceState::failed; }
+    /// Why it failed.
+    const std::string& failure() const { return failure_; }
+    /// It refused its configuration.
+    bool refused() const { return refused_; }
+
+    /// What only the supervisor knows of it.
+    DeviceStatus status() const;
+
+private:
+    void launch();
+    void read_messages();
+    void flush_outbox();
+    void check_heartbeat(Duration passed);
+    void bury(const Exit& exit, Instant time);
+    void forget_process();
+    bool blame_frames();
+    void fail(std::string cause);
+
+    const NodeConfig& config_;
+    DeviceIndex index_;
+    Waiter& waiter_;
+    Blame& blame_;
+    std::function<void(const Control&)> on_message_;
+    DeviceMemory memory_;
+    LaunchOrder order_;
+    RestartBudget budget_;
+    /// A readout's pools in which handles may be open, by generation.
+    std::map<std::uint32_t, Fd> pools_;
+
+    std::optional<Process> process_;
+    MessageSocket control_;
+    Waiter::Watch watch_;
+    std::deque<Control> outbox_;
+
+    DeviceState state_ = DeviceState::starting;
+    bool was_ready_ = false;
+    bool refused_ = false;
+    std::string failure_;
+    /// Set when the supervisor itself has killed the process.
+    std::string kill_reason_;
+    bool hung_ = false;
+    Instant launched_{};
+    Instant restart_at_ = never;
+    std::uint64_t progress_ = 0;
+    std::uint64_t heartbeat_ = 0;
+    Duration silence_{};
+};
+
+}  // namespace weir

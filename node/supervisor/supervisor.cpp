@@ -1,0 +1,292 @@
+#include "node/supervisor/supervisor.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/units.h"
+
+namespace weir {
+namespace {
+
+constexpr Duration tick = 100ms;
+
+}  // namespace
+
+Supervisor::Supervisor(const NodeConfig& config, Signals& signals)
+    : config_(config),
+      signals_(signals),
+      connections_(config.topology.edges.size()),
+      close_commands_(config.folder),
+      state_{.node = config.name, .fail_on = config.fail_on, .topology = config.topology} {
+    for (const DeviceConfig& device : config.devices) {
+        const auto index = static_cast<DeviceIndex>(devices_.size());
+        Value options = device.options;
+        options.erase("cpus");
+        options.erase("numa");
+        Blame& blame = blames_[std::string(device.type->name) + to_json(options)];
+        devices_.push_back(std::make_unique<SupervisedDevice>(
+            config, index, waiter_, blame,
+            [this, index](const Control& message) { take_message(index, message); }));
+    }
+    show_state();
+}
+
+void Supervisor::run(const RunClaim& claim, const std::function<void()>& on_tick) {
+    const Waiter::Watch watch = waiter_.watch(signals_.fd(), [this] { take_signals(); });
+    state_.run = claim.number;
+    state_.directories = claim.directories;
+    state_.started = wall_time();
+    const std::string beside = claim.directories.empty() ? config_.folder : claim.directories.front();
+    for (std::size_t index = 0; index < devices_.size(); ++index) {
+        devices_[index]->start(claim.number, config_.dead_letter.value_or(beside + "/dead-letter"));
+        if (devices_[index]->over()) {
+            device_over(static_cast<DeviceIndex>(index));
+        }
+    }
+
+    for (Instant last = now(); !all_over() || close_commands_.busy();) {
+        show_state();
+        on_tick();
+        Instant deadline = last + tick;
+        for (const auto& device : devices_) {
+            deadline = std::min(deadline, device->deadline());
+        }
+        if (config_.stop_after.duration && started_ != never && !stopping_) {
+            deadline = std::min(deadline, started_ + *config_.stop_after.duration);
+        }
+        waiter_.wait(deadline);
+
+        const Instant time = now();
+        // Time in which the supervisor itself stood still, after Ctrl-Z or a suspend, counts against no
+        // device.
+        const Duration passed = std::min<Duration>(time - std::exchange(last, time), 2 * tick);
+        look_at_devices(time, passed);
+        start_if_ready();
+        check_stop_after(time);
+        check_drain(passed);
+        close_commands_.look();
+        ended_ = all_over() ? std::min(ended_, time) : never;
+    }
+
+    if (const std::string failure = close_commands_.failure(); !failure.empty()) {
+        state_.errors.push_back(failure);
+    }
+    state_.complete = std::ranges::all_of(
+        devices_, [](const auto& each) { return each->state() == DeviceState::finished; });
+    state_.state = NodeState::finished;
+    show_state();
+}
+
+void Supervisor::take_message(DeviceIndex from, const Control& message) {
+    if (message.kind == Control::Kind::ready) {
+        introduce(from);
+    } else if (message.kind == Control::Kind::file_closed) {
+        close_commands_.add(config_.devices[from].options["on_close"], message.text);
+    } else if (message.kind == Control::Kind::fault) {
+        cut_off(from, message);
+    }
+}
+
+/// Tells a new process all that has happened so far and concerns it.
+void Supervisor::introduce(DeviceIndex device) {
+    for (std::size_t index = 0; index < connections_.size(); ++index) {
+        const Edge& edge = config_.topology.edges[index];
+        if (edge.from != device && edge.to != device) {
+            continue;
+        }
+        const SupervisedDevice& other = *devices_[edge.from == device ? edge.to : edge.from];
+        if (other.over()) {
+            devices_[device]->send({Control::Kind::ended, static_cast<std::uint32_t>(index)});
+        } else if (other.ready()) {
+            connect(static_cast<EdgeIndex>(index));
+        }
+    }
+    if (started_ != never) {
+        devices_[device]->send({Control::Kind::start});
+    }
+    if (stopping_) {
+        devices_[device]->send({Control::Kind::stop});
+    }
+}
+
+void Supervisor::connect(EdgeIndex edge) {
+    connections_[edge] = ++last_connection_;
+    const auto hand = [&](DeviceIndex device, Fd socket) {
+        Control message{Control::Kind::connect, edge, last_connection_};
+        message.fds.push_back(std::move(socket));
+        devices_[device]->send(std::move(message));
+    };
+    auto [sending, receiving] = MessageSocket::make_pair();
+    hand(config_.topology.edges[edge].from, std::move(sending));
+    hand(config_.topology.edges[edge].to, std::move(receiving));
+}
+
+/// A process that has broken the protocol may hold leases, and only its death is sure to close them.
+void Supervisor::cut_off(DeviceIndex reporter, const Control& message) {
+    const auto found = std::ranges::find(connections_, message.number);
+    if (found == connections_.end()) {
+        return;
+    }
+    const Edge& edge = config_.topology.edges[static_cast<std::size_t>(found - connections_.begin())];
+    SupervisedDevice& offender = *devices_[edge.from == reporter ? edge.to : edge.from];
+    // One that is not ready is a successor already.
+    if (offender.ready()) {
+        offender.kill(fmt::format("was cut off by '{}' ({})", devices_[reporter]->name(), message.text));
+    }
+}
+
+void Supervisor::look_at_devices(Instant time, Duration passed) {
+    for (std::size_t index = 0; index < devices_.size(); ++index) {
+        SupervisedDevice& device = *devices_[index];
+        if (!device.over()) {
+            device.look(time, passed);
+            if (device.over()) {
+                device_over(static_cast<DeviceIndex>(index));
+            }
+        }
+    }
+}
+
+void Supervisor::device_over(DeviceIndex device) {
+    for (std::size_t index = 0; index < connections_.size(); ++index) {
+        const Edge& edge = config_.topology.edges[index];
+        SupervisedDevice& other = *devices_[edge.from == device ? edge.to : edge.from];
+        if ((edge.from == device || edge.to == device) && other.ready()) {
+            other.send({Control::Kind::ended, static_cast<std::uint32_t>(index)});
+        }
+    }
+    if (devices_[device]->state() == DeviceState::failed) {
+        state_.errors.push_back(devices_[device]->name() + ": " + devices_[device]->failure());
+        log_error("{}", state_.errors.back());
+        // Other boards, other workers and other branches go on, unless frames now have nowhere to go.
+        if (started_ == never || strands_a_lane(device)) {
+            stop();
+        }
+    }
+}
+
+bool Supervisor::strands_a_lane(DeviceIndex failed) const {
+    const std::vector<Edge>& edges = config_.topology.edges;
+    return std::ranges::any_of(edges, [&](const Edge& lost) {
+        return lost.to == failed && !lost.lossy() && std::ranges::none_of(edges, [&](const Edge& other) {
+                   return other.from == lost.from && other.lane == lost.lane && !devices_[other.to]->over();
+               });
+    });
+}
+
+void Supervisor::start_if_ready() {
+    if (started_ != never || stopping_ || !std::ranges::all_of(devices_, &SupervisedDevice::ready)) {
+        return;
+    }
+    started_ = now();
+    state_.started = wall_time();
+    state_.state = NodeState::running;
+    // Each has its connections ahead of this message, so no frame is offered to a link that is not there yet.
+    for (const auto& device : devices_) {
+        device->send({Control::Kind::start});
+    }
+    log_info("run {} started", state_.run);
+}
+
+void Supervisor::check_stop_after(Instant time) {
+    const StopAfter& after = config_.stop_after;
+    if (started_ == never || stopping_) {
+        return;
+    }
+    if (after.duration && time - started_ >= *after.duration) {
+        stop();
+    } else if (after.frames && after.device && devices_[*after.device]->memory().page().draining.get() != 0) {
+        DeviceStatus counted;
+        devices_[*after.device]->memory().read(config_, *after.device, counted);
+        if (counted.readout->published >= *after.frames) {
+            stop();
+        }
+    }
+}
+
+void Supervisor::check_drain(Duration passed) {
+    std::uint64_t progress = 0;
+    for (const auto& device : devices_) {
+        progress += device->memory().page().progress.get() + (device->over() ? 1 : 0);
+    }
+    const bool waiting = stopping_ && !all_over() && progress == progress_;
+    progress_ = progress;
+    stalled_ = waiting ? stalled_ + passed : 0ns;
+    if (stalled_ > config_.supervision.drain) {
+        abort("the run could not drain: nothing moved for " + duration_text(config_.supervision.drain));
+    }
+}
+
+void Supervisor::take_signals() {
+    for (unsigned stops = signals_.take_stops(); stops > 0; --stops) {
+        if (++stop_signals_ == 1) {
+            log_info("stopping: draining and closing files. A second signal stops at once.");
+            stop();
+        } else if (stop_signals_ == 2) {
+            abort("stopped at once by a second signal");
+            close_commands_.abort();
+        }
+    }
+}
+
+void Supervisor::stop() {
+    if (std::exchange(stopping_, true)) {
+        return;
+    }
+    state_.state = NodeState::draining;
+    for (const auto& device : devices_) {
+        if (device->ready()) {
+            device->send({Control::Kind::stop});
+        }
+    }
+}
+
+void Supervisor::abort(const std::string& reason) {
+    log_error("{}", reason);
+    state_.errors.push_back(reason);
+    for (const auto& device : devices_) {
+        device->kill(reason);
+    }
+    for (const auto& device : devices_) {
+        device->abort();
+    }
+}
+
+bool Supervisor::all_over() const {
+    return std::ranges::all_of(devices_, &SupervisedDevice::over);
+}
+
+bool Supervisor::refused() const {
+    return std::ranges::any_of(devices_, &SupervisedDevice::refused);
+}
+
+void Supervisor::show_state() {
+    state_.devices.clear();
+    for (const auto& device : devices_) {
+        state_.devices.push_back(device->status());
+    }
+    const std::lock_guard lock(mutex_);
+    shown_ = {state_, started_, ended_};
+}
+
+NodeStatus Supervisor::status() const {
+    std::unique_lock lock(mutex_);
+    Shown shown = shown_;
+    lock.unlock();
+    if (shown.started != never) {
+        shown.state.elapsed = std::min(shown.ended, now()) - shown.started;
+    }
+    // Readouts first: what they have heard of, the sinks hold already, so a live ledger never finds a sink
+    // short.
+    for (const bool readouts : {true, false}) {
+        for (std::size_t index = 0; index < devices_.size(); ++index) {
+            if (config_.devices[index].readout.has_value() == readouts) {
+                devices_[index]->memory().read(config_, static_cast<DeviceIndex>(index),
+                                               shown.state.devices[index]);
+            }
+        }
+    }
+    return std::move(shown.state);
+}
+
+}  // namespace weir
