@@ -36,6 +36,8 @@ struct Supervision {
     Duration heartbeat = 5s;
     /// A stop that makes no progress for this long is forced.
     Duration drain = 30s;
+    /// A stage that more frames than this have killed has failed.
+    std::uint64_t dead_letters = 100;
 };
 
 /// A node's configuration, checked, with every default worked out.

@@ -208,7 +208,8 @@ NodeConfig read_config(const Value& document, const std::string& folder) {
     config.fail_on = read_fail_on(top["fail_on"]);
     config.supervision = {.restarts = top["supervision"]["restarts"].as_count(),
                           .heartbeat = top["supervision"]["heartbeat"].as_duration(),
-                          .drain = top["supervision"]["drain"].as_duration()};
+                          .drain = top["supervision"]["drain"].as_duration(),
+                          .dead_letters = top["supervision"]["dead_letters"].as_count()};
 
     const Value formats = top["formats"];
     if (!formats.is_null()) {
