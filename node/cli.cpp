@@ -24,10 +24,10 @@ constexpr int status_usage = 2;
 /// In the order of `weir --help`.
 std::vector<Command> all_commands() {
     std::vector<Command> commands;
-    commands.push_back(check_command());
+    commands.push_back(run_command(), check_command());
     commands.push_back(keys_command());
     commands.push_back(inspect_command());
-    commands.push_back(export_command());
+    commands.push_back(export_command(), child_command());
     return commands;
 }
 
