@@ -202,6 +202,15 @@ void Auditor::audit_stream(DeviceIndex device, const ReadoutStatus& readout) {
     if (status_.complete && readout.in_flight != 0) {
         complain("{}: the run is complete, but {} frames are in flight", whose, readout.in_flight);
     }
+    std::uint64_t seen = 0;
+    for (const NamedSource& source : readout.sources) {
+        seen += source.counts.frames;
+    }
+    // A frame that is too large may never have been whole enough to show its source.
+    if (seen > acquired(readout) || seen + readout.too_large < acquired(readout)) {
+        complain("{}: {} frames came from its sources, but {} were published or dropped", whose, seen,
+                 acquired(readout));
+    }
     ledger_.streams.push_back(std::move(account));
 }
 

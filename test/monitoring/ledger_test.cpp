@@ -33,7 +33,8 @@ TEST_F(LedgerTest, BalancesOverFanOutFanInAndCopies) {
 
 TEST_F(LedgerTest, AnyOneCountThatIsOffByOneUnbalancesIt) {
     std::vector<std::uint64_t*> counts = {&readout(board).published, &readout(board).in_flight,
-                                          &device(disk).held, &device(viewer).held};
+                                          &readout(board).pool_full, &readout(board).sources[0].counts.frames,
+                                          &device(disk).held,        &device(viewer).held};
     stream.resize(status.topology.edges.size());
     for (std::size_t fate = 0; fate < tallied_fates; ++fate) {
         if (static_cast<Fate>(fate) != Fate::corrupt) {
@@ -70,7 +71,8 @@ TEST_F(LedgerTest, OneStreamsSurplusDoesNotHideAnothersLoss) {
     const DeviceIndex first = node.add("first", Role::readout);
     const DeviceIndex second = node.add("second", Role::readout);
     const DeviceIndex sink = node.add("disk", Role::sink);
-    node.readout(first).published = node.readout(second).published = 10;
+    node.publish(first, 10);
+    node.publish(second, 10);
     cell(node.readout(first).tally, node.link(first, sink), Fate::delivered) = 9;
     cell(node.readout(second).tally, node.link(second, sink), Fate::delivered) = 11;
     node.device(sink).held = 20;
@@ -87,7 +89,7 @@ TEST_F(LedgerTest, CorruptIsAMarkAndNoFate) {
 }
 
 TEST_F(LedgerTest, FramesInFlightBalanceOnlyUntilTheRunIsComplete) {
-    readout(board).published += 8;
+    publish(board, 8);
     readout(board).in_flight = 8;
     EXPECT_EQ(imbalances(), Lines{"stream of 'board': the run is complete, but 8 frames are in flight"});
     keep_running();
@@ -179,7 +181,8 @@ TEST_F(LedgerTest, FailOnChoosesWhichCountsFailARun) {
     EXPECT_EQ(failures(status), Lines()) << "drops on a lossy link never do";
     readout(board).pool_full = 1200;
     readout(board).malformed = 2;
-    readout(board).sources = {{"board", {}, {.flags = SourceCounts::has_sequence, .missing = 3}}};
+    readout(board).sources = {
+        {"board", {}, {.flags = SourceCounts::has_sequence, .frames = 1300, .missing = 3}}};
     --cell(stream, to_left, Fate::filtered);
     ++cell(stream, to_left, Fate::dead_lettered);
     device(right).counters = {{.name = "incomplete", .value = 4}};

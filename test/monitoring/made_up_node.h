@@ -25,6 +25,12 @@ struct MadeUpNode {
         return static_cast<EdgeIndex>(status.topology.edges.size() - 1);
     }
 
+    void publish(DeviceIndex index, std::uint64_t frames) {
+        readout(index).sources.resize(1, {status.topology.devices[index].name});
+        readout(index).sources[0].counts.frames += frames;
+        readout(index).published += frames;
+    }
+
     DeviceStatus& device(DeviceIndex index) { return status.devices[index]; }
     ReadoutStatus& readout(DeviceIndex index) { return *device(index).readout; }
 };
@@ -53,7 +59,7 @@ struct BusyNode : MadeUpNode {
     Tally& copies = device(board).copies;
 
     BusyNode() {
-        readout(board).published = 100;
+        publish(board, 100);
         readout(board).bytes = 102400;
         cell(stream, to_left, Fate::forwarded) = 40;
         cell(stream, to_left, Fate::filtered) = 20;

@@ -45,6 +45,7 @@ protected:
     Views() {
         readout(board).sources = {source(0, 0, SourceCounts::is_overflow), source(10, 0, 0),
                                   source(9, 1, SourceCounts::has_sequence)};
+        readout(board).sources[0].counts.frames = readout(board).sources[1].counts.frames = 25;
         device(board).sockets = {{"out", 0, 11, 100, 102400, 2, 0, 1500ms}};
         device(board).counters = {{"injected.drop", "Frames left out.", CounterKind::counter, 3},
                                   {"frames_in", "A clash.", CounterKind::gauge, 999}};
@@ -98,7 +99,7 @@ TEST_F(Views, MetricsHaveThePublishedNamesAndLabels) {
             R"(weir_socket_messages_total{node="lab",device="board",channel="out",index="0",direction="tx"} 11)",
             R"(weir_socket_blocked_seconds_total{node="lab",device="board",channel="out",index="0"} 1.5)",
             R"(weir_frames_total{node="lab",device="board",source="station=9,thread=1"} 50)",
-            R"(weir_frames_total{node="lab",device="board",source="overflow"} 50)",
+            R"(weir_frames_total{node="lab",device="board",source="overflow"} 25)",
             R"(weir_frames_missing_total{node="lab",device="board",source="station=9,thread=1"} 2)",
             R"(weir_frames_dropped_total{node="lab",device="board",reason="pool_full"} 0)",
             R"(weir_frames_dropped_total{node="lab",device="thin",reason="queue_full"} 75)",
