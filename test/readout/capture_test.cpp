@@ -47,6 +47,8 @@ testing::AssertionResult says(const Read& read, const std::string& words) {
 class Capture : public testing::Test {
 protected:
     Read read(const std::string& bytes, std::optional<std::uint16_t> port = {}, bool matched = true) const {
+        // ext4 flushes a file that is written over, which would take most of the tests' time.
+        std::filesystem::remove(folder / "any name.dat");
         CaptureReader reader(folder.write("any name.dat", bytes), port);
         return read_rest(reader, matched);
     }
