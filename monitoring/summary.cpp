@@ -6,6 +6,7 @@
 
 #include "core/units.h"
 #include "monitoring/ledger.h"
+#include "monitoring/report.h"
 #include "monitoring/sources.h"
 
 namespace weir {
@@ -126,15 +127,12 @@ std::string remarks_text(const std::string& name, const DeviceStatus& device, co
     return text.empty() ? text : printable(name + ": " + text) + '\n';
 }
 
-std::string verdict_text(const Ledger& ledger) {
-    if (ledger.balanced()) {
-        return "The ledger balances: every frame is accounted for.\n";
+std::string failures_text(const NodeStatus& status) {
+    std::string text;
+    for (const std::string& failure : failures(status)) {
+        text += "  " + printable(failure) + '\n';
     }
-    std::string text = "The ledger does not balance:\n";
-    for (const std::string& imbalance : ledger.imbalances) {
-        text += "  " + printable(imbalance) + '\n';
-    }
-    return text;
+    return text.empty() ? text : "\nThe run failed:\n" + text;
 }
 
 }  // namespace
@@ -152,11 +150,11 @@ std::string summary_text(const NodeStatus& status) {
     for (std::size_t i = 0; i < status.devices.size(); ++i) {
         text += remarks_text(status.topology.devices[i].name, status.devices[i], ledger.devices[i]);
     }
-    text += verdict_text(ledger);
+    text += ledger.balanced() ? "The ledger balances: every frame is accounted for.\n" : "";
     for (const std::string& directory : status.directories) {
         text += "Recorded in " + printable(directory) + '\n';
     }
-    return text;
+    return text + failures_text(status);
 }
 
 std::string sources_text(std::vector<NamedSource> sources) {

@@ -122,7 +122,7 @@ TEST_F(Views, TheSummaryShowsLossesAndTheVerdict) {
     EXPECT_TRUE(holds(summary_text(status), "thin: 75 dropped (queue_full)\nThe ledger balances"));
     EXPECT_TRUE(holds(summary_text(status), "board: 3 injected (drop)\n"));
     --device(disk).held;
-    EXPECT_TRUE(holds(summary_text(status), "does not balance:\n  device 'disk'"));
+    EXPECT_TRUE(holds(summary_text(status), "The run failed:\n  the ledger does not balance: device 'disk'"));
 }
 
 TEST_F(Views, ALongTableOfSourcesKeepsThoseWithTrouble) {
