@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import resource
 import shutil
 import struct
 
@@ -12,7 +13,7 @@ from support import ROOT, Node, run_node, wait_until, weir
 
 # 40 generated frames of two sources, each of which lacks one. This file must never be made anew.
 VERSION_1 = ROOT / "test" / "data" / "version1.weir"
-VERSION_1_SHA256 = ""
+VERSION_1_SHA256 = "82f4a789a91a08b1ca9fa16b1edfdc27033c0e78b9ef614c824604de1f95400c"
 
 
 def inspect(*arguments, expect=0):
@@ -105,7 +106,6 @@ def test_pcap_keeps_arrival_times_and_has_good_ip_headers(tmp_path):
     (["--to", "raw", "-o", "link"], 2, "would overwrite the input"),
     (["--to", "raw", "-o", "other.weir"], 2, "would overwrite the recording"),
     (["--to", "raw", "-o", "absent/out"], 1, "cannot create absent/out"),
-    (["--to", "raw", "-o", "/dev/full"], 1, "no space left"),
 ])
 def test_export_refuses_clearly_and_harms_nothing(tmp_path, arguments, status, message):
     for name in ("in.weir", "other.weir"):
@@ -113,6 +113,13 @@ def test_export_refuses_clearly_and_harms_nothing(tmp_path, arguments, status, m
     (tmp_path / "link").symlink_to("in.weir")
     assert message in weir("export", "in.weir", *arguments, cwd=tmp_path, expect=status).stderr
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [VERSION_1.read_bytes()] * 3
+
+
+def test_failed_write_is_an_error_and_leaves_no_part(tmp_path):
+    result = weir("export", VERSION_1, "--to", "raw", "-o", tmp_path / "out", expect=1,
+                  preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)))
+    assert "file too large" in result.stderr
+    assert not (tmp_path / "out").exists()
 
 
 def test_inspect_says_what_is_wrong_with_a_path(tmp_path):
@@ -186,6 +193,7 @@ def test_filtered_frames_are_not_recorded_rather_than_missing(tmp_path):
 def test_trickle_is_readable_while_the_run_goes_on_and_old_files_close(tmp_path):
     with Node(tmp_path, node(generator(None, rate="20 Hz"), rotate={"age": "300 ms"})) as running:
         def frames_in_open_file():
+            assert running.process.poll() is None
             result = weir("inspect", tmp_path / "data", "--json")
             return result.status == 1 and result.stdout and result.json()["frames"]
 
