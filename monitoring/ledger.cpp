@@ -66,11 +66,11 @@ private:
     void add_to_total(const Tally& tally);
     std::vector<bool> below(const Edges& edges) const;
     Branch read_branch(const Tally& tally, const Edges& lane, std::uint64_t sent) const;
-    void add_branch(Account& account, Branch branch, std::string_view whose);
-    void follow_stages(Account& account, const Tally& tally, const Edges& roots, std::string_view whose);
+    void add_frames(Account& account, Branch branch);
+    std::vector<Branch> stage_branches(DeviceIndex owner, const Tally& tally, const Edges& roots) const;
     void audit_stream(DeviceIndex device, const ReadoutStatus& readout);
     void audit_copies(DeviceIndex device);
-    void settle_copies(Branch& branch);
+    void add_copies(Account& account, Branch branch, bool may_be_more);
     void sum_up(DeviceIndex device);
     void audit_fates(EdgeIndex edge);
     void audit_held();
@@ -161,33 +161,35 @@ Branch Auditor::read_branch(const Tally& tally, const Edges& lane, std::uint64_t
     return branch;
 }
 
-void Auditor::add_branch(Account& account, Branch branch, std::string_view whose) {
+void Auditor::add_frames(Account& account, Branch branch) {
     if (outcomes(branch) + branch.in_flight != branch.sent) {
-        complain("{}, {}: {} frames were sent, but {} have an outcome and {} are in flight", whose,
-                 route(branch), branch.sent, outcomes(branch), branch.in_flight);
+        complain("stream of '{}', {}: {} frames were sent, but {} have an outcome and {} are in flight",
+                 name(account.device), route(branch), branch.sent, outcomes(branch), branch.in_flight);
     }
     account.branches.push_back(std::move(branch));
 }
 
-/// Checks the lanes of every device but the tally's owner. A stage's outcomes come back in one completion
-/// with those below it, so these sums hold at every moment.
-void Auditor::follow_stages(Account& account, const Tally& tally, const Edges& roots,
-                            std::string_view whose) {
+/// The lanes below `roots`, and any other that has outcomes, but for those of the tally's owner.
+std::vector<Branch> Auditor::stage_branches(DeviceIndex owner, const Tally& tally, const Edges& roots) const {
     const std::vector<bool> reached = below(roots);
+    std::vector<Branch> branches;
     for (std::size_t device = 0; device < links_.size(); ++device) {
-        if (device == account.device) {
+        if (device == owner) {
             continue;
         }
         const std::uint64_t forwarded = count(tally, links_[device].inputs, Fate::forwarded);
         for (const Edges& lane : links_[device].lanes) {
             Branch branch = read_branch(tally, lane, forwarded);
             if (reached[device] || forwarded != 0 || outcomes(branch) != 0) {
-                add_branch(account, std::move(branch), whose);
+                branches.push_back(std::move(branch));
             }
         }
     }
+    return branches;
 }
 
+/// A readout commits whole completions, each with all the outcomes below it, so these sums hold at every
+/// moment.
 void Auditor::audit_stream(DeviceIndex device, const ReadoutStatus& readout) {
     const std::string whose = fmt::format("stream of '{}'", name(device));
     Account account{device};
@@ -195,10 +197,12 @@ void Auditor::audit_stream(DeviceIndex device, const ReadoutStatus& readout) {
     for (const Edges& lane : links_[device].lanes) {
         Branch branch = read_branch(readout.tally, lane, readout.published);
         branch.in_flight = readout.in_flight;
-        add_branch(account, std::move(branch), whose);
+        add_frames(account, std::move(branch));
         roots.insert(roots.end(), lane.begin(), lane.end());
     }
-    follow_stages(account, readout.tally, roots, whose);
+    for (Branch& branch : stage_branches(device, readout.tally, roots)) {
+        add_frames(account, std::move(branch));
+    }
     if (status_.complete && readout.in_flight != 0) {
         complain("{}: the run is complete, but {} frames are in flight", whose, readout.in_flight);
     }
@@ -215,45 +219,46 @@ void Auditor::audit_stream(DeviceIndex device, const ReadoutStatus& readout) {
 }
 
 void Auditor::audit_copies(DeviceIndex device) {
-    const Tally& copies = status_.devices[device].copies;
-    const std::string whose = fmt::format("copies of '{}'", name(device));
+    const DeviceStatus& sender = status_.devices[device];
     Account account{device};
     Edges roots;
     for (const Edges& lane : links_[device].lanes) {
         for (const EdgeIndex edge : lane) {
+            Branch branch = read_branch(sender.copies, {edge}, count(total_, edge, Fate::offered));
+            if (edges_[edge].lossy() ? branch.offered != 0 : outcomes(branch) != 0) {
+                complain("link {}: its sender counts copies that it cannot have made", route(branch));
+            }
             if (edges_[edge].lossy()) {
                 roots.push_back(edge);
-                account.branches.push_back(read_branch(copies, {edge}, count(total_, edge, Fate::offered)));
-                settle_copies(account.branches.back());
-            } else if (Branch stray = read_branch(copies, {edge}, 0); outcomes(stray) != 0) {
-                add_branch(account, std::move(stray), whose);
+                // After a restart a resent frame is copied again, though it counts as offered only once.
+                add_copies(account, std::move(branch), any_restart_);
             }
         }
     }
-    if (!roots.empty()) {
-        follow_stages(account, copies, roots, whose);
-        ledger_.copies.push_back(std::move(account));
+    if (roots.empty()) {
+        return;
     }
+    for (Branch& branch : stage_branches(device, sender.copies, roots)) {
+        add_copies(account, std::move(branch), sender.restarts != 0);
+    }
+    ledger_.copies.push_back(std::move(account));
 }
 
-/// Explains the difference between what a lossy edge was offered and what became of its copies. The two are
-/// committed by different processes.
-void Auditor::settle_copies(Branch& branch) {
+/// Copies are counted a word at a time, with no commit. So their sums may be off while the sender runs, and
+/// stay off if it dies.
+void Auditor::add_copies(Account& account, Branch branch, bool may_be_more) {
     const std::uint64_t known = outcomes(branch);
     const DeviceIndex receiver = branch.to.front();
-    if (branch.offered != 0) {
-        complain("lossy link {}: {} copies count as offered again", route(branch), branch.offered);
-    }
-    if (known < branch.sent && ended_ && status_.devices[branch.from].restarts != 0) {
+    if (known < branch.sent && ended_ && status_.devices[account.device].restarts != 0) {
         branch.losses.push_back({receiver, sender_restarted, branch.sent - known});
         add_drops(ledger_.devices[receiver], {sender_restarted, branch.sent - known, true});
     } else if (known < branch.sent && !status_.complete) {
         branch.in_flight = branch.sent - known;
-    } else if (known != branch.sent && status_.complete && !(known > branch.sent && any_restart_)) {
-        // After a restart a resent frame is copied again, though it counts as offered only once.
-        complain("lossy link {}: {} frames were offered, but {} copies have an outcome", route(branch),
-                 branch.sent, known);
+    } else if (status_.complete && (known < branch.sent || (known > branch.sent && !may_be_more))) {
+        complain("copies of '{}', {}: {} were sent, but {} have an outcome", name(account.device),
+                 route(branch), branch.sent, known);
     }
+    account.branches.push_back(std::move(branch));
 }
 
 void Auditor::sum_up(DeviceIndex device) {

@@ -143,8 +143,7 @@ TEST_F(LedgerTest, ASinkMayHoldLessOnlyOfCopiesAfterARestart) {
 
 TEST_F(LedgerTest, MissingCopiesAreInFlightOrDiedWithTheirSender) {
     cell(copies, to_thin, Fate::queue_full) -= 4;
-    EXPECT_EQ(imbalances(),
-              Lines{"lossy link board -> thin: 100 frames were offered, but 96 copies have an outcome"});
+    EXPECT_EQ(imbalances(), Lines{"copies of 'board', board -> thin: 100 were sent, but 96 have an outcome"});
 
     status.complete = false;
     EXPECT_TRUE(balanced());
@@ -157,6 +156,19 @@ TEST_F(LedgerTest, MissingCopiesAreInFlightOrDiedWithTheirSender) {
 
     keep_running();
     EXPECT_EQ(dropped_at("thin"), R"({"queue_full":71})") << "they may yet arrive, and no counter may fall";
+}
+
+TEST_F(LedgerTest, AHalfCountedCompletionOfCopiesIsExcusedOnlyLiveOrByADeath) {
+    --cell(copies, to_viewer, Fate::delivered);
+    EXPECT_FALSE(balanced());
+    device(board).restarts = 1;
+    EXPECT_EQ(imbalances(), Lines());
+
+    device(board).restarts = 0;
+    keep_running();
+    EXPECT_EQ(imbalances(), Lines());
+    cell(copies, to_viewer, Fate::delivered) += 2;
+    EXPECT_EQ(imbalances(), Lines());
 }
 
 TEST_F(LedgerTest, CopiesOfCopiesHaveAnAccountOfTheirOwn) {

@@ -131,7 +131,7 @@ def test_no_counter_falls_and_the_ledger_balances_while_devices_restart(tmp_path
 
         def scrape():
             metrics = node.metrics()
-            assert metrics.total("weir_ledger_balanced") == 1, node.status()["ledger"]
+            assert metrics.total("weir_ledger_balanced") == 1, json.dumps(node.status()["ledger"])
             counters = {(name, str(labels)): value for name, labels, value in metrics.samples
                         if name.endswith("_total")}
             assert not [key for key in highest if counters.get(key, -1) < highest[key]]
