@@ -3,52 +3,6 @@
 #include <algorithm>
 
 namespace weir {
-namespace {
-
-/// A path may hold any bytes, and JSON only UTF-8. So texts cross with each byte as one code point.
-std::string widen(std::string_view bytes) {
-    std::string wide;
-    for (const unsigned char byte : bytes) {
-        if (byte >= 0x80) {
-            wide += static_cast<char>(0xc0U | byte >> 6U);
-        }
-        wide += static_cast<char>(byte >= 0x80 ? 0x80U | (byte & 0x3fU) : byte);
-    }
-    return wide;
-}
-
-std::string narrow(std::string_view wide) {
-    std::string bytes;
-    for (std::size_t at = 0; at < wide.size(); ++at) {
-        const auto lead = static_cast<unsigned char>(wide[at]);
-        bytes += static_cast<char>(
-            lead >= 0x80 ? lead << 6U | (static_cast<unsigned char>(wide.at(++at)) & 0x3fU) : lead);
-    }
-    return bytes;
-}
-
-Value map_texts(const Value& value, std::string (*change)(std::string_view)) {
-    if (value.kind() == Value::Kind::text) {
-        return change(value.as_text());
-    }
-    if (value.is_list()) {
-        Value list = Value::list();
-        for (const Value& item : value.items()) {
-            list.push(map_texts(item, change));
-        }
-        return list;
-    }
-    if (value.is_map()) {
-        Value map = Value::map();
-        for (const Value::Entry& entry : value.entries()) {
-            map.set(change(entry.key), map_texts(entry.value, change));
-        }
-        return map;
-    }
-    return value;
-}
-
-}  // namespace
 
 SharedMemory write_order(const LaunchOrder& order) {
     Value document;
@@ -72,7 +26,7 @@ SharedMemory write_order(const LaunchOrder& order) {
     for (const std::uint32_t generation : order.pools) {
         pools.push(generation);
     }
-    const std::string text = to_json(map_texts(document, widen));
+    const std::string text = to_json(document);
     SharedMemory memory = SharedMemory::create("order", text.size() + 1);
     std::ranges::copy(text_bytes(text), memory.bytes().data());
     return memory;
@@ -81,7 +35,7 @@ SharedMemory write_order(const LaunchOrder& order) {
 LaunchOrder read_order(Fd memory) {
     const SharedMemory mapped = SharedMemory::open(std::move(memory), SharedMemory::Access::read);
     const std::string_view text = bytes_text(mapped.bytes());
-    const Value document = map_texts(parse_json(text.substr(0, text.find('\0'))), narrow);
+    const Value document = parse_json(text.substr(0, text.find('\0')));
     LaunchOrder order{document["configuration"],
                       document["folder"].as_text(),
                       static_cast<DeviceIndex>(document["device"].as_count()),
