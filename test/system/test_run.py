@@ -189,7 +189,7 @@ def test_an_idle_node_sleeps(tmp_path):
 
 
 def private_kib(pid):
-    fields = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     return int(fields["RssAnon"].split()[0])
 
 
