@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 
 namespace weir {
 namespace {
@@ -64,7 +65,7 @@ private:
     }
 
     void add_to_total(const Tally& tally);
-    std::vector<bool> below(const Edges& edges) const;
+    std::vector<bool> below(const Edges& edges, bool across_lossy = true) const;
     Branch read_branch(const Tally& tally, const Edges& lane, std::uint64_t sent) const;
     void add_frames(Account& account, Branch branch);
     std::vector<Branch> stage_branches(DeviceIndex owner, const Tally& tally, const Edges& roots) const;
@@ -81,6 +82,8 @@ private:
     /// All the tallies added up. An outcome is in exactly one of them.
     Tally total_;
     bool ended_;
+    /// No count can change any more.
+    bool at_rest_ = ended_;
     bool any_restart_ = false;
     Ledger ledger_;
 };
@@ -100,6 +103,7 @@ Auditor::Auditor(const NodeStatus& status)
     }
     for (const DeviceStatus& device : status.devices) {
         any_restart_ = any_restart_ || device.restarts != 0;
+        at_rest_ = at_rest_ && (status.complete || device.pid == 0);
         add_to_total(device.copies);
         if (device.readout) {
             add_to_total(device.readout->tally);
@@ -124,8 +128,8 @@ std::string Auditor::route(const Branch& branch) const {
     return text;
 }
 
-/// For each device, whether frames that cross one of `edges` can reach it.
-std::vector<bool> Auditor::below(const Edges& edges) const {
+/// For each device, whether frames that cross one of `edges` can reach it, or can without being copied again.
+std::vector<bool> Auditor::below(const Edges& edges, bool across_lossy) const {
     std::vector<bool> reached(links_.size());
     for (Edges open = edges; !open.empty();) {
         const DeviceIndex device = edges_[open.back()].to;
@@ -133,7 +137,8 @@ std::vector<bool> Auditor::below(const Edges& edges) const {
         if (!reached[device]) {
             reached[device] = true;
             for (const Edges& lane : links_[device].lanes) {
-                open.insert(open.end(), lane.begin(), lane.end());
+                std::copy_if(lane.begin(), lane.end(), std::back_inserter(open),
+                             [&](EdgeIndex edge) { return across_lossy || !edges_[edge].lossy(); });
             }
         }
     }
@@ -171,7 +176,7 @@ void Auditor::add_frames(Account& account, Branch branch) {
 
 /// The lanes below `roots`, and any other that has outcomes, but for those of the tally's owner.
 std::vector<Branch> Auditor::stage_branches(DeviceIndex owner, const Tally& tally, const Edges& roots) const {
-    const std::vector<bool> reached = below(roots);
+    const std::vector<bool> reached = below(roots, false);
     std::vector<Branch> branches;
     for (std::size_t device = 0; device < links_.size(); ++device) {
         if (device == owner) {
@@ -198,7 +203,8 @@ void Auditor::audit_stream(DeviceIndex device, const ReadoutStatus& readout) {
         Branch branch = read_branch(readout.tally, lane, readout.published);
         branch.in_flight = readout.in_flight;
         add_frames(account, std::move(branch));
-        roots.insert(roots.end(), lane.begin(), lane.end());
+        std::copy_if(lane.begin(), lane.end(), std::back_inserter(roots),
+                     [&](EdgeIndex edge) { return !edges_[edge].lossy(); });
     }
     for (Branch& branch : stage_branches(device, readout.tally, roots)) {
         add_frames(account, std::move(branch));
@@ -210,8 +216,9 @@ void Auditor::audit_stream(DeviceIndex device, const ReadoutStatus& readout) {
     for (const NamedSource& source : readout.sources) {
         seen += source.counts.frames;
     }
-    // A frame that is too large may never have been whole enough to show its source.
-    if (seen > acquired(readout) || seen + readout.too_large < acquired(readout)) {
+    // A frame that is too large may never have been whole enough to show its source. While the readout
+    // runs, the sources may be from a later commit.
+    if ((seen > acquired(readout) && at_rest_) || seen + readout.too_large < acquired(readout)) {
         complain("{}: {} frames came from its sources, but {} were published or dropped", whose, seen,
                  acquired(readout));
     }
@@ -354,9 +361,7 @@ Ledger Auditor::audit() && {
     for (std::size_t edge = 0; edge < edges_.size(); ++edge) {
         audit_fates(static_cast<EdgeIndex>(edge));
     }
-    const bool at_rest = std::all_of(status_.devices.begin(), status_.devices.end(),
-                                     [](const DeviceStatus& device) { return device.pid == 0; });
-    if (status_.complete || (ended_ && at_rest)) {
+    if (at_rest_) {
         audit_held();
     }
     return std::move(ledger_);

@@ -32,7 +32,7 @@ struct SocketStatus {
     std::string_view direction() const { return channel == "out" ? "tx" : "rx"; }
 };
 
-/// A readout's last commit, all from one moment.
+/// A readout's last commit, all from one moment but for `sources`, which may be later.
 struct ReadoutStatus {
     /// Frames that got a number. With the two counts of drops, these are all that it acquired.
     std::uint64_t published = 0;

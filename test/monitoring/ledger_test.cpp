@@ -22,6 +22,9 @@ protected:
 TEST_F(LedgerTest, BalancesOverFanOutFanInAndCopies) {
     const Ledger ledger = make_ledger(status);
     EXPECT_EQ(ledger.imbalances, Lines());
+    EXPECT_EQ(ledger.streams.at(0).branches.size(), 4U)
+        << "what is below the lossy link belongs to the copies";
+    EXPECT_EQ(ledger.copies.at(0).branches.size(), 2U);
     EXPECT_EQ(ledger.devices[left].frames_in, 60U);
     EXPECT_EQ(ledger.devices[left].frames_out, 40U);
     EXPECT_EQ(ledger.devices[left].filtered, 20U);
@@ -98,6 +101,7 @@ TEST_F(LedgerTest, FramesInFlightBalanceOnlyUntilTheRunIsComplete) {
 
 TEST_F(LedgerTest, PagesReadAtDifferentMomentsBalance) {
     keep_running();
+    ++readout(board).sources[0].counts.frames;
     for (const std::uint64_t other : {60U, 90U}) {
         device(disk).held = other;
         cell(copies, to_thin, Fate::queue_full) = other;
