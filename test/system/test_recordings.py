@@ -8,7 +8,7 @@ import struct
 
 import pytest
 
-from plain_reader import PlainRecording
+from plain_reader import PlainRecording, crc32c
 from support import ROOT, Node, run_node, wait_until, weir
 
 # 40 generated frames of two sources, each of which lacks one. This file must never be made anew.
@@ -78,6 +78,22 @@ def test_cut_recording_is_unfinished_and_counted_from_its_frames(tmp_path):
     assert (found["frames"], found["complete"], found["missing"]) == (20, False, 2)
     assert not found["streams"][0]["whole"]
     assert sum(source["frames"] for source in found["sources"]) == 20
+
+
+def test_gap_records_tell_missing_from_not_recorded_in_a_part(tmp_path):
+    # The second frame chunk has frames 20 to 39, and the final totals follow it.
+    content = bytearray(VERSION_1.read_bytes())
+    _, offset, size, _ = [chunk for chunk in PlainRecording(VERSION_1).chunks if chunk[0] == 1][1]
+    # Its table starts with the step to frame 30. Move all rows 20 frames on, which leaves a hole.
+    table, = struct.unpack_from("<I", content, offset + 48)
+    content[offset + size - table] += 2 * 20
+    struct.pack_into("<2Q", content, offset + 24, 40, 59)
+    struct.pack_into("<I", content, offset + 56, crc32c(content[offset + 64:offset + size]))
+    struct.pack_into("<I", content, offset + 60, crc32c(content[offset:offset + 60]))
+    (tmp_path / "part.weir").write_bytes(content[:offset + size])
+    found = inspect(tmp_path, expect=1)
+    assert (found["frames"], found["missing"], found["not_recorded"]) == (40, 2, 20)
+    assert [source["missing"] for source in found["sources"]] == [None, None]
 
 
 def test_export_selects_by_source(tmp_path):
@@ -177,17 +193,6 @@ def test_filtered_frames_are_not_recorded_rather_than_missing(tmp_path):
     found = inspect(tmp_path / "data")
     assert (found["missing"], found["not_recorded"]) == (1, report["devices"]["stage"]["filtered"])
     assert found["sources"] == report["sources"]
-
-    # Without the final totals, only the readout's record of gaps tells the two apart.
-    path, = files_in(tmp_path)
-    content = bytearray(path.read_bytes())
-    for kind, offset, _, _ in PlainRecording(path).chunks:
-        if kind == 3 and content[offset + 120] == 1:
-            content[offset] ^= 1
-    path.write_bytes(content)
-    part = inspect(path, expect=1)
-    assert not part["streams"][0]["whole"] and part["not_recorded"] > 600
-    assert part["sources"][0]["missing"] is None
 
 
 def test_trickle_is_readable_while_the_run_goes_on_and_old_files_close(tmp_path):
