@@ -173,6 +173,14 @@ void ChunkFile::walk(ByteCount begin, ByteCount end, const Visitor& visit) {
     }
 }
 
+void ChunkFile::prefetch(ByteCount begin, ByteCount end) const {
+    // The kernel cuts each request to about the disk's largest transfer.
+    constexpr ByteCount step = mib;
+    for (ByteCount offset = begin; offset < std::min(end, begin + 64 * mib); offset += step) {
+        ::posix_fadvise(fd_.get(), static_cast<off_t>(offset), step, POSIX_FADV_WILLNEED);
+    }
+}
+
 bool ChunkFile::read_body(const ChunkHead& head, ByteCount offset, Bytes& body) {
     body.resize(head.length);
     if (!read(offset + sizeof head, body)) {

@@ -39,6 +39,10 @@ public:
     /// file.
     void walk(ByteCount begin, ByteCount end, const Visitor& visit);
 
+    /// Starts fetching these bytes, or the first of them if they are very many. Going from head to head and
+    /// back for the bodies defeats the kernel's own read-ahead.
+    void prefetch(ByteCount begin, ByteCount end) const;
+
     /// Reads the body of a chunk that walk() found. Returns false if it is damaged.
     bool read_body(const ChunkHead& head, ByteCount offset, Bytes& body);
 

@@ -68,7 +68,9 @@ private:
                 queue_.emplace(head.first, Input{.file = stretch.file, .offset = offset, .head = head});
             }
         };
-        open(stretch.file).walk(stretch.extent.begin, stretch.extent.end, enter);
+        ChunkFile& file = open(stretch.file);
+        file.prefetch(stretch.extent.begin, stretch.extent.end);
+        file.walk(stretch.extent.begin, stretch.extent.end, enter);
     }
 
     bool read_chunk(Input& input) {
