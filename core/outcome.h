@@ -20,7 +20,7 @@ enum class Fate : std::uint8_t {
     offered,
     /// A lossy edge had no room for it.
     queue_full,
-    /// The receiver had failed for good. On a lossy edge: it was dead, or had not taken it when the run ended.
+    /// The receiver had failed for good. On a lossy edge: it was dead, or had not taken it by the end.
     receiver_gone,
     /// Not a fate but a mark beside one: the receiver found the frame's checksum wrong.
     corrupt,

@@ -39,6 +39,7 @@ void add_drops(DeviceFlow& flow, const Drops& drops) {
     for (Drops& known : flow.dropped) {
         if (known.reason == drops.reason) {
             known.frames += drops.frames;
+            known.by_choice += drops.by_choice;
             return;
         }
     }
@@ -258,7 +259,7 @@ void Auditor::add_copies(Account& account, Branch branch, bool may_be_more) {
     const DeviceIndex receiver = branch.to.front();
     if (known < branch.sent && ended_ && status_.devices[account.device].restarts != 0) {
         branch.losses.push_back({receiver, sender_restarted, branch.sent - known});
-        add_drops(ledger_.devices[receiver], {sender_restarted, branch.sent - known, true});
+        add_drops(ledger_.devices[receiver], {sender_restarted, branch.sent - known, branch.sent - known});
     } else if (known < branch.sent && !status_.complete) {
         branch.in_flight = branch.sent - known;
     } else if (status_.complete && (known < branch.sent || (known > branch.sent && !may_be_more))) {
@@ -289,10 +290,12 @@ void Auditor::sum_up(DeviceIndex device) {
     flow.frames_out =
         status_.topology.devices[device].role == Role::sink ? status_.devices[device].held : kept;
     for (const EdgeIndex edge : inputs) {
+        const std::uint64_t gone = count(total_, edge, Fate::receiver_gone);
+        add_drops(flow, {receiver_gone, gone, edges_[edge].lossy() ? gone : 0});
         if (edges_[edge].lossy()) {
-            add_drops(flow, {queue_full, count(total_, edge, Fate::queue_full), true});
-            add_drops(flow, {receiver_gone, count(total_, edge, Fate::receiver_gone), true});
-            add_drops(flow, {sender_restarted, 0, true});
+            const std::uint64_t no_room = count(total_, edge, Fate::queue_full);
+            add_drops(flow, {queue_full, no_room, no_room});
+            add_drops(flow, {sender_restarted});
         }
     }
 }
@@ -313,7 +316,6 @@ void Auditor::audit_fates(EdgeIndex index) {
     if (!edge.lossy()) {
         refuse(Fate::offered, "copied on a link that is not lossy");
         refuse(Fate::queue_full, "dropped for lack of room on a link that is not lossy");
-        refuse(Fate::receiver_gone, "dropped for lack of a receiver on a link that is not lossy");
     }
 }
 

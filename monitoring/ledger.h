@@ -36,8 +36,8 @@ struct Account {
 struct Drops {
     std::string_view reason;
     std::uint64_t frames = 0;
-    /// The user asked for a lossy link, so these fail no run.
-    bool by_choice = false;
+    /// Those of them on links that the user made lossy, which fail no run.
+    std::uint64_t by_choice = 0;
 };
 
 /// One device's part in all accounts.

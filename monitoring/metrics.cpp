@@ -99,9 +99,8 @@ void add_flow(Page& page, Role role, const DeviceFlow& flow) {
     page.counter("weir_device_frames_out_total", "Frames that the device passed on or stored.",
                  flow.frames_out);
     for (const Drops& drops : flow.dropped) {
-        page.counter("weir_frames_dropped_total",
-                     "Frames dropped by a readout, or on a lossy link to the device.", drops.frames,
-                     {{"reason", drops.reason}});
+        page.counter("weir_frames_dropped_total", "Frames dropped by a readout, or on a link to the device.",
+                     drops.frames, {{"reason", drops.reason}});
     }
     if (role == Role::readout) {
         return;

@@ -196,8 +196,7 @@ void add_failing_counts(std::vector<std::string>& lines, const FailOn& fail_on, 
         }
     };
     for (const Drops& drops : flow.dropped) {
-        add(fail_on.dropped && !drops.by_choice, "dropped", drops.frames,
-            fmt::format(" as {}", drops.reason));
+        add(fail_on.dropped, "dropped", drops.frames - drops.by_choice, fmt::format(" as {}", drops.reason));
     }
     add(fail_on.dead_lettered, "dead_lettered", flow.dead_lettered, "");
     add(fail_on.corrupt, "corrupt", flow.corrupt, "");

@@ -187,7 +187,11 @@ TEST_F(LedgerTest, CopiesOfCopiesHaveAnAccountOfTheirOwn) {
     EXPECT_EQ(dropped_at("viewer"), R"({"queue_full":3})");
 }
 
-TEST_F(LedgerTest, ALinkThatBlocksMayDropNothing) {
+TEST_F(LedgerTest, ALinkThatBlocksDropsOnlyForAReceiverThatFailed) {
+    --cell(stream, to_right, Fate::filtered);
+    ++cell(stream, to_right, Fate::receiver_gone);
+    EXPECT_EQ(failures(status), Lines{"right: 1 dropped as receiver_gone (fail_on: dropped)"});
+
     --cell(stream, to_left, Fate::filtered);
     ++cell(stream, to_left, Fate::queue_full);
     EXPECT_FALSE(balanced());
