@@ -20,7 +20,7 @@ enum class Fate : std::uint8_t {
     offered,
     /// A lossy edge had no room for it.
     queue_full,
-    /// The receiver had failed for good. On a lossy edge: it was dead, or had not taken it by the end.
+    /// The receiver had failed for good; or, on a lossy edge, was dead or too late at the end of the run.
     receiver_gone,
     /// Not a fate but a mark beside one: the receiver found the frame's checksum wrong.
     corrupt,
