@@ -254,7 +254,10 @@ const std::byte* PoolIntake::place_whole(ByteView data) {
     return data.data();
 }
 
-void PoolIntake::finish() {
+void PoolIntake::finish(bool stopped) {
+    if (stopped) {
+        filled_ = tail_;
+    }
     break_stream(last_arrival_);
     while (!publisher_.publish_end(keeper_.place(framer_.state()))) {
         wait();

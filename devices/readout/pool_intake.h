@@ -29,8 +29,9 @@ public:
 
     /// Publishes the frames found so far.
     void publish();
-    /// The board has ended: deals with the tail, and publishes the end of the stream.
-    void finish();
+    /// The board has ended: deals with the tail, and publishes the end of the stream. Where a board was
+    /// `stopped`, the frame that it had begun is not part of the run, and so is no damage to count.
+    void finish(bool stopped);
 
     /// The slots that hold nothing which is still needed.
     std::size_t free_slots() const;

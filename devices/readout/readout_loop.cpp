@@ -53,7 +53,7 @@ bool ReadoutLoop::poll_board() {
     }
     last_poll_ = board_started_ ? board_->poll() : stop ? Board::Poll::ended : Board::Poll::idle;
     if (last_poll_ == Board::Poll::ended) {
-        intake_.finish();
+        intake_.finish(board_stopped_);
         board_.reset();
     }
     return last_poll_ == Board::Poll::busy || last_poll_ == Board::Poll::ended;
@@ -104,6 +104,17 @@ void ReadoutLoop::announce(Instant time) {
         publisher_.outputs().announce({.draining = ended(), .starved = starved}, time);
     }
     warn_of_drops();
+    warn_of_no_match();
+}
+
+void ReadoutLoop::warn_of_no_match() {
+    const StreamTotals& totals = publisher_.totals();
+    // A stream may start inside a frame, so it takes more than a slot of skipped bytes to tell.
+    const bool sure = totals.skipped_bytes > (ended() ? 0 : 2 * plan_.slot_size);
+    if (sure && totals.frames == 0 && totals.too_large == 0 && !std::exchange(warned_of_format_, true)) {
+        log_warning("nothing in {} of the stream matches the format: check its magic, byte_order and length",
+                    size_text(totals.skipped_bytes));
+    }
 }
 
 void ReadoutLoop::warn_of_drops() {

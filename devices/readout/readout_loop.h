@@ -26,6 +26,7 @@ private:
     Instant publish_deadline();
     void wait_for_room();
     void warn_of_drops();
+    void warn_of_no_match();
 
     const ReadoutPlan& plan_;
     Publisher publisher_;
@@ -40,6 +41,7 @@ private:
     Instant unpublished_since_ = never;
     bool warned_of_size_ = false;
     bool warned_of_pool_ = false;
+    bool warned_of_format_ = false;
 };
 
 }  // namespace weir

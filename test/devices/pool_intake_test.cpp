@@ -118,7 +118,7 @@ protected:
 
     void finish() {
         if (publisher_->committed().totals.ended == 0) {
-            intake_->finish();
+            intake_->finish(false);
         }
         while (!publisher_->all_complete()) {
             consume();

@@ -209,3 +209,19 @@ def test_a_killed_readout_goes_on_in_place(tmp_path, kind):
     assert board(killed)["restarts"] == 1
     assert (counts(killed), board(killed)["injected"]) == (counts(calm), board(calm)["injected"])
     assert exported(tmp_path / "killed/run-000001") == exported(tmp_path / "calm/run-000001")
+
+
+@pytest.mark.parametrize("loops", [1, 0])
+def test_a_stream_in_which_nothing_matches_gets_a_warning(tmp_path, loops):
+    path = write(tmp_path / "other.raw", bytes(100_000))
+    with Node(tmp_path, config(replay=path, loops=loops), "--hold") as node:
+        node.wait_for_log("nothing in .* of the stream matches the format")
+    assert node.stderr.count("matches the format") == 1
+
+
+def test_the_frame_that_a_stop_cuts_is_not_skipped_bytes(tmp_path):
+    path = write(tmp_path / "frames.raw", b"".join(frames(0, 50_000)))
+    for _ in range(3):
+        result = run_node(tmp_path, config(replay=path, loops=0), "--duration", "50 ms", expect=0)
+        assert board(result)["skipped_bytes"] == 0
+        assert "matches the format" not in result.stderr
