@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <utility>
 
 #include "core/error.h"
 
@@ -33,9 +34,23 @@ unsigned Signals::take_stops() {
     unsigned stops = 0;
     signalfd_siginfo signal{};
     while (::read(fd(), &signal, sizeof signal) == sizeof signal) {
-        stops += signal.ssi_signo != SIGCHLD ? 1 : 0;
+        const auto number = static_cast<int>(signal.ssi_signo);
+        stops += number != SIGCHLD && !is_echo(number, static_cast<int>(signal.ssi_pid)) ? 1 : 0;
     }
     return stops;
+}
+
+bool Signals::is_echo(int number, int sender) {
+    // When a terminal closes, both the shell and the kernel say so.
+    if (number == SIGHUP) {
+        return std::exchange(hung_up_, true);
+    }
+    // timeout(1) leads our process group, and signals first us and then the whole group.
+    if (sender == 0 || sender != ::getpgrp()) {
+        return false;
+    }
+    const Instant time = now();
+    return time < std::exchange(echo_until_, time + 100ms);
 }
 
 }  // namespace weir

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/clock.h"
 #include "core/fd.h"
 
 namespace weir {
@@ -10,11 +11,16 @@ public:
     Signals();
 
     int fd() const { return fd_.get(); }
-    /// Reads all that has come, and returns how many signals asked for a stop.
+    /// Reads all that has come, and returns how many signals asked for a stop. One request that arrives
+    /// twice counts once.
     unsigned take_stops();
 
 private:
+    bool is_echo(int number, int sender);
+
     Fd fd_;
+    bool hung_up_ = false;
+    Instant echo_until_{};
 };
 
 }  // namespace weir

@@ -148,6 +148,30 @@ def test_a_second_signal_stops_at_once_and_counts_what_was_in_flight(tmp_path):
     assert not report["complete"] and report["devices"]["board"]["in_flight"] > 2000
 
 
+def test_a_terminal_that_hangs_up_twice_still_drains_the_node(tmp_path):
+    config = {**chain(board("1 MB/s")), "supervision": {"heartbeat": "10 min", "drain": "10 min"}}
+    with Node(tmp_path, config) as node:
+        node.wait_for(stored)
+        disk = node.pid_of("disk")
+        os.kill(disk, signal.SIGSTOP)
+        node.send_signal(signal.SIGHUP)
+        node.wait_for_log("stopping")
+        node.send_signal(signal.SIGHUP)
+        os.kill(disk, signal.SIGCONT)
+        assert node.wait().expect(0).report["complete"]
+
+
+def test_the_timeout_command_drains_the_node(tmp_path):
+    path = write_config(tmp_path, chain(board("1 kHz")))
+    for _ in range(10):
+        with subprocess.Popen(["timeout", "--preserve-status", "60", WEIR, "run", path], text=True,
+                              stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as wrapper:
+            assert any("started" in line for line in wrapper.stderr)
+            wrapper.send_signal(signal.SIGALRM)
+            log = wrapper.stderr.read()
+        assert wrapper.returncode == 0, log
+
+
 def test_two_nodes_run_side_by_side_from_one_file(tmp_path):
     path = write_config(tmp_path, {**chain(board("1 kHz")), "monitoring": {}})
     with Node(tmp_path, path) as one, Node(tmp_path, path) as two:
