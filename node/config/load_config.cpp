@@ -34,6 +34,8 @@ NodeConfig load_config(const std::string& path, const Overrides& overrides) {
         // The live node may be running, and have the port.
         config.monitoring->is_default = true;
     }
+    // Replayed boards do not keep pace with each other, so one's count would cut the others off anywhere.
+    config.stop_after.stops_others = overrides.replay.empty();
     return config;
 }
 

@@ -26,6 +26,8 @@ struct StopAfter {
     /// Without it, each readout stops at `frames` by itself.
     std::optional<DeviceIndex> device;
     std::optional<Duration> duration;
+    /// Whether the other readouts stop when `device` has its frames.
+    bool stops_others = true;
 };
 
 /// The key `supervision`.

@@ -195,7 +195,8 @@ void Supervisor::check_stop_after(Instant time) {
     }
     if (after.duration && time - started_ >= *after.duration) {
         stop();
-    } else if (after.frames && after.device && devices_[*after.device]->memory().page().draining.get() != 0) {
+    } else if (after.frames && after.device && after.stops_others &&
+               devices_[*after.device]->memory().page().draining.get() != 0) {
         DeviceStatus counted;
         devices_[*after.device]->memory().read(config_, *after.device, counted);
         if (counted.readout->published >= *after.frames) {

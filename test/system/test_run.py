@@ -78,6 +78,17 @@ def test_a_stopped_lossy_receiver_holds_nothing_back(tmp_path, policy):
     assert viewer["frames_in"] + sum(viewer["dropped"].values()) == stored(report)
 
 
+def test_in_a_replay_one_readouts_count_does_not_cut_the_others_off(tmp_path):
+    config = {"devices": {"few": board(frames=10), "many": board(frames=500),
+                          "disk": {"type": "recorder", "directory": "data"}},
+              "links": [{"from": ["few", "many"], "to": "disk"}]}
+    run_node(tmp_path, config, expect=0)
+    config["stop_after"] = {"frames": 5, "device": "few"}
+    devices = run_node(tmp_path, config, "--replay", "data", "--output", "again",
+                       "--set", "devices.many.driver.rate=1kHz", expect=0).report["devices"]
+    assert (devices["few"]["frames_out"], devices["many"]["frames_out"]) == (5, 500)
+
+
 def test_stop_after_counts_one_readout_exactly_and_ends_the_others(tmp_path):
     config = chain(board())
     config["devices"]["slow"] = board("100 Hz")
