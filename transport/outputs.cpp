@@ -72,6 +72,9 @@ bool Outputs::poll() {
         moved |= lane->poll();
     }
     for_each_link([](LinkSender& link) { link.flush(); });
+    if (moved && finishing_since_ != never) {
+        last_moved_ = now();
+    }
     return moved;
 }
 
@@ -126,10 +129,11 @@ bool Outputs::finish(Instant time) {
     if (!jobs_.all_done()) {
         return false;
     }
-    linger_until_ = std::min(linger_until_, time + 1s);
+    finishing_since_ = std::min(finishing_since_, time);
+    const Instant patience = std::min(std::max(finishing_since_, last_moved_) + 2s, finishing_since_ + 10s);
     bool open = std::ranges::any_of(lanes_, [](const auto& lane) { return lane->waiting() != 0; });
     for_each_link([&](const LinkSender& link) { open |= link.open() != 0; });
-    if (open && time < linger_until_) {
+    if (open && time < patience) {
         return false;
     }
     for (const auto& lane : lanes_) {

@@ -51,7 +51,8 @@ public:
     void wake_up();
 
     /// Call it once nothing more will be sent, and until it returns true. Jobs are waited for without limit,
-    /// and copies for a second; those still open then count as dropped.
+    /// and copies until nothing has moved for two seconds, or for ten in all; those still open then count as
+    /// dropped.
     bool finish(Instant time);
 
     /// The edge's receiver has failed for good.
@@ -71,7 +72,8 @@ private:
     /// A bit for each socket that was out of credit at the last announce().
     std::uint64_t blocked_ = 0;
     Instant announced_{};
-    Instant linger_until_ = never;
+    Instant finishing_since_ = never;
+    Instant last_moved_{};
 };
 
 }  // namespace weir

@@ -248,6 +248,11 @@ void apply_replay(Value& document, const Overrides& overrides, const std::string
         for (const Value::Entry& entry : devices->entries()) {
             isolate(*devices->find(entry.key));
         }
+        // The length of data taking says nothing of how long a replay needs, and would cut a slow one short.
+        Value* stop_after = document.find("stop_after");
+        if (stop_after != nullptr && stop_after->is_map() && !(*stop_after)["duration"].place().is_flag()) {
+            stop_after->erase("duration");
+        }
     }
     if (!overrides.replay.empty() || overrides.output) {
         redirect_recorders(*devices, overrides.output, folder);

@@ -239,3 +239,10 @@ def test_memory_does_not_grow_with_the_run_even_behind_a_filter(tmp_path):
             sizes.append(sum(private_kib(node.pid_of(name)) for name in config["devices"]))
         node.stop().expect(0)
     assert sizes[1] - sizes[0] < 1024
+
+
+def test_a_replay_is_not_cut_short_by_the_length_of_data_taking(tmp_path):
+    run_node(tmp_path, chain(board(frames=100)), expect=0)
+    config = {**chain(board(), {"type": "discard"}), "stop_after": {"duration": "1 ms"}}
+    slowly = ["--set", "devices.board.driver.rate=500 Hz"]
+    assert stored(run_node(tmp_path, config, "--replay", tmp_path / "data", *slowly, expect=0).report) == 100
