@@ -39,6 +39,9 @@ std::vector<std::string> find_recordings(const std::string& directory) {
     fs::recursive_directory_iterator entry(directory, fs::directory_options::skip_permission_denied, failure);
     for (; !failure && entry != fs::recursive_directory_iterator(); entry.increment(failure)) {
         std::error_code ignored;
+        if (entry->path().filename().native() == dead_letter_folder) {
+            entry.disable_recursion_pending();
+        }
         // Copying through macOS leaves a "._" file of attributes beside each file.
         const bool attributes = entry->path().filename().native().starts_with("._");
         if (has_recording_name(entry->path().native()) && !attributes && !entry->is_directory(ignored)) {

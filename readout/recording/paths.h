@@ -10,6 +10,8 @@ namespace weir {
 inline constexpr std::string_view recording_suffix = ".weir";
 /// Follows the name of a file that is still open.
 inline constexpr std::string_view open_suffix = ".part";
+/// In a run directory. The frames in it are those that the run did not deliver.
+inline constexpr std::string_view dead_letter_folder = "dead-letter";
 
 /// "DIRECTORY/run-000001".
 std::string run_directory(const std::string& directory, std::uint64_t run);
@@ -21,7 +23,8 @@ std::string recording_name(std::string_view node, std::string_view device, std::
 /// Whether the path ends in ".weir" or ".weir.part".
 bool has_recording_name(std::string_view path);
 
-/// The files with such names at any depth below `directory`, sorted. Throws Error.
+/// The files with such names at any depth below `directory`, sorted. It enters no dead-letter folder
+/// but `directory` itself. Throws Error.
 std::vector<std::string> find_recordings(const std::string& directory);
 
 /// Makes the directory and its parents, where they are absent. Throws Error.
