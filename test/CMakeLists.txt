@@ -18,6 +18,10 @@ foreach(layer core transport readout drivers devices monitoring node)
     endif()
 endforeach()
 
+add_executable(weir-faulty faulty/main.cpp)
+target_link_libraries(weir-faulty PRIVATE weir_node)
+target_compile_options(weir-faulty PRIVATE -O0)
+
 # Its figures mean nothing under a sanitizer.
 if(NOT WEIR_SANITIZE)
     add_subdirectory(bench)

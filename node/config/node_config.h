@@ -40,6 +40,8 @@ struct Supervision {
     Duration drain = 30s;
     /// A stage that more frames than this have killed has failed.
     std::uint64_t dead_letters = 100;
+    /// By default a folder in the run's directory.
+    std::optional<std::string> dead_letter_directory;
 };
 
 /// A node's configuration, checked, with every default worked out.

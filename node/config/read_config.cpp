@@ -210,6 +210,9 @@ NodeConfig read_config(const Value& document, const std::string& folder) {
                           .heartbeat = top["supervision"]["heartbeat"].as_duration(),
                           .drain = top["supervision"]["drain"].as_duration(),
                           .dead_letters = top["supervision"]["dead_letters"].as_count()};
+    if (const Value& directory = top["supervision"]["dead_letter_directory"]; !directory.is_null()) {
+        config.supervision.dead_letter_directory = directory.as_text();
+    }
 
     const Value formats = top["formats"];
     if (!formats.is_null()) {

@@ -248,6 +248,10 @@ void apply_replay(Value& document, const Overrides& overrides, const std::string
         for (const Value::Entry& entry : devices->entries()) {
             isolate(*devices->find(entry.key));
         }
+        if (Value* supervision = document.find("supervision");
+            supervision != nullptr && supervision->is_map()) {
+            supervision->erase("dead_letter_directory");
+        }
         // The length of data taking says nothing of how long a replay needs, and would cut a slow one short.
         Value* stop_after = document.find("stop_after");
         if (stop_after != nullptr && stop_after->is_map() && !(*stop_after)["duration"].place().is_flag()) {

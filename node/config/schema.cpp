@@ -29,6 +29,10 @@ Schema supervision_keys() {
          .help = "How many frames a stage may send to dead-letter files before it has failed.",
          .fallback = "100",
          .most = 500},
+        {.name = "dead_letter_directory",
+         .kind = OptionKind::path,
+         .help = "Where those files go. By default `dead-letter` in the first run directory, or beside this "
+                 "file."},
         {.name = "heartbeat",
          .kind = OptionKind::duration,
          .help = "A device that shows no sign of life for this long is killed and restarted.",

@@ -38,7 +38,8 @@ void Supervisor::run(const RunClaim& claim, const std::function<void()>& on_tick
     state_.started = wall_time();
     const std::string beside = claim.directories.empty() ? config_.folder : claim.directories.front();
     for (std::size_t index = 0; index < devices_.size(); ++index) {
-        devices_[index]->start(claim.number, beside + "/dead-letter");
+        devices_[index]->start(claim.number,
+                               config_.supervision.dead_letter_directory.value_or(beside + "/dead-letter"));
         if (devices_[index]->over()) {
             device_over(static_cast<DeviceIndex>(index));
         }

@@ -9,23 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from nodes import board, chain, private_kib, stored
 from support import WEIR, Node, run_node, wait_until, weir, write_config
-
-
-def board(rate="max", **generate):
-    return {"type": "readout", "driver": {"type": "sim", "generate": {"size": 256, **generate}, "rate": rate}}
-
-
-def chain(source, sink=None):
-    return {
-        "devices": {"board": source, "relay": {"type": "relay"},
-                    "disk": sink or {"type": "recorder", "directory": "data"}},
-        "links": [{"from": "board", "to": "relay"}, {"from": "relay", "to": "disk"}],
-    }
-
-
-def stored(status, device="disk"):
-    return status["devices"][device]["frames_out"]
 
 
 @pytest.mark.quick
@@ -221,11 +206,6 @@ def test_an_idle_node_sleeps(tmp_path):
         node.wait_for(lambda status: stored(status) >= first + 2)
         # A loop that spun would use a hundred times this. It is time on a core, which load does not stretch.
         assert cpu_seconds(devices) - before < 0.02
-
-
-def private_kib(pid):
-    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return int(fields["RssAnon"].split()[0])
 
 
 @pytest.mark.unsanitized

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "core/error.h"
 #include "core/waiter.h"
 #include "transport/fifo_space.h"
 #include "transport/link_receiver.h"
@@ -107,6 +108,17 @@ TEST_F(Link, HandlesOfARetiredOriginComeBackUnread) {
     EXPECT_FALSE(receiver_.receive(received_));
     receiver_.flush();
     EXPECT_EQ(sender_.reap([](Ticket, auto outcomes) { return outcomes[0].fate == Fate::voided; }), 1U);
+}
+
+TEST(LinkPeer, AnotherUsersSocketIsRefusedByBothEnds) {
+    if (::geteuid() != 0) {
+        GTEST_SKIP() << "only root can act as another user";
+    }
+    ASSERT_EQ(::seteuid(65534), 0);
+    auto [one, other] = MessageSocket::make_pair();
+    ASSERT_EQ(::seteuid(0), 0);
+    EXPECT_THROW(LinkSender(std::move(one), {}), Error);
+    EXPECT_EQ(LinkReceiver(std::move(other)).fault(), "it belongs to another user");
 }
 
 TEST(LinkRing, CompletionsBeyondTheRingWaitTheirTurn) {

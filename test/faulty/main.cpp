@@ -1,0 +1,134 @@
+// `weir` with three more device types, each faulty in a way that no real one should be.
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <random>
+#include <set>
+
+#include "core/error.h"
+#include "devices/device_types.h"
+#include "devices/held_keys.h"
+#include "node/cli.h"
+
+namespace weir {
+namespace {
+
+/// Overwrites the pages in which this process completes its tickets.
+void scribble_on_rings() {
+    std::mt19937_64 random(static_cast<std::uint64_t>(::getpid()));
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+        if (line.find("weir-completion") == std::string::npos) {
+            continue;
+        }
+        auto* word = reinterpret_cast<volatile std::uint64_t*>(std::stoull(line, nullptr, 16));
+        auto* end =
+            reinterpret_cast<std::uint64_t*>(std::stoull(line.substr(line.find('-') + 1), nullptr, 16));
+        for (; word != end; ++word) {
+            *word = random();
+        }
+    }
+}
+
+/// Fails on the frames whose numbers are in `at`, or on all; with `once`, only while that file is absent.
+class Fragile final : public Stage {
+public:
+    explicit Fragile(const Value& options) : how_(options["how"].as_text()), once_(options["once"]) {
+        for (const Value& number : options["at"].items()) {
+            at_.insert(number.as_count());
+        }
+    }
+
+    void process(const Batch& batch, Verdict& verdict) override {
+        const auto next = at_.lower_bound(batch.first());
+        if ((at_.empty() || (next != at_.end() && *next < batch.first() + batch.size())) && is_due()) {
+            fail();
+        }
+        verdict.keep(0, batch.size());
+    }
+
+private:
+    bool is_due() const {
+        return once_.is_null() ||
+               (::access(once_.as_text().c_str(), F_OK) != 0 && std::ofstream(once_.as_text()));
+    }
+
+    void fail() const {
+        if (how_ == "throw") {
+            throw Error("this frame is not to my taste");
+        }
+        if (how_ == "scribble") {
+            scribble_on_rings();
+        }
+        while (how_ != "crash") {
+            ::pause();
+        }
+        std::abort();
+    }
+
+    std::string how_;
+    Value once_;
+    std::set<std::uint64_t> at_;
+};
+
+/// Says that it has stored every frame, and has lost frame 7.
+class Leaky final : public Sink {
+public:
+    explicit Leaky(SinkHost& host) : host_(host) {}
+
+    bool ready() const override { return true; }
+    void take(const Batch& batch, Receipt receipt) override {
+        for (std::uint32_t i = 0; i < batch.size(); ++i) {
+            if (batch.first() + i != 7) {
+                held_.add(batch.slice(i, 1), fresh_);
+            }
+        }
+        host_.set_held(held_.count());
+        host_.complete(receipt);
+    }
+    bool poll(Instant /*time*/, bool /*hurry*/) override { return false; }
+    Instant deadline() const override { return never; }
+    bool finish() override { return true; }
+
+private:
+    SinkHost& host_;
+    HeldKeys held_;
+    std::vector<Verdict::Run> fresh_;
+};
+
+const DeviceType fragile{.name = "fragile",
+                         .output_optional = true,
+                         .schema = {{.name = "how",
+                                     .kind = OptionKind::choice,
+                                     .fallback = "crash",
+                                     .choices = {"crash", "hang", "throw", "scribble"}},
+                                    {.name = "at", .kind = OptionKind::count, .many = true},
+                                    {.name = "once", .kind = OptionKind::path}},
+                         .make_stage = [](const DeviceContext& context) -> std::unique_ptr<Stage> {
+                             return std::make_unique<Fragile>(context.options);
+                         }};
+
+const DeviceType leaky{.name = "leaky",
+                       .role = Role::sink,
+                       .make_sink = [](const DeviceContext&, SinkHost& host) -> std::unique_ptr<Sink> {
+                           return std::make_unique<Leaky>(host);
+                       }};
+
+const DeviceType stillborn{
+    .name = "stillborn",
+    .make_stage = [](const DeviceContext&) -> std::unique_ptr<Stage> { throw Error("it cannot be made"); }};
+
+}  // namespace
+}  // namespace weir
+
+int main(int argc, char** argv) {
+    const rlimit no_core{0, 0};
+    ::setrlimit(RLIMIT_CORE, &no_core);
+    for (const weir::DeviceType* type : {&weir::fragile, &weir::leaky, &weir::stillborn}) {
+        weir::device_types().push_back(type);
+    }
+    return weir::run_cli(argc, argv);
+}
