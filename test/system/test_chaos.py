@@ -41,7 +41,8 @@ def havoc(node, victims, kills, dice):
     goal = restarts(node.status()) + kills
     while restarts(node.status()) < goal:
         stopped = signal_devices(node, dice.sample(victims, dice.choice([0, 0, 1, 2])), signal.SIGSTOP)
-        killed = signal_devices(node, dice.sample(victims, dice.choice([1, 1, 1, 2, len(victims)])), signal.SIGKILL)
+        doomed = dice.sample(victims, dice.choice([1, 1, 1, 2, len(victims)]))
+        killed = signal_devices(node, doomed, signal.SIGKILL)
         node.wait_for(lambda status: all(each["pid"] not in killed for each in status["devices"].values()))
         for pid in set(stopped) - set(killed):
             os.kill(pid, signal.SIGCONT)
@@ -73,10 +74,11 @@ def assert_every_frame_once(folder, report):
         assert (device["corrupt"], device["dead_lettered"], device["dropped"]) == (0, 0, {})
     pool = report["devices"]["board"]["pool"]
     assert pool["free_slots"] == pool["slots"]
-    assert [(each["missing"], each["repeated"], each["resets"]) for each in report["sources"]] == [(0, 0, 0)] * 3
+    assert [each["missing"] + each["repeated"] + each["resets"] for each in report["sources"]] == [0, 0, 0]
 
     # The generator's frames depend on their position alone, so a calm run gives the very bytes.
-    calm = run_node(folder / "calm", chain(board(frames=frames, sources=3), stage={"type": "verify"}), expect=0)
+    config = chain(board(frames=frames, sources=3), stage={"type": "verify"})
+    calm = run_node(folder / "calm", config, expect=0)
     assert calm.report["devices"]["relay"]["corrupt"] == 0
     assert export_digest(folder / "data") == export_digest(folder / "calm/data")
 

@@ -55,7 +55,8 @@ def test_workers_share_what_they_learn_of_poison_frames(tmp_path):
 
 
 def test_one_crash_condemns_no_frame(tmp_path):
-    report = run_faulty(tmp_path, chain(board(frames=5000), stage=fragile(at=[9], once="once")), expect=0).report
+    config = chain(board(frames=5000), stage=fragile(at=[9], once="once"))
+    report = run_faulty(tmp_path, config, expect=0).report
     assert (report["devices"]["relay"]["restarts"], stored(report)) == (1, 5000)
 
 
@@ -153,13 +154,13 @@ def test_another_user_finds_nothing_to_attach_to(tmp_path):
         pytest.skip("only root can act as another user")
     with Node(tmp_path, chain(board("1 kHz"))) as node:
         node.wait_for(stored)
-        named = {f"socket:[{row[6]}]" for row in map(str.split, Path("/proc/net/unix").read_text().splitlines())
-                 if len(row) > 7}
+        rows = map(str.split, Path("/proc/net/unix").read_text().splitlines())
+        named = {f"socket:[{row[6]}]" for row in rows if len(row) > 7}
         for pid in node.processes():
             assert not named & set(descriptors(pid))
         pool = next(path for path in Path(f"/proc/{node.pid_of('board')}/fd").iterdir()
                     if "weir-pool" in os.readlink(path))
-        reader = subprocess.run(["head", "-c1", pool], user=65534, group=65534, capture_output=True, text=True,
-                                env={"PATH": os.environ["PATH"], "LC_ALL": "C"})
+        reader = subprocess.run(["head", "-c1", pool], user=65534, group=65534, capture_output=True,
+                                text=True, env={"PATH": os.environ["PATH"], "LC_ALL": "C"})
         assert reader.returncode != 0 and "Permission denied" in reader.stderr
         node.stop().expect(0)
