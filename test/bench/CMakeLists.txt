@@ -1,6 +1,9 @@
 find_package(cppzmq REQUIRED)
 find_package(iceoryx_binding_c REQUIRED)
+pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 
 file(GLOB sources CONFIGURE_DEPENDS "*.cpp")
 add_executable(weir-bench ${sources})
-target_link_libraries(weir-bench PRIVATE weir_node cppzmq iceoryx_binding_c::iceoryx_binding_c)
+target_link_libraries(weir-bench PRIVATE weir_node cppzmq iceoryx_binding_c::iceoryx_binding_c PkgConfig::httplib)
+# `weir-bench recovery` runs it.
+add_dependencies(weir-bench weir)

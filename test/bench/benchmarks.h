@@ -7,5 +7,6 @@ namespace weir::bench {
 // The subcommands of `weir-bench`. Each has a file of its own, and main.cpp lists them.
 
 Command link_command();
+Command recovery_command();
 
 }  // namespace weir::bench

@@ -8,6 +8,7 @@
 #include "core/yaml.h"
 #include "link_peer.h"
 #include "process.h"
+#include "spread.h"
 
 namespace weir::bench {
 namespace {
@@ -96,21 +97,6 @@ double run_trial(const Plan& plan, const Contender& contender) {
         sender.finish();
     }
     return rate;
-}
-
-/// The values in the order measured, with their median and range.
-Value spread_of(std::vector<double> values) {
-    Value each = Value::list();
-    for (const double value : values) {
-        each.push(value);
-    }
-    std::sort(values.begin(), values.end());
-    Value spread;
-    spread.set("median", (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2);
-    spread.set("min", values.front());
-    spread.set("max", values.back());
-    spread.set("each", std::move(each));
-    return spread;
 }
 
 Value results_of(const Plan& plan, const std::vector<Contender>& contenders) {

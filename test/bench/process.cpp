@@ -1,5 +1,6 @@
 #include "process.h"
 
+#include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -49,6 +50,17 @@ Process::~Process() {
         ::kill(pid_, SIGTERM);
         ::waitpid(pid_, nullptr, 0);
     }
+}
+
+void Process::terminate() const {
+    if (pid_ > 0) {
+        ::kill(pid_, SIGTERM);
+    }
+}
+
+bool Process::has_output() const {
+    pollfd readable{output_.get(), POLLIN, 0};
+    return ::poll(&readable, 1, 0) > 0;
 }
 
 bool Process::read_more() {

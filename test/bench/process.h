@@ -22,6 +22,12 @@ public:
     /// Waits for the end and returns the output. Throws Error, with the output, if the process failed.
     std::string finish();
 
+    /// Sends SIGTERM.
+    void terminate() const;
+
+    /// Whether output_fd() is readable now.
+    bool has_output() const;
+
     /// Readable once the process has said something, or has ended.
     int output_fd() const { return output_.get(); }
 

@@ -32,3 +32,21 @@ def test_link_takes_odd_sizes_and_bursts():
 
 def test_link_refuses_a_message_with_no_room_for_its_number():
     assert "--size" in bench("--size", 7, expect=2).stderr
+
+
+def test_recovery_kills_each_device_loses_nothing_and_cleans_up(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    results = weir("recovery", "--kills", 2, "--json", program=BIN_DIR / "weir-bench").json()
+    assert results["restarts"] == {"readout": 2, "relay": 2, "recorder": 2}
+    assert results["frames"] > 0
+    for device in results["restarts"]:
+        times = results["milliseconds"][device]
+        assert len(times["each"]) == 2 and min(times["each"]) > 0
+        assert times["median"] == pytest.approx(statistics.median(times["each"]))
+        assert times["p90"] == times["max"] == max(times["each"])
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("flag, value", [("--kills", 0), ("--rate", "fast")])
+def test_recovery_names_a_bad_flag(flag, value):
+    assert flag in weir("recovery", flag, value, program=BIN_DIR / "weir-bench", expect=2).stderr
