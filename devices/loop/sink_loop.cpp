@@ -1,16 +1,33 @@
 #include "devices/loop/sink_loop.h"
 
 namespace weir {
+namespace {
+
+/// Long enough for the resent frames, and those that queued up behind them, to arrive.
+constexpr Duration catch_up_time = 100ms;
+
+}  // namespace
 
 SinkLoop::SinkLoop(Launch& launch)
     : ConsumerLoop(launch), context_(context()), sink_(launch.type.make_sink(context_, *this)) {}
 
 bool SinkLoop::must_hurry() const {
-    return upstream() != LinkState{};
+    return upstream() != LinkState{} || catch_up_until_.has_value();
+}
+
+void SinkLoop::connect(EdgeIndex edge, Fd socket, ConnectionId connection) {
+    ConsumerLoop::connect(edge, std::move(socket), connection);
+    // After a death the frames have waited once already, so they do not wait again for a larger write.
+    if (started() || launch_.generation != 0) {
+        catch_up_until_ = now() + catch_up_time;
+    }
 }
 
 bool SinkLoop::work(Instant time) {
     const bool took = take_burst();
+    if (catch_up_until_ && time >= *catch_up_until_) {
+        catch_up_until_.reset();
+    }
     hurried_ = must_hurry();
     // While more is there to take, a larger write serves the senders better than an earlier one.
     const bool polled = sink_->poll(time, hurried_ && !(ready() && inputs_.has_handle()));

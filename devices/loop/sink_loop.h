@@ -15,6 +15,7 @@ private:
     Instant prepare_to_sleep(Instant time) override;
     bool ready() const override { return sink_->ready(); }
     void take(const Inputs::Delivery& delivery) override;
+    void connect(EdgeIndex edge, Fd socket, ConnectionId connection) override;
 
     void complete(Receipt receipt) override;
     void set_held(std::uint64_t frames) override { page_.held.set(frames); }
@@ -23,6 +24,8 @@ private:
     bool must_hurry() const;
 
     bool hurried_ = false;
+    /// Set for a short while after a link has been made again.
+    std::optional<Instant> catch_up_until_;
     DeviceContext context_;
     std::unique_ptr<Sink> sink_;
 };
