@@ -18,8 +18,8 @@ def search(folder, model, settings, optimise):
         # -E: processes never end here, and each model has an assertion on the states where all stand still.
         ["./pan", "-E", "-n", "-w22"],
     ):
-        done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        assert done.returncode == 0, done.stdout
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
