@@ -1,5 +1,7 @@
 #include "devices/readout/publisher.h"
 
+#include <set>
+
 #include "core/error.h"
 
 namespace weir {
@@ -40,7 +42,18 @@ Publisher::Publisher(Launch& launch, const Wiring& wiring, std::function<void(st
     for (auto& [generation, pool] : std::exchange(launch.earlier_pools, {})) {
         origins_[generation] = std::make_shared<Origin>(Origin{stream, 0, std::move(pool)});
     }
-    drop_finished_pools();
+    drop_unused_pools();
+}
+
+/// A predecessor may have died with nothing open, while an older pool still waits for a stuck receiver.
+void Publisher::drop_unused_pools() {
+    std::set<std::uint32_t> used{launch_.generation};
+    for (std::uint64_t serial = record_.oldest; serial != record_.newest; ++serial) {
+        used.insert(journal_.handle(serial).origin);
+    }
+    for (auto origin = origins_.begin(); origin != origins_.end();) {
+        origin = used.contains(origin->first) ? std::next(origin) : drop_pool(origin);
+    }
 }
 
 bool Publisher::has_room(std::size_t frames) {
@@ -199,12 +212,16 @@ void Publisher::commit_completions() {
 void Publisher::drop_finished_pools() {
     const std::uint32_t needed = all_complete() ? launch_.generation : journal_.handle(record_.oldest).origin;
     while (origins_.begin()->first < needed) {
-        const auto& [generation, origin] = *origins_.begin();
-        outputs_.retire(*origin);
-        origin->pool.reset();
-        on_pool_done_(generation);
-        origins_.erase(origins_.begin());
+        drop_pool(origins_.begin());
     }
+}
+
+Publisher::Origins::iterator Publisher::drop_pool(Origins::iterator place) {
+    const auto& [generation, origin] = *place;
+    outputs_.retire(*origin);
+    origin->pool.reset();
+    on_pool_done_(generation);
+    return origins_.erase(place);
 }
 
 bool Publisher::short_of_room() const {

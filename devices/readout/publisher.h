@@ -69,6 +69,8 @@ public:
     bool short_of_room() const;
 
 private:
+    using Origins = std::map<std::uint32_t, std::shared_ptr<Origin>>;
+
     /// What only this process knows of an open handle.
     struct Open {
         std::uint64_t table_position = 0;
@@ -83,13 +85,15 @@ private:
     void commit_published(const BoardPlace& place);
     bool send_committed();
     void commit_completions();
+    void drop_unused_pools();
     void drop_finished_pools();
+    Origins::iterator drop_pool(Origins::iterator place);
 
     Launch& launch_;
     std::function<void(std::uint32_t)> on_pool_done_;
     Pool pool_;
     /// By generation; the last is this process's.
-    std::map<std::uint32_t, std::shared_ptr<Origin>> origins_;
+    Origins origins_;
     Slots slots_;
     FifoSpace tables_;
     HandleBuilder builder_;

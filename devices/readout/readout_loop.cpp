@@ -36,7 +36,8 @@ bool ReadoutLoop::work(Instant time) {
     bool worked = false;
     if (!ended()) {
         worked |= poll_board();
-        worked |= publish_if_due(time);
+        // While the board is held back, even a note would pin one more pool.
+        worked |= board_started_ && publish_if_due(time);
     }
     return poll_links() || worked;
 }

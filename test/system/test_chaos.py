@@ -114,6 +114,23 @@ def test_the_survivors_of_many_deaths_keep_nothing_of_the_dead(tmp_path, victims
     assert_every_frame_once(tmp_path, report)
 
 
+def test_a_readout_that_dies_often_above_a_stuck_receiver_keeps_few_pools(tmp_path):
+    config = {**chain({**board("1 MB/s"), "pool": {"size": "2 MiB"}}), "supervision": {"heartbeat": "1 min"}}
+    with Node(tmp_path, config) as node:
+        wait_for_flow(node)
+        signal_devices(node, ["disk"], signal.SIGSTOP)
+        node.wait_for(lambda status: stored(status, "board") > stored(status))
+        for _ in range(8):
+            killed = signal_devices(node, ["board"], signal.SIGKILL)
+            node.wait_for(lambda status: status["devices"]["board"]["pid"] not in killed
+                          and status["devices"]["board"]["state"] == "running")
+        assert sum("weir-pool" in target for target in descriptors(node.pid)) <= 3
+        signal_devices(node, ["disk"], signal.SIGCONT)
+        wait_for_flow(node)
+        report = node.stop().expect(0).report
+    assert stored(report) == stored(report, "board")
+
+
 def test_kills_while_the_node_drains_lose_no_frame(tmp_path):
     config = busy_diamond()
     dice = random.Random(SEED)
