@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(weir VERSION 0.1.0 DESCRIPTION "A readout gateway for detector and DAQ boards" LANGUAGES C CXX)
 
 option(WEIR_TESTS "Build the tests and weir-bench" ON)
+option(WEIR_FUZZ "Build weir-fuzz, which needs clang" OFF)
 option(WEIR_WERROR "Treat warnings as errors" OFF)
 set(WEIR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

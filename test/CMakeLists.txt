@@ -22,6 +22,8 @@ add_executable(weir-faulty faulty/main.cpp)
 target_link_libraries(weir-faulty PRIVATE weir_node)
 target_compile_options(weir-faulty PRIVATE -O0)
 
+add_subdirectory(fuzz)
+
 # Its figures mean nothing under a sanitizer.
 if(NOT WEIR_SANITIZE)
     add_subdirectory(bench)

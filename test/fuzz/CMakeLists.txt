@@ -1,0 +1,39 @@
+file(GLOB targets CONFIGURE_DEPENDS *target.cpp)
+
+if(NOT WEIR_FUZZ)
+    # Without libFuzzer the targets run on their seeds, and on each input that once found a fault.
+    add_executable(fuzz-test ${targets} replay.cpp)
+    target_include_directories(fuzz-test PRIVATE ../include)
+    target_link_libraries(fuzz-test PRIVATE weir_readout z)
+    target_compile_options(fuzz-test PRIVATE -O0)
+    add_test(NAME fuzz COMMAND fuzz-test "${CMAKE_CURRENT_SOURCE_DIR}/kept")
+    set_tests_properties(fuzz PROPERTIES LABELS unit TIMEOUT 300)
+    # Built here only for the compiler's warnings and for clang-tidy.
+    add_library(fuzz_entry OBJECT libfuzzer.cpp)
+    target_link_libraries(fuzz_entry PRIVATE weir_core)
+    target_compile_options(fuzz_entry PRIVATE -O0)
+    return()
+endif()
+
+# Only what the targets reach, as the whole layers take much longer to build.
+set(reached
+    core/crc32c core/error core/fd core/json core/message_socket core/options core/shared_memory core/text
+    core/units core/value* core/yaml* transport/batch transport/link_* transport/pool
+    readout/capture/* readout/format/* readout/net/* readout/note readout/recording/*)
+list(TRANSFORM reached REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
+file(GLOB sources CONFIGURE_DEPENDS ${reached})
+list(FILTER sources EXCLUDE REGEX "/(block_file|file_census|pcap_headers|writer)\\.cpp$")
+
+add_library(fuzzed STATIC ${sources})
+target_include_directories(fuzzed PUBLIC "${PROJECT_SOURCE_DIR}")
+# Without -O1 the larger parsers run too slowly for a search to get anywhere.
+target_compile_options(fuzzed PUBLIC -O1 -fsanitize=fuzzer-no-link)
+# An index past a span's end is a fault even where the memory behind it is ours.
+target_compile_definitions(fuzzed PUBLIC _GLIBCXX_ASSERTIONS)
+find_package(yaml-cpp REQUIRED)
+target_link_libraries(fuzzed PUBLIC fmt::fmt yaml-cpp isal pcap z)
+
+add_executable(weir-fuzz ${targets} libfuzzer.cpp)
+target_include_directories(weir-fuzz PRIVATE ../include)
+target_link_options(weir-fuzz PRIVATE -fsanitize=fuzzer)
+target_link_libraries(weir-fuzz PRIVATE fuzzed)

@@ -1,0 +1,164 @@
+// The recording reader, and the notes in a recording.
+
+#include "core/crc32c.h"
+#include "core/error.h"
+#include "readout/recording/census.h"
+#include "readout/recording/chunk_buffer.h"
+#include "readout/recording/footer.h"
+#include "target.h"
+
+namespace weir::fuzz {
+namespace {
+
+/// Bits of a chunk's `reserved`, with which an input keeps some of its damage.
+constexpr std::uint32_t keep_checksums = 1;
+constexpr std::uint32_t keep_extent = 2;
+
+/// Makes the lengths and checksums right, or no mutation would get past them. A chunk ends at the next magic.
+std::string resealed(std::string file) {
+    const ByteSpan bytes = std::as_writable_bytes(std::span(file));
+    const std::string_view magic(chunk_magic.data(), chunk_magic.size());
+    std::size_t end = file.size();
+    while (end >= sizeof(ChunkHead)) {
+        const std::size_t at = file.rfind(magic, end - sizeof(ChunkHead));
+        if (at == std::string::npos) {
+            break;
+        }
+        auto head = load<ChunkHead>(&bytes[at]);
+        const ByteView rest = bytes.subspan(at + sizeof head);
+        const bool mend = (head.reserved & keep_extent) == 0;
+        head.last = mend && head.kind == ChunkKind::end ? at : head.last;
+        const std::size_t length = mend ? end - at - sizeof head : head.length;
+        if ((head.reserved & keep_checksums) == 0) {
+            store(&bytes[at], sealed(head, rest.first(std::min(length, rest.size()))));
+        }
+        end = at;
+    }
+    if (end >= sizeof(FileHead)) {
+        auto head = load<FileHead>(bytes.data());
+        head.length = static_cast<std::uint32_t>(end - sizeof head);
+        head.body_crc = crc32c(bytes.subspan(sizeof head, head.length));
+        head.head_crc = crc32c(bytes_of(head).first(offsetof(FileHead, head_crc)));
+        store(bytes.data(), head);
+    }
+    return file;
+}
+
+/// A few bytes of table can stand for thousands of empty frames, which would only slow the search.
+constexpr std::size_t most_frames = 512;
+
+/// Returns whether it reached the stream's end.
+bool check_frames(const Recording& recording, std::size_t stream) {
+    FrameCursor cursor = recording.frames(stream);
+    std::vector<std::uint64_t> numbers;
+    for (auto frames = cursor.next(3); !frames.empty(); frames = cursor.next(3)) {
+        for (const RecordedFrame& frame : frames) {
+            require(numbers.empty() || frame.number > numbers.back(), "frames come by rising number");
+            require(frame.bytes.size() <= recording.streams()[stream].longest, "no frame passes 'longest'");
+            touch(frame.bytes);
+            numbers.push_back(frame.number);
+        }
+        if (numbers.size() > most_frames) {
+            return false;
+        }
+    }
+    if (!numbers.empty()) {
+        const std::uint64_t from = numbers[numbers.size() / 2];
+        FrameCursor later = recording.frames(stream, from);
+        const auto frames = later.next(1);
+        require(frames.size() == 1 && frames[0].number == from, "a cursor starts where it is told to");
+    }
+    return true;
+}
+
+/// Returns how many frames a whole file has, or nothing.
+std::optional<std::uint64_t> read_all(const std::string& content) {
+    const MemoryFile file(content);
+    try {
+        const Recording recording({file.path()});
+        require(is_recording(file.path()), "what opens is a recording");
+        for (std::size_t stream = 0; stream < recording.streams().size(); ++stream) {
+            if (!check_frames(recording, stream)) {
+                return {};
+            }
+        }
+        std::uint64_t frames = 0;
+        for (const StreamCensus& census : take_census(recording)) {
+            frames += census.frames;
+        }
+        for (const Damage& damage : recording.damage()) {
+            require(damage.offset + damage.size <= content.size(), "damage lies in its file");
+        }
+        return recording.faults().empty() ? std::optional(frames) : std::nullopt;
+    } catch (const Error&) {
+        return {};
+    }
+}
+
+void run_recording(std::string_view input) {
+    read_all(resealed(std::string(input)));
+}
+
+std::string encoded(const Note& note) {
+    std::vector<SourceState> sources;
+    for (const SourceCounts& counts : note.sources) {
+        sources.push_back({counts});
+    }
+    Bytes bytes(note_size(note.gaps.size(), sources.size()));
+    encode_note(bytes, note.totals, note.gaps, sources);
+    return std::string(bytes_text(bytes));
+}
+
+void run_note(std::string_view input) {
+    const std::optional<Note> note = decode_note(isolated(input));
+    require(!note || encoded(*note) == input, "a note is written as it was read");
+}
+
+Seeds note_seeds() {
+    return {encoded({{.frames = 12, .bytes = 48, .ended = 1}, {{2, 5, 1, 0, 0}}, {{.frames = 12}}}),
+            encoded({})};
+}
+
+/// Two streams whose chunks overlap, a note and a footer; and the same without the footer.
+Seeds recording_seeds() {
+    constexpr std::uint32_t tag = 7;
+    const std::string format =
+        R"({"byte_order":"big","header":1,"length":4,"sequence":{"offset":0,"size":1}})";
+    const std::string pool = note_seeds()[0];
+    ChunkBuffer buffer(tag, page_size);
+    for (const StreamInfo& stream : {StreamInfo{1, "n", "a", format}, StreamInfo{2, "n", "b", "null"}}) {
+        buffer.add_stream(stream);
+        for (const std::uint64_t first : {4, 0, 2, 8}) {
+            const Handle frames{.first = first, .bytes = 16, .count = 4, .length = 4, .stride = 4};
+            buffer.add_frames(Batch(stream, 0, text_bytes(pool), frames), 0, frames.count);
+            if (first == 0) {
+                buffer.seal();
+            }
+        }
+        if (stream.id == 1) {
+            const Handle note{.bytes = static_cast<std::uint32_t>(pool.size()), .kind = HandleKind::note};
+            buffer.add_note(Batch(stream, 0, text_bytes(pool), note));
+        }
+    }
+    // Not encode_header(), whose time would make each run differ.
+    const std::string header = raw(FileHead{.run = 1, .tag = tag}) + R"({"node":"n","device":"disk"})";
+    Catalog catalog;
+    std::vector<Extent> index;
+    for_each_chunk(buffer.seal(), [&](const ChunkHead& head, ByteView body, std::size_t offset) {
+        catalog.learn(head, body);
+        if (head.kind == ChunkKind::frames) {
+            index_chunk(index, head, header.size() + offset);
+        }
+    });
+    const std::string open = header + std::string(bytes_text(buffer.seal()));
+    const std::string whole = open + std::string(bytes_text(encode_footer(catalog, index, open.size(), tag)));
+    require(read_all(resealed(whole)) == 24U, "resealing gives a sound recording");
+    return {whole, open};
+}
+
+}  // namespace
+
+const Target note_target = {"note", run_note, note_seeds};
+const Target recording_target = {"recording", run_recording, recording_seeds};
+
+}  // namespace weir::fuzz
