@@ -63,14 +63,22 @@ private:
     }
 
     void find_chunks(const Recording::Contents::Stretch& stretch) {
+        ChunkFile& file = open(stretch.file);
+        const Extent& row = stretch.extent;
         const auto enter = [&](const ChunkHead& head, ByteCount offset) {
-            if (head.kind == ChunkKind::frames && head.stream == stream_ && head.last >= start_) {
+            if (head.kind != ChunkKind::frames || head.stream != stream_) {
+                return;
+            }
+            // The order of the merge, and the room that callers make for a frame, rest on the index.
+            if (head.first < row.first || head.last > row.last ||
+                head.longest > std::min(row.longest, row.end - row.begin)) {
+                file.pass_over(offset, head.size(), "the chunk does not agree with the index");
+            } else if (head.last >= start_) {
                 queue_.emplace(head.first, Input{.file = stretch.file, .offset = offset, .head = head});
             }
         };
-        ChunkFile& file = open(stretch.file);
-        file.prefetch(stretch.extent.begin, stretch.extent.end);
-        file.walk(stretch.extent.begin, stretch.extent.end, enter);
+        file.prefetch(row.begin, row.end);
+        file.walk(row.begin, row.end, enter);
     }
 
     bool read_chunk(Input& input) {
