@@ -26,8 +26,7 @@ list(FILTER sources EXCLUDE REGEX "/(block_file|file_census|pcap_headers|writer)
 
 add_library(fuzzed STATIC ${sources})
 target_include_directories(fuzzed PUBLIC "${PROJECT_SOURCE_DIR}")
-# Without -O1 the larger parsers run too slowly for a search to get anywhere.
-target_compile_options(fuzzed PUBLIC -O1 -fsanitize=fuzzer-no-link)
+target_compile_options(fuzzed PUBLIC -fsanitize=fuzzer-no-link)
 # An index past a span's end is a fault even where the memory behind it is ours.
 target_compile_definitions(fuzzed PUBLIC _GLIBCXX_ASSERTIONS)
 find_package(yaml-cpp REQUIRED)

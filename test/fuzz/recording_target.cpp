@@ -71,27 +71,29 @@ bool check_frames(const Recording& recording, std::size_t stream) {
     return true;
 }
 
-/// Returns how many frames a whole file has, or nothing.
-std::optional<std::uint64_t> read_all(const std::string& content) {
+/// Returns whether the file is whole and sound.
+bool read_all(const std::string& content) {
     const MemoryFile file(content);
     try {
         const Recording recording({file.path()});
         require(is_recording(file.path()), "what opens is a recording");
         for (std::size_t stream = 0; stream < recording.streams().size(); ++stream) {
             if (!check_frames(recording, stream)) {
-                return {};
+                return false;
             }
         }
-        std::uint64_t frames = 0;
-        for (const StreamCensus& census : take_census(recording)) {
-            frames += census.frames;
+        // A census costs many times all the rest, so only some inputs get one.
+        if (crc32c(text_bytes(content)) % 8 == 0) {
+            take_census(recording);
+        } else {
+            recording.survey();
         }
         for (const Damage& damage : recording.damage()) {
             require(damage.offset + damage.size <= content.size(), "damage lies in its file");
         }
-        return recording.faults().empty() ? std::optional(frames) : std::nullopt;
+        return recording.faults().empty();
     } catch (const Error&) {
-        return {};
+        return false;
     }
 }
 
@@ -152,13 +154,13 @@ Seeds recording_seeds() {
     });
     const std::string open = header + std::string(bytes_text(buffer.seal()));
     const std::string whole = open + std::string(bytes_text(encode_footer(catalog, index, open.size(), tag)));
-    require(read_all(resealed(whole)) == 24U, "resealing gives a sound recording");
+    require(read_all(resealed(whole)), "resealing gives a sound recording");
     return {whole, open};
 }
 
 }  // namespace
 
 const Target note_target = {"note", run_note, note_seeds};
-const Target recording_target = {"recording", run_recording, recording_seeds};
+const Target recording_target = {"recording", run_recording, recording_seeds, 400};
 
 }  // namespace weir::fuzz

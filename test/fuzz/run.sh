@@ -23,8 +23,8 @@ fuzz() {
     shift 2
     mkdir -p "$corpus"
     "$fuzzer" "--seed=$target" "$corpus"
-    if ! "$fuzzer" "--target=$target" "$@" -max_len=4096 -timeout=20 "-artifact_prefix=build-fuzz/$target-" \
-        "$corpus" 2>"$corpus.log"; then
+    if ! "$fuzzer" "--target=$target" "$@" -max_len=4096 -timeout=20 -print_funcs=0 \
+        "-artifact_prefix=build-fuzz/$target-" "$corpus" 2>"$corpus.log"; then
         grep -av '^#[0-9]' "$corpus.log" >&2
         exit 1
     fi
