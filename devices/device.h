@@ -96,6 +96,10 @@ public:
 
     /// A file is finished, and the supervisor may run `on_close`. Saying so twice does no harm.
     virtual void file_closed(const std::string& path) = 0;
+
+    /// Something is lost that the ledger cannot see. The run goes on, and ends with status 1 and this
+    /// `cause`.
+    virtual void fail_run(const std::string& cause) = 0;
 };
 
 /// What a device is given. All of it outlives the Stage or Sink.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -120,6 +121,8 @@ struct BoardContext {
     SharedText& trouble;
     /// Where to go on from, in a successor whose predecessor made marks.
     std::optional<Mark> resume;
+    /// Lets the run go on, but end with status 1 and this cause. Saying the same twice does no harm.
+    std::function<void(const std::string& cause)> fail_run = [](const std::string&) {};
 };
 
 /// What a driver knows from its options, before any board is open.

@@ -31,6 +31,8 @@ struct Control {
         file_closed,
         /// The peer on connection `number` broke the protocol, as `text` says.
         fault,
+        /// The run goes on, but has failed, as `text` says.
+        run_error,
     };
 
     Kind kind = Kind::start;

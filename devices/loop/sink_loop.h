@@ -20,6 +20,9 @@ private:
     void complete(Receipt receipt) override;
     void set_held(std::uint64_t frames) override { page_.held.set(frames); }
     void file_closed(const std::string& path) override;
+    void fail_run(const std::string& cause) override {
+        tell({.kind = Control::Kind::run_error, .text = cause});
+    }
 
     bool must_hurry() const;
 

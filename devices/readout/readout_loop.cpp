@@ -15,6 +15,9 @@ ReadoutLoop::ReadoutLoop(Launch& launch)
       intake_(plan_, publisher_, launch.frame_limit, [this] { wait_for_room(); }),
       board_context_{launch.name(), plan_.driver_options, plan_.format,  intake_,
                      waiter_,       page_.counters,       page_.trouble, std::nullopt} {
+    board_context_.fail_run = [this](const std::string& cause) {
+        tell({.kind = Control::Kind::run_error, .text = cause});
+    };
     // Death before this message: nothing has been published from this pool, so no successor needs it.
     Control keep{.kind = Control::Kind::keep_pool, .number = launch.generation};
     keep.fds.push_back(Fd::copy_of(publisher_.pool().fd()));

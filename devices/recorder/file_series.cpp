@@ -7,15 +7,14 @@
 
 #include "core/log.h"
 #include "core/packing.h"
-#include "core/units.h"
 #include "readout/recording/paths.h"
 
 namespace weir {
 namespace {
 
-/// A disk that will be full sooner than this gets a warning.
-constexpr Duration warning_time = 2min;
 constexpr std::size_t longest_padding = BlockFile::block + sizeof(ChunkHead);
+/// Stays free behind the footer, for the run's report.
+constexpr ByteCount spare_room = 16 * kib;
 
 /// The size of what has that name, or nothing if the name is free. Throws Error if that cannot be told.
 std::optional<ByteCount> size_of(const std::string& path) {
@@ -40,7 +39,8 @@ FileSeries::FileSeries(RecorderSettings settings, ByteSpan memory, NamedCounters
       checkpoint_(memory.first(half_of(memory))),
       catalog_checkpoint_(memory.subspan(half_of(memory))),
       files_(counters.get("files", "Recording files that were finished")),
-      bytes_(counters.get("bytes_written", "Bytes in recording files, with their headers and tables")) {
+      bytes_(counters.get("bytes_written", "Bytes in recording files, with their headers and tables")),
+      space_(counters) {
     if (checkpoint_.commits() == 0) {
         position_.tag = random_tag();
         commit();
@@ -104,7 +104,7 @@ void FileSeries::resume() {
         position_.claimed = false;
         commit();
     } else if (size_of(path).value_or(0) < position_.size) {
-        log_error("{} was removed or cut by someone else; going on in a new file", path);
+        losses_.push_back(path + " was removed or cut by someone else while it was open");
         leave_file();
         commit();
     } else {
@@ -190,6 +190,14 @@ void FileSeries::align(ByteView chunks) {
     file_->append(body);
 }
 
+/// Whether the file could still be closed after these chunks. One that cannot is never archived, and so never
+/// makes room.
+bool FileSeries::has_room(ByteView chunks) {
+    const ByteCount staged = file_->size() - position_.size;
+    return space_.has_room(directory(), staged + longest_padding + chunks.size() +
+                                            footer_size(catalog_, index_.size() + 1) + spare_room);
+}
+
 std::size_t FileSeries::write(const Parcel& parcel, std::size_t offset, std::size_t most) {
     resume();
     if (!file_) {
@@ -200,6 +208,12 @@ std::size_t FileSeries::write(const Parcel& parcel, std::size_t offset, std::siz
     if (chunks.empty()) {
         close();
         return offset;
+    }
+    if (!has_room(chunks)) {
+        chunks = chunks.first(fitting(chunks, 1));
+        if (!has_room(chunks)) {
+            throw_errno("cannot write " + open_path(), ENOSPC);
+        }
     }
     learn(chunks);
     align(chunks);
@@ -224,7 +238,7 @@ std::size_t FileSeries::write(const Parcel& parcel, std::size_t offset, std::siz
     // finds their keys held.
     commit();
 
-    unsynced_ += chunks.size();
+    space_.wrote(chunks.size());
     sync_due_ = std::min(sync_due_, now() + settings_.sync);
     return end;
 }
@@ -241,7 +255,12 @@ void FileSeries::close() {
     }
     // Death before the commit: the successor cuts the footer off, and goes on in the file.
     file_->write(encode_footer(catalog_, index_, file_->size(), position_.tag));
-    file_->finish();
+    try {
+        file_->finish();
+    } catch (const SyncError& error) {
+        // Trying again would bring nothing back.
+        note_failed_sync(error);
+    }
     position_.size = file_->size();
     ++position_.files;
     closed_.push_back(position_.file);
@@ -260,25 +279,21 @@ void FileSeries::finish() {
 
 void FileSeries::sync() {
     resume();
-    if (file_) {
-        file_->sync();
-        warn_if_filling();
+    try {
+        if (file_) {
+            file_->sync();
+        }
+    } catch (const SyncError& error) {
+        note_failed_sync(error);
+        throw;
     }
     sync_due_ = never;
-    unsynced_ = 0;
 }
 
-void FileSeries::warn_if_filling() {
-    const Duration interval = now() - (sync_due_ - settings_.sync);
-    const double rate = static_cast<double>(unsynced_) / to_seconds(std::max<Duration>(interval, 1s));
-    const ByteCount room = file_->free_space();
-    const double seconds = static_cast<double>(room) / std::max(rate, 1.0);
-    if (seconds < to_seconds(warning_time) && !warned_) {
-        log_warning("{} has {} left, and will be full in about {:.0f} s", directory(), size_text(room),
-                    seconds);
+void FileSeries::note_failed_sync(const SyncError& error) {
+    if (std::exchange(unsynced_path_, open_path()) != open_path()) {
+        losses_.push_back(std::string(error.what()) + "; frames in that file may be lost");
     }
-    // The margin keeps a rate that wavers from warning again and again.
-    warned_ = seconds < to_seconds(warned_ ? 10 * warning_time : warning_time);
 }
 
 std::vector<std::string> FileSeries::publish() {
@@ -303,6 +318,19 @@ void FileSeries::announced(std::uint64_t count) {
     }
 }
 
+void FileSeries::abandon_file() {
+    log_warning("{} stays unfinished; its frames can still be read", open_path());
+    try {
+        BlockFile::resume(open_path(), position_.size).sync();
+    } catch (const SyncError& error) {
+        note_failed_sync(error);
+    } catch (const Error& error) {
+        // As when the kernel has made a failing disk read-only.
+        losses_.push_back(std::string(error.what()) + "; frames in that file may be lost");
+    }
+    leave_file();
+}
+
 void FileSeries::move_on() {
     const auto directories = static_cast<std::uint32_t>(settings_.directories.size());
     try {
@@ -313,11 +341,7 @@ void FileSeries::move_on() {
         if (directories == 1) {
             return;
         }
-        log_warning("{} stays unfinished; its frames can still be read", open_path());
-        if (::truncate(open_path().c_str(), static_cast<off_t>(position_.size)) != 0) {
-            log_warning("cannot truncate {}: {}", open_path(), errno_text());
-        }
-        leave_file();
+        abandon_file();
     }
     position_.file.directory = (position_.file.directory + 1) % directories;
     commit();

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "core/checkpoint.h"
 #include "devices/recorder/parcel.h"
 #include "devices/recorder/settings.h"
+#include "devices/recorder/space_watch.h"
 #include "readout/recording/block_file.h"
 #include "readout/recording/footer.h"
 
@@ -40,6 +42,13 @@ public:
     /// When written data has waited long enough for sync().
     Instant sync_due() const { return sync_due_; }
     void sync();
+
+    /// When the free space is to be looked at again.
+    Instant look_due() const { return space_.due(); }
+    void look() { space_.look(directory()); }
+
+    /// What has befallen frames that had completed, since the last call. They cannot be written again.
+    std::vector<std::string> take_losses() { return std::exchange(losses_, {}); }
 
     /// Gives closed files their final names, and returns the paths that it has not returned before.
     std::vector<std::string> publish();
@@ -81,7 +90,9 @@ private:
     std::size_t fitting(ByteView chunks, std::size_t most) const;
     void learn(ByteView chunks);
     void align(ByteView chunks);
-    void warn_if_filling();
+    bool has_room(ByteView chunks);
+    void note_failed_sync(const SyncError& error);
+    void abandon_file();
 
     RecorderSettings settings_;
     Checkpoint checkpoint_;
@@ -105,8 +116,10 @@ private:
     std::vector<Verdict::Run> fresh_;
 
     Instant sync_due_ = never;
-    ByteCount unsynced_ = 0;
-    bool warned_ = false;
+    SpaceWatch space_;
+    std::vector<std::string> losses_;
+    /// The last file whose sync failed.
+    std::string unsynced_path_;
 };
 
 }  // namespace weir

@@ -21,8 +21,6 @@ struct Parcel {
     /// To complete once this parcel is written. Those before it are written by then, so the receipt of a
     /// resend never overtakes the write of its original.
     std::vector<Receipt> receipts;
-    /// The distinct frames that are stored once this parcel is.
-    std::uint64_t held = 0;
 };
 
 }  // namespace weir

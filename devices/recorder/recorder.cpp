@@ -80,7 +80,10 @@ public:
 
     bool poll(Instant time, bool hurry) override {
         bool worked = writer_.announce(host_);
-        for (; completed_ < writer_.written(); ++completed_) {
+        const std::uint64_t written = writer_.written();
+        // Read after `written`, so that it covers all that completes below.
+        host_.set_held(writer_.held());
+        for (; completed_ < written; ++completed_) {
             complete(parcels_[completed_ % parcels_.size()]);
             worked = true;
         }
@@ -128,14 +131,12 @@ private:
     void submit() {
         Parcel& parcel = filling();
         parcel.chunks = parcel.buffer.seal();
-        parcel.held = held_.count();
         due_ = never;
         writer_.submit();
     }
 
     // Death in here: what has not completed comes again, and the successor finds its keys held.
     void complete(Parcel& parcel) {
-        host_.set_held(parcel.held);
         for (const Receipt receipt : parcel.receipts) {
             host_.complete(receipt);
         }

@@ -41,14 +41,19 @@ void WriteThread::finish() {
 }
 
 bool WriteThread::announce(SinkHost& host) {
-    if (!has_closed_.load(std::memory_order_acquire)) {
+    if (!has_news_.load(std::memory_order_acquire)) {
         return false;
     }
     std::vector<std::string> paths;
+    std::vector<std::string> losses;
     {
-        const std::lock_guard lock(closed_mutex_);
+        const std::lock_guard lock(news_mutex_);
         paths.swap(closed_);
-        has_closed_.store(false);
+        losses.swap(losses_);
+        has_news_.store(false);
+    }
+    for (const std::string& loss : losses) {
+        host.fail_run(loss);
     }
     for (const std::string& path : paths) {
         host.file_closed(path);
@@ -72,7 +77,7 @@ void WriteThread::run() {
         try {
             if (!step()) {
                 recovered();
-                waiter.wait(std::min(series_.close_due(), series_.sync_due()));
+                waiter.wait(std::min({series_.close_due(), series_.sync_due(), series_.look_due()}));
             }
         } catch (const Error& error) {
             fail(error);
@@ -87,14 +92,23 @@ void WriteThread::run() {
     }
 }
 
+void WriteThread::pass_on(const std::vector<std::string>& closed) {
+    const std::vector<std::string> losses = series_.take_losses();
+    if (!closed.empty() || !losses.empty()) {
+        const std::lock_guard lock(news_mutex_);
+        closed_.insert(closed_.end(), closed.begin(), closed.end());
+        losses_.insert(losses_.end(), losses.begin(), losses.end());
+        has_news_.store(true, std::memory_order_release);
+        news_.ring();
+    }
+}
+
 /// Does the most urgent piece of work, and returns whether there was one.
 bool WriteThread::step() {
     series_.announced(announced_.load());
-    if (const std::vector<std::string> paths = series_.publish(); !paths.empty()) {
-        const std::lock_guard lock(closed_mutex_);
-        closed_.insert(closed_.end(), paths.begin(), paths.end());
-        has_closed_.store(true, std::memory_order_release);
-        news_.ring();
+    pass_on(series_.publish());
+    if (now() >= series_.look_due()) {
+        series_.look();
     }
 
     // Read before `submitted_`, so that the last parcel is seen too.
@@ -124,6 +138,7 @@ void WriteThread::write_some() {
     if (offset_ < parcel.chunks.size()) {
         // After a failure it goes a chunk at a time, to use whatever room there is.
         offset_ = series_.write(parcel, offset_, failures_ != 0 ? 1 : SIZE_MAX);
+        held_.store(series_.held().count(), std::memory_order_relaxed);
     }
     if (offset_ == parcel.chunks.size()) {
         offset_ = 0;
@@ -138,14 +153,17 @@ void WriteThread::fail(const std::exception& error) {
     errors_.add();
     const std::string message = error.what();
     trouble_.set(message);
-    // The file's number changes from try to try, so only a new cause is worth a line.
-    const std::string cause = message.substr(message.rfind(':') + 1);
+    // The file's number changes from try to try, so only a new directory or cause is worth a line.
+    const std::string cause = series_.directory() + message.substr(message.rfind(':') + 1);
     if (std::find(logged_.begin(), logged_.end(), cause) == logged_.end()) {
         logged_.push_back(cause);
         log_error("{}; keeping the frames that are not yet written, and trying again", message);
     }
     series_.roll_back();
     series_.move_on();
+    pass_on({});
+    // For held(), if the parcel is written in part.
+    news_.ring();
 }
 
 void WriteThread::recovered() {

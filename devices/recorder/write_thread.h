@@ -23,7 +23,11 @@ public:
     /// How many parcels are written and committed.
     std::uint64_t written() const { return written_.load(std::memory_order_acquire); }
 
-    /// Tells the host of the files that were finished since the last call. Returns whether there were any.
+    /// The distinct frames that are committed, also those of a parcel that is written in part.
+    std::uint64_t held() const { return held_.load(std::memory_order_relaxed); }
+
+    /// Tells the host of the files that were finished or harmed since the last call. Returns whether there
+    /// were any.
     bool announce(SinkHost& host);
 
     /// Asks for the last file to be closed, once all is written.
@@ -34,6 +38,7 @@ public:
 private:
     void run();
     bool step();
+    void pass_on(const std::vector<std::string>& closed);
     void write_some();
     void fail(const std::exception& error);
     void recovered();
@@ -49,13 +54,15 @@ private:
     Waiter::Watch watch_;
     std::atomic<std::uint64_t> submitted_{0};
     std::atomic<std::uint64_t> written_{0};
+    std::atomic<std::uint64_t> held_{series_.held().count()};
     std::atomic<bool> finishing_{false};
     std::atomic<bool> finished_{false};
     std::atomic<bool> stopping_{false};
 
-    std::atomic<bool> has_closed_{false};
-    std::mutex closed_mutex_;
+    std::atomic<bool> has_news_{false};
+    std::mutex news_mutex_;
     std::vector<std::string> closed_;
+    std::vector<std::string> losses_;
     std::atomic<std::uint64_t> announced_{0};
 
     // The writing thread's own.

@@ -14,6 +14,8 @@ struct ReadSettings {
     std::optional<std::uint16_t> udp_port;
     /// The size of the pieces that next() reads from a raw stream.
     std::size_t piece_size = 64 * kib;
+    /// Is told of a recording that is damaged or unfinished.
+    std::function<void(const std::string& path)> on_fault = [](const std::string&) {};
 };
 
 /// The feed of one part of a playlist. It uses only FeedPosition::inner.

@@ -11,6 +11,7 @@
 #include "readout/capture/capture.h"
 #include "readout/capture/input_file.h"
 #include "readout/recording/layout.h"
+#include "readout/recording/paths.h"
 
 namespace weir::sim {
 namespace {
@@ -26,11 +27,15 @@ Part::Kind kind_of(const std::string& path) {
     if (input.gzipped() && start == recording_magic) {
         throw Error(path + " is a gzipped recording: unpack it first");
     }
-    return is_capture(path) ? Part::Kind::capture : Part::Kind::stream;
+    if (is_capture(path)) {
+        return Part::Kind::capture;
+    }
+    // A recording that was cut to nothing, or wiped, has only its name left.
+    return has_recording_name(path) ? Part::Kind::recording : Part::Kind::stream;
 }
 
 /// Adds the parts of the first of `items`, and of the recordings that go with it. Returns how many it took.
-std::size_t add_parts(std::span<const Value> items, std::vector<Part>& parts) {
+std::size_t add_parts(std::span<const Value> items, std::vector<Part>& parts, const FaultHandler& on_fault) {
     std::vector<std::string> paths;
     const Value* blamed = &items.front();
     try {
@@ -52,6 +57,12 @@ std::size_t add_parts(std::span<const Value> items, std::vector<Part>& parts) {
         const auto recording = std::make_shared<const Recording>(paths);
         if (recording->streams().empty()) {
             log_warning("{}: the recording holds no stream", paths.front());
+            if (on_fault && !recording->faults().empty()) {
+                for (const std::string& fault : recording->faults()) {
+                    log_warning("{}", fault);
+                }
+                on_fault(paths.front());
+            }
         }
         for (std::size_t stream = 0; stream < recording->streams().size(); ++stream) {
             parts.push_back({Part::Kind::recording, paths.front(), recording, stream});
@@ -90,10 +101,11 @@ std::string chosen_readout(const std::vector<Part>& parts, const Value& options,
 
 }  // namespace
 
-std::vector<Part> make_playlist(const Value& options, const std::string& device) {
+std::vector<Part> make_playlist(const Value& options, const std::string& device,
+                                const FaultHandler& on_fault) {
     std::vector<Part> parts;
     for (auto items = options["replay"].items(); !items.empty();) {
-        items = items.subspan(add_parts(items, parts));
+        items = items.subspan(add_parts(items, parts, on_fault));
     }
     const std::string readout = chosen_readout(parts, options, device);
     std::erase_if(parts,

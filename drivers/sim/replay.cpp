@@ -16,21 +16,24 @@ void Replay::open() {
         current_ = open_part(part, settings_, start_);
         if (part.recording) {
             // Now, since the run may stop before the part ends.
-            warn(part.recording->faults());
+            warn(part, part.recording->faults());
         }
     }
 }
 
-void Replay::warn(const std::vector<std::string>& warnings) {
+void Replay::warn(const Part& part, const std::vector<std::string>& warnings) {
     for (const std::string& warning : warnings) {
         if (start_.loop == 0 && warned_.insert(warning).second) {
             log_line(LogLevel::warning, warning);
         }
     }
+    if (start_.loop == 0 && part.recording && !warnings.empty()) {
+        settings_.on_fault(part.path);
+    }
 }
 
 Piece Replay::advance() {
-    warn(current_->warnings());
+    warn(parts_[start_.part], current_->warnings());
     const bool found_data = start_.found_data != 0 || current_->found_data();
     start_ = {.loop = start_.loop, .part = start_.part + 1, .found_data = found_data ? 1U : 0U};
     if (start_.part == parts_.size() && found_data && start_.loop + 1 != loops_) {

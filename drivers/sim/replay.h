@@ -21,7 +21,7 @@ private:
     void open();
     /// Moves on to the next part, and returns the piece that stands between the two.
     Piece advance();
-    void warn(const std::vector<std::string>& warnings);
+    void warn(const Part& part, const std::vector<std::string>& warnings);
 
     std::vector<Part> parts_;
     ReadSettings settings_;

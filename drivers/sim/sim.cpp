@@ -117,7 +117,11 @@ std::unique_ptr<Feed> open_feed(const BoardContext& context, const Pace& pace) {
             std::clamp(pace.per_second / reads_per_second, 1.0, static_cast<double>(settings.piece_size)));
     }
     const std::uint64_t loops = options["loops"].is_null() ? 1 : options["loops"].as_count();
-    return std::make_unique<Replay>(make_playlist(options, context.device), std::move(settings), loops, from);
+    settings.on_fault = [fail_run = context.fail_run](const std::string& path) {
+        fail_run("the recording " + path + " is damaged or unfinished");
+    };
+    std::vector<Part> parts = make_playlist(options, context.device, settings.on_fault);
+    return std::make_unique<Replay>(std::move(parts), std::move(settings), loops, from);
 }
 
 std::unique_ptr<Board> open(const BoardContext& context) {

@@ -94,6 +94,10 @@ Value recording_json(const Recording& recording, const std::vector<StreamCensus>
         entry.set("part", file.part);
         entry.set("complete", file.complete);
     }
+    Value& absent = json.set("absent", Value::list());
+    for (const std::string& line : recording.absent()) {
+        absent.push(line);
+    }
     Value& damage = json.set("damage", Value::list());
     for (const Damage& piece : recording.damage()) {
         Value& entry = damage.push({});
@@ -133,9 +137,9 @@ std::string stream_text(const RecordedStream& stream, const StreamCensus& census
 void print_recording(const Recording& recording, const std::vector<StreamCensus>& streams) {
     const Sums sums(streams);
     const std::size_t damaged = recording.damage().size();
+    const char* const lack = recording.absent().empty() ? "unfinished" : "incomplete";
     fmt::print("{}, {}, {}: {}, {}\n", counted(recording.files().size(), "file"),
-               counted(sums.frames, "frame"), size_text(sums.bytes),
-               recording.complete() ? "complete" : "unfinished",
+               counted(sums.frames, "frame"), size_text(sums.bytes), recording.complete() ? "complete" : lack,
                damaged == 0 ? "no damage" : counted(damaged, "damaged chunk"));
     for (std::size_t i = 0; i < streams.size(); ++i) {
         fmt::print("\n{}", stream_text(recording.streams()[i], streams[i]));

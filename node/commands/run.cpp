@@ -83,18 +83,23 @@ bool write_report(const std::string& path, const std::string& text) {
     std::FILE* file = std::fopen(path.c_str(), "we");
     const bool written = file != nullptr && std::fwrite(text.data(), 1, text.size(), file) == text.size();
     if (file == nullptr || std::fclose(file) != 0 || !written) {
-        log_error("cannot write the report {}: {}", path, errno_text());
+        log_warning("cannot write the report {}: {}", path, errno_text());
         return false;
     }
     return true;
 }
 
-/// Returns whether all of it was written.
+/// Returns whether `path` and one of the run's directories took it.
 bool report(const NodeStatus& status, const std::optional<std::string>& path) {
     const std::string json = to_json(make_report(status), 2) + "\n";
-    bool written = true;
+    bool written = status.directories.empty();
     for (const std::string& directory : status.directories) {
-        written &= write_report(directory + "/report.json", json);
+        const std::string copy = directory + "/report.json";
+        if (write_report(copy, json)) {
+            written = true;
+        } else {
+            ::unlink(copy.c_str());
+        }
     }
     if (path && path != "-") {
         written &= write_report(*path, json);

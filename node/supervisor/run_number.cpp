@@ -7,6 +7,7 @@
 #include <charconv>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <set>
 
 #include "core/error.h"
@@ -19,18 +20,40 @@ namespace {
 
 constexpr std::string_view ledger_name = "/.used-runs";
 
-/// Each once, however it is spelt.
-std::vector<std::string> recording_directories(const NodeConfig& config) {
-    std::vector<std::string> directories;
-    std::set<std::filesystem::path> seen;
+/// Each recorder's list.
+using DirectoryLists = std::vector<std::vector<std::string>>;
+/// Why a directory cannot take the run, by its path.
+using Refusals = std::map<std::string, std::string>;
+
+/// Makes the directories. One that is spelt in several ways gets its first spelling everywhere.
+DirectoryLists recording_directories(const NodeConfig& config, Refusals& refusals) {
+    DirectoryLists lists;
+    std::map<std::filesystem::path, std::string> spellings;
     for (const DeviceConfig& device : config.devices) {
         if (device.type != &recorder_type()) {
             continue;
         }
+        std::vector<std::string>& list = lists.emplace_back();
         for (const Value& item : device.options["directory"].items()) {
-            make_directories(item.as_text());
-            if (seen.insert(std::filesystem::canonical(item.as_text())).second) {
-                directories.push_back(item.as_text());
+            std::string path = item.as_text();
+            try {
+                make_directories(path);
+                path = spellings.emplace(std::filesystem::canonical(path), path).first->second;
+            } catch (const Error& error) {
+                refusals.emplace(path, error.what());
+            }
+            list.push_back(path);
+        }
+    }
+    return lists;
+}
+
+std::vector<std::string> each_once(const DirectoryLists& lists) {
+    std::vector<std::string> directories;
+    for (const std::vector<std::string>& list : lists) {
+        for (const std::string& directory : list) {
+            if (std::ranges::find(directories, directory) == directories.end()) {
+                directories.push_back(directory);
             }
         }
     }
@@ -63,33 +86,59 @@ std::set<std::uint64_t> used_numbers(const std::vector<std::string>& directories
     return numbers;
 }
 
+void release(RunClaim& claim) {
+    for (const std::string& made : std::exchange(claim.directories, {})) {
+        ::rmdir(made.c_str());
+    }
+}
+
 /// Making the directory is the claim, so two nodes that start together cannot get the same number.
-bool try_claim(const std::vector<std::string>& directories, RunClaim& claim) {
+bool try_claim(const std::vector<std::string>& directories, RunClaim& claim, Refusals& refusals) {
     for (const std::string& directory : directories) {
-        const std::string path = run_directory(directory, claim.number);
-        if (::mkdir(path.c_str(), 0777) != 0) {
-            const int error = errno;
-            for (const std::string& made : std::exchange(claim.directories, {})) {
-                ::rmdir(made.c_str());
-            }
-            if (error != EEXIST) {
-                throw_errno("cannot make the run directory " + path, error);
-            }
-            return false;
+        if (refusals.contains(directory)) {
+            continue;
         }
-        claim.directories.push_back(path);
+        const std::string path = run_directory(directory, claim.number);
+        if (::mkdir(path.c_str(), 0777) == 0) {
+            claim.directories.push_back(path);
+        } else if (errno == EEXIST) {
+            release(claim);
+            return false;
+        } else {
+            refusals.emplace(directory,
+                             fmt::format("cannot make the run directory {}: {}", path, errno_text()));
+        }
     }
     return true;
+}
+
+/// Throws Error if a recorder has no directory left.
+void judge_refusals(const DirectoryLists& lists, const Refusals& refusals, RunClaim& claim) {
+    for (const std::vector<std::string>& list : lists) {
+        if (std::ranges::all_of(list, [&](const std::string& each) { return refusals.contains(each); })) {
+            release(claim);
+            std::string causes;
+            for (const std::string& directory : list) {
+                causes += (causes.empty() ? "" : "; ") + refusals.at(directory);
+            }
+            throw Error(causes);
+        }
+    }
+    for (const auto& [directory, cause] : refusals) {
+        log_warning("{}; going on with the recorder's other directories", cause);
+    }
 }
 
 }  // namespace
 
 RunClaim claim_run(const NodeConfig& config, std::optional<std::uint64_t> wanted) {
-    const std::vector<std::string> directories = recording_directories(config);
+    Refusals refusals;
+    const DirectoryLists lists = recording_directories(config, refusals);
+    const std::vector<std::string> directories = each_once(lists);
     const std::set<std::uint64_t> used = used_numbers(directories);
     const std::uint64_t next = used.empty() ? 1 : *used.rbegin() + 1;
     RunClaim claim{wanted.value_or(next)};
-    while (used.contains(claim.number) || !try_claim(directories, claim)) {
+    while (used.contains(claim.number) || !try_claim(directories, claim, refusals)) {
         if (wanted) {
             throw UsageError(fmt::format("--run: run {} has been taken in {}; the next free number is {}",
                                          *wanted,
@@ -98,9 +147,11 @@ RunClaim claim_run(const NodeConfig& config, std::optional<std::uint64_t> wanted
         }
         ++claim.number;
     }
+    judge_refusals(lists, refusals, claim);
     for (const std::string& directory : directories) {
         const std::string path = directory + std::string(ledger_name);
-        if (!(std::ofstream(path, std::ios::app) << claim.number << '\n' << std::flush)) {
+        if (!refusals.contains(directory) && !(std::ofstream(path, std::ios::app) << claim.number << '\n'
+                                                                                  << std::flush)) {
             log_warning("cannot note the run's number in {}: {}", path, errno_text());
         }
     }

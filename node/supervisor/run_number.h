@@ -16,7 +16,8 @@ struct RunClaim {
 
 /// Makes a new run directory in every directory of every recorder: for `wanted`, or else for the number after
 /// the highest that any of them has had. Numbers are also noted in a file, so that moving a run away does not
-/// free its number. Throws UsageError if `wanted` has been used, and Error if a directory cannot be made.
+/// free its number. Throws UsageError if `wanted` has been used, and Error if none of a recorder's
+/// directories can be made. Where only some cannot, it warns.
 RunClaim claim_run(const NodeConfig& config, std::optional<std::uint64_t> wanted);
 
 }  // namespace weir

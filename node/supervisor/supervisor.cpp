@@ -4,6 +4,7 @@
 
 #include "core/log.h"
 #include "core/units.h"
+#include "node/supervisor/forced_stop.h"
 
 namespace weir {
 namespace {
@@ -85,6 +86,15 @@ void Supervisor::take_message(DeviceIndex from, const Control& message) {
         close_commands_.add(config_.devices[from].options["on_close"], message.text);
     } else if (message.kind == Control::Kind::fault) {
         cut_off(from, message);
+    } else if (message.kind == Control::Kind::run_error) {
+        add_error(devices_[from]->name() + ": " + message.text);
+    }
+}
+
+void Supervisor::add_error(const std::string& error) {
+    if (std::ranges::find(state_.errors, error) == state_.errors.end()) {
+        state_.errors.push_back(error);
+        log_error("{}", error);
     }
 }
 
@@ -213,9 +223,14 @@ void Supervisor::check_drain(Duration passed) {
     }
     const bool waiting = stopping_ && !all_over() && progress == progress_;
     progress_ = progress;
-    stalled_ = waiting ? stalled_ + passed : 0ns;
-    if (stalled_ > config_.supervision.drain) {
-        abort("the run could not drain: nothing moved for " + duration_text(config_.supervision.drain));
+    const Duration before = std::exchange(stalled_, waiting ? stalled_ + passed : 0ns);
+    const Duration limit = config_.supervision.drain;
+    if (const Duration notice = std::min<Duration>(1s, limit / 2); before <= notice && stalled_ > notice) {
+        log_warning("the stop is waiting{}. It gives up when nothing has moved for {} (supervision.drain)",
+                    troubles_text(status()), duration_text(limit));
+    }
+    if (stalled_ > limit) {
+        abort("the run could not drain: nothing moved for " + duration_text(limit));
     }
 }
 
@@ -251,6 +266,10 @@ void Supervisor::abort(const std::string& reason) {
     }
     for (const auto& device : devices_) {
         device->abort();
+    }
+    show_state();
+    for (const std::string& line : unwritten_frames(status())) {
+        add_error(line);
     }
 }
 

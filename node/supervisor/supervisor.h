@@ -29,6 +29,7 @@ public:
 
 private:
     void take_message(DeviceIndex from, const Control& message);
+    void add_error(const std::string& error);
     void introduce(DeviceIndex device);
     void connect(EdgeIndex edge);
     void cut_off(DeviceIndex reporter, const Control& message);

@@ -1,7 +1,7 @@
 #include "readout/recording/block_file.h"
 
 #include <fcntl.h>
-#include <sys/statvfs.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -134,7 +134,13 @@ void BlockFile::write(ByteView data) {
 
 void BlockFile::sync() {
     if (::fdatasync(fd_.get()) != 0) {
-        throw_errno("cannot sync " + path_);
+        const std::string cause = errno_text();
+        throw SyncError("cannot sync " + path_ + ": " + cause);
+    }
+    struct stat status {};
+    // Some network file systems show no links for any file.
+    if (::fstat(fd_.get(), &status) == 0 && status.st_nlink == 0 && ::access(path_.c_str(), F_OK) != 0) {
+        throw SyncError("cannot sync " + path_ + ": someone has removed it");
     }
 }
 
@@ -143,12 +149,6 @@ void BlockFile::finish() {
         throw_errno("cannot truncate " + path_);
     }
     sync();
-}
-
-ByteCount BlockFile::free_space() const {
-    struct statvfs disk {};
-    const bool known = ::fstatvfs(fd_.get(), &disk) == 0 && disk.f_blocks != 0;
-    return known ? ByteCount{disk.f_bavail} * disk.f_frsize : UINT64_MAX;
 }
 
 }  // namespace weir

@@ -2,10 +2,17 @@
 
 #include <string>
 
+#include "core/error.h"
 #include "core/fd.h"
 #include "readout/recording/aligned_bytes.h"
 
 namespace weir {
+
+/// What was written may not have reached the disk. A later sync that succeeds does not mend that.
+class SyncError : public Error {
+public:
+    using Error::Error;
+};
 
 /// Appends to a file in whole blocks, with direct I/O where the file system has it. The last block is filled
 /// up with zeros and written again with what follows, so small appends do not swell the file.
@@ -35,12 +42,10 @@ public:
     /// Appends `data`, and returns when the file has everything.
     void write(ByteView data);
 
+    /// Throws SyncError, also if the file has been removed.
     void sync();
     /// Cuts off the zeros behind the last write(), and syncs.
     void finish();
-
-    /// The room that is left on its file system.
-    ByteCount free_space() const;
 
 private:
     BlockFile(std::string path, int flags);

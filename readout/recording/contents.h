@@ -20,6 +20,7 @@ struct Recording::Contents {
     std::vector<FileState> states;
     std::vector<RecordedFile> files;
     std::vector<RecordedStream> streams;
+    std::vector<std::string> absent;
     /// By stream id.
     std::map<std::uint64_t, std::vector<Stretch>> stretches;
 };

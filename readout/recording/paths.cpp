@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <filesystem>
 
 #include "core/error.h"
@@ -23,6 +24,23 @@ std::string recording_name(std::string_view node, std::string_view device, std::
     std::string name = fmt::format("{}-{}-run{:06}-{:04}{}", node, device, run, part, recording_suffix);
     std::replace(name.begin(), name.end(), '/', '_');
     return name;
+}
+
+std::optional<PartName> parse_recording_name(std::string_view path) {
+    if (!has_recording_name(path)) {
+        return std::nullopt;
+    }
+    std::string_view name = path.substr(0, path.rfind(recording_suffix));
+    name.remove_prefix(name.rfind('/') + 1);
+    const std::string_view series = name.substr(0, name.rfind('-'));
+    const std::string_view before_run = series.substr(0, series.find_last_not_of("0123456789") + 1);
+    if (series == name || before_run == series || !before_run.ends_with("-run")) {
+        return std::nullopt;
+    }
+    PartName parsed{std::string(series)};
+    const char* const end = name.data() + name.size();
+    const auto [stop, failure] = std::from_chars(name.data() + series.size() + 1, end, parsed.part);
+    return failure == std::errc() && stop == end ? std::optional(parsed) : std::nullopt;
 }
 
 bool has_recording_name(std::string_view path) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,14 @@ std::string run_directory(const std::string& directory, std::uint64_t run);
 /// "NODE-DEVICE-run000001-0000.weir". A slash in a name becomes an underscore.
 std::string recording_name(std::string_view node, std::string_view device, std::uint64_t run,
                            std::uint32_t part);
+
+/// What the name of a recorder's file says.
+struct PartName {
+    /// "NODE-DEVICE-run000001".
+    std::string series;
+    std::uint32_t part = 0;
+};
+std::optional<PartName> parse_recording_name(std::string_view path);
 
 /// Whether the path ends in ".weir" or ".weir.part".
 bool has_recording_name(std::string_view path);

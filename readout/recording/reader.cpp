@@ -30,6 +30,33 @@ struct stat status_of(std::string path) {
     throw UsageError(problem);
 }
 
+/// It goes by names, as a header may be damaged. Files before the first and after the last may have been
+/// archived, and whoever names files one by one has chosen them. So a hole must follow one of `listed`.
+std::vector<std::string> find_absent(const std::vector<RecordedFile>& files,
+                                     const std::set<std::string>& listed) {
+    std::map<std::string, std::map<std::uint32_t, std::string>> all;
+    for (const RecordedFile& file : files) {
+        if (const std::optional<PartName> name = parse_recording_name(file.path)) {
+            all[name->series].emplace(name->part, file.path);
+        }
+    }
+    std::vector<std::string> lines;
+    for (const auto& [series, parts] : all) {
+        for (auto before = parts.begin(), after = std::next(before); after != parts.end(); before = after++) {
+            const std::uint32_t first = before->first + 1;
+            const std::uint32_t last = after->first - 1;
+            if (first <= last && listed.contains(before->second)) {
+                const std::string which = first == last
+                                              ? fmt::format("file {:04} is", first)
+                                              : fmt::format("files {:04} to {:04} are", first, last);
+                lines.push_back(
+                    fmt::format("{}: {} absent: removed, archived or in another directory", series, which));
+            }
+        }
+    }
+    return lines;
+}
+
 }  // namespace
 
 bool is_recording(const std::string& path) {
@@ -106,6 +133,11 @@ void Recording::Contents::add_file(const std::string& path) {
         throw UsageError(path + " is not a recording");
     }
 
+    if (state.start == 0) {
+        // Names the damaged header now, as reading by the index would never come to it.
+        file.walk(0, 1, [](const ChunkHead&, ByteCount) {});
+    }
+
     std::vector<Extent> index;
     const std::optional<ByteCount> footer = file.find_footer();
     state.about.complete = footer.has_value();
@@ -131,12 +163,17 @@ void Recording::Contents::add_file(const std::string& path) {
 
 Recording::Recording(const std::vector<std::string>& paths) : contents_(std::make_unique<Contents>()) {
     std::set<std::pair<dev_t, ino_t>> seen;
+    std::set<std::string> listed;
     std::vector<RecordedStream>& streams = contents_->streams;
     for (const std::string& path : paths) {
         const bool is_directory = S_ISDIR(status_of(path).st_mode);
         const std::vector<std::string> members = is_directory ? find_recordings(path) : std::vector{path};
         if (members.empty()) {
             throw UsageError(path + " holds no recording (no file named *.weir or *.weir.part)");
+        }
+        // Dead letters are not numbered in a row.
+        if (is_directory && path.find(dead_letter_folder) == std::string::npos) {
+            listed.insert(members.begin(), members.end());
         }
         const auto known = static_cast<std::ptrdiff_t>(streams.size());
         for (const std::string& member : members) {
@@ -149,6 +186,7 @@ Recording::Recording(const std::vector<std::string>& paths) : contents_(std::mak
             return std::tie(left.run, left.info.device) < std::tie(right.run, right.info.device);
         });
     }
+    contents_->absent = find_absent(contents_->files, listed);
 }
 
 Recording::Recording(Recording&&) noexcept = default;
@@ -199,13 +237,17 @@ std::vector<Damage> Recording::damage() const {
     return all;
 }
 
+const std::vector<std::string>& Recording::absent() const {
+    return contents_->absent;
+}
+
 bool Recording::complete() const {
-    return std::all_of(files().begin(), files().end(),
-                       [](const RecordedFile& file) { return file.complete; });
+    return absent().empty() && std::all_of(files().begin(), files().end(),
+                                           [](const RecordedFile& file) { return file.complete; });
 }
 
 std::vector<std::string> Recording::faults() const {
-    std::vector<std::string> lines;
+    std::vector<std::string> lines = absent();
     for (const RecordedFile& file : files()) {
         if (!file.complete) {
             lines.push_back(file.path + ": unfinished: it is still being written, or was cut short");

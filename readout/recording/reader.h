@@ -94,9 +94,11 @@ public:
 
     /// What has been passed over so far, by file and offset.
     std::vector<Damage> damage() const;
-    /// Whether every file has its end mark.
+    /// A line for each stretch of files that a directory lacks between two of one recorder's files.
+    const std::vector<std::string>& absent() const;
+    /// Whether every file has its end mark, and none is absent.
     bool complete() const;
-    /// A line for each unfinished file, and for each piece of damage().
+    /// absent(), then a line for each unfinished file, and for each piece of damage().
     std::vector<std::string> faults() const;
 
 private:

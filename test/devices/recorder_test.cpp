@@ -124,6 +124,8 @@ protected:
 
     void set_held(std::uint64_t frames) override { lasting_.held.set(frames); }
 
+    void fail_run(const std::string& cause) override { ADD_FAILURE() << cause; }
+
     void file_closed(const std::string& path) override {
         closed_.push_back(path);
         lasting_.announced.at(std::stoul(path.substr(path.size() - 9))) = true;

@@ -178,7 +178,7 @@ def test_a_poor_capture_is_explained_once(tmp_path, data, port, taken, malformed
 def test_a_cut_recording_gives_its_whole_chunks_and_a_warning(tmp_path):
     (file,) = record(tmp_path / "first", generate={"frames": 8000}).glob("*.weir")
     cut = write(tmp_path / "cut.weir.part", file.read_bytes()[:file.stat().st_size * 3 // 4])
-    result = run_node(tmp_path, config(replay=cut))
+    result = run_node(tmp_path, config(replay=cut), expect=1)
     assert 3000 < counts(result)[0] < 8000 and counts(result)[1:] == (0, 0, 0, 0)
     assert any("warning" in line and str(cut) in line for line in result.stderr.splitlines())
 
