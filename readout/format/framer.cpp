@@ -93,7 +93,7 @@ public:
                            std::span<FrameSpan> found) const {
         const std::byte* at = data.data() + offset;
         const Probe same_length = unchanged(layout_.length, at - model.stride);
-        const Probe same_stride = unchanged(layout_.stride.value_or(Extent()), at - model.stride);
+        const Probe same_stride = unchanged(layout_.stride.value_or(LengthRule()), at - model.stride);
         const std::size_t most = std::min(found.size(), (data.size() - offset) / model.stride);
         std::size_t count = 0;
         while (count < most && (same_length.mask == 0 || same_length.holds(at)) &&
@@ -151,7 +151,7 @@ public:
     }
 
 private:
-    static Probe unchanged(const Extent& extent, const std::byte* frame) {
+    static Probe unchanged(const LengthRule& extent, const std::byte* frame) {
         return extent.field ? extent.field->equals(extent.field->read(frame)) : Probe{Word(0, 1), 0, 0};
     }
 

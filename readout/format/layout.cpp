@@ -42,8 +42,8 @@ Value without_preset(const Value& description) {
 
 /// Reads `hex` or `text`, and `mask`. The probes are for bytes at `offset` of a region that ends with them,
 /// or is `region` bytes long if that is more.
-Pattern read_pattern(Section& section, std::size_t offset, std::size_t region) {
-    Pattern pattern;
+BytePattern read_pattern(Section& section, std::size_t offset, std::size_t region) {
+    BytePattern pattern;
     const std::string_view key = section.either("hex", "text");
     if (key == "hex") {
         pattern.bytes = section.hex(key);
@@ -177,7 +177,7 @@ private:
         }
         Section section = top_.section("magic", {"offset", "text", "hex"});
         layout_.magic_offset = section.size("offset", 0, largest_frame);
-        Pattern magic = read_pattern(section, layout_.magic_offset, layout_.header);
+        BytePattern magic = read_pattern(section, layout_.magic_offset, layout_.header);
         const std::size_t end = layout_.magic_offset + magic.bytes.size();
         if (end > layout_.header) {
             section.fail(fmt::format("ends at byte {}, outside the header of {} bytes", end, layout_.header));
@@ -237,8 +237,8 @@ private:
     }
 
     /// Reads `length` or `stride`, which must be able to reach `least`. Either bounds the longest frame.
-    Extent read_extent(std::string_view key, ByteCount least) {
-        Extent extent;
+    LengthRule read_extent(std::string_view key, ByteCount least) {
+        LengthRule extent;
         if (top_[key].is_map()) {
             Section section = top_.section(key, field_keys, {"unit", "add"});
             extent.field = read_field(section);
@@ -302,7 +302,7 @@ private:
         }
         Section section = top_.section("trailer", {"hex", "mask", "text"});
         layout_.trailer = read_pattern(section, 0, 0);
-        const Pattern& trailer = layout_.trailer;
+        const BytePattern& trailer = layout_.trailer;
         if (trailer.bytes.size() + (ends_frames ? layout_.header : 0) > layout_.longest) {
             section.fail(fmt::format("does not fit a frame of at most {} bytes", layout_.longest));
         }

@@ -8,7 +8,7 @@ namespace weir {
 inline constexpr ByteCount largest_frame = gib;
 
 /// Bytes that must be there, in wire order.
-struct Pattern {
+struct BytePattern {
     /// Bits outside `mask` are 0.
     std::vector<std::byte> bytes;
     std::vector<std::byte> mask;
@@ -32,7 +32,7 @@ struct Choice {
 };
 
 /// A length or a stride: field * unit + add bytes, or just `add`.
-struct Extent {
+struct LengthRule {
     std::optional<Field> field;
     std::uint64_t unit = 1;
     std::int64_t add = 0;
@@ -74,10 +74,10 @@ struct Layout {
 
     Format::Length length_kind = Format::Length::any;
     /// For Length::fixed and Length::field.
-    Extent length;
-    std::optional<Extent> stride;
+    LengthRule length;
+    std::optional<LengthRule> stride;
     /// Empty for none.
-    Pattern trailer;
+    BytePattern trailer;
     /// The trailer's byte to search for, if any of them is wholly inside the mask.
     std::optional<std::size_t> trailer_anchor;
 
