@@ -32,7 +32,7 @@ public:
         if (spent_ > limit_) {
             return std::nullopt;
         }
-        const std::uint64_t doublings = std::min<std::uint64_t>(spent_ / unit, 8);
+        const std::uint64_t doublings = std::min<std::uint64_t>(spent_ / unit, death == Death::own ? 8 : 3);
         return spent_ <= unit ? 0ns : std::min<Duration>(10ms * (1U << doublings), 2s);
     }
 
