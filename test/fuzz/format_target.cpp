@@ -201,12 +201,17 @@ Seeds descriptions() {
     Seeds all = {"{preset: sls, length: 56, stride: 64}",
                  "{preset: sim, length: transfer, word: 4, trailer: {hex: 0d 0a}, max_length: 1 KiB}",
                  "{preset: tpx3, length: {offset: 6, size: 1, unit: 2, add: -4}, trailer: {text: end}}",
-                 "{preset: tpx3, length: trailer, trailer: {hex: 00 f0 5a, mask: ff f0 ff}, stride: {offset: "
-                 "5, size: 1}}",
-                 "byte_order: big\nheader: 3\nword: 2\nlength: trailer\ntrailer: {hex: a0, mask: f0}\n"
-                 "sequence: &n {offset: 0, size: 2, step: 3, modulus: 1000}  # wraps early\n",
-                 "{preset: sim, source: {a: &a {offset: 8, size: 8}, b: {<<: *a, offset: 24}},\n"
-                 " match: {offset: 8, size: 2, in: [1, 300]}, time: {offset: 24, size: 8, rate: 2.5 MHz}}"};
+                 R"({preset: tpx3, length: trailer, trailer: {hex: 00 f0 5a, mask: ff f0 ff},
+                     stride: {offset: 5, size: 1}})",
+                 R"(
+                    byte_order: big
+                    header: 3
+                    word: 2
+                    length: trailer
+                    trailer: {hex: a0, mask: f0}
+                    sequence: {offset: 0, size: 2, step: 3, modulus: 1000}  # wraps early)",
+                 R"({preset: sim, source: {a: &a {offset: 8, size: 8}, b: {<<: *a, offset: 24}},
+                     match: {offset: 8, size: 2, in: [1, 300]}, time: {offset: 24, size: 8, rate: 2.5 MHz}})"};
     for (const std::string_view name : preset_names()) {
         Value description = preset_description(name);
         const Value& length = description["length"];
