@@ -155,7 +155,7 @@ void satisfy(const Field& field, std::uint64_t value, std::string& frame) {
     satisfy(field.equals(value & field.largest()), frame);
 }
 
-void satisfy(const Extent& extent, std::string& frame) {
+void satisfy(const LengthRule& extent, std::string& frame) {
     if (extent.field) {
         satisfy(*extent.field, (frame.size() - extent.add) / extent.unit, frame);
     }
@@ -173,7 +173,7 @@ std::string sample_stream(const Layout& layout) {
         satisfy(choice.field, choice.large.empty() ? std::countr_zero(choice.small) : choice.large[0], frame);
     }
     satisfy(layout.length, frame);
-    satisfy(layout.stride.value_or(Extent()), frame);
+    satisfy(layout.stride.value_or(LengthRule()), frame);
     for (const Probe& probe : layout.trailer.probes) {
         satisfy(probe, frame, frame.size() - std::min(frame.size(), layout.trailer.bytes.size()));
     }
