@@ -7,7 +7,7 @@ declare -A groups=(
              libyaml-cpp-dev prometheus-cpp-dev libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev
              libpcap-dev libisal-dev zlib1g-dev libcpp-httplib-dev"
     [test]="libgtest-dev libgmock-dev iceoryx libiceoryx-posh-dev libiceoryx-binding-c-dev prometheus
-            spin python3-pytest python3-yaml"
+            spin python3-pytest python3-yaml iproute2 qemu-system-x86 busybox-static cpio kmod xz-utils"
     [fuzz]="clang libclang-rt-dev llvm"
     [lint]="git clang-format clang-tidy flake8 shellcheck mypy"
 )

@@ -1,11 +1,19 @@
 #include "drivers/drivers.h"
 
 #include "drivers/sim/sim.h"
+#include "drivers/tcp/tcp.h"
+#include "drivers/udp/udp.h"
 
 namespace weir {
 
 std::vector<const DriverType*>& driver_types() {
-    static std::vector<const DriverType*> types = {&sim_driver()};
+    // clang-format off
+    static std::vector<const DriverType*> types = {
+        &sim_driver(),
+        &udp_driver(),
+        &tcp_driver(),
+    };
+    // clang-format on
     return types;
 }
 

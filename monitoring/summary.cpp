@@ -119,6 +119,9 @@ std::string remarks_text(const std::string& name, const DeviceStatus& device, co
     for (const CounterReading& counter : device.counters) {
         if (counter.name.starts_with(injected)) {
             remark(counter.value, fmt::format("injected ({})", counter.name.substr(injected.size())));
+        } else if (counter.name.ends_with("_drops")) {
+            // A driver's count of losses before weir.
+            remark(counter.value, counter.name);
         }
     }
     if (!device.trouble.empty()) {

@@ -10,6 +10,7 @@
 #include "core/options.h"
 #include "core/waiter.h"
 #include "readout/format/format.h"
+#include "readout/register_bus.h"
 
 namespace weir {
 
@@ -104,6 +105,14 @@ public:
     /// The run is ending. poll() goes on until it says `ended`, which it does as soon as it has delivered
     /// what the host had already received.
     virtual void stop() = 0;
+
+    /// 0 while the board is away, and a new value each time that it has been picked up. Its registers are
+    /// then set up anew.
+    virtual std::uint64_t attachment() const { return 1; }
+    /// The registers that only the driver can reach, as the `bus` map of the configuration names them; null
+    /// if it has none or the board is away. The result stays safe to call after the board has gone, and then
+    /// throws.
+    virtual std::shared_ptr<RegisterBus> registers(const Value& /*bus*/) { return nullptr; }
 };
 
 /// What a readout gives its driver. All of it outlives the Board.
@@ -114,7 +123,7 @@ struct BoardContext {
     const Value& options;
     const Format& format;
     Intake& intake;
-    /// Its handlers must not call the intake: they only note that there is work for poll().
+    /// Its handlers must not call the intake: they only note that there is work for poll(). See BoardWatch.
     Waiter& waiter;
     NamedCounters& counters;
     /// What keeps the board from working, for the status; empty when nothing does.
@@ -123,6 +132,8 @@ struct BoardContext {
     std::optional<Mark> resume;
     /// Lets the run go on, but end with status 1 and this cause. Saying the same twice does no harm.
     std::function<void(const std::string& cause)> fail_run = [](const std::string&) {};
+    /// An earlier process of this readout had the board. If it is away now, wait for it instead of failing.
+    bool successor = false;
 };
 
 /// What a driver knows from its options, before any board is open.
@@ -131,6 +142,8 @@ struct BoardNeeds {
     bool can_wait = true;
     /// Whether it gives a byte stream, for which `length: datagram` is an error.
     bool gives_stream = false;
+    /// Whether that stream shows where transfers end. If not, `length: transfer` is an error too.
+    bool ends_transfers = true;
     /// The longest frame or datagram that it is known to give, or 0.
     ByteCount longest = 0;
     /// The most that it asks of Intake::room().

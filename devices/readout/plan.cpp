@@ -123,6 +123,12 @@ ReadoutPlan plan_readout(const std::string& name, const Value& options,
                 "has no datagrams: give the format a length, or use a capture",
                 where));
     }
+    if (needs.gives_stream && !needs.ends_transfers && plan.format.length() == Format::Length::transfer) {
+        format.fail(fmt::format(
+            "the format of {} has 'length: transfer', but its driver cannot tell where a transfer "
+            "ends: give the format a length or a trailer",
+            where));
+    }
 
     const PoolSizer sizer(plan, options, where);
     plan.slot_size = sizer.slot_size();

@@ -255,7 +255,9 @@ const std::byte* PoolIntake::place_whole(ByteView data) {
 }
 
 void PoolIntake::finish(bool stopped) {
-    if (stopped) {
+    // The rest of a file is still there, so the frame that a stop cuts in two is no loss. From a live board
+    // it is.
+    if (stopped && keeper_.place(framer_.state()).has_mark != 0) {
         filled_ = tail_;
     }
     break_stream(last_arrival_);

@@ -29,7 +29,7 @@ public:
 
     /// Publishes the frames found so far.
     void publish();
-    /// The board has ended: deals with the tail, and publishes the end of the stream. Where a board was
+    /// The board has ended: deals with the tail, and publishes the end of the stream. Where a replay was
     /// `stopped`, the frame that it had begun is not part of the run, and so is no damage to count.
     void finish(bool stopped);
 

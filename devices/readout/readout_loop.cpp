@@ -32,6 +32,7 @@ ReadoutLoop::ReadoutLoop(Launch& launch)
     } else if (publisher_.totals().frames != 0) {
         ++publisher_.totals().interruptions;
     }
+    board_context_.successor = launch.generation != 0;
     board_ = plan_.driver->open(board_context_);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/endpoint.h"
 #include "core/text.h"
 #include "devices/device_types.h"
 #include "drivers/drivers.h"
@@ -77,30 +78,10 @@ std::optional<HttpAddress> read_listen(const Value& listen) {
     if (text == "off" || text == "false" || text == "no") {
         return std::nullopt;
     }
-    HttpAddress address{.is_default = false};
-    const std::size_t colon = text.rfind(':');
-    const std::string port = text.substr(colon + 1);
-    bool valid = !port.empty() && port.size() <= 6 &&
-                 port.find_first_not_of("0123456789_xabcdef") == text.npos && port[0] <= '9';
-    if (colon != std::string::npos) {
-        const std::string host(trimmed(listen.as_text()).substr(0, colon));
-        const bool bracketed = host.starts_with('[') && host.ends_with(']');
-        valid = valid && host.find_first_of(bracketed ? "/ " : "/ :[]") == std::string::npos;
-        address.host = bracketed ? host.substr(1, host.size() - 2) : host;
-    }
-    Value number(port);
-    number.set_place(listen.place());
-    if (!valid || number.as_count() > UINT16_MAX) {
-        listen.fail(
-            fmt::format("expected an address such as 127.0.0.1:9410 or \"[::1]:9410\", with a port up to "
-                        "65535, or 'off', but found {}",
-                        listen.describe()));
-    }
-    address.port = static_cast<std::uint16_t>(number.as_count());
-    if (address.host.empty() || address.host == "*") {
-        address.host = "0.0.0.0";
-    }
-    return address;
+    const Endpoint endpoint = parse_endpoint(listen, {}, "or 'off', ");
+    // A bare port stays on loopback; with a colon before it, it is on every interface.
+    const char* unnamed = text.starts_with(':') ? "0.0.0.0" : "127.0.0.1";
+    return HttpAddress{endpoint.host.empty() ? unnamed : endpoint.host, endpoint.port, false};
 }
 
 DeviceConfig read_device(const Value::Entry& entry, const Value& formats, const std::string& folder) {

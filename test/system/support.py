@@ -127,17 +127,18 @@ class Metrics:
 class Node:
     """A running `weir run`, in a session of its own. Leaving the `with` kills what is left of it.
 
-    `config` is a dict or a file. `options` go to subprocess.Popen.
+    `config` is a dict or a file. `launcher` is a command that execs weir. `options` go to subprocess.Popen.
     """
 
-    def __init__(self, folder, config, *arguments, listen="127.0.0.1:0", program=WEIR, **options):
+    def __init__(self, folder, config, *arguments, listen="127.0.0.1:0", program=WEIR, launcher=(),
+                 **options):
         Path(folder).mkdir(parents=True, exist_ok=True)
         self._files = Path(tempfile.mkdtemp(prefix="output-", dir=folder))
         if isinstance(config, dict):
             config = write_config(folder, config, f"{self._files.name}.yaml", listen)
         self.config = Path(config)
         self._report = self._files / "report"
-        command = [program, "run", self.config, "--report", self._report, *map(str, arguments)]
+        command = [*launcher, program, "run", self.config, "--report", self._report, *map(str, arguments)]
         with open(self._files / "stdout", "wb") as out, open(self._files / "stderr", "wb") as err:
             options = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, "cwd": folder, **options}
             self.process = subprocess.Popen(command, start_new_session=True, **options)

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <optional>
+#include <string>
+
+#include "core/value.h"
+
+namespace weir {
+
+/// A host and a port, as a user names them.
+struct Endpoint {
+    /// A name or an address, without brackets. Empty if the user gave only a port.
+    std::string host;
+    std::uint16_t port = 0;
+
+    /// "host:port", or "[::1]:port".
+    std::string text() const;
+};
+
+/// Reads `host:port`, `[v6]:port`, `:port` or a bare port, and with `usual_port` also a bare host. The host
+/// `*` is 0.0.0.0. Throws UsageError with the place; `hint` says what else the key takes.
+Endpoint parse_endpoint(const Value& value, std::optional<std::uint16_t> usual_port = {},
+                        std::string_view hint = "");
+
+/// An IPv4 or IPv6 address with its port.
+struct SocketAddress {
+    sockaddr_storage storage{};
+    socklen_t size = 0;
+
+    const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
+    int family() const { return storage.ss_family; }
+    bool is_multicast() const;
+};
+
+/// Looks the host up, which may block; IPv4 comes first, and no host is 0.0.0.0. Throws Error.
+SocketAddress resolve(const Endpoint& endpoint);
+
+/// The port that a socket is bound to.
+std::uint16_t local_port(int socket);
+
+/// Sets an int option, and returns whether that worked.
+bool set_socket_option(int socket, int level, int name, int value);
+
+}  // namespace weir

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "core/fd.h"
+#include "core/value.h"
+
+namespace weir {
+
+/// A socket that is bound, and has joined its groups, as the `udp` driver's options say.
+class UdpSocket {
+public:
+    /// Throws UsageError for options that cannot work on any host.
+    static void check(const Value& options);
+
+    /// Warns if the kernel grants less buffer than was asked for. Throws Error with the cause and the cure.
+    explicit UdpSocket(const Value& options);
+
+    int fd() const { return fd_.get(); }
+    /// What was granted, in the units of the option.
+    ByteCount buffer() const { return buffer_; }
+    /// Datagrams that the kernel has dropped on this socket; it wraps.
+    std::uint32_t drops() const;
+
+private:
+    void size_buffer(ByteCount wanted);
+
+    Fd fd_;
+    ByteCount buffer_ = 0;
+};
+
+}  // namespace weir
