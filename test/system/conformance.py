@@ -187,7 +187,8 @@ class Conformance:
             bench = Bench(rig, node)
             os.kill(node.pid_of("disk"), signal.SIGSTOP)
             bench.send(frames)
-            bench.wait_for(lambda board: board["in_flight"] > 0 and board["pool"]["free_slots"] <= rig.spare_slots)
+            bench.wait_for(lambda board: board["in_flight"] and
+                           board["pool"]["free_slots"] <= rig.spare_slots)
             os.kill(node.pid_of("disk"), signal.SIGCONT)
             report = bench.finish(frames) if rig.can_wait else bench.finish(expect=1)
         dropped = report["devices"]["board"]["dropped"].get("pool_full", 0)

@@ -17,6 +17,7 @@ def run_in_guest(folder, tests, *selection, qemu="", append="", modules="", time
     command = [ROOT / "test/rigs/guest.sh", "--qemu", qemu, "--append", append, "--modules", modules,
                "--timeout", timeout, "--", "env", f"WEIR_BIN_DIR={BIN_DIR}", "CI=true",
                "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", *pytest]
-    done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, errors="replace", **options)
+    done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, errors="replace",
+                          **options)
     print(done.stdout)
     return Result(done.returncode, done.stdout, done.stderr).expect(0)

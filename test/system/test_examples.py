@@ -1,4 +1,4 @@
-"""Every file in examples/ runs as it stands, and does what its comment says."""
+"""Every file in examples/ is valid. Those with simulated boards run, and do what their comments say."""
 
 import shutil
 
@@ -17,7 +17,10 @@ def run_example(folder, name, *arguments, expect=0):
 @pytest.mark.quick
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_example_is_valid_and_balances(tmp_path, name):
-    weir("check", ROOT / "examples" / name, expect=0)
+    devices = weir("check", ROOT / "examples" / name, "--json", expect=0).json()["devices"].values()
+    if any(device["driver"]["type"] != "sim" for device in devices if "driver" in device):
+        # It needs a board, and its driver's own tests supply one.
+        return
     report = run_example(tmp_path, name, "--frames", 1000)
     assert report["complete"] and report["balanced"]
     assert report["devices"]["board"]["frames_out"] == 1000

@@ -43,7 +43,8 @@ class TestUdp(Conformance):
 def test_datagrams_of_every_size_come_whole_and_an_empty_one_is_malformed(tmp_path):
     rig = UdpRig(tmp_path)
     units = [bytes([number]) * size for number, size in enumerate([1, 65507, 3, 9000, 65507, 1] * 5)]
-    with Node(tmp_path, recording_node(rig, {"byte_order": "big", "header": 0, "length": "datagram"})) as node:
+    description = {"byte_order": "big", "header": 0, "length": "datagram"}
+    with Node(tmp_path, recording_node(rig, description)) as node:
         bench = Bench(rig, node)
         rig.transmit(b"")
         for unit in units:
