@@ -9,6 +9,7 @@ set(WEIR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,und
 include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
 include(cmake/layers.cmake)
+include(cmake/modules.cmake)
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

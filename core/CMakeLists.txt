@@ -5,5 +5,5 @@ find_package(yaml-cpp REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 
 weir_layer(core USES Boost::headers nlohmann_json::nlohmann_json spdlog::spdlog yaml-cpp PkgConfig::isal)
-target_link_libraries(weir_core PUBLIC fmt::fmt Threads::Threads)
+target_link_libraries(weir_core PUBLIC fmt::fmt Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS WEIR_VERSION="${PROJECT_VERSION}")

@@ -21,6 +21,7 @@ endforeach()
 add_executable(weir-faulty faulty/main.cpp)
 target_link_libraries(weir-faulty PRIVATE weir_node)
 target_compile_options(weir-faulty PRIVATE -O0)
+weir_loads_modules(weir-faulty)
 
 add_subdirectory(fuzz)
 

@@ -1,0 +1,56 @@
+#include "core/module.h"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+
+#include "core/error.h"
+#include "core/version.h"
+
+namespace weir {
+
+std::string module_folder() {
+    std::array<char, PATH_MAX> buffer{};
+    const ssize_t size = ::readlink("/proc/self/exe", buffer.data(), buffer.size());
+    if (size < 0) {
+        throw_errno("cannot find this program through /proc/self/exe");
+    }
+    std::string_view path(buffer.data(), static_cast<std::size_t>(size));
+    path = path.substr(0, path.rfind('/'));
+    return std::string(path.substr(0, path.rfind('/'))) + "/lib/weir";
+}
+
+const void* load_module_entry(const ModuleName& module, const std::string& folder) {
+    const std::string path = fmt::format("{}/{}.so", folder, module.name);
+    if (::access(path.c_str(), R_OK) != 0) {
+        const std::string cause = errno_text();
+        throw Error(
+            fmt::format("cannot read the {} module, {}: {}. Install {}, then build and install weir again",
+                        module.name, path, cause, module.build_packages));
+    }
+    const std::string_view rebuild = "Build and install the program and its modules together";
+    // Never closed: such libraries leave threads and exit handlers behind.
+    void* handle = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle == nullptr) {
+        const std::string cause = ::dlerror();
+        // The loader's message starts with the file at fault.
+        const bool lacks_library = !cause.starts_with(path);
+        throw Error(fmt::format("cannot load the {} module: {}. {}", module.name, cause,
+                                lacks_library ? fmt::format("Install {}", module.run_packages) : rebuild));
+    }
+    const auto* its_version = static_cast<const char*>(::dlsym(handle, "weir_module_version"));
+    const void* entry = ::dlsym(handle, "weir_module_entry");
+    if (its_version == nullptr || entry == nullptr) {
+        throw Error(fmt::format("{} is not a module of weir. {}", path, rebuild));
+    }
+    if (its_version != version()) {
+        throw Error(fmt::format("{} belongs to weir {}, and this is weir {}. {}", path, its_version,
+                                version(), rebuild));
+    }
+    return entry;
+}
+
+}  // namespace weir
