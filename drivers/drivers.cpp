@@ -3,6 +3,7 @@
 #include "drivers/sim/sim.h"
 #include "drivers/tcp/tcp.h"
 #include "drivers/udp/udp.h"
+#include "drivers/usb/usb.h"
 
 namespace weir {
 
@@ -12,6 +13,7 @@ std::vector<const DriverType*>& driver_types() {
         &sim_driver(),
         &udp_driver(),
         &tcp_driver(),
+        &usb_driver(),
     };
     // clang-format on
     return types;
