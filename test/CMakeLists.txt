@@ -24,6 +24,9 @@ target_compile_options(weir-faulty PRIVATE -O0)
 weir_loads_modules(weir-faulty)
 
 add_subdirectory(fuzz)
+if(NOT WEIR_SANITIZE)
+    add_subdirectory(rigs/usb)
+endif()
 
 # Its figures mean nothing under a sanitizer.
 if(NOT WEIR_SANITIZE)

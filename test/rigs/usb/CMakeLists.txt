@@ -1,0 +1,2 @@
+add_executable(usb-gadget gadget.c)
+target_link_libraries(usb-gadget PRIVATE Threads::Threads)
