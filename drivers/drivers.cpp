@@ -4,6 +4,7 @@
 #include "drivers/tcp/tcp.h"
 #include "drivers/udp/udp.h"
 #include "drivers/usb/usb.h"
+#include "drivers/vfio/vfio.h"
 
 namespace weir {
 
@@ -14,6 +15,7 @@ std::vector<const DriverType*>& driver_types() {
         &udp_driver(),
         &tcp_driver(),
         &usb_driver(),
+        &vfio_driver(),
     };
     // clang-format on
     return types;

@@ -26,6 +26,7 @@ weir_loads_modules(weir-faulty)
 add_subdirectory(fuzz)
 if(NOT WEIR_SANITIZE)
     add_subdirectory(rigs/usb)
+    add_subdirectory(rigs/xdma)
 endif()
 
 # Its figures mean nothing under a sanitizer.
