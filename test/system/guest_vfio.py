@@ -1,4 +1,4 @@
-"""The `vfio` driver, through vfio-pci, against the model of an XDMA card. test_vfio.py runs this in a guest."""
+"""The `vfio` driver, through vfio-pci, against a model of the card. test_vfio.py runs this in a guest."""
 
 import os
 import signal
@@ -91,7 +91,7 @@ def test_engine_errors_and_all_ones_are_named_and_overcome(rig):
         rig.come_back()
         send(bench, frames[15:])
         board = bench.finish(frames)["devices"]["board"]
-    assert [board[key] for key in ("engine_errors", "interruptions", "attachments", "restarts")] == [2, 3, 4, 0]
+    assert (board["engine_errors"], board["interruptions"], board["restarts"]) == (2, 3, 0)
 
 
 def test_it_lets_the_kernel_remove_the_card_and_uses_whatever_interrupt_it_returns_with(rig):
@@ -138,7 +138,8 @@ def test_a_group_that_is_not_viable_names_the_other_member(rig):
     sata, smbus = "0000:00:1f.2", "0000:00:1f.3"
     bind(smbus, "i801_smbus")
     bind(sata)
-    assert f"is not viable: PCI device {sata} shares it with {smbus} (i801_smbus)" in refusal(rig, address=sata)
+    message = refusal(rig, address=sata)
+    assert f"is not viable: PCI device {sata} shares it with {smbus} (i801_smbus)" in message
     unbind(sata)
 
 

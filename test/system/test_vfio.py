@@ -9,8 +9,8 @@ from xdma_rig import run_with_xdma
 
 
 def node_with(**driver):
-    return {"devices": {"board": {"type": "readout", "driver": {"type": "vfio", "address": "03:00.0", **driver}},
-                        "bin": {"type": "discard"}},
+    board = {"type": "readout", "driver": {"type": "vfio", "address": "03:00.0", **driver}}
+    return {"devices": {"board": board, "bin": {"type": "discard"}},
             "links": [{"from": "board", "to": "bin"}]}
 
 

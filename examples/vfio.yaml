@@ -1,0 +1,15 @@
+# Records a PCIe card with an XDMA core, one frame for each AXI-Stream packet.
+# Bind the card to vfio-pci first (docs/drivers/vfio.md), and put in its address.
+#   weir run examples/vfio.yaml
+name: pcie
+devices:
+  board:
+    type: readout
+    driver: {type: vfio, address: "0000:03:00.0", engine: xdma, channel: 0}
+    format: {length: transfer, max_length: 64 KiB}
+    pool: {size: 256 MiB}
+  disk:
+    type: recorder
+    directory: data
+links:
+  - {from: board, to: disk}
