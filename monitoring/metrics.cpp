@@ -162,6 +162,11 @@ void add_readout(Page& page, const ReadoutStatus& readout) {
 
 /// The serializer checks neither names nor help texts.
 void add_own_counter(Page& page, const std::string& type, const CounterReading& reading) {
+    if (constexpr std::string_view group = "registers."; reading.name.starts_with(group)) {
+        page.gauge("weir_register_value", "The last value read from a board's register or field.",
+                   reading.value, {{"register", std::string_view(reading.name).substr(group.size())}});
+        return;
+    }
     std::string name = "weir_" + type + "_" + reading.name;
     std::replace_if(
         name.begin(), name.end(), [](unsigned char byte) { return std::isalnum(byte) == 0; }, '_');

@@ -102,7 +102,8 @@ void add_counter(Value& entry, std::string_view name, std::uint64_t value) {
         entry.set(key, dot == std::string_view::npos ? Value(value) : Value::map());
     }
     if (dot != std::string_view::npos && entry[key].is_map()) {
-        add_counter(*entry.find(key), name.substr(dot + 1), value);
+        // Groups do not nest, so that a register and its `register.field` can stand side by side.
+        entry.find(key)->set(name.substr(dot + 1), value);
     }
 }
 

@@ -16,6 +16,7 @@ struct Control {
         /// Carries the socket of connection `number` on `edge`.
         connect,
         start,
+        /// A readout may also send it to the supervisor, to end the run.
         stop,
         /// The device at the other end of `edge` has finished, or has failed for good.
         ended,

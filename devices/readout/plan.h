@@ -23,6 +23,9 @@ struct ReadoutPlan {
     std::size_t slots = 0;
     /// The longest that a frame waits in a slot that is part full.
     Duration latency{};
+    /// For a readout with `registers`: opens the board, in place of the driver's own open(). The board may
+    /// call `end_run` to stop the whole node.
+    std::function<std::unique_ptr<Board>(const BoardContext&, std::function<void()> end_run)> open_wrapped;
 
     /// Room behind the slots for frame tables and notes.
     ByteCount table_size() const { return round_up(std::max(2 * mib, slots * slot_size / 16), page_size); }

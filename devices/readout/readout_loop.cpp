@@ -33,7 +33,8 @@ ReadoutLoop::ReadoutLoop(Launch& launch)
         ++publisher_.totals().interruptions;
     }
     board_context_.successor = launch.generation != 0;
-    board_ = plan_.driver->open(board_context_);
+    board_ = plan_.open_wrapped ? plan_.open_wrapped(board_context_, [this] { tell({Control::Kind::stop}); })
+                                : plan_.driver->open(board_context_);
 }
 
 bool ReadoutLoop::work(Instant time) {
@@ -50,6 +51,11 @@ bool ReadoutLoop::poll_board() {
     const bool stop = stopping() || intake_.wanted() == 0;
     // A readout that dies again and again while its receivers are stuck must not fill one pool after another.
     if (!board_started_ && !stop && started() && publisher_.earlier_pools() <= 1) {
+        board_->start();
+        board_started_ = true;
+    }
+    // A predecessor that died in the stop may have left the board running, and `on_stop` is still owed.
+    if (!board_started_ && stop && plan_.open_wrapped && board_context_.successor) {
         board_->start();
         board_started_ = true;
     }

@@ -18,6 +18,9 @@ const DeviceType& readout_type() {
                  .kind = OptionKind::any,
                  .help = "A name from `formats`, a preset, or a description. Without it, the driver's own or "
                          "`raw`."},
+                {.name = "registers",
+                 .kind = OptionKind::any,
+                 .help = "The board's registers, and what to do with them: see [Registers](#registers)."},
                 {.name = "pool",
                  .kind = OptionKind::section,
                  .help = "The shared memory that holds frames until every branch has finished with them.",

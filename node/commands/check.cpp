@@ -34,6 +34,9 @@ void show_devices(const NodeConfig& config) {
                                 plan->driver->name, size_text(plan->slots * plan->slot_size), plan->slots,
                                 size_text(plan->slot_size), count_text(plan->longest));
         }
+        if (device.readout && device.options.has("registers")) {
+            line += ", registers over " + device.options["registers"]["bus"]["type"].as_text();
+        }
         line += paths_text(device.type->schema, device.options);
         fmt::print("{}\n", line);
     }

@@ -2,6 +2,7 @@
 
 #include "devices/device_types.h"
 #include "drivers/drivers.h"
+#include "drivers/registers/register_config.h"
 #include "node/commands/command.h"
 #include "node/config/schema.h"
 
@@ -66,6 +67,13 @@ int print_keys(const Arguments& /*arguments*/) {
     print_section("## Drivers", "A readout's `driver` has a `type`, and the keys of that type.", {});
     for (const DriverType* type : driver_types()) {
         print_section(fmt::format("### `{}`", type->name), type->summary, type->schema);
+    }
+    print_section("## Registers", "The keys of a readout's `registers`.", registers_schema());
+    print_section("### A register in `map`", "A bare number stands for its `address`.",
+                  RegisterMap::schema());
+    print_section("### A step of `on_start` or `on_stop`", "", step_schema());
+    for (const BusType* type : bus_types()) {
+        print_section(fmt::format("### Bus `{}`", type->name), type->summary, type->schema);
     }
     return 0;
 }

@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "devices/device_types.h"
 #include "drivers/drivers.h"
+#include "drivers/registers/register_board.h"
 #include "node/config/formats.h"
 #include "node/config/host.h"
 #include "node/config/links.h"
@@ -84,6 +85,16 @@ std::optional<HttpAddress> read_listen(const Value& listen) {
     return HttpAddress{endpoint.host.empty() ? unnamed : endpoint.host, endpoint.port, false};
 }
 
+void add_registers(DeviceConfig& device, const std::string& folder) {
+    const auto registers = std::make_shared<const RegisterConfig>(
+        read_register_config(device.options["registers"], device.options["driver"], device.name, folder));
+    device.options.set("registers", registers->document);
+    device.readout->open_wrapped = [registers, driver = device.readout->driver](
+                                       const BoardContext& context, std::function<void()> end_run) {
+        return open_with_registers(*driver, *registers, context, std::move(end_run));
+    };
+}
+
 DeviceConfig read_device(const Value::Entry& entry, const Value& formats, const std::string& folder) {
     check_name(entry.key, entry.key_place, "device");
     const std::string where = "device " + in_quotes(entry.key);
@@ -107,6 +118,9 @@ DeviceConfig read_device(const Value::Entry& entry, const Value& formats, const 
         device.readout = plan_readout(device.name, options, driver_types(), folder);
         options.set("driver", device.readout->driver_options);
         options.set("format", device.readout->format.description());
+        if (options.has("registers")) {
+            add_registers(device, folder);
+        }
     }
     return device;
 }

@@ -199,6 +199,7 @@ void isolate(Value& device) {
         device.set("type", "discard");
     }
     device.erase("on_close");
+    device.erase("registers");
     for (const std::string_view key : {"cpus", "numa"}) {
         if (!device[key].place().is_flag()) {
             device.erase(key);

@@ -88,6 +88,8 @@ void Supervisor::take_message(DeviceIndex from, const Control& message) {
         cut_off(from, message);
     } else if (message.kind == Control::Kind::run_error) {
         add_error(devices_[from]->name() + ": " + message.text);
+    } else if (message.kind == Control::Kind::stop) {
+        stop();
     }
 }
 

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "drivers/registers/register_config.h"
+
+namespace weir {
+
+/// Reads and writes registers and fields. One thread uses it. A call that fails throws an Error that names
+/// the register: NoAnswer if the board was silent.
+class Registers {
+public:
+    /// Sleeps until that time, and returns false if the sequence is to be broken off.
+    using Pause = std::function<bool(Instant until)>;
+
+    explicit Registers(const BusConfig& bus) : read_retries_(bus.read_retries()) {}
+
+    /// Null lets go of the bus. What was written is remembered either way.
+    void use(std::shared_ptr<RegisterBus> bus) { bus_ = std::move(bus); }
+    bool has_bus() const { return bus_ != nullptr; }
+
+    std::uint64_t read(const Register& reg);
+    /// A field's neighbours keep what the board holds, or, if that cannot be read, what was last written.
+    void write(const Target& target, std::uint64_t value);
+
+    /// Returns false if `pause` broke it off. An Error names the step.
+    bool run(const Sequence& sequence, const Pause& pause);
+
+    /// Takes the board to be as after a reset.
+    void forget() { written_.clear(); }
+    /// Takes the board to be as another process's run of `sequence` left it.
+    void assume(const Sequence& sequence);
+
+private:
+    std::uint64_t remembered(const Register& reg) const;
+    bool expect(const Step& step, const Pause& pause);
+
+    std::uint64_t read_retries_;
+    std::shared_ptr<RegisterBus> bus_;
+    /// By address.
+    std::map<std::uint64_t, std::uint64_t> written_;
+};
+
+}  // namespace weir
