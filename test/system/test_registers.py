@@ -203,7 +203,7 @@ def test_check_and_replay_touch_no_register(tmp_path, rbcp):
     node = config(rbcp.bus(), **RUN, poll={"registers": "status"})
     weir("check", write_config(tmp_path, node), expect=0)
     (tmp_path / "raw").write_bytes(bytes(1000))
-    node["devices"]["board"]["format"] = {"length": 100}
+    node["devices"]["board"]["format"] = {"byte_order": "big", "length": 100}
     report = run_node(tmp_path, node, "--replay", "raw", expect=0).report
     assert report["devices"]["sink"]["frames_in"] == 10 and not rbcp.log
 
