@@ -72,7 +72,8 @@ def test_a_block_that_ends_on_a_packet_boundary_comes_out_and_a_stall_is_cleared
 @pytest.mark.parametrize("unplugged", [False, True])
 def test_an_unfinished_transfer_is_delivered_at_a_stop_or_an_unplug(plug, unplugged):
     rig = plug()
-    (frame,) = make_frames([15], rig.longest)
+    (frame,) = make_frames([13], rig.longest)
+    assert len(frame) == 4096
     with start(rig, latency="1 h") as node:
         bench = Bench(rig, node)
         assert rig.order("B", frame) and node.status()["devices"]["board"]["bytes"] == 0
