@@ -162,7 +162,7 @@ private:
         if (failure.empty()) {
             return;
         }
-        if (failed_ || attachment_ == 0) {
+        if (failed_ || board_->attachment() == 0) {
             // It only follows from what has been reported already.
             log_warning("{}", failure);
         } else {

@@ -203,7 +203,7 @@ def test_check_and_replay_touch_no_register(tmp_path, rbcp):
     node = config(rbcp.bus(), **RUN, poll={"registers": "status"})
     weir("check", write_config(tmp_path, node), expect=0)
     (tmp_path / "raw").write_bytes(bytes(1000))
-    node["devices"]["board"]["format"] = {"byte_order": "big", "length": 100}
+    node["devices"]["board"]["format"] = {"byte_order": "big", "header": 0, "length": 100}
     report = run_node(tmp_path, node, "--replay", "raw", expect=0).report
     assert report["devices"]["sink"]["frames_in"] == 10 and not rbcp.log
 
@@ -216,7 +216,7 @@ def test_the_example_board_sends_from_on_start_until_on_stop(tmp_path, rbcp, lim
     with Node(tmp_path, example, *flags, *(["--frames", limit] if limit else [])) as node:
         def send(_):
             # Five frames when the run bit is set, and five from its buffer when that is cleared.
-            port = int(node.wait_for_log(r"listening on \S+:(\d+)")[1])
+            port = int(node.wait_for_log(r"listening on UDP \S+:(\d+)")[1])
             for _ in range(5 if len(rbcp.writes) > 1 else 0):
                 rbcp.socket.sendto(bytes(64), ("127.0.0.1", port))
 
