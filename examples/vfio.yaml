@@ -6,7 +6,7 @@ devices:
   board:
     type: readout
     driver: {type: vfio, address: "0000:03:00.0", engine: xdma, channel: 0}
-    format: {length: transfer, max_length: 64 KiB}
+    format: {byte_order: little, length: transfer, max_length: 64 KiB}
     pool: {size: 256 MiB}
   disk:
     type: recorder
