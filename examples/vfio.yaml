@@ -6,7 +6,7 @@ devices:
   board:
     type: readout
     driver: {type: vfio, address: "0000:03:00.0", engine: xdma, channel: 0}
-    format: {byte_order: little, length: transfer, max_length: 64 KiB}
+    format: {byte_order: little, header: 8, length: transfer, max_length: 64 KiB, sequence: {offset: 4, size: 4}}
     pool: {size: 256 MiB}
   disk:
     type: recorder
