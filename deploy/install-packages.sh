@@ -8,6 +8,7 @@ declare -A groups=(
              libpcap-dev libisal-dev zlib1g-dev libcpp-httplib-dev libusb-1.0-0-dev"
     [test]="libgtest-dev libgmock-dev iceoryx libiceoryx-posh-dev libiceoryx-binding-c-dev prometheus
             spin python3-pytest python3-yaml iproute2 qemu-system-x86 busybox-static cpio kmod xz-utils"
+    [dpdk]="libdpdk-dev dpdk"
     [fuzz]="clang libclang-rt-dev llvm"
     [lint]="git clang-format clang-tidy flake8 shellcheck mypy"
 )

@@ -1,3 +1,10 @@
 pkg_check_modules(libusb REQUIRED IMPORTED_TARGET libusb-1.0>=1.0.25)
-weir_layer(drivers ON readout)
+weir_layer(drivers ON readout EXCEPT "/drivers/dpdk/module/[^/]*$")
 target_link_libraries(weir_drivers PRIVATE PkgConfig::libusb)
+
+pkg_check_modules(dpdk IMPORTED_TARGET libdpdk>=22.11)
+if(dpdk_FOUND)
+    weir_module(dpdk FOLDER dpdk/module ON drivers USES PkgConfig::dpdk)
+    # For external buffers and their DMA mapping.
+    target_compile_definitions(weir-dpdk PRIVATE ALLOW_EXPERIMENTAL_API)
+endif()

@@ -1,5 +1,6 @@
 #include "drivers/drivers.h"
 
+#include "drivers/dpdk/dpdk.h"
 #include "drivers/sim/sim.h"
 #include "drivers/tcp/tcp.h"
 #include "drivers/udp/udp.h"
@@ -16,6 +17,7 @@ std::vector<const DriverType*>& driver_types() {
         &tcp_driver(),
         &usb_driver(),
         &vfio_driver(),
+        &dpdk_driver(),
     };
     // clang-format on
     return types;

@@ -12,17 +12,12 @@ unsigned byte_at(ByteView bytes, std::size_t offset) {
     return std::to_integer<unsigned>(bytes[offset]);
 }
 
-/// 802.1Q, 802.1ad, and the outer tag of switches older than that.
-bool is_vlan(std::uint16_t type) {
-    return type == 0x8100 || type == 0x88a8 || type == 0x9100;
-}
-
 /// The IP packet behind a header that has an EtherType at `type_at`, or no bytes.
 ByteView behind_ether_type(ByteView packet, std::size_t type_at, std::size_t header) {
     constexpr std::size_t tag = 4;
     while (header <= packet.size()) {
         const std::uint16_t type = load_big16(&packet[type_at]);
-        if (!is_vlan(type)) {
+        if (!is_vlan_type(type)) {
             return type == ipv4_type || type == ipv6_type ? packet.subspan(header) : ByteView();
         }
         type_at = header + 2;

@@ -53,6 +53,11 @@ inline std::uint16_t load_big16(const std::byte* from) {
     return __builtin_bswap16(load<std::uint16_t>(from));
 }
 
+/// 802.1Q, 802.1ad, and the outer tag of switches older than that.
+inline bool is_vlan_type(std::uint16_t type) {
+    return type == 0x8100 || type == 0x88a8 || type == 0x9100;
+}
+
 /// Nothing if the packet is not IP, or its headers are not whole.
 std::optional<IpPacket> parse_ip(LinkLayer link, ByteView packet);
 

@@ -1,0 +1,90 @@
+#include "drivers/dpdk/module/receiver.h"
+
+#include <algorithm>
+
+namespace weir {
+
+PacketReceiver::PacketReceiver(const DpdkSettings& settings, const BoardContext& context, NicPort& port,
+                               PacketBuffers& buffers, Station& station)
+    : settings_(settings),
+      intake_(context.intake),
+      port_(port),
+      buffers_(buffers),
+      station_(station),
+      ignored_(
+          context.counters.get("ignored_packets", "Packets for another host, VLAN, protocol or UDP port")),
+      copied_(context.counters.get("copied_datagrams", "Datagrams that the NIC did not leave in the pool")),
+      scratch_(65 * kib) {}
+
+std::size_t PacketReceiver::receive(Instant time) {
+    buffers_.reclaim();
+    std::size_t total = 0;
+    std::array<rte_mbuf*, DpdkSettings::burst> packets;
+    for (std::size_t queue = 0; queue < settings_.queues; ++queue) {
+        const std::span burst(packets.data(), port_.receive(queue, packets));
+        if (burst.empty()) {
+            continue;
+        }
+        for (const rte_mbuf* packet : burst) {
+            __builtin_prefetch(rte_pktmbuf_mtod(packet, const void*));
+        }
+        const WallTime arrival = wall_time();
+        for (rte_mbuf* packet : burst) {
+            (take(*packet, time, arrival) ? kept_ : done_).add(packet);
+        }
+        flush();
+        buffers_.keep(kept_.take());
+        const std::span done = done_.take();
+        rte_pktmbuf_free_bulk(done.data(), done.size());
+        total += burst.size();
+    }
+    return total;
+}
+
+bool PacketReceiver::take(const rte_mbuf& packet, Instant time, WallTime arrival) {
+    const std::uint32_t length = std::min<std::size_t>(packet.pkt_len, scratch_.size());
+    const auto* start = static_cast<const std::byte*>(rte_pktmbuf_read(&packet, 0, length, scratch_.data()));
+    const ByteView frame(start, start != nullptr ? length : 0);
+    const bool stripped = (packet.ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0;
+    const Station::Verdict verdict = station_.receive(frame, stripped ? packet.vlan_tci & 0x0fffU : 0, time);
+    if (verdict != Station::Verdict::ours) {
+        ignored_.add(verdict == Station::Verdict::foreign ? 1 : 0);
+        return false;
+    }
+    const std::optional<UdpDatagram> datagram = decoder_.decode(LinkLayer::ethernet, frame, arrival);
+    if (!datagram) {
+        const std::optional<IpPacket> ip = parse_ip(LinkLayer::ethernet, frame);
+        ignored_.add(ip && ip->is_fragment() ? 0 : 1);
+        return false;
+    }
+    const std::vector<std::uint16_t>& ports = settings_.udp_ports;
+    if (!ports.empty() && std::ranges::find(ports, datagram->port) == ports.end()) {
+        ignored_.add();
+        return false;
+    }
+
+    ByteView payload = datagram->payload;
+    const auto offset =
+        reinterpret_cast<std::uintptr_t>(payload.data()) - reinterpret_cast<std::uintptr_t>(packet.buf_addr);
+    const bool in_buffer = offset < packet.buf_len;
+    const bool stays = in_buffer && kept_.size < buffers_.spare();
+    const bool must_leave = in_buffer && !stays && buffers_.in_pool();
+    if (must_leave) {
+        // The intake would leave it where it is. From elsewhere it makes a copy, or counts `pool_full`.
+        std::ranges::copy(payload, scratch_.begin());
+        payload = {scratch_.data(), payload.size()};
+    }
+    pieces_.add({payload, arrival, datagram->cut ? Piece::Kind::cut_datagram : Piece::Kind::datagram});
+    if (!in_buffer || must_leave) {
+        // The next packet may overwrite it.
+        flush();
+    }
+    copied_.add(stays ? 0 : 1);
+    return stays;
+}
+
+void PacketReceiver::flush() {
+    intake_.deliver(pieces_.take());
+}
+
+}  // namespace weir

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "drivers/dpdk/module/buffers.h"
+#include "readout/net/udp_decoder.h"
+
+namespace weir {
+
+/// The data path: takes packets from a port's queues, and delivers the board's datagrams among them.
+class PacketReceiver {
+public:
+    PacketReceiver(const DpdkSettings& settings, const BoardContext& context, NicPort& port,
+                   PacketBuffers& buffers, Station& station);
+
+    /// Takes a burst from each queue, and returns the number of packets.
+    std::size_t receive(Instant time);
+
+    const Reassembler& fragments() const { return decoder_.fragments(); }
+
+private:
+    /// A list for one burst.
+    template <class Item>
+    struct Few {
+        std::array<Item, DpdkSettings::burst> items{};
+        std::size_t size = 0;
+
+        void add(const Item& item) { items[size++] = item; }
+        std::span<Item> take() { return {items.data(), std::exchange(size, 0)}; }
+    };
+
+    /// Returns whether the packet's buffer now holds frames in the pool.
+    bool take(const rte_mbuf& packet, Instant time, WallTime arrival);
+    void flush();
+
+    const DpdkSettings& settings_;
+    Intake& intake_;
+    NicPort& port_;
+    PacketBuffers& buffers_;
+    Station& station_;
+    UdpDecoder decoder_;
+    Counter& ignored_;
+    Counter& copied_;
+    Few<Piece> pieces_;
+    Few<rte_mbuf*> kept_;
+    Few<rte_mbuf*> done_;
+    /// For a packet in several buffers, or a datagram whose buffer cannot be spared.
+    std::vector<std::byte> scratch_;
+};
+
+}  // namespace weir
