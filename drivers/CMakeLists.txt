@@ -3,7 +3,8 @@ weir_layer(drivers ON readout EXCEPT "/drivers/dpdk/module/[^/]*$")
 target_link_libraries(weir_drivers PRIVATE PkgConfig::libusb)
 
 pkg_check_modules(dpdk IMPORTED_TARGET libdpdk>=22.11)
-if(dpdk_FOUND)
+# DPDK has its own allocator, into which a sanitizer cannot see.
+if(dpdk_FOUND AND NOT WEIR_SANITIZE)
     weir_module(dpdk FOLDER dpdk/module ON drivers USES PkgConfig::dpdk)
     # For external buffers and their DMA mapping.
     target_compile_definitions(weir-dpdk PRIVATE ALLOW_EXPERIMENTAL_API)

@@ -18,6 +18,9 @@ from support import BIN_DIR, SAMPLES, TIMEOUT, WEIR, Node, run_node, wait_until,
 from test_samples import ENTRIES, counts
 from wire import BOARD_IP, BOARD_MAC, PORT, WEIR_IP, WEIR_MAC, WireRig, ethernet, ip, ipv4, packet_socket, udp
 
+# A sanitizer build has no module.
+pytestmark = pytest.mark.unsanitized
+
 CAPTURES = [name for name in ENTRIES if ".pcap" in name] or ["none"]
 GROUP = "239.7.7.1"
 NEW_USER, NEW_NET = 0x10000000, 0x40000000
@@ -86,7 +89,6 @@ def veth_rig(folder, **driver):
     return rig
 
 
-@pytest.mark.unsanitized
 class TestZeroCopy(Conformance):
     rig_type = VethRig
 
@@ -156,7 +158,6 @@ def test_a_real_capture_on_a_veth_pair_gives_its_counts_and_digest(tmp_path, sam
         assert_as_expected(tmp_path, bench.finish(), entry)
 
 
-@pytest.mark.quick
 def test_buffers_are_used_again_and_long_packets_and_fragments_are_joined(tmp_path):
     frames = make_frames(range(20000), 1400) + make_frames(range(20000, 20100), 8972)
     packets = [ethernet(ipv4(udp(frame))) for frame in frames]
