@@ -61,10 +61,10 @@ std::string parse_pci_address(const Value& address) {
 std::string vfio_group_of(const std::string& address) {
     const std::string folder = "/sys/bus/pci/devices/" + address;
     if (::access(folder.c_str(), F_OK) != 0) {
-        throw Error(fmt::format(
-            "there is no PCI device {}. `weir list` shows those of this host. If the FPGA was loaded after "
-            "boot, run `echo 1 > /sys/bus/pci/rescan`",
-            address));
+        throw Error(
+            fmt::format("there is no PCI device {}. `weir list` shows those of this host. If the FPGA was "
+                        "loaded after boot, run `echo 1 > /sys/bus/pci/rescan`",
+                        address));
     }
     std::string group = link_name(folder + "/iommu_group");
     if (group.empty()) {
@@ -105,8 +105,7 @@ std::string all_ones_text(const std::string& address) {
     return fmt::format(
         "PCI device {0} is lost: its registers read as all ones. Its link is down or its FPGA was reloaded. "
         "Check its power and cooling. If it stays away, run `echo 1 > /sys/bus/pci/devices/{0}/remove; echo "
-        "1 "
-        "> /sys/bus/pci/rescan` and bind it to vfio-pci again",
+        "1 > /sys/bus/pci/rescan` and bind it to vfio-pci again",
         address);
 }
 

@@ -30,8 +30,7 @@ Fd open_container() {
     if (!container) {
         throw Error(
             fmt::format("cannot open /dev/vfio/vfio: {}. Run `modprobe vfio-pci`, and let this user, service "
-                        "or container "
-                        "read and write it",
+                        "or container read and write it",
                         errno_text()));
     }
     if (::ioctl(container.get(), VFIO_GET_API_VERSION) != VFIO_API_VERSION ||
@@ -64,8 +63,7 @@ VfioDevice::VfioDevice(std::string address) : address_(std::move(address)) {
         if (errno == EPERM) {
             throw Error(fmt::format(
                 "the kernel refuses PCI device {} to VFIO, as it does without interrupt remapping. Enable "
-                "that "
-                "in the firmware and boot with intremap=on; or, if you trust the card, run `echo 1 > "
+                "that in the firmware and boot with intremap=on; or, if you trust the card, run `echo 1 > "
                 "/sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts`. dmesg has the reason",
                 address_));
         }
@@ -94,29 +92,28 @@ void VfioDevice::open_group(const std::string& group) {
     const std::string path = "/dev/vfio/" + group;
     group_.reset(::open(path.c_str(), O_RDWR | O_CLOEXEC));
     if (!group_ && errno == EBUSY) {
-        throw Error(fmt::format(
-            "IOMMU group {} of PCI device {} is in use, and only one process can hold a group. Stop the "
-            "other "
-            "(`fuser {}` names it). Each readout is a process, so to read two channels of one card, use the "
-            "chardev driver",
-            group, address_, path));
+        throw Error(
+            fmt::format("IOMMU group {} of PCI device {} is in use, and only one process can hold a group. "
+                        "Stop the other (`fuser {}` names it). Each readout is a process, so to read two "
+                        "channels of one card, use the chardev driver",
+                        group, address_, path));
     }
     if (!group_) {
-        throw Error(fmt::format(
-            "cannot open {0} for PCI device {1}: {2}. Let this user, service or container read and write it: "
-            "`chown $USER {0}`, or for good a udev rule such as SUBSYSTEM==\"vfio\", GROUP=\"weir\", "
-            "MODE=\"0660\"",
-            path, address_, errno_text()));
+        throw Error(
+            fmt::format("cannot open {0} for PCI device {1}: {2}. Let this user, service or container read "
+                        "and write it: `chown $USER {0}`, or for good a udev rule such as "
+                        "SUBSYSTEM==\"vfio\", GROUP=\"weir\", MODE=\"0660\"",
+                        path, address_, errno_text()));
     }
     vfio_group_status status{.argsz = sizeof status};
     if (::ioctl(group_.get(), VFIO_GROUP_GET_STATUS, &status) != 0) {
         throw_errno("cannot read the status of " + path);
     }
     if ((status.flags & VFIO_GROUP_FLAGS_VIABLE) == 0) {
-        throw Error(fmt::format(
-            "IOMMU group {} is not viable: PCI device {} shares it with {}. Unbind those or bind them to "
-            "vfio-pci too, or move the card to a slot with a group of its own",
-            group, address_, members_on_host_drivers(group)));
+        throw Error(
+            fmt::format("IOMMU group {} is not viable: PCI device {} shares it with {}. Unbind those or bind "
+                        "them to vfio-pci too, or move the card to a slot with a group of its own",
+                        group, address_, members_on_host_drivers(group)));
     }
     const int container = container_.get();
     if (::ioctl(group_.get(), VFIO_GROUP_SET_CONTAINER, &container) != 0) {
@@ -192,11 +189,11 @@ Iova VfioDevice::map(ByteSpan memory, unsigned address_bits, CardMay access) {
     const std::string what =
         fmt::format("cannot map {} for DMA by PCI device {}", size_text(memory.size()), address_);
     if (code == ENOMEM && limit != RLIM_INFINITY) {
+        // The spare MiB is for the engine's ring.
         throw Error(fmt::format(
-            "{}: the limit on locked memory (RLIMIT_MEMLOCK) is {}. Raise it to 1 MiB more than the pool, "
-            "with "
-            "`memlock` in /etc/security/limits.conf or LimitMEMLOCK= in the service, or lower pool.size",
-            what, size_text(limit)));
+            "{}: the limit on locked memory (RLIMIT_MEMLOCK) is {}. Raise it to {} MiB or more, with "
+            "`memlock` in /etc/security/limits.conf or LimitMEMLOCK= in the service; or lower pool.size",
+            what, size_text(limit), round_up(memory.size(), mib) / mib + 1));
     }
     throw Error(fmt::format("{}: {}. {}", what, errno_text(code),
                             code == ENOMEM ? "Free some memory, or lower pool.size" : "dmesg may say why"));

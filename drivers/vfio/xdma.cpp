@@ -269,10 +269,9 @@ private:
 
     void identify() {
         if (const unsigned channels = count(Block::c2h, reg::identifier); channel_ >= channels) {
-            fail(
-                fmt::format("does not exist: the card has {} card-to-host channels. Check 'channel', which "
-                            "counts from 0",
-                            channels));
+            fail(fmt::format(
+                "does not exist: the card has {} card-to-host channels. Check 'channel', which counts from 0",
+                channels));
         }
         if ((read(reg::identifier) & identifier_stream) == 0) {
             fail(

@@ -1,13 +1,14 @@
 """The `vfio` driver, through vfio-pci, against a model of the card. test_vfio.py runs this in a guest."""
 
 import os
+import re
 import signal
 
 import pytest
 
 from conformance import COUNTED, FRAMED, Bench, Conformance, make_frames, recording_node
-from support import Node, run_node, wait_until
-from xdma_rig import ADDRESS, PCI, UNSAFE_INTERRUPTS, Order, XdmaRig, bind, group_node, unbind
+from support import Node, run_node, wait_until, weir, write_config
+from xdma_rig import ADDRESS, PCI, UNSAFE_INTERRUPTS, USER_BAR_ID, Order, XdmaRig, bind, group_node, unbind
 
 
 class PolledRig(XdmaRig):
@@ -110,9 +111,35 @@ def test_it_lets_the_kernel_remove_the_card_and_uses_whatever_interrupt_it_retur
         assert bench.finish(make_frames(range(12), 2000))["devices"]["board"]["interruptions"] == 3
 
 
+def test_registers_in_a_bar_are_set_up_again_after_a_reload_and_reached_without_a_node(rig):
+    config = recording_node(rig, FRAMED)
+    config["devices"]["board"]["registers"] = {
+        "bus": {"type": "bar", "bar": 0},
+        "map": {"id": 0, "mask": 4, "mode": {"address": 9, "size": 1}, "wide": {"address": 16, "size": 8}},
+        "on_start": [{"expect": "id", "value": USER_BAR_ID}, {"write": "mask", "value": 0xFFFFFFFF},
+                     {"write": "mode", "value": 7}],
+        "on_stop": [{"write": "wide", "value": 0x1122334455667788}],
+        "poll": {"every": "100 ms", "registers": ["mask", "mode"]},
+    }
+    with Node(rig.folder, config) as node:
+        bench = Bench(rig, node)
+        bench.wait_for(lambda board: board.get("registers") == {"mask": 0xFFFFFFFF, "mode": 7})
+        rig.vanish()
+        bench.wait_for(lambda board: "all ones" in (board["trouble"] or "") and board["interruptions"])
+        rig.come_back()
+        bench.wait_for(lambda board: board["register_setups"] == 2 and not board["trouble"])
+        bench.finish()
+    # The model cannot be reset, so it still holds what the run wrote.
+    path = write_config(rig.folder, config)
+    result = weir("reg", path, "read", "0x1000", expect=1)
+    assert "outside BAR 0" in result.stderr
+    values = weir("reg", path, "read", "8", "wide", expect=0).stdout.lower()
+    assert "0x00000700" in values and "0x1122334455667788" in values
+
+
 def refusal(rig, launcher=(), **driver):
     config = {"devices": {"board": {"type": "readout", "driver": {**rig.driver, **driver},
-                                    "pool": {"size": "2 MiB"}}, "bin": {"type": "discard"}},
+                                    "pool": {"size": rig.small_pool}}, "bin": {"type": "discard"}},
               "links": [{"from": "board", "to": "bin"}]}
     return run_node(rig.folder, config, expect=1, launcher=launcher).stderr
 
@@ -172,7 +199,8 @@ def test_a_user_needs_the_groups_node_and_enough_locked_memory(rig):
 
     # The limit that the message asks for is enough, and a soft limit below it is no obstacle.
     frames = make_frames(range(5), 2000)
-    launcher = ["prlimit", f"--memlock=4096:{rig.small_pool + 2**20}", *user]
+    asked = int(re.search(r"Raise it to (\d+) MiB", message)[1])
+    launcher = ["prlimit", f"--memlock=4096:{asked * 2**20}", *user]
     with Node(rig.folder, recording_node(rig, FRAMED), launcher=launcher) as node:
         bench = Bench(rig, node)
         bench.send(frames)

@@ -1,7 +1,5 @@
 """The `vfio` driver. All that needs a card is in guest_vfio.py."""
 
-import os
-
 import pytest
 
 from support import run_node, weir, write_config
@@ -35,4 +33,4 @@ def test_bad_keys_are_refused_with_their_place(tmp_path, driver, message):
 
 @pytest.mark.unsanitized
 def test_it_reads_the_model_through_vfio_pci(tmp_path):
-    run_with_xdma(tmp_path, "guest_vfio.py", "-k", os.environ.get("WEIR_GUEST_TESTS", ""), modules="i2c-i801")
+    run_with_xdma(tmp_path, "guest_vfio.py", modules="i2c-i801")
