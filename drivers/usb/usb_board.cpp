@@ -139,18 +139,7 @@ public:
     std::uint64_t attachment() const override { return queue_ ? connections_.get() : 0; }
 
     std::shared_ptr<RegisterBus> registers(const Value& bus) override {
-        if (!queue_ || bus["type"].is_null() || bus["type"].as_text() != "usb") {
-            return nullptr;
-        }
-        try {
-            return open_usb_registers_of(device_->info(), bus);
-        } catch (const UsageError&) {
-            throw;
-        } catch (const Error& error) {
-            // It has been unplugged, which the next poll() finds out too.
-            log_warning("{}", error.what());
-            return nullptr;
-        }
+        return queue_ ? open_usb_registers_of(device_->info(), bus) : nullptr;
     }
 
 private:

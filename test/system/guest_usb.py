@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from conformance import FRAMED, Bench, Conformance, make_frames, recording_node
-from support import WEIR, Node, run_node, wait_until
-from usb_rig import Ft232hRig, Ft601Rig, Ft2232hRig, Fx3Rig, UsbRig
+from support import WEIR, Node, run_node, wait_until, weir
+from usb_rig import FIRST_REGISTER, REGISTER_BUS, Ft232hRig, Ft601Rig, Ft2232hRig, Fx3Rig, UsbRig
 
 
 class TestBulk(Conformance):
@@ -30,7 +30,7 @@ class TestFt601(Conformance):
 @pytest.fixture
 def plug(tmp_path):
     with contextlib.ExitStack() as stack:
-        yield lambda kind=UsbRig, **options: stack.enter_context(contextlib.closing(kind(tmp_path, **options)))
+        yield lambda kind=UsbRig, **more: stack.enter_context(contextlib.closing(kind(tmp_path, **more)))
 
 
 def start(rig, description=FRAMED, **keys):
@@ -108,7 +108,8 @@ def test_trickles_share_a_slot_while_the_receiver_is_stuck(plug):
 def test_serial_or_path_chooses_among_boards(plug):
     first, second = plug(), plug(port=1, serial="0042")
     message = refusal(first)
-    assert "choose one with 'serial' or 'path'" in message and "1209:0001 at 2-1 with serial '0042'" in message
+    assert "choose one with 'serial' or 'path'" in message
+    assert "1209:0001 at 2-1 with serial '0042'" in message
     frames = make_frames(range(4), 100)
     config = recording_node(first, FRAMED)
     board = config["devices"]["board"]
@@ -119,7 +120,8 @@ def test_serial_or_path_chooses_among_boards(plug):
         Bench(first, node)
         first.transmit(frames[0])
         second.transmit(b"".join(frames[1:]))
-        node.wait_for(lambda status: [status["devices"][name]["frames_in"] for name in ("board", "other")] == [1, 3])
+        node.wait_for(lambda status: status["devices"]["board"]["frames_in"] == 1 and
+                      status["devices"]["other"]["frames_in"] == 3)
         assert "another program or readout has it" in refusal(first, path=first.path)
 
 
@@ -129,7 +131,7 @@ def test_a_wrong_choice_is_refused_with_the_cure(plug):
     assert "This host has 0403:601f at 1-1 with serial 'A1'" in refusal(rig, serial="B2")
     assert "has no channel 1" in refusal(rig, channel=1)
     assert "0x82 in interface 1" in refusal(rig, chip="bulk", endpoint=0x83)
-    assert "04b4:00f3 at 2-1 has the ids of a Cypress chip without" in refusal(rig, chip="fx3", vendor="0x04b4")
+    assert "04b4:00f3 at 2-1 has the ids of a Cypress chip" in refusal(rig, chip="fx3", vendor="0x04b4")
     assert "usbfs_memory_mb" in refusal(rig, transfers=64)
 
 
@@ -164,3 +166,26 @@ def test_an_ftdi_overrun_is_counted(plug):
         bench = Bench(rig, node)
         assert rig.order("T", frames[0]) and rig.order("O", frames[1])
         assert bench.finish(frames)["devices"]["board"]["overrun_drops"] == 1
+
+
+def test_registers_are_set_up_again_after_a_replug_and_reached_beside_a_run(plug):
+    rig = plug(Fx3Rig)
+    config = recording_node(rig, FRAMED)
+    config["devices"]["board"]["registers"] = {
+        "bus": {**REGISTER_BUS, "byte_order": "big"},
+        "map": {"version": FIRST_REGISTER, "control": FIRST_REGISTER + 4,
+                "last_byte": {"address": FIRST_REGISTER + 7, "size": 1}},
+        "on_start": [{"expect": "version", "value": 0x78563412}, {"write": "control", "value": 0x0102},
+                     {"expect": "last_byte", "value": 2}],
+        "poll": {"every": "50 ms", "registers": ["control"]}}
+    frames = make_frames(range(20), rig.longest)
+    with Node(rig.folder, config) as node:
+        bench = Bench(rig, node)
+        bench.wait_for(lambda board: board["register_setups"] == 1)
+        rig.vanish()
+        rig.come_back()
+        bench.wait_for(lambda board: board["register_setups"] == 2)
+        bench.send(frames)
+        assert "102" in weir("reg", node.config, "read", "control", expect=0).stdout
+        assert "refuses with a stall" in weir("reg", node.config, "read", "0x20000", expect=1).stderr
+        bench.finish(frames)

@@ -52,8 +52,8 @@ class UsbRig(Rig):
         self.come_back()
 
     def come_back(self):
-        self._model = subprocess.Popen([BIN_DIR / "usb-gadget", self._mount, self.chip], stdin=subprocess.PIPE,
-                                       stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        self._model = subprocess.Popen([BIN_DIR / "usb-gadget", self._mount, self.chip],
+                                       stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         assert self._model.stdout.read(1), self._model.stderr.read()
         (self._gadget / "UDC").write_text(f"dummy_udc.{self.port}")
         wait_until((self.sysfs / f"{self.path}:1.0").exists, what="the board to be configured")

@@ -71,7 +71,7 @@ static void create_endpoints(bool two_channels) {
                              FUNCTIONFS_HAS_FS_DESC | FUNCTIONFS_HAS_HS_DESC | FUNCTIONFS_ALL_CTRL_RECIP,
                              count, count};
     describe(head, sizeof head);
-    for (uint16_t size = 64; size <= packet; size *= 8) {
+    for (int size = 64; size <= packet; size *= 8) {
         describe_interface(0, first, size);
         if (second) {
             describe_interface(1, second, size);
