@@ -87,7 +87,7 @@ def test_an_unfinished_transfer_is_delivered_at_a_stop_or_an_unplug(plug, unplug
 def test_a_frame_of_whole_transfers_ends_with_the_empty_packet(plug):
     rig = plug()
     units = [bytes([size % 251]) * size for size in (1024, 2048, 1536, 1, 5000, 1024)]
-    with start(rig, {"length": "transfer"}, transfer_size=1024) as node:
+    with start(rig, {"byte_order": "little", "length": "transfer"}, transfer_size=1024) as node:
         bench = Bench(rig, node)
         bench.send(units)
         assert bench.finish(units)["devices"]["board"]["frames_out"] == len(units)
