@@ -1,6 +1,7 @@
 #include "drivers/drivers.h"
 
 #include "drivers/dpdk/dpdk.h"
+#include "drivers/chardev/chardev.h"
 #include "drivers/sim/sim.h"
 #include "drivers/tcp/tcp.h"
 #include "drivers/udp/udp.h"
@@ -18,6 +19,7 @@ std::vector<const DriverType*>& driver_types() {
         &usb_driver(),
         &vfio_driver(),
         &dpdk_driver(),
+        &chardev_driver(),
     };
     // clang-format on
     return types;

@@ -1,0 +1,145 @@
+#include "drivers/chardev/chardev.h"
+
+#include "core/error.h"
+#include "drivers/chardev/node_reader.h"
+#include "drivers/chardev/read_thread.h"
+
+namespace weir::chardev {
+namespace {
+
+/// XDMA splits a much longer read into several chains, and a timeout then looks like a short read.
+constexpr ByteCount longest_read = 2 * mib;
+
+/// Keeps the node open, and has the reader that suits it.
+class NodeBoard final : public Board {
+public:
+    explicit NodeBoard(const BoardContext& context) : context_(context), presence_(context) {
+        if (context.successor) {
+            try_to_open();
+        } else {
+            open();
+        }
+    }
+
+    Poll poll() override {
+        if (!reader_ && !stopping_ && now() >= due_) {
+            try_to_open();
+        }
+        if (!reader_) {
+            return stopping_ ? Poll::ended : Poll::idle;
+        }
+        if (const std::optional<Poll> result = reader_->poll()) {
+            return *result;
+        }
+        if (kind_ == NodeKind::fifo && !stopping_) {
+            // The old end closes after the new one is open, so a new writer never finds the FIFO unread.
+            try_to_open();
+        } else {
+            close();
+        }
+        return Poll::busy;
+    }
+
+    Instant deadline() const override { return reader_ ? reader_->deadline() : due_; }
+    std::uint64_t attachment() const override { return presence_.attachment(); }
+
+    void stop() override {
+        stopping_ = true;
+        if (reader_) {
+            reader_->stop();
+        }
+    }
+
+private:
+    void open() {
+        OpenNode node = open_node(presence_.path(), context_.options["kind"].as_text());
+        kind_ = node.kind;
+        if (kind_ != NodeKind::xdma && !context_.options["packet"].is_null()) {
+            throw Error("'packet' is for XDMA, and " + presence_.path() +
+                        " is not known as an XDMA node: leave it out, or set 'kind: xdma'");
+        }
+        reader_ = (kind_ == NodeKind::fifo ? read_fifo : read_device)(context_, presence_, std::move(node));
+    }
+
+    void try_to_open() {
+        try {
+            open();
+        } catch (const Error& error) {
+            presence_.detach(error.what());
+            close();
+        }
+    }
+
+    void close() {
+        reader_.reset();
+        due_ = now() + presence_.next_pause();
+    }
+
+    const BoardContext& context_;
+    Presence presence_;
+    NodeKind kind_ = NodeKind::fifo;
+    std::unique_ptr<NodeReader> reader_;
+    Instant due_{};
+    bool stopping_ = false;
+};
+
+BoardNeeds needs(const Value& options, const std::string& /*device*/) {
+    return {.gives_stream = true,
+            .ends_transfers = false,
+            .room = ReadPlan::longest_request(options),
+            .borrowed_slots = options["kind"].as_text() == "fifo" ? 0 : ReadThread::most_slots};
+}
+
+Schema schema() {
+    return {
+        {.name = "path",
+         .kind = OptionKind::path,
+         .help = "The node, such as `/dev/xdma0_c2h_0`, `/dev/xillybus_read_32` or a FIFO.",
+         .required = true},
+        {.name = "kind",
+         .kind = OptionKind::choice,
+         .help = "How the node is read. `auto` knows FIFOs and XDMA; any other device is `blocking`.",
+         .fallback = "auto",
+         .choices = {"auto", "fifo", "blocking", "xdma"}},
+        {.name = "read_size",
+         .kind = OptionKind::size,
+         .help = "The most that one read asks for. By default 256 KiB of a FIFO, one page or one `packet` of "
+                 "XDMA, "
+                 "and 64 KiB of another device.",
+         .least = 1,
+         .most = longest_read},
+        {.name = "packet",
+         .kind = OptionKind::size,
+         .help = "For XDMA: the size of every AXI-Stream packet, if they are all alike.",
+         .least = 1,
+         .most = longest_read},
+        {.name = "on_eof",
+         .kind = OptionKind::choice,
+         .help =
+             "At the end of the file, as when a FIFO's writer leaves: mark a gap and wait for more, or end "
+             "the stream.",
+         .fallback = "wait",
+         .choices = {"wait", "end"}},
+    };
+}
+
+}  // namespace
+}  // namespace weir::chardev
+
+namespace weir {
+
+const DriverType& chardev_driver() {
+    static const DriverType type{
+        .name = "chardev",
+        .summary =
+            "Reads a byte stream from a character device, such as XDMA's or Xillybus's, or from a FIFO.",
+        .schema = chardev::schema(),
+        .needs = chardev::needs,
+        .open = [](const BoardContext& context) -> std::unique_ptr<Board> {
+            return std::make_unique<chardev::NodeBoard>(context);
+        },
+    };
+    return type;
+}
+
+}  // namespace weir

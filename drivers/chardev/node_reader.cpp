@@ -1,0 +1,52 @@
+#include "drivers/chardev/node_reader.h"
+
+#include "core/log.h"
+
+namespace weir::chardev {
+
+Presence::Presence(const BoardContext& context)
+    : context_(context),
+      path_(context.options["path"].as_text()),
+      ends_at_eof_(context.options["on_eof"].as_text() == "end"),
+      attachments_(
+          context.counters.get("attachments", "Times that the node was opened, or a FIFO got a writer")) {}
+
+void Presence::attach() {
+    if (!std::exchange(attached_, true)) {
+        attachments_.add();
+        context_.trouble.set("");
+    }
+}
+
+void Presence::detach(const std::string& trouble) {
+    attached_ = false;
+    context_.trouble.set(trouble);
+    if (std::exchange(logged_, trouble) != trouble) {
+        log_warning("{}", trouble);
+    }
+}
+
+void Presence::deliver(std::span<const Piece> pieces) {
+    if (!pieces.empty()) {
+        flowing_ = true;
+        pause_ = first_pause;
+        logged_.clear();
+        context_.intake.deliver(pieces);
+    }
+}
+
+void Presence::interrupt() {
+    if (std::exchange(flowing_, false)) {
+        context_.intake.deliver(std::array{Piece{{}, wall_time(), Piece::Kind::interruption}});
+    }
+}
+
+void Presence::end_stream() {
+    context_.intake.deliver(std::array{Piece{{}, wall_time(), Piece::Kind::stream_end}});
+}
+
+Duration Presence::next_pause() {
+    return std::exchange(pause_, std::min<Duration>(2 * pause_, 1s));
+}
+
+}  // namespace weir::chardev

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "drivers/chardev/device_node.h"
+#include "readout/board.h"
+
+namespace weir::chardev {
+
+/// What reading a FIFO and reading a device share: the account of the node's comings and goings.
+class Presence {
+public:
+    explicit Presence(const BoardContext& context);
+
+    const std::string& path() const { return path_; }
+    /// Whether the end of the file ends the stream.
+    bool ends_at_eof() const { return ends_at_eof_; }
+    std::uint64_t attachment() const { return attached_ ? attachments_.get() : 0; }
+
+    /// The node can give data.
+    void attach();
+    /// It cannot, for this reason.
+    void detach(const std::string& trouble);
+
+    void deliver(std::span<const Piece> pieces);
+    /// Marks a possible gap, unless no data has come since the last one.
+    void interrupt();
+    void end_stream();
+
+    /// How long to wait before opening the node again. It grows until data comes.
+    Duration next_pause();
+
+private:
+    static constexpr Duration first_pause = 20ms;
+
+    const BoardContext& context_;
+    std::string path_;
+    bool ends_at_eof_;
+    Counter& attachments_;
+    bool attached_ = false;
+    bool flowing_ = false;
+    Duration pause_ = first_pause;
+    /// The last trouble that was logged, if no data has come since.
+    std::string logged_;
+};
+
+/// Reads one open node. One thread uses it.
+class NodeReader {
+public:
+    virtual ~NodeReader() = default;
+
+    /// As Board::poll(). Nothing means that the node must be opened anew; the reader has said why.
+    virtual std::optional<Board::Poll> poll() = 0;
+    virtual Instant deadline() const = 0;
+    virtual void stop() = 0;
+};
+
+std::unique_ptr<NodeReader> read_fifo(const BoardContext& context, Presence& presence, OpenNode node);
+std::unique_ptr<NodeReader> read_device(const BoardContext& context, Presence& presence, OpenNode node);
+
+}  // namespace weir::chardev
