@@ -23,7 +23,29 @@ std::optional<SocketAddress> numeric_address(const std::string& host) {
     return numeric ? std::optional(resolve({host})) : std::nullopt;
 }
 
-/// `name` is an interface's name, or one of its IPv4 addresses.
+void join(int socket, const std::string& group, unsigned interface) {
+    const SocketAddress address = resolve({group});
+    const group_req request{interface, address.storage};
+    const int level = address.family() == AF_INET6 ? IPPROTO_IPV6 : IPPROTO_IP;
+    if (::setsockopt(socket, level, MCAST_JOIN_GROUP, &request, sizeof request) != 0 && errno != EADDRINUSE) {
+        const char* cure = errno == ENODEV    ? ". No route leads to it: name the `interface`"
+                           : errno == ENOBUFS ? ". Raise the sysctl net.ipv4.igmp_max_memberships"
+                                              : "";
+        throw Error(fmt::format("cannot join the multicast group {}: {}{}", group, errno_text(), cure));
+    }
+}
+
+[[noreturn]] void throw_cannot_listen(const Endpoint& listen) {
+    const char* cure = errno == EADDRINUSE ? ". Stop the program that has the port (`ss -ulpn` shows it)"
+                       : errno == EADDRNOTAVAIL
+                           ? ". `listen` is an address of this host, not the board's; or use 0.0.0.0"
+                       : errno == EACCES ? ". A port below 1024 needs CAP_NET_BIND_SERVICE"
+                                         : "";
+    throw Error(fmt::format("cannot listen on UDP {}: {}{}", listen.text(), errno_text(), cure));
+}
+
+}  // namespace
+
 unsigned interface_index(const std::string& name) {
     unsigned index = ::if_nametoindex(name.c_str());
     in_addr wanted{};
@@ -47,29 +69,6 @@ unsigned interface_index(const std::string& name) {
     }
     return index;
 }
-
-void join(int socket, const std::string& group, unsigned interface) {
-    const SocketAddress address = resolve({group});
-    const group_req request{interface, address.storage};
-    const int level = address.family() == AF_INET6 ? IPPROTO_IPV6 : IPPROTO_IP;
-    if (::setsockopt(socket, level, MCAST_JOIN_GROUP, &request, sizeof request) != 0 && errno != EADDRINUSE) {
-        const char* cure = errno == ENODEV    ? ". No route leads to it: name the `interface`"
-                           : errno == ENOBUFS ? ". Raise the sysctl net.ipv4.igmp_max_memberships"
-                                              : "";
-        throw Error(fmt::format("cannot join the multicast group {}: {}{}", group, errno_text(), cure));
-    }
-}
-
-[[noreturn]] void throw_cannot_listen(const Endpoint& listen) {
-    const char* cure = errno == EADDRINUSE ? ". Stop the program that has the port (`ss -ulpn` shows it)"
-                       : errno == EADDRNOTAVAIL
-                           ? ". `listen` is an address of this host, not the board's; or use 0.0.0.0"
-                       : errno == EACCES ? ". A port below 1024 needs CAP_NET_BIND_SERVICE"
-                                         : "";
-    throw Error(fmt::format("cannot listen on UDP {}: {}{}", listen.text(), errno_text(), cure));
-}
-
-}  // namespace
 
 void UdpSocket::check(const Value& options) {
     const Endpoint listen = parse_endpoint(options["listen"]);

@@ -5,6 +5,9 @@
 
 namespace weir {
 
+/// `name` is an interface's name, or one of its IPv4 addresses. Throws Error, and lists those that there are.
+unsigned interface_index(const std::string& name);
+
 /// A socket that is bound, and has joined its groups, as the `udp` driver's options say.
 class UdpSocket {
 public:

@@ -1,5 +1,12 @@
 #include "node/commands/flag_values.h"
 
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "core/yaml.h"
+#include "readout/format/format.h"
+
 namespace weir {
 
 Value flag_value(std::string_view flag, std::string text) {
@@ -18,6 +25,18 @@ std::optional<std::uint16_t> udp_port_of(const Arguments& arguments) {
         value.fail("a port is a number from 1 to 65535");
     }
     return static_cast<std::uint16_t>(value.as_count());
+}
+
+Value format_description(const std::string& text) {
+    const std::vector<std::string_view> presets = preset_names();
+    const bool is_preset = std::find(presets.begin(), presets.end(), text) != presets.end();
+    struct stat status {};
+    const bool exists = ::stat(text.c_str(), &status) == 0 && !S_ISDIR(status.st_mode);
+    const bool is_yaml = text.find_first_of(":{") != std::string::npos;
+    if (!is_preset && (exists || (!is_yaml && text.find_first_of("./") != std::string::npos))) {
+        return load_yaml(text);
+    }
+    return is_yaml ? parse_yaml(text, "--format") : flag_value("--format", text);
 }
 
 }  // namespace weir

@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/units.h"
-#include "core/yaml.h"
 #include "monitoring/report.h"
 #include "monitoring/summary.h"
 #include "node/commands/flag_values.h"
@@ -171,19 +170,6 @@ int inspect_recording(const Arguments& arguments) {
     return recording.faults().empty() ? 0 : 1;
 }
 
-/// `text` is a preset's name, a YAML file, or YAML itself.
-Format format_from(const std::string& text) {
-    const std::vector<std::string_view> presets = preset_names();
-    const bool is_preset = std::find(presets.begin(), presets.end(), text) != presets.end();
-    struct stat status {};
-    const bool exists = ::stat(text.c_str(), &status) == 0 && !S_ISDIR(status.st_mode);
-    const bool is_yaml = text.find_first_of(":{") != std::string::npos;
-    if (!is_preset && (exists || (!is_yaml && text.find_first_of("./") != std::string::npos))) {
-        return Format::parse(load_yaml(text));
-    }
-    return Format::parse(is_yaml ? parse_yaml(text, "--format") : flag_value("--format", text));
-}
-
 Value file_json(const FileCensus& census) {
     Value json;
     json.set("frames", census.frames);
@@ -208,7 +194,7 @@ int inspect_file(const std::string& path, const Arguments& arguments) {
         throw UsageError(path +
                          " is neither a recording nor a capture; to read it as a raw stream, give --format");
     }
-    FileCensus census = take_census(path, format ? format_from(*format) : Format(), udp_port_of(arguments));
+    FileCensus census = take_census(path, format ? Format::parse(format_description(*format)) : Format(), udp_port_of(arguments));
     for (NamedSource& source : census.sources) {
         source.device = census.is_capture ? "capture" : "stream";
     }
