@@ -1,7 +1,7 @@
 #include "drivers/drivers.h"
 
-#include "drivers/dpdk/dpdk.h"
 #include "drivers/chardev/chardev.h"
+#include "drivers/dpdk/dpdk.h"
 #include "drivers/sim/sim.h"
 #include "drivers/tcp/tcp.h"
 #include "drivers/udp/udp.h"

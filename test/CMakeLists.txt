@@ -27,6 +27,7 @@ add_subdirectory(fuzz)
 if(NOT WEIR_SANITIZE)
     add_subdirectory(rigs/usb)
     add_subdirectory(rigs/xdma)
+    add_subdirectory(rigs/xdma_node)
 endif()
 
 # Its figures mean nothing under a sanitizer.

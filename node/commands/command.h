@@ -48,6 +48,8 @@ Command check_command();
 Command keys_command();
 Command inspect_command();
 Command export_command();
+Command emit_command();
+Command list_command();
 Command reg_command();
 /// How the supervisor starts a device.
 Command child_command();

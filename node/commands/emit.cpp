@@ -75,13 +75,15 @@ Value report_of(const OutletIntake::Totals& totals, const Outlet& outlet, const 
 void show(const Value& report, Duration time) {
     const auto counted = [&](std::string_view plural) {
         const std::uint64_t count = report[plural].as_count();
-        return fmt::format("{} {}", count_text(count), plural.substr(0, plural.size() - (count == 1 ? 1 : 0)));
+        return fmt::format("{} {}", count_text(count),
+                           plural.substr(0, plural.size() - (count == 1 ? 1 : 0)));
     };
     const bool is_udp = report.has("datagrams");
     fmt::print("Sent {}, {}, {} in {}\n", counted("frames"), size_text(report["bytes"].as_count()),
                is_udp ? "as " + counted("datagrams") : "over " + counted("connections"), duration_text(time));
     if (const std::uint64_t stray = report["stray_bytes"].as_count(); stray != 0) {
-        fmt::print("{} {} that belong to no frame\n", is_udp ? "Left out" : "That includes", size_text(stray));
+        fmt::print("{} {} that belong to no frame\n", is_udp ? "Left out" : "That includes",
+                   size_text(stray));
     }
     std::string faults;
     for (const Value::Entry& entry : report["injected"].entries()) {
@@ -176,7 +178,8 @@ Command emit_command() {
             "Examples:\n"
             "  weir emit capture.pcapng --udp-port 6006 --to udp://127.0.0.1:6006 --rate 10kHz\n"
             "  weir emit --generate --frames 100000 --size 8KiB --to tcp://127.0.0.1:2424\n"
-            "  weir emit data/run-000001 --to tcp://127.0.0.1:2424 --fault drop=0.1% --fault disconnect=500:2s"};
+            "  weir emit data/run-000001 --to tcp://127.0.0.1:2424 --fault drop=0.1% --fault "
+            "disconnect=500:2s"};
 }
 
 }  // namespace weir

@@ -194,7 +194,8 @@ int inspect_file(const std::string& path, const Arguments& arguments) {
         throw UsageError(path +
                          " is neither a recording nor a capture; to read it as a raw stream, give --format");
     }
-    FileCensus census = take_census(path, format ? Format::parse(format_description(*format)) : Format(), udp_port_of(arguments));
+    FileCensus census = take_census(path, format ? Format::parse(format_description(*format)) : Format(),
+                                    udp_port_of(arguments));
     for (NamedSource& source : census.sources) {
         source.device = census.is_capture ? "capture" : "stream";
     }

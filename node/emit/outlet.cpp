@@ -64,11 +64,12 @@ private:
         const int fd = socket_.get();
         const int index = route.interface.empty() ? 0 : static_cast<int>(interface_index(route.interface));
         const ip_mreqn request{.imr_ifindex = index};
-        const bool done = address_.family() == AF_INET6
-                              ? set_socket_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_HOPS, route.ttl) &&
-                                    set_socket_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_IF, index)
-                              : set_socket_option(fd, IPPROTO_IP, IP_MULTICAST_TTL, route.ttl) &&
-                                    ::setsockopt(fd, IPPROTO_IP, IP_MULTICAST_IF, &request, sizeof request) == 0;
+        const bool done =
+            address_.family() == AF_INET6
+                ? set_socket_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_HOPS, route.ttl) &&
+                      set_socket_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_IF, index)
+                : set_socket_option(fd, IPPROTO_IP, IP_MULTICAST_TTL, route.ttl) &&
+                      ::setsockopt(fd, IPPROTO_IP, IP_MULTICAST_IF, &request, sizeof request) == 0;
         if (!done) {
             throw_errno("cannot set the way to the group " + to_.text());
         }
@@ -89,9 +90,10 @@ public:
         server_ = make_socket(address, SOCK_STREAM);
         set_socket_option(server_.get(), SOL_SOCKET, SO_REUSEADDR, 1);
         if (::bind(server_.get(), address.get(), address.size) != 0 || ::listen(server_.get(), 1) != 0) {
-            const char* cure = errno == EADDRNOTAVAIL ? ". A board is the server, so name an address of this host"
-                               : errno == EACCES      ? ". A port below 1024 needs CAP_NET_BIND_SERVICE"
-                                                      : "";
+            const char* cure = errno == EADDRNOTAVAIL
+                                   ? ". A board is the server, so name an address of this host"
+                               : errno == EACCES ? ". A port below 1024 needs CAP_NET_BIND_SERVICE"
+                                                 : "";
             throw Error(fmt::format("cannot listen on TCP {}: {}{}", listen_.text(), errno_text(), cure));
         }
         listen_.port = local_port(server_.get());

@@ -39,7 +39,8 @@ OutletIntake::OutletIntake(const ReadoutPlan& plan, Outlet& outlet, std::uint64_
         throw UsageError(
             "a raw stream has no datagrams: say with --format where its frames end, or send it --to tcp://");
     }
-    const ByteCount known = format_.length() == Format::Length::fixed ? format_.longest() : plan.needs.longest;
+    const ByteCount known =
+        format_.length() == Format::Length::fixed ? format_.longest() : plan.needs.longest;
     if (known > datagram_limit_) {
         throw UsageError(too_long(known, datagram_limit_));
     }

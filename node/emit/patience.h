@@ -9,7 +9,8 @@ namespace weir::emit {
 class Patience {
 public:
     Patience()
-        : watch_(waiter_.watch(signals_.fd(), [this] { signalled_ = signals_.take_stops() != 0 || signalled_; })) {}
+        : watch_(waiter_.watch(signals_.fd(),
+                               [this] { signalled_ = signals_.take_stops() != 0 || signalled_; })) {}
 
     void stop_at(Instant limit) { limit_ = limit; }
     bool stopped() const { return signalled_ || now() >= limit_; }

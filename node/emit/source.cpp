@@ -58,12 +58,13 @@ Readout from_node_file(const std::string& path, const Arguments& arguments) {
     }
     const std::string name = arguments.get("--device").value_or(std::string(names.front()));
     if (std::ranges::find(names, name) == names.end()) {
-        throw UsageError(
-            fmt::format("--device: {} has no sim readout {}{}", path, in_quotes(name), suggestion(name, names)));
+        throw UsageError(fmt::format("--device: {} has no sim readout {}{}", path, in_quotes(name),
+                                     suggestion(name, names)));
     }
     const Value& device = document["devices"][name];
     const std::string whole = absolute_path(path, "");
-    return {name, device["driver"], device["format"], document["formats"], whole.substr(0, whole.rfind('/') + 1)};
+    return {name, device["driver"], device["format"], document["formats"],
+            whole.substr(0, whole.rfind('/') + 1)};
 }
 
 Readout from_flags(const std::vector<std::string>& paths, const Arguments& arguments) {
@@ -158,15 +159,17 @@ void apply_flags(Value& driver, const Arguments& arguments) {
 
 Source plan_source(const Arguments& arguments) {
     const std::vector<std::string> paths = arguments.all("SOURCE");
-    Readout readout = paths.size() == 1 && is_node_file(paths.front()) ? from_node_file(paths.front(), arguments)
-                                                                       : from_flags(paths, arguments);
+    Readout readout = paths.size() == 1 && is_node_file(paths.front())
+                          ? from_node_file(paths.front(), arguments)
+                          : from_flags(paths, arguments);
     apply_flags(readout.driver, arguments);
     const auto format = arguments.get("--format");
 
     Value options;
     options.set_place(readout.driver.place());
     options.set("driver", readout.driver);
-    options.set("format", resolve_format(format ? format_description(*format) : readout.format, readout.formats));
+    options.set("format",
+                resolve_format(format ? format_description(*format) : readout.format, readout.formats));
     options = apply_schema(readout_type().schema, options, "the readout", readout.folder);
     Source source{readout.name, plan_readout(readout.name, options, {&sim_driver()}, readout.folder)};
     if (const auto frames = arguments.get("--frames"); frames && !readout.driver.has("generate")) {

@@ -13,8 +13,8 @@ struct Source {
     std::uint64_t frame_limit = UINT64_MAX;
 };
 
-/// Makes a readout with the sim driver from the flags, or takes it from a node's file and applies them. Throws
-/// UsageError.
+/// Makes a readout with the sim driver from the flags, or takes it from a node's file and applies them.
+/// Throws UsageError.
 Source plan_source(const Arguments& arguments);
 
 }  // namespace weir::emit
