@@ -27,7 +27,7 @@ Value load_map(const Value& given, const std::string& folder) {
     }
 }
 
-Step read_step(const Value& given, const RegisterMap& map, const std::string& where) {
+RegisterStep read_step(const Value& given, const RegisterMap& map, const std::string& where) {
     const Value keys = apply_schema(step_schema(), given, where, "");
     if (std::ranges::count_if(std::array{"write", "expect", "wait"},
                               [&](const char* key) { return keys.has(key); }) != 1) {
@@ -45,11 +45,11 @@ Step read_step(const Value& given, const RegisterMap& map, const std::string& wh
     if (!keys.has("value")) {
         given.fail(fmt::format("{} needs the key 'value'", where));
     }
-    Step step;
+    RegisterStep step;
     if (keys.has("write")) {
-        step = {Step::Kind::write, map.find(keys["write"], RegisterMap::Use::write, keys["size"])};
+        step = {RegisterStep::Kind::write, map.find(keys["write"], RegisterMap::Use::write, keys["size"])};
     } else {
-        step = {Step::Kind::expect, map.find(keys["expect"], RegisterMap::Use::read, keys["size"])};
+        step = {RegisterStep::Kind::expect, map.find(keys["expect"], RegisterMap::Use::read, keys["size"])};
     }
     step.value = step.target.read_value(keys["value"]);
     step.time = keys.has("timeout") ? keys["timeout"].as_duration() : 0s;
@@ -57,14 +57,14 @@ Step read_step(const Value& given, const RegisterMap& map, const std::string& wh
 }
 
 /// `written` holds the addresses that earlier steps wrote whole.
-Sequence read_sequence(const Value& keys, std::string_view name, const RegisterMap& map,
-                       std::set<std::uint64_t>& written) {
-    Sequence sequence{name};
+RegisterSequence read_sequence(const Value& keys, std::string_view name, const RegisterMap& map,
+                               std::set<std::uint64_t>& written) {
+    RegisterSequence sequence{name};
     for (const Value& given : keys[name].items()) {
         const std::string where = fmt::format("step {} of {}", sequence.steps.size() + 1, name);
-        const Step& step = sequence.steps.emplace_back(read_step(given, map, where));
+        const RegisterStep& step = sequence.steps.emplace_back(read_step(given, map, where));
         const Register& reg = step.target.reg;
-        if (step.kind != Step::Kind::write) {
+        if (step.kind != RegisterStep::Kind::write) {
             continue;
         }
         if (step.target.is_whole()) {

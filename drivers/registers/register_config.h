@@ -5,7 +5,7 @@
 namespace weir {
 
 /// One step of a sequence.
-struct Step {
+struct RegisterStep {
     enum class Kind { write, expect, wait };
 
     Kind kind = Kind::wait;
@@ -15,18 +15,18 @@ struct Step {
     Duration time{};
 };
 
-struct Sequence {
+struct RegisterSequence {
     /// "on_start" or "on_stop".
     std::string_view name;
-    std::vector<Step> steps;
+    std::vector<RegisterStep> steps;
 };
 
 /// A readout's key `registers`, checked.
 struct RegisterConfig {
     BusConfig bus;
     RegisterMap map;
-    Sequence on_start;
-    Sequence on_stop;
+    RegisterSequence on_start;
+    RegisterSequence on_stop;
     bool skip_on_restart = false;
     std::vector<Target> polled;
     Duration poll_every{};

@@ -104,7 +104,7 @@ void RegisterThread::connect(const Order& order) {
     registers_.use(order.bus ? order.bus : config_.bus.open());
 }
 
-bool RegisterThread::run_sequence(const Order& order, const Sequence& sequence, News::Kind kind) {
+bool RegisterThread::run_sequence(const Order& order, const RegisterSequence& sequence, News::Kind kind) {
     try {
         // Even without steps, so that a wrong path or BAR shows at the start and not at the end of a run.
         connect(order);

@@ -61,7 +61,7 @@ private:
     void run();
     void obey(const Order& order);
     /// Returns whether the sequence ran to its end.
-    bool run_sequence(const Order& order, const Sequence& sequence, News::Kind kind);
+    bool run_sequence(const Order& order, const RegisterSequence& sequence, News::Kind kind);
     void poll(const Order& order);
     void connect(const Order& order);
     /// Returns false as soon as there is a new order.

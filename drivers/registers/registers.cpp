@@ -67,27 +67,27 @@ std::uint64_t Registers::remembered(const Register& reg) const {
     return *reg.reset;
 }
 
-void Registers::assume(const Sequence& sequence) {
-    for (const Step& step : sequence.steps) {
+void Registers::assume(const RegisterSequence& sequence) {
+    for (const RegisterStep& step : sequence.steps) {
         const Target& target = step.target;
-        if (step.kind == Step::Kind::write && !target.reg.safe_to_read()) {
+        if (step.kind == RegisterStep::Kind::write && !target.reg.safe_to_read()) {
             const std::uint64_t before = target.is_whole() ? 0 : remembered(target.reg);
             written_[target.reg.address] = target.insert(before, step.value);
         }
     }
 }
 
-bool Registers::run(const Sequence& sequence, const Pause& pause) {
+bool Registers::run(const RegisterSequence& sequence, const Pause& pause) {
     std::size_t number = 0;
     try {
-        for (const Step& step : sequence.steps) {
+        for (const RegisterStep& step : sequence.steps) {
             ++number;
-            if (!pause(now() + (step.kind == Step::Kind::wait ? step.time : 0s))) {
+            if (!pause(now() + (step.kind == RegisterStep::Kind::wait ? step.time : 0s))) {
                 return false;
             }
-            if (step.kind == Step::Kind::write) {
+            if (step.kind == RegisterStep::Kind::write) {
                 write(step.target, step.value);
-            } else if (step.kind == Step::Kind::expect && !expect(step, pause)) {
+            } else if (step.kind == RegisterStep::Kind::expect && !expect(step, pause)) {
                 return false;
             }
         }
@@ -97,7 +97,7 @@ bool Registers::run(const Sequence& sequence, const Pause& pause) {
     return true;
 }
 
-bool Registers::expect(const Step& step, const Pause& pause) {
+bool Registers::expect(const RegisterStep& step, const Pause& pause) {
     const Target& target = step.target;
     const Instant deadline = now() + step.time;
     for (Duration between = 500us;; between = std::min(2 * between, longest_between_reads)) {

@@ -25,16 +25,16 @@ public:
     void write(const Target& target, std::uint64_t value);
 
     /// Returns false if `pause` broke it off. An Error names the step.
-    bool run(const Sequence& sequence, const Pause& pause);
+    bool run(const RegisterSequence& sequence, const Pause& pause);
 
     /// Takes the board to be as after a reset.
     void forget() { written_.clear(); }
     /// Takes the board to be as another process's run of `sequence` left it.
-    void assume(const Sequence& sequence);
+    void assume(const RegisterSequence& sequence);
 
 private:
     std::uint64_t remembered(const Register& reg) const;
-    bool expect(const Step& step, const Pause& pause);
+    bool expect(const RegisterStep& step, const Pause& pause);
 
     std::uint64_t read_retries_;
     std::shared_ptr<RegisterBus> bus_;

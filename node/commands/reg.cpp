@@ -70,10 +70,10 @@ public:
     }
 
     int write() {
-        const Sequence writes = read_writes();
+        const RegisterSequence writes = read_writes();
         registers_.use(config_.bus.open());
         Value values = Value::map();
-        for (const Step& step : writes.steps) {
+        for (const RegisterStep& step : writes.steps) {
             registers_.write(step.target, step.value);
             values.set(step.target.name, step.value);
             print_line(fmt::format("{} = {}", step.target.name, step.target.value_text(step.value)));
@@ -101,7 +101,7 @@ public:
 
     int run_sequence(bool start) {
         refuse_words(start ? "start" : "stop");
-        const Sequence& sequence = start ? config_.on_start : config_.on_stop;
+        const RegisterSequence& sequence = start ? config_.on_start : config_.on_stop;
         if (!start) {
             registers_.assume(config_.on_start);
         }
@@ -122,7 +122,7 @@ private:
     }
 
     /// Takes `NAME VALUE` and `NAME=VALUE` alike.
-    Sequence read_writes() const {
+    RegisterSequence read_writes() const {
         std::vector<std::string> parts;
         for (const std::string& word : words_) {
             for (const std::string_view part : split(word, '=')) {
@@ -134,10 +134,10 @@ private:
         if (parts.empty() || parts.size() % 2 != 0) {
             refuse("'write' needs a value for each name, as in 'write control.mode 3'");
         }
-        Sequence writes;
+        RegisterSequence writes;
         for (std::size_t i = 0; i < parts.size(); i += 2) {
             const Target target = find(parts[i], RegisterMap::Use::write);
-            const bool known = std::ranges::any_of(writes.steps, [&](const Step& earlier) {
+            const bool known = std::ranges::any_of(writes.steps, [&](const RegisterStep& earlier) {
                 return earlier.target.reg.address == target.reg.address;
             });
             // Its `reset` value says nothing of what it holds by now.
@@ -145,8 +145,8 @@ private:
                 refuse(fmt::format("{} cannot be read back, so its other bits are not known: write all of it",
                                    in_quotes(target.reg.name)));
             }
-            writes.steps.push_back(
-                {Step::Kind::write, target, target.read_value(flag_text(parts[i + 1], command_name))});
+            writes.steps.push_back({RegisterStep::Kind::write, target,
+                                    target.read_value(flag_text(parts[i + 1], command_name))});
         }
         return writes;
     }
