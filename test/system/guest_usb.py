@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from conformance import FRAMED, Bench, Conformance, make_frames, recording_node
-from support import WEIR, Node, run_node, wait_until, weir
+from support import WEIR, Node, run_node, wait_until, weir, write_config
 from usb_rig import FIRST_REGISTER, REGISTER_BUS, Ft232hRig, Ft601Rig, Ft2232hRig, Fx3Rig, UsbRig
 
 
@@ -87,7 +87,7 @@ def test_an_unfinished_transfer_is_delivered_at_a_stop_or_an_unplug(plug, unplug
 def test_a_frame_of_whole_transfers_ends_with_the_empty_packet(plug):
     rig = plug()
     units = [bytes([size % 251]) * size for size in (1024, 2048, 1536, 1, 5000, 1024)]
-    with start(rig, {"byte_order": "little", "length": "transfer"}, transfer_size=1024) as node:
+    with start(rig, {"byte_order": "little", "header": 0, "length": "transfer"}, transfer_size=1024) as node:
         bench = Bench(rig, node)
         bench.send(units)
         assert bench.finish(units)["devices"]["board"]["frames_out"] == len(units)
@@ -139,8 +139,8 @@ def test_a_user_without_permission_is_told_of_the_udev_rule(plug):
     rig = plug()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o777)
-        result = run_node(folder, recording_node(rig, FRAMED), program=shutil.copy(WEIR, folder), user=65534,
-                          expect=1)
+        config = write_config(folder, recording_node(rig, FRAMED))
+        result = weir("run", config, program=shutil.copy(WEIR, folder), cwd=folder, user=65534, expect=1)
     assert "permission denied" in result.stderr and "60-weir.rules" in result.stderr
 
 
