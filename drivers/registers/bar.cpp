@@ -2,8 +2,11 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/pci_regs.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include "core/fd.h"
 #include "drivers/registers/buses.h"
@@ -26,6 +29,21 @@ auto with_word(std::byte* at, unsigned size, Use use) {
     }
 }
 
+/// The configuration space of the card that has this BAR, or nothing if it is not known to be a card's.
+Fd open_configuration(const std::string& path, int bar) {
+    struct stat status {};
+    const std::size_t name = path.rfind('/') + 1;
+    std::string folder;
+    if (::fstat(bar, &status) == 0 && S_ISCHR(status.st_mode)) {
+        folder = fmt::format("/sys/dev/char/{}:{}/device/", major(status.st_rdev), minor(status.st_rdev));
+    } else if (path.substr(name).starts_with("resource")) {
+        folder = path.substr(0, name);
+    } else {
+        return {};
+    }
+    return Fd(::open((folder + "config").c_str(), O_RDONLY | O_CLOEXEC));
+}
+
 class BarFile final : public RegisterBus {
 public:
     explicit BarFile(std::string path)
@@ -38,13 +56,22 @@ public:
                                 ? "Let this user read and write it, with a udev rule or chmod"
                                 : "Check the path, and that the board and its kernel driver are there"));
         }
+        configuration_ = open_configuration(path_, file_.get());
     }
 
     std::uint64_t read(std::uint64_t address, unsigned size) override {
-        return with_word(reach(address, size), size, [](auto* word) -> std::uint64_t { return *word; });
+        const std::uint64_t value =
+            with_word(reach(address, size), size, [](auto* word) -> std::uint64_t { return *word; });
+        // A register may well hold all ones, so the configuration space decides.
+        if (value == UINT64_MAX >> (64 - 8 * size)) {
+            check_card();
+        }
+        return value;
     }
 
     void write(std::uint64_t address, unsigned size, std::uint64_t value) override {
+        // A write gets no answer, so nothing else would show that it went nowhere.
+        check_card();
         with_word(reach(address, size), size,
                   [value]<class Word>(volatile Word* word) { *word = static_cast<Word>(value); });
     }
@@ -54,6 +81,18 @@ private:
         std::size_t size;
         void operator()(std::byte* start) const { ::munmap(start, size); }
     };
+
+    void check_card() const {
+        std::uint16_t command = 0;
+        if (configuration_ &&
+            (::pread(configuration_.get(), &command, sizeof command, PCI_COMMAND) != sizeof command ||
+             command == UINT16_MAX || (command & PCI_COMMAND_MEMORY) == 0)) {
+            throw Error(
+                fmt::format("the card behind {} does not answer, and its registers read as all ones. Check "
+                            "its link, and that it is enabled; after an FPGA reload, remove and rescan it",
+                            path_));
+        }
+    }
 
     /// A device file does not tell its size, so the mapping grows with need. It always starts at 0, where the
     /// kernel driver checks its length against the BAR's.
@@ -79,6 +118,7 @@ private:
 
     std::string path_;
     Fd file_;
+    Fd configuration_;
     std::unique_ptr<std::byte, Unmap> mapping_{nullptr, Unmap{0}};
 };
 

@@ -153,6 +153,16 @@ def test_a_file_serves_as_a_bar(tmp_path):
     assert f"on_start failed: cannot open the BAR {bar}" in run_node(tmp_path, node, expect=1).stderr
 
 
+@pytest.mark.parametrize("command, status", [(0x0006, 0), (0xFFFF, 1), (0x0000, 1)])
+def test_all_ones_in_a_bar_are_a_value_only_while_the_card_answers(tmp_path, command, status):
+    (tmp_path / "resource0").write_bytes(b"\xff" * 0x1000)
+    (tmp_path / "config").write_bytes(struct.pack("<HHH", 0x10EE, 0x7024, command))
+    node = config({"type": "bar", "path": "resource0"}, map={"status": {"address": 4, "fields": {"up": 0}}},
+                  on_start=[{"expect": "status.up", "value": 1}])
+    for words in (["start"], ["write", "status=0"]):
+        assert ("does not answer" in reg(tmp_path, node, *words, expect=status).stderr) == bool(status)
+
+
 @pytest.mark.parametrize("keys, message", [
     ({"on_start": [{"write": "contrl.run", "value": 1}]}, "did you mean 'control'?"),
     ({"on_stop": [{"write": "control.mod", "value": 1}]}, "did you mean 'mode'?"),
