@@ -274,9 +274,7 @@ private:
                 channels));
         }
         if ((read(reg::identifier) & identifier_stream) == 0) {
-            fail(
-                "is memory-mapped, and gives no stream. Build the core with AXI-Stream, or use the chardev "
-                "driver");
+            fail("is memory-mapped, and gives no stream. Build the core with AXI-Stream");
         }
         // The interrupt block numbers the engines that exist, host-to-card first.
         engine_number_ = count(Block::h2c, reg::h2c_identifier) + channel_;
