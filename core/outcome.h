@@ -36,6 +36,35 @@ struct Outcome {
     Fate fate;
 };
 
+/// What a stage that holds frames did with one of them.
+enum class Use : std::uint8_t {
+    /// It went into a frame of the stage's own stream.
+    combined,
+    /// It went on as it was.
+    passed,
+    /// It was not wanted.
+    filtered,
+    /// The stage had its like already.
+    repeated,
+    // The rest are drops.
+    /// What it belongs to had been decided.
+    late,
+    /// There was no room to keep it until it could be decided.
+    evicted,
+    /// It does not fit what the stage was told to expect.
+    malformed,
+};
+
+/// The account of a stage that holds frames, all from one commit.
+struct Collected {
+    /// Counted from the keys.
+    std::uint64_t taken = 0;
+    std::uint64_t waiting = 0;
+    std::array<std::uint64_t, 7> uses{};
+
+    std::uint64_t count(Use use) const { return uses[static_cast<std::size_t>(use)]; }
+};
+
 /// Frames by fate, for one edge.
 using FateCounts = std::array<std::uint64_t, tallied_fates>;
 /// The outcomes that have come back to one producer, by edge.

@@ -40,6 +40,9 @@ struct Edge {
     /// The room for a lossy edge's copies. It holds at least two of the largest handles.
     ByteCount buffer = 16 * mib;
 
+    /// It leads to the receiver's second input, such as a trigger's.
+    bool side = false;
+
     bool lossy() const { return when_full != WhenFull::block; }
 };
 
@@ -48,6 +51,8 @@ struct Topology {
     struct Device {
         std::string name;
         Role role = Role::stage;
+        /// A stage that takes frames over, as a sink does, and answers for what it sends, as a readout does.
+        bool collects = false;
     };
 
     std::vector<Device> devices;

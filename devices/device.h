@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,48 +9,14 @@
 #include "core/options.h"
 #include "core/topology.h"
 #include "core/waiter.h"
+#include "devices/verdict.h"
 #include "readout/format/format.h"
 #include "transport/batch.h"
 
 namespace weir {
 
-/// A stage's decision on one batch. Frames that it does not keep count as `filtered`.
-class Verdict {
-public:
-    struct Run {
-        std::uint32_t index;
-        std::uint32_t count;
-    };
-
-    Verdict() { kept_.reserve(max_handle_frames); }
-
-    /// Keeps `count` frames from `index` on. Calls go in rising order.
-    void keep(std::uint32_t index, std::uint32_t count = 1) {
-        if (!kept_.empty() && kept_.back().index + kept_.back().count == index) {
-            kept_.back().count += count;
-        } else if (count != 0) {
-            kept_.push_back({index, count});
-        }
-    }
-
-    /// Counts frames as `corrupt`, whether they are kept or not.
-    void mark_corrupt(std::uint32_t count = 1) { corrupt_ += count; }
-
-    std::span<const Run> kept() const { return kept_; }
-    std::uint32_t corrupt() const { return corrupt_; }
-
-    void clear() {
-        kept_.clear();
-        corrupt_ = 0;
-    }
-
-private:
-    std::vector<Run> kept_;
-    std::uint32_t corrupt_ = 0;
-};
-
-/// Looks at frames and keeps some as they are. What it keeps goes down each of the device's links; with no
-/// link it counts as delivered. It never sees a note.
+/// Looks at frames and keeps some, as they are or changed. What it keeps goes down each of the device's
+/// links; with no link it counts as delivered. It never sees a note.
 ///
 /// After a death, frames come again, cut into other batches and perhaps to another worker. So a stage decides
 /// from the frame and its key alone.
@@ -57,6 +24,13 @@ class Stage {
 public:
     virtual ~Stage() = default;
     virtual void process(const Batch& batch, Verdict& verdict) = 0;
+
+    /// If not 0, idle() is called whenever no frame has come for this long. Asked once.
+    virtual Duration idle_period() const { return {}; }
+    /// In a deterministic replay, `time` is on the clock of the recorded arrivals.
+    virtual void idle(Instant /*time*/) {}
+    /// The run's last frame has been through it.
+    virtual void finish() {}
 };
 
 /// Takes frames out of the node. No call blocks for long: a device whose heartbeat stops is killed.
@@ -102,6 +76,50 @@ public:
     virtual void fail_run(const std::string& cause) = 0;
 };
 
+/// A kind of frames that can reach a device.
+struct Upstream {
+    /// The readout, or the stage that makes them.
+    std::string device;
+    Format format;
+    /// The most bytes in one handle.
+    ByteCount slot_size = 0;
+    /// They come compressed.
+    bool packed = false;
+    /// They come on the device's second input.
+    bool side = false;
+};
+
+/// What a stage sends.
+struct Product {
+    enum class Kind {
+        /// Handles to its input.
+        same,
+        /// A Stage: its input, compressed. See Verdict::pack().
+        packed,
+        /// A Stage: a frame for each that it keeps, with the same number in another stream. See
+        /// Verdict::replace().
+        rewritten,
+        /// A Collector: a stream of its own.
+        derived,
+        /// A Collector: some of its input.
+        passed,
+    };
+
+    Kind kind = Kind::same;
+    /// Of a derived stream; or of a rewritten one, if it differs from the input's.
+    std::optional<Format> format;
+    /// No derived or rewritten frame is longer, nor a packed batch. For the last two, 0 is twice the input's
+    /// slot.
+    ByteCount longest = 0;
+    /// The bytes of input that a collector must be able to keep at once.
+    ByteCount holds = 0;
+
+    ByteCount rewriting_pool() const { return round_up(std::max(32 * mib, 6 * longest), page_size); }
+};
+
+class Collector;
+class CollectorHost;
+
 /// What a device is given. All of it outlives the Stage or Sink.
 struct DeviceContext {
     const std::string& node;
@@ -118,12 +136,7 @@ struct DeviceContext {
     /// For a sink: zeroed at the start of the run, and kept by the supervisor for each successor. It is
     /// large, and costs only the pages that are touched.
     ByteSpan memory;
-};
-
-/// A readout whose frames can reach a device.
-struct Upstream {
-    std::string device;
-    Format format;
+    std::span<const Upstream> upstream;
 };
 
 /// A kind of device. Each defines one, and devices/device_types.cpp lists them.
@@ -137,11 +150,27 @@ struct DeviceType {
     Schema schema;
     /// Checks what the schema cannot, and throws UsageError with the place. Optional.
     void (*check)(const Value& options, std::span<const Upstream> upstream) = nullptr;
-    /// A readout has neither, and any other device one of the two.
+    /// A readout has none of these and make_collector, and any other device one.
     std::unique_ptr<Stage> (*make_stage)(const DeviceContext& context) = nullptr;
     std::unique_ptr<Sink> (*make_sink)(const DeviceContext& context, SinkHost& host) = nullptr;
     /// Memory that it takes for itself, for `weir check`.
     ByteCount buffers = 0;
+    /// See devices/collector.h.
+    std::unique_ptr<Collector> (*make_collector)(const DeviceContext& context, CollectorHost& host) = nullptr;
+    /// Called after `check`. Without it, a stage sends handles to its input.
+    Product (*product)(const Value& options, std::span<const Upstream> upstream) = nullptr;
+    /// The name of a second input, as in `to: window.trigger`.
+    std::string_view side_input;
+    /// Whether it can take compressed frames, as one that never looks inside can.
+    bool takes_packed = false;
+    /// Its links are lossy, with a short queue, and may not block.
+    bool never_blocks = false;
+    /// For a type whose role and keys depend on its options, as a plugin's do: the type that stands in for
+    /// it. The options are as the user wrote them, and paths start at `folder`.
+    const DeviceType& (*resolve)(const Value& options, const std::string& folder) = nullptr;
 };
+
+/// The same for two devices that do the same to a frame, as `push` workers do.
+std::string work_of(const DeviceType& type, Value options);
 
 }  // namespace weir

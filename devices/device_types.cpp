@@ -3,9 +3,16 @@
 namespace weir {
 
 std::vector<const DeviceType*>& device_types() {
+    // clang-format off
     static std::vector<const DeviceType*> types = {
-        &readout_type(), &relay_type(), &verify_type(), &filter_type(), &recorder_type(), &discard_type(),
+        &readout_type(),
+        &relay_type(),
+        &verify_type(),
+        &filter_type(),
+        &recorder_type(),
+        &discard_type(),
     };
+    // clang-format on
     return types;
 }
 

@@ -10,6 +10,7 @@ const DeviceType& discard_type() {
         .summary = "Counts frames as delivered and stores nothing.",
         .role = Role::sink,
         .make_stage = make_keep_all,
+        .takes_packed = true,
     };
     return type;
 }

@@ -8,6 +8,7 @@ const DeviceType& relay_type() {
         .name = "relay",
         .summary = "Forwards every frame without reading it.",
         .make_stage = make_keep_all,
+        .takes_packed = true,
     };
     return type;
 }

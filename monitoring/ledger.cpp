@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <numeric>
 
 namespace weir {
 namespace {
@@ -59,6 +60,9 @@ private:
     };
 
     const std::string& name(DeviceIndex device) const { return status_.topology.devices[device].name; }
+    bool collects(std::size_t device) const { return status_.topology.devices[device].collects; }
+    /// Whether the frames that come to it go no further under their sender's account.
+    bool ends_branch(std::size_t device) const { return links_[device].lanes.empty() || collects(device); }
     std::string route(const Branch& branch) const;
     template <class... Args>
     void complain(fmt::format_string<Args...> text, Args&&... args) {
@@ -74,6 +78,7 @@ private:
     void audit_copies(DeviceIndex device);
     void add_copies(Account& account, Branch branch, bool may_be_more);
     void sum_up(DeviceIndex device);
+    void sum_up_collected(DeviceIndex device, const Collected& collected);
     void audit_fates(EdgeIndex edge);
     void audit_held();
 
@@ -135,8 +140,9 @@ std::vector<bool> Auditor::below(const Edges& edges, bool across_lossy) const {
     for (Edges open = edges; !open.empty();) {
         const DeviceIndex device = edges_[open.back()].to;
         open.pop_back();
-        if (!reached[device]) {
-            reached[device] = true;
+        const bool known = reached[device];
+        reached[device] = true;
+        if (!known && !collects(device)) {
             for (const Edges& lane : links_[device].lanes) {
                 std::copy_if(lane.begin(), lane.end(), std::back_inserter(open),
                              [&](EdgeIndex edge) { return across_lossy || !edges_[edge].lossy(); });
@@ -186,7 +192,7 @@ std::vector<Branch> Auditor::stage_branches(DeviceIndex owner, const Tally& tall
         const std::uint64_t forwarded = count(tally, links_[device].inputs, Fate::forwarded);
         for (const Edges& lane : links_[device].lanes) {
             Branch branch = read_branch(tally, lane, forwarded);
-            if (reached[device] || forwarded != 0 || outcomes(branch) != 0) {
+            if ((reached[device] && !collects(device)) || forwarded != 0 || outcomes(branch) != 0) {
                 branches.push_back(std::move(branch));
             }
         }
@@ -219,7 +225,8 @@ void Auditor::audit_stream(DeviceIndex device, const ReadoutStatus& readout) {
     }
     // A frame that is too large may never have been whole enough to show its source. While the readout
     // runs, the sources may be from a later commit.
-    if ((seen > acquired(readout) && at_rest_) || seen + readout.too_large < acquired(readout)) {
+    if (!collects(device) &&
+        ((seen > acquired(readout) && at_rest_) || seen + readout.too_large < acquired(readout))) {
         complain("{}: {} frames came from its sources, but {} were published or dropped", whose, seen,
                  acquired(readout));
     }
@@ -298,6 +305,29 @@ void Auditor::sum_up(DeviceIndex device) {
             add_drops(flow, {sender_restarted});
         }
     }
+    if (const auto& collected = status_.devices[device].collected) {
+        sum_up_collected(device, *collected);
+    }
+}
+
+void Auditor::sum_up_collected(DeviceIndex device, const Collected& collected) {
+    DeviceFlow& flow = ledger_.devices[device];
+    flow.frames_in = collected.taken;
+    flow.frames_out = status_.devices[device].readout->published;
+    flow.filtered = collected.count(Use::filtered);
+    add_drops(flow, {"late", collected.count(Use::late)});
+    add_drops(flow, {"evicted", collected.count(Use::evicted)});
+    add_drops(flow, {"malformed", collected.count(Use::malformed)});
+    const std::uint64_t used =
+        std::accumulate(collected.uses.begin(), collected.uses.end(), std::uint64_t{0});
+    if (used + collected.waiting != collected.taken || (status_.complete && collected.waiting != 0)) {
+        complain("device '{}': it took {} frames, but has used {} and keeps {}", name(device),
+                 collected.taken, used, collected.waiting);
+    }
+    if (collected.count(Use::passed) != 0 && collected.count(Use::passed) != flow.frames_out) {
+        complain("device '{}': it passed {} frames on, but published {}", name(device),
+                 collected.count(Use::passed), flow.frames_out);
+    }
 }
 
 /// An outcome that an edge cannot have would add up like any other, and hide a lost frame.
@@ -308,7 +338,7 @@ void Auditor::audit_fates(EdgeIndex index) {
             complain("link {} -> {}: {} frames count as {}", name(edge.from), name(edge.to), frames, what);
         }
     };
-    if (links_[edge.to].lanes.empty()) {
+    if (ends_branch(edge.to)) {
         refuse(Fate::forwarded, "forwarded by a device with no output");
     } else {
         refuse(Fate::delivered, "delivered to a device that must forward them");
@@ -334,7 +364,7 @@ void Auditor::audit_held() {
     const std::vector<bool> gets_copies = below(lossy);
     const std::vector<bool> lost_copies = below(abandoned);
     for (std::size_t device = 0; device < links_.size(); ++device) {
-        if (!links_[device].lanes.empty() || links_[device].inputs.empty()) {
+        if (!ends_branch(device) || links_[device].inputs.empty()) {
             continue;
         }
         const std::uint64_t held = status_.devices[device].held;

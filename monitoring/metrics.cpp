@@ -143,17 +143,28 @@ void add_source(Page& page, const NamedSource& source, WallTime time) {
     }
 }
 
+void add_pool(Page& page, const ReadoutStatus& readout) {
+    page.gauge("weir_frames_in_flight", "Published frames that have no outcome yet.", readout.in_flight);
+    const std::uint64_t free_slots = std::min(readout.free_slots, readout.slots);
+    constexpr std::string_view slots_help = "Slots of the device's pool.";
+    page.gauge("weir_pool_slots", slots_help, free_slots, {{"state", "free"}});
+    page.gauge("weir_pool_slots", slots_help, readout.slots - free_slots, {{"state", "used"}});
+}
+
+void add_collected(Page& page, const Collected& collected) {
+    page.gauge("weir_frames_waiting", "Frames that a stage keeps until it can decide.", collected.waiting);
+    page.counter("weir_frames_combined_total", "Frames that went into a stage's own.",
+                 collected.count(Use::combined));
+    page.counter("weir_frames_spare_total", "Frames whose like a stage had already.",
+                 collected.count(Use::repeated));
+}
+
 void add_readout(Page& page, const ReadoutStatus& readout) {
     page.counter("weir_frames_acquired_total", "Frames taken from the board.", acquired(readout));
-    page.gauge("weir_frames_in_flight", "Published frames that have no outcome yet.", readout.in_flight);
     page.counter("weir_frames_malformed_total", "Input that was no frame of the format.", readout.malformed);
     page.counter("weir_skipped_bytes_total", "Bytes passed over in search of a frame.",
                  readout.skipped_bytes);
     page.counter("weir_interruptions_total", "Breaks in the board's stream.", readout.interruptions);
-    const std::uint64_t free_slots = std::min(readout.free_slots, readout.slots);
-    constexpr std::string_view slots_help = "Slots of the readout's pool.";
-    page.gauge("weir_pool_slots", slots_help, free_slots, {{"state", "free"}});
-    page.gauge("weir_pool_slots", slots_help, readout.slots - free_slots, {{"state", "used"}});
     const WallTime time = wall_time();
     for (const NamedSource& source : readout.sources) {
         add_source(page, source, time);
@@ -195,6 +206,11 @@ std::string metrics_text(const NodeStatus& status) {
             add_socket(page, socket);
         }
         if (device.readout) {
+            add_pool(page, *device.readout);
+        }
+        if (device.collected) {
+            add_collected(page, *device.collected);
+        } else if (device.readout) {
             add_readout(page, *device.readout);
         }
         for (const CounterReading& reading : device.counters) {

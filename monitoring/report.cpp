@@ -122,9 +122,17 @@ Value device_report(const DeviceStatus& device, const DeviceFlow& flow) {
     entry.set("trouble", device.trouble.empty() ? Value() : Value(device.trouble));
     if (const auto& readout = device.readout) {
         entry.set("bytes", readout->bytes);
-        entry.set("malformed", readout->malformed);
-        entry.set("skipped_bytes", readout->skipped_bytes);
-        entry.set("interruptions", readout->interruptions);
+        if (const auto& collected = device.collected) {
+            entry.set("combined", collected->count(Use::combined));
+            entry.set("repeated", collected->count(Use::repeated));
+            entry.set("late", collected->count(Use::late));
+            entry.set("evicted", collected->count(Use::evicted));
+            entry.set("waiting", collected->waiting);
+        } else {
+            entry.set("malformed", readout->malformed);
+            entry.set("skipped_bytes", readout->skipped_bytes);
+            entry.set("interruptions", readout->interruptions);
+        }
         entry.set("in_flight", readout->in_flight);
         Value& pool = entry.set("pool", Value::map());
         pool.set("slots", readout->slots);

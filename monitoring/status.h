@@ -63,12 +63,14 @@ struct DeviceStatus {
     std::string trouble;
     std::vector<SocketStatus> sockets;
     std::vector<CounterReading> counters;
+    /// Of a readout; and, with no sources, of what a collecting stage sends.
     std::optional<ReadoutStatus> readout;
     /// At the end of a branch: the distinct keys that it holds.
     std::uint64_t held = 0;
     /// The outcomes of the frames that its lossy edges took over, on those edges and below. Empty if it has
     /// none. Copies that were in flight when it died have no outcome.
     Tally copies;
+    std::optional<Collected> collected;
 };
 
 /// Which counts make a run fail.

@@ -59,7 +59,7 @@ struct Totals {
 Totals totals_of(const NodeStatus& status) {
     Totals totals;
     for (const DeviceStatus& device : status.devices) {
-        if (device.readout) {
+        if (device.readout && !device.collected) {
             totals.frames += acquired(*device.readout);
             totals.bytes += device.readout->bytes;
             for (const NamedSource& source : device.readout->sources) {
@@ -115,12 +115,16 @@ std::string remarks_text(const std::string& name, const DeviceStatus& device, co
         remark(device.readout->interruptions, "interruptions");
         remark(device.readout->in_flight, "still in flight");
     }
+    if (device.collected) {
+        remark(device.collected->count(Use::repeated), "repeated");
+        remark(device.collected->waiting, "still kept");
+    }
     constexpr std::string_view injected = "injected.";
     for (const CounterReading& counter : device.counters) {
         if (counter.name.starts_with(injected)) {
             remark(counter.value, fmt::format("injected ({})", counter.name.substr(injected.size())));
-        } else if (counter.name.ends_with("_drops")) {
-            // A driver's count of losses before weir.
+        } else if (counter.name.ends_with("_drops") || counter.name == "incomplete") {
+            // A driver's count of losses before weir, or an assembler's.
             remark(counter.value, counter.name);
         }
     }

@@ -46,10 +46,13 @@ public:
     std::uint64_t floor() const { return handle_.floor; }
     ByteCount bytes() const { return handle_.bytes; }
 
-    /// Empty if a table's row points outside the pool.
+    /// Empty if a table's row points outside the pool, or the batch is packed.
     ByteView frame(std::uint32_t index) const {
         if (handle_.kind == HandleKind::uniform) {
             return pool_.subspan(handle_.offset + std::uint64_t{index} * handle_.stride, handle_.length);
+        }
+        if (handle_.kind != HandleKind::table) {
+            return {};
         }
         const FrameEntry row = entry(index);
         const bool inside = row.offset <= pool_.size() && row.length <= pool_.size() - row.offset;
@@ -63,7 +66,16 @@ public:
     bool is_note() const { return handle_.kind == HandleKind::note; }
     ByteView note() const { return pool_.subspan(handle_.offset, handle_.bytes); }
 
-    /// The `count` frames from `index` on; at least one.
+    bool is_tick() const { return is_note() && handle_.bytes == 0; }
+    /// A tick that stands for this batch.
+    Batch tick() const {
+        return {*stream_, branch_, pool_, {.arrival = handle_.arrival, .kind = HandleKind::note}};
+    }
+
+    bool is_packed() const { return handle_.kind == HandleKind::packed; }
+    ByteView packed() const { return note(); }
+
+    /// The `count` frames from `index` on; at least one, and of a packed batch all.
     Batch slice(std::uint32_t index, std::uint32_t count) const;
 
 private:

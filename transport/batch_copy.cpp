@@ -12,11 +12,11 @@ ByteCount copy_size(const Batch& batch) {
 Handle copy_batch(const Batch& batch, ByteSpan pool, ByteCount offset) {
     Handle copy = batch.handle();
     copy.offset = offset;
-    copy.stride = copy.length;
-    if (batch.is_note()) {
+    if (batch.is_note() || batch.is_packed()) {
         std::ranges::copy(batch.note(), pool.data() + offset);
         return copy;
     }
+    copy.stride = copy.length;
     const bool table = copy.kind == HandleKind::table;
     ByteCount next = offset + (table ? batch.size() * sizeof(FrameEntry) : 0);
     const ByteCount end = next + batch.bytes();

@@ -11,27 +11,32 @@ namespace {
 class BlockingLane final : public Lane {
 public:
     BlockingLane(const Wiring& wiring, std::span<const EdgeIndex> edges, Jobs& jobs, std::uint64_t tag)
-        : waiter_(wiring.waiter), jobs_(jobs), tag_(tag) {
+        : waiter_(wiring.waiter), jobs_(jobs), tag_(tag), in_turn_(wiring.deterministic) {
         for (const EdgeIndex edge : edges) {
             const std::uint32_t credit = wiring.topology.edges[edge].queue;
             peers_.push_back(
                 std::make_unique<Peer>(wiring, edge, credit, [this, at = peers_.size()] { lose(at); }));
             sent_.emplace_back(credit);
         }
-        notes_.resize(edges.size());
+        bound_.resize(edges.size());
     }
 
     bool ready() const override {
+        if (in_turn_) {
+            return waiting() == 0;
+        }
         return backlog_.empty() && (std::ranges::any_of(peers_, &Peer::credit) || stranded());
     }
 
     void send(JobId job, const Batch& batch) override {
         const Part part{batch.handle(), job};
-        if (batch.is_note()) {
+        if (batch.is_note() || in_turn_) {
+            const std::size_t chosen = batch.is_note() ? 0 : turn_++ % peers_.size();
             for (std::size_t at = 0; at < peers_.size(); ++at) {
                 jobs_.hold(job);
-                notes_[at].push_back(part);
-                send_notes(at);
+                bound_[at].push_back(batch.is_note() || at == chosen ? part
+                                                                     : Part{batch.tick().handle(), job});
+                send_bound(at);
             }
             return;
         }
@@ -48,7 +53,7 @@ public:
                 moved += reap(at);
                 peers_[at]->check_fault();
             }
-            moved += send_notes(at);
+            moved += send_bound(at);
         }
         for (; !backlog_.empty() && try_send(pick(), backlog_.front()); ++moved) {
             backlog_.pop_front();
@@ -63,7 +68,14 @@ public:
         // Parts that still wait are voided when their turn comes.
     }
 
-    std::size_t waiting() const override { return backlog_.size(); }
+    std::size_t waiting() const override {
+        std::size_t parts = backlog_.size();
+        for (const Queue<Part>& bound : bound_) {
+            parts += bound.size();
+        }
+        return parts;
+    }
+
     bool starved() const override { return !ready(); }
 
 private:
@@ -87,7 +99,7 @@ private:
     bool try_send(std::size_t at, const Part& part) {
         Peer& peer = *peers_[at];
         const Origin& origin = jobs_.origin(part.job);
-        if (origin.retired() || (peer.given_up() && (part.handle.count == 0 || stranded()))) {
+        if (origin.retired() || (peer.given_up() && (part.handle.count == 0 || in_turn_ || stranded()))) {
             const Fate fate = origin.retired() ? Fate::voided : Fate::receiver_gone;
             jobs_.add(part.job, {part.handle.count, peer.index(), fate});
             jobs_.release(part.job);
@@ -101,10 +113,10 @@ private:
         return true;
     }
 
-    std::size_t send_notes(std::size_t at) {
+    std::size_t send_bound(std::size_t at) {
         std::size_t moved = 0;
-        for (Queue<Part>& notes = notes_[at]; !notes.empty() && try_send(at, notes.front()); ++moved) {
-            notes.pop_front();
+        for (Queue<Part>& parts = bound_[at]; !parts.empty() && try_send(at, parts.front()); ++moved) {
+            parts.pop_front();
         }
         return moved;
     }
@@ -139,7 +151,7 @@ private:
             const Part& part = sent_[at][*ticket];
             jobs_.hold(part.job);
             lease->jobs.push_back(part.job);
-            (part.handle.kind == HandleKind::note ? notes_[at] : backlog_).push_front(part);
+            (part.handle.kind == HandleKind::note || in_turn_ ? bound_[at] : backlog_).push_front(part);
         }
         // With no event asked for, only the closing of the last write end counts, and not bytes in the pipe.
         lease->watch = waiter_.watch(
@@ -156,10 +168,12 @@ private:
     Waiter& waiter_;
     Jobs& jobs_;
     std::uint64_t tag_;
+    bool in_turn_;
+    std::size_t turn_ = 0;
     /// By peer and ticket.
     std::vector<std::vector<Part>> sent_;
-    /// By peer.
-    std::vector<Queue<Part>> notes_;
+    /// By peer: the parts that only it may get.
+    std::vector<Queue<Part>> bound_;
     Queue<Part> backlog_;
     std::list<Lease> leases_;
 };

@@ -15,7 +15,12 @@ enum class HandleKind : std::uint32_t {
     /// `offset` points to `count` FrameEntry records.
     table,
     /// No frames: `bytes` bytes at `offset` that tell of the stream itself. `first` is the note's serial.
+    /// One with no bytes is a tick: it only says that the sender has got as far as `arrival`.
     note,
+    /// `count` frames compressed together into `bytes` bytes at `offset`, by the codec in `stride`. `length`
+    /// is that of
+    /// the longest. Only a recording's reader takes them apart.
+    packed,
 };
 
 /// One row of a frame table, in the pool.
@@ -61,6 +66,8 @@ constexpr bool fits(const Handle& handle, std::uint64_t pool_size) {
             return count != 0 && count * sizeof(FrameEntry) <= room;
         case HandleKind::note:
             return count == 0 && handle.bytes <= room;
+        case HandleKind::packed:
+            return count != 0 && handle.bytes <= room;
     }
     return false;
 }

@@ -84,24 +84,61 @@ void Inputs::drop(Input& input) {
     input.link.reset();
 }
 
-bool Inputs::receive(Delivery& delivery) {
-    for (std::size_t tries = 0; tries <= inputs_.size(); ++tries) {
-        Input& input = inputs_[turn_];
-        if (input.live() && taken_in_turn_ < turn_length && input.link->receive(delivery.received)) {
-            const Handle& handle = delivery.received.handle;
-            ++taken_in_turn_;
-            ++input.open;
-            if (handle.count != 0) {
-                input.counters->messages.add();
-                input.counters->frames.add(handle.count);
-                input.counters->bytes.add(handle.bytes);
-            }
-            delivery.receipt = {input.id, delivery.received.ticket, handle.count, delivery.received.stamp};
-            delivery.edge = input.edge;
-            return true;
-        }
-        if (input.live() && input.link->closed()) {
+bool Inputs::receive_from(Input& input, Delivery& delivery) {
+    if (!input.link->receive(delivery.received)) {
+        if (input.link->closed()) {
             drop(input);
+        }
+        return false;
+    }
+    const Handle& handle = delivery.received.handle;
+    ++input.open;
+    if (handle.count != 0) {
+        input.counters->messages.add();
+        input.counters->frames.add(handle.count);
+        input.counters->bytes.add(handle.bytes);
+    }
+    delivery.receipt = {input.id, delivery.received.ticket, handle.count, delivery.received.stamp};
+    delivery.edge = input.edge;
+    return true;
+}
+
+std::pair<std::size_t, Instant> Inputs::next_in_time() const {
+    std::pair<std::size_t, Instant> next{0, never};
+    bool known = true;
+    for (std::size_t at = 0; at < inputs_.size(); ++at) {
+        const Input& input = inputs_[at];
+        // In this order: a sender says `draining` only after its last handle.
+        const bool over = input.live() ? input.link->state().draining : input.ended;
+        if (!input.live() || !input.link->has_handle()) {
+            known &= over;
+            continue;
+        }
+        const Handle handle = input.link->peek();
+        if (handle.kind == HandleKind::note && handle.bytes != 0) {
+            // When a readout writes its notes depends on timing, so they take no part in the order.
+            return {at, Instant{}};
+        }
+        const Instant time =
+            std::max(input.time, Instant(Duration(std::min<WallTime>(handle.arrival, INT64_MAX / 2))));
+        next = time < next.second ? std::pair(at, time) : next;
+    }
+    return known ? next : std::pair<std::size_t, Instant>(0, never);
+}
+
+bool Inputs::receive(Delivery& delivery) {
+    if (wiring_.deterministic) {
+        const auto [at, time] = next_in_time();
+        if (time == never) {
+            return false;
+        }
+        delivery.time = inputs_[at].time = std::max(inputs_[at].time, time);
+        return receive_from(inputs_[at], delivery);
+    }
+    for (std::size_t tries = 0; tries <= inputs_.size(); ++tries) {
+        if (inputs_[turn_].live() && taken_in_turn_ < turn_length && receive_from(inputs_[turn_], delivery)) {
+            ++taken_in_turn_;
+            return true;
         }
         turn_ = turn_ + 1 < inputs_.size() ? turn_ + 1 : 0;
         taken_in_turn_ = 0;
@@ -154,6 +191,9 @@ bool Inputs::has_backlog() const {
 }
 
 bool Inputs::has_handle() const {
+    if (wiring_.deterministic) {
+        return next_time() != never;
+    }
     return std::ranges::any_of(inputs_,
                                [](const Input& input) { return input.live() && input.link->has_handle(); });
 }

@@ -14,6 +14,8 @@ public:
         LinkReceiver::Received received;
         Receipt receipt;
         EdgeIndex edge;
+        /// In a deterministic run: what next_time() was.
+        Instant time;
     };
 
     /// `on_retire` hears of each origin whose handles no longer count, just before its pool closes.
@@ -26,6 +28,10 @@ public:
 
     /// Takes the next handle, or returns false. Its batch is valid until the next call.
     bool receive(Delivery& delivery);
+
+    /// In a deterministic run: the recorded time of the next handle, or `never` while it cannot be told which
+    /// is next.
+    Instant next_time() const { return next_in_time().second; }
 
     /// Gives a ticket back. Nothing happens if its sender has gone since.
     void complete(const Receipt& receipt, std::span<const Outcome> outcomes);
@@ -59,12 +65,16 @@ private:
         Waiter::Watch bell_watch;
         std::uint64_t open = 0;
         bool ended = false;
+        /// The latest arrival that it has shown.
+        Instant time{};
 
         bool live() const { return static_cast<bool>(bell_watch); }
     };
 
     Input& input_of(EdgeIndex edge);
     Input* input_of(const Receipt& receipt);
+    std::pair<std::size_t, Instant> next_in_time() const;
+    bool receive_from(Input& input, Delivery& delivery);
     void read_socket(Input& input);
     void drop(Input& input);
 

@@ -49,6 +49,9 @@ public:
         return ring_[taken_ & mask_].stamp.load(std::memory_order_acquire) == taken_ + 1;
     }
 
+    /// The next handle, unchecked. There must be one.
+    Handle peek() const { return ring_[taken_ & mask_].handle; }
+
     /// Takes the next handle, or returns false.
     bool receive(Received& received) {
         while (has_handle() && !closed_) {

@@ -24,6 +24,10 @@ struct Wiring {
     std::span<Counter> copies;
     /// The peer on that connection broke the protocol, and has been cut off.
     std::function<void(ConnectionId connection, std::string_view fault)> on_fault;
+    /// What each device gets, and in which order, must not depend on timing. `push` then goes in turn, and
+    /// inputs are merged by time of arrival. A sender that gives an edge no frames sends ticks, so that no
+    /// merge waits for it.
+    bool deterministic = false;
 };
 
 }  // namespace weir

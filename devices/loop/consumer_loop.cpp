@@ -33,14 +33,34 @@ void ConsumerLoop::announce(Instant /*time*/) {
 Instant ConsumerLoop::prepare_to_sleep(Instant time) {
     // Marked asleep even when it can take no handle, since a change of the senders' state must wake it.
     inputs_.prepare_to_sleep();
-    if ((ready() && inputs_.has_handle()) || inputs_.state() != upstream_) {
+    if ((ready() && inputs_.has_handle()) || inputs_.state() != upstream_ ||
+        (outputs() != nullptr && !outputs()->prepare_to_sleep())) {
         return time;
     }
     return inputs_.has_backlog() ? time + 1ms : never;
 }
 
+void ConsumerLoop::wake_up() {
+    inputs_.wake_up();
+    if (outputs() != nullptr) {
+        outputs()->wake_up();
+    }
+}
+
 void ConsumerLoop::connect(EdgeIndex edge, Fd socket, ConnectionId connection) {
-    inputs_.connect(edge, std::move(socket), connection);
+    if (launch_.topology.edges.at(edge).from == launch_.self) {
+        outputs()->connect(edge, std::move(socket), connection);
+    } else {
+        inputs_.connect(edge, std::move(socket), connection);
+    }
+}
+
+void ConsumerLoop::end(EdgeIndex edge) {
+    if (launch_.topology.edges.at(edge).from == launch_.self) {
+        outputs()->give_up(edge);
+    } else {
+        inputs_.end(edge);
+    }
 }
 
 }  // namespace weir

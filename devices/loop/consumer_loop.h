@@ -2,13 +2,16 @@
 
 #include "devices/loop/device_loop.h"
 #include "transport/inputs.h"
+#include "transport/outputs.h"
 
 namespace weir {
 
-/// What the loops of stages and sinks share: their inputs.
+/// What the loops of stages and sinks share: their inputs, and the upkeep of any outputs.
 class ConsumerLoop : public DeviceLoop {
 protected:
     explicit ConsumerLoop(Launch& launch);
+
+    virtual Outputs* outputs() { return nullptr; }
 
     /// Whether take() may be called now.
     virtual bool ready() const = 0;
@@ -26,9 +29,9 @@ protected:
 
     void announce(Instant time) override;
     Instant prepare_to_sleep(Instant time) override;
-    void wake_up() override { inputs_.wake_up(); }
+    void wake_up() override;
     void connect(EdgeIndex edge, Fd socket, ConnectionId connection) override;
-    void end(EdgeIndex edge) override { inputs_.end(edge); }
+    void end(EdgeIndex edge) override;
 
     Inputs inputs_;
 

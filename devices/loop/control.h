@@ -20,6 +20,8 @@ struct Control {
         stop,
         /// The device at the other end of `edge` has finished, or has failed for good.
         ended,
+        /// An operator's command, in `text`.
+        command,
 
         // To the supervisor.
 

@@ -15,13 +15,14 @@ DeviceLoop::DeviceLoop(Launch& launch)
                   tell({.kind = Control::Kind::fault, .number = connection, .text = std::string(fault)});
               }},
       control_watch_(waiter_.watch(launch.control.fd(), [this] { read_control(); })) {
+    wiring_.deterministic = launch.deterministic;
     page_.busy_count.set(0);
     page_.trouble.set("");
 }
 
 DeviceContext DeviceLoop::context() {
     return {launch_.node,   launch_.name(), launch_.run, launch_.options, launch_.configuration,
-            page_.counters, page_.trouble,  waiter_,     launch_.memory};
+            page_.counters, page_.trouble,  waiter_,     launch_.memory,  launch_.upstream};
 }
 
 void DeviceLoop::run() {
@@ -64,6 +65,12 @@ void DeviceLoop::tell(const Control& message) {
     }
 }
 
+void DeviceLoop::keep_pool(const SharedMemory& pool) {
+    Control message{.kind = Control::Kind::keep_pool, .number = launch_.generation};
+    message.fds.push_back(Fd::copy_of(pool.fd()));
+    tell(message);
+}
+
 void DeviceLoop::read_control() {
     Control message;
     MessageSocket::Result result{};
@@ -73,6 +80,8 @@ void DeviceLoop::read_control() {
             connect(edge, std::move(message.fds.at(0)), static_cast<ConnectionId>(message.number));
         } else if (message.kind == Control::Kind::ended) {
             end(edge);
+        } else if (message.kind == Control::Kind::command) {
+            command(message.text);
         }
         started_ |= message.kind == Control::Kind::start;
         stopping_ |= message.kind == Control::Kind::stop;

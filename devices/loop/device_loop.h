@@ -31,6 +31,7 @@ protected:
 
     virtual void connect(EdgeIndex edge, Fd socket, ConnectionId connection) = 0;
     virtual void end(EdgeIndex edge) = 0;
+    virtual void command(const std::string& /*text*/) {}
 
     /// Ends a round: shows the heartbeat, looks at the descriptors when that is due, and spins or sleeps if
     /// there was no work. A loop that must wait in the middle of work() calls it too.
@@ -38,6 +39,13 @@ protected:
 
     /// Sends to the supervisor, if there still is one.
     void tell(const Control& message);
+
+    /// Has the supervisor keep this process's pool for its successors. Death before it: nothing has been
+    /// published from the pool, so no successor needs it.
+    void keep_pool(const SharedMemory& pool);
+    void drop_pool(std::uint32_t generation) {
+        tell({.kind = Control::Kind::drop_pool, .number = generation});
+    }
 
     DeviceContext context();
 

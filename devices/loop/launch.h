@@ -20,6 +20,8 @@ struct Suspect {
     bool condemned = false;
 };
 
+struct CollectorPlan;
+
 /// All that one process of a device is given.
 struct Launch {
     const std::string& node;
@@ -37,12 +39,16 @@ struct Launch {
     std::uint32_t generation = 0;
     /// How often it must show a heartbeat when it has nothing to do.
     Duration beat{};
+    bool deterministic = false;
+    std::span<const Upstream> upstream;
 
     // For a stage.
     std::vector<Suspect> suspects;
     std::string dead_letter_directory;
+    Product product;
+    const CollectorPlan* collector = nullptr;
 
-    // For a readout.
+    // For a readout or a collector.
     const ReadoutPlan* plan = nullptr;
     std::uint64_t stream = 0;
     std::optional<std::uint64_t> frame_limit;

@@ -36,7 +36,12 @@ bool SinkLoop::work(Instant time) {
 }
 
 void SinkLoop::take(const Inputs::Delivery& delivery) {
-    sink_->take(delivery.received.batch(), delivery.receipt);
+    const Batch batch = delivery.received.batch();
+    if (batch.is_tick()) {
+        complete(delivery.receipt);
+    } else {
+        sink_->take(batch, delivery.receipt);
+    }
 }
 
 bool SinkLoop::finished(Instant /*time*/) {

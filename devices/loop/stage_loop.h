@@ -1,10 +1,9 @@
 #pragma once
 
-#include "core/checkpoint.h"
-#include "devices/held_keys.h"
+#include "devices/committed_keys.h"
 #include "devices/loop/consumer_loop.h"
-#include "devices/loop/guarded_stage.h"
-#include "transport/outputs.h"
+#include "devices/loop/poison_guard.h"
+#include "devices/loop/rewriter.h"
 
 namespace weir {
 
@@ -19,23 +18,30 @@ private:
     bool finished(Instant time) override;
     void announce(Instant time) override;
     Instant prepare_to_sleep(Instant time) override;
-    void wake_up() override;
-    void connect(EdgeIndex edge, Fd socket, ConnectionId connection) override;
-    void end(EdgeIndex edge) override;
-    bool ready() const override { return outputs_.ready(); }
+    Outputs* outputs() override { return &outputs_; }
+    bool ready() const override { return outputs_.ready() && (!rewriter_ || rewriter_->ready()); }
     void take(const Inputs::Delivery& delivery) override;
-    void retire(const Origin& origin) override { outputs_.retire(origin); }
+    void retire(const Origin& origin) override;
     void job_done(const Receipt& receipt, std::span<const Outcome> outcomes) override;
 
-    void process(JobId job, const Batch& batch, EdgeIndex edge);
+    void process(JobId job, const Inputs::Delivery& delivery, const Batch& batch);
+    /// Returns how many frames the verdict keeps.
+    std::uint32_t forward(JobId job, const Receipt& receipt, const Batch& batch);
+    void forward_note(JobId job, const Receipt& receipt, const Batch& note);
+    /// Calls the stage for the idle periods that have passed by `time`.
+    void run_timer(Instant time);
 
     DeviceContext context_;
-    GuardedStage stage_;
+    std::unique_ptr<Stage> stage_;
+    PoisonGuard guard_;
     Verdict verdict_;
     Outputs outputs_;
-    Checkpoint checkpoint_;
-    HeldKeys held_;
-    std::vector<Verdict::Run> fresh_;
+    std::optional<Rewriter> rewriter_;
+    CommittedKeys held_;
+    Duration idle_period_;
+    Instant idle_due_ = never;
+    bool had_frames_ = false;
+    bool stage_finished_ = false;
 };
 
 }  // namespace weir

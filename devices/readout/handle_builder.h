@@ -11,9 +11,13 @@ public:
     /// A uniform handle of fewer frames gets a table when an odd one comes. A longer one is worth closing.
     static constexpr std::uint32_t short_run = 64;
 
-    /// Tables go into `tables`, a part of `pool`. A handle names at most `most_bytes`.
-    HandleBuilder(ByteSpan pool, FifoSpace& tables, ByteCount most_bytes)
-        : pool_(pool), tables_(tables), most_bytes_(most_bytes) {}
+    /// Tables go into `tables`, a part of `pool`. A handle names at most `most_bytes`, which arrived within
+    /// `most_time`.
+    HandleBuilder(ByteSpan pool, FifoSpace& tables, ByteCount most_bytes, Duration most_time)
+        : pool_(pool),
+          tables_(tables),
+          most_bytes_(most_bytes),
+          most_delay_(std::min<WallTime>(static_cast<WallTime>(most_time.count()), UINT32_MAX)) {}
 
     std::uint32_t size() const { return handle_.count; }
     bool has_table() const { return handle_.kind == HandleKind::table; }
@@ -46,7 +50,7 @@ private:
     }
 
     bool add_row(ByteCount offset, std::uint32_t length, WallTime arrival) {
-        if (arrival - handle_.arrival > UINT32_MAX || (!has_table() && handle_.count >= short_run)) {
+        if (arrival - handle_.arrival > most_delay_ || (!has_table() && handle_.count >= short_run)) {
             return false;
         }
         if (!has_table()) {
@@ -68,6 +72,7 @@ private:
     ByteSpan pool_;
     FifoSpace& tables_;
     ByteCount most_bytes_;
+    WallTime most_delay_;
     Handle handle_;
 };
 

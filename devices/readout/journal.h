@@ -59,8 +59,8 @@ public:
     /// For a successor, before all else: wipes what its predecessor wrote for a commit that never came.
     void roll_back();
 
-    /// The handle with that serial. Handle::origin holds its pool's generation. An entry may be written once
-    /// the one a window before it has completed in a commit.
+    /// The handle with that serial. Handle::origin names its pool and its stream. An entry may be written
+    /// once the one a window before it has completed in a commit.
     Handle& handle(std::uint64_t serial) { return handles_[serial % window]; }
 
     /// Writes a source for the next commit.

@@ -18,10 +18,12 @@ bool is_stream(const Piece& piece) {
 }  // namespace
 
 PoolIntake::PoolIntake(const ReadoutPlan& plan, Publisher& publisher,
-                       std::optional<std::uint64_t> frame_limit, std::function<void()> wait)
+                       std::optional<std::uint64_t> frame_limit, bool deterministic,
+                       std::function<void()> wait)
     : plan_(plan),
       publisher_(publisher),
       limit_(frame_limit.value_or(UINT64_MAX)),
+      deterministic_(deterministic),
       wait_(std::move(wait)),
       framer_(plan.format, plan.longest),
       keeper_(publisher.committed().place) {
@@ -103,6 +105,10 @@ void PoolIntake::deliver(std::span<const Piece> pieces) {
             }
             piece = {{piece.data.data(), piece.data.size() + next.data.size()}, next.arrival, next.kind};
             ++at;
+        }
+        if (deterministic_) {
+            // A byte stream has no recorded times.
+            piece.arrival = numbered();
         }
         const bool catching_up = keeper_.catching_up();
         const ByteView data = piece.data.subspan(keeper_.pass_over(piece.data.size()));

@@ -14,7 +14,7 @@ class PoolIntake final : public Intake {
 public:
     /// `wait` blocks until completions may have made room.
     PoolIntake(const ReadoutPlan& plan, Publisher& publisher, std::optional<std::uint64_t> frame_limit,
-               std::function<void()> wait);
+               bool deterministic, std::function<void()> wait);
 
     ByteSpan room(std::size_t least) override;
     ByteSpan borrow() override;
@@ -55,6 +55,7 @@ private:
     const ReadoutPlan& plan_;
     Publisher& publisher_;
     std::uint64_t limit_;
+    bool deterministic_;
     std::function<void()> wait_;
     Framer framer_;
     PlaceKeeper keeper_;

@@ -1,8 +1,10 @@
 #include "devices/readout/publisher.h"
 
+#include <algorithm>
 #include <set>
 
 #include "core/error.h"
+#include "core/hash.h"
 
 namespace weir {
 namespace {
@@ -10,6 +12,11 @@ namespace {
 constexpr Duration totals_interval = 1s;
 /// The entries of the window that frames leave free, for the handle being filled and for notes.
 constexpr std::size_t window_reserve = 8;
+/// In the journal, Handle::origin is the pool's generation, and in these low bits the stream.
+constexpr unsigned stream_bits = 8;
+/// In a deterministic run, the frames that the tables must have room for before a handle is begun: a whole
+/// handle, and the most that one datagram may add.
+constexpr std::size_t whole_handle = max_handle_frames + 64 * kib;
 
 }  // namespace
 
@@ -19,7 +26,8 @@ Publisher::Publisher(Launch& launch, const Wiring& wiring, std::function<void(st
       pool_(make_pool(launch.name(), launch.plan->memory())),
       slots_(pool_->bytes().first(launch.plan->slots * launch.plan->slot_size), launch.plan->slot_size),
       tables_(launch.plan->slots * launch.plan->slot_size, launch.plan->table_size()),
-      builder_(pool_->bytes(), tables_, launch.plan->slot_size),
+      builder_(pool_->bytes(), tables_, launch.plan->slot_size,
+               launch.deterministic ? launch.plan->latency : Duration::max()),
       tracker_(launch.plan->format),
       journal_(launch.memory, launch.topology.edges.size()),
       outputs_(wiring, *this),
@@ -36,12 +44,10 @@ Publisher::Publisher(Launch& launch, const Wiring& wiring, std::function<void(st
     sent_ = record_.oldest;
     closed_ = record_.newest;
 
-    const StreamInfo stream{launch.stream, launch.node, launch.name(),
-                            to_json(launch.plan->format.description())};
-    launch.earlier_pools[launch.generation] = pool_;
-    for (auto& [generation, pool] : std::exchange(launch.earlier_pools, {})) {
-        origins_[generation] = std::make_shared<Origin>(Origin{stream, 0, std::move(pool)});
-    }
+    streams_.push_back(
+        {{launch.stream, launch.node, launch.name(), to_json(launch.plan->format.description())}});
+    pools_ = std::exchange(launch.earlier_pools, {});
+    pools_[launch.generation] = pool_;
     drop_unused_pools();
 }
 
@@ -49,14 +55,21 @@ Publisher::Publisher(Launch& launch, const Wiring& wiring, std::function<void(st
 void Publisher::drop_unused_pools() {
     std::set<std::uint32_t> used{launch_.generation};
     for (std::uint64_t serial = record_.oldest; serial != record_.newest; ++serial) {
-        used.insert(journal_.handle(serial).origin);
+        used.insert(journal_.handle(serial).origin >> stream_bits);
     }
-    for (auto origin = origins_.begin(); origin != origins_.end();) {
-        origin = used.contains(origin->first) ? std::next(origin) : drop_pool(origin);
+    for (auto pool = pools_.begin(); pool != pools_.end();) {
+        pool = used.contains(pool->first) ? std::next(pool) : drop_pool(pool);
     }
 }
 
 bool Publisher::has_room(std::size_t frames) {
+    if (launch_.deterministic) {
+        // A wait publishes, and so would end a handle at a place that depends on timing.
+        if (builder_.size() != 0) {
+            return true;
+        }
+        frames = whole_handle;
+    }
     // At worst each short run closes a handle; so do the limits on a handle's frames, bytes and times.
     const std::size_t handles = frames / HandleBuilder::short_run + 4;
     if (closed_ - record_.oldest + handles + window_reserve > Journal::window) {
@@ -73,8 +86,8 @@ bool Publisher::has_room(std::size_t frames) {
     return tables_.find(rows).has_value();
 }
 
-void Publisher::append(Handle handle) {
-    handle.origin = launch_.generation;
+void Publisher::append(Handle handle, std::uint32_t stream) {
+    handle.origin = launch_.generation << stream_bits | stream;
     journal_.handle(closed_) = handle;
     open_[closed_ % Journal::window].table_position = tables_.position();
     ++closed_;
@@ -83,35 +96,67 @@ void Publisher::append(Handle handle) {
 void Publisher::close_handle() {
     if (builder_.size() != 0) {
         Handle handle = builder_.take();
-        handle.first = totals_.frames - handle.count;
-        append(handle);
+        handle.first = next_number_ - handle.count;
+        append(handle, filling_);
     }
+}
+
+void Publisher::add_passed_stream(const StreamInfo& stream, std::uint64_t branch) {
+    // A branch of its own, since the floors are its own.
+    streams_.push_back({stream, mix(branch, max_edges + launch_.self)});
+}
+
+void Publisher::add_passed(std::uint16_t stream, std::uint64_t number, ByteView frame, WallTime arrival) {
+    if (stream + 1U != filling_ || number != next_number_) {
+        close_handle();
+        filling_ = stream + 1U;
+    }
+    gather(frame, number, arrival);
+}
+
+std::optional<ByteCount> Publisher::take_note_room(ByteCount size) {
+    const ByteCount taken = round_up(size, sizeof(FrameEntry));
+    const bool window_has_room = closed_ - record_.oldest + 2 < Journal::window;
+    const std::optional<ByteCount> offset = window_has_room ? tables_.find(taken) : std::nullopt;
+    if (offset) {
+        tables_.take(taken);
+    }
+    return offset;
+}
+
+bool Publisher::add_passed_note(std::uint16_t stream, Handle handle, ByteView note) {
+    close_handle();
+    const std::optional<ByteCount> offset = has_room(1) ? take_note_room(note.size()) : std::nullopt;
+    if (offset) {
+        std::ranges::copy(note, pool_->bytes().data() + *offset);
+        handle.offset = *offset;
+        append(handle, stream + 1U);
+    }
+    return offset.has_value();
 }
 
 bool Publisher::add_note(bool with_sources) {
     const std::span<const SourceState> sources =
         with_sources ? tracker_.sources() : std::span<const SourceState>();
     const ByteCount size = note_size(tracker_.gaps().size(), sources.size());
-    const ByteCount taken = round_up(size, sizeof(FrameEntry));
-    const bool window_has_room = closed_ - record_.oldest + 2 < Journal::window;
-    const std::optional<ByteCount> offset = window_has_room ? tables_.find(taken) : std::nullopt;
+    const std::optional<ByteCount> offset = take_note_room(size);
     if (!offset) {
         return false;
     }
-    tables_.take(taken);
     encode_note(pool_->bytes().subspan(*offset, size), totals_, tracker_.gaps(), sources);
     tracker_.forget_gaps();
     append({.first = closed_,
             .offset = *offset,
             .arrival = wall_time(),
             .bytes = static_cast<std::uint32_t>(size),
-            .kind = HandleKind::note});
+            .kind = HandleKind::note},
+           0);
     return true;
 }
 
 void Publisher::publish(const BoardPlace& place) {
     close_handle();
-    totals_changed_ |= has_unpublished();
+    totals_changed_ |= has_unpublished() && launch_.product.kind != Product::Kind::passed;
     const Instant time = now();
     if (time >= note_deadline()) {
         totals_changed_ = !add_note(true);
@@ -124,13 +169,18 @@ void Publisher::publish(const BoardPlace& place) {
 }
 
 bool Publisher::publish_end(const BoardPlace& place) {
+    if (launch_.deterministic) {
+        close_handle();
+    }
     if (!has_room(note_size(tracker_.gaps().size(), tracker_.sources().size()) / sizeof(FrameEntry) + 1)) {
         return false;
     }
     close_handle();
     tracker_.finish();
     totals_.ended = 1;
-    add_note(true);
+    if (launch_.product.kind != Product::Kind::passed) {
+        add_note(true);
+    }
     totals_changed_ = false;
     commit_published(place);
     return true;
@@ -153,17 +203,28 @@ void Publisher::commit_published(const BoardPlace& place) {
     send_committed();
 }
 
+const std::shared_ptr<Origin>& Publisher::origin_of(const Handle& handle) {
+    const auto pool = pools_.find(handle.origin >> stream_bits);
+    if (pool == pools_.end() || !fits(handle, pool->second->bytes().size())) {
+        throw Error("the journal names a pool that is gone");
+    }
+    std::shared_ptr<Origin>& origin = origins_[handle.origin];
+    if (!origin) {
+        const Stream& stream = streams_.at(handle.origin % (1U << stream_bits));
+        origin = std::make_shared<Origin>(Origin{stream.info, stream.branch, pool->second});
+    }
+    return origin;
+}
+
 bool Publisher::send_committed() {
     const std::uint64_t before = sent_;
     for (; sent_ != record_.newest && outputs_.ready(); ++sent_) {
         Handle handle = journal_.handle(sent_);
-        handle.floor = record_.floor;
-        const auto origin = origins_.find(handle.origin);
-        if (origin == origins_.end() || !fits(handle, origin->second->pool->bytes().size())) {
-            throw Error("the journal names a pool that is gone");
-        }
-        const JobId job = outputs_.jobs().open(origin->second, {.link = sent_});
-        outputs_.send(job, origin->second->view(handle));
+        const std::uint32_t stream = handle.origin % (1U << stream_bits);
+        const std::shared_ptr<Origin>& origin = origin_of(handle);
+        handle.floor = stream == 0 ? record_.floor : streams_[stream].floor;
+        const JobId job = outputs_.jobs().open(origin, {.link = sent_});
+        outputs_.send(job, origin->view(handle));
         outputs_.jobs().release(job);
     }
     return sent_ != before;
@@ -210,18 +271,22 @@ void Publisher::commit_completions() {
 }
 
 void Publisher::drop_finished_pools() {
-    const std::uint32_t needed = all_complete() ? launch_.generation : journal_.handle(record_.oldest).origin;
-    while (origins_.begin()->first < needed) {
-        drop_pool(origins_.begin());
+    const std::uint32_t needed =
+        all_complete() ? launch_.generation : journal_.handle(record_.oldest).origin >> stream_bits;
+    while (pools_.begin()->first < needed) {
+        drop_pool(pools_.begin());
     }
 }
 
-Publisher::Origins::iterator Publisher::drop_pool(Origins::iterator place) {
-    const auto& [generation, origin] = *place;
-    outputs_.retire(*origin);
-    origin->pool.reset();
-    on_pool_done_(generation);
-    return origins_.erase(place);
+Publisher::Pools::iterator Publisher::drop_pool(Pools::iterator place) {
+    auto origin = origins_.lower_bound(place->first << stream_bits);
+    for (; origin != origins_.end() && origin->first >> stream_bits == place->first;
+         origin = origins_.erase(origin)) {
+        outputs_.retire(*origin->second);
+        origin->second->pool.reset();
+    }
+    on_pool_done_(place->first);
+    return pools_.erase(place);
 }
 
 bool Publisher::short_of_room() const {

@@ -25,7 +25,7 @@ public:
     /// Counts that take effect with the next publish().
     StreamTotals& totals() { return totals_; }
     const ReadoutRecord& committed() const { return record_; }
-    std::size_t earlier_pools() const { return origins_.size() - 1; }
+    std::size_t earlier_pools() const { return pools_.size() - 1; }
 
     /// Whether that many frames may be added now. If not, publish() and completions make room.
     bool has_room(std::size_t frames);
@@ -35,15 +35,19 @@ public:
     /// Numbers a frame that lies in the pool.
     void add(ByteView frame, WallTime arrival) {
         tracker_.count(frame, totals_.frames, arrival);
-        const auto offset = static_cast<ByteCount>(frame.data() - pool_->bytes().data());
-        const auto length = static_cast<std::uint32_t>(frame.size());
-        if (!builder_.add(offset, length, arrival)) {
-            close_handle();
-            builder_.add(offset, length, arrival);
-        }
-        ++totals_.frames;
-        totals_.bytes += length;
+        gather(frame, totals_.frames, arrival);
     }
+
+    // For a stage that passes frames of other streams on, and has none of its own.
+
+    /// Streams are known by their place in the order added.
+    void add_passed_stream(const StreamInfo& stream, std::uint64_t branch);
+    void add_passed(std::uint16_t stream, std::uint64_t number, ByteView frame, WallTime arrival);
+    /// Returns false when there is no room. Any stage may pass a tick.
+    bool add_passed_note(std::uint16_t stream, Handle handle, ByteView note);
+    void set_passed_floor(std::uint16_t stream, std::uint64_t floor) { streams_[stream + 1U].floor = floor; }
+
+    void close_handle();
 
     /// Counts a frame for its source, so that it does not read as missing, but gives it no number.
     void pass_over(ByteView frame, WallTime arrival) { tracker_.count(frame, totals_.frames, arrival); }
@@ -64,12 +68,19 @@ public:
     /// Takes completions, and sends what waits for credit. Returns whether anything moved.
     bool poll();
 
+    bool all_sent() const { return sent_ == record_.newest; }
     bool all_complete() const { return record_.oldest == record_.newest; }
     /// Whether over half of the slots, the tables or the window are waiting for completions.
     bool short_of_room() const;
 
 private:
-    using Origins = std::map<std::uint32_t, std::shared_ptr<Origin>>;
+    using Pools = std::map<std::uint32_t, Pool>;
+
+    struct Stream {
+        StreamInfo info;
+        std::uint64_t branch = 0;
+        std::uint64_t floor = 0;
+    };
 
     /// What only this process knows of an open handle.
     struct Open {
@@ -79,21 +90,38 @@ private:
     };
 
     void job_done(const Receipt& receipt, std::span<const Outcome> outcomes) override;
-    void append(Handle handle);
-    void close_handle();
+    void gather(ByteView frame, std::uint64_t number, WallTime arrival) {
+        const auto offset = static_cast<ByteCount>(frame.data() - pool_->bytes().data());
+        const auto length = static_cast<std::uint32_t>(frame.size());
+        if (!builder_.add(offset, length, arrival)) {
+            close_handle();
+            builder_.add(offset, length, arrival);
+        }
+        next_number_ = number + 1;
+        ++totals_.frames;
+        totals_.bytes += length;
+    }
+    void append(Handle handle, std::uint32_t stream);
+    /// Takes room for a note behind the tables, if the window has room for it too.
+    std::optional<ByteCount> take_note_room(ByteCount size);
+    const std::shared_ptr<Origin>& origin_of(const Handle& handle);
     bool add_note(bool with_sources);
     void commit_published(const BoardPlace& place);
     bool send_committed();
     void commit_completions();
     void drop_unused_pools();
     void drop_finished_pools();
-    Origins::iterator drop_pool(Origins::iterator place);
+    Pools::iterator drop_pool(Pools::iterator place);
 
     Launch& launch_;
     std::function<void(std::uint32_t)> on_pool_done_;
     Pool pool_;
     /// By generation; the last is this process's.
-    Origins origins_;
+    Pools pools_;
+    /// The device's own, and then those that it passes on.
+    std::vector<Stream> streams_;
+    /// By Handle::origin.
+    std::map<std::uint32_t, std::shared_ptr<Origin>> origins_;
     Slots slots_;
     FifoSpace tables_;
     HandleBuilder builder_;
@@ -108,6 +136,9 @@ private:
     /// Serials: record_.oldest <= sent_ <= record_.newest <= closed_.
     std::uint64_t sent_ = 0;
     std::uint64_t closed_ = 0;
+    /// The stream of the handle being filled, and the number after its last frame.
+    std::uint32_t filling_ = 0;
+    std::uint64_t next_number_ = 0;
     bool totals_changed_ = false;
     Instant next_totals_{};
 };

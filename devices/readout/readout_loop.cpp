@@ -8,20 +8,14 @@ namespace weir {
 ReadoutLoop::ReadoutLoop(Launch& launch)
     : DeviceLoop(launch),
       plan_(*launch.plan),
-      publisher_(launch, wiring_,
-                 [this](std::uint32_t generation) {
-                     tell({.kind = Control::Kind::drop_pool, .number = generation});
-                 }),
-      intake_(plan_, publisher_, launch.frame_limit, [this] { wait_for_room(); }),
+      publisher_(launch, wiring_, [this](std::uint32_t generation) { drop_pool(generation); }),
+      intake_(plan_, publisher_, launch.frame_limit, launch.deterministic, [this] { wait_for_room(); }),
       board_context_{launch.name(), plan_.driver_options, plan_.format,  intake_,
                      waiter_,       page_.counters,       page_.trouble, std::nullopt} {
     board_context_.fail_run = [this](const std::string& cause) {
         tell({.kind = Control::Kind::run_error, .text = cause});
     };
-    // Death before this message: nothing has been published from this pool, so no successor needs it.
-    Control keep{.kind = Control::Kind::keep_pool, .number = launch.generation};
-    keep.fds.push_back(Fd::copy_of(publisher_.pool().fd()));
-    tell(keep);
+    keep_pool(publisher_.pool());
 
     if (ended()) {
         return;
@@ -71,6 +65,10 @@ bool ReadoutLoop::poll_board() {
 }
 
 Instant ReadoutLoop::publish_deadline() {
+    if (launch_.deterministic) {
+        // Handles end where the data says, and not where a timer does.
+        return never;
+    }
     // Without credit a handle could only wait, so it may as well go on growing. Counts are still brought up
     // to date.
     const Duration latency =
@@ -81,7 +79,8 @@ Instant ReadoutLoop::publish_deadline() {
 
 bool ReadoutLoop::publish_if_due(Instant time) {
     unpublished_since_ = publisher_.has_unpublished() ? std::min(unpublished_since_, time) : never;
-    const bool needs_room = last_poll_ == Board::Poll::full && publisher_.has_unpublished();
+    const bool needs_room =
+        last_poll_ == Board::Poll::full && publisher_.has_unpublished() && !launch_.deterministic;
     if (time < publish_deadline() && !needs_room) {
         return false;
     }
@@ -112,7 +111,8 @@ void ReadoutLoop::announce(Instant time) {
     page_.draining.set(ended() ? 1 : 0);
     if (started()) {
         const bool starved = waiting_ || last_poll_ == Board::Poll::full || publisher_.short_of_room();
-        publisher_.outputs().announce({.draining = ended(), .starved = starved}, time);
+        publisher_.outputs().announce({.draining = ended() && publisher_.all_sent(), .starved = starved},
+                                      time);
     }
     warn_of_drops();
     warn_of_no_match();

@@ -37,6 +37,9 @@ void show_devices(const NodeConfig& config) {
         if (device.readout && device.options.has("registers")) {
             line += ", registers over " + device.options["registers"]["bus"]["type"].as_text();
         }
+        if (device.collector) {
+            line += fmt::format(", keeps up to {} of frames", size_text(device.collector->buffer));
+        }
         line += paths_text(device.type->schema, device.options);
         fmt::print("{}\n", line);
     }

@@ -84,9 +84,13 @@ void run_ordered(const MessageSocket& control, Control& message, CounterPage& pa
                   .run = order.run,
                   .generation = order.generation,
                   .beat = std::min<Duration>(config.supervision.heartbeat / 4, 250ms),
+                  .deterministic = config.deterministic,
+                  .upstream = device.upstream,
                   .suspects = order.suspects,
                   .dead_letter_directory = order.dead_letter_directory,
-                  .plan = device.readout ? &*device.readout : nullptr,
+                  .product = device.product,
+                  .collector = device.collector ? &*device.collector : nullptr,
+                  .plan = device.pool(),
                   .stream = order.stream,
                   .frame_limit = counted ? config.stop_after.frames : std::nullopt};
     for (std::size_t at = 0; at < order.pools.size(); ++at) {

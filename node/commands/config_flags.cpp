@@ -13,6 +13,8 @@ std::vector<Parameter> config_parameters() {
          .help = "Feed the readouts from a recording, a capture or a raw file, and touch no board",
          .value = "[DEVICE=]PATH",
          .repeats = true},
+        {.names = "--deterministic",
+         .help = "With --replay: give the same output every time, whatever the load"},
         {.names = "--output", .help = "Write recordings below this directory instead", .value = "DIR"},
         {.names = "--frames", .help = "Stop after this many frames from each readout", .value = "N"},
         {.names = "--duration", .help = "Stop after this time, such as 30s", .value = "TIME"},
@@ -25,12 +27,14 @@ std::vector<Parameter> config_parameters() {
 }
 
 NodeConfig load_config(const Arguments& arguments) {
-    return load_config(arguments.get("FILE").value_or(""), {.set = arguments.all("--set"),
-                                                            .replay = arguments.all("--replay"),
-                                                            .output = arguments.get("--output"),
-                                                            .frames = arguments.get("--frames"),
-                                                            .duration = arguments.get("--duration"),
-                                                            .fail_on = arguments.get("--fail-on")});
+    return load_config(arguments.get("FILE").value_or(""),
+                       {.set = arguments.all("--set"),
+                        .replay = arguments.all("--replay"),
+                        .output = arguments.get("--output"),
+                        .frames = arguments.get("--frames"),
+                        .duration = arguments.get("--duration"),
+                        .fail_on = arguments.get("--fail-on"),
+                        .deterministic = arguments.has("--deterministic")});
 }
 
 }  // namespace weir

@@ -100,9 +100,7 @@ void check_memory(const NodeConfig& config, ByteCount available) {
             "the buffers of the lossy links make the node need {}, but the memory available is {}",
             size_text(needs.total()), size_text(available)));
     }
-    const auto pool = [](const DeviceConfig& device) {
-        return device.readout ? device.readout->memory() : 0;
-    };
+    const auto pool = [](const DeviceConfig& device) { return device.memory(); };
     const DeviceConfig& largest = *std::ranges::max_element(config.devices, {}, pool);
     const Value& size = largest.options["pool"]["size"];
     (size.is_null() ? largest.options : size)

@@ -6,6 +6,7 @@
 
 #include "core/text.h"
 #include "core/units.h"
+#include "node/config/flow.h"
 #include "node/config/schema.h"
 
 namespace weir {
@@ -69,13 +70,26 @@ public:
         if (edge.pattern == Pattern::pair && senders.size() + receivers.size() != 2) {
             link["pattern"].fail("a 'pair' link has exactly one device on each side: use push or pub");
         }
+        if (std::ranges::any_of(receivers,
+                                [this](DeviceIndex to) { return config_.devices[to].type->never_blocks; }) &&
+            !edge.lossy()) {
+            link.fail(
+                "a link to a tap is lossy, so that it never slows the run: leave 'when_full' out, and give "
+                "the tap a link of its own");
+        }
         if (link.has("buffer") && !edge.lossy()) {
             link["buffer"].fail("only a lossy link has a 'buffer': set 'when_full', or leave it out");
+        }
+        if (config_.deterministic) {
+            edge.when_full = WhenFull::block;
         }
         for (const DeviceIndex from : senders) {
             edge.from = from;
             edge.out_index = ports_[from].outputs++;
-            for (const DeviceIndex to : receivers) {
+            for (std::size_t at = 0; at < receivers.size(); ++at) {
+                const DeviceIndex to = receivers[at];
+                const std::string end = link["to"].items()[at].as_text();
+                edge.side = end != topology_.devices[to].name && !end.ends_with(".in");
                 edge.to = to;
                 edge.in_index = ports_[to].inputs;
                 if (to == receivers.front() || edge.pattern == Pattern::pub) {
@@ -89,9 +103,23 @@ public:
         }
     }
 
+    /// Gives a link that leads only to devices which must never block the defaults for that.
+    Value with_defaults(Value link) const {
+        const std::span<const Value> ends = link["to"].items();
+        const auto never_blocks = [this](const Value& end) {
+            return end.is_scalar() && config_.devices[read_end(end, false)].type->never_blocks;
+        };
+        if (!ends.empty() && std::ranges::all_of(ends, never_blocks) && link["when_full"].is_null()) {
+            link.set("when_full", "drop_newest");
+            link.set("queue", link["queue"].is_null() ? Value(2U) : link["queue"]);
+        }
+        return link;
+    }
+
     void finish() {
         check_cycles();
         check_ends();
+        trace_flow(config_);
         for (std::size_t i = 0; i < topology_.edges.size(); ++i) {
             if (topology_.edges[i].lossy()) {
                 size_buffer(topology_.edges[i], links_[i]["buffer"]);
@@ -120,7 +148,8 @@ private:
             return find_device(topology_, end);
         }
         const std::string_view channel = sending ? "out" : "in";
-        if (text.substr(dot + 1) != channel) {
+        const bool side = !sending && text.substr(dot + 1) == config_.devices[*owner].type->side_input;
+        if (text.substr(dot + 1) != channel && !side) {
             end.fail(fmt::format("device {} has no channel {} to {} on (did you mean {}?)", name(*owner),
                                  in_quotes(text.substr(dot + 1)), sending ? "send" : "receive",
                                  in_quotes(text.substr(0, dot + 1) + std::string(channel))));
@@ -158,7 +187,7 @@ private:
                 fmt::format("the links join more than {} pairs of devices, which is the limit", max_edges));
         }
         for (const Edge& other : topology_.edges) {
-            if (other.from == edge.from && other.to == edge.to) {
+            if (other.from == edge.from && other.to == edge.to && other.side == edge.side) {
                 link.fail(fmt::format("{} is linked to {} twice", name(edge.from), name(edge.to)));
             }
         }
@@ -204,10 +233,7 @@ private:
     }
 
     void size_buffer(Edge& edge, const Value& stated) const {
-        ByteCount slot = 0;
-        for (const DeviceIndex readout : readouts_above(topology_, edge.from)) {
-            slot = std::max(slot, config_.devices[readout].readout->slot_size);
-        }
+        const ByteCount slot = largest_slot(sent_by(config_.devices[edge.from]));
         if (stated.is_null()) {
             edge.buffer = std::max(edge.buffer, 3 * slot);
             return;
@@ -221,7 +247,7 @@ private:
         edge.buffer = round_up(stated.as_size(), page_size);
     }
 
-    const NodeConfig& config_;
+    NodeConfig& config_;
     Topology& topology_;
     std::vector<Ports> ports_;
     /// The entry that made each edge.
@@ -232,26 +258,17 @@ private:
 
 Value read_links(const Value& links, NodeConfig& config) {
     for (const DeviceConfig& device : config.devices) {
-        config.topology.devices.push_back({device.name, device.type->role});
+        config.topology.devices.push_back(
+            {device.name, device.type->role, device.type->make_collector != nullptr});
     }
     LinkReader reader(config);
     Value checked = Value::list();
     for (const Value& link : links.items()) {
-        reader.add(checked.push(apply_schema(link_schema(), link, "a link", config.folder)));
+        reader.add(
+            checked.push(apply_schema(link_schema(), reader.with_defaults(link), "a link", config.folder)));
     }
     reader.finish();
     return checked;
-}
-
-std::vector<DeviceIndex> readouts_above(const Topology& topology, DeviceIndex device) {
-    const auto next = ways_to(topology, device);
-    std::vector<DeviceIndex> readouts;
-    for (std::size_t i = 0; i < next.size(); ++i) {
-        if (next[i] && topology.devices[i].role == Role::readout) {
-            readouts.push_back(static_cast<DeviceIndex>(i));
-        }
-    }
-    return readouts;
 }
 
 DeviceIndex find_device(const Topology& topology, const Value& name) {

@@ -8,9 +8,6 @@ namespace weir {
 /// links after their schema. Throws UsageError with the place.
 Value read_links(const Value& links, NodeConfig& config);
 
-/// The readouts whose frames can reach `device`, in the order of the file. A readout reaches itself.
-std::vector<DeviceIndex> readouts_above(const Topology& topology, DeviceIndex device);
-
 /// Throws UsageError at the value's place, with the nearest name, when there is no such device.
 DeviceIndex find_device(const Topology& topology, const Value& name);
 

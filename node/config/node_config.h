@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "devices/collector/plan.h"
 #include "devices/device.h"
 #include "devices/readout/plan.h"
 #include "monitoring/http_server.h"
@@ -18,6 +19,14 @@ struct DeviceConfig {
     std::vector<unsigned> cpus;
     std::optional<unsigned> numa;
     std::optional<ReadoutPlan> readout;
+    std::vector<Upstream> upstream;
+    Product product;
+    std::optional<CollectorPlan> collector;
+
+    /// The pool that it publishes from, or null.
+    const ReadoutPlan* pool() const { return readout ? &*readout : collector ? &collector->pool : nullptr; }
+    /// The shared memory that it takes.
+    ByteCount memory() const;
 };
 
 struct StopAfter {
@@ -56,6 +65,8 @@ struct NodeConfig {
     StopAfter stop_after;
     FailOn fail_on;
     Supervision supervision;
+    /// The result may not depend on timing. See Wiring::deterministic.
+    bool deterministic = false;
     /// All the above as a document with absolute paths. read_config() makes the same configuration from it.
     Value document;
 };
@@ -81,6 +92,7 @@ struct Overrides {
     std::optional<std::string> frames;
     std::optional<std::string> duration;
     std::optional<std::string> fail_on;
+    bool deterministic = false;
 };
 
 /// Reads a file, applies the overrides, and checks the result, against this host's memory and CPUs too.

@@ -110,6 +110,13 @@ void apply_settings(Value& document, const Overrides& overrides) {
         set_path(document, path, parse_flag_value(setting.substr(equals + 1), fmt::format("--set {}", path)));
     }
     refuse_misspelt_devices(document["devices"]);
+    if (overrides.deterministic) {
+        const Value flag = flag_text("true", "--deterministic");
+        if (overrides.replay.empty()) {
+            flag.fail("it is for replays: add --replay PATH");
+        }
+        set_path(document, "deterministic", flag);
+    }
     if (overrides.frames) {
         set_path(document, "stop_after.frames", flag_text(*overrides.frames, "--frames"));
     }

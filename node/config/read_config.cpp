@@ -101,7 +101,8 @@ DeviceConfig read_device(const Value::Entry& entry, const Value& formats, const 
     // What is wrong with a device as a whole is reported at its name.
     Value given = entry.value;
     given.set_place(entry.key_place);
-    const DeviceType& type = find_type(given, device_types(), where);
+    const DeviceType& named = find_type(given, device_types(), where);
+    const DeviceType& type = named.resolve != nullptr ? named.resolve(given, folder) : named;
     Schema schema = common_device_schema();
     schema.insert(schema.end(), type.schema.begin(), type.schema.end());
 
@@ -139,20 +140,6 @@ std::vector<DeviceConfig> read_devices(const Value& devices, const Value& format
         configs.push_back(read_device(entry, formats, folder));
     }
     return configs;
-}
-
-void run_device_checks(const NodeConfig& config) {
-    for (std::size_t i = 0; i < config.devices.size(); ++i) {
-        const DeviceConfig& device = config.devices[i];
-        if (device.type->check == nullptr) {
-            continue;
-        }
-        std::vector<Upstream> upstream;
-        for (const DeviceIndex readout : readouts_above(config.topology, static_cast<DeviceIndex>(i))) {
-            upstream.push_back({config.devices[readout].name, config.devices[readout].readout->format});
-        }
-        device.type->check(device.options, upstream);
-    }
 }
 
 StopAfter read_stop_after(const Value& keys, const Topology& topology) {
@@ -200,6 +187,7 @@ NodeConfig read_config(const Value& document, const std::string& folder) {
     config.name = top.has("name") ? top["name"].as_text() : top.set("name", "weir").as_text();
     check_name(config.name, top["name"].place(), "node");
     config.monitoring = read_listen(top["monitoring"]["listen"]);
+    config.deterministic = top.has("deterministic") && top["deterministic"].as_flag();
     config.fail_on = read_fail_on(top["fail_on"]);
     config.supervision = {.restarts = top["supervision"]["restarts"].as_count(),
                           .heartbeat = top["supervision"]["heartbeat"].as_duration(),
@@ -220,15 +208,21 @@ NodeConfig read_config(const Value& document, const std::string& folder) {
     Value links = read_links(top["links"], config);
     links.set_place(top["links"].place());
     top.set("links", std::move(links));
-    run_device_checks(config);
     config.stop_after = read_stop_after(top["stop_after"], config.topology);
     return config;
+}
+
+ByteCount DeviceConfig::memory() const {
+    if (readout || collector) {
+        return readout ? readout->memory() : collector->memory();
+    }
+    return product.kind == Product::Kind::same ? 0 : product.rewriting_pool();
 }
 
 MemoryNeeds memory_needs(const NodeConfig& config) {
     MemoryNeeds needs;
     for (const DeviceConfig& device : config.devices) {
-        needs.pools += device.readout ? device.readout->memory() : 0;
+        needs.pools += device.memory();
         needs.buffers += device.type->buffers;
     }
     for (const Edge& edge : config.topology.edges) {

@@ -37,8 +37,11 @@ ReadoutStatus read_readout(Journal::Snapshot last, const DeviceConfig& device, c
                          .interruptions = totals.interruptions,
                          .in_flight = last.record.in_flight,
                          .tally = std::move(last.tally),
-                         .slots = device.readout->slots};
+                         .slots = device.pool()->slots};
     status.free_slots = std::min(page.free_slots.get(), status.slots);
+    if (!device.readout) {
+        return status;
+    }
     for (const SourceState& source : last.sources) {
         status.sources.push_back({device.name, device.readout->format.source_names(), source.counts});
     }
@@ -47,9 +50,10 @@ ReadoutStatus read_readout(Journal::Snapshot last, const DeviceConfig& device, c
 
 }  // namespace
 
-DeviceMemory::DeviceMemory(const std::string& device)
-    : page_(SharedMemory::create("counters-" + device, sizeof(CounterPage))),
-      kept_(SharedMemory::create("kept-" + device, kept_memory_size)) {}
+DeviceMemory::DeviceMemory(const DeviceConfig& device)
+    : page_(SharedMemory::create("counters-" + device.name, sizeof(CounterPage))),
+      kept_(SharedMemory::create("kept-" + device.name,
+                                 kept_memory_size + (device.collector ? device.collector->buffer : 0))) {}
 
 void DeviceMemory::read(const NodeConfig& config, DeviceIndex device, DeviceStatus& status) const {
     const std::vector<Edge>& edges = config.topology.edges;
@@ -74,9 +78,13 @@ void DeviceMemory::read(const NodeConfig& config, DeviceIndex device, DeviceStat
     if (copies) {
         status.copies = read_copies(page(), edges.size());
     }
-    if (config.devices[device].readout) {
-        status.readout =
-            read_readout(Journal(kept_.bytes(), edges.size()).read(), config.devices[device], page());
+    if (config.devices[device].pool() != nullptr) {
+        Journal::Snapshot last = Journal(kept_.bytes(), edges.size()).read();
+        if (config.devices[device].collector) {
+            status.collected = CollectorRecord::of(last.record).counts;
+            status.held = status.collected->taken;
+        }
+        status.readout = read_readout(std::move(last), config.devices[device], page());
     }
 }
 

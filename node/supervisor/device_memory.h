@@ -10,7 +10,7 @@ namespace weir {
 /// The shared memory that the supervisor owns for one device, for the whole run. It only reads it.
 class DeviceMemory {
 public:
-    explicit DeviceMemory(const std::string& device);
+    explicit DeviceMemory(const DeviceConfig& device);
 
     const CounterPage& page() const { return page_.as<CounterPage>(); }
     int page_fd() const { return page_.fd(); }

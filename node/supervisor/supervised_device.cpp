@@ -23,7 +23,7 @@ std::uint64_t random_stream_id() {
 
 /// A new process shows no heartbeat while it faults its pool in and opens its board.
 Duration start_allowance(const DeviceConfig& device) {
-    return device.readout ? 10s + 1s * static_cast<std::int64_t>(device.readout->memory() / (64 * mib)) : 10s;
+    return 10s + 1s * static_cast<std::int64_t>(device.memory() / (64 * mib));
 }
 
 }  // namespace
@@ -35,7 +35,7 @@ SupervisedDevice::SupervisedDevice(const NodeConfig& config, DeviceIndex index, 
       waiter_(waiter),
       blame_(blame),
       on_message_(std::move(on_message)),
-      memory_(name()),
+      memory_(config.devices[index]),
       order_{.folder = config.folder, .device = index, .stream = random_stream_id()},
       budget_(config.supervision.restarts) {}
 

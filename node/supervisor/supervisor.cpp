@@ -21,10 +21,7 @@ Supervisor::Supervisor(const NodeConfig& config, Signals& signals)
       state_{.node = config.name, .fail_on = config.fail_on, .topology = config.topology} {
     for (const DeviceConfig& device : config.devices) {
         const auto index = static_cast<DeviceIndex>(devices_.size());
-        Value options = device.options;
-        options.erase("cpus");
-        options.erase("numa");
-        Blame& blame = blames_[std::string(device.type->name) + to_json(options)];
+        Blame& blame = blames_[work_of(*device.type, device.options)];
         devices_.push_back(std::make_unique<SupervisedDevice>(
             config, index, waiter_, blame,
             [this, index](const Control& message) { take_message(index, message); }));

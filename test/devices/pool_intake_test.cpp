@@ -52,7 +52,7 @@ protected:
         launch_.earlier_pools = pools_;
         publisher_.emplace(launch_, sending_.wiring, [this](std::uint32_t done) { pools_.erase(done); });
         pools_[launch_.generation] = open_pool(Fd::copy_of(publisher_->pool().fd()));
-        intake_.emplace(plan_, *publisher_, limit, [this] { consume(); });
+        intake_.emplace(plan_, *publisher_, limit, false, [this] { consume(); });
         auto [ours, theirs] = MessageSocket::make_pair();
         publisher_->outputs().connect(0, std::move(ours), generation_);
         inputs_.connect(0, std::move(theirs), generation_);

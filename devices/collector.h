@@ -1,0 +1,101 @@
+#pragma once
+
+#include "core/outcome.h"
+#include "core/packing.h"
+#include "devices/device.h"
+
+namespace weir {
+
+/// A copy of one input frame, which stays where it is until the collector lets it go. Its bytes follow it.
+struct Kept {
+    std::uint64_t number;
+    WallTime arrival;
+    /// When it was taken in, on the collector's clock. After a restart: when the successor started.
+    Instant taken;
+    // These two are the store's.
+    std::uint64_t floor;
+    std::uint64_t released;
+    std::uint32_t size;
+    /// Its place among the streams that this device has seen: small, and the same in a successor.
+    std::uint16_t stream;
+    std::uint16_t is_filler;
+
+    /// Never shorter than its format's header.
+    ByteView bytes() const { return {reinterpret_cast<const std::byte*>(this + 1), size}; }
+};
+static_assert(sizeof(Kept) == 48);
+
+struct KeptStream {
+    StreamInfo info;
+    std::uint64_t branch = 0;
+    Format format;
+    /// It comes on the device's second input.
+    bool side = false;
+};
+
+/// What a collector may ask of its process. Nothing of it takes effect before the next commit.
+class CollectorHost {
+public:
+    virtual ~CollectorHost() = default;
+
+    virtual const KeptStream& stream_of(const Kept& frame) const = 0;
+
+    /// Lets a frame go. Not for Use::passed.
+    virtual void release(const Kept& frame, Use use) = 0;
+
+    /// For Product::Kind::derived, inside step(): room for the next frame of the device's own stream, up to
+    /// Product::longest bytes, which the collector must fill wholly before it returns. Empty when the
+    /// receivers have left no room; step() is then called again later.
+    virtual ByteSpan emit(std::size_t size, WallTime arrival) = 0;
+
+    /// For Product::Kind::passed, inside step(): sends the frame on under its own key, and lets it go.
+    /// Returns false, having done nothing, when there is no room.
+    virtual bool pass(const Kept& frame) = 0;
+
+    /// A count that is committed with the decisions, so that it is exact across deaths. Ask for each when the
+    /// collector is made, always in the same order.
+    virtual std::uint64_t& counter(std::string_view name, std::string_view help) = 0;
+};
+
+/// A stage that holds frames and decides on several together: it joins them, or waits for a trigger.
+///
+/// Its process copies each input frame, once, into memory that the supervisor keeps, and completes the
+/// ticket. So a collector pins no pool upstream and sees no resend. Between calls, the process commits the
+/// frames that are kept, what save() writes, the counters and all that was emitted, in one step. A successor
+/// gets restore(), and then add() for each frame that was still kept, in the order taken.
+///
+/// Times are on a clock that stands still while the receivers hold the collector back. In a deterministic
+/// replay it is the frames' recorded time of arrival.
+class Collector {
+public:
+    virtual ~Collector() = default;
+
+    /// It may release the frame at once, but emits nothing. `restored` says that a predecessor has had it,
+    /// and had counted in its saved state whatever add() counts.
+    virtual void add(const Kept& frame, bool restored) = 0;
+
+    /// Makes a bounded number of the decisions that are due, and returns whether it made any.
+    virtual bool step(Instant time) = 0;
+
+    /// When step() next has something to do if no frame comes.
+    virtual Instant deadline() const = 0;
+
+    /// There is no room for more input and step() has nothing to do. The work that holds `oldest` must be
+    /// decided now, or by the next steps, with what is there.
+    virtual void evict(const Kept& oldest) = 0;
+
+    /// No more will come. The next steps must let every frame go. A successor hears it again.
+    virtual void flush() = 0;
+
+    /// An operator's command, such as "trigger".
+    virtual void command(std::string_view /*text*/, Instant /*time*/) {}
+
+    /// What cannot be rebuilt from the kept frames. It is written at every commit, so keep it small.
+    virtual void save(Packer& state) const = 0;
+    virtual void restore(Unpacker& state) = 0;
+};
+
+/// The key `buffer`, which every collector's schema has.
+Option collector_buffer_option();
+
+}  // namespace weir

@@ -1,0 +1,316 @@
+#include "devices/collector/collector_loop.h"
+
+namespace weir {
+namespace {
+
+// The kept memory: the journal, the streams, two copies of the state, and then the ring of frames.
+constexpr ByteCount streams_offset = 16 * mib;
+constexpr ByteCount state_offset = 64 * mib;
+constexpr ByteCount state_size = (kept_memory_size - state_offset) / 2;
+static_assert(streams_offset + FrameStore::streams_size <= state_offset);
+
+constexpr unsigned steps_a_round = 256;
+
+}  // namespace
+
+CollectorLoop::CollectorLoop(Launch& launch)
+    : ConsumerLoop(launch),
+      plan_(*launch.collector),
+      passes_(launch.product.kind == Product::Kind::passed),
+      publisher_(launch, wiring_, [this](std::uint32_t generation) { drop_pool(generation); }),
+      emitter_(publisher_, wiring_.deterministic),
+      record_(CollectorRecord::of(publisher_.committed())),
+      commits_(publisher_.committed().place.units),
+      store_(launch.memory.subspan(streams_offset, FrameStore::streams_size),
+             launch.memory.subspan(kept_memory_size, plan_.buffer), record_.store, commits_),
+      context_(context()),
+      collector_(launch.type.make_collector(context_, *this)),
+      last_round_(now()) {
+    keep_pool(publisher_.pool());
+    restore();
+}
+
+ByteSpan CollectorLoop::state_memory(std::uint64_t commit) const {
+    return launch_.memory.subspan(state_offset + commit % 2 * state_size, state_size);
+}
+
+void CollectorLoop::restore() {
+    for (const KeptStream& stream : store_.streams()) {
+        publisher_.add_passed_stream(stream.info, stream.branch);
+    }
+    if (commits_ != 0) {
+        Unpacker state(state_memory(commits_).first(record_.state_size));
+        for (auto& [value, shown] : counters_) {
+            value = state.get<std::uint64_t>();
+            shown->set(value);
+        }
+        collector_->restore(state);
+        held_.restore(state.rest());
+    }
+    page_.held.set(held_.count());
+    store_.for_each([this](Kept& frame) {
+        frame.taken = clock_;
+        collector_->add(frame, true);
+    });
+}
+
+std::uint64_t& CollectorLoop::counter(std::string_view name, std::string_view help) {
+    return counters_.emplace_back(0, &page_.counters.get(name, help)).first;
+}
+
+bool CollectorLoop::ready() const {
+    // Like a readout, one that dies again and again while its receivers are stuck fills no further pools.
+    if (note_ || blocked_ || store_.free() < plan_.reserve || publisher_.earlier_pools() > 1) {
+        return false;
+    }
+    return !wiring_.deterministic || (settled_ && inputs_.next_time() <= clock_);
+}
+
+std::uint16_t CollectorLoop::stream_index(const Batch& batch, bool side) {
+    const std::size_t known = store_.streams().size();
+    const std::uint16_t index = store_.stream_of(batch, side);
+    if (index == known) {
+        publisher_.add_passed_stream(batch.stream(), batch.branch());
+    }
+    return index;
+}
+
+void CollectorLoop::take(const Inputs::Delivery& delivery) {
+    const Batch batch = delivery.received.batch();
+    const bool side = launch_.topology.edges[delivery.edge].side;
+    const std::uint16_t stream = stream_index(batch, side);
+    dirty_ = true;
+    settled_ = false;
+    if (batch.is_note() && !batch.is_tick() && passes_ && !side) {
+        note_ = {delivery.receipt, stream, batch.handle(), {batch.note().begin(), batch.note().end()}};
+        return;
+    }
+    if (!batch.is_note()) {
+        take_frames(batch, stream);
+    }
+    // The sender sees this only at the flush behind the commit. Death before that commit: the frames come
+    // again, and are fresh. Death after it: they come again, and their keys are known.
+    inputs_.complete(delivery.receipt, Fate::delivered);
+    page_.progress.add(batch.size());
+    if (wiring_.deterministic && (batch.is_tick() || !batch.is_note())) {
+        note_ = {{}, stream, batch.tick().handle()};
+    }
+}
+
+void CollectorLoop::take_frames(const Batch& batch, std::uint16_t stream) {
+    const std::size_t header = store_.streams()[stream].format.header();
+    ByteCount left = batch.bytes();
+    held_.add(batch, fresh_);
+    for (const Verdict::Run& run : fresh_) {
+        for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
+            const ByteView bytes = batch.frame(index);
+            if (batch.is_packed() || bytes.size() > left ||
+                FrameStore::room_for(batch.bytes()) > plan_.reserve) {
+                throw Error("a sender gave it a handle that is packed, or larger than it should be");
+            }
+            left -= bytes.size();
+            const Kept& frame = store_.add({.number = batch.first() + index,
+                                            .arrival = batch.arrival(index),
+                                            .taken = clock_,
+                                            .floor = batch.floor(),
+                                            .stream = stream},
+                                           bytes);
+            ++record_.counts.waiting;
+            if (bytes.size() < header) {
+                release(frame, Use::malformed);
+            } else {
+                collector_->add(frame, false);
+            }
+        }
+    }
+}
+
+void CollectorLoop::release(const Kept& frame, Use use) {
+    if (frame.released != 0) {
+        throw Error("the stage let a frame go twice");
+    }
+    store_.release(frame);
+    --record_.counts.waiting;
+    ++record_.counts.uses[static_cast<std::size_t>(use)];
+    dirty_ = true;
+}
+
+ByteSpan CollectorLoop::emit(std::size_t size, WallTime arrival) {
+    const ByteSpan frame = emitter_.emit(size, arrival);
+    blocked_ |= frame.empty();
+    return frame;
+}
+
+bool CollectorLoop::pass(const Kept& frame) {
+    if (!emitter_.pass(frame)) {
+        blocked_ = true;
+        return false;
+    }
+    release(frame, Use::passed);
+    return true;
+}
+
+void CollectorLoop::command(const std::string& text) {
+    collector_->command(text, clock_);
+    dirty_ = true;
+    settled_ = false;
+}
+
+bool CollectorLoop::advance_clock(Instant time) {
+    const Duration passed = time - std::exchange(last_round_, time);
+    if (!wiring_.deterministic) {
+        // Nor does time count in which this process stood still: the frames that it waits for stood still
+        // too.
+        clock_ += blocked_ || passed > 2 * launch_.beat ? 0ns : std::max<Duration>(passed, 0ns);
+        return false;
+    }
+    const Instant next = inputs_.next_time();
+    if (!settled_ || note_ || next == never || next <= clock_) {
+        return false;
+    }
+    // What times out by then is decided before the next handle is looked at.
+    clock_ = next;
+    settled_ = false;
+    return true;
+}
+
+const Kept* CollectorLoop::oldest() {
+    return store_.oldest([this](const Kept& frame) {
+        if (passes_) {
+            emitter_.decided_below(frame.stream, frame.floor);
+        }
+    });
+}
+
+bool CollectorLoop::decide() {
+    blocked_ = publisher_.earlier_pools() > 1;
+    bool decided = false;
+    for (unsigned steps = 0; steps < steps_a_round && !blocked_; ++steps) {
+        const bool stepped = collector_->step(clock_);
+        emitter_.settle();
+        decided |= stepped;
+        if (stepped || blocked_) {
+            continue;
+        }
+        const Kept* first = oldest();
+        const ByteCount used = store_.bounds().head - store_.bounds().tail;
+        if (first == nullptr || plan_.buffer - used >= plan_.reserve) {
+            settled_ = true;
+            break;
+        }
+        collector_->evict(*first);
+        decided = true;
+    }
+    dirty_ |= decided;
+    return decided;
+}
+
+bool CollectorLoop::pass_note() {
+    // A tick stands behind all that its handle has caused.
+    if (!note_ || (wiring_.deterministic && !settled_) ||
+        !publisher_.add_passed_note(note_->stream, note_->handle, note_->bytes)) {
+        return false;
+    }
+    if (note_->receipt.link != 0) {
+        inputs_.complete(note_->receipt, Fate::delivered);
+    }
+    note_.reset();
+    dirty_ = true;
+    return true;
+}
+
+bool CollectorLoop::work(Instant time) {
+    if (orphaned()) {
+        publisher_.outputs().give_up_absent();
+    }
+    bool worked = false;
+    if (!ended()) {
+        worked |= advance_clock(time);
+        worked |= take_burst();
+        if (inputs_over() && !flushed_ && (settled_ || !wiring_.deterministic)) {
+            collector_->flush();
+            flushed_ = true;
+            settled_ = false;
+        }
+        const bool was_settled = settled_;
+        settled_ &= wiring_.deterministic;
+        worked |= !settled_ && decide();
+        worked |= wiring_.deterministic && settled_ != was_settled;
+        worked |= pass_note();
+        if (dirty_ || time >= publisher_.note_deadline()) {
+            commit();
+        }
+        inputs_.flush();
+        worked |= flushed_ && settled_ && !note_ && end_stream();
+    }
+    worked |= publisher_.poll();
+    emitter_.raise_floors();
+    return worked;
+}
+
+BoardPlace CollectorLoop::write_state() {
+    oldest();
+    // Into the copy that the last commit does not use.
+    Packer state(state_memory(commits_ + 1));
+    for (const auto& [value, shown] : counters_) {
+        state.put(value);
+    }
+    collector_->save(state);
+    record_.state_size = state.size() + held_.save(state.rest());
+    record_.store = store_.bounds();
+    record_.counts.taken = held_.count();
+    BoardPlace place{.units = commits_ + 1};
+    store(place.mark.data(), record_);
+    return place;
+}
+
+void CollectorLoop::commit() {
+    publisher_.publish(write_state());
+    committed();
+}
+
+void CollectorLoop::committed() {
+    ++commits_;
+    store_.committed();
+    dirty_ = false;
+    page_.held.set(held_.count());
+    for (const auto& [value, shown] : counters_) {
+        shown->set(value);
+    }
+}
+
+bool CollectorLoop::end_stream() {
+    if (!publisher_.publish_end(write_state())) {
+        return false;
+    }
+    committed();
+    return true;
+}
+
+bool CollectorLoop::finished(Instant time) {
+    return ended() && publisher_.all_complete() && publisher_.outputs().finish(time);
+}
+
+void CollectorLoop::announce(Instant time) {
+    ConsumerLoop::announce(time);
+    page_.free_slots.set(emitter_.free_slots());
+    if (started()) {
+        const bool starved = blocked_ || note_ || publisher_.short_of_room();
+        publisher_.outputs().announce({.draining = ended() && publisher_.all_sent(), .starved = starved},
+                                      time);
+    }
+}
+
+Instant CollectorLoop::prepare_to_sleep(Instant time) {
+    const Instant links = ConsumerLoop::prepare_to_sleep(time);
+    if (ended() || blocked_) {
+        return links;
+    }
+    if (wiring_.deterministic) {
+        return settled_ && !note_ && inputs_.has_handle() ? time : links;
+    }
+    const Instant due = collector_->deadline();
+    return std::min({links, publisher_.note_deadline(), due == never ? never : time + (due - clock_)});
+}
+
+}  // namespace weir
