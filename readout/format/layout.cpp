@@ -8,6 +8,7 @@
 
 #include "core/options.h"
 #include "core/source_counts.h"
+#include "readout/format/contents.h"
 #include "readout/format/presets.h"
 #include "readout/format/section.h"
 #include "readout/format/source_tracker.h"
@@ -17,9 +18,9 @@ namespace {
 
 using Length = Format::Length;
 
-const Section::Keys format_keys = {"byte_order", "header", "magic",  "match",      "length",
-                                   "trailer",    "word",   "stride", "max_length", "source",
-                                   "sequence",   "time",   "fields", "preset"};
+const Section::Keys format_keys = {"byte_order", "header", "magic",      "match",  "length",   "trailer",
+                                   "word",       "stride", "max_length", "source", "sequence", "time",
+                                   "fields",     "image",  "slice",      "preset"};
 const Section::Keys field_keys = {"offset", "size", "bits"};
 
 constexpr Ticks largest_modulus = Ticks{1} << 64U;
@@ -131,6 +132,7 @@ public:
         read_sequence();
         read_time();
         read_names("fields");
+        read_contents(top_, order_, layout_.longest);
         layout_.description = top_.canonical();
         return std::move(layout_);
     }
