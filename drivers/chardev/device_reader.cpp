@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "drivers/chardev/node_reader.h"
 #include "drivers/chardev/read_thread.h"
+#include "drivers/pci_card.h"
 #include "readout/board_watch.h"
 
 namespace weir::chardev {
@@ -23,6 +24,7 @@ public:
         : context_(context),
           presence_(presence),
           node_(std::move(node)),
+          card_(presence.path(), node_.fd.get()),
           errors_(context.counters.get("read_errors", "Reads of the node that failed")),
           timeouts_(
               context.counters.get("timeouts", "XDMA reads that timed out, as those of an idle board do")),
@@ -34,11 +36,9 @@ public:
         lent_.reserve(ReadThread::most_slots);
         // Only an AXI-Stream engine refuses a second reader.
         if (node_.kind == NodeKind::xdma && Fd(::open(presence.path().c_str(), O_RDONLY | O_CLOEXEC))) {
-            log_warning(
-                "{} seems to be a memory-mapped engine, which gives the same card memory again and again: "
-                "build "
-                "the XDMA core with AXI-Stream",
-                presence.path());
+            throw Error(presence.path() +
+                        " seems to be a memory-mapped engine, which gives the same card memory "
+                        "again and again: build the XDMA core with AXI-Stream");
         }
         presence.attach();
     }
@@ -63,6 +63,9 @@ public:
         while (pieces_.size() < most_pieces && (event = thread_->take()) &&
                event->kind == Event::Kind::data) {
             pieces_.push_back({event->data, event->arrival});
+        }
+        if (!pieces_.empty()) {
+            presence_.attach();
         }
         presence_.deliver(pieces_);
         if (event && event->kind != Event::Kind::data) {
@@ -96,6 +99,7 @@ private:
             case Event::Kind::timeout:
                 timeouts_.add();
                 presence_.interrupt();
+                check_card();
                 return Poll::busy;
             case Event::Kind::holes:
                 drop_holed_read(event.data.size());
@@ -104,6 +108,15 @@ private:
                 return end(event.error);
             default:
                 return Poll::ended;
+        }
+    }
+
+    /// The reads of a card that has dropped off its link time out just like those of an idle one.
+    void check_card() {
+        if (const std::string trouble = card_.trouble(); trouble.empty()) {
+            presence_.attach();
+        } else {
+            presence_.detach(trouble);
         }
     }
 
@@ -136,6 +149,7 @@ private:
     const BoardContext& context_;
     Presence& presence_;
     OpenNode node_;
+    PciCard card_;
     Counter& errors_;
     Counter& timeouts_;
     Counter& holes_;

@@ -2,13 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <linux/pci_regs.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "core/fd.h"
+#include "drivers/pci_card.h"
 #include "drivers/registers/buses.h"
 
 namespace weir {
@@ -29,21 +28,6 @@ auto with_word(std::byte* at, unsigned size, Use use) {
     }
 }
 
-/// The configuration space of the card that has this BAR, or nothing if it is not known to be a card's.
-Fd open_configuration(const std::string& path, int bar) {
-    struct stat status {};
-    const std::size_t name = path.rfind('/') + 1;
-    std::string folder;
-    if (::fstat(bar, &status) == 0 && S_ISCHR(status.st_mode)) {
-        folder = fmt::format("/sys/dev/char/{}:{}/device/", major(status.st_rdev), minor(status.st_rdev));
-    } else if (path.substr(name).starts_with("resource")) {
-        folder = path.substr(0, name);
-    } else {
-        return {};
-    }
-    return Fd(::open((folder + "config").c_str(), O_RDONLY | O_CLOEXEC));
-}
-
 class BarFile final : public RegisterBus {
 public:
     explicit BarFile(std::string path)
@@ -56,7 +40,7 @@ public:
                                 ? "Let this user read and write it, with a udev rule or chmod"
                                 : "Check the path, and that the board and its kernel driver are there"));
         }
-        configuration_ = open_configuration(path_, file_.get());
+        card_ = PciCard(path_, file_.get());
     }
 
     std::uint64_t read(std::uint64_t address, unsigned size) override {
@@ -83,14 +67,8 @@ private:
     };
 
     void check_card() const {
-        std::uint16_t command = 0;
-        if (configuration_ &&
-            (::pread(configuration_.get(), &command, sizeof command, PCI_COMMAND) != sizeof command ||
-             command == UINT16_MAX || (command & PCI_COMMAND_MEMORY) == 0)) {
-            throw Error(
-                fmt::format("the card behind {} does not answer, and its registers read as all ones. Check "
-                            "its link, and that it is enabled; after an FPGA reload, remove and rescan it",
-                            path_));
+        if (const std::string trouble = card_.trouble(); !trouble.empty()) {
+            throw Error(trouble);
         }
     }
 
@@ -118,7 +96,7 @@ private:
 
     std::string path_;
     Fd file_;
-    Fd configuration_;
+    PciCard card_;
     std::unique_ptr<std::byte, Unmap> mapping_{nullptr, Unmap{0}};
 };
 

@@ -49,6 +49,9 @@ public:
 
     void stop() override {
         stopping_ = true;
+        if (connections_.get() == 0 && !complaint_.empty()) {
+            context_.fail_run("it never reached the board at " + board_.text());
+        }
         int waiting = 0;
         ::ioctl(socket_.get(), FIONREAD, &waiting);
         left_ = static_cast<std::size_t>(waiting);

@@ -62,6 +62,23 @@ def test_an_idle_spell_is_one_possible_gap_and_an_engine_error_is_survived(tmp_p
         assert bench.finish(frames)["devices"]["board"]["read_errors"] == 1
 
 
+def test_a_card_that_reads_as_all_ones_is_not_taken_for_an_idle_one(tmp_path, make_rig):
+    rig = make_rig(timeout_ms=100)
+    number = rig.path.stat().st_rdev
+    # CUSE has no card behind it, so a file stands in for the configuration space.
+    subprocess.run(["mount", "-t", "tmpfs", "cards", "/sys/dev/char"], check=True)
+    try:
+        config = Path(f"/sys/dev/char/{os.major(number)}:{os.minor(number)}/device/config")
+        config.parent.mkdir(parents=True)
+        config.write_bytes(b"\xff" * 64)
+        with Node(tmp_path, recording_node(rig, FRAMED)) as node:
+            node.wait_for(lambda status: "all ones" in (status["devices"]["board"]["trouble"] or ""))
+            config.write_bytes(b"\x06\x00" * 32)
+            Bench(rig, node).finish()
+    finally:
+        subprocess.run(["umount", "--lazy", "/sys/dev/char"], check=True)
+
+
 def test_a_read_with_holes_is_counted_and_never_taken_for_data(tmp_path, make_rig):
     rig = make_rig(read_size="16 KiB")
     frames = make_frames(range(10), 1000)

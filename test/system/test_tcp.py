@@ -76,3 +76,11 @@ def test_without_reconnect_the_boards_close_ends_the_run(tmp_path):
         rig.vanish()
         report = node.wait().expect(0).report
     assert (stored(report), report["devices"]["board"]["interruptions"]) == (30, 0)
+
+
+def test_a_run_that_never_reaches_its_board_fails(tmp_path):
+    rig = TcpRig(tmp_path)
+    rig.vanish()
+    with Node(tmp_path, recording_node(rig, FRAMED)) as node:
+        node.wait_for_log("connection refused")
+        assert "never reached the board" in node.stop().expect(1).stdout
