@@ -9,6 +9,7 @@ std::vector<const DeviceType*>& device_types() {
         &relay_type(),
         &verify_type(),
         &filter_type(),
+        &compress_type(),
         &recorder_type(),
         &discard_type(),
     };

@@ -65,6 +65,8 @@ public:
         }
         if (batch.is_note()) {
             parcel.buffer.add_note(batch);
+        } else if (batch.is_packed()) {
+            add_packed(parcel, batch);
         } else {
             add_fresh_frames(parcel, batch);
         }
@@ -126,6 +128,20 @@ private:
             }
         }
         duplicates_.add(batch.size() - stored);
+    }
+
+    /// It cannot be taken apart here, so resent frames are stored again beside a fresh one. Readers take each
+    /// key once.
+    void add_packed(Parcel& parcel, const Batch& batch) {
+        held_.add(batch, fresh_);
+        if (fresh_.empty()) {
+            duplicates_.add(batch.size());
+            return;
+        }
+        parcel.buffer.add_packed(batch);
+        parcel.entries.push_back(
+            {{batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()},
+             parcel.buffer.chunk_offset()});
     }
 
     void submit() {
@@ -226,7 +242,8 @@ const DeviceType& recorder_type() {
                                  .schema = make_schema(),
                                  .check = check_options,
                                  .make_sink = make_recorder,
-                                 .buffers = parcel_count * 2 * parcel_size + 8 * mib};
+                                 .buffers = parcel_count * 2 * parcel_size + 8 * mib,
+                                 .takes_packed = true};
     return type;
 }
 

@@ -40,6 +40,15 @@ struct Sums {
     std::vector<NamedSource> sources;
 };
 
+/// The size of the files, with all that they hold beside frames.
+ByteCount stored_size(const Recording& recording) {
+    ByteCount size = 0;
+    for (const RecordedFile& file : recording.files()) {
+        size += file.size;
+    }
+    return size;
+}
+
 Value if_known(bool known, std::uint64_t count) {
     return known ? Value(count) : Value();
 }
@@ -73,6 +82,7 @@ Value recording_json(const Recording& recording, const std::vector<StreamCensus>
     Value json;
     json.set("frames", sums.frames);
     json.set("bytes", sums.bytes);
+    json.set("stored_bytes", stored_size(recording));
     json.set("complete", recording.complete());
     json.set("damaged_chunks", recording.damage().size());
     json.set("missing", if_known(sums.missing.has_value(), sums.missing.value_or(0)));
@@ -140,6 +150,11 @@ void print_recording(const Recording& recording, const std::vector<StreamCensus>
     fmt::print("{}, {}, {}: {}, {}\n", counted(recording.files().size(), "file"),
                counted(sums.frames, "frame"), size_text(sums.bytes), recording.complete() ? "complete" : lack,
                damaged == 0 ? "no damage" : counted(damaged, "damaged chunk"));
+    const ByteCount stored = stored_size(recording);
+    fmt::print("Stored in {}{}\n", size_text(stored),
+               stored < sums.bytes ? fmt::format(", compressed {:.2f} to 1", static_cast<double>(sums.bytes) /
+                                                                                 static_cast<double>(stored))
+                                   : "");
     for (std::size_t i = 0; i < streams.size(); ++i) {
         fmt::print("\n{}", stream_text(recording.streams()[i], streams[i]));
         if (!streams[i].sources.empty()) {

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/error.h"
+#include "readout/recording/codec.h"
+
 namespace weir {
 
 ChunkBuffer::ChunkBuffer(std::uint32_t tag, std::size_t capacity, std::size_t chunk_size)
@@ -30,6 +33,23 @@ void ChunkBuffer::add_stream(const StreamInfo& stream) {
 
 void ChunkBuffer::add_note(const Batch& note) {
     add_chunk({.kind = ChunkKind::note, .stream = note.stream().id, .first = note.first()}, note.note());
+}
+
+void ChunkBuffer::add_packed(const Batch& batch) {
+    const ByteView packed = batch.packed();
+    if (packed.size() < sizeof(PackedHead)) {
+        throw Error("a compressed batch is cut short");
+    }
+    chunk_offset_ = seal().size();
+    add_chunk({.kind = ChunkKind::frames,
+               .codec = static_cast<std::uint16_t>(batch.handle().stride),
+               .stream = batch.stream().id,
+               .first = batch.first(),
+               .last = batch.first() + batch.size() - 1,
+               .frames = batch.size(),
+               .longest = batch.handle().length,
+               .table = load<PackedHead>(packed.data()).table},
+              packed.subspan(sizeof(PackedHead)));
 }
 
 std::size_t ChunkBuffer::room() const {

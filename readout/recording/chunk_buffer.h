@@ -21,7 +21,10 @@ public:
     /// same stream. Returns how many of the `count` it took: at least one.
     std::uint32_t add_frames(const Batch& batch, std::uint32_t index, std::uint32_t count);
 
-    /// Where the chunk starts that add_frames() last added to.
+    /// Copies a packed batch as a chunk of its own. Throws Error if it is too short to be one.
+    void add_packed(const Batch& batch);
+
+    /// Where the chunk starts that frames were last added to.
     std::size_t chunk_offset() const { return chunk_offset_; }
     std::size_t size() const { return size_; }
 

@@ -9,6 +9,7 @@
 #include "core/crc32c.h"
 #include "core/error.h"
 #include "readout/recording/block_file.h"
+#include "readout/recording/codec.h"
 #include "readout/recording/paths.h"
 
 namespace weir {
@@ -182,12 +183,14 @@ void ChunkFile::prefetch(ByteCount begin, ByteCount end) const {
 }
 
 bool ChunkFile::read_body(const ChunkHead& head, ByteCount offset, Bytes& body) {
-    body.resize(head.length);
-    if (!read(offset + sizeof head, body)) {
+    const bool plain = Codec{head.codec} == Codec::plain;
+    Bytes& stored = plain ? body : compressed_;
+    stored.resize(head.length);
+    if (!read(offset + sizeof head, stored)) {
         pass_over(offset, head.size(), "the chunk cannot be read");
         return false;
     }
-    if (crc32c(body) != head.body_crc) {
+    if (crc32c(stored) != head.body_crc) {
         const std::string what =
             head.kind == ChunkKind::frames
                 ? fmt::format("{} frames numbered {} to {}", head.frames, head.first, head.last)
@@ -195,8 +198,14 @@ bool ChunkFile::read_body(const ChunkHead& head, ByteCount offset, Bytes& body) 
         pass_over(offset, head.size(), "wrong checksum of " + what);
         return false;
     }
-    if (head.codec != 0) {
+    if (!knows_codec(head)) {
         pass_over(offset, head.size(), fmt::format("this weir does not know codec {}", head.codec));
+        return false;
+    }
+    if (!plain && !decompress_body(head, stored, body)) {
+        pass_over(
+            offset, head.size(),
+            fmt::format("cannot decompress {} frames numbered {} to {}", head.frames, head.first, head.last));
         return false;
     }
     return true;

@@ -43,7 +43,7 @@ public:
     /// back for the bodies defeats the kernel's own read-ahead.
     void prefetch(ByteCount begin, ByteCount end) const;
 
-    /// Reads the body of a chunk that walk() found. Returns false if it is damaged.
+    /// Reads the body of a chunk that walk() found, and undoes its codec. Returns false if it is damaged.
     bool read_body(const ChunkHead& head, ByteCount offset, Bytes& body);
 
     void pass_over(ByteCount offset, ByteCount size, std::string cause);
@@ -57,6 +57,7 @@ private:
 
     FileState& state_;
     Fd fd_;
+    Bytes compressed_;
     Bytes window_;
     ByteCount window_offset_ = 0;
 };

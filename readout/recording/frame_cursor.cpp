@@ -70,8 +70,7 @@ private:
                 return;
             }
             // The order of the merge, and the room that callers make for a frame, rest on the index.
-            if (head.first < row.first || head.last > row.last ||
-                head.longest > std::min(row.longest, row.end - row.begin)) {
+            if (head.first < row.first || head.last > row.last || head.longest > row.longest) {
                 file.pass_over(offset, head.size(), "the chunk does not agree with the index");
             } else if (head.last >= start_) {
                 queue_.emplace(head.first, Input{.file = stretch.file, .offset = offset, .head = head});

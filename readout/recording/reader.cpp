@@ -7,6 +7,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "readout/recording/codec.h"
 #include "readout/recording/contents.h"
 #include "readout/recording/footer.h"
 #include "readout/recording/paths.h"
@@ -55,6 +56,23 @@ std::vector<std::string> find_absent(const std::vector<RecordedFile>& files,
         }
     }
     return lines;
+}
+
+/// Callers make room for the longest frame, so a head may claim no more than its chunk can hold.
+ChunkHead with_credible_longest(ChunkHead head) {
+    head.longest = static_cast<std::uint32_t>(std::min<ByteCount>(head.longest, most_plain_size(head)));
+    return head;
+}
+
+/// Only a compressed frame can be longer than its extent, and then a chunk's head must bear the index out.
+bool has_credible_longest(ChunkFile& file, const Extent& row) {
+    bool credible = row.longest < row.end - row.begin;
+    if (!credible) {
+        file.walk(row.begin, row.end, [&](const ChunkHead& head, ByteCount) {
+            credible = credible || with_credible_longest(head).longest >= row.longest;
+        });
+    }
+    return credible;
 }
 
 }  // namespace
@@ -114,8 +132,8 @@ bool Recording::Contents::read_footer(ChunkFile& file, ByteCount offset, std::ve
             }
         }
     });
-    const auto plausible = [offset](const Extent& row) {
-        return row.begin < row.end && row.end <= offset && row.longest < row.end - row.begin;
+    const auto plausible = [&](const Extent& row) {
+        return row.begin < row.end && row.end <= offset && has_credible_longest(file, row);
     };
     return indexed && states.back().damage.size() == damage_before &&
            std::all_of(index.begin(), index.end(), plausible);
@@ -145,7 +163,7 @@ void Recording::Contents::add_file(const std::string& path) {
         index.clear();
         file.walk(state.start, UINT64_MAX, [&](const ChunkHead& head, ByteCount offset) {
             if (head.kind == ChunkKind::frames) {
-                index_chunk(index, head, offset);
+                index_chunk(index, with_credible_longest(head), offset);
             } else if (head.kind == ChunkKind::stream) {
                 read_description(file, head, offset);
             } else if (head.kind == ChunkKind::end) {
@@ -155,7 +173,7 @@ void Recording::Contents::add_file(const std::string& path) {
     }
     for (const Extent& extent : index) {
         RecordedStream& stream = meet(extent.stream);
-        stream.longest = std::max(stream.longest, std::min(extent.longest, extent.end - extent.begin));
+        stream.longest = std::max(stream.longest, extent.longest);
         stretches[extent.stream].push_back({extent, states.size() - 1});
     }
     files.push_back(state.about);

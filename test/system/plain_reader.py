@@ -4,6 +4,9 @@ import json
 import struct
 from pathlib import Path
 
+import lz4.block
+import zstandard
+
 
 def crc_of_byte(value):
     for _ in range(8):
@@ -46,6 +49,14 @@ def table_rows(table):
             number += 1
 
 
+def decompress(codec, body):
+    size, = struct.unpack_from("<I", body)
+    if codec == 1:
+        return lz4.block.decompress(body[4:], uncompressed_size=size)
+    assert codec == 2
+    return zstandard.ZstdDecompressor().decompress(body[4:], max_output_size=size)
+
+
 class PlainRecording:
     """`frames` maps (stream, number) to (arrival, bytes), and `chunks` lists (kind, offset, size, frames)."""
 
@@ -58,6 +69,7 @@ class PlainRecording:
         assert crc32c(data[48:offset]) == body_crc
         self.origin = json.loads(data[48:offset])
         self.frames, self.streams, self.totals, self.chunks, self.extents = {}, {}, {}, [], []
+        self.codecs = set()
         while offset < len(data):
             offset += self._read_chunk(data, offset)
         assert self.chunks[-1][:2] == (5, len(data) - 64)
@@ -66,12 +78,14 @@ class PlainRecording:
         magic, kind, codec, tag, length, stream, first, last, count, _, table, _, body_crc, head_crc = (
             struct.unpack_from("<4sHHIIQQQIIIIII", data, offset))
         body = data[offset + 64:offset + 64 + length]
-        assert (magic, codec, tag) == (b"WCHK", 0, self.tag)
+        assert (magic, tag) == (b"WCHK", self.tag) and (codec == 0 or kind == 1)
         assert (head_crc, body_crc) == (crc32c(data[offset:offset + 60]), crc32c(body))
         self.chunks.append((kind, offset, 64 + length, count))
         if kind == 1:
+            self.codecs.add(codec)
+            body = decompress(codec, body) if codec else body
             at = 0
-            for number, size, arrival in table_rows(body[length - table:]):
+            for number, size, arrival in table_rows(body[len(body) - table:]):
                 assert first <= number <= last
                 self.frames[stream, number] = arrival, body[at:at + size]
                 at += size
