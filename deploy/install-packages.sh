@@ -11,6 +11,9 @@ declare -A groups=(
             libgtest-dev libgmock-dev iceoryx libiceoryx-posh-dev libiceoryx-binding-c-dev prometheus
             spin python3-pytest python3-yaml iproute2 qemu-system-x86 busybox-static cpio kmod xz-utils"
     [dpdk]="libdpdk-dev dpdk"
+    [hdf5]="libhdf5-dev"
+    [python]="python3-numpy python3-crc32c python3-zmq python3-lz4 python3-zstandard python3-h5py
+              python3-matplotlib"
     [fuzz]="clang libclang-rt-dev llvm"
     [lint]="git clang-format clang-tidy flake8 shellcheck mypy"
 )

@@ -1,8 +1,13 @@
 find_package(CLI11 REQUIRED)
 
-weir_layer(node ON devices drivers monitoring USES CLI11::CLI11)
+weir_layer(node ON devices drivers monitoring USES CLI11::CLI11 EXCEPT "/node/hdf5/module/[^/]*$")
 
 add_executable(weir main.cpp)
 target_link_libraries(weir PRIVATE weir_node)
 weir_loads_modules(weir)
 install(TARGETS weir)
+
+pkg_check_modules(hdf5 IMPORTED_TARGET hdf5>=1.10.7)
+if(hdf5_FOUND AND NOT WEIR_SANITIZE)
+    weir_module(hdf5 FOLDER hdf5/module ON node USES PkgConfig::hdf5)
+endif()

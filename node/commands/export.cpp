@@ -7,12 +7,15 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/module.h"
 #include "core/options.h"
 #include "core/units.h"
 #include "node/commands/flag_values.h"
 #include "node/commands/output_file.h"
+#include "node/hdf5/hdf5_export.h"
 #include "readout/capture/pcap_headers.h"
 #include "readout/recording/census.h"
+#include "readout/recording/paths.h"
 
 namespace weir {
 namespace {
@@ -188,43 +191,98 @@ std::uint64_t write_frames(const Recording& recording, const Selection& selectio
     return count;
 }
 
-int export_frames(const Arguments& arguments) {
-    const std::string kind = *arguments.get("--to");
-    const std::array<std::string_view, 2> kinds = {"raw", "pcap"};
-    if (std::find(kinds.begin(), kinds.end(), kind) == kinds.end()) {
-        throw UsageError(fmt::format("--to: cannot write '{}'{}", kind, suggestion(kind, kinds)));
-    }
-    const bool pcap = kind == "pcap";
-    const std::optional<std::uint16_t> first_port = udp_port_of(arguments);
-    if (first_port && !pcap) {
-        throw UsageError("--udp-port goes with --to pcap");
-    }
-
-    const Recording recording(arguments.all("PATH"));
-    const std::vector<Selection> selections = select(recording, arguments);
-    protect_recordings(recording, *arguments.get("--output"));
+std::uint64_t write_plain(const Recording& recording, const std::vector<Selection>& selections,
+                          std::optional<std::uint16_t> pcap_port, const std::string& path) {
     std::map<std::string, std::uint16_t> ports;
-    if (pcap) {
-        ports = assign_ports(recording, selections, first_port.value_or(default_port));
+    if (pcap_port) {
+        ports = assign_ports(recording, selections, *pcap_port);
     }
-
-    OutputFile output(*arguments.get("--output"));
-    if (pcap) {
+    OutputFile output(path);
+    if (pcap_port) {
         output.write(pcap_file_header());
     }
     std::uint64_t frames = 0;
     for (const Selection& selection : selections) {
         const std::string& device = recording.streams()[selection.stream()].info.device;
-        frames +=
-            write_frames(recording, selection, pcap ? std::optional(ports[device]) : std::nullopt, output);
+        frames += write_frames(recording, selection, pcap_port ? std::optional(ports[device]) : std::nullopt,
+                               output);
     }
     output.close();
+    // A chunk whose head is damaged may lie outside the stretches that the cursors have walked.
+    recording.survey();
+    return frames;
+}
+
+std::uint64_t write_hdf5(const Recording& recording, const std::vector<Selection>& selections,
+                         const std::string& path) {
+    struct stat status {};
+    if (path == "-" || (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))) {
+        throw UsageError("--to hdf5 needs a regular file as its output, not a pipe or a device");
+    }
+    std::vector<ExportedStream> streams;
+    for (const Selection& selection : selections) {
+        streams.push_back(
+            {selection.stream(), [&selection](ByteView frame) { return selection.wants(frame); }});
+    }
+    return load_module<Hdf5Module>({"hdf5", "libhdf5-dev", "libhdf5-103-1"}).write(recording, streams, path);
+}
+
+/// The last part of an input's path, without a recording's suffixes.
+std::string stem_of(std::string path) {
+    path.erase(path.find_last_not_of('/') + 1);
+    std::string name = path.substr(path.rfind('/') + 1);
+    if (has_recording_name(name)) {
+        name.erase(name.rfind(recording_suffix));
+    }
+    return name;
+}
+
+/// `--output`, or if that is a directory, a file in it that is named after the input.
+std::string output_path(const Arguments& arguments, const std::string& kind) {
+    std::string output = *arguments.get("--output");
+    struct stat status {};
+    const bool directory = output != "-" && ::stat(output.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+    if (!directory && !output.ends_with('/')) {
+        return output;
+    }
+    const std::vector<std::string> inputs = arguments.all("PATH");
+    const std::string stem = stem_of(inputs.front());
+    const auto agrees = [&stem](const std::string& input) { return stem_of(input) == stem; };
+    if (stem.find_first_not_of('.') == std::string::npos ||
+        !std::all_of(inputs.begin(), inputs.end(), agrees)) {
+        throw UsageError(
+            fmt::format("--output: {} is a directory, and the inputs have no one name to give to a "
+                        "file in it; name the file",
+                        output));
+    }
+    make_directories(output);
+    return fmt::format("{}{}{}.{}", output, output.ends_with('/') ? "" : "/", stem,
+                       kind == "hdf5" ? "h5" : kind);
+}
+
+int export_frames(const Arguments& arguments) {
+    const std::string kind = *arguments.get("--to");
+    const std::array<std::string_view, 3> kinds = {"raw", "pcap", "hdf5"};
+    if (std::find(kinds.begin(), kinds.end(), kind) == kinds.end()) {
+        throw UsageError(fmt::format("--to: cannot write '{}'{}", kind, suggestion(kind, kinds)));
+    }
+    std::optional<std::uint16_t> port = udp_port_of(arguments);
+    if (kind == "pcap") {
+        port = port.value_or(default_port);
+    } else if (port) {
+        throw UsageError("--udp-port goes with --to pcap");
+    }
+
+    const Recording recording(arguments.all("PATH"));
+    const std::vector<Selection> selections = select(recording, arguments);
+    const std::string path = output_path(arguments, kind);
+    protect_recordings(recording, path);
+    const std::uint64_t frames = kind == "hdf5" ? write_hdf5(recording, selections, path)
+                                                : write_plain(recording, selections, port, path);
     if (frames == 0) {
         log_warning("there was no frame to export");
     }
 
-    // A chunk whose head is damaged may lie outside the stretches that the cursors have walked.
-    recording.survey();
     const std::vector<std::string> faults = recording.faults();
     for (const std::string& fault : faults) {
         log_warning("{}", fault);
@@ -235,34 +293,34 @@ int export_frames(const Arguments& arguments) {
 }  // namespace
 
 Command export_command() {
-    return {.name = "export",
-            .summary = "Write a recording's frames out, each once, in the order acquired",
-            .parameters = {{.names = "PATH",
-                            .help = "Recording files or directories",
-                            .required = true,
-                            .repeats = true},
-                           {.names = "--to",
-                            .help = "raw (frames end to end) or pcap (a UDP datagram each)",
-                            .value = "KIND",
-                            .required = true},
-                           {.names = "-o,--output",
-                            .help = "The file to write, or - for standard output",
-                            .value = "FILE",
-                            .required = true},
-                           {.names = "--device",
-                            .help = "Only this readout's frames; may be repeated",
-                            .value = "NAME",
-                            .repeats = true},
-                           {.names = "--source",
-                            .help = "Only this source's frames, such as fec=2; may be repeated",
-                            .value = "ID",
-                            .repeats = true},
-                           {"--udp-port", "The first readout's port in a pcap (default 6006)", "PORT"}},
-            .run = export_frames,
-            .footer =
-                "Examples:\n"
-                "  weir export data/run-000001 --to raw -o frames.bin\n"
-                "  weir export /disk1/run-000007 /disk2/run-000007 --source fec=2 --to pcap -o fec2.pcap"};
+    return {
+        .name = "export",
+        .summary = "Write a recording's frames out, each once, in the order acquired",
+        .parameters =
+            {{.names = "PATH", .help = "Recording files or directories", .required = true, .repeats = true},
+             {.names = "--to",
+              .help = "raw (frames end to end), pcap (a UDP datagram each) or hdf5",
+              .value = "KIND",
+              .required = true},
+             {.names = "-o,--output",
+              .help = "The file to write, DIR/ to name it after the input, or - for standard output",
+              .value = "FILE",
+              .required = true},
+             {.names = "--device",
+              .help = "Only this readout's frames; may be repeated",
+              .value = "NAME",
+              .repeats = true},
+             {.names = "--source",
+              .help = "Only this source's frames, such as fec=2; may be repeated",
+              .value = "ID",
+              .repeats = true},
+             {"--udp-port", "The first readout's port in a pcap (default 6006)", "PORT"}},
+        .run = export_frames,
+        .footer =
+            "Examples:\n"
+            "  weir export data/run-000001 --to raw -o frames.bin\n"
+            "  weir export data/run-000001 --to hdf5 -o hdf5/\n"
+            "  weir export /disk1/run-000007 /disk2/run-000007 --source fec=2 --to pcap -o fec2.pcap"};
 }
 
 }  // namespace weir

@@ -20,7 +20,9 @@ void CloseCommands::look() {
     for (; busy(); queue_.pop_front()) {
         try {
             if (!running_) {
-                running_.emplace(Process::Settings{.program = queue_.front().front(),
+                // `weir` is this program, which need not be on PATH.
+                const std::string& name = queue_.front().front();
+                running_.emplace(Process::Settings{.program = name == "weir" ? "/proc/self/exe" : name,
                                                    .arguments = queue_.front(),
                                                    .directory = folder_,
                                                    .own_group = true});

@@ -7,6 +7,8 @@ import pytest
 from support import ROOT, run_node, weir
 
 EXAMPLES = sorted(path.name for path in (ROOT / "examples").glob("*.yaml"))
+# A sanitizer build has no modules.
+NEED_A_MODULE = {"hdf5.yaml"}
 
 
 def run_example(folder, name, *arguments, expect=0):
@@ -15,7 +17,8 @@ def run_example(folder, name, *arguments, expect=0):
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.unsanitized) if name in NEED_A_MODULE
+                                  else name for name in EXAMPLES])
 def test_example_is_valid_and_balances(tmp_path, name):
     devices = weir("check", ROOT / "examples" / name, "--json", expect=0).json()["devices"].values()
     if any(device["driver"]["type"] != "sim" for device in devices if "driver" in device):
