@@ -49,14 +49,14 @@ def decompress(head: Head, body: bytes, path: str) -> bytes:
     """The plain body. Raises ValueError with the cause if there is none."""
     if head.codec == PLAIN:
         return body
-    if head.codec not in (LZ4, ZSTD):
+    if head.codec not in (LZ4, ZSTD) or head.kind != FRAMES:
         raise ValueError(f"this weir does not know codec {head.codec}")
     size = int.from_bytes(body[:4], "little")
     plain: bytes | None = None
     if size <= head.frames * head.longest + head.table:
         plain = (_from_lz4 if head.codec == LZ4 else _from_zstd)(body[4:], size, f"{path} is compressed, and")
     if plain is None or len(plain) != size:
-        raise ValueError("the chunk cannot be decompressed")
+        raise ValueError(f"cannot decompress {head.frames} frames numbered {head.first} to {head.last}")
     return plain
 
 
@@ -98,7 +98,8 @@ def _varints(table: bytes) -> Counts:
 def _signed(values: Counts) -> Counts:
     """In two's complement, as sums wrap."""
     one = np.uint64(1)
-    return values >> one ^ np.negative(values & one)
+    signed: Counts = values >> one ^ np.negative(values & one)
+    return signed
 
 
 def decode_frames(head: Head, body: bytes, blank: Batch) -> Batch:

@@ -53,7 +53,7 @@ class Recording:
         files: dict[object, File] = {}
         listed: set[str] = set()
         order: list[int] = []
-        for path in map(os.fspath, paths):
+        for path in [os.fspath(given) for given in paths]:
             members = [path]
             if os.path.isdir(path):
                 members = _members(path)

@@ -47,10 +47,10 @@ class Stream:
     def select(self, /, *sources: Mapping[str, int], **fields: int) -> "Stream":
         """The frames with these field values: `select(fec=2)`, or of several: `select({"fec": 1}, ...)`."""
         wanted = [{name: operator.index(value) for name, value in {**source, **fields}.items()}
-                  for source in sources or [{}]]
+                  for source in sources or (fields,)]
         known = named_fields(self.format)
-        for name in (name for source in wanted for name in source if name not in known):
-            raise Error(f"'{self.device}' has no field '{name}'; it has {', '.join(known) or 'none'}")
+        if unknown := [name for source in wanted for name in source if name not in known]:
+            raise Error(f"'{self.device}' has no field '{unknown[0]}'; it has {', '.join(known) or 'none'}")
         chosen = copy.copy(self)
         chosen._selections += (wanted,)
         return chosen
@@ -119,7 +119,7 @@ class Stream:
 
 
 def _matches(batch: Batch, source: dict[str, int]) -> NDArray[np.bool_]:
-    matches = batch.length >= batch.format["header"]
+    matches: NDArray[np.bool_] = batch.length >= batch.format["header"]
     for name, value in source.items():
         matches &= 0 <= value < 2**64 and batch.fields(name)[name] == np.uint64(value)
     return matches
