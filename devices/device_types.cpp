@@ -10,6 +10,7 @@ std::vector<const DeviceType*>& device_types() {
         &verify_type(),
         &filter_type(),
         &compress_type(),
+        &assembler_type(),
         &recorder_type(),
         &discard_type(),
     };
