@@ -10,6 +10,7 @@ include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
 include(cmake/layers.cmake)
 include(cmake/modules.cmake)
+include(cmake/package.cmake)
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

@@ -14,7 +14,8 @@ DEFINITION = re.compile(r"^(?:struct|class|enum class) (?:alignas\(\w+\) )?(\w+)
 
 def main(paths: list[str]) -> int:
     homes: dict[str, list[str]] = defaultdict(list)
-    for path in paths:
+    # The installed headers have a namespace of their own.
+    for path in (path for path in paths if not path.startswith("include/")):
         for name in DEFINITION.findall(Path(path).read_text()):
             homes[name].append(path)
     clashes = {name: found for name, found in homes.items() if len(found) > 1}

@@ -13,6 +13,7 @@ std::vector<const DeviceType*>& device_types() {
         &assembler_type(),
         &recorder_type(),
         &discard_type(),
+        &plugin_type(),
     };
     // clang-format on
     return types;

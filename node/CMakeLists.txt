@@ -5,7 +5,7 @@ weir_layer(node ON devices drivers monitoring USES CLI11::CLI11 EXCEPT "/node/hd
 add_executable(weir main.cpp)
 target_link_libraries(weir PRIVATE weir_node)
 weir_loads_modules(weir)
-install(TARGETS weir)
+install(TARGETS weir EXPORT weirTargets COMPONENT program)
 
 pkg_check_modules(hdf5 IMPORTED_TARGET hdf5>=1.10.7)
 if(hdf5_FOUND AND NOT WEIR_SANITIZE)

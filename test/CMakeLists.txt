@@ -24,6 +24,7 @@ target_compile_options(weir-faulty PRIVATE -O0)
 weir_loads_modules(weir-faulty)
 
 add_subdirectory(fuzz)
+add_subdirectory(plugins)
 if(NOT WEIR_SANITIZE)
     add_subdirectory(rigs/usb)
     add_subdirectory(rigs/xdma)

@@ -45,6 +45,7 @@ struct Command {
 
 Command run_command();
 Command check_command();
+Command try_command();
 Command keys_command();
 Command inspect_command();
 Command export_command();

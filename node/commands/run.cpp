@@ -1,3 +1,5 @@
+#include "node/commands/run.h"
+
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
@@ -9,7 +11,6 @@
 #include "core/log.h"
 #include "monitoring/report.h"
 #include "monitoring/summary.h"
-#include "node/commands/command.h"
 #include "node/commands/config_flags.h"
 #include "node/supervisor/supervisor.h"
 
@@ -90,7 +91,7 @@ bool write_report(const std::string& path, const std::string& text) {
 }
 
 /// Returns whether `path` and one of the run's directories took it.
-bool report(const NodeStatus& status, const std::optional<std::string>& path) {
+bool report(const NodeStatus& status, const std::optional<std::string>& path, const Summariser& summarise) {
     const std::string json = to_json(make_report(status), 2) + "\n";
     bool written = status.directories.empty();
     for (const std::string& directory : status.directories) {
@@ -104,7 +105,7 @@ bool report(const NodeStatus& status, const std::optional<std::string>& path) {
     if (path && path != "-") {
         written &= write_report(*path, json);
     }
-    std::fputs((path == "-" ? json : summary_text(status)).c_str(), stdout);
+    std::fputs((path == "-" ? json : summarise(status)).c_str(), stdout);
     std::fflush(stdout);
     return written;
 }
@@ -117,8 +118,9 @@ void wait_for_stop(Signals& signals) {
     }
 }
 
-int run_node(const Arguments& arguments) {
-    const NodeConfig config = load_config(arguments);
+}  // namespace
+
+int run_node(const NodeConfig& config, const Arguments& arguments, const Summariser& summarise) {
     const std::optional<std::uint64_t> wanted = wanted_run(arguments);
     const std::optional<std::string> report_path = arguments.get("--report");
     if (report_path && report_path != "-") {
@@ -140,7 +142,7 @@ int run_node(const Arguments& arguments) {
     }
 
     const NodeStatus status = supervisor.status();
-    const bool reported = report(status, report_path);
+    const bool reported = report(status, report_path, summarise);
     if (arguments.has("--hold")) {
         log_info("the run has ended; holding until SIGINT or SIGTERM");
         wait_for_stop(signals);
@@ -150,8 +152,6 @@ int run_node(const Arguments& arguments) {
     }
     return reported && failures(status).empty() ? 0 : 1;
 }
-
-}  // namespace
 
 Command run_command() {
     std::vector<Parameter> parameters = config_parameters();
@@ -163,7 +163,7 @@ Command run_command() {
     return {.name = "run",
             .summary = "Run a node until its boards end or it is stopped, then print the report",
             .parameters = std::move(parameters),
-            .run = run_node,
+            .run = [](const Arguments& given) { return run_node(load_config(given), given, summary_text); },
             .footer =
                 "Ctrl-C drains the node and closes its files. A second one stops it at once.\n\n"
                 "Examples:\n"

@@ -5,7 +5,7 @@
 #include "core/endpoint.h"
 #include "core/text.h"
 #include "devices/device_types.h"
-#include "drivers/drivers.h"
+#include "drivers/plugin/plugin.h"
 #include "drivers/registers/register_board.h"
 #include "node/config/formats.h"
 #include "node/config/host.h"
@@ -116,7 +116,7 @@ DeviceConfig read_device(const Value::Entry& entry, const Value& formats, const 
     }
     if (type.role == Role::readout) {
         options.set("format", resolve_format(options["format"], formats));
-        device.readout = plan_readout(device.name, options, driver_types(), folder);
+        device.readout = plan_readout(device.name, options, drivers_for(options["driver"], folder), folder);
         options.set("driver", device.readout->driver_options);
         options.set("format", device.readout->format.description());
         if (options.has("registers")) {

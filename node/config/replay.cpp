@@ -10,6 +10,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "devices/device_types.h"
+#include "devices/plugin/plugin.h"
 #include "node/config/overrides.h"
 #include "readout/capture/capture.h"
 #include "readout/recording/reader.h"
@@ -185,7 +186,10 @@ private:
     std::vector<Input> inputs_;
 };
 
-bool is_outside_sink(const Value& device) {
+bool is_outside_sink(const Value& device, const std::string& folder) {
+    if (has_type(device, "plugin")) {
+        return is_outside_plugin(device, folder);
+    }
     return !has_type(device, "recorder") &&
            std::ranges::any_of(device_types(), [&device](const DeviceType* type) {
                return type->role == Role::sink && has_type(device, type->name);
@@ -193,8 +197,8 @@ bool is_outside_sink(const Value& device) {
 }
 
 /// Takes out what acts on the world, and what ties a device to the production host's cores.
-void isolate(Value& device) {
-    if (is_outside_sink(device)) {
+void isolate(Value& device, const std::string& folder) {
+    if (is_outside_sink(device, folder)) {
         device = Value::map();
         device.set("type", "discard");
     }
@@ -247,7 +251,7 @@ void apply_replay(Value& document, const Overrides& overrides, const std::string
     if (!overrides.replay.empty()) {
         Replayer(*devices, overrides.replay).replace_drivers();
         for (const Value::Entry& entry : devices->entries()) {
-            isolate(*devices->find(entry.key));
+            isolate(*devices->find(entry.key), folder);
         }
         if (Value* supervision = document.find("supervision");
             supervision != nullptr && supervision->is_map()) {

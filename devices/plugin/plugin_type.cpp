@@ -1,0 +1,107 @@
+#include <fmt/core.h>
+
+#include <map>
+
+#include "core/text.h"
+#include "devices/device_types.h"
+#include "devices/plugin/plugin.h"
+#include "readout/plugin/library.h"
+
+namespace weir {
+namespace {
+
+Option flush_key() {
+    return {.name = "flush",
+            .kind = OptionKind::duration,
+            .help = "For a sink: the longest that a frame waits for a flush.",
+            .fallback = "100 ms",
+            .most = Duration(1h).count()};
+}
+
+void require_field(std::string_view name, const Value& at, std::span<const Upstream> upstream) {
+    for (const Upstream& kind : upstream) {
+        if (kind.format.field(name) == nullptr) {
+            at.fail(fmt::format("the plugin reads the field {}, which the format of {} lacks{}",
+                                in_quotes(name), in_quotes(kind.device),
+                                suggestion(name, kind.format.field_names())));
+        }
+    }
+}
+
+void check(const Value& keys, std::span<const Upstream> upstream) {
+    const PluginLibrary& library = load_plugin(keys);
+    for (const std::string_view name : library.fields) {
+        require_field(name, keys["library"], upstream);
+    }
+    for (std::size_t i = 0; i < library.options.size(); ++i) {
+        const Value& value = keys["options"][library.options[i].name];
+        if (library.kinds[i] == WEIR_FIELD && !value.is_null()) {
+            require_field(value.as_text(), value, upstream);
+        }
+    }
+}
+
+Product product(const Value& keys, std::span<const Upstream> /*upstream*/) {
+    const PluginLibrary& library = load_plugin(keys);
+    if (!library.has(WEIR_REWRITES)) {
+        return {};
+    }
+    return {.kind = Product::Kind::rewritten,
+            .format = library.format.is_null() ? std::nullopt : std::optional(Format::parse(library.format)),
+            .longest = library.table.longest};
+}
+
+DeviceType type_of(const PluginLibrary& library) {
+    DeviceType type{.name = "plugin", .schema = library.schema(), .check = check};
+    if (library.table.kind == WEIR_SINK) {
+        type.role = Role::sink;
+        type.schema.push_back(flush_key());
+        type.make_sink = make_plugin_sink;
+    } else {
+        type.output_optional = true;
+        type.make_stage = make_plugin_stage;
+        type.product = product;
+    }
+    return type;
+}
+
+const DeviceType& resolve(const Value& given, const std::string& folder) {
+    static std::map<const PluginLibrary*, DeviceType> types;
+    if (given["library"].is_null()) {
+        // Its schema says what is missing or misspelt.
+        return plugin_type();
+    }
+    const PluginLibrary& library = load_plugin(given, folder);
+    if (library.table.kind == WEIR_DRIVER) {
+        given["library"].fail(
+            fmt::format("{} is a driver, and no stage or sink: name it in a readout, as "
+                        "'driver: {{type: plugin, library: ...}}'",
+                        library.path));
+    }
+    library.require_options(given);
+    return types.try_emplace(&library, type_of(library)).first->second;
+}
+
+}  // namespace
+
+bool is_outside_plugin(const Value& device, const std::string& folder) {
+    if (device["library"].is_null()) {
+        return false;
+    }
+    const PluginLibrary& library = load_plugin(device, folder);
+    return library.table.kind == WEIR_SINK && !library.has(WEIR_SAFE_IN_REPLAY);
+}
+
+const DeviceType& plugin_type() {
+    static const DeviceType type = [] {
+        Schema schema = any_plugin_schema();
+        schema.push_back(flush_key());
+        return DeviceType{.name = "plugin",
+                          .summary = "A stage or a sink of your own: see [Plugins](plugins.md).",
+                          .schema = std::move(schema),
+                          .resolve = resolve};
+    }();
+    return type;
+}
+
+}  // namespace weir

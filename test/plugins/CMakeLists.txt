@@ -1,0 +1,6 @@
+# The plugins that the system tests load: the examples, and one of their own.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/plugins")
+add_subdirectory("${PROJECT_SOURCE_DIR}/examples/plugins" examples)
+
+weir_add_plugin(probe probe.cpp)
+target_compile_options(probe PRIVATE -O0)
