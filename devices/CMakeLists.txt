@@ -1,1 +1,3 @@
-weir_layer(devices ON readout)
+find_library(zmq_library zmq REQUIRED)
+
+weir_layer(devices ON readout USES ${zmq_library})

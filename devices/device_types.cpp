@@ -12,6 +12,7 @@ std::vector<const DeviceType*>& device_types() {
         &compress_type(),
         &assembler_type(),
         &recorder_type(),
+        &tap_type(),
         &discard_type(),
         &plugin_type(),
     };

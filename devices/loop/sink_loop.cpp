@@ -12,6 +12,10 @@ SinkLoop::SinkLoop(Launch& launch)
     : ConsumerLoop(launch), context_(context()), sink_(launch.type.make_sink(context_, *this)) {}
 
 bool SinkLoop::must_hurry() const {
+    // Such a sink starves its senders on purpose, so that they copy little.
+    if (launch_.type.never_blocks) {
+        return upstream().draining || wiring_.deterministic;
+    }
     return upstream() != LinkState{} || catch_up_until_.has_value();
 }
 

@@ -52,6 +52,7 @@ Command export_command();
 Command emit_command();
 Command list_command();
 Command reg_command();
+Command tap_command();
 /// How the supervisor starts a device.
 Command child_command();
 

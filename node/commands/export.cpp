@@ -22,26 +22,6 @@ namespace {
 
 constexpr std::uint16_t default_port = 6006;
 
-/// One `--source`: fields by name, and the value that each must have.
-using SourceId = std::vector<std::pair<std::string, std::uint64_t>>;
-
-SourceId parse_source(const std::string& text) {
-    SourceId id;
-    for (std::size_t start = 0; start <= text.size();) {
-        const std::size_t end = std::min(text.find(',', start), text.size());
-        const std::string pair = text.substr(start, end - start);
-        const std::size_t name = pair.find_first_not_of(' ');
-        const std::size_t equals = pair.find('=');
-        if (equals == std::string::npos || equals == name) {
-            throw UsageError(fmt::format("--source: '{}' is not like fec=2 or station=1,thread=0", text));
-        }
-        id.emplace_back(pair.substr(name, equals - name),
-                        flag_value("--source", pair.substr(equals + 1)).as_count());
-        start = end + 1;
-    }
-    return id;
-}
-
 /// The frames that are wanted of one stream.
 class Selection {
 public:

@@ -1,9 +1,11 @@
 #include "node/commands/flag_values.h"
 
+#include <fmt/core.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 
+#include "core/error.h"
 #include "core/yaml.h"
 #include "readout/format/format.h"
 
@@ -25,6 +27,23 @@ std::optional<std::uint16_t> udp_port_of(const Arguments& arguments) {
         value.fail("a port is a number from 1 to 65535");
     }
     return static_cast<std::uint16_t>(value.as_count());
+}
+
+SourceId parse_source(const std::string& text) {
+    SourceId id;
+    for (std::size_t start = 0; start <= text.size();) {
+        const std::size_t end = std::min(text.find(',', start), text.size());
+        const std::string pair = text.substr(start, end - start);
+        const std::size_t name = pair.find_first_not_of(' ');
+        const std::size_t equals = pair.find('=');
+        if (equals == std::string::npos || equals == name) {
+            throw UsageError(fmt::format("--source: '{}' is not like fec=2 or station=1,thread=0", text));
+        }
+        id.emplace_back(pair.substr(name, equals - name),
+                        flag_value("--source", pair.substr(equals + 1)).as_count());
+        start = end + 1;
+    }
+    return id;
 }
 
 Value format_description(const std::string& text) {

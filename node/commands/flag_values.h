@@ -11,6 +11,12 @@ Value flag_value(std::string_view flag, std::string text);
 /// What `--udp-port` says. Throws UsageError.
 std::optional<std::uint16_t> udp_port_of(const Arguments& arguments);
 
+/// One `--source`: fields by name, and the value that each must have.
+using SourceId = std::vector<std::pair<std::string, std::uint64_t>>;
+
+/// Throws UsageError.
+SourceId parse_source(const std::string& text);
+
 /// What `--format` says: a preset's name, a YAML file, or YAML itself.
 Value format_description(const std::string& text);
 

@@ -20,11 +20,13 @@ def run_example(folder, name, *arguments, expect=0):
 @pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.unsanitized) if name in NEED_A_MODULE
                                   else name for name in EXAMPLES])
 def test_example_is_valid_and_balances(tmp_path, name):
-    devices = weir("check", ROOT / "examples" / name, "--json", expect=0).json()["devices"].values()
-    if any(device["driver"]["type"] != "sim" for device in devices if "driver" in device):
+    devices = weir("check", ROOT / "examples" / name, "--json", expect=0).json()["devices"]
+    free_ports = [f"--set=devices.{key}.address=tcp://127.0.0.1:0" for key, device in devices.items()
+                  if device["type"] == "tap"]
+    if any(device["driver"]["type"] != "sim" for device in devices.values() if "driver" in device):
         # It needs a board, and its driver's own tests supply one.
         return
-    report = run_example(tmp_path, name, "--frames", 1000)
+    report = run_example(tmp_path, name, "--frames", 1000, *free_ports)
     assert report["complete"] and report["balanced"]
     assert report["devices"]["board"]["frames_out"] == 1000
 

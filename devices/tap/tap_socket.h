@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+
+#include "core/endpoint.h"
+
+namespace weir {
+
+/// Reads `tcp://host:port`. Without a host it is 127.0.0.1. Throws UsageError with the place.
+Endpoint parse_tap_address(const Value& address);
+
+/// What a tap sends: the three parts of one ZeroMQ message.
+struct TapMessage {
+    std::string topic;
+    std::string json;
+    std::vector<std::byte> frame;
+};
+
+/// One end of a tap: a ZeroMQ PUB or SUB socket with a short queue. No call waits for the other end.
+class TapSocket {
+public:
+    /// Both throw Error with the cause.
+    static TapSocket publisher(const Endpoint& endpoint);
+    static TapSocket subscriber(const Endpoint& endpoint);
+
+    /// Of a publisher: where it is bound, with a number for the host and for port 0.
+    const Endpoint& endpoint() const { return endpoint_; }
+    bool is_loopback() const;
+
+    /// A viewer whose queue is full misses the message.
+    void send(const TapMessage& message);
+
+    /// Takes the next message, if there is one. One that has not three parts comes with no JSON.
+    bool receive(TapMessage& message);
+    /// Becomes readable when there may be a message, once receive() has found none.
+    int fd() const;
+
+private:
+    TapSocket(int type, const Endpoint& endpoint);
+    void set(int option, int value);
+
+    Endpoint endpoint_;
+    std::shared_ptr<void> context_;
+    std::shared_ptr<void> socket_;
+};
+
+}  // namespace weir
