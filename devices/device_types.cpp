@@ -9,6 +9,8 @@ std::vector<const DeviceType*>& device_types() {
         &relay_type(),
         &verify_type(),
         &filter_type(),
+        &slicer_type(),
+        &trigger_type(),
         &compress_type(),
         &assembler_type(),
         &recorder_type(),

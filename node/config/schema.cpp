@@ -80,9 +80,11 @@ const Schema& node_schema() {
         {.name = "control",
          .kind = OptionKind::section,
          .help = "Run control.",
-         .keys = {{.name = "socket",
-                   .kind = OptionKind::path,
-                   .help = "The control socket. It is accepted, but nothing reads it yet."}}},
+         .keys =
+             {{.name = "socket",
+               .kind = OptionKind::path,
+               .help =
+                   "Where `weir ctl` finds the node. By default a socket without a file, named after it."}}},
         {.name = "deterministic",
          .kind = OptionKind::flag,
          .help = "What `--deterministic` sets: a replay's result then does not depend on timing."},

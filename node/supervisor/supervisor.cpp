@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "core/error.h"
 #include "core/log.h"
+#include "core/text.h"
 #include "core/units.h"
+#include "monitoring/report.h"
 #include "node/supervisor/forced_stop.h"
 
 namespace weir {
@@ -31,6 +34,7 @@ Supervisor::Supervisor(const NodeConfig& config, Signals& signals)
 
 void Supervisor::run(const RunClaim& claim, const std::function<void()>& on_tick) {
     const Waiter::Watch watch = waiter_.watch(signals_.fd(), [this] { take_signals(); });
+    const std::unique_ptr<ControlServer> control = listen();
     state_.run = claim.number;
     state_.directories = claim.directories;
     state_.started = wall_time();
@@ -46,6 +50,9 @@ void Supervisor::run(const RunClaim& claim, const std::function<void()>& on_tick
     for (Instant last = now(); !all_over() || close_commands_.busy();) {
         show_state();
         on_tick();
+        if (control) {
+            control->resume();
+        }
         Instant deadline = last + tick;
         for (const auto& device : devices_) {
             deadline = std::min(deadline, device->deadline());
@@ -143,6 +150,59 @@ void Supervisor::cut_off(DeviceIndex reporter, const Control& message) {
     if (offender.ready()) {
         offender.kill(fmt::format("was cut off by '{}' ({})", devices_[reporter]->name(), message.text));
     }
+}
+
+std::unique_ptr<ControlServer> Supervisor::listen() try {
+    const Value& path = config_.document["control"]["socket"];
+    return std::make_unique<ControlServer>(
+        path.is_null() ? default_control_address(config_.name) : path.as_text(), waiter_,
+        [this](const Value& request) { return answer(request); });
+} catch (const Error& error) {
+    log_warning("{}. 'weir ctl' will not reach this node: give it another 'name' or 'control.socket'",
+                error.what());
+    return nullptr;
+}
+
+Value Supervisor::answer(const Value& request) {
+    const std::string action = request["action"].as_text();
+    if (action == "status") {
+        return make_report(status());
+    }
+    if (action == "trigger") {
+        return trigger(request["device"]);
+    }
+    throw UsageError(fmt::format("the node does not know the action {}", in_quotes(action)));
+}
+
+Value Supervisor::trigger(const Value& name) {
+    std::vector<std::string_view> names;
+    std::vector<SupervisedDevice*> chosen;
+    for (std::size_t index = 0; index < devices_.size(); ++index) {
+        if (config_.devices[index].type->name == "trigger") {
+            names.emplace_back(devices_[index]->name());
+            if (name.is_null() || name.as_text() == names.back()) {
+                chosen.push_back(devices_[index].get());
+            }
+        }
+    }
+    if (chosen.empty()) {
+        throw UsageError(fmt::format(
+            "node {} has no trigger device{}", in_quotes(config_.name),
+            names.empty() ? "" : " " + in_quotes(name.as_text()) + suggestion(name.as_text(), names)));
+    }
+    for (const SupervisedDevice* device : chosen) {
+        if (!device->ready()) {
+            throw Error(fmt::format("nothing was triggered: device {} is {}", in_quotes(device->name()),
+                                    to_text(device->state())));
+        }
+    }
+    Value result;
+    Value& triggered = result.set("triggered", Value::list());
+    for (SupervisedDevice* device : chosen) {
+        device->send({.kind = Control::Kind::command, .text = "trigger"});
+        triggered.push(device->name());
+    }
+    return result;
 }
 
 void Supervisor::look_at_devices(Instant time, Duration passed) {

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "node/control/control_socket.h"
 #include "node/supervisor/close_commands.h"
 #include "node/supervisor/run_number.h"
 #include "node/supervisor/signals.h"
@@ -33,6 +34,11 @@ private:
     void introduce(DeviceIndex device);
     void connect(EdgeIndex edge);
     void cut_off(DeviceIndex reporter, const Control& message);
+
+    std::unique_ptr<ControlServer> listen();
+    /// Does what `weir ctl` asks.
+    Value answer(const Value& request);
+    Value trigger(const Value& name);
 
     void look_at_devices(Instant time, Duration passed);
     void device_over(DeviceIndex device);

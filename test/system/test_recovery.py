@@ -3,12 +3,13 @@
 import os
 import signal
 import subprocess
+import uuid
 from pathlib import Path
 
 import pytest
 
 from nodes import board, chain, descriptors, diamond, stored
-from support import BIN_DIR, Node, run_node, wait_until, weir
+from support import BIN_DIR, WEIR, Node, run_node, wait_until, weir
 
 FAULTY = BIN_DIR / "weir-faulty"
 
@@ -152,10 +153,11 @@ def test_a_hung_device_does_not_outlive_its_supervisor(tmp_path):
 def test_another_user_finds_nothing_to_attach_to(tmp_path):
     if os.geteuid() != 0:
         pytest.skip("only root can act as another user")
-    with Node(tmp_path, chain(board("1 kHz"))) as node:
+    name = uuid.uuid4().hex
+    with Node(tmp_path, {"name": name, **chain(board("1 kHz"))}) as node:
         node.wait_for(stored)
         rows = map(str.split, Path("/proc/net/unix").read_text().splitlines())
-        named = {f"socket:[{row[6]}]" for row in rows if len(row) > 7}
+        named = {f"socket:[{row[6]}]" for row in rows if len(row) > 7 and row[7] != f"@weir/0/{name}"}
         for pid in node.processes():
             assert not named & set(descriptors(pid))
         pool = next(path for path in Path(f"/proc/{node.pid_of('board')}/fd").iterdir()
@@ -163,4 +165,9 @@ def test_another_user_finds_nothing_to_attach_to(tmp_path):
         reader = subprocess.run(["head", "-c1", pool], user=65534, group=65534, capture_output=True,
                                 text=True, env={"PATH": os.environ["PATH"], "LC_ALL": "C"})
         assert reader.returncode != 0 and "Permission denied" in reader.stderr
+        # The program is passed as a descriptor, since that user may not reach the build folder.
+        with open(WEIR, "rb") as program:
+            asked = weir("ctl", "status", "--socket", f"@weir/0/{name}", user=65534, group=65534, cwd="/",
+                         program=f"/proc/self/fd/{program.fileno()}", pass_fds=[program.fileno()], expect=1)
+        assert "only from its own user and root" in asked.stderr
         node.stop().expect(0)
