@@ -33,7 +33,9 @@ def plot_sources(axes: Any, stream: weir.Stream) -> None:
         jumps = gaps["frame"][gaps["source"] == position]
         axes.plot(jumps, np.searchsorted(numbers, jumps) + 1, "kx", markersize=10)
     axes.set(title="Sources", xlabel="frame number", ylabel="frames from the source")
-    axes.legend()
+    axes.locator_params(integer=True)
+    if axes.lines:
+        axes.legend()
 
 
 def plot_contents(axes: Any, frame: weir.Frame, arguments: argparse.Namespace) -> None:

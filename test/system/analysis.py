@@ -1,0 +1,55 @@
+"""What the tests of the Python package and of the HDF5 export share. It makes `import weir` work."""
+
+import json
+import sys
+
+import support
+from support import ROOT, SAMPLES, run_node
+
+sys.path.insert(0, str(ROOT / "python"))
+
+VERSION_1 = ROOT / "test" / "data" / "version1.weir"
+EXPECTED = SAMPLES / "expected.json"
+ENTRIES = {entry["file"]: entry for entry in json.loads(EXPECTED.read_text())} if EXPECTED.exists() else {}
+
+
+def generated(frames, size=64, sources=2, **driver):
+    generate = {"frames": frames, "size": size, "sources": sources}
+    return {"type": "readout", "format": "sim", "driver": {"type": "sim", "generate": generate, **driver}}
+
+
+def replayed(path, description, **driver):
+    return {"type": "readout", "format": description, "driver": {"type": "sim", "replay": path, **driver}}
+
+
+def sample(entry):
+    port = {"udp_port": entry["udp_port"]} if "udp_port" in entry else {}
+    return replayed(SAMPLES / entry["file"], entry["format"], **port)
+
+
+def record(folder, board, stage=None, **recorder):
+    """Returns the run's directory."""
+    devices = {"board": board, **({"stage": stage} if stage else {}),
+               "disk": {"type": "recorder", "directory": "data", **recorder}}
+    links = [{"from": sender, "to": receiver} for sender, receiver in zip(devices, list(devices)[1:])]
+    run_node(folder, {"devices": devices, "links": links}, expect=0)
+    return max((folder / "data").glob("run-*"))
+
+
+def export_raw(folder, *arguments, expect=0):
+    """The bytes, and what `weir export` said."""
+    result = support.weir("export", *arguments, "--to", "raw", "-o", folder / "exported", expect=expect)
+    return (folder / "exported").read_bytes(), result.stderr
+
+
+def record_images(folder, dtype):
+    """Three images of 10 parts, of which image 1 lacks part 9. Returns the run and the images' bytes."""
+    parts = {(key, index): bytes(range(16 * key + index, 16 * key + index + 32))
+             for key in range(3) for index in range(10) if (key, index) != (1, 9)}
+    (folder / "parts").write_bytes(b"".join(bytes(place) + payload for place, payload in parts.items()))
+    description = {"byte_order": "little", "header": 2, "length": 34,
+                   "fields": {"shot": {"offset": 0, "size": 1}, "row": {"offset": 1, "size": 1}}}
+    stage = {"type": "assembler", "key": "shot", "index": "row", "parts": 10, "dtype": dtype,
+             "shape": [10, 32 // int(dtype[2:])]}
+    images = [b"".join(parts.get((key, index), bytes(32)) for index in range(10)) for key in range(3)]
+    return record(folder, replayed(folder / "parts", description), stage), images
