@@ -8,5 +8,6 @@ namespace weir::bench {
 
 Command link_command();
 Command recovery_command();
+Command stages_command();
 
 }  // namespace weir::bench

@@ -22,6 +22,8 @@ public:
     /// Waits for the end and returns the output. Throws Error, with the output, if the process failed.
     std::string finish();
 
+    int pid() const { return pid_; }
+
     /// Sends SIGTERM.
     void terminate() const;
 

@@ -1,11 +1,8 @@
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <httplib.h>
 #include <unistd.h>
 
 #include <csignal>
-#include <filesystem>
-#include <fstream>
 #include <thread>
 
 #include "benchmarks.h"
@@ -13,12 +10,11 @@
 #include "core/options.h"
 #include "core/yaml.h"
 #include "process.h"
+#include "scratch.h"
 #include "spread.h"
 
 namespace weir::bench {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr Duration patience = 30s;
 constexpr Duration poll_interval = 1ms;
@@ -36,35 +32,13 @@ links:
   - {from: relay, to: recorder}
 )";
 
-std::string text_of(const fs::path& path) {
-    std::ifstream file(path);
-    return {std::istreambuf_iterator<char>(file), {}};
-}
-
-/// A new folder under TMPDIR, which goes with this object.
-class Scratch {
-public:
-    Scratch() : path_(fs::absolute(fs::temp_directory_path() / "weir-recovery-XXXXXX")) {
-        if (::mkdtemp(path_.data()) == nullptr) {
-            throw_errno("cannot make " + path_);
-        }
-    }
-    Scratch(const Scratch&) = delete;
-    ~Scratch() {
-        std::error_code ignored;
-        fs::remove_all(path_, ignored);
-    }
-
-    std::string operator/(std::string_view name) const { return fs::path(path_) / name; }
-
-private:
-    std::string path_;
-};
-
 /// A `weir run` of the program that lies beside this one, seen from outside as an operator sees it.
 class Node {
 public:
-    explicit Node(const std::string& rate) : process_("weir run", [&] { return become_weir(rate); }) {
+    explicit Node(const std::string& rate)
+        : process_("weir run", [&]() -> std::string {
+              scratch_.become_weir(configuration, {"--set", "devices.readout.driver.rate=" + rate});
+          }) {
         constexpr std::string_view serving = "serving http://127.0.0.1:";
         wait_until("start", [&] {
             const std::string log = text_of(scratch_ / "log");
@@ -92,17 +66,6 @@ public:
     }
 
 private:
-    std::string become_weir(const std::string& rate) const {
-        const std::string weir = fs::read_symlink("/proc/self/exe").replace_filename("weir");
-        const std::string file = scratch_ / "node.yaml";
-        std::ofstream(file) << configuration;
-        const Fd log(::open((scratch_ / "log").c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
-        ::dup2(log.get(), STDERR_FILENO);
-        ::execl(weir.c_str(), "weir", "run", file.c_str(), "--report", (scratch_ / "report.json").c_str(),
-                "--set", ("devices.readout.driver.rate=" + rate).c_str(), nullptr);
-        throw_errno("cannot run " + weir);
-    }
-
     void wait_until(std::string_view what, const std::function<bool()>& done) const {
         for (const Instant end = now() + patience; !done(); std::this_thread::sleep_for(poll_interval)) {
             if (process_.has_output() || now() > end) {

@@ -50,3 +50,20 @@ def test_recovery_kills_each_device_loses_nothing_and_cleans_up(tmp_path, monkey
 @pytest.mark.parametrize("flag, value", [("--kills", 0), ("--rate", "fast")])
 def test_recovery_names_a_bad_flag(flag, value):
     assert flag in weir("recovery", flag, value, program=BIN_DIR / "weir-bench", expect=2).stderr
+
+
+def test_stages_runs_each_stage_under_each_load(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    results = weir("stages", "--frames", 1, "--json", program=BIN_DIR / "weir-bench", expect=0).json()
+    frames_out = {name: [stage[load]["frames_out"] for load in ("usual", "ten_times", "1000_sources")]
+                  for name, stage in results["stages"].items()}
+    every = [16_000, 160_000, 16_000]
+    assert frames_out == {"relay": every, "lz4": every, "zstd": every, "assembler": [1000, 10_000, 1000],
+                          "slicer": [16, 160, 16], "trigger": [8000, 80_000, 8000]}
+    for stage in results["stages"].values():
+        long = stage["ten_times"]
+        assert long["bytes_per_second"] == pytest.approx(160_000 * 1024 / long["seconds"])
+        ratio = long["bytes_per_second"] / stage["memcpy_bytes_per_second"]
+        assert stage["over_memcpy"] == pytest.approx(ratio)
+        assert long["peak_bytes"] > 0 and long["cpu_seconds"] > 0
+    assert not list(tmp_path.iterdir())
