@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "readout/recording/census.h"
 #include "readout/recording/chunk_buffer.h"
+#include "readout/recording/codec.h"
 #include "readout/recording/footer.h"
 #include "target.h"
 
@@ -121,7 +122,19 @@ Seeds note_seeds() {
             encoded({})};
 }
 
-/// Two streams whose chunks overlap, a note and a footer; and the same without the footer.
+void add_compressed(ChunkBuffer& buffer, const StreamInfo& stream, Codec codec) {
+    const Bytes zeros(256);
+    Handle handle{.first = 12, .bytes = 256, .count = 4, .length = 64, .stride = 64};
+    BatchCompressor compressor(codec, 1, zeros.size());
+    Bytes packed(compressor.load(Batch(stream, 0, zeros, handle)));
+    handle.bytes = static_cast<std::uint32_t>(compressor.compress(packed));
+    handle.stride = static_cast<std::uint32_t>(codec);
+    handle.kind = HandleKind::packed;
+    buffer.add_packed(Batch(stream, 0, packed, handle));
+}
+
+/// Two streams whose chunks overlap, a chunk of each codec, a note and a footer; and the same without the
+/// footer.
 Seeds recording_seeds() {
     constexpr std::uint32_t tag = 7;
     const std::string format =
@@ -137,6 +150,7 @@ Seeds recording_seeds() {
                 buffer.seal();
             }
         }
+        add_compressed(buffer, stream, stream.id == 1 ? Codec::lz4 : Codec::zstd);
         if (stream.id == 1) {
             const Handle note{.bytes = static_cast<std::uint32_t>(pool.size()), .kind = HandleKind::note};
             buffer.add_note(Batch(stream, 0, text_bytes(pool), note));
