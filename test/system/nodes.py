@@ -29,6 +29,30 @@ def diamond(source, worker=None):
     }
 
 
+def every_stage(source):
+    """Four packets make an image, ten images a slice, and every fifth slice triggers a window of three.
+
+    No timeout is short enough to matter, so the output depends on the frames alone.
+    """
+    fields = {"image": {"offset": 16, "size": 8, "bits": "2..63"},
+              "part": {"offset": 16, "size": 1, "bits": "0..1"}}
+    patient = {"timeout": "10 min"}
+    devices = {
+        "board": {**source, "format": {"preset": "sim", "length": 256, "fields": fields}},
+        "a": {"type": "relay"}, "b": {"type": "relay"},
+        "join": {"type": "assembler", "key": "image", "index": "part", "parts": 4, **patient},
+        "slices": {"type": "slicer", "width": "40 us", **patient},
+        "thin": {"type": "filter", "prescale": 5},
+        "window": {"type": "trigger", "before": "40 us", "after": "40 us", **patient},
+        "squeeze": {"type": "compress", "codec": "lz4"},
+        "disk": {"type": "recorder", "directory": "data"},
+    }
+    steps = [("board", "join"), ("join", "slices"), (["a", "b"], "window"), ("slices", "thin"),
+             ("thin", "window.trigger"), ("window", "squeeze"), ("squeeze", "disk")]
+    return {"devices": devices, "links": [{"from": "slices", "to": ["a", "b"], "pattern": "push"},
+                                          *({"from": sender, "to": receiver} for sender, receiver in steps)]}
+
+
 def stored(status, device="disk"):
     return status["devices"][device]["frames_out"]
 

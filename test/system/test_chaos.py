@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from nodes import board, chain, descriptors, diamond, export_digest, private_kib, stored
+from nodes import board, chain, descriptors, diamond, export_digest, every_stage, private_kib, stored
 from support import Node, run_node, wait_until
 
 KILLS = int(os.environ.get("WEIR_CHAOS_KILLS", 50))
@@ -36,7 +36,7 @@ def restarts(status):
     return sum(device["restarts"] for device in status["devices"].values())
 
 
-def havoc(node, victims, kills, dice):
+def havoc(node, victims, kills, dice, recovered=wait_for_flow):
     """Most blows fall while the node is still recovering from the last."""
     goal = restarts(node.status()) + kills
     while restarts(node.status()) < goal:
@@ -47,7 +47,7 @@ def havoc(node, victims, kills, dice):
         for pid in set(stopped) - set(killed):
             os.kill(pid, signal.SIGCONT)
         if dice.random() < 0.3:
-            assert wait_for_flow(node)["balanced"]
+            assert recovered(node)["balanced"]
 
 
 def footprint(node):
@@ -156,3 +156,27 @@ def test_kills_on_a_lossy_branch_leave_the_ledger_balanced(tmp_path):
         havoc(node, ["board", "relay", "thin", "viewer"], KILLS // 2, random.Random(SEED))
         report = node.stop().expect(0).report
     assert stored(report) == stored(report, "board") and report["devices"]["viewer"]["corrupt"] == 0
+
+
+def wait_for_output(node):
+    status = node.wait_for(lambda now: all(each["state"] == "running" for each in now["devices"].values()))
+    return node.wait_for(lambda now: stored(now) > stored(status))
+
+
+@pytest.mark.quick
+def test_kills_in_a_chain_of_every_stage_give_each_output_once(tmp_path):
+    config = every_stage(board("2 MB/s"))
+    with Node(tmp_path, config) as node:
+        wait_for_output(node)
+        havoc(node, list(config["devices"]), KILLS, random.Random(SEED), wait_for_output)
+        report = node.stop().expect(0).report
+    calm = run_node(tmp_path / "calm", every_stage(board(frames=stored(report, "board"))), expect=0).report
+
+    def counts(of):
+        keys = "frames_in", "frames_out", "filtered", "assembled", "incomplete", "triggers"
+        return {(name, key): of["devices"][name].get(key) for key in keys
+                for name in ("join", "slices", "window", "squeeze", "disk")}
+
+    assert counts(report) == counts(calm)
+    assert stored(report) > 0 and report["devices"]["window"]["filtered"] > 0
+    assert export_digest(tmp_path / "data") == export_digest(tmp_path / "calm/data")

@@ -1,0 +1,74 @@
+"""`weir run --replay --deterministic`."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from nodes import board, export_digest, stored
+from support import run_node, weir, write_config
+
+
+@contextmanager
+def cpu_load():
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as burner:
+        try:
+            yield
+        finally:
+            burner.kill()
+
+
+def two_boards():
+    return {"fast": board("40 kHz", frames=12000, sources=2), "slow": board("5 kHz", frames=1000)}
+
+
+def record_two_boards(folder):
+    config = {"devices": {**two_boards(), "disk": {"type": "recorder", "directory": "beam"}},
+              "links": [{"from": ["fast", "slow"], "to": "disk"}]}
+    run_node(folder, config, expect=0)
+    return folder / "beam"
+
+
+def timing_dependent_node():
+    """The boards' clocks disagree, so what is late or inside a window is up to timeouts and order."""
+    devices = {
+        **two_boards(),
+        "a": {"type": "filter", "prescale": 3}, "b": {"type": "filter", "prescale": 400},
+        "slices": {"type": "slicer", "width": "100 us", "timeout": "2 ms"},
+        "window": {"type": "trigger", "before": "1 ms", "time": "arrival", "timeout": "1 ms"},
+        "disk": {"type": "recorder", "directory": "data"},
+    }
+    links = [{"from": "fast", "to": ["a", "b"], "pattern": "push", "queue": 2},
+             {"from": ["a", "b", "slow"], "to": "slices", "when_full": "drop_oldest", "queue": 1},
+             {"from": "slow", "to": "window"}, {"from": "b", "to": "window.trigger"},
+             {"from": ["slices", "window"], "to": "disk"}]
+    return {"devices": devices, "links": links, "fail_on": "none"}
+
+
+def replay(folder, beam):
+    flags = "--replay", beam, "--output", folder / "out", "--deterministic"
+    report = run_node(folder, timing_dependent_node(), *flags, expect=0).report
+    assert stored(report, "slices") > 10 and 0 < stored(report, "window") < 1000
+    counts = [(each["frames_in"], each["frames_out"], each["dropped"]) for each in report["devices"].values()]
+    return export_digest(folder / "out"), counts
+
+
+@pytest.mark.unsanitized
+def test_ten_replays_under_load_export_the_same_bytes(tmp_path):
+    beam = record_two_boards(tmp_path)
+    first = replay(tmp_path / "calm", beam)
+    with cpu_load():
+        for attempt in range(10):
+            assert replay(tmp_path / str(attempt), beam) == first
+
+
+@pytest.mark.quick
+def test_a_lossy_link_blocks_and_a_starved_merge_does_not_hang(tmp_path):
+    _, counts = replay(tmp_path / "replay", record_two_boards(tmp_path))
+    assert not any("queue_full" in dropped for _, _, dropped in counts)
+
+
+def test_it_is_refused_without_a_replay(tmp_path):
+    path = write_config(tmp_path, timing_dependent_node())
+    assert "add --replay" in weir("run", path, "--deterministic", expect=2).stderr
