@@ -11,6 +11,9 @@ namespace {
 
 /// Idle groups are forgotten only beyond this number.
 constexpr std::size_t usual_groups = 4096;
+/// One step sends many small images, or the input would outrun the steps until the buffer is full.
+constexpr unsigned step_decisions = 512;
+constexpr ByteCount step_bytes = 64 * kib;
 
 /// The options, bound to the format of one stream.
 struct Binding {
@@ -36,6 +39,8 @@ public:
           cut_short_(host.counter("cut_short", "Incomplete images that were sent early, to make room.")) {}
 
     void add(const Kept& frame, bool /*restored*/) override {
+        // There was room after all, and this packet may cause the oldest to be let go.
+        oldest_ = nullptr;
         const Binding& binding = binding_of(frame);
         const std::byte* header = frame.bytes().data();
         const std::optional<ByteView> payload = plan_.payload(frame.bytes(), binding.payload_offset);
@@ -55,21 +60,12 @@ public:
     }
 
     bool step(Instant time) override {
-        if (oldest_ == nullptr && (schedule_.empty() || (!flushed_ && deadline() > time))) {
-            return false;
+        const ByteCount enough = bytes_sent_ + step_bytes;
+        unsigned made = 0;
+        while (made < step_decisions && bytes_sent_ < enough && decide(time)) {
+            ++made;
         }
-        Entry& entry = oldest_ != nullptr ? entry_of(*oldest_) : *schedule_.begin()->entry;
-        if (Image* image = entry.second.group.decide(flushed_ ? never : time, oldest_)) {
-            if (!send(entry.first, *image)) {
-                // By the time that there is room for it, the buffer may not be full any more.
-                oldest_ = nullptr;
-                return false;
-            }
-            entry.second.group.sent(*image);
-        }
-        oldest_ = nullptr;
-        reschedule(entry);
-        return true;
+        return made != 0;
     }
 
     Instant deadline() const override { return schedule_.empty() ? never : schedule_.begin()->due; }
@@ -174,6 +170,24 @@ private:
         }
     }
 
+    bool decide(Instant time) {
+        if (oldest_ == nullptr && (schedule_.empty() || (!flushed_ && deadline() > time))) {
+            return false;
+        }
+        Entry& entry = oldest_ != nullptr ? entry_of(*oldest_) : *schedule_.begin()->entry;
+        if (Image* image = entry.second.group.decide(flushed_ ? never : time, oldest_)) {
+            if (!send(entry.first, *image)) {
+                // By the time that there is room for it, the buffer may not be full any more.
+                oldest_ = nullptr;
+                return false;
+            }
+            entry.second.group.sent(*image);
+        }
+        oldest_ = nullptr;
+        reschedule(entry);
+        return true;
+    }
+
     bool send(const GroupId& id, Image& image) {
         WallTime arrival = 0;
         for (const Part& part : image.parts) {
@@ -194,6 +208,7 @@ private:
         for (const Part& part : image.parts) {
             host_.release(*part.frame, Use::combined);
         }
+        bytes_sent_ += frame.size();
         const bool complete = image.parts.size() == plan_.parts();
         ++(complete ? assembled_ : incomplete_);
         cut_short_ += !complete && oldest_ != nullptr ? 1 : 0;
@@ -217,6 +232,7 @@ private:
     std::vector<std::set<Turn>::node_type> spare_turns_;
     /// Set from evict() to the next step.
     const Kept* oldest_ = nullptr;
+    ByteCount bytes_sent_ = 0;
     bool flushed_ = false;
 };
 

@@ -23,6 +23,18 @@ std::size_t history_limit(std::uint32_t parts) {
     return std::clamp<std::size_t>(16384 / parts, 2, 32);
 }
 
+/// Most packets are for the highest key or a new one, which need no search.
+Images::iterator find_image(Images& images, Position position) {
+    if (images.empty()) {
+        return images.end();
+    }
+    const auto last = std::prev(images.end());
+    if (position < last->first) {
+        return images.find(position);
+    }
+    return position == last->first ? last : images.end();
+}
+
 void include(Image& image, const Part& part) {
     image.parts.push_back(part);
     image.present.add(part.index);
@@ -116,7 +128,7 @@ bool Group::add(std::uint64_t key, const Part& part) {
         return put(*std::next(passes_.rbegin()), *image, packet);
     }
     Pass& pass = passes_.back();
-    const auto found = pass.open.find(packet.position);
+    const auto found = find_image(pass.open, packet.position);
     if (has_left_behind(pass, packet)) {
         put_on_trial(packet);
         return true;
