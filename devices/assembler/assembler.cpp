@@ -49,10 +49,10 @@ public:
             host_.release(frame, Use::malformed);
             return;
         }
-        const Part part{.frame = &frame,
-                        .payload = *payload,
-                        .period = binding.period != nullptr ? binding.period->read(header) : 0,
-                        .index = static_cast<std::uint32_t>(index / step_)};
+        const ImagePart part{.frame = &frame,
+                             .payload = *payload,
+                             .period = binding.period != nullptr ? binding.period->read(header) : 0,
+                             .index = static_cast<std::uint32_t>(index / step_)};
         Entry& entry = entry_of(frame);
         if (entry.second.group.add(binding.key->read(header) & plan_.last_key(), part)) {
             reschedule(entry);
@@ -190,22 +190,22 @@ private:
 
     bool send(const GroupId& id, Image& image) {
         WallTime arrival = 0;
-        for (const Part& part : image.parts) {
+        for (const ImagePart& part : image.parts) {
             arrival = std::max(arrival, part.frame->arrival);
         }
         const ByteSpan frame = host_.emit(plan_.length(image.parts), arrival);
         if (frame.empty()) {
             return false;
         }
-        if (!std::ranges::is_sorted(image.parts, {}, &Part::index)) {
-            std::ranges::sort(image.parts, {}, &Part::index);
+        if (!std::ranges::is_sorted(image.parts, {}, &ImagePart::index)) {
+            std::ranges::sort(image.parts, {}, &ImagePart::index);
         }
         const Kept& lowest = *image.parts.front().frame;
         const Timestamp* stamp = host_.stream_of(lowest).format.time();
         const Ticks time = stamp != nullptr ? stamp->ticks.read(lowest.bytes().data()) : 0;
         plan_.write(frame, static_cast<std::uint64_t>(image.position) & plan_.last_key(),
                     static_cast<std::uint64_t>(time), values_of(id), image.parts);
-        for (const Part& part : image.parts) {
+        for (const ImagePart& part : image.parts) {
             host_.release(*part.frame, Use::combined);
         }
         bytes_sent_ += frame.size();

@@ -35,7 +35,7 @@ Images::iterator find_image(Images& images, Position position) {
     return position == last->first ? last : images.end();
 }
 
-void include(Image& image, const Part& part) {
+void include(Image& image, const ImagePart& part) {
     image.parts.push_back(part);
     image.present.add(part.index);
 }
@@ -108,7 +108,7 @@ void Group::count_opening(Pass& pass, Image& image) {
     image.serial = pass.opened++;
 }
 
-void Group::advance(Pass& pass, Position position, const Part& part) {
+void Group::advance(Pass& pass, Position position, const ImagePart& part) {
     Reach& reach = pass.reach[part.index];
     if (!reach.seen || position > reach.position) {
         reach = {position, part.period, true};
@@ -122,7 +122,7 @@ bool Group::put(Pass& pass, Image& image, const Packet& packet) const {
     return image.parts.size() == 1 || is_complete(image);
 }
 
-bool Group::add(std::uint64_t key, const Part& part) {
+bool Group::add(std::uint64_t key, const ImagePart& part) {
     const Packet packet{position_of(key), part};
     if (Image* image = straggler_of(packet)) {
         return put(*std::next(passes_.rbegin()), *image, packet);
@@ -218,7 +218,7 @@ void Group::begin_pass() {
     for (; !trial_order_.empty(); trial_order_.pop_front()) {
         Image& image = *trial_order_.front();
         count_opening(pass, image);
-        for (const Part& part : image.parts) {
+        for (const ImagePart& part : image.parts) {
             advance(pass, image.position, part);
         }
     }
@@ -239,7 +239,7 @@ void Group::end_trial() {
         return;
     }
     const auto waiting = pass.opened > image.serial ? pass.open.find(image.position) : pass.open.end();
-    for (const Part& part : image.parts) {
+    for (const ImagePart& part : image.parts) {
         const bool is_copy = earlier != nullptr && earlier->has(part.index);
         if (is_copy || waiting == pass.open.end()) {
             context_.host.release(*part.frame, is_copy ? Use::repeated : Use::late);

@@ -12,7 +12,7 @@ namespace weir {
 struct Image {
     Position position = 0;
     /// In the order taken.
-    std::vector<Part> parts;
+    std::vector<ImagePart> parts;
     PartSet present;
     Instant opened;
     /// How many images its pass had opened before it.
@@ -46,7 +46,7 @@ public:
     explicit Group(GroupContext& context) : context_(context), passes_(1) {}
 
     /// Returns whether due() may have changed.
-    bool add(std::uint64_t key, const Part& part);
+    bool add(std::uint64_t key, const ImagePart& part);
 
     /// When the next decision is to be made. `never` if it keeps no packet.
     Instant due() const;
@@ -80,7 +80,7 @@ private:
 
     struct Packet {
         Position position;
-        const Part& part;
+        const ImagePart& part;
     };
 
     Position position_of(std::uint64_t key) const;
@@ -88,7 +88,7 @@ private:
     Image* straggler_of(const Packet& packet);
     Image& open(Images& images, const Packet& packet);
     void count_opening(Pass& pass, Image& image);
-    static void advance(Pass& pass, Position position, const Part& part);
+    static void advance(Pass& pass, Position position, const ImagePart& part);
     bool put(Pass& pass, Image& image, const Packet& packet) const;
     const PartSet* earlier_parts(Position position) const;
     void put_on_trial(const Packet& packet);

@@ -225,19 +225,19 @@ std::optional<ByteView> ImagePlan::payload(ByteView packet, ByteCount offset) co
     return varies_ ? rest : rest.first(part_size_);
 }
 
-ByteCount ImagePlan::length(std::span<const Part> parts) const {
+ByteCount ImagePlan::length(std::span<const ImagePart> parts) const {
     if (!varies_) {
         return offset_ + parts_ * part_size_;
     }
     ByteCount largest = 0;
-    for (const Part& part : parts) {
+    for (const ImagePart& part : parts) {
         largest = std::max<ByteCount>(largest, part.payload.size());
     }
     return offset_ + parts_ * round_up(largest, element_size_);
 }
 
 void ImagePlan::write(ByteSpan frame, std::uint64_t key, std::uint64_t time,
-                      std::span<const std::uint64_t> per, std::span<const Part> parts) const {
+                      std::span<const std::uint64_t> per, std::span<const ImagePart> parts) const {
     std::byte* const start = frame.data();
     std::memset(start, 0, offset_);
     store(start, ImageHead{.length = static_cast<std::uint32_t>(frame.size()),
@@ -253,7 +253,7 @@ void ImagePlan::write(ByteSpan frame, std::uint64_t key, std::uint64_t time,
     }
     const ByteCount stride = (frame.size() - offset_) / parts_;
     std::byte* filled = start + offset_;
-    for (const Part& part : parts) {
+    for (const ImagePart& part : parts) {
         mask[part.index / 8] &= ~static_cast<std::byte>(1U << (part.index % 8));
         if (varies_) {
             store(start + sizes_offset_ + ByteCount{4} * part.index,

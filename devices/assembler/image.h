@@ -35,7 +35,7 @@ private:
 };
 
 /// A packet that has been found fit for an image.
-struct Part {
+struct ImagePart {
     const Kept* frame = nullptr;
     ByteView payload;
     /// The value of the format's `restarts_with` field, or 0.
@@ -61,10 +61,10 @@ public:
     std::optional<ByteView> payload(ByteView packet, ByteCount offset) const;
 
     /// The length of the frame that holds these parts.
-    ByteCount length(std::span<const Part> parts) const;
+    ByteCount length(std::span<const ImagePart> parts) const;
     /// Fills all of `frame`, whose size is length(). `parts` are in rising order.
     void write(ByteSpan frame, std::uint64_t key, std::uint64_t time, std::span<const std::uint64_t> per,
-               std::span<const Part> parts) const;
+               std::span<const ImagePart> parts) const;
 
 private:
     void check_fields(const Value& options, const Upstream& source);
