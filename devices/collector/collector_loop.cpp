@@ -226,7 +226,8 @@ bool CollectorLoop::work(Instant time) {
     bool worked = false;
     if (!ended()) {
         worked |= advance_clock(time);
-        worked |= take_burst();
+        // What is due goes first, or input would outrun the decisions and fill the buffer.
+        worked |= settled_ && take_burst();
         if (inputs_over() && !flushed_ && (settled_ || !wiring_.deterministic)) {
             collector_->flush();
             flushed_ = true;
