@@ -11,6 +11,11 @@ namespace {
 constexpr unsigned turn_length = 8;
 constexpr unsigned position_bits = 16;
 
+/// When a readout writes its notes depends on timing, so they take no part in a merge by time.
+bool is_unordered(const Handle& handle) {
+    return handle.kind == HandleKind::note && handle.bytes != 0;
+}
+
 }  // namespace
 
 Inputs::Inputs(const Wiring& wiring, std::function<void(const Origin&)> on_retire)
@@ -106,22 +111,31 @@ bool Inputs::receive_from(Input& input, Delivery& delivery) {
 std::pair<std::size_t, Instant> Inputs::next_in_time() const {
     std::pair<std::size_t, Instant> next{0, never};
     bool known = true;
-    for (std::size_t at = 0; at < inputs_.size(); ++at) {
+    // Equal times go in turn. A sender that feeds two of the inputs would otherwise wait for credit on one,
+    // while this device waits for more on the other.
+    for (std::size_t step = 0; step < inputs_.size(); ++step) {
+        const std::size_t at = (turn_ + step) % inputs_.size();
         const Input& input = inputs_[at];
         // In this order: a sender says `draining` only after its last handle.
         const bool over = input.live() ? input.link->state().draining : input.ended;
         if (!input.live() || !input.link->has_handle()) {
-            known &= over;
+            // Its next handle is no earlier than its last.
+            if (!over && input.time < next.second) {
+                next = {at, input.time};
+                known = false;
+            }
             continue;
         }
         const Handle handle = input.link->peek();
-        if (handle.kind == HandleKind::note && handle.bytes != 0) {
-            // When a readout writes its notes depends on timing, so they take no part in the order.
+        if (is_unordered(handle)) {
             return {at, Instant{}};
         }
         const Instant time =
             std::max(input.time, Instant(Duration(std::min<WallTime>(handle.arrival, INT64_MAX / 2))));
-        next = time < next.second ? std::pair(at, time) : next;
+        if (time < next.second) {
+            next = {at, time};
+            known = true;
+        }
     }
     return known ? next : std::pair<std::size_t, Instant>(0, never);
 }
@@ -133,7 +147,11 @@ bool Inputs::receive(Delivery& delivery) {
             return false;
         }
         delivery.time = inputs_[at].time = std::max(inputs_[at].time, time);
-        return receive_from(inputs_[at], delivery);
+        const bool received = receive_from(inputs_[at], delivery);
+        if (received && !is_unordered(delivery.received.handle)) {
+            turn_ = (at + 1) % inputs_.size();
+        }
+        return received;
     }
     for (std::size_t tries = 0; tries <= inputs_.size(); ++tries) {
         if (inputs_[turn_].live() && taken_in_turn_ < turn_length && receive_from(inputs_[turn_], delivery)) {

@@ -14,6 +14,8 @@ std::uint64_t lane_tag(const Topology& topology, std::span<const EdgeIndex> edge
     std::uint64_t tag = 1;
     for (const EdgeIndex edge : edges) {
         tag += std::uint64_t{crc32c(text_bytes(topology.devices[topology.edges[edge].to].name))} << 8U;
+        // One sender may feed both inputs of a device.
+        tag += topology.edges[edge].side ? 2 : 0;
     }
     return tag;
 }

@@ -228,7 +228,11 @@ bool CollectorLoop::work(Instant time) {
         worked |= advance_clock(time);
         // What is due goes first, or input would outrun the decisions and fill the buffer.
         worked |= settled_ && take_burst();
-        if (inputs_over() && !flushed_ && (settled_ || !wiring_.deterministic)) {
+        // A merge by time below may hold its sender's last tickets until this stream has ended, so in a
+        // deterministic run it cannot wait for the sender's exit.
+        if (!flushed_ &&
+            (wiring_.deterministic ? settled_ && !note_ && (inputs_over() || inputs_.state().draining)
+                                   : inputs_over())) {
             collector_->flush();
             flushed_ = true;
             settled_ = false;
@@ -243,6 +247,12 @@ bool CollectorLoop::work(Instant time) {
         }
         inputs_.flush();
         worked |= flushed_ && settled_ && !note_ && end_stream();
+    } else if (wiring_.deterministic) {
+        // These can only be resends, from a sender that died after its last handle.
+        for (Inputs::Delivery resent; inputs_.receive(resent); worked = true) {
+            inputs_.complete(resent.receipt, Fate::delivered);
+        }
+        inputs_.flush();
     }
     worked |= publisher_.poll();
     emitter_.raise_floors();
@@ -289,7 +299,8 @@ bool CollectorLoop::end_stream() {
 }
 
 bool CollectorLoop::finished(Instant time) {
-    return ended() && publisher_.all_complete() && publisher_.outputs().finish(time);
+    return ended() && (inputs_over() || !wiring_.deterministic) && publisher_.all_complete() &&
+           publisher_.outputs().finish(time);
 }
 
 void CollectorLoop::announce(Instant time) {
@@ -308,7 +319,8 @@ Instant CollectorLoop::prepare_to_sleep(Instant time) {
         return links;
     }
     if (wiring_.deterministic) {
-        return settled_ && !note_ && inputs_.has_handle() ? time : links;
+        const bool due = inputs_.has_handle() || (!flushed_ && inputs_.state().draining);
+        return settled_ && !note_ && due ? time : links;
     }
     const Instant due = collector_->deadline();
     return std::min({links, publisher_.note_deadline(), due == never ? never : time + (due - clock_)});

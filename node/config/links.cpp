@@ -120,6 +120,7 @@ public:
         check_cycles();
         check_ends();
         trace_flow(config_);
+        check_shares();
         for (std::size_t i = 0; i < topology_.edges.size(); ++i) {
             if (topology_.edges[i].lossy()) {
                 size_buffer(topology_.edges[i], links_[i]["buffer"]);
@@ -228,6 +229,29 @@ private:
                     fmt::format("device {} has no output: add a link from it, to a 'discard' if "
                                 "its frames are not wanted",
                                 in_quotes(device.name)));
+            }
+        }
+    }
+
+    /// A stage that joins frames would make broken images or slices of a worker's share.
+    void check_shares() const {
+        const std::vector<Edge>& edges = topology_.edges;
+        for (DeviceIndex device = 0; device < static_cast<DeviceIndex>(config_.devices.size()); ++device) {
+            if (config_.devices[device].product.kind != Product::Kind::derived) {
+                continue;
+            }
+            const auto ways = ways_to(topology_, device);
+            // The edges of a lane lie together.
+            for (std::size_t i = 1; i < edges.size(); ++i) {
+                const Edge& one = edges[i - 1];
+                const Edge& other = edges[i];
+                if (one.from == other.from && one.lane == other.lane &&
+                    ways[one.to].has_value() != ways[other.to].has_value()) {
+                    links_[i].fail(fmt::format(
+                        "device {} joins frames and must see them all, but this 'push' link gives it only a "
+                        "share: put the workers behind it, or link each of them to it",
+                        name(device)));
+                }
             }
         }
     }

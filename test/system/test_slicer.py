@@ -188,3 +188,11 @@ def test_a_mistake_is_refused(tmp_path, stage, time, message):
     if time is None:
         del board["format"]["time"]
     assert message in weir("check", write_config(tmp_path, node_of(stage, board=board)), expect=2).stderr
+
+
+def test_a_share_of_a_push_link_is_refused(tmp_path):
+    board = {"type": "readout", "driver": {"type": "sim", "generate": {"frames": 10, "size": 256}}}
+    config = {"devices": {"board": board, "stage": slicer(), "disk": {"type": "discard"}},
+              "links": [{"from": "board", "to": ["stage", "disk"], "pattern": "push"},
+                        {"from": "stage", "to": "disk"}]}
+    assert "must see them all" in weir("check", write_config(tmp_path, config), expect=2).stderr

@@ -192,3 +192,11 @@ def test_clients_that_are_silent_or_wrong_hold_nothing_up(tmp_path):
         node.stop().expect(0)
         for client in clients:
             client.close()
+
+
+def test_one_sender_may_feed_both_inputs(tmp_path):
+    board = {"type": "readout", "driver": {"type": "sim", "generate": {"frames": 1000, "size": 256}}}
+    config = node_of(trigger(), board=board)
+    config["links"].append({"from": "board", "to": "stage.trigger"})
+    stage = run_node(tmp_path, config, expect=0).report["devices"]["stage"]
+    assert (stage["triggers"], stage["frames_out"]) == (1000, 1000)
