@@ -123,6 +123,19 @@ def test_behind_a_slicer_it_passes_the_slices_that_a_window_touches(tmp_path):
     assert [struct.unpack_from("<q", data, 8)[0] for _, data in recorded(tmp_path)] == [3, 4]
 
 
+def test_behind_an_assembler_it_passes_whole_images(tmp_path):
+    packets = [frame(60000 + 1000 * key, part, key, bits=16) for key in range(100) for part in range(2)]
+    board = file_board(tmp_path / "in", packets, bits=16)
+    config = node_of(trigger(2000, 1000, when={"key": [5, 70]}), board=board)
+    config["devices"]["join"] = {"type": "assembler", "key": "flag", "index": "source", "parts": 2,
+                                 "payload": {"offset": 8}}
+    config["links"][1]["to"] = "join"
+    config["links"].append({"from": "join", "to": "stage"})
+    run_node(tmp_path, config, expect=0)
+    keys = [struct.unpack_from("<Q", data, 8)[0] for _, data in recorded(tmp_path)]
+    assert keys == [3, 4, 5, 6, 68, 69, 70, 71]
+
+
 @pytest.mark.parametrize("stage, message", [
     (trigger(when={"flga": 1}), "has no field 'flga' (did you mean 'flag'?)"),
     (trigger(when={"flag": {"min": 2, "max": 1}}), "'when.flag' has a 'min' of 2"),
