@@ -12,6 +12,9 @@
 namespace weir {
 namespace {
 
+/// A merge by time must see each input's next handle, so branches that meet again need credit to run ahead.
+constexpr std::uint32_t deterministic_queue = 16384;
+
 std::optional<DeviceIndex> look_up(const Topology& topology, std::string_view name) {
     for (std::size_t i = 0; i < topology.devices.size(); ++i) {
         if (topology.devices[i].name == name) {
@@ -82,6 +85,7 @@ public:
         }
         if (config_.deterministic) {
             edge.when_full = WhenFull::block;
+            edge.queue = std::max(edge.queue, deterministic_queue);
         }
         for (const DeviceIndex from : senders) {
             edge.from = from;

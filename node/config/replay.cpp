@@ -127,6 +127,16 @@ private:
 
     /// Refuses an input that no readout would take, or that several would take the same frames from.
     void check_use(const Input& input) const {
+        const auto made_by_stage = [this](const std::string& stream) {
+            return devices_.has(stream) && !has_type(devices_[stream], "readout");
+        };
+        if (input.device.empty() && !input.streams.empty() &&
+            std::ranges::all_of(input.streams, made_by_stage)) {
+            input.path.fail(
+                fmt::format("{} holds only what stage {} made, and no readout's frames: link the readout to "
+                            "a recorder too, or give it to a readout with --replay DEVICE=PATH",
+                            input.path.as_text(), in_quotes(*input.streams.begin())));
+        }
         std::size_t takers = 0;
         std::set<std::uint64_t> ports;
         for (const std::string_view readout : readouts_) {

@@ -74,16 +74,15 @@ def test_it_is_refused_without_a_replay(tmp_path):
     assert "add --replay" in weir("run", path, "--deterministic", expect=2).stderr
 
 
-@pytest.mark.parametrize("queue", [1, 64])
 @pytest.mark.parametrize("stage", [{"type": "relay"}, {"type": "slicer", "width": "1 ms"}])
-def test_branches_that_meet_again_do_not_wait_for_each_other(tmp_path, stage, queue):
+def test_branches_that_meet_again_do_not_wait_for_each_other(tmp_path, stage):
     source = {"type": "readout", "driver": {"type": "sim", "generate": {"frames": 4000, "size": 256}}}
     disk = {"type": "recorder", "directory": "beam"}
     config = {"devices": {"board": source, "disk": disk}, "links": [{"from": "board", "to": "disk"}]}
     run_node(tmp_path, config, expect=0)
     config["devices"].update(half={"type": "filter", "prescale": 2}, stage=stage)
     ends = ("board", "half"), ("half", "stage"), ("stage", "disk"), ("half", "disk")
-    config["links"] = [{"from": one, "to": other, "queue": queue} for one, other in ends]
+    config["links"] = [{"from": one, "to": other, "queue": 1} for one, other in ends]
     flags = "--replay", tmp_path / "beam", "--output", tmp_path / "out", "--deterministic"
     devices = run_node(tmp_path, config, *flags, expect=0).report["devices"]
     assert devices["disk"]["frames_in"] == 2000 + devices["stage"]["frames_out"]

@@ -196,3 +196,11 @@ def test_a_share_of_a_push_link_is_refused(tmp_path):
               "links": [{"from": "board", "to": ["stage", "disk"], "pattern": "push"},
                         {"from": "stage", "to": "disk"}]}
     assert "must see them all" in weir("check", write_config(tmp_path, config), expect=2).stderr
+
+
+def test_slices_are_not_replayed_as_the_boards_frames(tmp_path):
+    board = {"type": "readout", "driver": {"type": "sim", "generate": {"frames": 10, "size": 256}}}
+    config = node_of(slicer(), board=board)
+    run_node(tmp_path, config, expect=0)
+    flags = "--replay", tmp_path / "data", "--output", tmp_path / "out"
+    assert "what stage 'stage' made" in weir("run", write_config(tmp_path, config), *flags, expect=2).stderr
