@@ -18,6 +18,15 @@ function(weir_layer name)
     add_library(weir_${name} STATIC ${sources})
     set_target_properties(weir_${name} PROPERTIES LINKER_LANGUAGE CXX)
     target_include_directories(weir_${name} PUBLIC "${view}")
+    if(WEIR_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+        # A third off the time to build. Not in the release build, whose commands clang-tidy must be able to read.
+        target_precompile_headers(weir_${name} PRIVATE <algorithm> <array> <atomic> <chrono> <deque> <functional>
+                                  <map> <memory> <optional> <span> <string> <vector> <fmt/core.h>)
+        if(WEIR_CCACHE)
+            set_property(TARGET weir_${name} PROPERTY CXX_COMPILER_LAUNCHER
+                         env CCACHE_SLOPPINESS=pch_defines,time_macros "${WEIR_CCACHE}")
+        endif()
+    endif()
     list(TRANSFORM arg_ON PREPEND weir_)
     target_link_libraries(weir_${name} PUBLIC ${arg_ON} PRIVATE ${arg_USES})
 endfunction()

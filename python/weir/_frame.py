@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ._errors import Error
 from ._format import Description, named_fields, read_one, terms
 
-SLICE_HEAD = struct.Struct("<4sIQQII")
+SLICE_HEAD = struct.Struct("<4sIqQII")
 SLICE_ROW = struct.Struct("<QqIII4x")
 
 
