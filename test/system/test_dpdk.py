@@ -275,6 +275,9 @@ def test_other_vlans_hosts_and_ports_are_ignored_and_counted(tmp_path):
     rig = veth_rig(tmp_path, vlan=7)
     frames = make_frames(range(10), 8972)
     with Node(tmp_path, recording_node(rig, FRAMED)) as node:
+        # Until net_af_packet has bound its socket it hears every interface, and so would hear a request
+        # for the status on loopback.
+        node.wait_for_log("run 1 started")
         bench = Bench(rig, node)
         for packet, vlan in [(ipv4(udp(b"a")), None), (ipv4(udp(b"b")), 8), (ipv4(udp(b"c", 53)), 7),
                              (ipv4(udp(b"d"), to="10.77.0.3"), 7)]:
