@@ -78,15 +78,20 @@ void LossyEdge::offer(Peer& peer, const Batch& batch) {
     }
     Waiting& waiting = backlog_.grow_back();
     waiting.stream = &stream;
+    waiting.copy.bytes.swap(spare_);
     hold(batch, waiting.copy);
     backlog_bytes_ += waiting.copy.bytes.size();
 }
 
 void LossyEdge::drop_oldest(const Peer& peer, Fate fate) {
-    Held& copy = backlog_.front().copy;
-    count({copy.handle.count, peer.index(), fate});
-    backlog_bytes_ -= copy.bytes.size();
-    copy.bytes = std::vector<std::byte>();
+    count({backlog_.front().copy.handle.count, peer.index(), fate});
+    pop_oldest();
+}
+
+void LossyEdge::pop_oldest() {
+    std::vector<std::byte>& bytes = backlog_.front().copy.bytes;
+    backlog_bytes_ -= bytes.size();
+    spare_ = std::exchange(bytes, {});
     backlog_.pop_front();
 }
 
@@ -149,9 +154,7 @@ bool LossyEdge::poll(Peer& peer) {
         }
     }
     for (; !backlog_.empty() && try_send(peer, *backlog_.front().stream, backlog_.front().copy); ++moved) {
-        // It is on its way now, so none of its frames count as dropped.
-        backlog_.front().copy.handle.count = 0;
-        drop_oldest(peer, Fate::queue_full);
+        pop_oldest();
     }
     peer.check_fault();
     return moved != 0;

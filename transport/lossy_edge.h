@@ -65,6 +65,7 @@ private:
     bool try_send(Peer& peer, Stream& stream, const Batch& batch);
     bool try_send(Peer& peer, Stream& stream, const Held& held);
     void drop_oldest(const Peer& peer, Fate fate);
+    void pop_oldest();
     std::size_t reap(Peer& peer);
     void count(const Outcome& outcome);
 
@@ -76,6 +77,9 @@ private:
     std::list<Stream> streams_;
     Queue<Waiting> backlog_;
     ByteCount backlog_bytes_ = 0;
+    /// The memory of the copy that last left the backlog, for the next to enter. With only one kept, a full
+    /// queue allocates nothing, and an empty one holds almost nothing.
+    std::vector<std::byte> spare_;
     Queue<Sent> sent_;
     /// The serial of sent_.front(), and of each ticket's copy.
     std::uint64_t first_serial_ = 0;
