@@ -17,7 +17,8 @@ inline constexpr std::uint32_t max_queue = 65536;
 using DeviceIndex = std::uint16_t;
 using EdgeIndex = std::uint16_t;
 
-enum class Role : std::uint8_t { readout, stage, sink };
+/// A service has no frames, and so no edge and no place in the ledger: it only has messages on its channels.
+enum class Role : std::uint8_t { readout, stage, sink, service };
 enum class Pattern : std::uint8_t { push, pair, pub };
 enum class WhenFull : std::uint8_t { block, drop_newest, drop_oldest, latest };
 

@@ -119,6 +119,8 @@ struct Product {
 
 class Collector;
 class CollectorHost;
+struct ChannelTable;
+struct Launch;
 
 /// What a device is given. All of it outlives the Stage or Sink.
 struct DeviceContext {
@@ -137,6 +139,8 @@ struct DeviceContext {
     /// large, and costs only the pages that are touched.
     ByteSpan memory;
     std::span<const Upstream> upstream;
+    /// For the counters of its channels.
+    ChannelTable* channels = nullptr;
 };
 
 /// A kind of device. Each defines one, and devices/device_types.cpp lists them.
@@ -168,6 +172,8 @@ struct DeviceType {
     /// For a type whose role and keys depend on its options, as a plugin's do: the type that stands in for
     /// it. The options are as the user wrote them, and paths start at `folder`.
     const DeviceType& (*resolve)(const Value& options, const std::string& folder) = nullptr;
+    /// For a type with a loop of its own, as a service has: runs one process of the device.
+    void (*run)(Launch& launch) = nullptr;
 };
 
 /// The same for two devices that do the same to a frame, as `push` workers do.

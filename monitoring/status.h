@@ -32,6 +32,29 @@ struct SocketStatus {
     std::string_view direction() const { return channel == "out" ? "tx" : "rx"; }
 };
 
+/// One sub-channel that carries messages. See ChannelCounters.
+struct ChannelStatus {
+    /// The device that the user gave it to. Another device's process may serve it.
+    std::string owner;
+    std::string channel;
+    std::size_t index = 0;
+    std::string type;
+    std::string transport;
+    std::string address;
+    bool sends = false;
+    bool receives = false;
+    std::uint64_t messages_tx = 0;
+    std::uint64_t bytes_tx = 0;
+    std::uint64_t messages_rx = 0;
+    std::uint64_t bytes_rx = 0;
+    std::uint64_t peers = 0;
+    std::uint64_t refused = 0;
+    std::uint64_t queue_depth = 0;
+    Duration blocked{};
+    /// Messages, by reason.
+    std::vector<std::pair<std::string_view, std::uint64_t>> dropped;
+};
+
 /// A readout's last commit, all from one moment but for `sources`, which may be later.
 struct ReadoutStatus {
     /// Frames that got a number. With the two counts of drops, these are all that it acquired.
@@ -71,6 +94,9 @@ struct DeviceStatus {
     /// none. Copies that were in flight when it died have no outcome.
     Tally copies;
     std::optional<Collected> collected;
+    std::vector<ChannelStatus> channels;
+    /// A ChannelState, if it has channels.
+    std::string_view channel_state;
 };
 
 /// Which counts make a run fail.

@@ -14,6 +14,8 @@
 
 namespace weir {
 
+struct ChannelTable;
+
 /// Some of a board's data, as its driver hands it over.
 struct Piece {
     enum class Kind : std::uint8_t {
@@ -134,6 +136,8 @@ struct BoardContext {
     std::function<void(const std::string& cause)> fail_run = [](const std::string&) {};
     /// An earlier process of this readout had the board. If it is away now, wait for it instead of failing.
     bool successor = false;
+    /// For the counters of a driver that reads a channel. Null outside a node.
+    ChannelTable* channels = nullptr;
 };
 
 /// What a driver knows from its options, before any board is open.

@@ -1,1 +1,3 @@
-weir_layer(transport ON core)
+find_library(zmq_library zmq REQUIRED)
+
+weir_layer(transport ON core USES ${zmq_library})

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/counters.h"
+#include "core/channel_counters.h"
 #include "core/outcome.h"
 
 namespace weir {
@@ -28,6 +28,7 @@ struct CounterPage {
     NamedCounters counters;
     /// See Wiring::copies.
     std::array<Counter, max_edges * tallied_fates> copies;
+    ChannelTable channels;
 };
 static_assert(offsetof(CounterPage, trouble) == 64 && offsetof(CounterPage, in_sockets) == 1088);
 

@@ -21,8 +21,9 @@ DeviceLoop::DeviceLoop(Launch& launch)
 }
 
 DeviceContext DeviceLoop::context() {
-    return {launch_.node,   launch_.name(), launch_.run, launch_.options, launch_.configuration,
-            page_.counters, page_.trouble,  waiter_,     launch_.memory,  launch_.upstream};
+    return {launch_.node,          launch_.name(),   launch_.run,    launch_.options,
+            launch_.configuration, page_.counters,   page_.trouble,  waiter_,
+            launch_.memory,        launch_.upstream, &page_.channels};
 }
 
 void DeviceLoop::run() {

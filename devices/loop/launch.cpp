@@ -8,7 +8,9 @@
 namespace weir {
 
 void run_device(Launch& launch) {
-    if (launch.collector != nullptr) {
+    if (launch.type.run != nullptr) {
+        launch.type.run(launch);
+    } else if (launch.collector != nullptr) {
         CollectorLoop(launch).run();
     } else if (launch.plan != nullptr) {
         ReadoutLoop(launch).run();

@@ -15,6 +15,7 @@ ReadoutLoop::ReadoutLoop(Launch& launch)
     board_context_.fail_run = [this](const std::string& cause) {
         tell({.kind = Control::Kind::run_error, .text = cause});
     };
+    board_context_.channels = &page_.channels;
     keep_pool(publisher_.pool());
 
     if (ended()) {

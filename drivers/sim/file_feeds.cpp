@@ -13,7 +13,7 @@ namespace {
 
 class StreamFeed final : public FileFeed {
 public:
-    StreamFeed(const Part& part, const ReadSettings& settings, const FeedPosition& from)
+    StreamFeed(const Track& part, const ReadSettings& settings, const FeedPosition& from)
         : path_(part.path), input_(part.path), piece_size_(settings.piece_size), start_(from.inner[0]) {
         if (!input_.gzipped()) {
             input_.seek(start_);
@@ -68,7 +68,7 @@ private:
 
 class CaptureFeed final : public FileFeed {
 public:
-    CaptureFeed(const Part& part, const ReadSettings& settings, const FeedPosition& from)
+    CaptureFeed(const Track& part, const ReadSettings& settings, const FeedPosition& from)
         : reader_(part.path, settings.udp_port), framer_(settings.format, settings.format.longest()) {
         if (from.inner != FeedPosition().inner) {
             reader_.seek(std::bit_cast<CaptureReader::Position>(from.inner));
@@ -104,7 +104,7 @@ private:
 
 class RecordingFeed final : public FileFeed {
 public:
-    RecordingFeed(const Part& part, const ReadSettings& settings, const FeedPosition& from)
+    RecordingFeed(const Track& part, const ReadSettings& settings, const FeedPosition& from)
         : recording_(*part.recording),
           cursor_(recording_.frames(part.stream, from.inner[0])),
           kind_(kind_for(Format::parse(parse_json(part.recorded().info.format)), settings.format)),
@@ -164,12 +164,12 @@ private:
 
 }  // namespace
 
-std::unique_ptr<FileFeed> open_part(const Part& part, const ReadSettings& settings,
+std::unique_ptr<FileFeed> open_part(const Track& part, const ReadSettings& settings,
                                     const FeedPosition& from) {
-    if (part.kind == Part::Kind::recording) {
+    if (part.kind == Track::Kind::recording) {
         return std::make_unique<RecordingFeed>(part, settings, from);
     }
-    if (part.kind == Part::Kind::capture) {
+    if (part.kind == Track::Kind::capture) {
         return std::make_unique<CaptureFeed>(part, settings, from);
     }
     return std::make_unique<StreamFeed>(part, settings, from);

@@ -28,6 +28,7 @@ public:
 };
 
 /// `part` and `settings` must outlive the feed. Throws Error.
-std::unique_ptr<FileFeed> open_part(const Part& part, const ReadSettings& settings, const FeedPosition& from);
+std::unique_ptr<FileFeed> open_part(const Track& part, const ReadSettings& settings,
+                                    const FeedPosition& from);
 
 }  // namespace weir::sim

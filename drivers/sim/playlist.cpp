@@ -16,10 +16,10 @@
 namespace weir::sim {
 namespace {
 
-Part::Kind kind_of(const std::string& path) {
+Track::Kind kind_of(const std::string& path) {
     struct stat status {};
     if ((::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) || is_recording(path)) {
-        return Part::Kind::recording;
+        return Track::Kind::recording;
     }
     InputFile input(path);
     std::array<char, recording_magic.size()> start{};
@@ -28,27 +28,28 @@ Part::Kind kind_of(const std::string& path) {
         throw Error(path + " is a gzipped recording: unpack it first");
     }
     if (is_capture(path)) {
-        return Part::Kind::capture;
+        return Track::Kind::capture;
     }
     // A recording that was cut to nothing, or wiped, has only its name left.
-    return has_recording_name(path) ? Part::Kind::recording : Part::Kind::stream;
+    return has_recording_name(path) ? Track::Kind::recording : Track::Kind::stream;
 }
 
 /// Adds the parts of the first of `items`, and of the recordings that go with it. Returns how many it took.
-std::size_t add_parts(std::span<const Value> items, std::vector<Part>& parts, const FaultHandler& on_fault) {
+std::size_t add_parts(std::span<const Value> items, std::vector<Track>& parts, const FaultHandler& on_fault) {
     std::vector<std::string> paths;
     const Value* blamed = &items.front();
     try {
         for (const Value& item : items) {
             blamed = &item;
             const std::string path = item.as_text();
-            const Part::Kind kind = kind_of(path);
-            if (kind != Part::Kind::recording && paths.empty()) {
+            const Track::Kind kind = kind_of(path);
+            if (kind != Track::Kind::recording && paths.empty()) {
                 parts.push_back({.kind = kind, .path = path});
                 return 1;
             }
             // Whoever names a recording twice wants it twice.
-            if (kind != Part::Kind::recording || std::find(paths.begin(), paths.end(), path) != paths.end()) {
+            if (kind != Track::Kind::recording ||
+                std::find(paths.begin(), paths.end(), path) != paths.end()) {
                 break;
             }
             paths.push_back(path);
@@ -65,7 +66,7 @@ std::size_t add_parts(std::span<const Value> items, std::vector<Part>& parts, co
             }
         }
         for (std::size_t stream = 0; stream < recording->streams().size(); ++stream) {
-            parts.push_back({Part::Kind::recording, paths.front(), recording, stream});
+            parts.push_back({Track::Kind::recording, paths.front(), recording, stream});
         }
     } catch (const Error& error) {
         blamed->fail(error.what());
@@ -74,9 +75,9 @@ std::size_t add_parts(std::span<const Value> items, std::vector<Part>& parts, co
 }
 
 /// Whose streams to take from the recordings.
-std::string chosen_readout(const std::vector<Part>& parts, const Value& options, const std::string& device) {
+std::string chosen_readout(const std::vector<Track>& parts, const Value& options, const std::string& device) {
     std::set<std::string> names;
-    for (const Part& part : parts) {
+    for (const Track& part : parts) {
         if (part.recording) {
             names.insert(part.recorded().info.device);
         }
@@ -101,15 +102,15 @@ std::string chosen_readout(const std::vector<Part>& parts, const Value& options,
 
 }  // namespace
 
-std::vector<Part> make_playlist(const Value& options, const std::string& device,
-                                const FaultHandler& on_fault) {
-    std::vector<Part> parts;
+std::vector<Track> make_playlist(const Value& options, const std::string& device,
+                                 const FaultHandler& on_fault) {
+    std::vector<Track> parts;
     for (auto items = options["replay"].items(); !items.empty();) {
         items = items.subspan(add_parts(items, parts, on_fault));
     }
     const std::string readout = chosen_readout(parts, options, device);
-    std::erase_if(parts,
-                  [&](const Part& part) { return part.recording && part.recorded().info.device != readout; });
+    std::erase_if(
+        parts, [&](const Track& part) { return part.recording && part.recorded().info.device != readout; });
     return parts;
 }
 

@@ -10,7 +10,7 @@
 namespace weir::sim {
 
 /// One thing to replay: a capture, a raw stream, or one stream of a recording.
-struct Part {
+struct Track {
     enum class Kind { capture, stream, recording };
 
     Kind kind = Kind::stream;
@@ -27,7 +27,7 @@ using FaultHandler = std::function<void(const std::string& path)>;
 /// that follow one another are read as one, so that a frame which several of them hold comes once.
 /// `on_fault` is told of a recording that is so damaged that it gives no part.
 /// Throws UsageError with the place.
-std::vector<Part> make_playlist(const Value& options, const std::string& device,
-                                const FaultHandler& on_fault = {});
+std::vector<Track> make_playlist(const Value& options, const std::string& device,
+                                 const FaultHandler& on_fault = {});
 
 }  // namespace weir::sim

@@ -4,7 +4,7 @@
 
 namespace weir::sim {
 
-Replay::Replay(std::vector<Part> parts, ReadSettings settings, std::uint64_t loops, const FeedPosition& from)
+Replay::Replay(std::vector<Track> parts, ReadSettings settings, std::uint64_t loops, const FeedPosition& from)
     : parts_(std::move(parts)), settings_(std::move(settings)), loops_(loops), start_(from) {
     open();
 }
@@ -12,7 +12,7 @@ Replay::Replay(std::vector<Part> parts, ReadSettings settings, std::uint64_t loo
 void Replay::open() {
     current_.reset();
     if (start_.part < parts_.size()) {
-        const Part& part = parts_[start_.part];
+        const Track& part = parts_[start_.part];
         current_ = open_part(part, settings_, start_);
         if (part.recording) {
             // Now, since the run may stop before the part ends.
@@ -21,7 +21,7 @@ void Replay::open() {
     }
 }
 
-void Replay::warn(const Part& part, const std::vector<std::string>& warnings) {
+void Replay::warn(const Track& part, const std::vector<std::string>& warnings) {
     for (const std::string& warning : warnings) {
         if (start_.loop == 0 && warned_.insert(warning).second) {
             log_line(LogLevel::warning, warning);

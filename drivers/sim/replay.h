@@ -10,7 +10,7 @@ namespace weir::sim {
 class Replay final : public Feed {
 public:
     /// With 0 `loops` it goes on for as long as a loop finds any data.
-    Replay(std::vector<Part> parts, ReadSettings settings, std::uint64_t loops, const FeedPosition& from);
+    Replay(std::vector<Track> parts, ReadSettings settings, std::uint64_t loops, const FeedPosition& from);
 
     std::optional<Piece> next() override;
     bool pour(Intake& intake) override;
@@ -21,9 +21,9 @@ private:
     void open();
     /// Moves on to the next part, and returns the piece that stands between the two.
     Piece advance();
-    void warn(const Part& part, const std::vector<std::string>& warnings);
+    void warn(const Track& part, const std::vector<std::string>& warnings);
 
-    std::vector<Part> parts_;
+    std::vector<Track> parts_;
     ReadSettings settings_;
     std::uint64_t loops_;
     /// Where `current_` was opened.

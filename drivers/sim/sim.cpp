@@ -71,13 +71,13 @@ BoardNeeds generator_needs(const Value& options, const Pace& pace) {
 
 BoardNeeds replay_needs(const Value& options, const std::string& device, const Pace& pace) {
     BoardNeeds needs{.room = least_room};
-    for (const Part& part : make_playlist(options, device)) {
-        if (part.kind == Part::Kind::stream && pace.kind == Pace::Kind::recorded) {
+    for (const Track& part : make_playlist(options, device)) {
+        if (part.kind == Track::Kind::stream && pace.kind == Pace::Kind::recorded) {
             options["rate"].fail(fmt::format(
                 "{} is a raw stream, which has no recorded times: give 'rate' a frame or byte rate",
                 part.path));
         }
-        needs.gives_stream = needs.gives_stream || part.kind == Part::Kind::stream;
+        needs.gives_stream = needs.gives_stream || part.kind == Track::Kind::stream;
         if (part.recording) {
             needs.longest = std::max(needs.longest, part.recorded().longest);
             if (needs.format.is_null()) {
@@ -120,7 +120,7 @@ std::unique_ptr<Feed> open_feed(const BoardContext& context, const Pace& pace) {
     settings.on_fault = [fail_run = context.fail_run](const std::string& path) {
         fail_run("the recording " + path + " is damaged or unfinished");
     };
-    std::vector<Part> parts = make_playlist(options, context.device, settings.on_fault);
+    std::vector<Track> parts = make_playlist(options, context.device, settings.on_fault);
     return std::make_unique<Replay>(std::move(parts), std::move(settings), loops, from);
 }
 

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "core/options.h"
+#include "transport/channel/socket_config.h"
+
+namespace weir {
+
+/// A device's channels.
+struct ChannelsConfig {
+    /// The sub-channels of one channel lie together, by index.
+    std::vector<SocketConfig> sockets;
+    /// The memory for messages that it sends over shmem.
+    ByteCount pool_size = 256 * mib;
+    /// The key `channels` in snake case, with absolute paths and every sub-channel spelt out. Reading it
+    /// gives the same again.
+    Value document;
+};
+
+/// The keys of a sub-channel.
+const Schema& socket_schema();
+
+/// The keys `channels`, `transport`, `interface`, `init_timeout` and `channel_pool` of a device.
+const Schema& channel_device_schema();
+
+/// Reads those keys of a device. `channels` maps a name to a sub-channel's keys, to a list of such, or to
+/// defaults with `sockets` or `num_sockets`; or it is FairMQ's list with `name` keys. FairMQ's spelling of
+/// each key is accepted. Without `transport` it is shmem. Throws UsageError with the place.
+ChannelsConfig read_channels(const Value& device_keys, const std::string& device, const std::string& folder);
+
+/// Splits at commas. `@` binds one, `+` or `>` connects it, and the others do as `binds` says. Throws
+/// UsageError with the place.
+std::vector<ChannelAddress> parse_addresses(const Value& text, bool binds);
+
+}  // namespace weir

@@ -1,0 +1,103 @@
+#pragma once
+
+#include "core/waiter.h"
+#include "transport/channel/channel_config.h"
+#include "transport/channel/socket.h"
+
+namespace weir {
+
+/// What became of a send or a receive.
+struct Transfer {
+    enum class Status : std::uint8_t { done, timeout, interrupted, error };
+
+    Status status = Status::done;
+    /// The payload that was moved.
+    ByteCount bytes = 0;
+    /// For an error, the cause. It is a literal.
+    std::string_view cause;
+
+    explicit operator bool() const { return status == Status::done; }
+};
+
+/// A sub-channel's place in ChannelsConfig::sockets.
+using SocketId = std::size_t;
+
+/// A device's named channels, on any mix of transports. One thread uses it; but any thread may call
+/// interrupt(), allocate(), and send() on a `concurrent` sub-channel.
+class Channels {
+public:
+    struct Host {
+        /// Every wait of the owning thread goes through it, so its other handlers run meanwhile. The sockets'
+        /// descriptors are watched in it for as long as they are open.
+        Waiter& waiter;
+        ChannelTable& table;
+        /// Called at least every 100 ms while the owning thread is inside a call, and every millisecond or
+        /// so while it makes calls that do not wait. It may call interrupt().
+        std::function<void()> on_pulse;
+        /// Called on the owning thread, between the sockets' own work. It may send.
+        std::function<void(SocketId, const SocketEvent&)> on_event;
+    };
+
+    struct PollItem {
+        SocketId socket = 0;
+        Socket::Readiness wanted{.readable = true};
+        Socket::Readiness found;
+    };
+
+    /// Opens and binds the sockets. Throws Error with the sub-channel and the cause.
+    Channels(ChannelsConfig config, Host host);
+    /// Waits for each socket's `linger` at most.
+    ~Channels();
+
+    /// Starts to connect. Returns false while a name does not resolve: call it again after deadline(). Throws
+    /// Error after `init_timeout`.
+    bool connect();
+
+    const ChannelsConfig& config() const;
+    /// Throws Error that names the channel or the index, and the ones that there are.
+    SocketId find(std::string_view channel, std::size_t index = 0) const;
+    /// How many sub-channels it has; 0 if there is no such channel.
+    std::size_t count(std::string_view channel) const;
+
+    /// Memory to fill, which that sub-channel sends without a copy, as do all on its transport.
+    Part allocate(SocketId socket, std::size_t size);
+
+    /// Without a timeout, each waits for as long as the sub-channel's configuration says.
+    Transfer send(SocketId socket, const Message& message);
+    Transfer send(SocketId socket, const Message& message, Timeout timeout);
+    Transfer receive(SocketId socket, Message& message);
+    Transfer receive(SocketId socket, Message& message, Timeout timeout);
+
+    /// Waits until one of the items is ready.
+    Transfer::Status poll(std::span<PollItem> items, Timeout timeout);
+    /// Gives the handler up to `limit` messages that are there now, taking the sockets and their publications
+    /// in turn, also from one call to the next. Returns how many.
+    std::size_t drain(std::span<const SocketId> sockets, std::size_t limit,
+                      const std::function<void(SocketId, Message&)>& handler);
+
+    /// For sub. A pattern that starts with `/` is a subject, which a message's first part must match: `*`
+    /// stands for one level, and a last `...` for all below. Any other is a prefix.
+    void subscribe(SocketId socket, std::string_view pattern);
+    void unsubscribe(SocketId socket, std::string_view pattern);
+
+    /// Makes each call that waits, or would have to, return `interrupted` until resume().
+    void interrupt();
+    void resume();
+
+    // For an owner with a loop of its own, which calls with a timeout of 0 and waits on Host::waiter itself.
+
+    /// The sockets' housekeeping, their queues and the rate log. Cheap when nothing is due.
+    void service(Instant time);
+    /// Returns until when to sleep: a time in the past if one of the items is ready.
+    Instant prepare_to_sleep(std::span<const PollItem> items);
+    /// When service() or connect() is next due.
+    Instant deadline() const;
+    /// Whether closing now would lose nothing that was sent.
+    bool flushed() const;
+
+private:
+    class State;
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace weir

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "core/channel_counters.h"
+#include "transport/channel/message.h"
+#include "transport/channel/socket_config.h"
+
+namespace weir {
+
+/// News of a socket's peers. It travels beside the messages, and is not counted with them.
+struct SocketEvent {
+    enum class Kind : std::uint8_t {
+        connect,
+        disconnect,
+        /// A peer was turned away, or a message of its was dropped.
+        error,
+        /// A queue has filled. It is told again only after the queue has had room.
+        congestion,
+    };
+
+    Kind kind = Kind::connect;
+    /// The peer's identity or address, if that is known.
+    std::string peer;
+    /// For an error, the cause.
+    std::string text;
+};
+
+/// What a socket is given. All of it outlives the socket.
+struct SocketContext {
+    const SocketConfig& config;
+    /// A transport keeps `peers`, `queue_depth`, `address`, `refused` and the drops that it makes itself.
+    /// Channels counts messages, bytes and the time blocked.
+    ChannelCounters& counters;
+    /// It must not call the socket.
+    std::function<void(const SocketEvent&)> on_event;
+};
+
+/// One end of a channel, on one transport. No call blocks, and one thread uses it at a time.
+class Socket {
+public:
+    enum class Sent : std::uint8_t {
+        /// Taken, which for a socket that drops includes a counted drop.
+        done,
+        /// There is no room or no peer. Nothing waits for a peer that has not come.
+        again,
+        /// The type does not allow it now, as for a second request before the reply.
+        refused,
+    };
+
+    struct Readiness {
+        bool readable = false;
+        bool writable = false;
+    };
+
+    virtual ~Socket() = default;
+
+    /// Binds the addresses that bind, and sets ChannelCounters::address. Throws Error with the cause.
+    virtual void bind() = 0;
+    /// Starts to connect the others, and goes on doing so whenever a peer is away. Returns false while a name
+    /// does not resolve, and is then called again.
+    virtual bool connect() = 0;
+
+    /// The message has at least one part, and is no larger than `max_message_size`.
+    virtual Sent try_send(const Message& message) = 0;
+    /// Replaces `message` with the next one, taking the publications in turn.
+    virtual bool try_receive(Message& message) = 0;
+
+    /// For sub: ZeroMQ's prefix subscriptions, which are restored after a reconnect. A new socket has none.
+    virtual void subscribe(std::string_view prefix) = 0;
+    virtual void unsubscribe(std::string_view prefix) = 0;
+    /// For xpub: sends only to the peer whose subscription try_receive() gave last. An xpub gives every
+    /// subscription, repeated ones too.
+    virtual Sent try_send_to_newcomer(const Message& message) = 0;
+
+    /// Does the housekeeping, which may take system calls: peers that come and go, completions, events.
+    /// Call it after each wait, and every millisecond or so while busy.
+    virtual Readiness poll() = 0;
+
+    /// Asks that fd() become readable when there is housekeeping, or something in `wanted` comes true.
+    /// Returns false if that is so already. The next poll() ends the sleep.
+    virtual bool prepare_to_sleep(Readiness wanted) = 0;
+    /// The same for the life of the socket.
+    virtual int fd() const = 0;
+    /// When poll() is due although fd() is quiet.
+    virtual Instant deadline() const = 0;
+
+    /// Whether closing now would lose nothing that was sent. A transport that lingers by itself says true.
+    virtual bool flushed() const = 0;
+};
+
+/// What the sockets of one device share on one transport. It outlives them.
+class SocketFactory {
+public:
+    virtual ~SocketFactory() = default;
+
+    virtual std::unique_ptr<Socket> open(const SocketContext& context) = 0;
+    /// Memory that this transport sends without a copy. Any thread may ask. It never fails: when the
+    /// transport has no room the part is on the heap.
+    virtual Part allocate(std::size_t size) = 0;
+};
+
+/// `pool_size` is taken from the system as it is touched.
+std::unique_ptr<SocketFactory> make_shmem_factory(ByteCount pool_size);
+std::unique_ptr<SocketFactory> make_zeromq_factory();
+
+}  // namespace weir
