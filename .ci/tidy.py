@@ -2,6 +2,9 @@
 
 A source that passed is not checked again until it, a header that it includes, its flags, the checks or
 clang-tidy change. Delete ~/.cache/weir/tidy to check everything anew.
+
+Where there is a micromamba, it takes conda-forge's clang-tidy. That one passes over system headers, and so is
+about four times as fast as Debian's.
 """
 
 import functools
@@ -9,6 +12,7 @@ import hashlib
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +21,17 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weir" / "tidy"
 # Warnings are the compiler's job, and clang does not know all of GCC's flags.
-TIDY = ["clang-tidy", "--quiet", "--extra-arg=-w", "--extra-arg=-Wno-unknown-warning-option"]
+FLAGS = ["--quiet", "--extra-arg=-w", "--extra-arg=-Wno-unknown-warning-option"]
+CLANG_VERSION = "22.1.0"
+
+
+def find_tidy() -> str:
+    prefix = CACHE.parent / f"clang-{CLANG_VERSION}"
+    program = prefix / "bin" / "clang-tidy"
+    if not program.exists() and shutil.which("micromamba"):
+        packages = [f"{name}={CLANG_VERSION}" for name in ("clang-tools", "clang-22")]
+        subprocess.run(["micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", *packages])
+    return str(program) if program.exists() else "clang-tidy"
 
 
 @functools.cache
@@ -37,7 +51,9 @@ class Checker:
     def __init__(self, build: Path) -> None:
         self.build = build
         self.inputs = inputs_by_object(build)
-        version = subprocess.check_output([TIDY[0], "--version"]).splitlines()[0]
+        self.tidy = find_tidy()
+        about = subprocess.check_output([self.tidy, "--version"]).splitlines()
+        version = b"".join(line for line in about if b"version" in line)
         self.setup = version + digest(ROOT / ".clang-tidy") + digest(Path(__file__))
 
     def mark_of(self, command: str) -> Path | None:
@@ -53,7 +69,8 @@ class Checker:
         mark = self.mark_of(entry["command"])
         if mark and mark.exists():
             return "unchanged"
-        done = subprocess.run([*TIDY, "-p", self.build, entry["file"]], capture_output=True, text=True)
+        done = subprocess.run([self.tidy, *FLAGS, "-p", str(self.build), entry["file"]],
+                              capture_output=True, text=True)
         if done.returncode != 0:
             print(done.stdout or done.stderr, flush=True)
             return "failed"
