@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import struct
 from pathlib import Path
 
 from support import weir
@@ -51,6 +52,17 @@ def every_stage(source):
              ("thin", "window.trigger"), ("window", "squeeze"), ("squeeze", "disk")]
     return {"devices": devices, "links": [{"from": "slices", "to": ["a", "b"], "pattern": "push"},
                                           *({"from": sender, "to": receiver} for sender, receiver in steps)]}
+
+
+def pcap(payloads, port=6006, snap=65535, interval=0.001):
+    data = bytearray(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, snap, 1))
+    for index, payload in enumerate(payloads):
+        udp = struct.pack(">HHHH", 40000, port, len(payload) + 8, 0) + payload
+        packet = bytes(12) + struct.pack(">HBxH5xB10x", 0x0800, 0x45, len(udp) + 20, 17) + udp
+        seconds, micros = divmod(round(index * interval * 1e6), 10**6)
+        data += struct.pack("<IIII", 10**9 + seconds, micros, min(len(packet), snap), len(packet))
+        data += packet[:snap]
+    return bytes(data)
 
 
 def stored(status, device="disk"):

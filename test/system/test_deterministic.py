@@ -1,12 +1,13 @@
 """`weir run --replay --deterministic`."""
 
+import struct
 import subprocess
 import sys
 from contextlib import contextmanager
 
 import pytest
 
-from nodes import board, export_digest, stored
+from nodes import board, export_digest, pcap, stored
 from support import run_node, weir, write_config
 
 
@@ -23,8 +24,18 @@ def two_boards():
     return {"fast": board("40 kHz", frames=12000, sources=2), "slow": board("5 kHz", frames=1000)}
 
 
+def captured_board(path, count, sources, interval):
+    frames = [struct.pack("<4sIIIQQ", b"WEIR", 256, n % sources, 0, n // sources, n * 1000).ljust(256, b".")
+              for n in range(count)]
+    path.write_bytes(pcap(frames, interval=interval))
+    return {"type": "readout", "driver": {"type": "sim", "replay": str(path)}, "format": "sim"}
+
+
 def record_two_boards(folder):
-    config = {"devices": {**two_boards(), "disk": {"type": "recorder", "directory": "beam"}},
+    """From captures, so that the recorded times of arrival do not depend on the host."""
+    boards = {"fast": captured_board(folder / "fast.pcap", 12000, 2, 25e-6),
+              "slow": captured_board(folder / "slow.pcap", 1000, 1, 200e-6)}
+    config = {"devices": {**boards, "disk": {"type": "recorder", "directory": "beam"}},
               "links": [{"from": ["fast", "slow"], "to": "disk"}]}
     run_node(folder, config, expect=0)
     return folder / "beam"
@@ -34,7 +45,7 @@ def timing_dependent_node():
     """The boards' clocks disagree, so what is late or inside a window is up to timeouts and order."""
     devices = {
         **two_boards(),
-        "a": {"type": "filter", "prescale": 3}, "b": {"type": "filter", "prescale": 400},
+        "a": {"type": "filter", "prescale": 3}, "b": {"type": "filter", "prescale": 173},
         "slices": {"type": "slicer", "width": "100 us", "timeout": "2 ms"},
         "window": {"type": "trigger", "before": "1 ms", "time": "arrival", "timeout": "1 ms"},
         "disk": {"type": "recorder", "directory": "data"},

@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from nodes import pcap
 from support import Node, run_node, weir, write_config
 
 SIZE = 100
@@ -18,17 +19,6 @@ NONE_INJECTED = dict.fromkeys(["drop", "repeat", "swap", "corrupt", "truncate", 
 def frames(first, end):
     """Frames in the format `sim`, without their checksums."""
     return [struct.pack("<4sIIIQQ", b"WEIR", SIZE, 0, 0, n, n).ljust(SIZE, b".") for n in range(first, end)]
-
-
-def pcap(payloads, port=6006, snap=65535, interval=0.001):
-    data = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, snap, 1)
-    for index, payload in enumerate(payloads):
-        udp = struct.pack(">HHHH", 40000, port, len(payload) + 8, 0) + payload
-        packet = bytes(12) + struct.pack(">HBxH5xB10x", 0x0800, 0x45, len(udp) + 20, 17) + udp
-        seconds, micros = divmod(round(index * interval * 1e6), 10**6)
-        data += struct.pack("<IIII", 10**9 + seconds, micros, min(len(packet), snap), len(packet))
-        data += packet[:snap]
-    return data
 
 
 def write(path, data):
