@@ -1,0 +1,71 @@
+#pragma once
+
+#include <string>
+
+#include "core/clock.h"
+#include "core/fd.h"
+#include "transport/channel/message.h"
+
+// A message file is a sequence of CBOR items, which docs/channels.md describes.
+
+namespace weir {
+
+struct RecordedMessage {
+    WallTime time = 0;
+    /// Whether the socket sent it; otherwise it received it.
+    bool sent = false;
+    Message message;
+};
+
+/// Every failure throws Error.
+class MessageFileWriter {
+public:
+    /// Never overwrites: if `path` exists, it takes the first free name of PATH.1, PATH.2 and so on.
+    MessageFileWriter(const std::string& path, std::string_view identity);
+
+    const std::string& path() const { return path_; }
+    void write(WallTime time, bool sent, const Message& message);
+    /// Hands what is buffered to the system. The destructor does not.
+    void flush();
+
+private:
+    void put_head(std::size_t (*encode)(std::uint64_t, unsigned char*, std::size_t), std::uint64_t value);
+    void put_text(std::string_view text);
+
+    std::string path_;
+    Fd fd_;
+    std::string buffer_;
+};
+
+/// Reads a file or a pipe. Throws Error for one that is no message file, or is damaged.
+class MessageFileReader {
+public:
+    explicit MessageFileReader(const std::string& path);
+
+    /// Of the socket that was recorded.
+    const std::string& identity() const { return identity_; }
+    /// Returns false after the last whole message.
+    bool next(RecordedMessage& record);
+    /// Whether the file ended inside a message.
+    bool cut() const { return cut_; }
+
+private:
+    struct Item;
+
+    /// The next item, which must be of that CBOR major type. Its text is valid until the next call.
+    Item take(unsigned type);
+    bool read_more();
+    [[noreturn]] void fail() const;
+
+    std::string path_;
+    Fd fd_;
+    std::string identity_;
+    std::string buffer_;
+    std::size_t position_ = 0;
+    /// Of the buffer in the file.
+    ByteCount offset_ = 0;
+    bool opened_ = false;
+    bool cut_ = false;
+};
+
+}  // namespace weir

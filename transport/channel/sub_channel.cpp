@@ -1,0 +1,276 @@
+#include "transport/channel/sub_channel.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "transport/channel/socket_layer.h"
+
+namespace weir {
+namespace {
+
+constexpr std::size_t most_waiting_events = 4096;
+/// The longest that a recorded message stays in the process.
+constexpr Duration flush_interval = 100ms;
+
+bool has_history(const SocketConfig& config) {
+    return config.type == SocketType::pub && config.history != 0;
+}
+
+/// Whether `when_full` needs a queue above the transport.
+bool needs_queue(const SocketConfig& config) {
+    using enum SocketType;
+    const WhenFull policy = config.when_full.value_or(WhenFull::block);
+    const std::uint32_t size = can_send(config.type) ? config.snd_buf_size : config.rcv_buf_size;
+    // A dropped request or reply would leave both ends waiting for ever.
+    if (policy == WhenFull::block || config.type == req || config.type == rep) {
+        return false;
+    }
+    if (policy == WhenFull::drop_newest && can_send(config.type)) {
+        return config.type != pub && config.type != xpub && config.type != router;
+    }
+    return size != 0 || policy == WhenFull::latest;
+}
+
+SocketConfig config_for_transport(SocketConfig config) {
+    if (has_history(config)) {
+        config.type = SocketType::xpub;
+    }
+    if (!needs_queue(config)) {
+        return config;
+    }
+    if (!can_send(config.type)) {
+        // What arrives between two calls waits in the transport, which cannot drop the oldest.
+        config.rcv_buf_size = std::max(config.rcv_buf_size, SocketConfig().rcv_buf_size);
+    } else if (config.when_full != WhenFull::drop_newest) {
+        // What the transport has taken can no longer give way to a newer message.
+        config.snd_buf_size = config.when_full == WhenFull::latest ? 1 : (config.snd_buf_size + 3) / 4;
+    }
+    config.when_full = WhenFull::block;
+    return config;
+}
+
+}  // namespace
+
+SubChannel::SubChannel(const SocketConfig& config, ChannelCounters& counters, SocketFactory& factory,
+                       const Bell& bell, std::shared_ptr<OwnMessages> own)
+    : config_(config),
+      inner_config_(config_for_transport(config)),
+      counters_(counters),
+      factory_(factory),
+      bell_(bell),
+      rate_log_(counters, config.rate_logging, now()),
+      own_(std::move(own)),
+      context_{inner_config_, counters, [this](const SocketEvent& event) { note(event); }} {
+    // A restarted device finds its predecessor's gauges.
+    counters.peers.set(0);
+    counters.queue_depth.set(0);
+    socket_ = factory.open(context_);
+    if (has_history(config)) {
+        socket_ = with_history(std::move(socket_), config.history);
+    }
+    if (config.type == SocketType::sub) {
+        socket_ = with_subjects(std::move(socket_), config.subscribe);
+    }
+    if (own_) {
+        socket_ =
+            with_filter(std::move(socket_), [this](const Message& message) { return !is_own(message); });
+    }
+    if (needs_queue(config)) {
+        const auto with_queue = can_send(config.type) ? with_send_queue : with_receive_queue;
+        socket_ = with_queue(std::move(socket_), {config, counters, context_.on_event});
+    }
+}
+
+SubChannel::~SubChannel() {
+    flush_file();
+    socket_.reset();
+    counters_.peers.set(0);
+    counters_.queue_depth.set(0);
+}
+
+void SubChannel::skip_messages_of(SubChannel& publisher) {
+    publisher.listeners_.push_back(own_);
+}
+
+void SubChannel::bind() {
+    socket_->bind();
+    if (!config_.record.empty()) {
+        file_.emplace(config_.record, config_.identity);
+        if (file_->path() != config_.record) {
+            log_warning("{}: {} exists, so the messages go to {}", config_.name(), config_.record,
+                        file_->path());
+        }
+    }
+}
+
+bool SubChannel::connect() {
+    const auto lock = guard();
+    return socket_->connect();
+}
+
+ByteCount SubChannel::payload(const Message& message) const {
+    return message.bytes() - (config_.type == SocketType::router ? message.parts.front().size() : 0);
+}
+
+std::string_view SubChannel::objection_to(const Message& message) const {
+    if (!can_send(config_.type)) {
+        return "this type of socket does not send";
+    }
+    if (message.parts.empty()) {
+        return "a message needs at least one part";
+    }
+    if (config_.type == SocketType::router && message.parts.size() == 1) {
+        return "a router's message needs the peer's identity and at least one more part";
+    }
+    return message.bytes() > config_.max_message_size ? "the message is larger than max_message_size" : "";
+}
+
+Socket::Sent SubChannel::send_and_count(const Message& message) {
+    for (const auto& listener : listeners_) {
+        listener->expect(message);
+    }
+    const Socket::Sent sent = socket_->try_send(message);
+    if (sent != Socket::Sent::done) {
+        for (const auto& listener : listeners_) {
+            listener->take(message);
+        }
+        return sent;
+    }
+    counters_.messages_tx.add();
+    counters_.bytes_tx.add(payload(message));
+    if (file_) {
+        record(true, message);
+    }
+    return sent;
+}
+
+Socket::Sent SubChannel::try_send(const Message& message) {
+    const auto lock = guard();
+    return send_and_count(message);
+}
+
+Socket::Sent SubChannel::try_send_as_guest(const Message& message) {
+    const Instant time = now();
+    const auto lock = guard();
+    if (time >= guest_poll_due_) {
+        guest_poll_due_ = time + 1ms;
+        socket_->poll();
+    }
+    const Socket::Sent sent = send_and_count(message);
+    // Using the socket may have swallowed the wake-up that the owner had asked for.
+    if (std::exchange(owner_sleeps_, false)) {
+        bell_.ring();
+    }
+    return sent;
+}
+
+bool SubChannel::try_receive(Message& message) {
+    const auto lock = guard();
+    if (!socket_->try_receive(message)) {
+        return false;
+    }
+    counters_.messages_rx.add();
+    counters_.bytes_rx.add(payload(message));
+    if (file_) {
+        record(false, message);
+    }
+    return true;
+}
+
+void SubChannel::add_blocked(Duration time) {
+    const auto lock = guard();
+    counters_.blocked.add(static_cast<std::uint64_t>(time.count()));
+}
+
+void SubChannel::subscribe(std::string_view pattern, bool wanted) {
+    if (config_.type != SocketType::sub) {
+        throw Error(fmt::format("{}: only a sub subscribes, and this is a {}", config_.name(),
+                                to_text(config_.type)));
+    }
+    const auto lock = guard();
+    if (wanted) {
+        socket_->subscribe(pattern);
+    } else {
+        socket_->unsubscribe(pattern);
+    }
+}
+
+Socket::Readiness SubChannel::poll() {
+    const auto lock = guard();
+    return socket_->poll();
+}
+
+std::vector<SocketEvent> SubChannel::service(Instant time) {
+    const auto lock = guard();
+    owner_sleeps_ = false;
+    socket_->poll();
+    if (const std::optional<std::string> line = rate_log_.line(time)) {
+        log_info("{}: {}", config_.name(), *line);
+    }
+    if (time >= flush_due_) {
+        flush_file();
+    }
+    return std::exchange(events_, {});
+}
+
+bool SubChannel::prepare_to_sleep(Socket::Readiness wanted) {
+    const auto lock = guard();
+    owner_sleeps_ = true;
+    return socket_->prepare_to_sleep(wanted);
+}
+
+Instant SubChannel::deadline() const {
+    const auto lock = guard();
+    return events_.empty() ? std::min({socket_->deadline(), rate_log_.due(), flush_due_}) : Instant();
+}
+
+bool SubChannel::flushed() const {
+    const auto lock = guard();
+    return socket_->flushed();
+}
+
+bool SubChannel::is_own(const Message& message) {
+    if (!own_->take(message)) {
+        return false;
+    }
+    counters_.own.add();
+    if (!std::exchange(warned_of_own_, true)) {
+        log_warning("{}: skipping the messages that this device published itself", config_.name());
+    }
+    return true;
+}
+
+void SubChannel::note(const SocketEvent& event) {
+    if (events_.size() < most_waiting_events) {
+        events_.push_back(event);
+    }
+}
+
+void SubChannel::record(bool sent, const Message& message) {
+    try {
+        file_->write(wall_time(), sent, message);
+        flush_due_ = flush_due_ == never ? now() + flush_interval : flush_due_;
+    } catch (const Error& error) {
+        give_up_file(error);
+    }
+}
+
+void SubChannel::flush_file() {
+    flush_due_ = never;
+    try {
+        if (file_) {
+            file_->flush();
+        }
+    } catch (const Error& error) {
+        give_up_file(error);
+    }
+}
+
+void SubChannel::give_up_file(const std::exception& error) {
+    file_.reset();
+    log_error("{}: {}; the messages go on, unrecorded", config_.name(), error.what());
+    note({.kind = SocketEvent::Kind::error, .text = error.what()});
+}
+
+}  // namespace weir
