@@ -1,0 +1,105 @@
+#pragma once
+
+#include <list>
+#include <set>
+
+#include "transport/channel/shmem/inlet.h"
+#include "transport/channel/shmem/outlet.h"
+#include "transport/channel/shmem/watch_set.h"
+#include "transport/channel/socket.h"
+
+namespace weir::shmem {
+
+/// One connection of a socket.
+struct ShmemPeer {
+    /// A peer that has left stays until its messages have been taken.
+    enum class Stage : std::uint8_t { greeting, joined, left };
+
+    Stage stage = Stage::greeting;
+    std::uint64_t publication = 0;
+    /// Its identity, as a router puts it before each message.
+    Part identity;
+    MessageSocket socket;
+    /// There is an outlet only while it is joined.
+    std::optional<ShmemOutlet> outlet;
+    std::optional<ShmemInlet> inlet;
+
+    /// What it has subscribed to.
+    std::set<std::string, std::less<>> prefixes;
+    bool congested = false;
+
+    bool hung_up = false;
+    bool refused = false;
+    std::optional<ShmemWatchSet::Watched> socket_watch, outlet_watch, link_watch, inlet_watch;
+};
+
+/// The connections of one socket: it listens, dials, greets, and clears up after those that end.
+class ShmemPeers {
+public:
+    using Hook = std::function<void(ShmemPeer&)>;
+
+    /// `on_leave` runs while the peer's inlet is still there.
+    ShmemPeers(SocketContext context, ShmemArena& arena, Hook on_join, Hook on_leave);
+    ShmemPeers(const ShmemPeers&) = delete;
+    ShmemPeers& operator=(const ShmemPeers&) = delete;
+    ~ShmemPeers();
+
+    void bind();
+    bool connect();
+    /// Only this changes the lists below.
+    void poll();
+    int fd() const { return watches_.fd(); }
+    Instant deadline() const;
+
+    /// Those with an outlet.
+    const std::vector<ShmemPeer*>& takers() const { return takers_; }
+    /// Those with an inlet.
+    const std::vector<ShmemPeer*>& givers() const { return givers_; }
+
+    void tell(SocketEvent::Kind kind, std::string_view peer, std::string_view text = {}) const;
+
+private:
+    struct Listener {
+        Fd socket;
+        std::optional<ShmemWatchSet::Watched> watch;
+    };
+    struct Dialler {
+        ChannelAddress address;
+        bool resolved = false;
+        const ShmemPeer* peer = nullptr;
+        Instant due{};
+        Duration pause{};
+        /// When to look for another program at the address.
+        Instant next_look{};
+    };
+
+    void accept_all();
+    void redial(Dialler& dialler, Instant time);
+    ShmemPeer& add(Fd socket, bool dialled);
+    void greet(ShmemPeer& peer);
+    void hear(ShmemPeer& peer, bool dialled);
+    void join(ShmemPeer& peer, MessageSocket::Message& message, bool dialled);
+    /// Throws Error if this socket cannot take such a peer.
+    void check_partner(SocketType type, std::string_view identity) const;
+    void refuse(ShmemPeer& peer, std::string_view cause);
+    void read_link(ShmemPeer& peer);
+    void check_links(ShmemPeer& peer);
+    void part_with(ShmemPeer& peer);
+    void relist();
+
+    SocketContext context_;
+    ShmemArena& arena_;
+    Hook on_join_;
+    Hook on_leave_;
+    ShmemWatchSet watches_;
+    std::vector<ChannelAddress> addresses_;
+    std::list<Listener> listeners_;
+    Instant accept_due_ = never;
+    std::vector<Dialler> diallers_;
+    std::list<ShmemPeer> peers_;
+    std::vector<ShmemPeer*> takers_;
+    std::vector<ShmemPeer*> givers_;
+    std::size_t joined_ = 0;
+};
+
+}  // namespace weir::shmem

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "transport/channel/shmem/peers.h"
+
+namespace weir::shmem {
+
+/// What all socket types share. As it stands it is a push, pull, pair or dealer: it sends to its peers in
+/// turn, and receives from them in turn.
+class ShmemSocket : public Socket {
+public:
+    ShmemSocket(const SocketContext& context, ShmemArena& arena);
+
+    void bind() final { peers_.bind(); }
+    bool connect() final { return peers_.connect(); }
+    Sent try_send(const Message& message) override;
+    bool try_receive(Message& message) override;
+    void subscribe(std::string_view /*prefix*/) override {}
+    void unsubscribe(std::string_view /*prefix*/) override {}
+    Sent try_send_to_newcomer(const Message& /*message*/) override { return Sent::refused; }
+    Readiness poll() final;
+    bool prepare_to_sleep(Readiness wanted) final;
+    int fd() const final { return peers_.fd(); }
+    Instant deadline() const final;
+    bool flushed() const final;
+
+protected:
+    virtual void on_join(ShmemPeer& /*peer*/) {}
+    virtual void on_leave(ShmemPeer& /*peer*/) {}
+    /// Whether a message that has come is for the application. It may change it.
+    virtual bool admit(ShmemPeer& /*peer*/, Message& /*message*/) { return true; }
+    virtual bool readable() { return look_ahead(); }
+    virtual bool writable();
+
+    /// Whether there is a message in `next_`, after trying to get one.
+    bool look_ahead();
+    /// One peer's next message. It counts and tells of those that it drops.
+    bool take(ShmemPeer& peer, Message& message);
+    void drop_malformed(const ShmemPeer& peer, std::string_view cause);
+
+    /// The next peer in turn that has room, or null.
+    ShmemPeer* next_with_room();
+    /// Null if it has left.
+    ShmemPeer* find_taker(std::uint64_t publication) const;
+    /// Whether a type that would drop has been told to wait.
+    bool blocks() const { return config_.when_full == WhenFull::block; }
+    /// It tells of congestion.
+    bool has_room(ShmemPeer& peer);
+    /// Regardless of room.
+    void send(ShmemPeer& peer, std::span<const Part> parts);
+    /// To all or, if one is full and this socket blocks, to none. Otherwise a full peer is a counted drop.
+    Sent send_or_drop(std::span<ShmemPeer* const> peers, std::span<const Part> parts);
+    /// Whether send_or_drop() would take a message for any peer.
+    bool can_send_or_drop() const;
+
+    const SocketConfig& config_;
+    ChannelCounters& counters_;
+    ShmemPeers peers_;
+    /// Without parts if there is none.
+    Message next_;
+
+private:
+    ShmemArena& arena_;
+    ShmemParcel parcel_;
+    std::size_t send_turn_ = 0;
+    std::size_t receive_turn_ = 0;
+    bool asleep_ = false;
+};
+
+/// For pub, xpub, sub and xsub.
+std::unique_ptr<Socket> make_subscription_socket(const SocketContext& context, ShmemArena& arena);
+/// For req, rep and router.
+std::unique_ptr<Socket> make_envelope_socket(const SocketContext& context, ShmemArena& arena);
+
+}  // namespace weir::shmem
