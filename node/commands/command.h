@@ -53,6 +53,7 @@ Command emit_command();
 Command list_command();
 Command reg_command();
 Command tap_command();
+Command channel_command();
 Command ctl_command();
 /// How the supervisor starts a device.
 Command child_command();
