@@ -110,6 +110,10 @@ Schema content_keys() {
          .help = "For `pub`: how many messages of each subject a late subscriber gets. 1 is the last value.",
          .fallback = "0",
          .most = max_queue},
+        {.name = "skip_own",
+         .kind = OptionKind::flag,
+         .help = "For `sub` and `xsub`: skip what this device published. Set it behind a proxy. Without it, "
+                 "only where the two sockets' addresses join them."},
         {.name = "record", .kind = OptionKind::path, .help = "A file for all that it sends and receives."},
         {.name = "format", .kind = OptionKind::any, .help = "Where messages become frames: their format."},
         {.name = "frames_per_message",
