@@ -17,6 +17,9 @@ public:
         return fresh_;
     }
 
+    void add(const HeldKeys::Range& keys) { held_.add(keys, fresh_); }
+    const HeldKeys& held() const { return held_; }
+
     /// Call it before the batches complete. Death before it: they come again, and count then. Death after it:
     /// they come again, and are known.
     void commit() { checkpoint_.commit(held_.save(checkpoint_.spare())); }

@@ -112,17 +112,50 @@ void add_flow(Page& page, Role role, const DeviceFlow& flow) {
     page.counter("weir_frames_corrupt_total", "Frames whose checksum the device found wrong.", flow.corrupt);
 }
 
+/// What sockets of frames and of messages have alike.
+template <class Socket>
+void add_queue(Page& page, const Socket& socket, const Labels& labels) {
+    page.gauge("weir_socket_peers", "Connected peers.", socket.peers, labels);
+    page.gauge("weir_socket_queue_depth", "Handles that are not yet completed, or messages that wait.",
+               socket.queue_depth, labels);
+    page.counter("weir_socket_blocked_seconds_total", "Time without credit.", to_seconds(socket.blocked), labels);
+}
+
+Labels with(Labels labels, Label label) {
+    labels.push_back(label);
+    return labels;
+}
+
+void add_traffic(Page& page, std::uint64_t messages, std::uint64_t bytes, const Labels& labels) {
+    page.counter("weir_socket_messages_total", "Messages or handles moved, resends too.", messages, labels);
+    page.counter("weir_socket_bytes_total", "Their payload.", bytes, labels);
+}
+
 void add_socket(Page& page, const SocketStatus& socket) {
     const std::string index = std::to_string(socket.index);
     Labels labels = {{"channel", socket.channel}, {"index", index}};
-    page.gauge("weir_socket_peers", "Connected peers.", socket.peers, labels);
-    page.gauge("weir_socket_queue_depth", "Handles that are not yet completed.", socket.queue_depth, labels);
-    page.counter("weir_socket_blocked_seconds_total", "Time without credit.", to_seconds(socket.blocked),
-                 labels);
+    add_queue(page, socket, labels);
     labels.push_back({"direction", socket.direction()});
-    page.counter("weir_socket_messages_total", "Handles moved, resends too.", socket.messages, labels);
-    page.counter("weir_socket_frames_total", "Frames in those handles.", socket.frames, labels);
-    page.counter("weir_socket_bytes_total", "Bytes in those frames.", socket.bytes, labels);
+    add_traffic(page, socket.messages, socket.bytes, labels);
+    page.counter("weir_socket_frames_total", "Frames in the handles moved.", socket.frames, labels);
+}
+
+void add_channel(Page& page, const ChannelStatus& channel) {
+    const std::string index = std::to_string(channel.index);
+    Labels labels = {{"channel", channel.channel}, {"index", index}};
+    add_queue(page, channel, labels);
+    if (channel.sends) {
+        add_traffic(page, channel.messages_tx, channel.bytes_tx, with(labels, {"direction", "tx"}));
+    }
+    if (channel.receives) {
+        add_traffic(page, channel.messages_rx, channel.bytes_rx, with(labels, {"direction", "rx"}));
+    }
+    for (const auto& [reason, messages] : channel.dropped) {
+        page.counter("weir_socket_dropped_total", "Messages dropped.", messages, with(labels, {"reason", reason}));
+    }
+    page.counter("weir_socket_refused_total", "Peers that were turned away.", channel.refused, labels);
+    labels.insert(labels.end(), {{"type", channel.type}, {"transport", channel.transport}, {"address", channel.address}});
+    page.gauge("weir_socket_info", "Always 1, with the address in use as a label.", 1, labels);
 }
 
 void add_source(Page& page, const NamedSource& source, WallTime time) {
@@ -201,7 +234,12 @@ std::string metrics_text(const NodeStatus& status) {
         const DeviceStatus& device = status.devices[i];
         page.set_device(status.topology.devices[i].name);
         add_process(page, device);
-        add_flow(page, status.topology.devices[i].role, ledger.devices[i]);
+        if (const Role role = status.topology.devices[i].role; role != Role::service) {
+            add_flow(page, role, ledger.devices[i]);
+        }
+        for (const ChannelStatus& channel : device.channels) {
+            add_channel(page, channel);
+        }
         for (const SocketStatus& socket : device.sockets) {
             add_socket(page, socket);
         }

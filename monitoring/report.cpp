@@ -94,6 +94,30 @@ Value socket_report(const SocketStatus& socket) {
     return entry;
 }
 
+Value channel_report(const ChannelStatus& channel) {
+    Value entry;
+    entry.set("channel", channel.channel);
+    entry.set("index", channel.index);
+    entry.set("type", channel.type);
+    entry.set("transport", channel.transport);
+    entry.set("address", channel.address);
+    entry.set("messages_tx", channel.messages_tx);
+    entry.set("bytes_tx", channel.bytes_tx);
+    entry.set("messages_rx", channel.messages_rx);
+    entry.set("bytes_rx", channel.bytes_rx);
+    entry.set("peers", channel.peers);
+    entry.set("refused", channel.refused);
+    entry.set("queue_depth", channel.queue_depth);
+    entry.set("blocked_seconds", to_seconds(channel.blocked));
+    Value& dropped = entry.set("dropped", Value::map());
+    for (const auto& [reason, messages] : channel.dropped) {
+        if (messages != 0) {
+            dropped.set(reason, messages);
+        }
+    }
+    return entry;
+}
+
 /// A device's own counter never replaces what the ledger says.
 void add_counter(Value& entry, std::string_view name, std::uint64_t value) {
     const std::size_t dot = name.find('.');
@@ -141,6 +165,13 @@ Value device_report(const DeviceStatus& device, const DeviceFlow& flow) {
     Value& sockets = entry.set("sockets", Value::list());
     for (const SocketStatus& socket : device.sockets) {
         sockets.push(socket_report(socket));
+    }
+    Value& channels = entry.set("channels", Value::list());
+    for (const ChannelStatus& channel : device.channels) {
+        channels.push(channel_report(channel));
+    }
+    if (!device.channel_state.empty()) {
+        entry.set("channel_state", device.channel_state);
     }
     for (const CounterReading& counter : device.counters) {
         add_counter(entry, counter.name, counter.value);

@@ -19,7 +19,6 @@ std::string_view to_text(DeviceState state);
 std::string_view to_text(NodeState state);
 
 struct SocketStatus {
-    /// "out" sends and "in" receives.
     std::string channel;
     std::size_t index = 0;
     std::uint64_t messages = 0;
@@ -28,8 +27,9 @@ struct SocketStatus {
     std::uint64_t peers = 0;
     std::uint64_t queue_depth = 0;
     Duration blocked{};
+    bool sends = channel == "out";
 
-    std::string_view direction() const { return channel == "out" ? "tx" : "rx"; }
+    std::string_view direction() const { return sends ? "tx" : "rx"; }
 };
 
 /// One sub-channel that carries messages. See ChannelCounters.

@@ -89,11 +89,33 @@ std::string devices_text(const NodeStatus& status, const Ledger& ledger) {
         {"device", "type", "frames in", "frames out", "filtered", "dropped", "restarts"}};
     for (std::size_t i = 0; i < status.devices.size(); ++i) {
         const DeviceFlow& flow = ledger.devices[i];
+        if (status.topology.devices[i].role == Role::service) {
+            rows.push_back({status.topology.devices[i].name, status.devices[i].type, "-", "-", "-", "-",
+                            count_text(status.devices[i].restarts)});
+            continue;
+        }
         rows.push_back({status.topology.devices[i].name, status.devices[i].type, count_text(flow.frames_in),
                         count_text(flow.frames_out), count_text(flow.filtered),
                         count_text(flow.total_dropped()), count_text(status.devices[i].restarts)});
     }
     return table_text(rows);
+}
+
+std::string channels_text(const NodeStatus& status) {
+    std::vector<Row> rows = {{"channel", "socket", "messages in", "bytes in", "messages out", "bytes out", "dropped"}};
+    for (const DeviceStatus& device : status.devices) {
+        for (const ChannelStatus& channel : device.channels) {
+            std::uint64_t dropped = 0;
+            for (const auto& [reason, messages] : channel.dropped) {
+                dropped += messages;
+            }
+            rows.push_back({fmt::format("{}.{}[{}]", channel.owner, channel.channel, channel.index),
+                            fmt::format("{} {}", channel.type, channel.transport), count_text(channel.messages_rx),
+                            size_text(channel.bytes_rx), count_text(channel.messages_tx),
+                            size_text(channel.bytes_tx), count_text(dropped)});
+        }
+    }
+    return rows.size() == 1 ? "" : table_text(rows) + '\n';
 }
 
 /// All that is unusual about one device and has no column in the table.
@@ -153,7 +175,7 @@ std::string summary_text(const NodeStatus& status) {
     if (std::vector<NamedSource> sources = all_sources(status); !sources.empty()) {
         text += sources_text(std::move(sources)) + '\n';
     }
-    text += devices_text(status, ledger) + '\n';
+    text += devices_text(status, ledger) + '\n' + channels_text(status);
     for (std::size_t i = 0; i < status.devices.size(); ++i) {
         text += remarks_text(status.topology.devices[i].name, status.devices[i], ledger.devices[i]);
     }

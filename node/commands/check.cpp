@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/units.h"
+#include "node/commands/check.h"
 #include "node/commands/config_flags.h"
 
 namespace weir {
@@ -40,6 +41,9 @@ void show_devices(const NodeConfig& config) {
         if (device.collector) {
             line += fmt::format(", keeps up to {} of frames", size_text(device.collector->buffer));
         }
+        if (device.is_gateway()) {
+            line += device.readout ? ", added to turn messages into frames" : ", added to turn frames into messages";
+        }
         line += paths_text(device.type->schema, device.options);
         fmt::print("{}\n", line);
     }
@@ -54,6 +58,52 @@ void show_links(const NodeConfig& config) {
                    config.devices[edge.to].name, patterns[static_cast<int>(edge.pattern)], edge.queue,
                    policies[static_cast<int>(edge.when_full)],
                    edge.lossy() ? ", buffer " + size_text(edge.buffer) : "");
+    }
+}
+
+/// The devices at the far ends of a sub-channel's edges.
+std::string peers_text(const NodeConfig& config, std::size_t device, std::size_t port, bool sending) {
+    std::string text;
+    for (const Edge& edge : config.topology.edges) {
+        if ((sending ? edge.from : edge.to) == device && (sending ? edge.out_index : edge.in_index) == port) {
+            text += (text.empty() ? "" : ", ") + config.devices[sending ? edge.to : edge.from].name;
+        }
+    }
+    return text;
+}
+
+void show_ports(const NodeConfig& config, std::size_t index, bool sending) {
+    const DeviceConfig& device = config.devices[index];
+    const std::vector<Port>& ports = sending ? device.outputs : device.inputs;
+    for (std::size_t at = 0; at < ports.size() && !device.is_gateway(); ++at) {
+        if (!ports[at].served_by_gateway) {
+            fmt::print("  {}.{}[{}]  frames {} {}\n", device.name, ports[at].channel, ports[at].index,
+                       sending ? "to" : "from", peers_text(config, index, at, sending));
+        }
+    }
+}
+
+void show_socket(const DeviceConfig& server, const SocketConfig& socket) {
+    std::string line = fmt::format("  {}.{}  {} on {}", server.is_gateway() ? server.owner : server.name,
+                                   socket.name(), to_text(socket.type), to_text(socket.transport));
+    for (const ChannelAddress& address : socket.addresses) {
+        line += fmt::format(", {} {}", address.binds ? "binds" : "connects to", address.text());
+    }
+    fmt::print("{}{}\n", line, server.is_gateway() ? ", through " + server.name : "");
+}
+
+void show_channels(const NodeConfig& config) {
+    fmt::print("\nChannels\n");
+    for (std::size_t index = 0; index < config.devices.size(); ++index) {
+        show_ports(config, index, false);
+        show_ports(config, index, true);
+        for (const DeviceConfig& server : config.devices) {
+            if ((server.is_gateway() ? server.owner : server.name) == config.devices[index].name) {
+                for (const SocketConfig& socket : server.channels.sockets) {
+                    show_socket(server, socket);
+                }
+            }
+        }
     }
 }
 
@@ -112,15 +162,20 @@ int check(const Arguments& arguments) {
         fmt::print("{}\n", to_json(config.document, 2));
         return 0;
     }
-    fmt::print("The configuration of node {} is valid.\n", config.name);
-    show_devices(config);
-    show_links(config);
-    show_memory(config);
-    show_stalls(config);
+    show_config(config);
     return 0;
 }
 
 }  // namespace
+
+void show_config(const NodeConfig& config) {
+    fmt::print("The configuration of node {} is valid.\n", config.name);
+    show_devices(config);
+    show_links(config);
+    show_channels(config);
+    show_memory(config);
+    show_stalls(config);
+}
 
 Command check_command() {
     std::vector<Parameter> parameters = config_parameters();

@@ -66,7 +66,7 @@ void place_on_host(const DeviceConfig& device) {
 void run_ordered(const MessageSocket& control, Control& message, CounterPage& page) {
     const LaunchOrder order = read_order(std::move(message.fds[0]));
     const SharedMemory kept = SharedMemory::open(std::move(message.fds[2]), SharedMemory::Access::write);
-    const NodeConfig config = read_config(order.configuration, order.folder);
+    const NodeConfig config = read_config(order.configuration, order.folder, order.instance);
     const DeviceConfig& device = config.devices.at(order.device);
     end_with_supervisor(control, config.supervision.drain);
     place_on_host(device);

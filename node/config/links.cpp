@@ -44,9 +44,7 @@ std::vector<std::optional<DeviceIndex>> ways_to(const Topology& topology, Device
 /// The enumerators are in the order of the schema's choices.
 template <class Enum>
 Enum read_choice(const Value& link, std::string_view key) {
-    const Schema& schema = link_schema();
-    const auto& choices =
-        std::find_if(schema.begin(), schema.end(), [key](const Option& o) { return o.name == key; })->choices;
+    const auto& choices = link_choices(key);
     if (link[key].is_null()) {
         return {};
     }
@@ -54,27 +52,19 @@ Enum read_choice(const Value& link, std::string_view key) {
                              choices.begin());
 }
 
-class LinkReader {
+class EdgeMaker {
 public:
-    explicit LinkReader(NodeConfig& config)
-        : config_(config), topology_(config.topology), ports_(config.devices.size()) {}
+    explicit EdgeMaker(NodeConfig& config)
+        : config_(config), topology_(config.topology), lanes_(config.devices.size()) {}
 
-    void add(const Value& link) {
-        const std::vector<DeviceIndex> senders = read_ends(link["from"], true);
-        const std::vector<DeviceIndex> receivers = read_ends(link["to"], false);
-        Edge edge{.pattern = read_choice<Pattern>(link, "pattern"),
+    void add(const Route& route) {
+        const Value& link = route.keys;
+        Edge edge{.from = route.from.device,
+                  .out_index = route.from.port,
+                  .pattern = read_choice<Pattern>(link, "pattern"),
                   .when_full = read_choice<WhenFull>(link, "when_full"),
                   .queue = static_cast<std::uint32_t>(link["queue"].as_count())};
-        if (receivers.size() > 1 && !link.has("pattern")) {
-            link.fail(
-                "a link to several devices needs a 'pattern': push shares the frames among them, and pub "
-                "gives every frame to each");
-        }
-        if (edge.pattern == Pattern::pair && senders.size() + receivers.size() != 2) {
-            link["pattern"].fail("a 'pair' link has exactly one device on each side: use push or pub");
-        }
-        if (std::ranges::any_of(receivers,
-                                [this](DeviceIndex to) { return config_.devices[to].type->never_blocks; }) &&
+        if (std::ranges::any_of(route.to, [this](End to) { return config_.devices[to.device].type->never_blocks; }) &&
             !edge.lossy()) {
             link.fail(
                 "a link to a tap is lossy, so that it never slows the run: leave 'when_full' out, and give "
@@ -87,37 +77,19 @@ public:
             edge.when_full = WhenFull::block;
             edge.queue = std::max(edge.queue, deterministic_queue);
         }
-        for (const DeviceIndex from : senders) {
-            edge.from = from;
-            edge.out_index = ports_[from].outputs++;
-            for (std::size_t at = 0; at < receivers.size(); ++at) {
-                const DeviceIndex to = receivers[at];
-                const std::string end = link["to"].items()[at].as_text();
-                edge.side = end != topology_.devices[to].name && !end.ends_with(".in");
-                edge.to = to;
-                edge.in_index = ports_[to].inputs;
-                if (to == receivers.front() || edge.pattern == Pattern::pub) {
-                    edge.lane = ports_[from].lanes++;
-                }
-                add_edge(edge, link);
+        for (const End& to : route.to) {
+            edge.to = to.device;
+            edge.in_index = to.port;
+            edge.side = to.side;
+            if (&to == route.to.data() || edge.pattern == Pattern::pub) {
+                edge.lane = lanes_[edge.from]++;
             }
+            // A gateway holds the handles of a whole message, and each may have a single frame.
+            const Value& parts = config_.devices[to.device].options["frames_per_message"];
+            Edge sized = edge;
+            sized.queue = std::max(edge.queue, parts.is_null() ? 0 : static_cast<std::uint32_t>(parts.as_count()));
+            add_edge(sized, link);
         }
-        for (const DeviceIndex to : receivers) {
-            ++ports_[to].inputs;
-        }
-    }
-
-    /// Gives a link that leads only to devices which must never block the defaults for that.
-    Value with_defaults(Value link) const {
-        const std::span<const Value> ends = link["to"].items();
-        const auto never_blocks = [this](const Value& end) {
-            return end.is_scalar() && config_.devices[read_end(end, false)].type->never_blocks;
-        };
-        if (!ends.empty() && std::ranges::all_of(ends, never_blocks) && link["when_full"].is_null()) {
-            link.set("when_full", "drop_newest");
-            link.set("queue", link["queue"].is_null() ? Value(2U) : link["queue"]);
-        }
-        return link;
     }
 
     void finish() {
@@ -133,58 +105,7 @@ public:
     }
 
 private:
-    struct Ports {
-        std::uint16_t outputs = 0;
-        std::uint16_t inputs = 0;
-        std::uint16_t lanes = 0;
-    };
-
     std::string name(DeviceIndex device) const { return in_quotes(topology_.devices[device].name); }
-
-    DeviceIndex read_end(const Value& end, bool sending) const {
-        const std::string text = end.as_text();
-        if (text.find("://") != std::string::npos) {
-            end.fail(fmt::format("the endpoint {} is not supported: a link joins devices of this node",
-                                 end.describe()));
-        }
-        const std::size_t dot = text.rfind('.');
-        const auto owner = look_up(topology_, std::string_view(text).substr(0, dot));
-        if (look_up(topology_, text) || !owner || text.ends_with('.')) {
-            return find_device(topology_, end);
-        }
-        const std::string_view channel = sending ? "out" : "in";
-        const bool side = !sending && text.substr(dot + 1) == config_.devices[*owner].type->side_input;
-        if (text.substr(dot + 1) != channel && !side) {
-            end.fail(fmt::format("device {} has no channel {} to {} on (did you mean {}?)", name(*owner),
-                                 in_quotes(text.substr(dot + 1)), sending ? "send" : "receive",
-                                 in_quotes(text.substr(0, dot + 1) + std::string(channel))));
-        }
-        return *owner;
-    }
-
-    std::vector<DeviceIndex> read_ends(const Value& ends, bool sending) const {
-        std::vector<DeviceIndex> devices;
-        for (const Value& end : ends.items()) {
-            const DeviceIndex device = read_end(end, sending);
-            if (topology_.devices[device].role == (sending ? Role::sink : Role::readout)) {
-                end.fail(fmt::format("a link cannot {} {}: a {} has no {}", sending ? "come from" : "go to",
-                                     name(device), config_.devices[device].type->name,
-                                     sending ? "output" : "input"));
-            }
-            if (std::find(devices.begin(), devices.end(), device) != devices.end()) {
-                end.fail(fmt::format("device {} is in this list twice", name(device)));
-            }
-            if ((sending ? ports_[device].outputs : ports_[device].inputs) == max_sockets) {
-                end.fail(fmt::format("device {} {} on more than {} links, which is the limit", name(device),
-                                     sending ? "sends" : "receives", max_sockets));
-            }
-            devices.push_back(device);
-        }
-        if (devices.empty()) {
-            ends.fail("this list names no device");
-        }
-        return devices;
-    }
 
     void add_edge(const Edge& edge, const Value& link) {
         if (topology_.edges.size() == max_edges) {
@@ -224,11 +145,14 @@ private:
         for (std::size_t i = 0; i < config_.devices.size(); ++i) {
             const DeviceConfig& device = config_.devices[i];
             const DeviceType& type = *device.type;
-            if (type.role != Role::readout && ports_[i].inputs == 0) {
+            if (type.role == Role::service) {
+                continue;
+            }
+            if (type.role != Role::readout && device.inputs.empty()) {
                 device.options.fail(fmt::format("device {} has no input: add a link to it, or remove it",
                                                 in_quotes(device.name)));
             }
-            if (type.role != Role::sink && !type.output_optional && ports_[i].outputs == 0) {
+            if (type.role != Role::sink && !type.output_optional && device.outputs.empty()) {
                 device.options.fail(
                     fmt::format("device {} has no output: add a link from it, to a 'discard' if "
                                 "its frames are not wanted",
@@ -277,26 +201,24 @@ private:
 
     NodeConfig& config_;
     Topology& topology_;
-    std::vector<Ports> ports_;
+    /// How many each device has so far.
+    std::vector<std::uint16_t> lanes_;
     /// The entry that made each edge.
     std::vector<Value> links_;
 };
 
 }  // namespace
 
-Value read_links(const Value& links, NodeConfig& config) {
+void make_topology(std::span<const Route> routes, NodeConfig& config) {
     for (const DeviceConfig& device : config.devices) {
         config.topology.devices.push_back(
             {device.name, device.type->role, device.type->make_collector != nullptr});
     }
-    LinkReader reader(config);
-    Value checked = Value::list();
-    for (const Value& link : links.items()) {
-        reader.add(
-            checked.push(apply_schema(link_schema(), reader.with_defaults(link), "a link", config.folder)));
+    EdgeMaker maker(config);
+    for (const Route& route : routes) {
+        maker.add(route);
     }
-    reader.finish();
-    return checked;
+    maker.finish();
 }
 
 DeviceIndex find_device(const Topology& topology, const Value& name) {

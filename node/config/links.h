@@ -1,12 +1,12 @@
 #pragma once
 
-#include "node/config/node_config.h"
+#include "node/config/expansion.h"
 
 namespace weir {
 
-/// Fills `config.topology` from the key `links` and `config.devices`, checks the whole graph, and returns the
-/// links after their schema. Throws UsageError with the place.
-Value read_links(const Value& links, NodeConfig& config);
+/// Fills `config.topology` from the routes and `config.devices`, and checks the whole graph. Throws UsageError
+/// with the place.
+void make_topology(std::span<const Route> routes, NodeConfig& config);
 
 /// Throws UsageError at the value's place, with the nearest name, when there is no such device.
 DeviceIndex find_device(const Topology& topology, const Value& name);

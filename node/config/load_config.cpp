@@ -26,6 +26,10 @@ NodeConfig load_config(const std::string& path, const Overrides& overrides) {
         const std::size_t dot = file.rfind('.');
         document.set("name", dot == 0 ? file : file.substr(0, dot)).set_place({document.place().file});
     }
+    return load_config(std::move(document), folder, overrides);
+}
+
+NodeConfig load_config(Value document, const std::string& folder, const Overrides& overrides) {
     apply_replay(document, overrides, folder);
 
     NodeConfig config = read_config(document, folder);

@@ -8,8 +8,30 @@
 #include "devices/device.h"
 #include "devices/readout/plan.h"
 #include "monitoring/http_server.h"
+#include "transport/channel/channel_config.h"
 
 namespace weir {
+
+/// A sub-channel on which a device sends or receives frames.
+struct Port {
+    std::string channel;
+    std::size_t index = 0;
+    /// 0 for no rate log.
+    Duration rate_logging{};
+    /// Its edge only joins it to a gateway, whose socket is the sub-channel that the user sees.
+    bool served_by_gateway = false;
+};
+
+/// The devices of this node with which one exchanges messages.
+struct MessagePeers {
+    std::vector<DeviceIndex> senders;
+    std::vector<DeviceIndex> receivers;
+    /// It has an address that leads to no device of this node.
+    bool hears_outside = false;
+    bool tells_outside = false;
+    /// It sends on a socket other than a publisher's.
+    bool needs_receivers = false;
+};
 
 struct DeviceConfig {
     std::string name;
@@ -22,7 +44,18 @@ struct DeviceConfig {
     std::vector<Upstream> upstream;
     Product product;
     std::optional<CollectorPlan> collector;
+    /// By Edge::in_index and Edge::out_index.
+    std::vector<Port> inputs;
+    std::vector<Port> outputs;
+    /// The sub-channels whose messages its process moves: a service's own, or a gateway's one.
+    ChannelsConfig channels;
+    MessagePeers peers;
+    /// Of a gateway: the device whose sub-channel it serves, or itself if several share it.
+    std::string owner;
+    /// Of an incoming gateway.
+    const DriverType* driver = nullptr;
 
+    bool is_gateway() const { return !owner.empty(); }
     /// The pool that it publishes from, or null.
     const ReadoutPlan* pool() const { return readout ? &*readout : collector ? &collector->pool : nullptr; }
     /// The shared memory that it takes.
@@ -58,7 +91,10 @@ struct NodeConfig {
     std::string name;
     /// The folder of the configuration file.
     std::string folder;
+    /// Keeps this run's private addresses apart from those of every other.
+    std::string instance;
     std::optional<HttpAddress> monitoring;
+    /// The gateways come last.
     std::vector<DeviceConfig> devices;
     /// Its devices are in the same order.
     Topology topology;
@@ -67,7 +103,8 @@ struct NodeConfig {
     Supervision supervision;
     /// The result may not depend on timing. See Wiring::deterministic.
     bool deterministic = false;
-    /// All the above as a document with absolute paths. read_config() makes the same configuration from it.
+    /// All the above as a document with absolute paths, and without what the expansion adds. read_config()
+    /// makes the same configuration from it.
     Value document;
 };
 
@@ -99,7 +136,10 @@ struct Overrides {
 /// Throws UsageError with the place.
 NodeConfig load_config(const std::string& path, const Overrides& overrides);
 
-/// Checks a document, but not against the host.
-NodeConfig read_config(const Value& document, const std::string& folder);
+/// The same for a document that has its `name` and its settings already.
+NodeConfig load_config(Value document, const std::string& folder, const Overrides& overrides);
+
+/// Checks a document, but not against the host. Without an `instance` it draws one.
+NodeConfig read_config(const Value& document, const std::string& folder, const std::string& instance = {});
 
 }  // namespace weir

@@ -1,16 +1,21 @@
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 
 #include "core/endpoint.h"
+#include "core/hash.h"
 #include "core/text.h"
 #include "devices/device_types.h"
 #include "drivers/plugin/plugin.h"
 #include "drivers/registers/register_board.h"
+#include "node/config/devices.h"
+#include "node/config/expansion.h"
 #include "node/config/formats.h"
 #include "node/config/host.h"
 #include "node/config/links.h"
 #include "node/config/node_config.h"
+#include "node/config/peers.h"
 #include "node/config/schema.h"
 
 namespace weir {
@@ -95,51 +100,71 @@ void add_registers(DeviceConfig& device, const std::string& folder) {
     };
 }
 
-DeviceConfig read_device(const Value::Entry& entry, const Value& formats, const std::string& folder) {
-    check_name(entry.key, entry.key_place, "device");
-    const std::string where = "device " + in_quotes(entry.key);
-    // What is wrong with a device as a whole is reported at its name.
-    Value given = entry.value;
-    given.set_place(entry.key_place);
-    const DeviceType& named = find_type(given, device_types(), where);
-    const DeviceType& type = named.resolve != nullptr ? named.resolve(given, folder) : named;
+void plan_as_readout(DeviceConfig& device, const Value& formats, const std::string& folder) {
+    Value& options = device.options;
+    options.set("format", resolve_format(options["format"], formats));
+    device.readout = plan_readout(
+        device.name, options,
+        device.driver != nullptr ? std::vector{device.driver} : drivers_for(options["driver"], folder), folder);
+    options.set("driver", device.readout->driver_options);
+    options.set("format", device.readout->format.description());
+    if (options.has("registers")) {
+        add_registers(device, folder);
+    }
+}
+
+void read_device(DeviceConfig& device, const Value& formats, const std::string& folder) {
+    const DeviceType& type = *device.type;
     Schema schema = common_device_schema();
     schema.insert(schema.end(), type.schema.begin(), type.schema.end());
-
-    DeviceConfig device{
-        .name = entry.key, .type = &type, .options = apply_schema(schema, given, where, folder)};
+    for (Option option : channel_device_schema()) {
+        // read_channels() has the defaults, and most devices have no use for them.
+        option.fallback = {};
+        schema.push_back(option);
+    }
     Value& options = device.options;
+    options = apply_schema(schema, options, "device " + in_quotes(device.name), folder);
     options.set("type", type.name);
     device.cpus = read_cpu_list(options["cpus"]);
     if (options.has("numa")) {
         device.numa = static_cast<unsigned>(options["numa"].as_count());
     }
     if (type.role == Role::readout) {
-        options.set("format", resolve_format(options["format"], formats));
-        device.readout = plan_readout(device.name, options, drivers_for(options["driver"], folder), folder);
-        options.set("driver", device.readout->driver_options);
-        options.set("format", device.readout->format.description());
-        if (options.has("registers")) {
-            add_registers(device, folder);
-        }
+        plan_as_readout(device, formats, folder);
     }
-    return device;
 }
 
-std::vector<DeviceConfig> read_devices(const Value& devices, const Value& formats,
-                                       const std::string& folder) {
-    if (!devices.is_map() || devices.entries().empty()) {
-        devices.fail("'devices' needs a key for each device, as in 'board: {type: readout, ...}'");
+/// Reads the devices and the links, and writes them back as the user's own, with their defaults.
+void read_graph(NodeConfig& config, const Value& formats) {
+    Value& top = config.document;
+    config.devices = name_devices(top["devices"], config.folder);
+    for (DeviceConfig& device : config.devices) {
+        read_device(device, formats, config.folder);
+        Value& written = top.find("devices")->set(device.name, device.options);
+        if (written.has("channels")) {
+            written.set("channels", read_channels(written, device.name, config.folder).document);
+        }
     }
-    if (devices.entries().size() > max_devices) {
-        devices.entries()[max_devices].key_place.fail(
-            fmt::format("there are more than {} devices, which is the limit", max_devices));
+    Expansion expansion(config);
+    expansion.add_declared_channels();
+    Value links = Value::list();
+    for (const Value& link : top["links"].items()) {
+        links.push(expansion.add_link(link));
     }
-    std::vector<DeviceConfig> configs;
-    for (const Value::Entry& entry : devices.entries()) {
-        configs.push_back(read_device(entry, formats, folder));
+    links.set_place(top["links"].place());
+    top.set("links", std::move(links));
+    const std::vector<Route> routes = expansion.finish();
+    for (DeviceConfig& device : config.devices) {
+        if (device.driver != nullptr) {
+            plan_as_readout(device, formats, config.folder);
+        }
     }
-    return configs;
+    make_topology(routes, config);
+    find_peers(config);
+}
+
+std::string new_instance() {
+    return fmt::format("{:016x}", mix(wall_time(), static_cast<std::uint64_t>(::getpid())));
 }
 
 StopAfter read_stop_after(const Value& keys, const Topology& topology) {
@@ -181,8 +206,42 @@ FailOn read_fail_on(const Value& list) {
 
 }  // namespace
 
-NodeConfig read_config(const Value& document, const std::string& folder) {
-    NodeConfig config{.folder = folder, .document = read_top(document, folder)};
+std::vector<DeviceConfig> name_devices(const Value& devices, const std::string& folder) {
+    if (!devices.is_map() || devices.entries().empty()) {
+        devices.fail("'devices' needs a key for each device, as in 'board: {type: readout, ...}'");
+    }
+    if (devices.entries().size() > max_devices) {
+        devices.entries()[max_devices].key_place.fail(
+            fmt::format("there are more than {} devices, which is the limit", max_devices));
+    }
+    std::vector<DeviceConfig> configs;
+    for (const Value::Entry& entry : devices.entries()) {
+        check_name(entry.key, entry.key_place, "device");
+        // What is wrong with a device as a whole is reported at its name.
+        Value given = entry.value;
+        given.set_place(entry.key_place);
+        const DeviceType& named = find_type(given, device_types(), "device " + in_quotes(entry.key));
+        const DeviceType& type = named.resolve != nullptr ? named.resolve(given, folder) : named;
+        configs.push_back({.name = entry.key, .type = &type, .options = std::move(given)});
+    }
+    return configs;
+}
+
+Value channel_keys_of(const Value& options) {
+    Value keys = Value::map();
+    keys.set_place(options.place());
+    for (const Option& option : channel_device_schema()) {
+        if (options.has(option.name)) {
+            keys.set(option.name, options[option.name]);
+        }
+    }
+    return keys;
+}
+
+NodeConfig read_config(const Value& document, const std::string& folder, const std::string& instance) {
+    NodeConfig config{.folder = folder,
+                      .instance = instance.empty() ? new_instance() : instance,
+                      .document = read_top(document, folder)};
     Value& top = config.document;
     config.name = top.has("name") ? top["name"].as_text() : top.set("name", "weir").as_text();
     check_name(config.name, top["name"].place(), "node");
@@ -201,13 +260,7 @@ NodeConfig read_config(const Value& document, const std::string& folder) {
     if (!formats.is_null()) {
         top.set("formats", check_formats(formats));
     }
-    config.devices = read_devices(top["devices"], formats, folder);
-    for (const DeviceConfig& device : config.devices) {
-        top.find("devices")->set(device.name, device.options);
-    }
-    Value links = read_links(top["links"], config);
-    links.set_place(top["links"].place());
-    top.set("links", std::move(links));
+    read_graph(config, formats);
     config.stop_after = read_stop_after(top["stop_after"], config.topology);
     return config;
 }

@@ -11,6 +11,7 @@
 #include "core/text.h"
 #include "devices/device_types.h"
 #include "devices/plugin/plugin.h"
+#include "node/config/expansion.h"
 #include "node/config/overrides.h"
 #include "readout/capture/capture.h"
 #include "readout/recording/reader.h"
@@ -259,6 +260,8 @@ void apply_replay(Value& document, const Overrides& overrides, const std::string
         return;
     }
     if (!overrides.replay.empty()) {
+        flatten_for_replay(document, folder);
+        devices = document.find("devices");
         Replayer(*devices, overrides.replay).replace_drivers();
         for (const Value::Entry& entry : devices->entries()) {
             isolate(*devices->find(entry.key), folder);

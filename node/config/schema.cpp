@@ -1,5 +1,7 @@
 #include "node/config/schema.h"
 
+#include <algorithm>
+
 namespace weir {
 namespace {
 
@@ -110,11 +112,11 @@ const Schema& common_device_schema() {
 const Schema& link_schema() {
     static const Schema schema = {
         {.name = "from",
-         .help = "The senders, each as `DEVICE` or `DEVICE.out`.",
+         .help = "The senders, each as `DEVICE`, `DEVICE.CHANNEL` or an endpoint, which binds.",
          .required = true,
          .many = true},
         {.name = "to",
-         .help = "The receivers, each as `DEVICE` or `DEVICE.in`.",
+         .help = "The receivers, each as `DEVICE`, `DEVICE.CHANNEL` or an endpoint, which connects.",
          .required = true,
          .many = true},
         {.name = "pattern",
@@ -139,8 +141,27 @@ const Schema& link_schema() {
              "Memory for a lossy link's copies, for each sender and receiver. By default 16 MiB, or three of "
              "the largest slot upstream if that is more.",
          .most = 1024 * gib},
+        {.name = "protocol",
+         .kind = OptionKind::choice,
+         .help = "For endpoints. `plain` is bare ZeroMQ messages, and must be given: `weir` is not supported yet.",
+         .choices = {"weir", "plain"}},
+        {.name = "frames_per_message",
+         .kind = OptionKind::count,
+         .help = "Towards an endpoint or a service: the frames in one message, each as a part. By default 1.",
+         .least = 1,
+         .most = max_handle_frames},
+        {.name = "format",
+         .kind = OptionKind::any,
+         .help = "From an endpoint or a service: the format of each part, as in a readout. By default `raw`."},
+        {.name = "pool",
+         .kind = OptionKind::any,
+         .help = "From an endpoint or a service: the `size` and `slot` of the pool, as in a readout."},
     };
     return schema;
+}
+
+const std::vector<std::string_view>& link_choices(std::string_view key) {
+    return std::ranges::find(link_schema(), key, &Option::name)->choices;
 }
 
 }  // namespace weir

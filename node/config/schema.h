@@ -10,5 +10,10 @@ const Schema& node_schema();
 const Schema& common_device_schema();
 /// The keys of one entry of `links`.
 const Schema& link_schema();
+/// The values of one of those keys, in the order of their enumerators.
+const std::vector<std::string_view>& link_choices(std::string_view key);
+
+/// The queue of a link to a device that never blocks.
+inline constexpr std::uint32_t tap_queue = 2;
 
 }  // namespace weir

@@ -7,14 +7,52 @@
 namespace weir {
 namespace {
 
-void add_sockets(DeviceStatus& status, const char* channel, std::span<const SocketCounters> sockets) {
-    for (const SocketCounters& socket : sockets) {
-        // The gauges of a device without a process are only what its last one left there.
-        const std::uint64_t live = status.pid != 0 ? 1 : 0;
-        status.sockets.push_back({channel, static_cast<std::size_t>(&socket - sockets.data()),
-                                  socket.messages.get(), socket.frames.get(), socket.bytes.get(),
-                                  live * socket.peers.get(), live * socket.queue_depth.get(),
-                                  Duration(socket.blocked.get())});
+/// The gauges of a device without a process are only what its last one left there.
+std::uint64_t read_gauge(const DeviceStatus& status, const Counter& gauge) {
+    return status.pid != 0 ? gauge.get() : 0;
+}
+
+void add_sockets(DeviceStatus& status, std::span<const Port> ports, std::span<const SocketCounters> sockets, bool sends) {
+    for (std::size_t at = 0; at < ports.size(); ++at) {
+        const SocketCounters& socket = sockets[at];
+        if (!ports[at].served_by_gateway) {
+            status.sockets.push_back({ports[at].channel, ports[at].index, socket.messages.get(), socket.frames.get(),
+                                      socket.bytes.get(), read_gauge(status, socket.peers),
+                                      read_gauge(status, socket.queue_depth), Duration(socket.blocked.get()), sends});
+        }
+    }
+}
+
+void add_channels(DeviceStatus& status, const DeviceConfig& device, const ChannelTable& table) {
+    for (std::size_t at = 0; at < device.channels.sockets.size(); ++at) {
+        const SocketConfig& socket = device.channels.sockets[at];
+        const ChannelCounters& counters = table.sockets[at];
+        status.channels.push_back({.owner = device.is_gateway() ? device.owner : device.name,
+                                   .channel = socket.channel,
+                                   .index = socket.index,
+                                   .type = std::string(to_text(socket.type)),
+                                   .transport = std::string(to_text(socket.transport)),
+                                   .address = counters.address.get(),
+                                   .sends = can_send(socket.type),
+                                   .receives = can_receive(socket.type),
+                                   .messages_tx = counters.messages_tx.get(),
+                                   .bytes_tx = counters.bytes_tx.get(),
+                                   .messages_rx = counters.messages_rx.get(),
+                                   .bytes_rx = counters.bytes_rx.get(),
+                                   .peers = read_gauge(status, counters.peers),
+                                   .refused = counters.refused.get(),
+                                   .queue_depth = read_gauge(status, counters.queue_depth),
+                                   .blocked = Duration(counters.blocked.get()),
+                                   .dropped = {{"queue_full", counters.queue_full.get()},
+                                               {"peer_gone", counters.peer_gone.get()},
+                                               {"malformed", counters.malformed.get()},
+                                               {"oversized", counters.oversized.get()},
+                                               {"own", counters.own.get()}}});
+    }
+    if (!status.channels.empty()) {
+        // A user's code runs in the process that writes it.
+        const std::uint64_t state = std::min(table.state.get(), static_cast<std::uint64_t>(ChannelState::error));
+        status.channel_state = to_text(static_cast<ChannelState>(state));
     }
 }
 
@@ -57,16 +95,11 @@ DeviceMemory::DeviceMemory(const DeviceConfig& device)
 
 void DeviceMemory::read(const NodeConfig& config, DeviceIndex device, DeviceStatus& status) const {
     const std::vector<Edge>& edges = config.topology.edges;
-    std::size_t inputs = 0;
-    std::size_t outputs = 0;
-    bool copies = false;
-    for (const Edge& edge : edges) {
-        inputs = std::max<std::size_t>(inputs, edge.to == device ? edge.in_index + 1 : 0);
-        outputs = std::max<std::size_t>(outputs, edge.from == device ? edge.out_index + 1 : 0);
-        copies |= edge.from == device && edge.lossy();
-    }
-    add_sockets(status, "in", std::span(page().in_sockets).first(inputs));
-    add_sockets(status, "out", std::span(page().out_sockets).first(outputs));
+    const bool copies =
+        std::ranges::any_of(edges, [device](const Edge& edge) { return edge.from == device && edge.lossy(); });
+    add_sockets(status, config.devices[device].inputs, page().in_sockets, false);
+    add_sockets(status, config.devices[device].outputs, page().out_sockets, true);
+    add_channels(status, config.devices[device], page().channels);
     if (status.trouble.empty()) {
         status.trouble = page().trouble.get();
     }
@@ -85,6 +118,16 @@ void DeviceMemory::read(const NodeConfig& config, DeviceIndex device, DeviceStat
             status.held = status.collected->taken;
         }
         status.readout = read_readout(std::move(last), config.devices[device], page());
+    }
+}
+
+void show_channels_under_owners(NodeStatus& status) {
+    const std::vector<Topology::Device>& names = status.topology.devices;
+    for (DeviceStatus& server : status.devices) {
+        for (ChannelStatus& channel : std::exchange(server.channels, {})) {
+            const auto owner = std::ranges::find(names, channel.owner, &Topology::Device::name);
+            status.devices[static_cast<std::size_t>(owner - names.begin())].channels.push_back(std::move(channel));
+        }
     }
 }
 

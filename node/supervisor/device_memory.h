@@ -24,4 +24,7 @@ private:
     SharedMemory kept_;
 };
 
+/// Moves the sub-channel that a gateway serves to the device that the user gave it to.
+void show_channels_under_owners(NodeStatus& status);
+
 }  // namespace weir

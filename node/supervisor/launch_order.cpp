@@ -8,6 +8,7 @@ SharedMemory write_order(const LaunchOrder& order) {
     Value document;
     document.set("configuration", order.configuration);
     document.set("folder", order.folder);
+    document.set("instance", order.instance);
     document.set("device", order.device);
     document.set("run", order.run);
     document.set("generation", order.generation);
@@ -43,6 +44,7 @@ LaunchOrder read_order(Fd memory) {
                       static_cast<std::uint32_t>(document["generation"].as_count()),
                       document["stream"].as_count(),
                       document["dead_letter_directory"].as_text()};
+    order.instance = document["instance"].as_text();
     for (const Value& entry : document["suspects"].items()) {
         order.suspects.push_back({entry["stream"].as_count(), entry["first"].as_count(),
                                   entry["count"].as_count(), entry["condemned"].as_flag()});

@@ -18,6 +18,8 @@ struct LaunchOrder {
     std::vector<Suspect> suspects;
     /// The generations of the pools that come with it.
     std::vector<std::uint32_t> pools;
+    /// NodeConfig::instance.
+    std::string instance;
 };
 
 /// It goes as shared memory, since a configuration may be larger than a message.

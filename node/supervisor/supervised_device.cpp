@@ -49,6 +49,7 @@ void SupervisedDevice::launch() try {
     restart_at_ = never;
     LaunchOrder order = order_;
     order.configuration = config_.document;
+    order.instance = config_.instance;
     order.suspects = blame_.suspects();
     for (const auto& [generation, pool] : pools_) {
         order.pools.push_back(generation);
@@ -86,6 +87,12 @@ void SupervisedDevice::send(Control message) {
     if (watch_) {
         outbox_.push_back(std::move(message));
         flush_outbox();
+    }
+}
+
+void SupervisedDevice::stop() {
+    if (ready() && !std::exchange(told_to_stop_, true)) {
+        send({Control::Kind::stop});
     }
 }
 
@@ -158,6 +165,7 @@ void SupervisedDevice::forget_process() {
     outbox_.clear();
     kill_reason_.clear();
     hung_ = false;
+    told_to_stop_ = false;
 }
 
 bool SupervisedDevice::blame_frames() {

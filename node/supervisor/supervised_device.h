@@ -30,6 +30,8 @@ public:
 
     /// Sends to the present process, if any.
     void send(Control message);
+    /// Tells the present process to stop, once, if it is ready.
+    void stop();
     /// Kills the present process, for `reason`. It is restarted like any other.
     void kill(std::string reason);
     /// Kills it for good.
@@ -81,6 +83,7 @@ private:
     /// Set when the supervisor itself has killed the process.
     std::string kill_reason_;
     bool hung_ = false;
+    bool told_to_stop_ = false;
     Instant launched_{};
     Instant restart_at_ = never;
     std::uint64_t progress_ = 0;

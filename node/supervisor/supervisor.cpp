@@ -21,6 +21,7 @@ Supervisor::Supervisor(const NodeConfig& config, Signals& signals)
       signals_(signals),
       connections_(config.topology.edges.size()),
       close_commands_(config.folder),
+      endings_(config),
       state_{.node = config.name, .fail_on = config.fail_on, .topology = config.topology} {
     for (const DeviceConfig& device : config.devices) {
         const auto index = static_cast<DeviceIndex>(devices_.size());
@@ -69,6 +70,7 @@ void Supervisor::run(const RunClaim& claim, const std::function<void()>& on_tick
         look_at_devices(time, passed);
         start_if_ready();
         check_stop_after(time);
+        stop_those_due();
         check_drain(passed);
         close_commands_.look();
         ended_ = all_over() ? std::min(ended_, time) : never;
@@ -121,9 +123,7 @@ void Supervisor::introduce(DeviceIndex device) {
     if (started_ != never) {
         devices_[device]->send({Control::Kind::start});
     }
-    if (stopping_) {
-        devices_[device]->send({Control::Kind::stop});
-    }
+    stop_those_due();
 }
 
 void Supervisor::connect(EdgeIndex edge) {
@@ -210,11 +210,22 @@ void Supervisor::look_at_devices(Instant time, Duration passed) {
         SupervisedDevice& device = *devices_[index];
         if (!device.over()) {
             device.look(time, passed);
+            if (is_stranded(static_cast<DeviceIndex>(index))) {
+                device.abort();
+            }
             if (device.over()) {
                 device_over(static_cast<DeviceIndex>(index));
             }
         }
     }
+}
+
+/// Whether it is a gateway that holds a readout back for receivers that have all ended.
+bool Supervisor::is_stranded(DeviceIndex device) const {
+    const auto blocks = [device](const Edge& edge) { return edge.to == device && !edge.lossy(); };
+    return endings_.is_deserted(device, [this](DeviceIndex other) { return devices_[other]->over(); }) &&
+           std::ranges::any_of(config_.topology.edges, blocks) &&
+           !devices_[device]->memory().page().trouble.get().empty();
 }
 
 void Supervisor::device_over(DeviceIndex device) {
@@ -229,7 +240,7 @@ void Supervisor::device_over(DeviceIndex device) {
         state_.errors.push_back(devices_[device]->name() + ": " + devices_[device]->failure());
         log_error("{}", state_.errors.back());
         // Other boards, other workers and other branches go on, unless frames now have nowhere to go.
-        if (started_ == never || strands_a_lane(device)) {
+        if (started_ == never || strands_a_lane(device) || config_.devices[device].type->role == Role::service) {
             stop();
         }
     }
@@ -277,8 +288,12 @@ void Supervisor::check_stop_after(Instant time) {
 
 void Supervisor::check_drain(Duration passed) {
     std::uint64_t progress = 0;
-    for (const auto& device : devices_) {
-        progress += device->memory().page().progress.get() + (device->over() ? 1 : 0);
+    for (std::size_t index = 0; index < devices_.size(); ++index) {
+        const CounterPage& page = devices_[index]->memory().page();
+        progress += page.progress.get() + (devices_[index]->over() ? 1 : 0);
+        for (std::size_t socket = 0; socket < config_.devices[index].channels.sockets.size(); ++socket) {
+            progress += page.channels.sockets[socket].messages_rx.get();
+        }
     }
     const bool waiting = stopping_ && !all_over() && progress == progress_;
     progress_ = progress;
@@ -310,9 +325,17 @@ void Supervisor::stop() {
         return;
     }
     state_.state = NodeState::draining;
-    for (const auto& device : devices_) {
-        if (device->ready()) {
-            device->send({Control::Kind::stop});
+    stop_those_due();
+}
+
+void Supervisor::stop_those_due() {
+    // Before the start nothing is on its way, so nothing is waited for.
+    const Endings::IsOver is_over = [this](DeviceIndex device) {
+        return devices_[device]->over() || (stopping_ && started_ == never);
+    };
+    for (DeviceIndex index = 0; index < static_cast<DeviceIndex>(devices_.size()); ++index) {
+        if (endings_.is_due(index, stopping_, is_over)) {
+            devices_[index]->stop();
         }
     }
 }
@@ -366,6 +389,7 @@ NodeStatus Supervisor::status() const {
             }
         }
     }
+    show_channels_under_owners(shown.state);
     return std::move(shown.state);
 }
 

@@ -4,6 +4,7 @@
 
 #include "node/control/control_socket.h"
 #include "node/supervisor/close_commands.h"
+#include "node/supervisor/endings.h"
 #include "node/supervisor/run_number.h"
 #include "node/supervisor/signals.h"
 #include "node/supervisor/supervised_device.h"
@@ -41,6 +42,7 @@ private:
     Value trigger(const Value& name);
 
     void look_at_devices(Instant time, Duration passed);
+    bool is_stranded(DeviceIndex device) const;
     void device_over(DeviceIndex device);
     bool strands_a_lane(DeviceIndex failed) const;
     void start_if_ready();
@@ -48,6 +50,7 @@ private:
     void check_drain(Duration passed);
     void take_signals();
     void stop();
+    void stop_those_due();
     void abort(const std::string& reason);
     bool all_over() const;
     void show_state();
@@ -62,6 +65,7 @@ private:
     std::vector<std::uint32_t> connections_;
     std::uint32_t last_connection_ = 0;
     CloseCommands close_commands_;
+    Endings endings_;
 
     /// What the supervisor itself knows; the devices' own counts are added for each reader.
     NodeStatus state_;

@@ -1,0 +1,148 @@
+// Decides which of the devices' own `channels` become supervised edges, and which need a gateway.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "node/config/expansion.h"
+#include "node/config/peers.h"
+#include "node/config/schema.h"
+
+namespace weir {
+namespace {
+
+struct Declared {
+    DeviceIndex device = 0;
+    SocketConfig socket;
+    bool sends = false;
+    bool supervised = false;
+    End end;
+};
+
+bool pair_sends(const SocketConfig& socket, const DeviceConfig& device) {
+    if (device.type->role != Role::stage) {
+        return device.type->role == Role::readout;
+    }
+    const auto is_named = [name = lower_case(socket.channel)](std::string_view word) {
+        return name.starts_with(word) || name.ends_with(word);
+    };
+    if (is_named("out") == (is_named("in") || socket.channel == device.type->side_input)) {
+        socket.keys.fail(fmt::format(
+            "nothing says which way frames go on the pair {} of device {}: let its name start or end with 'in' "
+            "or 'out'",
+            in_quotes(socket.channel), in_quotes(device.name)));
+    }
+    return is_named("out");
+}
+
+/// Whether frames leave the device on it.
+bool sends_frames(const SocketConfig& socket, const DeviceConfig& device) {
+    const auto refuse = [&](std::string_view cause) {
+        socket.keys.fail(fmt::format("{} of device {} cannot be a {}: a {} {}", socket.name(), in_quotes(device.name),
+                                     to_text(socket.type), device.type->name, cause));
+    };
+    const bool one_way = can_send(socket.type) != can_receive(socket.type);
+    if (!one_way && socket.type != SocketType::pair) {
+        refuse("moves frames, on push, pull, pub, sub or pair");
+    }
+    const bool sends = one_way ? can_send(socket.type) : pair_sends(socket, device);
+    if (device.type->role == (sends ? Role::sink : Role::readout)) {
+        refuse(sends ? "has no output" : "has no input");
+    }
+    return sends;
+}
+
+/// Whether it asks for nothing that only messages have.
+bool may_be_supervised(const SocketConfig& socket) {
+    return socket.transport == Transport::shmem && socket.subscribe.empty() && socket.history == 0 &&
+           socket.record.empty();
+}
+
+/// An edge has no name that another process could reach, so a sub-channel is supervised only with all its peers.
+void settle(std::vector<Declared>& all) {
+    for (bool changed = true; std::exchange(changed, false);) {
+        for (Declared& each : all) {
+            std::vector<const SocketConfig*> peers;
+            bool fits = each.supervised;
+            for (const Declared& other : all) {
+                if (fits && meet(each.socket, other.socket)) {
+                    peers.push_back(&other.socket);
+                    fits = other.supervised && other.sends != each.sends;
+                }
+            }
+            fits = fits && is_surrounded(each.socket, peers);
+            changed |= fits != std::exchange(each.supervised, fits);
+        }
+    }
+}
+
+Value route_keys(const SocketConfig& sender, std::string_view pattern, std::uint32_t queue, WhenFull when_full) {
+    Value keys = Value::map();
+    keys.set_place(sender.keys.place());
+    keys.set("pattern", pattern);
+    keys.set("queue", std::min(queue, max_queue));
+    keys.set("when_full", link_choices("when_full")[static_cast<std::size_t>(when_full)]);
+    return keys;
+}
+
+Route supervised_route(const Declared& sender, const std::vector<Declared>& all, const NodeConfig& config) {
+    const SocketConfig& socket = sender.socket;
+    Route route{.from = sender.end};
+    std::optional<WhenFull> when_full = socket.when_full;
+    std::uint32_t queue = socket.snd_buf_size;
+    for (const Declared& other : all) {
+        if (meet(socket, other.socket)) {
+            route.to.push_back(other.end);
+            when_full = when_full ? when_full : other.socket.when_full;
+            if (config.devices[other.device].type->never_blocks && !when_full) {
+                when_full = WhenFull::drop_newest;
+                queue = tap_queue;
+            }
+        }
+    }
+    const WhenFull usual = socket.type == SocketType::pub ? WhenFull::drop_newest : WhenFull::block;
+    route.keys = route_keys(socket, to_text(socket.type), queue, when_full.value_or(usual));
+    return route;
+}
+
+/// The socket itself does what its `when_full` says, and counts its drops.
+Route gateway_route(const Declared& each, Expansion& expansion) {
+    const SocketConfig& socket = each.socket;
+    const bool to_tap = expansion.config().devices[each.device].type->never_blocks;
+    Value keys = route_keys(socket, "push", to_tap ? tap_queue : Edge().queue,
+                            to_tap ? WhenFull::drop_newest : WhenFull::block);
+    if (each.sends) {
+        return {each.end, {expansion.add_outlet({&each.end, 1}, socket.keys, "plain")}, std::move(keys)};
+    }
+    return {expansion.add_inlet({&each.end, 1}, socket.keys, "plain"), {each.end}, std::move(keys)};
+}
+
+}  // namespace
+
+void Expansion::add_declared_channels() {
+    std::vector<Declared> all;
+    for (DeviceIndex index = 0; index < static_cast<DeviceIndex>(declared_); ++index) {
+        DeviceConfig& device = config_.devices[index];
+        for (SocketConfig& socket : read_channels(device.options, device.name, config_.folder).sockets) {
+            Declared& each = all.emplace_back(Declared{index, std::move(socket)});
+            if (device.type->role == Role::service) {
+                add_to_service(index, {each.socket.channel, each.socket.keys});
+                continue;
+            }
+            each.sends = sends_frames(each.socket, device);
+            each.supervised = may_be_supervised(each.socket);
+            each.end = add_port(index, each.sends, each.socket.channel, each.socket.keys);
+            (each.sends ? device.outputs : device.inputs).back().rate_logging = each.socket.rate_logging;
+        }
+    }
+    settle(all);
+    for (const Declared& each : all) {
+        if (config_.devices[each.device].type->role == Role::service || (each.supervised && !each.sends)) {
+            continue;
+        }
+        add_route(each.supervised ? supervised_route(each, all, config_) : gateway_route(each, *this));
+    }
+}
+
+}  // namespace weir

@@ -1,0 +1,197 @@
+#include "node/config/expansion.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "devices/device_types.h"
+#include "devices/gateway/gateway.h"
+#include "drivers/channel/channel.h"
+#include "node/config/devices.h"
+#include "transport/channel/lone_channel.h"
+
+namespace weir {
+namespace {
+
+/// The two gateways of a way to put frames into messages.
+struct Protocol {
+    std::string_view name;
+    const DeviceType& (*outlet)();
+    const DriverType& (*inlet)();
+};
+
+constexpr std::array protocols{Protocol{"plain", plain_gateway_type, channel_driver}};
+
+/// The longest part that an incoming gateway takes when nothing states a format or a pool.
+constexpr ByteCount usual_longest_part = 4 * mib;
+
+const Protocol* find_protocol(std::string_view name) {
+    const auto* found = std::ranges::find(protocols, name, &Protocol::name);
+    return found == protocols.end() ? nullptr : found;
+}
+
+/// The device's own defaults, with these sub-channels in place of its `channels`.
+Value keys_with(const DeviceConfig& device, std::span<const SubChannel> sub_channels) {
+    Value keys = channel_keys_of(device.options);
+    Value& channels = keys.set("channels", Value::map());
+    for (const SubChannel& each : sub_channels) {
+        Value* list = channels.find(each.channel);
+        (list != nullptr ? *list : channels.set(each.channel, Value::list())).push(each.keys);
+    }
+    return keys;
+}
+
+}  // namespace
+
+void check_protocol(const Value& link, const Value& endpoint) {
+    const std::string name = link.has("protocol") ? link["protocol"].as_text() : "weir";
+    if (find_protocol(name) == nullptr) {
+        (link.has("protocol") ? link["protocol"] : endpoint)
+            .fail(fmt::format("the protocol {} is not supported yet: give the link with the endpoint {} "
+                              "'protocol: plain', which is bare ZeroMQ messages",
+                              in_quotes(name), endpoint.describe()));
+    }
+}
+
+Expansion::Expansion(NodeConfig& config) : config_(config), declared_(config.devices.size()) {}
+
+End Expansion::add_port(DeviceIndex device, bool sending, const std::string& channel, const Value& blamed) {
+    DeviceConfig& owner = config_.devices[device];
+    std::vector<Port>& ports = sending ? owner.outputs : owner.inputs;
+    if (ports.size() == max_sockets) {
+        blamed.fail(fmt::format("device {} {} on more than {} links, which is the limit", in_quotes(owner.name),
+                                sending ? "sends" : "receives", max_sockets));
+    }
+    ports.push_back({channel, next_index_[{device, channel}]++});
+    return {device, static_cast<std::uint16_t>(ports.size() - 1), !sending && channel == owner.type->side_input};
+}
+
+void Expansion::add_to_service(DeviceIndex service, SubChannel sub_channel) {
+    services_[service].push_back(std::move(sub_channel));
+}
+
+std::string Expansion::private_address() {
+    return fmt::format("ipc://@weir-{}-{}", config_.instance, addresses_++);
+}
+
+DeviceConfig& Expansion::add_gateway(std::span<const End> ends, bool sending, const Value& keys) {
+    if (config_.devices.size() == max_devices) {
+        keys.fail(fmt::format("with its gateways the node has more than {} devices, which is the limit",
+                              max_devices));
+    }
+    DeviceConfig& first = config_.devices[ends.front().device];
+    Port& port = (sending ? first.outputs : first.inputs)[ends.front().port];
+    DeviceConfig gateway{.name = fmt::format("{}.{}.{}", first.name, port.channel, port.index)};
+    while (std::ranges::count(config_.devices, gateway.name, &DeviceConfig::name) != 0) {
+        gateway.name += '+';
+    }
+    // A socket that several devices share is none of theirs.
+    port.served_by_gateway = ends.size() == 1;
+    gateway.owner = port.served_by_gateway ? first.name : gateway.name;
+    const SubChannel served{port.served_by_gateway ? port.channel : sending ? "out" : "in", keys};
+    const Value socket = LoneChannel::describe(gateway.owner, port.served_by_gateway ? port.index : 0,
+                                               keys_with(first, {&served, 1}));
+    gateway.channels = LoneChannel::read(socket);
+    for (const ChannelAddress& address : gateway.channels.sockets.front().addresses) {
+        if (address.scheme == ChannelAddress::Scheme::inproc) {
+            keys.fail(fmt::format("nothing can reach {}, since each device is a process: use ipc:// or tcp://",
+                                  in_quotes(address.text())));
+        }
+    }
+    gateway.options.set("socket", socket);
+    gateway.options.set_place(keys.place());
+    return config_.devices.emplace_back(std::move(gateway));
+}
+
+End Expansion::add_outlet(std::span<const End> senders, const Value& keys, std::string_view protocol,
+                          std::size_t peers) {
+    DeviceConfig& gateway = add_gateway(senders, true, keys);
+    gateway.type = &find_protocol(protocol)->outlet();
+    gateway.options.set("frames_per_message", keys["frames_per_message"].is_null() ? 1U : keys["frames_per_message"]);
+    gateway.options.set("peers", peers);
+    return add_port(static_cast<DeviceIndex>(config_.devices.size() - 1), false, "frames", keys);
+}
+
+End Expansion::add_inlet(std::span<const End> receivers, const Value& keys, std::string_view protocol) {
+    DeviceConfig& gateway = add_gateway(receivers, false, keys);
+    gateway.type = &readout_type();
+    gateway.driver = &find_protocol(protocol)->inlet();
+    Value driver = std::exchange(gateway.options, Value::map());
+    driver.set("type", gateway.driver->name);
+    if (keys["format"].is_null() && keys["pool"].is_null()) {
+        driver.set("longest", std::min(usual_longest_part, gateway.channels.sockets.front().max_message_size));
+    }
+    Value options = Value::map();
+    options.set_place(keys.place());
+    options.set("driver", std::move(driver));
+    options.set("format", keys["format"]);
+    options.set("pool", keys["pool"]);
+    gateway.options = apply_schema(gateway.type->schema, options, "gateway " + in_quotes(gateway.name), config_.folder);
+    return add_port(static_cast<DeviceIndex>(config_.devices.size() - 1), true, "frames", keys);
+}
+
+std::vector<Route> Expansion::finish() {
+    for (std::size_t index = 0; index < declared_; ++index) {
+        DeviceConfig& device = config_.devices[index];
+        if (device.type->role == Role::service) {
+            device.channels = read_channels(keys_with(device, services_[static_cast<DeviceIndex>(index)]),
+                                            device.name, config_.folder);
+            device.options.set("channels", device.channels.document);
+            continue;
+        }
+        // Workers that differ only in their addresses do the same work.
+        for (const Option& option : channel_device_schema()) {
+            device.options.erase(option.name);
+        }
+    }
+    return std::move(routes_);
+}
+
+void flatten_for_replay(Value& document, const std::string& folder) {
+    NodeConfig config{.folder = folder};
+    config.devices = name_devices(document["devices"], folder);
+    const auto has_messages = [](const DeviceConfig& device) {
+        return device.options.has("channels") || device.type->role == Role::service;
+    };
+    if (std::ranges::none_of(config.devices, has_messages) &&
+        to_json(document["links"]).find("://") == std::string::npos) {
+        return;
+    }
+    Expansion expansion(config);
+    expansion.add_declared_channels();
+    for (const Value& link : document["links"].items()) {
+        expansion.add_link(link);
+    }
+    const std::vector<Route> routes = expansion.finish();
+
+    Value& devices = *document.find("devices");
+    for (DeviceConfig& device : config.devices) {
+        if (device.type->role == Role::service) {
+            devices.erase(device.name);
+            continue;
+        }
+        if (device.is_gateway()) {
+            device.options = device.driver != nullptr ? device.options : Value::map();
+            device.options.set("type", device.driver != nullptr ? "readout" : "discard");
+        }
+        devices.set(device.name, device.options);
+    }
+    Value links = Value::list();
+    for (const Route& route : routes) {
+        Value& link = links.push(Value::map());
+        link.set_place(route.keys.place());
+        link.set("from", config.devices[route.from.device].name);
+        Value& receivers = link.set("to", Value::list());
+        for (const End& end : route.to) {
+            const DeviceConfig& receiver = config.devices[end.device];
+            receivers.push(end.side ? fmt::format("{}.{}", receiver.name, receiver.type->side_input) : receiver.name);
+        }
+        for (const char* key : {"pattern", "queue", "when_full", "buffer"}) {
+            link.set(key, route.keys[key]);
+        }
+    }
+    document.set("links", std::move(links));
+}
+
+}  // namespace weir
