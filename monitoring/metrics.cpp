@@ -118,7 +118,8 @@ void add_queue(Page& page, const Socket& socket, const Labels& labels) {
     page.gauge("weir_socket_peers", "Connected peers.", socket.peers, labels);
     page.gauge("weir_socket_queue_depth", "Handles that are not yet completed, or messages that wait.",
                socket.queue_depth, labels);
-    page.counter("weir_socket_blocked_seconds_total", "Time without credit.", to_seconds(socket.blocked), labels);
+    page.counter("weir_socket_blocked_seconds_total", "Time without credit.", to_seconds(socket.blocked),
+                 labels);
 }
 
 Labels with(Labels labels, Label label) {
@@ -151,10 +152,12 @@ void add_channel(Page& page, const ChannelStatus& channel) {
         add_traffic(page, channel.messages_rx, channel.bytes_rx, with(labels, {"direction", "rx"}));
     }
     for (const auto& [reason, messages] : channel.dropped) {
-        page.counter("weir_socket_dropped_total", "Messages dropped.", messages, with(labels, {"reason", reason}));
+        page.counter("weir_socket_dropped_total", "Messages dropped.", messages,
+                     with(labels, {"reason", reason}));
     }
     page.counter("weir_socket_refused_total", "Peers that were turned away.", channel.refused, labels);
-    labels.insert(labels.end(), {{"type", channel.type}, {"transport", channel.transport}, {"address", channel.address}});
+    labels.insert(labels.end(),
+                  {{"type", channel.type}, {"transport", channel.transport}, {"address", channel.address}});
     page.gauge("weir_socket_info", "Always 1, with the address in use as a label.", 1, labels);
 }
 

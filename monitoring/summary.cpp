@@ -102,7 +102,8 @@ std::string devices_text(const NodeStatus& status, const Ledger& ledger) {
 }
 
 std::string channels_text(const NodeStatus& status) {
-    std::vector<Row> rows = {{"channel", "socket", "messages in", "bytes in", "messages out", "bytes out", "dropped"}};
+    std::vector<Row> rows = {
+        {"channel", "socket", "messages in", "bytes in", "messages out", "bytes out", "dropped"}};
     for (const DeviceStatus& device : status.devices) {
         for (const ChannelStatus& channel : device.channels) {
             std::uint64_t dropped = 0;
@@ -110,9 +111,10 @@ std::string channels_text(const NodeStatus& status) {
                 dropped += messages;
             }
             rows.push_back({fmt::format("{}.{}[{}]", channel.owner, channel.channel, channel.index),
-                            fmt::format("{} {}", channel.type, channel.transport), count_text(channel.messages_rx),
-                            size_text(channel.bytes_rx), count_text(channel.messages_tx),
-                            size_text(channel.bytes_tx), count_text(dropped)});
+                            fmt::format("{} {}", channel.type, channel.transport),
+                            count_text(channel.messages_rx), size_text(channel.bytes_rx),
+                            count_text(channel.messages_tx), size_text(channel.bytes_tx),
+                            count_text(dropped)});
         }
     }
     return rows.size() == 1 ? "" : table_text(rows) + '\n';

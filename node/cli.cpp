@@ -23,9 +23,9 @@ constexpr int status_usage = 2;
 
 /// In the order of `weir --help`.
 std::vector<Command> all_commands() {
-    return {run_command(),    check_command(), try_command(),     keys_command(), inspect_command(),
-            export_command(), tap_command(),   channel_command(), ctl_command(),  reg_command(),
-            emit_command(),   list_command(),  child_command()};
+    return {run_command(),     device_command(), check_command(), try_command(),     keys_command(),
+            inspect_command(), export_command(), tap_command(),   channel_command(), ctl_command(),
+            reg_command(),     emit_command(),   list_command(),  child_command()};
 }
 
 /// Makes a closed pipe or a file size limit fail the write, and not kill the process. A handler, unlike
@@ -79,7 +79,7 @@ CLI::Option* declare(CLI::App& app, const Parameter& parameter) {
     option->type_name(std::string(parameter.value))->required(parameter.required);
     option->multi_option_policy(parameter.repeats ? CLI::MultiOptionPolicy::TakeAll
                                                   : CLI::MultiOptionPolicy::Throw);
-    if (parameter.repeats && is_positional(parameter)) {
+    if (parameter.repeats && (is_positional(parameter) || parameter.gathers)) {
         option->expected(1, -1)->allow_extra_args();
     }
     return option;

@@ -27,7 +27,8 @@ public:
           parts_per_message_(context.options["frames_per_message"].as_count()),
           sent_keys_(context.memory),
           taken_keys_(sent_keys_.held()),
-          awaited_peers_(channel_.counters().messages_tx.get() == 0 ? context.options["peers"].as_count() : 0) {
+          awaited_peers_(channel_.counters().messages_tx.get() == 0 ? context.options["peers"].as_count()
+                                                                    : 0) {
         host_.set_held(sent_keys_.count());
         channel_.show(ChannelState::run);
     }
@@ -39,12 +40,14 @@ public:
             host_.complete(receipt);
             return;
         }
-        const HeldKeys::Range keys{batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()};
+        const HeldKeys::Range keys{batch.stream().id, batch.branch(), batch.floor(), batch.first(),
+                                   batch.size()};
         taken_keys_.add(keys, fresh_);
         for (const Verdict::Run& run : fresh_) {
             for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
                 const ByteView frame = batch.frame(index);
-                std::ranges::copy(frame, frames_.emplace_back(channel_.allocate(frame.size())).writable().data());
+                std::ranges::copy(frame,
+                                  frames_.emplace_back(channel_.allocate(frame.size())).writable().data());
                 ++taken_;
             }
         }
@@ -114,7 +117,8 @@ private:
         while (fill_message() && awaited_peers_ == 0) {
             const Transfer result = channel_.send(message_);
             if (result.status == Transfer::Status::error) {
-                host_.fail_run(fmt::format("frames were not sent on {}: {}", channel_.config().name(), result.cause));
+                host_.fail_run(
+                    fmt::format("frames were not sent on {}: {}", channel_.config().name(), result.cause));
             } else if (!result) {
                 break;
             }
@@ -132,7 +136,8 @@ private:
 
     /// Death before the commit: the frames of these tickets come again, and the peer may get them twice.
     bool complete() {
-        const auto end = std::ranges::find_if(tickets_, [this](const Ticket& each) { return each.end > sent_; });
+        const auto end =
+            std::ranges::find_if(tickets_, [this](const Ticket& each) { return each.end > sent_; });
         if (end == tickets_.begin()) {
             return false;
         }
@@ -145,12 +150,14 @@ private:
     }
 
     void show_trouble(Instant time) {
-        const bool alone = whole_ && channel_.counters().peers.get() < std::max<std::uint64_t>(awaited_peers_, 1);
+        const bool alone =
+            whole_ && channel_.counters().peers.get() < std::max<std::uint64_t>(awaited_peers_, 1);
         alone_since_ = alone ? std::min(alone_since_, time) : never;
         const bool troubled = alone && time - alone_since_ >= peer_patience;
         if (troubled != std::exchange(troubled_, troubled)) {
             const std::string address = channel_.counters().address.get();
-            trouble_.set(troubled ? fmt::format("no peer on {} ({})", channel_.config().name(), address) : "");
+            trouble_.set(troubled ? fmt::format("no peer on {} ({})", channel_.config().name(), address)
+                                  : "");
         }
     }
 

@@ -22,7 +22,8 @@ public:
         const unsigned messages = receive_burst();
         if (stopping_) {
             quiet_until_ = messages != 0 ? now() + quiet_time : quiet_until_;
-            // A peer that keeps on sending cannot hold up the stop for longer than it takes to read the queues.
+            // A peer that keeps on sending cannot hold up the stop for longer than it takes to read the
+            // queues.
             left_ -= channel_.counters().peers.get() != 0 ? std::min<std::uint64_t>(left_, messages) : 0;
             if (intake_.wanted() == 0 || left_ == 0 || time >= quiet_until_) {
                 return Poll::ended;
@@ -76,8 +77,9 @@ const DriverType& channel_driver() {
     static const DriverType type{
         .name = "channel",
         .summary = "Receives messages from a sub-channel.",
-        .schema = {{.name = "socket", .kind = OptionKind::any, .help = "See LoneChannel::describe()."},
-                   {.name = "longest", .kind = OptionKind::size, .help = "A part that must fit.", .fallback = "0"}},
+        .schema =
+            {{.name = "socket", .kind = OptionKind::any, .help = "See LoneChannel::describe()."},
+             {.name = "longest", .kind = OptionKind::size, .help = "A part that must fit.", .fallback = "0"}},
         .needs = [](const Value& options,
                     const std::string&) { return BoardNeeds{.longest = options["longest"].as_size()}; },
         .open = [](const BoardContext& context) -> std::unique_ptr<Board> {

@@ -42,7 +42,8 @@ void show_devices(const NodeConfig& config) {
             line += fmt::format(", keeps up to {} of frames", size_text(device.collector->buffer));
         }
         if (device.is_gateway()) {
-            line += device.readout ? ", added to turn messages into frames" : ", added to turn frames into messages";
+            line += device.readout ? ", added to turn messages into frames"
+                                   : ", added to turn frames into messages";
         }
         line += paths_text(device.type->schema, device.options);
         fmt::print("{}\n", line);

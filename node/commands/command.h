@@ -16,6 +16,8 @@ struct Parameter {
     std::string_view value;
     bool required = false;
     bool repeats = false;
+    /// A flag that repeats also takes all the words up to the next flag.
+    bool gathers = false;
 };
 
 /// What the user typed. A parameter goes by the last of its names: "--output", "FILE".
@@ -44,6 +46,7 @@ struct Command {
 };
 
 Command run_command();
+Command device_command();
 Command check_command();
 Command try_command();
 Command keys_command();

@@ -62,7 +62,8 @@ int print_keys(const Arguments& /*arguments*/) {
     print_section("## Links", "", link_schema());
     print_section("## Devices", "Every device has these keys, and those of its type.",
                   common_device_schema());
-    print_section("### Channels", "Every device has these too. See [Coming from FairMQ](fairmq.md).", channel_device_schema());
+    print_section("### Channels", "Every device has these too. See [Coming from FairMQ](fairmq.md).",
+                  channel_device_schema());
     print_section("### A sub-channel", "FairMQ's spelling of each key is accepted too.", socket_schema());
     for (const DeviceType* type : device_types()) {
         print_section(fmt::format("### `{}`", type->name), type->summary, type->schema);

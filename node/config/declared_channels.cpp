@@ -28,10 +28,11 @@ bool pair_sends(const SocketConfig& socket, const DeviceConfig& device) {
         return name.starts_with(word) || name.ends_with(word);
     };
     if (is_named("out") == (is_named("in") || socket.channel == device.type->side_input)) {
-        socket.keys.fail(fmt::format(
-            "nothing says which way frames go on the pair {} of device {}: let its name start or end with 'in' "
-            "or 'out'",
-            in_quotes(socket.channel), in_quotes(device.name)));
+        socket.keys.fail(
+            fmt::format("nothing says which way frames go on the pair {} of device {}: let its name start or "
+                        "end with 'in' "
+                        "or 'out'",
+                        in_quotes(socket.channel), in_quotes(device.name)));
     }
     return is_named("out");
 }
@@ -39,8 +40,8 @@ bool pair_sends(const SocketConfig& socket, const DeviceConfig& device) {
 /// Whether frames leave the device on it.
 bool sends_frames(const SocketConfig& socket, const DeviceConfig& device) {
     const auto refuse = [&](std::string_view cause) {
-        socket.keys.fail(fmt::format("{} of device {} cannot be a {}: a {} {}", socket.name(), in_quotes(device.name),
-                                     to_text(socket.type), device.type->name, cause));
+        socket.keys.fail(fmt::format("{} of device {} cannot be a {}: a {} {}", socket.name(),
+                                     in_quotes(device.name), to_text(socket.type), device.type->name, cause));
     };
     const bool one_way = can_send(socket.type) != can_receive(socket.type);
     if (!one_way && socket.type != SocketType::pair) {
@@ -59,7 +60,8 @@ bool may_be_supervised(const SocketConfig& socket) {
            socket.record.empty();
 }
 
-/// An edge has no name that another process could reach, so a sub-channel is supervised only with all its peers.
+/// An edge has no name that another process could reach, so a sub-channel is supervised only with all its
+/// peers.
 void settle(std::vector<Declared>& all) {
     for (bool changed = true; std::exchange(changed, false);) {
         for (Declared& each : all) {
@@ -77,7 +79,8 @@ void settle(std::vector<Declared>& all) {
     }
 }
 
-Value route_keys(const SocketConfig& sender, std::string_view pattern, std::uint32_t queue, WhenFull when_full) {
+Value route_keys(const SocketConfig& sender, std::string_view pattern, std::uint32_t queue,
+                 WhenFull when_full) {
     Value keys = Value::map();
     keys.set_place(sender.keys.place());
     keys.set("pattern", pattern);

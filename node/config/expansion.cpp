@@ -60,11 +60,12 @@ End Expansion::add_port(DeviceIndex device, bool sending, const std::string& cha
     DeviceConfig& owner = config_.devices[device];
     std::vector<Port>& ports = sending ? owner.outputs : owner.inputs;
     if (ports.size() == max_sockets) {
-        blamed.fail(fmt::format("device {} {} on more than {} links, which is the limit", in_quotes(owner.name),
-                                sending ? "sends" : "receives", max_sockets));
+        blamed.fail(fmt::format("device {} {} on more than {} links, which is the limit",
+                                in_quotes(owner.name), sending ? "sends" : "receives", max_sockets));
     }
     ports.push_back({channel, next_index_[{device, channel}]++});
-    return {device, static_cast<std::uint16_t>(ports.size() - 1), !sending && channel == owner.type->side_input};
+    return {device, static_cast<std::uint16_t>(ports.size() - 1),
+            !sending && channel == owner.type->side_input};
 }
 
 void Expansion::add_to_service(DeviceIndex service, SubChannel sub_channel) {
@@ -95,8 +96,9 @@ DeviceConfig& Expansion::add_gateway(std::span<const End> ends, bool sending, co
     gateway.channels = LoneChannel::read(socket);
     for (const ChannelAddress& address : gateway.channels.sockets.front().addresses) {
         if (address.scheme == ChannelAddress::Scheme::inproc) {
-            keys.fail(fmt::format("nothing can reach {}, since each device is a process: use ipc:// or tcp://",
-                                  in_quotes(address.text())));
+            keys.fail(
+                fmt::format("nothing can reach {}, since each device is a process: use ipc:// or tcp://",
+                            in_quotes(address.text())));
         }
     }
     gateway.options.set("socket", socket);
@@ -108,7 +110,8 @@ End Expansion::add_outlet(std::span<const End> senders, const Value& keys, std::
                           std::size_t peers) {
     DeviceConfig& gateway = add_gateway(senders, true, keys);
     gateway.type = &find_protocol(protocol)->outlet();
-    gateway.options.set("frames_per_message", keys["frames_per_message"].is_null() ? 1U : keys["frames_per_message"]);
+    gateway.options.set("frames_per_message",
+                        keys["frames_per_message"].is_null() ? 1U : keys["frames_per_message"]);
     gateway.options.set("peers", peers);
     return add_port(static_cast<DeviceIndex>(config_.devices.size() - 1), false, "frames", keys);
 }
@@ -120,14 +123,16 @@ End Expansion::add_inlet(std::span<const End> receivers, const Value& keys, std:
     Value driver = std::exchange(gateway.options, Value::map());
     driver.set("type", gateway.driver->name);
     if (keys["format"].is_null() && keys["pool"].is_null()) {
-        driver.set("longest", std::min(usual_longest_part, gateway.channels.sockets.front().max_message_size));
+        driver.set("longest",
+                   std::min(usual_longest_part, gateway.channels.sockets.front().max_message_size));
     }
     Value options = Value::map();
     options.set_place(keys.place());
     options.set("driver", std::move(driver));
     options.set("format", keys["format"]);
     options.set("pool", keys["pool"]);
-    gateway.options = apply_schema(gateway.type->schema, options, "gateway " + in_quotes(gateway.name), config_.folder);
+    gateway.options =
+        apply_schema(gateway.type->schema, options, "gateway " + in_quotes(gateway.name), config_.folder);
     return add_port(static_cast<DeviceIndex>(config_.devices.size() - 1), true, "frames", keys);
 }
 
@@ -185,7 +190,8 @@ void flatten_for_replay(Value& document, const std::string& folder) {
         Value& receivers = link.set("to", Value::list());
         for (const End& end : route.to) {
             const DeviceConfig& receiver = config.devices[end.device];
-            receivers.push(end.side ? fmt::format("{}.{}", receiver.name, receiver.type->side_input) : receiver.name);
+            receivers.push(end.side ? fmt::format("{}.{}", receiver.name, receiver.type->side_input)
+                                    : receiver.name);
         }
         for (const char* key : {"pattern", "queue", "when_full", "buffer"}) {
             link.set(key, route.keys[key]);

@@ -55,8 +55,8 @@ public:
     void add_route(Route route) { routes_.push_back(std::move(route)); }
     void add_to_service(DeviceIndex service, SubChannel sub_channel);
 
-    /// Adds the gateway that sends what comes from `senders` on a socket with these keys, and returns its input.
-    /// It waits for `peers` receivers before its first message.
+    /// Adds the gateway that sends what comes from `senders` on a socket with these keys, and returns its
+    /// input. It waits for `peers` receivers before its first message.
     End add_outlet(std::span<const End> senders, const Value& keys, std::string_view protocol,
                    std::size_t peers = 0);
     /// Adds the gateway that receives for `receivers`, and returns its output.
@@ -80,8 +80,8 @@ private:
 void check_protocol(const Value& link, const Value& endpoint);
 
 /// Replaces the `channels`, the endpoints and the services of a document that is not yet checked by what they
-/// expand to: links between frame devices, a readout for each incoming gateway, and a discard for each outgoing
-/// one. A document without any is left as it is.
+/// expand to: links between frame devices, a readout for each incoming gateway, and a discard for each
+/// outgoing one. A document without any is left as it is.
 void flatten_for_replay(Value& document, const std::string& folder);
 
 }  // namespace weir

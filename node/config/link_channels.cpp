@@ -32,7 +32,9 @@ bool is_endpoint(const Value& end) {
 
 Named read_name(const Expansion& expansion, const Value& end, bool sending) {
     const std::span devices = std::span(expansion.config().devices).first(expansion.declared());
-    const auto find = [&](std::string_view name) { return std::ranges::find(devices, name, &DeviceConfig::name); };
+    const auto find = [&](std::string_view name) {
+        return std::ranges::find(devices, name, &DeviceConfig::name);
+    };
     const auto index_of = [&](auto found) { return static_cast<DeviceIndex>(found - devices.begin()); };
     const std::string text = end.as_text();
     const std::string usual = sending ? "out" : "in";
@@ -49,11 +51,12 @@ Named read_name(const Expansion& expansion, const Value& end, bool sending) {
         end.fail(fmt::format("unknown device {}{}", end.describe(), suggestion(text, names)));
     }
     const std::string channel = text.substr(dot + 1);
-    const bool known = channel == usual || (!sending && channel == owner->type->side_input) ||
-                       std::ranges::count(sending ? owner->outputs : owner->inputs, channel, &Port::channel) != 0;
+    const bool known =
+        channel == usual || (!sending && channel == owner->type->side_input) ||
+        std::ranges::count(sending ? owner->outputs : owner->inputs, channel, &Port::channel) != 0;
     if (!known && owner->type->role != Role::service) {
-        end.fail(fmt::format("device {} has no channel {} to {} on (did you mean {}?)", in_quotes(owner->name),
-                             in_quotes(channel), sending ? "send" : "receive",
+        end.fail(fmt::format("device {} has no channel {} to {} on (did you mean {}?)",
+                             in_quotes(owner->name), in_quotes(channel), sending ? "send" : "receive",
                              in_quotes(text.substr(0, dot + 1) + usual)));
     }
     return {index_of(owner), channel};
@@ -136,7 +139,8 @@ public:
 private:
     void refuse_key(std::string_view key, std::string_view wanted) const {
         if (link_.has(key)) {
-            link_[key].fail(fmt::format("{} is only for a link with {}: leave it out", in_quotes(key), wanted));
+            link_[key].fail(
+                fmt::format("{} is only for a link with {}: leave it out", in_quotes(key), wanted));
         }
     }
 
@@ -222,7 +226,8 @@ private:
             add_routes({add_inlet(new_receiver())}, to_.frames);
         }
         for (const Named& service : from_.services) {
-            expansion_.add_to_service(service.device, {service.channel, socket_keys(true, "shmem", addresses)});
+            expansion_.add_to_service(service.device,
+                                      {service.channel, socket_keys(true, "shmem", addresses)});
         }
     }
 
@@ -236,9 +241,11 @@ private:
         Value keys = socket_keys(outgoing, "zeromq", joined(outside.endpoints, !outgoing));
         if (!inside.services.empty() || !outside.services.empty()) {
             if (inside.size() != 1 || outside.size() != outside.endpoints.size()) {
-                link_.fail("a link with endpoints and a service can have no other device: give each its own link");
+                link_.fail(
+                    "a link with endpoints and a service can have no other device: give each its own link");
             }
-            expansion_.add_to_service(inside.services[0].device, {inside.services[0].channel, std::move(keys)});
+            expansion_.add_to_service(inside.services[0].device,
+                                      {inside.services[0].channel, std::move(keys)});
             return;
         }
         std::vector<End> senders = from_.frames;

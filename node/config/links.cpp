@@ -64,7 +64,8 @@ public:
                   .pattern = read_choice<Pattern>(link, "pattern"),
                   .when_full = read_choice<WhenFull>(link, "when_full"),
                   .queue = static_cast<std::uint32_t>(link["queue"].as_count())};
-        if (std::ranges::any_of(route.to, [this](End to) { return config_.devices[to.device].type->never_blocks; }) &&
+        if (std::ranges::any_of(route.to,
+                                [this](End to) { return config_.devices[to.device].type->never_blocks; }) &&
             !edge.lossy()) {
             link.fail(
                 "a link to a tap is lossy, so that it never slows the run: leave 'when_full' out, and give "
@@ -87,7 +88,8 @@ public:
             // A gateway holds the handles of a whole message, and each may have a single frame.
             const Value& parts = config_.devices[to.device].options["frames_per_message"];
             Edge sized = edge;
-            sized.queue = std::max(edge.queue, parts.is_null() ? 0 : static_cast<std::uint32_t>(parts.as_count()));
+            sized.queue =
+                std::max(edge.queue, parts.is_null() ? 0 : static_cast<std::uint32_t>(parts.as_count()));
             add_edge(sized, link);
         }
     }

@@ -4,8 +4,8 @@
 
 namespace weir {
 
-/// Fills `config.topology` from the routes and `config.devices`, and checks the whole graph. Throws UsageError
-/// with the place.
+/// Fills `config.topology` from the routes and `config.devices`, and checks the whole graph. Throws
+/// UsageError with the place.
 void make_topology(std::span<const Route> routes, NodeConfig& config);
 
 /// Throws UsageError at the value's place, with the nearest name, when there is no such device.

@@ -10,7 +10,8 @@ bool is_this_host(const ChannelAddress& address) {
 }
 
 bool reaches(const ChannelAddress& connecting, const ChannelAddress& bound) {
-    if (connecting.binds || !bound.binds || connecting.scheme != bound.scheme || connecting.port != bound.port) {
+    if (connecting.binds || !bound.binds || connecting.scheme != bound.scheme ||
+        connecting.port != bound.port) {
         return false;
     }
     if (connecting.scheme != ChannelAddress::Scheme::tcp || connecting.name == bound.name) {
@@ -22,7 +23,8 @@ bool reaches(const ChannelAddress& connecting, const ChannelAddress& bound) {
 }
 
 bool leads_to(const ChannelAddress& address, const SocketConfig& socket, const SocketConfig& other) {
-    return &socket != &other && socket.transport == other.transport && are_partners(socket.type, other.type) &&
+    return &socket != &other && socket.transport == other.transport &&
+           are_partners(socket.type, other.type) &&
            std::ranges::any_of(other.addresses, [&](const ChannelAddress& theirs) {
                return reaches(address, theirs) || reaches(theirs, address);
            });
@@ -46,8 +48,8 @@ bool meet(const SocketConfig& one, const SocketConfig& other) {
 
 bool is_surrounded(const SocketConfig& socket, std::span<const SocketConfig* const> others) {
     return std::ranges::all_of(socket.addresses, [&](const ChannelAddress& address) {
-        return std::ranges::any_of(others,
-                                   [&](const SocketConfig* other) { return leads_to(address, socket, *other); });
+        return std::ranges::any_of(
+            others, [&](const SocketConfig* other) { return leads_to(address, socket, *other); });
     });
 }
 

@@ -105,7 +105,8 @@ void plan_as_readout(DeviceConfig& device, const Value& formats, const std::stri
     options.set("format", resolve_format(options["format"], formats));
     device.readout = plan_readout(
         device.name, options,
-        device.driver != nullptr ? std::vector{device.driver} : drivers_for(options["driver"], folder), folder);
+        device.driver != nullptr ? std::vector{device.driver} : drivers_for(options["driver"], folder),
+        folder);
     options.set("driver", device.readout->driver_options);
     options.set("format", device.readout->format.description());
     if (options.has("registers")) {

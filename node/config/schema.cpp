@@ -143,7 +143,8 @@ const Schema& link_schema() {
          .most = 1024 * gib},
         {.name = "protocol",
          .kind = OptionKind::choice,
-         .help = "For endpoints. `plain` is bare ZeroMQ messages, and must be given: `weir` is not supported yet.",
+         .help = "For endpoints. `plain` is bare ZeroMQ messages, and must be given: `weir` is not supported "
+                 "yet.",
          .choices = {"weir", "plain"}},
         {.name = "frames_per_message",
          .kind = OptionKind::count,
@@ -152,7 +153,8 @@ const Schema& link_schema() {
          .most = max_handle_frames},
         {.name = "format",
          .kind = OptionKind::any,
-         .help = "From an endpoint or a service: the format of each part, as in a readout. By default `raw`."},
+         .help =
+             "From an endpoint or a service: the format of each part, as in a readout. By default `raw`."},
         {.name = "pool",
          .kind = OptionKind::any,
          .help = "From an endpoint or a service: the `size` and `slot` of the pool, as in a readout."},

@@ -12,13 +12,15 @@ std::uint64_t read_gauge(const DeviceStatus& status, const Counter& gauge) {
     return status.pid != 0 ? gauge.get() : 0;
 }
 
-void add_sockets(DeviceStatus& status, std::span<const Port> ports, std::span<const SocketCounters> sockets, bool sends) {
+void add_sockets(DeviceStatus& status, std::span<const Port> ports, std::span<const SocketCounters> sockets,
+                 bool sends) {
     for (std::size_t at = 0; at < ports.size(); ++at) {
         const SocketCounters& socket = sockets[at];
         if (!ports[at].served_by_gateway) {
-            status.sockets.push_back({ports[at].channel, ports[at].index, socket.messages.get(), socket.frames.get(),
-                                      socket.bytes.get(), read_gauge(status, socket.peers),
-                                      read_gauge(status, socket.queue_depth), Duration(socket.blocked.get()), sends});
+            status.sockets.push_back(
+                {ports[at].channel, ports[at].index, socket.messages.get(), socket.frames.get(),
+                 socket.bytes.get(), read_gauge(status, socket.peers), read_gauge(status, socket.queue_depth),
+                 Duration(socket.blocked.get()), sends});
         }
     }
 }
@@ -51,7 +53,8 @@ void add_channels(DeviceStatus& status, const DeviceConfig& device, const Channe
     }
     if (!status.channels.empty()) {
         // A user's code runs in the process that writes it.
-        const std::uint64_t state = std::min(table.state.get(), static_cast<std::uint64_t>(ChannelState::error));
+        const std::uint64_t state =
+            std::min(table.state.get(), static_cast<std::uint64_t>(ChannelState::error));
         status.channel_state = to_text(static_cast<ChannelState>(state));
     }
 }
@@ -95,8 +98,8 @@ DeviceMemory::DeviceMemory(const DeviceConfig& device)
 
 void DeviceMemory::read(const NodeConfig& config, DeviceIndex device, DeviceStatus& status) const {
     const std::vector<Edge>& edges = config.topology.edges;
-    const bool copies =
-        std::ranges::any_of(edges, [device](const Edge& edge) { return edge.from == device && edge.lossy(); });
+    const bool copies = std::ranges::any_of(
+        edges, [device](const Edge& edge) { return edge.from == device && edge.lossy(); });
     add_sockets(status, config.devices[device].inputs, page().in_sockets, false);
     add_sockets(status, config.devices[device].outputs, page().out_sockets, true);
     add_channels(status, config.devices[device], page().channels);
@@ -126,7 +129,8 @@ void show_channels_under_owners(NodeStatus& status) {
     for (DeviceStatus& server : status.devices) {
         for (ChannelStatus& channel : std::exchange(server.channels, {})) {
             const auto owner = std::ranges::find(names, channel.owner, &Topology::Device::name);
-            status.devices[static_cast<std::size_t>(owner - names.begin())].channels.push_back(std::move(channel));
+            status.devices[static_cast<std::size_t>(owner - names.begin())].channels.push_back(
+                std::move(channel));
         }
     }
 }

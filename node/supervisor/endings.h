@@ -14,8 +14,9 @@ public:
 
     explicit Endings(const NodeConfig& config);
 
-    /// Whether the device has a reason to end. In a stop of the node, that is when all upstream of it has ended,
-    /// but for the devices in a cycle with it. Before, it is when all its senders or all its receivers have.
+    /// Whether the device has a reason to end. In a stop of the node, that is when all upstream of it has
+    /// ended, but for the devices in a cycle with it. Before, it is when all its senders or all its receivers
+    /// have.
     bool is_due(DeviceIndex device, bool stopping, const IsOver& is_over) const;
 
     /// Whether all that could take its messages have ended.

@@ -72,6 +72,7 @@ void Supervisor::run(const RunClaim& claim, const std::function<void()>& on_tick
         check_stop_after(time);
         stop_those_due();
         check_drain(passed);
+        rates_.log(time);
         close_commands_.look();
         ended_ = all_over() ? std::min(ended_, time) : never;
     }
@@ -240,7 +241,8 @@ void Supervisor::device_over(DeviceIndex device) {
         state_.errors.push_back(devices_[device]->name() + ": " + devices_[device]->failure());
         log_error("{}", state_.errors.back());
         // Other boards, other workers and other branches go on, unless frames now have nowhere to go.
-        if (started_ == never || strands_a_lane(device) || config_.devices[device].type->role == Role::service) {
+        if (started_ == never || strands_a_lane(device) ||
+            config_.devices[device].type->role == Role::service) {
             stop();
         }
     }
@@ -263,8 +265,9 @@ void Supervisor::start_if_ready() {
     state_.started = wall_time();
     state_.state = NodeState::running;
     // Each has its connections ahead of this message, so no frame is offered to a link that is not there yet.
-    for (const auto& device : devices_) {
-        device->send({Control::Kind::start});
+    for (std::size_t index = 0; index < devices_.size(); ++index) {
+        rates_.watch(config_.devices[index], devices_[index]->memory().page());
+        devices_[index]->send({Control::Kind::start});
     }
     log_info("run {} started", state_.run);
 }
@@ -288,12 +291,8 @@ void Supervisor::check_stop_after(Instant time) {
 
 void Supervisor::check_drain(Duration passed) {
     std::uint64_t progress = 0;
-    for (std::size_t index = 0; index < devices_.size(); ++index) {
-        const CounterPage& page = devices_[index]->memory().page();
-        progress += page.progress.get() + (devices_[index]->over() ? 1 : 0);
-        for (std::size_t socket = 0; socket < config_.devices[index].channels.sockets.size(); ++socket) {
-            progress += page.channels.sockets[socket].messages_rx.get();
-        }
+    for (const auto& device : devices_) {
+        progress += device->memory().page().progress.get() + (device->over() ? 1 : 0);
     }
     const bool waiting = stopping_ && !all_over() && progress == progress_;
     progress_ = progress;

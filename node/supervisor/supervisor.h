@@ -4,6 +4,7 @@
 
 #include "node/control/control_socket.h"
 #include "node/supervisor/close_commands.h"
+#include "node/supervisor/edge_rates.h"
 #include "node/supervisor/endings.h"
 #include "node/supervisor/run_number.h"
 #include "node/supervisor/signals.h"
@@ -66,6 +67,7 @@ private:
     std::uint32_t last_connection_ = 0;
     CloseCommands close_commands_;
     Endings endings_;
+    EdgeRates rates_;
 
     /// What the supervisor itself knows; the devices' own counts are added for each reader.
     NodeStatus state_;
