@@ -131,14 +131,14 @@ class Node:
     """
 
     def __init__(self, folder, config, *arguments, listen="127.0.0.1:0", program=WEIR, launcher=(),
-                 **options):
+                 command=("run",), **options):
         Path(folder).mkdir(parents=True, exist_ok=True)
         self._files = Path(tempfile.mkdtemp(prefix="output-", dir=folder))
         if isinstance(config, dict):
             config = write_config(folder, config, f"{self._files.name}.yaml", listen)
         self.config = Path(config)
         self._report = self._files / "report"
-        command = [*launcher, program, "run", self.config, "--report", self._report, *map(str, arguments)]
+        command = [*launcher, program, *command, self.config, "--report", self._report, *map(str, arguments)]
         with open(self._files / "stdout", "wb") as out, open(self._files / "stderr", "wb") as err:
             options = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, "cwd": folder, **options}
             self.process = subprocess.Popen(command, start_new_session=True, **options)
