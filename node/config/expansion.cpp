@@ -91,8 +91,10 @@ DeviceConfig& Expansion::add_gateway(std::span<const End> ends, bool sending, co
     port.served_by_gateway = ends.size() == 1;
     gateway.owner = port.served_by_gateway ? first.name : gateway.name;
     const SubChannel served{port.served_by_gateway ? port.channel : sending ? "out" : "in", keys};
-    const Value socket = LoneChannel::describe(gateway.owner, port.served_by_gateway ? port.index : 0,
-                                               keys_with(first, {&served, 1}));
+    Value device_keys = keys_with(first, {&served, 1});
+    device_keys.set("channels", read_channels(device_keys, gateway.owner, config_.folder).document);
+    const Value socket =
+        LoneChannel::describe(gateway.owner, port.served_by_gateway ? port.index : 0, std::move(device_keys));
     gateway.channels = LoneChannel::read(socket);
     for (const ChannelAddress& address : gateway.channels.sockets.front().addresses) {
         if (address.scheme == ChannelAddress::Scheme::inproc) {

@@ -8,7 +8,8 @@ namespace weir {
 /// counters are the first of the table.
 class LoneChannel {
 public:
-    /// `device_keys` are those of channel_device_schema(), with that one sub-channel in `channels`.
+    /// `device_keys` are those of channel_device_schema(), with that one sub-channel in `channels`, and with
+    /// absolute paths.
     static Value describe(const std::string& device, std::size_t index, Value device_keys);
     /// Throws UsageError with the place.
     static ChannelsConfig read(const Value& description);
