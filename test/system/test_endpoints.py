@@ -145,7 +145,8 @@ def test_bad_messages_are_counted_and_the_gateway_goes_on(tmp_path, peers):
 
 
 def test_channels_that_meet_on_shmem_are_supervised_edges(tmp_path):
-    source = {**board(frames=100), "channels": {"raw": socket("push", "bind", "ipc://hop", rate_logging="1 ms")}}
+    source = {**board("1 kHz", frames=100),
+              "channels": {"raw": socket("push", "bind", "ipc://hop", rate_logging="10 ms")}}
     worker = {"type": "discard", "channels": {"work": socket("pull", "connect", "ipc://hop")}}
     result = run_node(tmp_path, {"devices": {"board": source, "a": worker, "b": worker}}, expect=0)
     devices = result.report["devices"]
