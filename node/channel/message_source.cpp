@@ -91,7 +91,12 @@ private:
 class Playback final : public MessageSource {
 public:
     Playback(const std::string& path, std::optional<bool> sent, bool paced)
-        : path_(path), reader_(path), sent_(sent), paced_(paced) {}
+        : path_(path), reader_(path), sent_(sent), paced_(paced) {
+        // A publisher's file starts with the subscriptions that it received.
+        if (!sent_ && (reader_.identity().ends_with(".pub") || reader_.identity().ends_with(".xpub"))) {
+            sent_ = true;
+        }
+    }
 
     std::optional<Message> next() override {
         if (!held_ && !ended_) {

@@ -145,11 +145,14 @@ public:
           scripted_(arguments.has("--send") || arguments.has("--play")),
           most_(count_or(arguments, "--count", UINT64_MAX)),
           peers_wanted_(count_or(arguments, "--wait-for-peers", 0)),
+          hides_xpub_(type_ == SocketType::pub && peers_wanted_ != 0 &&
+                      config.sockets[the_socket].history == 0),
           end_(end_of(arguments)),
           counters_(table.sockets[the_socket]),
           source_(source_of(arguments, config.sockets[the_socket], waiter_)),
           stop_(waiter_.watch(signals_.fd(), [this] { stopped_ = stopped_ || signals_.take_stops() != 0; })),
-          channels_(std::move(config), {.waiter = waiter_, .table = table, .on_event = tell}) {}
+          channels_(hides_xpub_ ? as_xpub(std::move(config)) : std::move(config),
+                    {.waiter = waiter_, .table = table, .on_event = tell}) {}
 
     /// A signal during the linger that follows ends the process.
     ~Conversation() {
@@ -185,6 +188,11 @@ private:
     static Instant end_of(const Arguments& arguments) {
         const std::string text = arguments.get("--timeout").value_or("87600 h");
         return now() + std::min<Duration>(flag_value("--timeout", text).as_duration(), 87600h);
+    }
+
+    static ChannelsConfig as_xpub(ChannelsConfig config) {
+        config.sockets[the_socket].type = SocketType::xpub;
+        return config;
     }
 
     static void tell(SocketId /*socket*/, const SocketEvent& event) {
@@ -230,9 +238,15 @@ private:
         return received() >= most_ && (all_sent || (!scripted_ && !next_));
     }
 
+    /// A subscriber counts only once it has subscribed, since it misses what is published before.
+    std::uint64_t peers() const {
+        const std::uint64_t connected = counters_.peers.get();
+        return hides_xpub_ || type_ == SocketType::xpub ? std::min(connected, received()) : connected;
+    }
+
     /// Returns whether a message moved.
     bool step() {
-        peers_wanted_ = counters_.peers.get() >= peers_wanted_ ? 0 : peers_wanted_;
+        peers_wanted_ = peers() >= peers_wanted_ ? 0 : peers_wanted_;
         const bool sent_one = send();
         return receive() || sent_one;
     }
@@ -257,6 +271,9 @@ private:
 
     bool receive() {
         RecordedMessage record;
+        if (hides_xpub_) {
+            return static_cast<bool>(channels_.receive(the_socket, record.message, 0s));
+        }
         if (!may_receive() || !channels_.receive(the_socket, record.message, 0s)) {
             return false;
         }
@@ -269,8 +286,9 @@ private:
     }
 
     Instant prepare_to_sleep() {
-        const Channels::PollItem item{.socket = the_socket,
-                                      .wanted = {.readable = may_receive(), .writable = next_ && may_send()}};
+        const Channels::PollItem item{
+            .socket = the_socket,
+            .wanted = {.readable = hides_xpub_ || may_receive(), .writable = next_ && may_send()}};
         Instant until = channels_.prepare_to_sleep({&item, 1});
         if (!next_ && peers_wanted_ == 0) {
             until = std::min(until, source_->due());
@@ -295,6 +313,8 @@ private:
     bool scripted_;
     std::uint64_t most_;
     std::uint64_t peers_wanted_;
+    /// A pub that waits for subscriptions has to see them.
+    bool hides_xpub_;
     Instant end_;
     const ChannelCounters& counters_;
     bool stopped_ = false;
@@ -368,7 +388,8 @@ Command channel_command() {
              {"--at-once", "Play without pauses"},
              {"--direction", "Play those that were sent or received (the way of the file's first)", "tx|rx"},
              {"--echo", "Send each message back"},
-             {"--wait-for-peers", "Send nothing until this many peers are there", "N"},
+             {"--wait-for-peers",
+              "Send nothing until this many peers are there and, for a pub, have subscribed", "N"},
              {"--count", "Stop after receiving this many messages; for push and pub, after sending", "N"},
              {"--timeout", "Stop after this long, and fail if that leaves work undone", "TIME"},
              {"--json", "Print one JSON object a line"},
