@@ -73,6 +73,7 @@ void DeviceLoop::keep_pool(const SharedMemory& pool) {
 }
 
 void DeviceLoop::read_control() {
+    const bool was_stopping = stopping_;
     Control message;
     MessageSocket::Result result{};
     while ((result = receive_control(launch_.control, message)) == MessageSocket::Result::done) {
@@ -90,6 +91,9 @@ void DeviceLoop::read_control() {
     if (result == MessageSocket::Result::closed) {
         control_watch_.reset();
         stopping_ = true;
+    }
+    if (stopping_ && !was_stopping) {
+        on_stop();
     }
 }
 

@@ -32,6 +32,8 @@ protected:
     virtual void connect(EdgeIndex edge, Fd socket, ConnectionId connection) = 0;
     virtual void end(EdgeIndex edge) = 0;
     virtual void command(const std::string& /*text*/) {}
+    /// Called once, inside a wait, when stopping() comes true.
+    virtual void on_stop() {}
 
     /// Ends a round: shows the heartbeat, looks at the descriptors when that is due, and spins or sleeps if
     /// there was no work. A loop that must wait in the middle of work() calls it too.

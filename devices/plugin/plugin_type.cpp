@@ -57,6 +57,9 @@ DeviceType type_of(const PluginLibrary& library) {
         type.role = Role::sink;
         type.schema.push_back(flush_key());
         type.make_sink = make_plugin_sink;
+    } else if (library.table.kind == WEIR_DEVICE) {
+        type.role = Role::service;
+        type.run = run_plugin_device;
     } else {
         type.output_optional = true;
         type.make_stage = make_plugin_stage;
@@ -89,6 +92,11 @@ bool is_outside_plugin(const Value& device, const std::string& folder) {
         return false;
     }
     const PluginLibrary& library = load_plugin(device, folder);
+    if (library.table.kind == WEIR_DEVICE && !library.has(WEIR_SAFE_IN_REPLAY)) {
+        device["library"].fail(fmt::format(
+            "{} may act on the world, and so does not run under --replay unless it sets 'safe_in_replay'",
+            library.path));
+    }
     return library.table.kind == WEIR_SINK && !library.has(WEIR_SAFE_IN_REPLAY);
 }
 
@@ -97,7 +105,7 @@ const DeviceType& plugin_type() {
         Schema schema = any_plugin_schema();
         schema.push_back(flush_key());
         return DeviceType{.name = "plugin",
-                          .summary = "A stage or a sink of your own: see [Plugins](plugins.md).",
+                          .summary = "A stage, a sink or a device of your own: see [Plugins](plugins.md).",
                           .schema = std::move(schema),
                           .resolve = resolve};
     }();

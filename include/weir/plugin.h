@@ -56,7 +56,7 @@ struct Description {
     std::vector<const char*> fields = {};
     /// A stage that calls Frame::replace().
     bool rewrites = false;
-    /// A sink that touches nothing live, and so also runs under `--replay`.
+    /// A sink or a device that touches nothing live, and so also runs under `--replay`.
     bool safe_in_replay = false;
     /// A driver whose every read is one datagram of whole frames. Otherwise it gives a byte stream.
     bool datagrams = false;
@@ -80,6 +80,9 @@ public:
 private:
     std::uint64_t* word_;
 };
+
+/// See <weir/device.h>.
+class Device;
 
 /// What weir offers. A plugin may keep a copy, and uses it from the thread that weir calls it on.
 class Host {
@@ -123,6 +126,7 @@ public:
     void set_trouble(const std::string& text) const { host_->set_trouble(host_, text.c_str()); }
 
 private:
+    friend class Device;
     friend class Frame;
 
     void require(bool succeeded) const {
@@ -264,6 +268,9 @@ public:
 
 namespace detail {
 
+template <class Plugin>
+struct DeviceCalls;
+
 /// The weir_plugin of a class, and all that it points to.
 template <class Plugin>
 class Export {
@@ -311,7 +318,11 @@ private:
     static int call(void* self, Arguments... arguments) noexcept {
         Instance& instance = *static_cast<Instance*>(self);
         return guarded(instance.raw, [&] {
-            (instance.plugin.*function)(arguments...);
+            if constexpr (std::is_member_function_pointer_v<decltype(function)>) {
+                (instance.plugin.*function)(arguments...);
+            } else {
+                function(instance.plugin, arguments...);
+            }
             return WEIR_OK;
         });
     }
@@ -370,13 +381,19 @@ private:
             });
         };
         table_.destroy = [](void* self) { delete static_cast<Instance*>(self); };
-        if constexpr (std::is_base_of_v<Driver, Plugin>) {
+        if constexpr (std::is_base_of_v<Device, Plugin>) {
+            table_.kind = WEIR_DEVICE;
+            table_.run = call<&DeviceCalls<Plugin>::run>;
+            table_.idle = call<&DeviceCalls<Plugin>::idle, std::uint64_t>;
+            table_.event = call<&DeviceCalls<Plugin>::event, const weir_event*>;
+        } else if constexpr (std::is_base_of_v<Driver, Plugin>) {
             table_.kind = WEIR_DRIVER;
             table_.start = call<&Driver::start>;
             table_.read = read;
             table_.stop = call<&Driver::stop>;
         } else {
-            static_assert(std::is_base_of_v<Consumer, Plugin>, "a plugin derives from Stage, Sink or Driver");
+            static_assert(std::is_base_of_v<Consumer, Plugin>,
+                          "a plugin derives from Stage, Sink, Driver or Device");
             table_.kind = std::is_base_of_v<Stage, Plugin> ? WEIR_STAGE : WEIR_SINK;
             table_.frame = take;
             table_.idle = call<&Consumer::idle, std::uint64_t>;

@@ -15,15 +15,15 @@
 extern "C" {
 #endif
 
-/// Rises with each release that adds to this file. weir refuses a plugin with a higher one than its own.
-#define WEIR_PLUGIN_ABI 1
+/// Rises with each release that adds to the interface. weir refuses a plugin with a higher one than its own.
+#define WEIR_PLUGIN_ABI 2
 
-enum weir_plugin_kind { WEIR_STAGE = 1, WEIR_SINK = 2, WEIR_DRIVER = 3 };
+enum weir_plugin_kind { WEIR_STAGE = 1, WEIR_SINK = 2, WEIR_DRIVER = 3, WEIR_DEVICE = 4 };
 
 enum weir_plugin_flag {
     /// A stage that replaces frames.
     WEIR_REWRITES = 1,
-    /// A sink that touches nothing live, and so also runs under `--replay`.
+    /// A sink or a device that touches nothing live, and so also runs under `--replay`.
     WEIR_SAFE_IN_REPLAY = 2,
     /// A driver whose every read is one datagram of whole frames. Otherwise it gives a byte stream.
     WEIR_DATAGRAMS = 4,
@@ -59,6 +59,10 @@ enum weir_result {
 };
 
 enum weir_log_level { WEIR_INFO = 0, WEIR_WARNING = 1, WEIR_ERROR = 2 };
+
+/// See <weir/device_abi.h>.
+struct weir_channels;
+struct weir_event;
 
 /// One key of `options`.
 struct weir_option {
@@ -103,6 +107,9 @@ struct weir_host {
     void (*fail)(const struct weir_host* host, const char* cause);
     /// Why the last function of the host or of a frame failed. Valid until the next failure.
     const char* (*failure)(const struct weir_host* host);
+
+    /// Since version 2. Null but for a WEIR_DEVICE.
+    const struct weir_channels* channels;
 };
 
 /// Valid during the call that it is passed to.
@@ -148,7 +155,8 @@ struct weir_plugin {
     /// The longest datagram or replacement, or 0 for the default.
     uint64_t longest;
 
-    /// Makes the instance, in the device's own process. Each function is optional, but for `frame` or `read`.
+    /// Makes the instance, in the device's own process. Each function is optional, but for `frame`, `read` or
+    /// `run`.
     int (*create)(const struct weir_host* host, void** self);
     void (*destroy)(void* self);
 
@@ -168,6 +176,11 @@ struct weir_plugin {
     int (*read)(void* self, void* buffer, size_t capacity, size_t* length);
     /// The run is ending. Reads go on until one finds nothing.
     int (*stop)(void* self);
+
+    /// Devices, since version 2: does all the work, and returns when the device has finished.
+    int (*run)(void* self);
+    /// Called inside a call of the channels, or just before `run`.
+    int (*event)(void* self, const struct weir_event* event);
 };
 
 /// The one function that a plugin exports. It runs in `weir check` and in every process of a node, so it

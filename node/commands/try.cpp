@@ -96,9 +96,9 @@ Value make_document(const Arguments& arguments) {
     const Value plugin = plugin_device(arguments);
     const PluginLibrary& library = load_plugin(plugin);
     const auto output = arguments.get("--output");
-    if (library.table.kind == WEIR_DRIVER || (library.table.kind == WEIR_SINK && output)) {
+    if (library.table.kind > WEIR_SINK || (library.table.kind == WEIR_SINK && output)) {
         plugin["library"].fail(fmt::format("{} is a {}, which {}", library.path, library.kind(),
-                                           library.table.kind == WEIR_DRIVER
+                                           library.table.kind != WEIR_SINK
                                                ? "takes no recording: use 'weir run'"
                                                : "passes nothing on for --output"));
     }

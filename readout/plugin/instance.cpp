@@ -17,7 +17,7 @@ constexpr Duration longest_timer = 24h * 365;
 bool is_reserved(std::string_view name) {
     constexpr std::string_view names =
         "type state pid frames_in frames_out filtered dead_lettered corrupt dropped restarts trouble bytes "
-        "malformed skipped_bytes interruptions in_flight pool sockets registers";
+        "malformed skipped_bytes interruptions in_flight pool sockets registers channels channel_state";
     return name == PluginInstance::starts_counter || std::ranges::count(split(names, ' '), name) != 0;
 }
 
@@ -31,7 +31,8 @@ PluginInstance::PluginInstance(Setting setting)
              .context = this,
              .version = version_.c_str(),
              .device = setting_.device.c_str(),
-             .run = setting_.run};
+             .run = setting_.run,
+             .channels = setting_.channels};
     bind_host();
     starts.add();
     if (library_.table.create != nullptr && library_.table.create(&host_, &self_) < 0) {

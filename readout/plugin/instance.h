@@ -21,6 +21,8 @@ public:
         std::uint64_t run = 0;
         /// A driver's weir_host.watch.
         std::function<void(int descriptor)> watch;
+        /// A device's weir_host.channels.
+        const weir_channels* channels = nullptr;
     };
 
     /// The counter by which a process knows that it had a predecessor.

@@ -130,14 +130,16 @@ void add_option(PluginLibrary& library, const weir_option& declared) {
 
 void read_table(PluginLibrary& library, const weir_plugin* theirs) {
     const weir_plugin& table = library.table = known_part(theirs, first_plugin_size);
-    if (table.kind < WEIR_STAGE || table.kind > WEIR_DRIVER) {
-        throw Error("it is neither a stage, a sink nor a driver");
+    if (table.kind < WEIR_STAGE || table.kind > WEIR_DEVICE) {
+        throw Error("it is neither a stage, a sink, a driver nor a device");
     }
-    if (table.kind == WEIR_DRIVER ? table.read == nullptr : table.frame == nullptr) {
-        throw Error("it lacks its function 'frame' or 'read'");
+    if (table.kind == WEIR_DEVICE   ? table.run == nullptr
+        : table.kind == WEIR_DRIVER ? table.read == nullptr
+                                    : table.frame == nullptr) {
+        throw Error("it lacks its function 'frame', 'read' or 'run'");
     }
-    constexpr std::array<std::uint32_t, 3> flags = {WEIR_REWRITES, WEIR_SAFE_IN_REPLAY,
-                                                    WEIR_DATAGRAMS | WEIR_CANNOT_WAIT};
+    constexpr std::array<std::uint32_t, 4> flags = {WEIR_REWRITES, WEIR_SAFE_IN_REPLAY,
+                                                    WEIR_DATAGRAMS | WEIR_CANNOT_WAIT, WEIR_SAFE_IN_REPLAY};
     if ((table.flags & ~flags[table.kind - WEIR_STAGE]) != 0) {
         throw Error(fmt::format("it sets a flag that is not for a {}", library.kind()));
     }
@@ -174,7 +176,8 @@ PluginLibrary open_library(const std::string& path) {
 }  // namespace
 
 std::string_view PluginLibrary::kind() const {
-    return table.kind == WEIR_STAGE ? "stage" : table.kind == WEIR_SINK ? "sink" : "driver";
+    constexpr std::array names = {"stage", "sink", "driver", "device"};
+    return names.at(table.kind - WEIR_STAGE);
 }
 
 Schema PluginLibrary::schema() const {

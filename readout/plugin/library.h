@@ -22,7 +22,7 @@ struct PluginLibrary {
     Value format;
 
     bool has(weir_plugin_flag flag) const { return (table.flags & flag) != 0; }
-    /// "stage", "sink" or "driver".
+    /// "stage", "sink", "driver" or "device".
     std::string_view kind() const;
     /// The keys `library` and `options` of a device or a driver that is this plugin.
     Schema schema() const;

@@ -177,7 +177,7 @@ def test_check_refuses_a_mistake_at_its_place(tmp_path, device, word, message):
 @pytest.mark.parametrize("changes, message", [
     ({"ABI": 999}, "was built for version 999 of the plugin interface"),
     ({"ENTRY": "other"}, "is no weir plugin"),
-    ({"KIND": 7}, "neither a stage, a sink nor a driver"),
+    ({"KIND": 7}, "neither a stage, a sink, a driver nor a device"),
     ({"FLAGS": 4}, "a flag that is not for a stage"),
 ])
 def test_a_library_that_does_not_fit_is_refused(tmp_path, changes, message):
@@ -203,7 +203,7 @@ def test_a_plugin_of_the_first_version_runs(tmp_path):
 
 def test_the_header_is_plain_c():
     subprocess.run(["cc", "-std=c99", "-pedantic", "-Wall", "-Werror", "-fsyntax-only", "-xc", "-",
-                    "-I", ROOT / "include"], input="#include <weir/plugin_abi.h>\n", text=True, check=True)
+                    "-I", ROOT / "include"], input="#include <weir/device_abi.h>\n", text=True, check=True)
 
 
 def test_a_counter_cannot_take_a_name_of_the_report(tmp_path):

@@ -1,0 +1,404 @@
+// A plugin as a Service.
+
+#include <fmt/core.h>
+#include <weir/device_abi.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "core/error.h"
+#include "devices/plugin/plugin.h"
+#include "devices/service/service.h"
+#include "devices/service/typed.h"
+#include "readout/plugin/instance.h"
+#include "transport/channel/subject.h"
+
+namespace weir {
+namespace {
+
+// Plugins that are already built rely on these.
+constexpr std::size_t first_message_size = 40;
+static_assert(sizeof(weir_part) == 32 && sizeof(weir_poll_item) == 8 && sizeof(weir_value) == 40);
+static_assert(offsetof(weir_message, bytes) == first_message_size - 8);
+static_assert(offsetof(weir_event, text) == 24 && offsetof(weir_channels, decode) == 136);
+static_assert(offsetof(weir_host, channels) == 104 && offsetof(weir_plugin, event) == 128);
+static_assert(static_cast<int>(SocketEvent::Kind::connect) == WEIR_ON_CONNECT &&
+              static_cast<int>(SocketEvent::Kind::congestion) == WEIR_ON_CONGESTION);
+
+/// A longer wait is for ever, which keeps a deadline far from overflow.
+constexpr Duration longest_timeout = 24h * 365 * 10;
+
+thread_local std::string last_failure;
+
+void hold(void* owner, int change) {
+    if (change > 0) {
+        static_cast<PartOwner*>(owner)->hold();
+    } else {
+        static_cast<PartOwner*>(owner)->let_go();
+    }
+}
+
+/// The plugin becomes one more holder.
+weir_part hand_out(const Part& part) {
+    if (part.owner() == nullptr && part.size() != 0) {
+        return hand_out(part.kept());
+    }
+    if (part.owner() != nullptr) {
+        part.owner()->hold();
+    }
+    return {part.bytes().data(), part.size(), part.owner(), hold};
+}
+
+Timeout timeout_of(std::int64_t given, Timeout configured = {}) {
+    if (given == WEIR_CONFIGURED) {
+        return configured;
+    }
+    return given < 0 || given > longest_timeout.count() ? Timeout() : Duration(given);
+}
+
+int result_of(const Transfer& transfer) {
+    switch (transfer.status) {
+        case Transfer::Status::done:
+            return WEIR_OK;
+        case Transfer::Status::timeout:
+            return WEIR_NOTHING;
+        case Transfer::Status::interrupted:
+            return WEIR_INTERRUPTED;
+        default:
+            last_failure = transfer.cause;
+            return WEIR_FAILED;
+    }
+}
+
+class PluginService final : public Service {
+public:
+    PluginService(const DeviceContext& context, ServiceHost& host)
+        : host_(host),
+          channels_(host.channels()),
+          sockets_(channels_.config().sockets),
+          counters_(*context.channels) {
+        // The plugin calls back from inside `create`.
+        plugin_ = std::make_unique<PluginInstance>(PluginInstance::Setting{
+            context.options, context.name, context.counters, context.trouble, context.run, {}, &table_});
+    }
+
+    void run() override {
+        in_run_ = true;
+        if (!failure_) {
+            plugin_->call(&weir_plugin::run);
+        }
+        in_run_ = false;
+        if (failure_) {
+            std::rethrow_exception(failure_);
+        }
+    }
+
+    void on_event(SocketId socket, const SocketEvent& event) override {
+        const weir_event told{sizeof told, static_cast<std::uint32_t>(event.kind),
+                              static_cast<std::uint32_t>(socket), event.peer.c_str(), event.text.c_str()};
+        call_back(&weir_plugin::event, &told);
+    }
+
+private:
+    static PluginService& of(const weir_channels* table) {
+        return *static_cast<PluginService*>(table->context);
+    }
+
+    /// A member as a function of the table. An exception must not unwind the plugin's code.
+    template <auto member, class... Arguments>
+    static int entry(const weir_channels* table, Arguments... arguments) noexcept {
+        try {
+            return (of(table).*member)(arguments...);
+        } catch (const std::exception& error) {
+            last_failure = error.what();
+            return WEIR_FAILED;
+        }
+    }
+
+    /// Calls the plugin from inside one of its own calls, which a failure must pass by.
+    template <class Function, class Argument>
+    void call_back(Function weir_plugin::*function, Argument argument) {
+        if (!plugin_ || failure_) {
+            return;
+        }
+        const bool outer = std::exchange(called_back_, true);
+        try {
+            plugin_->call(function, argument);
+        } catch (const Error&) {
+            failure_ = std::current_exception();
+            host_.finish();
+        }
+        called_back_ = outer;
+    }
+
+    const SocketConfig& config_of(std::uint32_t socket) const {
+        if (socket >= sockets_.size()) {
+            throw Error(fmt::format("there is no sub-channel with the number {}", socket));
+        }
+        return sockets_[socket];
+    }
+
+    void require_own_thread() const {
+        if (std::this_thread::get_id() != thread_) {
+            throw Error("another thread may only send, and only on a sub-channel that is 'concurrent'");
+        }
+    }
+
+    void require_free_to_wait() const {
+        require_own_thread();
+        if (called_back_) {
+            throw Error("a device cannot receive, poll or sleep inside its idle() or event()");
+        }
+    }
+
+    int finish() {
+        require_own_thread();
+        host_.finish();
+        return WEIR_OK;
+    }
+
+    int end_run() {
+        require_own_thread();
+        host_.end_run();
+        return WEIR_OK;
+    }
+
+    int running() { return host_.running() ? 1 : 0; }
+
+    int find(const char* channel, std::size_t index, std::uint32_t* socket) {
+        *socket = static_cast<std::uint32_t>(channels_.find(channel, index));
+        return WEIR_OK;
+    }
+
+    static const char* name(const weir_channels* table, std::uint32_t socket, std::size_t* index) {
+        const std::vector<SocketConfig>& sockets = of(table).sockets_;
+        if (socket >= sockets.size()) {
+            return nullptr;
+        }
+        *index = sockets[socket].index;
+        return sockets[socket].channel.c_str();
+    }
+
+    int allocate(std::uint32_t socket, std::size_t length, weir_part* part) {
+        if (socket == WEIR_NO_SOCKET) {
+            *part = hand_out(Part::on_heap(length));
+        } else {
+            config_of(socket);
+            *part = hand_out(channels_.allocate(socket, length));
+        }
+        return WEIR_OK;
+    }
+
+    int send(std::uint32_t socket, const weir_part* parts, std::size_t count, std::int64_t timeout,
+             std::size_t* bytes) {
+        const SocketConfig& config = config_of(socket);
+        if (!config.concurrent) {
+            require_own_thread();
+        }
+        // Taken out, because an event may send while this call waits.
+        thread_local Message spare;
+        Message message = std::move(spare);
+        for (const weir_part& part : std::span(parts, count)) {
+            message.parts.emplace_back(ByteView(static_cast<const std::byte*>(part.data), part.length),
+                                       static_cast<PartOwner*>(part.owner));
+        }
+        const Transfer sent = channels_.send(socket, message, timeout_of(timeout, config.snd_timeout));
+        message.parts.clear();
+        spare = std::move(message);
+        *bytes = sent.bytes;
+        return result_of(sent);
+    }
+
+    int receive(const std::uint32_t* sockets, std::size_t count, std::int64_t given, weir_message* result) {
+        require_free_to_wait();
+        if (result->size < first_message_size) {
+            throw Error("a weir_message must have its 'size'");
+        }
+        const Timeout timeout = timeout_of(given, count == 1 ? config_of(*sockets).rcv_timeout : Timeout());
+        const Transfer got = receive_or_idle({sockets, count}, timeout);
+        if (got) {
+            idle_due_ = never;
+            handed_.clear();
+            for (const Part& part : received_.parts) {
+                handed_.push_back(hand_out(part));
+            }
+            received_.parts.clear();
+            *result = {result->size,          static_cast<std::uint32_t>(source_),
+                       handed_.data(),        handed_.size(),
+                       received_.publication, got.bytes};
+        }
+        return result_of(got);
+    }
+
+    Transfer receive_or_idle(std::span<const std::uint32_t> sockets, Timeout timeout) {
+        const Duration period = in_run_ ? plugin_->timer() : 0ns;
+        if (period == 0ns && sockets.size() == 1) {
+            return receive_once(sockets, timeout);
+        }
+        Instant time = now();
+        const Instant deadline = timeout ? time + *timeout : never;
+        for (;;) {
+            if (period != 0ns && idle_due_ == never) {
+                idle_due_ = time + period;
+            }
+            const Instant until = std::min(deadline, idle_due_);
+            const Transfer got =
+                receive_once(sockets, until == never ? Timeout() : std::max<Duration>(until - time, 0ns));
+            if (got.status != Transfer::Status::timeout) {
+                return got;
+            }
+            if (now() >= idle_due_) {
+                idle_due_ = never;
+                call_back(&weir_plugin::idle, wall_time());
+            }
+            if (time = now(); time >= deadline) {
+                return got;
+            }
+        }
+    }
+
+    /// With several sockets it may report a timeout early.
+    Transfer receive_once(std::span<const std::uint32_t> sockets, Timeout timeout) {
+        open_.clear();
+        for (const std::uint32_t socket : sockets) {
+            if (!can_receive(config_of(socket).type)) {
+                throw Error(fmt::format("{} is a {}, which cannot receive", sockets_[socket].name(),
+                                        to_text(sockets_[socket].type)));
+            }
+            if (!host_.spent(socket)) {
+                open_.push_back(socket);
+            }
+        }
+        if (open_.size() == 1) {
+            source_ = open_.front();
+            return channels_.receive(source_, received_, timeout);
+        }
+        if (open_.empty() && !host_.running()) {
+            return {Transfer::Status::interrupted};
+        }
+        if (const Transfer got = take_turn()) {
+            return got;
+        }
+        items_.clear();
+        for (const SocketId socket : open_) {
+            items_.push_back({socket});
+        }
+        const Transfer::Status status = channels_.poll(items_, timeout);
+        return status == Transfer::Status::done ? take_turn() : Transfer{status};
+    }
+
+    Transfer take_turn() {
+        const auto take = [this](SocketId socket, Message& message) {
+            source_ = socket;
+            std::swap(received_, message);
+        };
+        if (channels_.drain(open_, 1, take) == 0) {
+            return {Transfer::Status::timeout};
+        }
+        // A router's first part is the peer's identity, and no payload.
+        const bool routed = sockets_[source_].type == SocketType::router;
+        return {.bytes = received_.bytes() - (routed ? received_.parts.front().size() : 0)};
+    }
+
+    int poll(weir_poll_item* items, std::size_t count, std::int64_t timeout) {
+        require_free_to_wait();
+        items_.clear();
+        for (const weir_poll_item& item : std::span(items, count)) {
+            config_of(item.socket);
+            items_.push_back({item.socket,
+                              {.readable = (item.wanted & WEIR_CAN_RECEIVE) != 0 && !host_.spent(item.socket),
+                               .writable = (item.wanted & WEIR_CAN_SEND) != 0}});
+        }
+        const Transfer::Status status = channels_.poll(items_, timeout_of(timeout));
+        for (std::size_t i = 0; i < count; ++i) {
+            const Socket::Readiness found = items_[i].found;
+            items[i].found = (found.readable ? WEIR_CAN_RECEIVE : 0) | (found.writable ? WEIR_CAN_SEND : 0);
+        }
+        return result_of({status, 0, "the poll failed"});
+    }
+
+    int reject(std::uint32_t socket, const char* cause) {
+        require_own_thread();
+        config_of(socket);
+        counters_.sockets[socket].malformed.add();
+        on_event(socket, {.kind = SocketEvent::Kind::error, .text = cause});
+        return WEIR_OK;
+    }
+
+    int subscribe(std::uint32_t socket, const char* pattern, int wanted) {
+        require_own_thread();
+        config_of(socket);
+        if (wanted != 0) {
+            channels_.subscribe(socket, pattern);
+        } else {
+            channels_.unsubscribe(socket, pattern);
+        }
+        return WEIR_OK;
+    }
+
+    int matches(const char* pattern, const char* subject, std::size_t length) {
+        return subject_matches(pattern, {subject, length}) ? WEIR_OK : WEIR_NOTHING;
+    }
+
+    int encode(const weir_value* values, std::size_t count, weir_part* part) {
+        *part = hand_out(encode_typed({values, count}));
+        return WEIR_OK;
+    }
+
+    int decode(const void* data, std::size_t length, const weir_value** values, std::size_t* count) {
+        thread_local TypedValues decoded;
+        decode_typed({static_cast<const std::byte*>(data), length}, decoded);
+        *values = decoded.values.data();
+        *count = decoded.values.size();
+        return WEIR_OK;
+    }
+
+    ServiceHost& host_;
+    Channels& channels_;
+    const std::vector<SocketConfig>& sockets_;
+    ChannelTable& counters_;
+    const std::thread::id thread_ = std::this_thread::get_id();
+    const weir_channels table_{
+        .size = sizeof(weir_channels),
+        .context = this,
+        .failure = [](const weir_channels*) { return last_failure.c_str(); },
+        .running = entry<&PluginService::running>,
+        .finish = entry<&PluginService::finish>,
+        .end_run = entry<&PluginService::end_run>,
+        .count = [](const weir_channels* table, const char* name) { return of(table).channels_.count(name); },
+        .find = entry<&PluginService::find>,
+        .name = name,
+        .allocate = entry<&PluginService::allocate>,
+        .send = entry<&PluginService::send>,
+        .receive = entry<&PluginService::receive>,
+        .poll = entry<&PluginService::poll>,
+        .reject = entry<&PluginService::reject>,
+        .subscribe = entry<&PluginService::subscribe>,
+        .matches = entry<&PluginService::matches>,
+        .encode = entry<&PluginService::encode>,
+        .decode = entry<&PluginService::decode>};
+
+    Message received_;
+    SocketId source_ = 0;
+    std::vector<weir_part> handed_;
+    std::vector<SocketId> open_;
+    std::vector<Channels::PollItem> items_;
+    /// `never` until a receive starts the timer.
+    Instant idle_due_ = never;
+    bool in_run_ = false;
+    bool called_back_ = false;
+    /// Of the plugin's `idle` or `event`.
+    std::exception_ptr failure_;
+    /// Last, as the plugin may use all the rest until it is destroyed.
+    std::unique_ptr<PluginInstance> plugin_;
+};
+
+}  // namespace
+
+void run_plugin_device(Launch& launch) {
+    run_service(launch, [](const DeviceContext& context, ServiceHost& host) -> std::unique_ptr<Service> {
+        return std::make_unique<PluginService>(context, host);
+    });
+}
+
+}  // namespace weir
