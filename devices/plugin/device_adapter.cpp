@@ -202,7 +202,7 @@ private:
             message.parts.emplace_back(ByteView(static_cast<const std::byte*>(part.data), part.length),
                                        static_cast<PartOwner*>(part.owner));
         }
-        const Transfer sent = channels_.send(socket, message, timeout_of(timeout, config.snd_timeout));
+        const Transfer sent = host_.send(socket, message, timeout_of(timeout, config.snd_timeout));
         message.parts.clear();
         spare = std::move(message);
         *bytes = sent.bytes;

@@ -33,11 +33,19 @@ public:
     /// that can have been queued. So a peer that goes on sending cannot hold up the stop.
     virtual bool spent(SocketId socket) const = 0;
 
+    /// Channels::send(), for a device that passes messages on. After a stop it still waits for a receiver
+    /// that is only slow, so that draining loses nothing.
+    virtual Transfer send(SocketId socket, const Message& message, Timeout timeout) = 0;
+
     /// Stops this device alone, and interrupts its calls.
     virtual void finish() = 0;
     /// Asks the supervisor to stop every device.
     virtual void end_run() = 0;
 };
+
+/// The supervisor's command for a service whose senders have all ended. It stops once it has worked off their
+/// messages.
+inline constexpr std::string_view input_ended_command = "input_ended";
 
 using MakeService = std::unique_ptr<Service> (*)(const DeviceContext& context, ServiceHost& host);
 

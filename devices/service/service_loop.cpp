@@ -7,8 +7,11 @@
 namespace weir {
 namespace {
 
-/// After a stop, the time for what the kernel and the peers hold, whose amount is unknown.
+/// After a stop, the time for what the kernel and the peers hold, and for a receiver to make room.
 constexpr Duration stop_grace = 1s;
+/// ZeroMQ refills its queues on a thread of its own, so they may be empty for a moment although more is
+/// there.
+constexpr Duration quiet_time = 40ms;
 constexpr std::size_t most_early_events = 4096;
 
 class ServiceLoop final : public DeviceLoop, private ServiceHost {
@@ -66,6 +69,22 @@ private:
                now() - stopped_at_ > stop_grace;
     }
 
+    Transfer send(SocketId socket, const Message& message, Timeout timeout) override {
+        Transfer sent = channels_->send(socket, message, timeout);
+        while (sent.status == Transfer::Status::interrupted && std::this_thread::get_id() == thread_ &&
+               !finished_ && !gave_up_ && (received_ != 0 || !stopping())) {
+            const bool bounded = stopping() && (!timeout || *timeout > stop_grace);
+            channels_->resume();
+            sent = channels_->send(socket, message, bounded ? stop_grace : timeout);
+            channels_->interrupt();
+            if (bounded && sent.status == Transfer::Status::timeout) {
+                gave_up_ = true;
+                sent.status = Transfer::Status::interrupted;
+            }
+        }
+        return sent;
+    }
+
     void finish() override {
         finished_ = true;
         halt();
@@ -107,12 +126,58 @@ private:
             last_receipts_.push_back(counters.messages_rx.get() +
                                      queues * channels_->config().sockets[socket].rcv_buf_size);
         }
-        stopped_at_ = now();
+        stopped_at_ = last_moved_ = now();
         show(ChannelState::stop);
-        halt();
+        running_.store(false, std::memory_order_relaxed);
+        if (halted_ || !has_input_peers(Transport::zeromq)) {
+            halt();
+        }
+    }
+
+    void command(const std::string& text) override {
+        if (text == input_ended_command && !std::exchange(input_ended_, true)) {
+            last_moved_ = now();
+        }
+    }
+
+    bool is_input(SocketId socket) const {
+        const SocketType type = channels_->config().sockets[socket].type;
+        return can_receive(type) && type != SocketType::xpub;
+    }
+
+    bool has_input_peers(Transport transport) const {
+        for (SocketId socket = 0; socket < sockets_; ++socket) {
+            if (is_input(socket) && channels_->config().sockets[socket].transport == transport &&
+                page_.channels.sockets[socket].peers.get() != 0) {
+                return true;
+            }
+        }
+        return false;
+    }
+
+    bool has_input() {
+        std::vector<Channels::PollItem> inputs;
+        for (SocketId socket = 0; socket < sockets_; ++socket) {
+            if (is_input(socket)) {
+                inputs.push_back({socket});
+            }
+        }
+        return channels_->poll(inputs, 0s) == Transfer::Status::done;
+    }
+
+    /// Whether an empty queue now means that no more will come.
+    bool has_settled(Instant time) {
+        const Duration quiet = time - last_moved_;
+        if (stopping()) {
+            return quiet > quiet_time || time - stopped_at_ > stop_grace;
+        }
+        // A peer that has ended is seen to go only behind the last of its messages.
+        const bool awaited = has_input_peers(Transport::zeromq) || has_input_peers(Transport::shmem);
+        return quiet > (awaited ? 5 * stop_grace : quiet_time) && !has_input();
     }
 
     void halt() {
+        halted_ = true;
         running_.store(false, std::memory_order_relaxed);
         channels_->interrupt();
     }
@@ -125,9 +190,14 @@ private:
     void pulse(Instant time) {
         page_.heartbeat.add();
         count_progress();
-        if (time >= next_control_) {
-            next_control_ = time + 1ms;
-            waiter_.wait(time);
+        if (time < next_control_) {
+            return;
+        }
+        next_control_ = time + 1ms;
+        waiter_.wait(time);
+        if ((stopping() || input_ended_) && has_run_ && channels_ && !halted_ && has_settled(time)) {
+            show(ChannelState::stop);
+            halt();
         }
     }
 
@@ -144,7 +214,12 @@ private:
         return received - std::exchange(received_, received) + (stopping() ? 0 : more_sent);
     }
 
-    void count_progress() { page_.progress.add(count_messages()); }
+    void count_progress() {
+        if (const std::uint64_t more = count_messages(); more != 0) {
+            page_.progress.add(more);
+            last_moved_ = now();
+        }
+    }
 
     void pass_on(SocketId socket, const SocketEvent& event) {
         if (has_run_ && service_) {
@@ -183,12 +258,18 @@ private:
     std::uint64_t sent_ = 0;
     Instant next_control_{};
     Instant next_service_{};
+    Instant last_moved_{};
     Instant stopped_at_ = never;
     /// By socket: `messages_rx` once its queues, as full as they could be at the stop, are empty.
     std::vector<std::uint64_t> last_receipts_;
     std::atomic<bool> running_{true};
     bool has_run_ = false;
     bool finished_ = false;
+    bool input_ended_ = false;
+    /// The channels have been interrupted.
+    bool halted_ = false;
+    /// A send has waited in vain after the stop.
+    bool gave_up_ = false;
     bool in_event_ = false;
 };
 
