@@ -48,10 +48,6 @@ public:
             poll_fairly();
         } else if (mode_ == "results") {
             show_results();
-        } else if (mode_ == "late") {
-            sleep(forever);
-            for (Message message; channel("in").receive(message);) {
-            }
         } else {
             Device::run();
         }
