@@ -9,8 +9,7 @@ std::unique_ptr<Sink> make_plugin_sink(const DeviceContext& context, SinkHost& h
 void run_plugin_device(Launch& launch);
 
 /// Whether a plugin device, as the user wrote it, is a sink that has not declared itself safe in a replay.
-/// Throws UsageError if its library does not load, or is such a device of messages, for which nothing can
-/// stand in.
+/// Throws UsageError if its library does not load.
 bool is_outside_plugin(const Value& device, const std::string& folder);
 
 }  // namespace weir

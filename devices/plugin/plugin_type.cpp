@@ -92,11 +92,6 @@ bool is_outside_plugin(const Value& device, const std::string& folder) {
         return false;
     }
     const PluginLibrary& library = load_plugin(device, folder);
-    if (library.table.kind == WEIR_DEVICE && !library.has(WEIR_SAFE_IN_REPLAY)) {
-        device["library"].fail(fmt::format(
-            "{} may act on the world, and so does not run under --replay unless it sets 'safe_in_replay'",
-            library.path));
-    }
     return library.table.kind == WEIR_SINK && !library.has(WEIR_SAFE_IN_REPLAY);
 }
 

@@ -56,7 +56,7 @@ struct Description {
     std::vector<const char*> fields = {};
     /// A stage that calls Frame::replace().
     bool rewrites = false;
-    /// A sink or a device that touches nothing live, and so also runs under `--replay`.
+    /// A sink that touches nothing live, and so also runs under `--replay`.
     bool safe_in_replay = false;
     /// A driver whose every read is one datagram of whole frames. Otherwise it gives a byte stream.
     bool datagrams = false;

@@ -23,7 +23,7 @@ enum weir_plugin_kind { WEIR_STAGE = 1, WEIR_SINK = 2, WEIR_DRIVER = 3, WEIR_DEV
 enum weir_plugin_flag {
     /// A stage that replaces frames.
     WEIR_REWRITES = 1,
-    /// A sink or a device that touches nothing live, and so also runs under `--replay`.
+    /// A sink that touches nothing live, and so also runs under `--replay`.
     WEIR_SAFE_IN_REPLAY = 2,
     /// A driver whose every read is one datagram of whole frames. Otherwise it gives a byte stream.
     WEIR_DATAGRAMS = 4,

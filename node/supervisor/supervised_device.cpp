@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/units.h"
+#include "devices/service/service.h"
 
 namespace weir {
 namespace {
@@ -91,8 +92,16 @@ void SupervisedDevice::send(Control message) {
 }
 
 void SupervisedDevice::stop() {
-    if (ready() && !std::exchange(told_to_stop_, true)) {
+    // A service may wait for minutes, on a name that does not resolve, before it is ready.
+    const bool listens = ready() || (watch_ && config_.devices[index_].type->role == Role::service);
+    if (listens && !std::exchange(told_to_stop_, true)) {
         send({Control::Kind::stop});
+    }
+}
+
+void SupervisedDevice::end_input() {
+    if (ready() && !std::exchange(told_input_ended_, true)) {
+        send({.kind = Control::Kind::command, .text = std::string(input_ended_command)});
     }
 }
 
@@ -166,6 +175,7 @@ void SupervisedDevice::forget_process() {
     kill_reason_.clear();
     hung_ = false;
     told_to_stop_ = false;
+    told_input_ended_ = false;
 }
 
 bool SupervisedDevice::blame_frames() {

@@ -32,6 +32,8 @@ public:
     void send(Control message);
     /// Tells the present process to stop, once, if it is ready.
     void stop();
+    /// Tells a service, in the same way, that its senders have ended.
+    void end_input();
     /// Kills the present process, for `reason`. It is restarted like any other.
     void kill(std::string reason);
     /// Kills it for good.
@@ -84,6 +86,7 @@ private:
     std::string kill_reason_;
     bool hung_ = false;
     bool told_to_stop_ = false;
+    bool told_input_ended_ = false;
     Instant launched_{};
     Instant restart_at_ = never;
     std::uint64_t progress_ = 0;

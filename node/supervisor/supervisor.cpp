@@ -333,7 +333,14 @@ void Supervisor::stop_those_due() {
         return devices_[device]->over() || (stopping_ && started_ == never);
     };
     for (DeviceIndex index = 0; index < static_cast<DeviceIndex>(devices_.size()); ++index) {
-        if (endings_.is_due(index, stopping_, is_over)) {
+        if (!endings_.is_due(index, stopping_, is_over)) {
+            continue;
+        }
+        // A stop would interrupt its sends, and lose what it has yet to pass on.
+        if (!stopping_ && config_.devices[index].type->role == Role::service &&
+            !endings_.is_deserted(index, is_over)) {
+            devices_[index]->end_input();
+        } else {
             devices_[index]->stop();
         }
     }

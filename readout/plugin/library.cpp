@@ -139,7 +139,7 @@ void read_table(PluginLibrary& library, const weir_plugin* theirs) {
         throw Error("it lacks its function 'frame', 'read' or 'run'");
     }
     constexpr std::array<std::uint32_t, 4> flags = {WEIR_REWRITES, WEIR_SAFE_IN_REPLAY,
-                                                    WEIR_DATAGRAMS | WEIR_CANNOT_WAIT, WEIR_SAFE_IN_REPLAY};
+                                                    WEIR_DATAGRAMS | WEIR_CANNOT_WAIT, 0};
     if ((table.flags & ~flags[table.kind - WEIR_STAGE]) != 0) {
         throw Error(fmt::format("it sets a flag that is not for a {}", library.kind()));
     }
