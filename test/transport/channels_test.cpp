@@ -365,14 +365,18 @@ TEST_P(ChannelsTest, ClosingLingersUntilAllIsDelivered) {
     in.rcv_buf_size = 2;
     ChannelHost& sender = start({out});
     ChannelHost& receiver = start({in});
-    for (int i = 0; i < 100; ++i) {
-        send(sender, std::to_string(i));
-    }
-    const std::jthread closer([&] { sender.channels.reset(); });
+    // The last is larger than the pool and than the kernel's buffers, so it cannot have left yet.
+    const auto text = [](int i) { return std::string(i == 99 ? 17 * mib : 1, static_cast<char>(i)); };
+    const std::jthread closer([&] {
+        for (int i = 0; i < 100; ++i) {
+            ASSERT_TRUE(sender->send(0, {.parts = {Part::copy_of(text(i))}}, channel_patience));
+        }
+        sender.channels.reset();
+    });
     Message message;
     for (int i = 0; i < 100; ++i) {
         ASSERT_TRUE(receiver->receive(0, message, channel_patience));
-        EXPECT_EQ(text_of(message), std::to_string(i));
+        EXPECT_TRUE(text_of(message) == text(i));
     }
 }
 
