@@ -32,10 +32,10 @@ const Protocol* find_protocol(std::string_view name) {
 }
 
 /// The device's own defaults, with these sub-channels in place of its `channels`.
-Value keys_with(const DeviceConfig& device, std::span<const SubChannel> sub_channels) {
+Value keys_with(const DeviceConfig& device, std::span<const SocketKeys> sub_channels) {
     Value keys = channel_keys_of(device.options);
     Value& channels = keys.set("channels", Value::map());
-    for (const SubChannel& each : sub_channels) {
+    for (const SocketKeys& each : sub_channels) {
         Value* list = channels.find(each.channel);
         (list != nullptr ? *list : channels.set(each.channel, Value::list())).push(each.keys);
     }
@@ -68,7 +68,7 @@ End Expansion::add_port(DeviceIndex device, bool sending, const std::string& cha
             !sending && channel == owner.type->side_input};
 }
 
-void Expansion::add_to_service(DeviceIndex service, SubChannel sub_channel) {
+void Expansion::add_to_service(DeviceIndex service, SocketKeys sub_channel) {
     services_[service].push_back(std::move(sub_channel));
 }
 
@@ -90,7 +90,7 @@ DeviceConfig& Expansion::add_gateway(std::span<const End> ends, bool sending, co
     // A socket that several devices share is none of theirs.
     port.served_by_gateway = ends.size() == 1;
     gateway.owner = port.served_by_gateway ? first.name : gateway.name;
-    const SubChannel served{port.served_by_gateway ? port.channel : sending ? "out" : "in", keys};
+    const SocketKeys served{port.served_by_gateway ? port.channel : sending ? "out" : "in", keys};
     Value device_keys = keys_with(first, {&served, 1});
     device_keys.set("channels", read_channels(device_keys, gateway.owner, config_.folder).document);
     const Value socket =

@@ -23,7 +23,7 @@ struct Route {
 };
 
 /// A sub-channel that carries messages, on its way to the process that will serve it.
-struct SubChannel {
+struct SocketKeys {
     std::string channel;
     /// Those of socket_schema().
     Value keys;
@@ -53,7 +53,7 @@ public:
     /// Gives a frame device the next sub-channel of `channel`.
     End add_port(DeviceIndex device, bool sending, const std::string& channel, const Value& blamed);
     void add_route(Route route) { routes_.push_back(std::move(route)); }
-    void add_to_service(DeviceIndex service, SubChannel sub_channel);
+    void add_to_service(DeviceIndex service, SocketKeys sub_channel);
 
     /// Adds the gateway that sends what comes from `senders` on a socket with these keys, and returns its
     /// input. It waits for `peers` receivers before its first message.
@@ -71,7 +71,7 @@ private:
     NodeConfig& config_;
     std::size_t declared_;
     std::vector<Route> routes_;
-    std::map<DeviceIndex, std::vector<SubChannel>> services_;
+    std::map<DeviceIndex, std::vector<SocketKeys>> services_;
     std::map<std::pair<DeviceIndex, std::string>, std::size_t> next_index_;
     std::size_t addresses_ = 0;
 };
