@@ -30,8 +30,8 @@ def test_a_relay_takes_its_place_from_a_fairmq_file(tmp_path, peers):
     channels = [{"name": "data1", "sockets": [{"type": "pull", "method": "connect", "address": source}]},
                 {"name": "data2", "type": "push", "method": "connect", "sockets": [{"address": sink}]}]
     topology = tmp_path / "topology.json"
-    topology.write_text(json.dumps({"fairMQOptions": {"devices": [{"key": "processor", "channels": channels}]}}))
-    flags = "--id p1 --config-key processor --control static --severity info --session a --color false".split()
+    topology.write_text(json.dumps({"fairMQOptions": {"devices": [{"key": "hop", "channels": channels}]}}))
+    flags = "--id p1 --config-key hop --control static --severity info --session a --color false".split()
     messages = [b"one", bytes(2_000_000), b"three"]
     with device(tmp_path, {"type": "relay"}, "--mq-config", topology, *flags) as node:
         for message in messages:
@@ -44,7 +44,8 @@ def test_a_relay_takes_its_place_from_a_fairmq_file(tmp_path, peers):
 def test_a_filter_reads_the_fields_of_its_format(tmp_path, peers):
     pull, sink = peers.bind(zmq.PULL)
     keys = {"type": "filter", "keep": {"kind": 1}, "format": "pair",
-            "formats": {"pair": {"byte_order": "big", "length": 2, "fields": {"kind": {"offset": 0, "size": 1}}}}}
+            "formats": {"pair": {"byte_order": "big", "length": 2,
+                                 "fields": {"kind": {"offset": 0, "size": 1}}}}}
     with device(tmp_path, keys, "--id", "f", "--frames", 10, "--channel-config", PULL, push_to(sink)) as node:
         push = peers.connect(zmq.PUSH, bound_address(node, "f", "in"))
         for number in range(10):
@@ -66,8 +67,8 @@ def test_a_readout_feeds_a_recorder_and_a_peer(tmp_path, peers):
 
 
 def test_check_only_shows_the_channels():
-    result = weir("device", "--id", "end", "--set", "type=discard", "--channel-config", PULL, "--check", expect=0)
-    assert "end.in[0]  pull on zeromq" in result.stdout
+    result = weir("device", "--id", "end", "--set", "type=discard", "--channel-config", PULL, "--check")
+    assert "end.in[0]  pull on zeromq" in result.expect(0).stdout
 
 
 @pytest.mark.parametrize("arguments, message", [

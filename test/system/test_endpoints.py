@@ -21,7 +21,8 @@ def sending(source, to, **keys):
 
 
 def receiving(**keys):
-    return {"devices": {"disk": DISK}, "links": [{"from": ANY_PORT, "to": "disk", "protocol": "plain", **keys}]}
+    return {"devices": {"disk": DISK},
+            "links": [{"from": ANY_PORT, "to": "disk", "protocol": "plain", **keys}]}
 
 
 def socket(kind, method, address, **keys):
@@ -105,7 +106,8 @@ def test_a_killed_gateway_is_replaced_and_sends_what_it_had_not(tmp_path, peers)
         pull.bind(address)
         assert len({pull.recv() for _ in range(200)}) == 200
         report = node.wait().expect(0).report
-    assert channel(report, "board", "out")["messages_tx"] == report["devices"]["board.out.0"]["frames_out"] == 200
+    assert channel(report, "board", "out")["messages_tx"] == 200
+    assert report["devices"]["board.out.0"]["frames_out"] == 200
 
 
 def test_messages_are_recorded_and_the_same_file_replays_them(tmp_path, peers):
@@ -122,8 +124,8 @@ def test_messages_are_recorded_and_the_same_file_replays_them(tmp_path, peers):
         assert channel(node.wait().expect(0).report, "disk.in.0", "in")["messages_rx"] == 20
     wanted = hashlib.sha256(b"".join(frames)).hexdigest()
     assert export_digest(tmp_path / "data/run-000001") == wanted
-    again = run_node(tmp_path, node.config, "--replay", "data/run-000001", "--output", "again", expect=0).report
-    assert again["devices"]["hop.out.0"]["type"] == "discard"
+    again = run_node(tmp_path, node.config, "--replay", "data/run-000001", "--output", "again", expect=0)
+    assert again.report["devices"]["hop.out.0"]["type"] == "discard"
     assert export_digest(tmp_path / "again/run-000001") == wanted
 
 
