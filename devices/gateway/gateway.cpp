@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <deque>
+#include <thread>
 
 #include "devices/committed_keys.h"
+#include "devices/loop/sink_loop.h"
 #include "transport/channel/lone_channel.h"
 
 namespace weir {
@@ -76,9 +78,7 @@ public:
         const Instant time = now();
         closing_ = std::min(closing_, time);
         channel_.show(ChannelState::stop);
-        // A peer that is there gets all that the ledger calls delivered, however slowly it reads.
-        return channel_.flushed() || (channel_.counters().peers.get() == 0 &&
-                                      time - closing_ >= channel_.config().linger.value_or(Duration::max()));
+        return channel_.flushed() || time - closing_ >= channel_.config().linger.value_or(Duration::max());
     }
 
 private:
@@ -188,6 +188,19 @@ private:
     bool troubled_ = false;
 };
 
+/// Closing a ZeroMQ socket blocks while its peer reads the rest, which must not look like a hang.
+void run_gateway(Launch& launch) {
+    std::jthread heart;
+    SinkLoop loop(launch);
+    loop.run();
+    heart = std::jthread([&page = launch.page](const std::stop_token& closed) {
+        while (!closed.stop_requested()) {
+            page.heartbeat.add();
+            std::this_thread::sleep_for(5ms);
+        }
+    });
+}
+
 }  // namespace
 
 const DeviceType& plain_gateway_type() {
@@ -198,6 +211,7 @@ const DeviceType& plain_gateway_type() {
         .make_sink = [](const DeviceContext& context, SinkHost& host) -> std::unique_ptr<Sink> {
             return std::make_unique<PlainGateway>(context, host);
         },
+        .run = run_gateway,
     };
     return type;
 }

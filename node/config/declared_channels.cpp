@@ -79,6 +79,10 @@ void settle(std::vector<Declared>& all) {
     }
 }
 
+WhenFull usual_when_full(const SocketConfig& socket) {
+    return socket.type == SocketType::pub ? WhenFull::drop_newest : WhenFull::block;
+}
+
 Value route_keys(const SocketConfig& sender, std::string_view pattern, std::uint32_t queue,
                  WhenFull when_full) {
     Value keys = Value::map();
@@ -104,8 +108,7 @@ Route supervised_route(const Declared& sender, const std::vector<Declared>& all,
             }
         }
     }
-    const WhenFull usual = socket.type == SocketType::pub ? WhenFull::drop_newest : WhenFull::block;
-    route.keys = route_keys(socket, to_text(socket.type), queue, when_full.value_or(usual));
+    route.keys = route_keys(socket, to_text(socket.type), queue, when_full.value_or(usual_when_full(socket)));
     return route;
 }
 
@@ -116,7 +119,13 @@ Route gateway_route(const Declared& each, Expansion& expansion) {
     Value keys = route_keys(socket, "push", to_tap ? tap_queue : Edge().queue,
                             to_tap ? WhenFull::drop_newest : WhenFull::block);
     if (each.sends) {
-        return {each.end, {expansion.add_outlet({&each.end, 1}, socket.keys, "plain")}, std::move(keys)};
+        // What the ledger calls delivered must reach a peer that is there, however slowly it reads.
+        Value socket_keys = socket.keys;
+        if (socket.when_full.value_or(usual_when_full(socket)) == WhenFull::block &&
+            socket.linger == SocketConfig().linger) {
+            socket_keys.set("linger", "forever");
+        }
+        return {each.end, {expansion.add_outlet({&each.end, 1}, socket_keys, "plain")}, std::move(keys)};
     }
     return {expansion.add_inlet({&each.end, 1}, socket.keys, "plain"), {each.end}, std::move(keys)};
 }

@@ -189,6 +189,9 @@ private:
         if (pattern_ != "pub") {
             keys.erase("when_full");
         }
+        if (link_["when_full"].as_text() == "block") {
+            keys.set("linger", "forever");
+        }
         keys.set("frames_per_message", link_["frames_per_message"]);
         return expansion_.add_outlet(from_.frames, keys, protocol_, peers);
     }
