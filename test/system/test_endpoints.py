@@ -10,7 +10,7 @@ import zmq
 
 from nodes import board, export_digest
 from peers import bound_address, channel, peers_fixture  # noqa: F401
-from support import Node, run_node, weir, write_config
+from support import BIN_DIR, Node, run_node, weir, write_config
 
 ANY_PORT = "tcp://127.0.0.1:*"
 DISK = {"type": "recorder", "directory": "data"}
@@ -157,6 +157,28 @@ def test_channels_that_meet_on_shmem_are_supervised_edges(tmp_path):
     assert [(each["channel"], each["direction"], each["frames"]) for each in devices["board"]["sockets"]] == [
         ("raw", "tx", 100)]
     assert "board.raw[0]: in: 0.0 msg/s" in result.stderr
+
+
+def through_a_service(source):
+    service = {"type": "plugin", "library": BIN_DIR.parent / "plugins" / "processor.so"}
+    return {"devices": {"board": source, "hop": service, "disk": DISK},
+            "links": [{"from": "board", "to": "hop", "queue": 8}, {"from": "hop", "to": "disk", "queue": 8}]}
+
+
+def test_frames_pass_through_a_service_and_a_replay_leaves_it_out(tmp_path):
+    config = through_a_service(board(frames=3000))
+    # The service adds a part to each message.
+    assert run_node(tmp_path, config, expect=0).report["devices"]["disk"]["frames_out"] == 6000
+    again = run_node(tmp_path, config, "--replay", "data/run-000001", "--output", "again", expect=0).report
+    assert "hop" not in again["devices"]
+    assert export_digest(tmp_path / "again/run-000001") == export_digest(tmp_path / "data/run-000001")
+
+
+def test_a_stop_loses_no_message_on_the_way_through_a_service(tmp_path):
+    with Node(tmp_path, through_a_service({**board("20 kHz"), "pool": {"size": "1 MiB"}})) as node:
+        node.wait_for(lambda status: status["devices"]["disk"]["frames_out"] > 0)
+        devices = node.stop().expect(0).report["devices"]
+    assert devices["disk"]["frames_out"] == 2 * devices["board"]["frames_out"]
 
 
 def test_check_shows_each_channel_and_its_output_reads_back(tmp_path):
