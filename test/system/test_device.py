@@ -44,7 +44,7 @@ def test_a_relay_takes_its_place_from_a_fairmq_file(tmp_path, peers):
 def test_a_filter_reads_the_fields_of_its_format(tmp_path, peers):
     pull, sink = peers.bind(zmq.PULL)
     keys = {"type": "filter", "keep": {"kind": 1}, "format": "pair",
-            "formats": {"pair": {"byte_order": "big", "length": 2,
+            "formats": {"pair": {"byte_order": "big", "header": 1, "length": 2,
                                  "fields": {"kind": {"offset": 0, "size": 1}}}}}
     with device(tmp_path, keys, "--id", "f", "--frames", 10, "--channel-config", PULL, push_to(sink)) as node:
         push = peers.connect(zmq.PUSH, bound_address(node, "f", "in"))

@@ -130,7 +130,8 @@ def test_messages_are_recorded_and_the_same_file_replays_them(tmp_path, peers):
 
 
 def test_bad_messages_are_counted_and_the_gateway_goes_on(tmp_path, peers):
-    keys = socket("pull", "bind", ANY_PORT, transport="zeromq", max_message_size=1000, format={"length": 8})
+    keys = socket("pull", "bind", ANY_PORT, transport="zeromq", max_message_size=1000,
+                  format={"byte_order": "big", "header": 1, "length": 8})
     with Node(tmp_path, {"devices": {"disk": {**DISK, "channels": {"data": keys}}}}) as node:
         push = peers.connect(zmq.PUSH, bound_address(node, "disk", "data"))
         for message in ([b"short"], [bytes(800), bytes(800)], [bytes(8), bytes(16)]):
