@@ -3,41 +3,11 @@
 
 #include <algorithm>
 
+#include "transport/channel/prefixes.h"
 #include "transport/channel/shmem/socket_base.h"
 
 namespace weir::shmem {
 namespace {
-
-struct Subscription {
-    bool starts = true;
-    std::string_view prefix;
-
-    static std::optional<Subscription> from(const Message& message) {
-        const std::string_view text = message.parts.front().text();
-        if (message.parts.size() != 1 || text.empty() || (text[0] != 0 && text[0] != 1)) {
-            return std::nullopt;
-        }
-        return Subscription{text[0] == 1, text.substr(1)};
-    }
-
-    Part part() const { return Part::copy_of(std::string(1, starts ? 1 : 0).append(prefix)); }
-};
-
-/// Whether one of the sorted prefixes starts the message.
-template <class Prefixes>
-bool matches(const Prefixes& prefixes, const Message& message) {
-    std::string_view text = message.parts.front().text();
-    // The last prefix that is not after the text either starts it, or shows how much of it can still match.
-    for (auto after = prefixes.upper_bound(text); after != prefixes.begin();
-         after = prefixes.upper_bound(text)) {
-        const std::string& prefix = *std::prev(after);
-        if (text.starts_with(prefix)) {
-            return true;
-        }
-        text = {text.begin(), std::ranges::mismatch(text, prefix).in1};
-    }
-    return false;
-}
 
 class PubSocket final : public ShmemSocket {
 public:
@@ -47,7 +17,7 @@ public:
         chosen_.clear();
         for (ShmemPeer* peer : peers_.takers()) {
             listen_to(*peer);
-            if (matches(peer->prefixes, message)) {
+            if (has_prefix_of(peer->prefixes, message)) {
                 chosen_.push_back(peer);
             }
         }
@@ -56,8 +26,9 @@ public:
 
     Sent try_send_to_newcomer(const Message& message) override {
         ShmemPeer* const peer = find_taker(newcomer_);
-        return peer != nullptr && matches(peer->prefixes, message) ? send_or_drop({&peer, 1}, message.parts)
-                                                                   : Sent::done;
+        return peer != nullptr && has_prefix_of(peer->prefixes, message)
+                   ? send_or_drop({&peer, 1}, message.parts)
+                   : Sent::done;
     }
 
     bool try_receive(Message& message) override {
@@ -66,7 +37,7 @@ public:
         }
         message = std::exchange(news_.front(), {});
         news_.pop_front();
-        if (const auto subscription = Subscription::from(message); subscription && subscription->starts) {
+        if (const auto subscription = PrefixChange::from(message); subscription && subscription->starts) {
             newcomer_ = message.publication;
         }
         return true;
@@ -90,7 +61,7 @@ private:
 
     /// It deals with each message itself, so subscriptions take effect whether or not anybody receives.
     bool admit(ShmemPeer& peer, Message& message) override {
-        const std::optional<Subscription> subscription = Subscription::from(message);
+        const std::optional<PrefixChange> subscription = PrefixChange::from(message);
         if (!subscription) {
             if (news_.size() < config_.rcv_buf_size) {
                 pass_on(peer, std::move(message.parts));
@@ -120,7 +91,7 @@ private:
     void cancel(const ShmemPeer& peer, const std::string& prefix) {
         subscribed_.erase(subscribed_.find(prefix));
         if (!subscribed_.contains(prefix)) {
-            pass_on(peer, {Subscription{false, prefix}.part()});
+            pass_on(peer, {PrefixChange{false, prefix}.part()});
         }
     }
 
@@ -165,7 +136,7 @@ public:
         if (config_.type == SocketType::sub) {
             return Sent::refused;
         }
-        const std::optional<Subscription> subscription = Subscription::from(message);
+        const std::optional<PrefixChange> subscription = PrefixChange::from(message);
         if (!subscription) {
             return send_or_drop(peers_.takers(), message.parts);
         }
@@ -180,7 +151,7 @@ public:
 private:
     /// A publisher may have sent a message before it heard that it is no longer wanted.
     bool wants(const Message& message) const {
-        return config_.type == SocketType::xsub || matches(prefixes_, message);
+        return config_.type == SocketType::xsub || has_prefix_of(prefixes_, message);
     }
 
     bool admit(ShmemPeer& /*peer*/, Message& message) override { return wants(message); }
@@ -189,11 +160,11 @@ private:
     void on_join(ShmemPeer& peer) override {
         for (auto prefix = prefixes_.begin(); prefix != prefixes_.end();
              prefix = prefixes_.upper_bound(*prefix)) {
-            send(peer, std::array{Subscription{true, *prefix}.part()});
+            send(peer, std::array{PrefixChange{true, *prefix}.part()});
         }
     }
 
-    void announce(const Subscription& subscription) {
+    void announce(const PrefixChange& subscription) {
         for (ShmemPeer* peer : peers_.takers()) {
             peer->outlet->advance();
             send(*peer, std::array{subscription.part()});

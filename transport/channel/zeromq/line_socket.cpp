@@ -1,0 +1,161 @@
+#include "transport/channel/zeromq/line_socket.h"
+
+#include <fmt/core.h>
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "core/error.h"
+#include "core/units.h"
+
+namespace weir::zeromq {
+namespace {
+
+constexpr int first_retry_milliseconds = 40;
+constexpr int longest_retry_milliseconds = 250;
+constexpr int backlog = 1024;
+
+int linger_of(const SocketConfig& config) {
+    if (!can_send(config.type)) {
+        return 0;
+    }
+    if (!config.linger) {
+        return -1;
+    }
+    const auto time = std::chrono::ceil<std::chrono::milliseconds>(*config.linger);
+    return static_cast<int>(std::min<std::int64_t>(time.count(), INT_MAX));
+}
+
+}  // namespace
+
+LineSocket::LineSocket(const ZmqContext& zmq, const SocketContext& context, int type)
+    : config_(context.config),
+      counters_(context.counters),
+      on_event_(context.on_event),
+      epoll_(::epoll_create1(EPOLL_CLOEXEC)) {
+    if (!epoll_) {
+        throw_errno("cannot make a descriptor to wait on");
+    }
+    if (std::ranges::any_of(config_.addresses, &ChannelAddress::binds)) {
+        add_line(zmq, type);
+    }
+    for (const ChannelAddress& address : config_.addresses) {
+        if (!address.binds) {
+            add_line(zmq, type).dial.emplace(address);
+        }
+    }
+}
+
+LineSocket::~LineSocket() {
+    for (const auto& line : lines_) {
+        // Subscriptions wait in the queue of an xsub that has no peer, and are not worth waiting for.
+        const int linger = config_.type == SocketType::xsub && line->peers == 0 ? 0 : linger_of(config_);
+        zmq_setsockopt(line->socket.get(), ZMQ_LINGER, &linger, sizeof linger);
+    }
+    counters_.peers.set(0);
+}
+
+ZmqLine& LineSocket::add_line(const ZmqContext& zmq, int type) {
+    ZmqLine& line = *lines_.emplace_back(std::make_unique<ZmqLine>(zmq, type));
+    line.socket.set(ZMQ_RECONNECT_IVL, first_retry_milliseconds);
+    line.socket.set(ZMQ_RECONNECT_IVL_MAX, longest_retry_milliseconds);
+    line.socket.set(ZMQ_BACKLOG, backlog);
+    if (config_.snd_kernel_size != 0) {
+        line.socket.set(ZMQ_SNDBUF, static_cast<int>(config_.snd_kernel_size));
+    }
+    if (config_.rcv_kernel_size != 0) {
+        line.socket.set(ZMQ_RCVBUF, static_cast<int>(config_.rcv_kernel_size));
+    }
+    watch(line.socket.fd());
+    watch(line.monitor.fd());
+    return line;
+}
+
+void LineSocket::watch(int descriptor) {
+    epoll_event event{.events = EPOLLIN};
+    if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0) {
+        throw_errno("cannot wait on a ZeroMQ socket");
+    }
+}
+
+void LineSocket::bind() {
+    std::string in_use;
+    for (const ChannelAddress& address : config_.addresses) {
+        in_use += in_use.empty() ? "" : ",";
+        in_use += address.binds
+                      ? bindings_.emplace_back(lines_.front()->socket, address, config_).address().text()
+                      : address.text();
+    }
+    counters_.address.set(in_use);
+}
+
+bool LineSocket::connect() {
+    bool all = true;
+    for (const auto& line : lines_) {
+        all = (!line->dial || line->dial->start(line->socket)) && all;
+    }
+    return all;
+}
+
+void LineSocket::redial(ZmqLine& line) {
+    line.redial_at = never;
+    line.monitor.forget();
+    line.dial->restart(line.socket);
+}
+
+bool LineSocket::prepare_to_sleep(Readiness wanted) {
+    const Readiness found = poll();
+    return !(wanted.readable && found.readable) && !(wanted.writable && found.writable);
+}
+
+Instant LineSocket::deadline() const {
+    Instant first = never;
+    for (const auto& line : lines_) {
+        first = std::min({first, line->redial_at, line->monitor.deadline()});
+    }
+    return first;
+}
+
+void LineSocket::tell(SocketEvent::Kind kind, std::string_view peer, std::string_view text) const {
+    if (on_event_) {
+        on_event_({kind, std::string(peer), std::string(text)});
+    }
+}
+
+void LineSocket::count_join(ZmqLine& line, std::string_view peer) {
+    ++line.peers;
+    counters_.peers.add();
+    tell(SocketEvent::Kind::connect, peer);
+}
+
+void LineSocket::count_leave(ZmqLine& line, std::string_view peer) {
+    line.desertions += --line.peers == 0 ? 1 : 0;
+    counters_.peers.set(counters_.peers.get() - 1);
+    tell(SocketEvent::Kind::disconnect, peer);
+}
+
+void LineSocket::count_refusal(std::string_view peer, std::string_view cause) {
+    counters_.refused.add();
+    tell(SocketEvent::Kind::error, peer, fmt::format("turned a peer away: {}", cause));
+}
+
+void LineSocket::count_oversized(std::string_view peer) {
+    counters_.oversized.add();
+    tell(SocketEvent::Kind::error, peer,
+         fmt::format("dropped a message: it is larger than max_message_size, {}",
+                     size_text(config_.max_message_size)));
+}
+
+void LineSocket::count_malformed(std::string_view peer, std::string_view cause) {
+    counters_.malformed.add();
+    tell(SocketEvent::Kind::error, peer, fmt::format("dropped a message: {}", cause));
+}
+
+void LineSocket::note_queue(bool& was_full, bool full, std::string_view peer) const {
+    if (!std::exchange(was_full, full) && full) {
+        tell(SocketEvent::Kind::congestion, peer);
+    }
+}
+
+}  // namespace weir::zeromq

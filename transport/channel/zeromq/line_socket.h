@@ -1,0 +1,79 @@
+#pragma once
+
+#include <list>
+
+#include "core/fd.h"
+#include "transport/channel/socket.h"
+#include "transport/channel/zeromq/addresses.h"
+#include "transport/channel/zeromq/monitor.h"
+
+namespace weir::zeromq {
+
+/// One libzmq socket of a sub-channel: for all its addresses that bind, or for one that connects.
+///
+/// Given several addresses, a libzmq socket queues for peers that never came. Its cure, ZMQ_IMMEDIATE,
+/// discards what a peer has sent as soon as that peer leaves. With a line for each, an absent peer is just
+/// passed over.
+struct ZmqLine {
+    ZmqLine(const ZmqContext& context, int type) : socket(context, type), monitor(context, socket) {}
+
+    ZmqHandle socket;
+    ZmqMonitor monitor;
+    std::optional<ZmqDial> dial;
+    std::size_t peers = 0;
+    /// How often its last peer has left.
+    std::uint64_t desertions = 0;
+    /// It has lost its peer, and libzmq has not tried again.
+    bool cut_off = false;
+    /// When to connect afresh, since libzmq has given up.
+    Instant redial_at = never;
+};
+
+/// What all types of socket share: lines, addresses, one descriptor, and the count of peers.
+class LineSocket : public Socket {
+public:
+    ~LineSocket() override;
+
+    void bind() override;
+    bool connect() override;
+    bool prepare_to_sleep(Readiness wanted) override;
+    int fd() const override { return epoll_.get(); }
+    Instant deadline() const override;
+    bool flushed() const override { return true; }
+
+protected:
+    /// `type` is libzmq's.
+    LineSocket(const ZmqContext& zmq, const SocketContext& context, int type);
+
+    /// Makes fd() readable whenever `descriptor` is.
+    void watch(int descriptor);
+    void redial(ZmqLine& line);
+
+    void tell(SocketEvent::Kind kind, std::string_view peer, std::string_view text = {}) const;
+    void count_join(ZmqLine& line, std::string_view peer);
+    void count_leave(ZmqLine& line, std::string_view peer);
+    void count_refusal(std::string_view peer, std::string_view cause);
+    void count_oversized(std::string_view peer);
+    void count_malformed(std::string_view peer, std::string_view cause);
+    /// Tells of congestion when `full` turns true.
+    void note_queue(bool& was_full, bool full, std::string_view peer = {}) const;
+
+    const SocketConfig& config_;
+    ChannelCounters& counters_;
+    /// The one that binds comes first.
+    std::vector<std::unique_ptr<ZmqLine>> lines_;
+
+private:
+    ZmqLine& add_line(const ZmqContext& zmq, int type);
+
+    std::function<void(const SocketEvent&)> on_event_;
+    Fd epoll_;
+    std::list<ZmqBinding> bindings_;
+};
+
+/// For pub and xpub.
+std::unique_ptr<Socket> make_publisher(const ZmqContext& zmq, const SocketContext& context);
+/// For all other types.
+std::unique_ptr<Socket> make_native_socket(const ZmqContext& zmq, const SocketContext& context);
+
+}  // namespace weir::zeromq

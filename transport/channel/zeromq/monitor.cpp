@@ -1,0 +1,86 @@
+#include "transport/channel/zeromq/monitor.h"
+
+#include "core/error.h"
+
+namespace weir::zeromq {
+namespace {
+
+constexpr int failures = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
+                         ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
+constexpr int followed = failures | ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_CONNECTED | ZMQ_EVENT_CONNECT_RETRIED |
+                         ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED;
+/// By then the handshakes that were under way have shown which they are.
+constexpr Duration longest_doubt = 1s;
+
+}  // namespace
+
+ZmqMonitor::ZmqMonitor(const ZmqContext& context, ZmqHandle& socket)
+    : socket_(socket), reader_(context, ZMQ_PAIR) {
+    static std::atomic<std::uint64_t> made{0};
+    const std::string url = "inproc://monitor-" + std::to_string(++made);
+    // A full queue would block libzmq's thread, and with it every socket.
+    reader_.set(ZMQ_RCVHWM, 0);
+    if (zmq_socket_monitor(socket.get(), url.c_str(), followed) != 0 ||
+        zmq_connect(reader_.get(), url.c_str()) != 0) {
+        throw_errno("cannot watch a ZeroMQ socket");
+    }
+}
+
+ZmqMonitor::~ZmqMonitor() {
+    zmq_socket_monitor(socket_.get(), nullptr, 0);
+}
+
+void ZmqMonitor::poll(const Listener& listener) {
+    ZmqFrame event;
+    ZmqFrame address;
+    while (reader_.receive(event) && reader_.receive(address)) {
+        address_ = bytes_text(address.bytes());
+        const std::byte* fields = event.bytes().data();
+        take(load<std::uint16_t>(fields), load<std::int32_t>(fields + sizeof(std::uint16_t)), listener);
+        settle(listener);
+    }
+    settle(listener);
+}
+
+void ZmqMonitor::forget() {
+    joined_.clear();
+    greeting_.clear();
+    successes_ = doubtful_ = 0;
+}
+
+void ZmqMonitor::take(int event, int descriptor, const Listener& listener) {
+    const bool failed = std::exchange(after_failure_, (event & failures) != 0);
+    if (event == ZMQ_EVENT_ACCEPTED || event == ZMQ_EVENT_CONNECTED) {
+        greeting_.insert(descriptor);
+    } else if (event == ZMQ_EVENT_CONNECT_RETRIED) {
+        listener(News::retrying, address_);
+    } else if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED && greeting_.size() + doubtful_ > successes_) {
+        ++successes_;
+        listener(News::joined, address_);
+    } else if (event == ZMQ_EVENT_DISCONNECTED && joined_.erase(descriptor) != 0) {
+        listener(News::left, address_);
+    } else if (event == ZMQ_EVENT_DISCONNECTED && greeting_.erase(descriptor) != 0) {
+        if (failed && successes_ <= greeting_.size() + doubtful_) {
+            listener(News::refused, address_);
+        } else {
+            ++doubtful_;
+            doubt_ends_ = now() + longest_doubt;
+        }
+    }
+}
+
+void ZmqMonitor::settle(const Listener& listener) {
+    for (; doubtful_ != 0 && successes_ > greeting_.size(); --doubtful_, --successes_) {
+        listener(News::left, address_);
+    }
+    for (; doubtful_ != 0 && (successes_ == 0 || now() >= doubt_ends_); --doubtful_) {
+        listener(News::refused, address_);
+    }
+    if (doubtful_ == 0 && successes_ >= greeting_.size()) {
+        joined_.merge(greeting_);
+        greeting_.clear();
+        successes_ = 0;
+    }
+}
+
+}  // namespace weir::zeromq

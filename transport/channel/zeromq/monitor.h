@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "core/clock.h"
+#include "transport/channel/zeromq/handles.h"
+
+namespace weir::zeromq {
+
+/// Follows the connections of one socket.
+///
+/// libzmq names the descriptor of a connection that opens or closes, but not of one whose handshake succeeds.
+/// So of handshakes that overlap, only the number that succeeded is known, until they all have.
+class ZmqMonitor {
+public:
+    enum class News : std::uint8_t {
+        joined,
+        left,
+        /// A connection closed before its handshake had succeeded.
+        refused,
+        /// libzmq is connecting again by itself. It does not after a peer has broken the protocol.
+        retrying,
+    };
+    /// `address` is the one that the socket binds or connects to.
+    using Listener = std::function<void(News, std::string_view address)>;
+
+    /// Make it before the socket binds or connects, and let it go before the socket.
+    ZmqMonitor(const ZmqContext& context, ZmqHandle& socket);
+    ZmqMonitor(const ZmqMonitor&) = delete;
+    ZmqMonitor& operator=(const ZmqMonitor&) = delete;
+    ~ZmqMonitor();
+
+    void poll(const Listener& listener);
+    /// Readable when poll() has work.
+    int fd() const { return reader_.fd(); }
+    Instant deadline() const { return doubtful_ != 0 ? doubt_ends_ : never; }
+
+    bool is_open(int descriptor) const {
+        return joined_.contains(descriptor) || greeting_.contains(descriptor);
+    }
+    /// For a socket that has dropped its connections itself, of which libzmq tells nothing.
+    void forget();
+
+private:
+    void take(int event, int descriptor, const Listener& listener);
+    void settle(const Listener& listener);
+
+    ZmqHandle& socket_;
+    ZmqHandle reader_;
+    std::string address_;
+    std::set<int> joined_;
+    std::set<int> greeting_;
+    /// Handshakes that have succeeded, among `greeting_` and the doubtful.
+    std::size_t successes_ = 0;
+    /// Connections that have closed, and may or may not have been among the successes.
+    std::size_t doubtful_ = 0;
+    Instant doubt_ends_ = never;
+    bool after_failure_ = false;
+};
+
+}  // namespace weir::zeromq
