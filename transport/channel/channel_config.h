@@ -16,6 +16,9 @@ struct ChannelsConfig {
     Value document;
 };
 
+/// Those keys of a sub-channel that a link with endpoints has too.
+const Schema& network_schema();
+
 /// The keys of a sub-channel.
 const Schema& socket_schema();
 

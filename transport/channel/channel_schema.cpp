@@ -28,9 +28,10 @@ Schema place_keys() {
          .choices = {"shmem", "zeromq"}},
         {.name = "protocol",
          .kind = OptionKind::choice,
-         .help = "`plain` is bare messages, with no header and no acknowledgement.",
+         .help = "`plain` is bare messages, with no header and no acknowledgement. `weir`, on `zeromq`, adds "
+                 "presence, credit and acknowledgement.",
          .fallback = "plain",
-         .choices = {"plain"}},
+         .choices = {"plain", "weir"}},
         {.name = "auto_bind",
          .kind = OptionKind::flag,
          .help = "When the port that was named is taken, warn and take one from the port range.",
@@ -127,10 +128,34 @@ Schema content_keys() {
 
 }  // namespace
 
+const Schema& network_schema() {
+    static const Schema schema = {
+        {.name = "peer_name",
+         .help = "With `protocol: weir`: the name that it announces. Without it, one made of the host, the "
+                 "socket and the process."},
+        {.name = "group", .help = "With `protocol: weir`: the group that it announces."},
+        {.name = "advert", .help = "With `protocol: weir`: any text for its peers to read."},
+        {.name = "send_to",
+         .help = "With `protocol: weir`: send only to the peer of this name, or to members of this group."},
+        {.name = "heartbeat",
+         .kind = OptionKind::duration,
+         .help = "With `protocol: weir`: the time between its heartbeats. Its peers give it up within three. "
+                 "Without it, 1 s.",
+         .least = 10'000'000,
+         .most = 3600'000'000'000},
+        {.name = "failover",
+         .kind = OptionKind::flag,
+         .help = "With `protocol: weir`: use one of the addresses that connect at a time, and go on to the "
+                 "next when it has no peer."},
+        {.name = "curve", .kind = OptionKind::any, .help = "Encryption, and who may connect."},
+    };
+    return schema;
+}
+
 const Schema& socket_schema() {
     static const Schema schema = [] {
         Schema all = place_keys();
-        for (const Schema& more : {queue_keys(), content_keys()}) {
+        for (const Schema& more : {queue_keys(), content_keys(), network_schema()}) {
             all.insert(all.end(), more.begin(), more.end());
         }
         return all;

@@ -18,6 +18,15 @@ struct SocketEvent {
         error,
         /// A queue has filled. It is told again only after the queue has had room.
         congestion,
+
+        // With `protocol: weir`, where `connect` is a join and `disconnect` a clean end.
+
+        /// The peer has crashed, or cannot be reached.
+        silent,
+        /// Messages of the peer's did not arrive.
+        missed,
+        /// The peer has changed its advert.
+        advert,
     };
 
     Kind kind = Kind::connect;
@@ -25,6 +34,14 @@ struct SocketEvent {
     std::string peer;
     /// For an error, the cause.
     std::string text;
+
+    // With `protocol: weir`.
+
+    std::string group;
+    std::string advert;
+    std::uint32_t capacity = 0;
+    /// For `missed`: how many.
+    std::uint64_t count = 0;
 };
 
 /// What a socket is given. All of it outlives the socket.

@@ -7,8 +7,8 @@
 namespace weir {
 
 std::string_view to_text(SocketType type) {
-    constexpr std::array<std::string_view, 11> names{"push", "pull",   "pub",    "sub",  "req", "rep",
-                                                     "pair", "dealer", "router", "xpub", "xsub"};
+    constexpr std::array<std::string_view, 12> names{"push", "pull",   "pub",    "sub",  "req",  "rep",
+                                                     "pair", "dealer", "router", "xpub", "xsub", "mux"};
     return names.at(static_cast<std::size_t>(type));
 }
 
@@ -39,6 +39,7 @@ bool are_partners(SocketType one, SocketType other) {
                 return to == rep || to == router || to == dealer;
             case pair:
             case router:
+            case mux:
                 return to == from;
             default:
                 return false;

@@ -9,8 +9,21 @@
 
 namespace weir {
 
-/// With ZeroMQ's meaning.
-enum class SocketType : std::uint8_t { push, pull, pub, sub, req, rep, pair, dealer, router, xpub, xsub };
+/// With ZeroMQ's meaning. A mux, which only `protocol: weir` has, talks to other muxes.
+enum class SocketType : std::uint8_t {
+    push,
+    pull,
+    pub,
+    sub,
+    req,
+    rep,
+    pair,
+    dealer,
+    router,
+    xpub,
+    xsub,
+    mux
+};
 enum class Transport : std::uint8_t { shmem, zeromq };
 
 std::string_view to_text(SocketType type);

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "transport/channel/socket.h"
+#include "transport/channel/zeromq/handles.h"
+
+namespace weir {
+
+/// A sub-channel with `protocol: weir`, of any type.
+std::unique_ptr<Socket> make_mesh_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);
+
+/// Its push and pull.
+std::unique_ptr<Socket> make_reliable_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);
+
+}  // namespace weir
