@@ -42,6 +42,8 @@ public:
     bool start(ZmqHandle& socket);
     /// Drops the connection and its queues at once, and starts again.
     void restart(ZmqHandle& socket);
+    /// Lets start() connect another socket.
+    void forget() { started_ = false; }
 
 private:
     ChannelAddress address_;
