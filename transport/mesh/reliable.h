@@ -33,8 +33,12 @@ public:
     /// its members and a peer of that name count.
     PeerId pick(std::string_view group = {});
 
-    /// It may go beyond the credit, for a few messages that cannot wait.
+    /// It may go beyond the credit, by at most 4096 messages that cannot wait. It does nothing for a peer
+    /// that has parted.
     void send(PeerId peer, Token token, std::span<const Part> parts);
+
+    /// Promises that no message with a lower token will be sent again. It travels with later messages.
+    void set_floor(Token floor);
 
     /// Does the mesh's housekeeping when due, takes its news, and returns whether there was any.
     bool poll();
@@ -53,6 +57,8 @@ public:
         std::uint64_t ticket = 0;
         /// The sender's name for it, which is the same when it is sent again.
         ReliableSender::Token token = 0;
+        /// No lower token will come from this endpoint again.
+        ReliableSender::Token floor = 0;
         Message message;
     };
 
@@ -71,7 +77,7 @@ public:
     Mesh& mesh();
 
     bool receive(Delivery& delivery);
-    /// In any order. It does nothing if the session is over. `note` has at most 200 bytes.
+    /// In any order, and once for each. It does nothing if the session is over. `note` has at most 200 bytes.
     void acknowledge(PeerId peer, std::uint64_t ticket, std::string_view note = {});
     /// Sends the acknowledgements together. Call it after each burst, and before a sleep.
     void flush();
