@@ -1,5 +1,7 @@
 #include "devices/device_types.h"
 
+#include "devices/service/proxy.h"
+
 namespace weir {
 
 std::vector<const DeviceType*>& device_types() {
@@ -16,6 +18,7 @@ std::vector<const DeviceType*>& device_types() {
         &recorder_type(),
         &tap_type(),
         &discard_type(),
+        &proxy_type(),
         &plugin_type(),
     };
     // clang-format on

@@ -279,6 +279,11 @@ private:
         }
         record.time = wall_time();
         print(json_ ? message_json(record) : message_text(record.message));
+        // The next receive acknowledges this message, so it must have left the process by then.
+        if (acknowledges_ && !flush_output()) {
+            stopped_ = true;
+            return false;
+        }
         if (echo_) {
             next_ = std::move(record.message);
         }
@@ -325,6 +330,8 @@ private:
     Waiter::Watch stop_;
     Channels channels_;
     std::optional<Message> next_;
+    bool acknowledges_ = type_ == SocketType::pull &&
+                         channels_.config().sockets[the_socket].keys["protocol"].as_text() == "weir";
 };
 
 void log_totals(const ChannelCounters& counters) {

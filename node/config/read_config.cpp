@@ -7,6 +7,7 @@
 #include "core/hash.h"
 #include "core/text.h"
 #include "devices/device_types.h"
+#include "devices/service/proxy.h"
 #include "drivers/plugin/plugin.h"
 #include "drivers/registers/register_board.h"
 #include "node/config/devices.h"
@@ -223,6 +224,9 @@ std::vector<DeviceConfig> name_devices(const Value& devices, const std::string& 
         given.set_place(entry.key_place);
         const DeviceType& named = find_type(given, device_types(), "device " + in_quotes(entry.key));
         const DeviceType& type = named.resolve != nullptr ? named.resolve(given, folder) : named;
+        if (&type == &proxy_type()) {
+            add_proxy_defaults(given);
+        }
         configs.push_back({.name = entry.key, .type = &type, .options = std::move(given)});
     }
     return configs;

@@ -23,8 +23,8 @@ def test_example_is_valid_and_balances(tmp_path, name):
     devices = weir("check", ROOT / "examples" / name, "--json", expect=0).json()["devices"]
     free_ports = [f"--set=devices.{key}.address=tcp://127.0.0.1:0" for key, device in devices.items()
                   if device["type"] == "tap"]
-    if any(device["driver"]["type"] != "sim" for device in devices.values() if "driver" in device):
-        # It needs a board, and its driver's own tests supply one.
+    if {device["driver"]["type"] for device in devices.values() if "driver" in device} != {"sim"}:
+        # It needs a board or peers, and other tests supply them.
         return
     report = run_example(tmp_path, name, "--frames", 1000, *free_ports)
     assert report["complete"] and report["balanced"]

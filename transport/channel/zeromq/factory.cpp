@@ -1,4 +1,5 @@
 #include "transport/channel/zeromq/line_socket.h"
+#include "transport/mesh/sockets.h"
 
 namespace weir {
 namespace {
@@ -7,6 +8,11 @@ class ZeromqFactory final : public SocketFactory {
 public:
     std::unique_ptr<Socket> open(const SocketContext& context) override {
         const SocketType type = context.config.type;
+        const Value& protocol = context.config.keys["protocol"];
+        if (!protocol.is_null() && protocol.as_text() == "weir" &&
+            (type == SocketType::push || type == SocketType::pull)) {
+            return make_reliable_socket(zmq_, context);
+        }
         return type == SocketType::pub || type == SocketType::xpub
                    ? zeromq::make_publisher(zmq_, context)
                    : zeromq::make_native_socket(zmq_, context);
