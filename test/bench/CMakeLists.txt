@@ -5,5 +5,5 @@ pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 file(GLOB sources CONFIGURE_DEPENDS "*.cpp")
 add_executable(weir-bench ${sources})
 target_link_libraries(weir-bench PRIVATE weir_node cppzmq iceoryx_binding_c::iceoryx_binding_c PkgConfig::httplib)
-# `weir-bench recovery` and `weir-bench stages` run it.
+# All benchmarks but `link` run it.
 add_dependencies(weir-bench weir)
