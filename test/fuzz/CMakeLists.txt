@@ -19,6 +19,7 @@ endif()
 set(reached
     core/crc32c core/error core/fd core/json core/message_socket core/options core/shared_memory core/text
     core/units core/value* core/yaml* transport/batch transport/link_* transport/pool
+    transport/channel/message transport/mesh/wire
     readout/capture/* readout/format/* readout/net/* readout/note readout/recording/*)
 list(TRANSFORM reached REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${reached})

@@ -23,7 +23,7 @@ struct Target {
 };
 
 extern const Target capture_target, description_target, framing_target, link_receiver_target,
-    link_sender_target, note_target, packets_target, pcapng_target, recording_target;
+    link_sender_target, note_target, packets_target, pcapng_target, recording_target, wire_target;
 
 std::span<const Target* const> targets();
 
