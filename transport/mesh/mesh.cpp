@@ -139,6 +139,10 @@ public:
             if (!neighbours.read()) {
                 return true;
             }
+            // Reading far ahead would hold back the owner's answers, and with them the sender.
+            if (!inbox.empty()) {
+                break;
+            }
         }
         return false;
     }
