@@ -76,7 +76,7 @@ private:
     }
 
     const BoardContext& context_;
-    Presence presence_;
+    NodePresence presence_;
     NodeKind kind_ = NodeKind::fifo;
     std::unique_ptr<NodeReader> reader_;
     Instant due_{};

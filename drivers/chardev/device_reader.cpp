@@ -20,7 +20,7 @@ constexpr std::size_t most_pieces = 256;
 
 class DeviceReader final : public NodeReader {
 public:
-    DeviceReader(const BoardContext& context, Presence& presence, OpenNode node)
+    DeviceReader(const BoardContext& context, NodePresence& presence, OpenNode node)
         : context_(context),
           presence_(presence),
           node_(std::move(node)),
@@ -147,7 +147,7 @@ private:
     }
 
     const BoardContext& context_;
-    Presence& presence_;
+    NodePresence& presence_;
     OpenNode node_;
     PciCard card_;
     Counter& errors_;
@@ -164,7 +164,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<NodeReader> read_device(const BoardContext& context, Presence& presence, OpenNode node) {
+std::unique_ptr<NodeReader> read_device(const BoardContext& context, NodePresence& presence, OpenNode node) {
     return std::make_unique<DeviceReader>(context, presence, std::move(node));
 }
 

@@ -22,7 +22,7 @@ constexpr Duration look_interval = 100ms;
 
 class FifoReader final : public NodeReader {
 public:
-    FifoReader(const BoardContext& context, Presence& presence, Fd fd)
+    FifoReader(const BoardContext& context, NodePresence& presence, Fd fd)
         : intake_(context.intake),
           presence_(presence),
           fd_(std::move(fd)),
@@ -93,7 +93,7 @@ private:
     }
 
     Intake& intake_;
-    Presence& presence_;
+    NodePresence& presence_;
     Fd fd_;
     BoardWatch watch_;
     std::size_t most_;
@@ -105,7 +105,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<NodeReader> read_fifo(const BoardContext& context, Presence& presence, OpenNode node) {
+std::unique_ptr<NodeReader> read_fifo(const BoardContext& context, NodePresence& presence, OpenNode node) {
     return std::make_unique<FifoReader>(context, presence, std::move(node.fd));
 }
 

@@ -4,21 +4,21 @@
 
 namespace weir::chardev {
 
-Presence::Presence(const BoardContext& context)
+NodePresence::NodePresence(const BoardContext& context)
     : context_(context),
       path_(context.options["path"].as_text()),
       ends_at_eof_(context.options["on_eof"].as_text() == "end"),
       attachments_(
           context.counters.get("attachments", "Times that the node was opened, or a FIFO got a writer")) {}
 
-void Presence::attach() {
+void NodePresence::attach() {
     if (!std::exchange(attached_, true)) {
         attachments_.add();
         context_.trouble.set("");
     }
 }
 
-void Presence::detach(const std::string& trouble) {
+void NodePresence::detach(const std::string& trouble) {
     attached_ = false;
     context_.trouble.set(trouble);
     if (std::exchange(logged_, trouble) != trouble) {
@@ -26,7 +26,7 @@ void Presence::detach(const std::string& trouble) {
     }
 }
 
-void Presence::deliver(std::span<const Piece> pieces) {
+void NodePresence::deliver(std::span<const Piece> pieces) {
     if (!pieces.empty()) {
         flowing_ = true;
         pause_ = first_pause;
@@ -35,17 +35,17 @@ void Presence::deliver(std::span<const Piece> pieces) {
     }
 }
 
-void Presence::interrupt() {
+void NodePresence::interrupt() {
     if (std::exchange(flowing_, false)) {
         context_.intake.deliver(std::array{Piece{{}, wall_time(), Piece::Kind::interruption}});
     }
 }
 
-void Presence::end_stream() {
+void NodePresence::end_stream() {
     context_.intake.deliver(std::array{Piece{{}, wall_time(), Piece::Kind::stream_end}});
 }
 
-Duration Presence::next_pause() {
+Duration NodePresence::next_pause() {
     return std::exchange(pause_, std::min<Duration>(2 * pause_, 1s));
 }
 

@@ -6,9 +6,9 @@
 namespace weir::chardev {
 
 /// What reading a FIFO and reading a device share: the account of the node's comings and goings.
-class Presence {
+class NodePresence {
 public:
-    explicit Presence(const BoardContext& context);
+    explicit NodePresence(const BoardContext& context);
 
     const std::string& path() const { return path_; }
     /// Whether the end of the file ends the stream.
@@ -53,7 +53,7 @@ public:
     virtual void stop() = 0;
 };
 
-std::unique_ptr<NodeReader> read_fifo(const BoardContext& context, Presence& presence, OpenNode node);
-std::unique_ptr<NodeReader> read_device(const BoardContext& context, Presence& presence, OpenNode node);
+std::unique_ptr<NodeReader> read_fifo(const BoardContext& context, NodePresence& presence, OpenNode node);
+std::unique_ptr<NodeReader> read_device(const BoardContext& context, NodePresence& presence, OpenNode node);
 
 }  // namespace weir::chardev
