@@ -225,7 +225,7 @@ void Auditor::audit_stream(DeviceIndex device, const ReadoutStatus& readout) {
     }
     // A frame that is too large may never have been whole enough to show its source. While the readout
     // runs, the sources may be from a later commit.
-    if (!collects(device) &&
+    if (readout.has_sources &&
         ((seen > acquired(readout) && at_rest_) || seen + readout.too_large < acquired(readout))) {
         complain("{}: {} frames came from its sources, but {} were published or dropped", whose, seen,
                  acquired(readout));

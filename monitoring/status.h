@@ -70,6 +70,8 @@ struct ReadoutStatus {
     /// The outcomes of all its other handles.
     Tally tally;
 
+    /// Whether it counts its frames by source, as one that only passes them on does not.
+    bool has_sources = true;
     std::vector<NamedSource> sources;
     std::uint64_t slots = 0;
     std::uint64_t free_slots = 0;

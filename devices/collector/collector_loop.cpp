@@ -7,7 +7,7 @@ namespace {
 constexpr ByteCount streams_offset = 16 * mib;
 constexpr ByteCount state_offset = 64 * mib;
 constexpr ByteCount state_size = (kept_memory_size - state_offset) / 2;
-static_assert(streams_offset + FrameStore::streams_size <= state_offset);
+static_assert(streams_offset + StreamTable::memory_size <= state_offset);
 
 constexpr unsigned steps_a_round = 256;
 
@@ -21,7 +21,7 @@ CollectorLoop::CollectorLoop(Launch& launch)
       emitter_(publisher_, wiring_.deterministic),
       record_(CollectorRecord::of(publisher_.committed())),
       commits_(publisher_.committed().place.units),
-      store_(launch.memory.subspan(streams_offset, FrameStore::streams_size),
+      store_(launch.memory.subspan(streams_offset, StreamTable::memory_size),
              launch.memory.subspan(kept_memory_size, plan_.buffer), record_.store, commits_),
       context_(context()),
       collector_(launch.type.make_collector(context_, *this)),

@@ -4,17 +4,17 @@
 
 namespace weir {
 
-ByteSpan Emitter::room(std::size_t size) {
+ByteCount Emitter::make_room(ByteCount least, std::size_t frames) {
     settle();
-    if (!publisher_.has_room(1)) {
-        return {};
+    if (!publisher_.has_room(frames)) {
+        return 0;
     }
-    if (slot_.empty() || slot_.size() - filled_ < size) {
+    if (slot_.size() - filled_ < std::max<ByteCount>(least, 1)) {
         const ByteSpan next = publisher_.slots().take();
         if (next.empty()) {
-            return {};
+            return 0;
         }
-        if (size > next.size()) {
+        if (least > next.size()) {
             throw Error("the stage made a frame that is longer than it had declared");
         }
         if (!slot_.empty()) {
@@ -24,8 +24,17 @@ ByteSpan Emitter::room(std::size_t size) {
         slot_ = next;
         filled_ = 0;
     }
-    filled_ += size;
-    return slot_.subspan(filled_ - size, size);
+    return slot_.size() - filled_;
+}
+
+ByteSpan Emitter::room(std::size_t size) {
+    return make_room(size, 1) == 0 ? ByteSpan() : slot_.subspan(std::exchange(filled_, filled_ + size), size);
+}
+
+ByteView Emitter::copy_in(ByteView bytes) {
+    const ByteSpan copy = slot_.subspan(std::exchange(filled_, filled_ + bytes.size()), bytes.size());
+    std::ranges::copy(bytes, copy.data());
+    return copy;
 }
 
 ByteSpan Emitter::emit(std::size_t size, WallTime arrival) {
@@ -54,6 +63,7 @@ bool Emitter::pass(const Kept& frame) {
 }
 
 void Emitter::decided_below(std::uint16_t stream, std::uint64_t floor) {
+    decided_.resize(std::max<std::size_t>(decided_.size(), stream + 1U));
     if (floor <= decided_[stream]) {
         return;
     }

@@ -17,6 +17,10 @@ public:
     /// Call it after each step.
     void settle();
 
+    /// The bytes that copy_in() can take next, as up to `frames` frames: at least `least`, or none.
+    ByteCount make_room(ByteCount least, std::size_t frames);
+    ByteView copy_in(ByteView bytes);
+
     /// Every frame of the stream below `floor` has been decided.
     void decided_below(std::uint16_t stream, std::uint64_t floor);
     /// Raises the floors whose frames have completed.
@@ -40,7 +44,7 @@ private:
     ByteSpan unsettled_;
     WallTime arrival_ = 0;
     Queue<Floor> floors_;
-    std::array<std::uint64_t, 256> decided_{};
+    std::vector<std::uint64_t> decided_;
 };
 
 }  // namespace weir

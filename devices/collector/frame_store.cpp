@@ -9,27 +9,14 @@ ByteCount footprint(ByteCount size) {
     return sizeof(Kept) + round_up(size, alignof(Kept));
 }
 
-void put_text(Packer& record, const std::string& text) {
-    record.put_list(std::vector<char>(text.begin(), text.end()));
-}
-
-std::string get_text(Unpacker& record) {
-    const std::vector<char> text = record.get_list<char>();
-    return {text.begin(), text.end()};
-}
-
 }  // namespace
 
 FrameStore::FrameStore(ByteSpan streams, ByteSpan ring, const Bounds& bounds, std::uint64_t commit)
-    : stream_memory_(streams), ring_(ring), bounds_(bounds), committed_tail_(bounds.tail), commit_(commit) {
-    for (std::size_t index = 0; index < bounds.streams; ++index) {
-        Unpacker record(stream_record(index));
-        KeptStream& stream = streams_.emplace_back();
-        stream.info = {record.get<std::uint64_t>(), get_text(record), get_text(record), get_text(record)};
-        stream.branch = record.get<std::uint64_t>();
-        stream.side = record.get<bool>();
-        stream.format = Format::parse(parse_json(stream.info.format));
-    }
+    : ring_(ring),
+      bounds_(bounds),
+      committed_tail_(bounds.tail),
+      commit_(commit),
+      streams_(streams, bounds.streams) {
     // What a predecessor let go after its last commit is still kept.
     for (std::uint64_t position = bounds_.tail; position != bounds_.head; position = after(position)) {
         if (Kept* frame = at(position); frame != nullptr && frame->released > commit) {
@@ -38,30 +25,10 @@ FrameStore::FrameStore(ByteSpan streams, ByteSpan ring, const Bounds& bounds, st
     }
 }
 
-ByteSpan FrameStore::stream_record(std::size_t index) const {
-    return stream_memory_.subspan(index * (streams_size / max_streams), streams_size / max_streams);
-}
-
 std::uint16_t FrameStore::stream_of(const Batch& batch, bool side) {
-    const auto found = std::ranges::find_if(streams_, [&](const KeptStream& stream) {
-        return stream.info.id == batch.stream().id && stream.branch == batch.branch() && stream.side == side;
-    });
-    if (found != streams_.end()) {
-        return static_cast<std::uint16_t>(found - streams_.begin());
-    }
-    if (streams_.size() == max_streams) {
-        throw Error("more than 255 streams and branches lead to it, which is the limit");
-    }
-    const StreamInfo& info = batch.stream();
-    Packer record(stream_record(streams_.size()));
-    record.put(info.id);
-    put_text(record, info.node);
-    put_text(record, info.device);
-    put_text(record, info.format);
-    record.put(batch.branch());
-    record.put(side);
-    streams_.push_back({info, batch.branch(), Format::parse(parse_json(info.format)), side});
-    return static_cast<std::uint16_t>(bounds_.streams++);
+    const std::uint16_t place = streams_.place_of(batch.stream(), batch.branch(), side);
+    bounds_.streams = streams_.all().size();
+    return place;
 }
 
 Kept* FrameStore::at(std::uint64_t position) const {

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <deque>
-
-#include "devices/collector.h"
+#include "devices/collector/stream_table.h"
 
 namespace weir {
 
@@ -18,9 +16,6 @@ public:
         std::uint64_t streams = 0;
     };
 
-    static constexpr std::size_t max_streams = 255;
-    static constexpr ByteCount streams_size = max_streams * 128 * kib;
-
     /// The ring's room that is sure to take a handle of `bytes`.
     static constexpr ByteCount room_for(ByteCount bytes) {
         return 2 * bytes + (max_handle_frames + 2) * (sizeof(Kept) + 8);
@@ -29,8 +24,8 @@ public:
     /// Goes on from `bounds`, as of commit number `commit`.
     FrameStore(ByteSpan streams, ByteSpan ring, const Bounds& bounds, std::uint64_t commit);
 
-    const std::deque<KeptStream>& streams() const { return streams_; }
-    /// The batch's place in streams(), where it is added if it is new. Throws Error past max_streams.
+    const std::deque<KeptStream>& streams() const { return streams_.all(); }
+    /// See StreamTable::place_of().
     std::uint16_t stream_of(const Batch& batch, bool side);
 
     /// Room that was free as of the last commit.
@@ -72,14 +67,12 @@ private:
     /// Null for the filler before the wrap.
     Kept* at(std::uint64_t position) const;
     std::uint64_t after(std::uint64_t position) const;
-    ByteSpan stream_record(std::size_t index) const;
 
-    ByteSpan stream_memory_;
     ByteSpan ring_;
     Bounds bounds_;
     std::uint64_t committed_tail_;
     std::uint64_t commit_;
-    std::deque<KeptStream> streams_;
+    StreamTable streams_;
 };
 
 }  // namespace weir

@@ -55,6 +55,9 @@ void StageLoop::run_timer(Instant time) {
 
 void StageLoop::take(const Inputs::Delivery& delivery) {
     const Batch batch = delivery.received.batch();
+    if (batch.is_packed() && !launch_.type.takes_packed) {
+        throw Error("another node sends compressed frames, which this stage cannot read");
+    }
     const bool timed = idle_period_ != 0ns && wiring_.deterministic && (batch.is_tick() || !batch.is_note());
     if (timed) {
         run_timer(delivery.time);

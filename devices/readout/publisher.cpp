@@ -13,7 +13,7 @@ constexpr Duration totals_interval = 1s;
 /// The entries of the window that frames leave free, for the handle being filled and for notes.
 constexpr std::size_t window_reserve = 8;
 /// In the journal, Handle::origin is the pool's generation, and in these low bits the stream.
-constexpr unsigned stream_bits = 8;
+constexpr unsigned stream_bits = 12;
 /// In a deterministic run, the frames that the tables must have room for before a handle is begun: a whole
 /// handle, and the most that one datagram may add.
 constexpr std::size_t whole_handle = max_handle_frames + 64 * kib;
@@ -112,6 +112,16 @@ void Publisher::add_passed(std::uint16_t stream, std::uint64_t number, ByteView 
         filling_ = stream + 1U;
     }
     gather(frame, number, arrival);
+}
+
+void Publisher::add_passed_packed(std::uint16_t stream, Handle handle, ByteView bytes) {
+    close_handle();
+    handle.kind = HandleKind::packed;
+    handle.offset = static_cast<ByteCount>(bytes.data() - pool_->bytes().data());
+    handle.bytes = static_cast<std::uint32_t>(bytes.size());
+    totals_.frames += handle.count;
+    totals_.bytes += handle.bytes;
+    append(handle, stream + 1U);
 }
 
 std::optional<ByteCount> Publisher::take_note_room(ByteCount size) {

@@ -25,6 +25,7 @@ public:
     /// Counts that take effect with the next publish().
     StreamTotals& totals() { return totals_; }
     const ReadoutRecord& committed() const { return record_; }
+    const Tally& tally() const { return tally_; }
     std::size_t earlier_pools() const { return pools_.size() - 1; }
 
     /// Whether that many frames may be added now. If not, publish() and completions make room.
@@ -43,6 +44,8 @@ public:
     /// Streams are known by their place in the order added.
     void add_passed_stream(const StreamInfo& stream, std::uint64_t branch);
     void add_passed(std::uint16_t stream, std::uint64_t number, ByteView frame, WallTime arrival);
+    /// Adds compressed frames that lie in the pool. `handle` says all but where they lie.
+    void add_passed_packed(std::uint16_t stream, Handle handle, ByteView bytes);
     /// Returns false when there is no room. Any stage may pass a tick.
     bool add_passed_note(std::uint16_t stream, Handle handle, ByteView note);
     void set_passed_floor(std::uint16_t stream, std::uint64_t floor) { streams_[stream + 1U].floor = floor; }

@@ -125,9 +125,9 @@ Route gateway_route(const Declared& each, Expansion& expansion) {
             socket.linger == SocketConfig().linger) {
             socket_keys.set("linger", "forever");
         }
-        return {each.end, {expansion.add_outlet({&each.end, 1}, socket_keys, "plain")}, std::move(keys)};
+        return {each.end, {expansion.add_outlet({&each.end, 1}, socket_keys)}, std::move(keys)};
     }
-    return {expansion.add_inlet({&each.end, 1}, socket.keys, "plain"), {each.end}, std::move(keys)};
+    return {expansion.add_inlet({&each.end, 1}, socket.keys), {each.end}, std::move(keys)};
 }
 
 }  // namespace

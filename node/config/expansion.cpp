@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "devices/device_types.h"
 #include "devices/gateway/gateway.h"
+#include "devices/network/network.h"
 #include "drivers/channel/channel.h"
 #include "node/config/devices.h"
 #include "transport/channel/lone_channel.h"
@@ -18,17 +19,42 @@ namespace {
 struct Protocol {
     std::string_view name;
     const DeviceType& (*outlet)();
-    const DriverType& (*inlet)();
+    const DeviceType& (*inlet)();
+    const DriverType& (*driver)();
+    /// The longest frame that comes in when nothing states a format or a pool.
+    ByteCount usual_longest;
 };
 
-constexpr std::array protocols{Protocol{"plain", plain_gateway_type, channel_driver}};
+constexpr std::array protocols{Protocol{"plain", plain_gateway_type, readout_type, channel_driver, 4 * mib},
+                               Protocol{"weir", uplink_type, downlink_type, downlink_driver, 8 * mib}};
 
-/// The longest part that an incoming gateway takes when nothing states a format or a pool.
-constexpr ByteCount usual_longest_part = 4 * mib;
+const Protocol& protocol_of(const Value& keys) {
+    return protocols[!keys["protocol"].is_null() && keys["protocol"].as_text() == "weir" ? 1 : 0];
+}
 
-const Protocol* find_protocol(std::string_view name) {
-    const auto* found = std::ranges::find(protocols, name, &Protocol::name);
-    return found == protocols.end() ? nullptr : found;
+/// Refuses the keys that a gateway of this protocol and direction would pass over.
+void check_gateway_keys(const Value& keys, bool sending) {
+    const bool acknowledged = protocol_of(keys).name == "weir";
+    const auto refuse = [&keys](std::string_view key, std::string_view why) {
+        if (!keys[key].is_null()) {
+            keys[key].fail(fmt::format("{} {}: leave it out", in_quotes(key), why));
+        }
+    };
+    if (!acknowledged || !sending) {
+        refuse("route_by", "is only for frames that go out with 'protocol: weir'");
+    }
+    if (!acknowledged || sending) {
+        refuse("senders", "is only for frames that come in with 'protocol: weir'");
+    }
+    if (keys["route_by"].is_null()) {
+        refuse("reroute_after", "needs 'route_by'");
+    }
+    if (acknowledged) {
+        refuse("frames_per_message", "is only for 'protocol: plain'");
+        if (keys["type"].as_text() != (sending ? "push" : "pull")) {
+            keys["type"].fail("frames with 'protocol: weir' go from a push to a pull");
+        }
+    }
 }
 
 /// The device's own defaults, with these sub-channels in place of its `channels`.
@@ -43,16 +69,6 @@ Value keys_with(const DeviceConfig& device, std::span<const SocketKeys> sub_chan
 }
 
 }  // namespace
-
-void check_protocol(const Value& link, const Value& endpoint) {
-    const std::string name = link.has("protocol") ? link["protocol"].as_text() : "weir";
-    if (find_protocol(name) == nullptr) {
-        (link.has("protocol") ? link["protocol"] : endpoint)
-            .fail(fmt::format("the protocol {} is not supported yet: give the link with the endpoint {} "
-                              "'protocol: plain', which is bare ZeroMQ messages",
-                              in_quotes(name), endpoint.describe()));
-    }
-}
 
 Expansion::Expansion(NodeConfig& config) : config_(config), declared_(config.devices.size()) {}
 
@@ -81,6 +97,7 @@ DeviceConfig& Expansion::add_gateway(std::span<const End> ends, bool sending, co
         keys.fail(fmt::format("with its gateways the node has more than {} devices, which is the limit",
                               max_devices));
     }
+    check_gateway_keys(keys, sending);
     DeviceConfig& first = config_.devices[ends.front().device];
     Port& port = (sending ? first.outputs : first.inputs)[ends.front().port];
     DeviceConfig gateway{.name = fmt::format("{}.{}.{}", first.name, port.channel, port.index)};
@@ -108,25 +125,26 @@ DeviceConfig& Expansion::add_gateway(std::span<const End> ends, bool sending, co
     return config_.devices.emplace_back(std::move(gateway));
 }
 
-End Expansion::add_outlet(std::span<const End> senders, const Value& keys, std::string_view protocol,
-                          std::size_t peers) {
+End Expansion::add_outlet(std::span<const End> senders, const Value& keys, std::size_t peers) {
     DeviceConfig& gateway = add_gateway(senders, true, keys);
-    gateway.type = &find_protocol(protocol)->outlet();
+    gateway.type = &protocol_of(keys).outlet();
     gateway.options.set("frames_per_message",
                         keys["frames_per_message"].is_null() ? 1U : keys["frames_per_message"]);
     gateway.options.set("peers", peers);
     return add_port(static_cast<DeviceIndex>(config_.devices.size() - 1), false, "frames", keys);
 }
 
-End Expansion::add_inlet(std::span<const End> receivers, const Value& keys, std::string_view protocol) {
+End Expansion::add_inlet(std::span<const End> receivers, const Value& keys) {
     DeviceConfig& gateway = add_gateway(receivers, false, keys);
-    gateway.type = &readout_type();
-    gateway.driver = &find_protocol(protocol)->inlet();
+    gateway.type = &protocol_of(keys).inlet();
+    gateway.driver = &protocol_of(keys).driver();
     Value driver = std::exchange(gateway.options, Value::map());
     driver.set("type", gateway.driver->name);
-    if (keys["format"].is_null() && keys["pool"].is_null()) {
-        driver.set("longest",
-                   std::min(usual_longest_part, gateway.channels.sockets.front().max_message_size));
+    // A format that a downlink is given is only that of some of its streams.
+    const bool format_sizes = !keys["format"].is_null() && protocol_of(keys).name == "plain";
+    if (!format_sizes && keys["pool"].is_null()) {
+        driver.set("longest", std::min(protocol_of(keys).usual_longest,
+                                       gateway.channels.sockets.front().max_message_size));
     }
     Value options = Value::map();
     options.set_place(keys.place());

@@ -57,10 +57,9 @@ public:
 
     /// Adds the gateway that sends what comes from `senders` on a socket with these keys, and returns its
     /// input. It waits for `peers` receivers before its first message.
-    End add_outlet(std::span<const End> senders, const Value& keys, std::string_view protocol,
-                   std::size_t peers = 0);
+    End add_outlet(std::span<const End> senders, const Value& keys, std::size_t peers = 0);
     /// Adds the gateway that receives for `receivers`, and returns its output.
-    End add_inlet(std::span<const End> receivers, const Value& keys, std::string_view protocol);
+    End add_inlet(std::span<const End> receivers, const Value& keys);
 
     /// A new address on shmem that no other node, or run of this one, has.
     std::string private_address();
@@ -75,9 +74,6 @@ private:
     std::map<std::pair<DeviceIndex, std::string>, std::size_t> next_index_;
     std::size_t addresses_ = 0;
 };
-
-/// Throws UsageError unless there are gateways for the link's `protocol`.
-void check_protocol(const Value& link, const Value& endpoint);
 
 /// Replaces the `channels`, the endpoints and the services of a document that is not yet checked by what they
 /// expand to: links between frame devices, a readout for each incoming gateway, and a discard for each

@@ -115,7 +115,6 @@ public:
         : expansion_(expansion),
           link_(link),
           pattern_(link.has("pattern") ? link["pattern"].as_text() : "push"),
-          protocol_(link.has("protocol") ? link["protocol"].as_text() : "plain"),
           from_(read_side(expansion, link["from"], true)),
           to_(read_side(expansion, link["to"], false)) {}
 
@@ -123,6 +122,9 @@ public:
         check_pattern();
         if (from_.endpoints.empty() && to_.endpoints.empty()) {
             refuse_key("protocol", "an endpoint");
+            for (const Option& option : network_schema()) {
+                refuse_key(option.name, "an endpoint");
+            }
             join_devices();
         } else {
             join_endpoints();
@@ -174,13 +176,35 @@ private:
     Value joined(const std::vector<Value>& endpoints, bool binds) const {
         std::string text;
         for (const Value& endpoint : endpoints) {
-            check_protocol(link_, endpoint);
             parse_addresses(endpoint, binds);
             text += (text.empty() ? "" : ",") + endpoint.as_text();
         }
         Value address(text);
         address.set_place(endpoints.front().place());
         return address;
+    }
+
+    bool acknowledged() const { return !link_.has("protocol") || link_["protocol"].as_text() == "weir"; }
+
+    Value endpoint_keys(const std::vector<Value>& endpoints, bool sending) const {
+        Value keys = socket_keys(sending, "zeromq", joined(endpoints, !sending));
+        keys.set("protocol", acknowledged() ? "weir" : "plain");
+        for (const Option& option : network_schema()) {
+            if (link_.has(option.name)) {
+                keys.set(option.name, link_[option.name]);
+            }
+        }
+        if (acknowledged() && !(sending ? from_ : to_).frames.empty()) {
+            if (sending && pattern_ == "pub" && keys["address"].as_text().starts_with('@')) {
+                endpoints.front().fail(
+                    "an acknowledged 'pub' needs an endpoint for each receiver: list them, or give "
+                    "'protocol: plain'");
+            }
+            keys.set("type", sending ? "push" : "pull");
+            keys.set("max_message_size", "2 GiB");
+            keys.erase("when_full");
+        }
+        return keys;
     }
 
     End add_outlet(Value keys, std::size_t peers) {
@@ -193,14 +217,14 @@ private:
             keys.set("linger", "forever");
         }
         keys.set("frames_per_message", link_["frames_per_message"]);
-        return expansion_.add_outlet(from_.frames, keys, protocol_, peers);
+        return expansion_.add_outlet(from_.frames, keys, peers);
     }
 
     End add_inlet(Value keys) {
         has_inlet_ = true;
         keys.set("format", link_["format"]);
         keys.set("pool", link_["pool"]);
-        return expansion_.add_inlet(to_.frames, keys, protocol_);
+        return expansion_.add_inlet(to_.frames, keys);
     }
 
     void add_routes(const std::vector<End>& senders, const std::vector<End>& receivers) {
@@ -241,7 +265,7 @@ private:
         }
         const Side& outside = outgoing ? to_ : from_;
         const Side& inside = outgoing ? from_ : to_;
-        Value keys = socket_keys(outgoing, "zeromq", joined(outside.endpoints, !outgoing));
+        Value keys = endpoint_keys(outside.endpoints, outgoing);
         if (!inside.services.empty() || !outside.services.empty()) {
             if (inside.size() != 1 || outside.size() != outside.endpoints.size()) {
                 link_.fail(
@@ -253,7 +277,12 @@ private:
         }
         std::vector<End> senders = from_.frames;
         std::vector<End> receivers = to_.frames;
-        if (outgoing) {
+        if (outgoing && acknowledged() && pattern_ == "pub") {
+            // Each endpoint acknowledges every frame by itself.
+            for (const Value& endpoint : outside.endpoints) {
+                receivers.push_back(add_outlet(endpoint_keys({endpoint}, true), 0));
+            }
+        } else if (outgoing) {
             receivers.push_back(add_outlet(std::move(keys), 0));
         } else {
             senders.push_back(add_inlet(std::move(keys)));
@@ -264,7 +293,6 @@ private:
     Expansion& expansion_;
     const Value& link_;
     std::string pattern_;
-    std::string protocol_;
     Side from_;
     Side to_;
     bool has_inlet_ = false;

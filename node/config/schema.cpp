@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "transport/channel/channel_config.h"
+
 namespace weir {
 namespace {
 
@@ -109,8 +111,10 @@ const Schema& common_device_schema() {
     return schema;
 }
 
-const Schema& link_schema() {
-    static const Schema schema = {
+namespace {
+
+Schema own_link_keys() {
+    return {
         {.name = "from",
          .help = "The senders, each as `DEVICE`, `DEVICE.CHANNEL` or an endpoint, which binds.",
          .required = true,
@@ -143,8 +147,8 @@ const Schema& link_schema() {
          .most = 1024 * gib},
         {.name = "protocol",
          .kind = OptionKind::choice,
-         .help = "For endpoints. `plain` is bare ZeroMQ messages, and must be given: `weir` is not supported "
-                 "yet.",
+         .help = "For endpoints. `weir`, the default, is acknowledged and keeps keys and formats. `plain` is "
+                 "bare ZeroMQ messages.",
          .choices = {"weir", "plain"}},
         {.name = "frames_per_message",
          .kind = OptionKind::count,
@@ -159,6 +163,16 @@ const Schema& link_schema() {
          .kind = OptionKind::any,
          .help = "From an endpoint or a service: the `size` and `slot` of the pool, as in a readout."},
     };
+}
+
+}  // namespace
+
+const Schema& link_schema() {
+    static const Schema schema = [] {
+        Schema all = own_link_keys();
+        all.insert(all.end(), network_schema().begin(), network_schema().end());
+        return all;
+    }();
     return schema;
 }
 

@@ -80,7 +80,8 @@ ReadoutStatus read_readout(Journal::Snapshot last, const DeviceConfig& device, c
                          .tally = std::move(last.tally),
                          .slots = device.pool()->slots};
     status.free_slots = std::min(page.free_slots.get(), status.slots);
-    if (!device.readout) {
+    status.has_sources = device.readout && device.product.kind != Product::Kind::passed;
+    if (!status.has_sources) {
         return status;
     }
     for (const SourceState& source : last.sources) {

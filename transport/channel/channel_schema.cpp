@@ -147,6 +147,18 @@ const Schema& network_schema() {
          .kind = OptionKind::flag,
          .help = "With `protocol: weir`: use one of the addresses that connect at a time, and go on to the "
                  "next when it has no peer."},
+        {.name = "route_by",
+         .help = "Where frames go out with `protocol: weir`: a field. Each frame goes to the address at its "
+                 "value modulo the number of addresses."},
+        {.name = "reroute_after",
+         .kind = OptionKind::duration,
+         .help = "With `route_by`: how long frames wait for a receiver that is away, before they go to the "
+                 "next. Without it, 10 s."},
+        {.name = "senders",
+         .kind = OptionKind::count,
+         .help = "Where frames come in with `protocol: weir`: it ends when this many senders have. Without "
+                 "it, when all that it has heard from have.",
+         .least = 1},
         {.name = "curve", .kind = OptionKind::any, .help = "Encryption, and who may connect."},
     };
     return schema;

@@ -48,6 +48,8 @@ public:
         /// The same for all sessions with one endpoint, and another for a restarted one.
         std::uint64_t endpoint = 0;
         Presence presence;
+        /// The place in SocketConfig::addresses of the one that connects to it, or SIZE_MAX.
+        std::size_t address = SIZE_MAX;
         /// When its last heartbeat came.
         Instant heard{};
     };

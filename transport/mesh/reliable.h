@@ -26,7 +26,7 @@ public:
     ~ReliableSender();
 
     /// To bind, connect, flush, leave and sleep.
-    Mesh& mesh();
+    Mesh& mesh() const;
 
     std::uint32_t credit(PeerId peer) const;
     /// The peer with credit that has the fewest messages open, in turn on a tie; or 0. With a `group`, only

@@ -1,0 +1,274 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "core/units.h"
+#include "devices/device_types.h"
+#include "devices/loop/device_loop.h"
+#include "devices/network/inbox.h"
+#include "devices/network/mesh_port.h"
+#include "devices/network/network.h"
+#include "transport/mesh/reliable.h"
+
+namespace weir {
+namespace {
+
+using frame_wire::Kind;
+
+constexpr unsigned burst_messages = 256;
+constexpr ByteCount burst_bytes = mib;
+
+std::optional<std::uint64_t> expected_senders(const SocketConfig& config) {
+    const Value& senders = config.keys["senders"];
+    return senders.is_null() ? std::nullopt : std::optional(senders.as_count());
+}
+
+/// Acknowledges a message once all that had been published by its end has completed on this node. That
+/// covers a resend whose first copy is still on its way to the disk.
+class DownlinkLoop final : public DeviceLoop, private ReliableReceiver::Listener {
+public:
+    explicit DownlinkLoop(Launch& launch)
+        : DeviceLoop(launch),
+          port_(launch.plan->driver_options["socket"], page_.channels),
+          senders_(expected_senders(port_.config())),
+          publisher_(launch, wiring_, [this](std::uint32_t generation) { drop_pool(generation); }),
+          inbox_(launch, publisher_, senders_),
+          receiver_(port_.zmq(), port_.context(), *this),
+          watch_(port_.open(receiver_.mesh(), waiter_)),
+          ended_senders_(page_.counters.get("senders_ended", "Senders that have ended their run")) {
+        keep_pool(publisher_.pool());
+    }
+
+private:
+    struct Owed {
+        PeerId peer = 0;
+        std::uint64_t ticket = 0;
+        std::uint64_t serial = 0;
+    };
+
+    bool ended() const { return publisher_.committed().totals.ended != 0; }
+    bool closing() const { return stopping() || failed_ || inbox_.wanted() == 0 || senders_.all_ended(); }
+
+    void joined(const Mesh::Peer& /*peer*/) override {}
+    void parted(const Mesh::Peer& peer, Parting /*parting*/) override {
+        senders_.parted(peer.id);
+        senders_changed_ = true;
+    }
+
+    bool work(Instant time) override {
+        port_.service(time);
+        if (orphaned()) {
+            publisher_.outputs().give_up_absent();
+        }
+        bool worked = false;
+        if (ended()) {
+            // What comes now is not acknowledged, so its sender gives it to another receiver.
+            for (unsigned left = burst_messages; left != 0 && receiver_.receive(delivery_); --left) {
+                delivery_.message.parts.clear();
+            }
+        } else if (closing()) {
+            worked = inbox_.commit_end();
+        } else if (started() && publisher_.earlier_pools() <= 1) {
+            worked = take_burst();
+        }
+        worked |= publisher_.poll();
+        inbox_.emitter().raise_floors();
+        return acknowledge() || worked;
+    }
+
+    bool take_burst() {
+        const std::uint64_t before = publisher_.totals().frames;
+        unsigned messages = 0;
+        for (ByteCount bytes = 0; messages < burst_messages && bytes < burst_bytes; ++messages) {
+            if (!in_hand_ && !receive()) {
+                break;
+            }
+            if (!in_hand_) {
+                continue;
+            }
+            if (!inbox_.resume()) {
+                break;
+            }
+            bytes += inbox_.head().bytes;
+            finish_message();
+        }
+        const bool took = messages != 0 || publisher_.totals().frames != before;
+        if (took) {
+            inbox_.commit();
+        }
+        return took;
+    }
+
+    /// Returns whether to go on. The message is in hand unless it was malformed.
+    bool receive() {
+        if (!receiver_.receive(delivery_)) {
+            return false;
+        }
+        from_ = delivery_.from->id;
+        try {
+            inbox_.begin(from_, delivery_.message);
+        } catch (const std::exception& error) {
+            port_.counters().malformed.add();
+            if (now() >= next_complaint_) {
+                next_complaint_ = now() + 10s;
+                log_warning("dropped a message of {}: {}", in_quotes(delivery_.from->presence.name),
+                            error.what());
+            }
+            return true;
+        }
+        if (inbox_.needs() > inbox_.limit()) {
+            fail(fmt::format("{} sends {} in one piece, and only {} fit: raise the link's pool.{}",
+                             in_quotes(delivery_.from->presence.name), size_text(inbox_.needs()),
+                             size_text(inbox_.limit()), inbox_.head().kind == Kind::note ? "size" : "slot"));
+            return false;
+        }
+        in_hand_ = true;
+        return true;
+    }
+
+    void finish_message() {
+        const frame_wire::Head& head = inbox_.head();
+        if (head.count != 0) {
+            port_.counters().messages_rx.add();
+            port_.counters().bytes_rx.add(head.bytes);
+        }
+        if (head.kind == Kind::hurry || head.kind == Kind::end) {
+            hurry_until_ = publisher_.next_serial();
+        }
+        senders_changed_ |= head.kind == Kind::hello || head.kind == Kind::end;
+        owed_.push_back({from_, delivery_.ticket, publisher_.next_serial()});
+        delivery_.message.parts.clear();
+        in_hand_ = false;
+    }
+
+    void fail(const std::string& cause) {
+        failed_ = true;
+        tell({.kind = Control::Kind::run_error, .text = cause});
+        tell({Control::Kind::stop});
+    }
+
+    /// A frame that this node has lost must stay with its sender.
+    bool has_lost_frames() const {
+        const std::vector<Edge>& edges = launch_.topology.edges;
+        for (std::size_t edge = 0; edge < edges.size(); ++edge) {
+            if (!edges[edge].lossy() &&
+                publisher_.tally()[edge][static_cast<std::size_t>(Fate::receiver_gone)] != 0) {
+                return true;
+            }
+        }
+        return false;
+    }
+
+    bool acknowledge() {
+        const auto is_due = [this] {
+            return !owed_.empty() && owed_.front().serial <= publisher_.committed().oldest;
+        };
+        if (!is_due()) {
+            return false;
+        }
+        const bool lost = has_lost_frames();
+        failed_ |= lost;
+        for (; is_due(); owed_.pop_front()) {
+            if (!lost) {
+                receiver_.acknowledge(owed_.front().peer, owed_.front().ticket);
+            }
+        }
+        receiver_.flush();
+        return true;
+    }
+
+    bool finished(Instant time) override {
+        if (!ended() || !publisher_.all_complete() || !owed_.empty() || !publisher_.outputs().finish(time)) {
+            return false;
+        }
+        if (left_ == never) {
+            left_ = time;
+            port_.show(ChannelState::stop);
+            receiver_.mesh().leave();
+        }
+        return receiver_.mesh().has_left() || time - left_ > 1s;
+    }
+
+    void announce(Instant time) override {
+        page_.free_slots.set(inbox_.emitter().free_slots());
+        page_.draining.set(ended() ? 1 : 0);
+        port_.counters().queue_depth.set(owed_.size());
+        if (std::exchange(senders_changed_, false)) {
+            ended_senders_.set(senders_.ended());
+            page_.trouble.set(ended() ? "" : senders_.trouble());
+        }
+        if (started()) {
+            const bool starved =
+                in_hand_ || publisher_.short_of_room() || publisher_.committed().oldest < hurry_until_;
+            publisher_.outputs().announce({.draining = ended() && publisher_.all_sent(), .starved = starved},
+                                          time);
+        }
+    }
+
+    Instant prepare_to_sleep(Instant time) override {
+        if (!publisher_.outputs().prepare_to_sleep()) {
+            return time;
+        }
+        const Instant network = port_.prepare_to_sleep(time);
+        const bool takes = ended() || (started() && !in_hand_ && publisher_.earlier_pools() <= 1);
+        // News that must wait for room is no reason to stay awake, but heartbeats are still due.
+        return std::min(takes ? network : std::max(network, time + 5ms),
+                        left_ == never ? never : time + 20ms);
+    }
+
+    void wake_up() override { publisher_.outputs().wake_up(); }
+    void connect(EdgeIndex edge, Fd socket, ConnectionId connection) override {
+        publisher_.outputs().connect(edge, std::move(socket), connection);
+    }
+    void end(EdgeIndex edge) override { publisher_.outputs().give_up(edge); }
+
+    MeshPort port_;
+    Senders senders_;
+    Publisher publisher_;
+    Inbox inbox_;
+    ReliableReceiver receiver_;
+    Waiter::Watch watch_;
+    Counter& ended_senders_;
+
+    ReliableReceiver::Delivery delivery_;
+    PeerId from_ = 0;
+    /// The delivery waits for room in the pool.
+    bool in_hand_ = false;
+    Queue<Owed> owed_;
+    /// A sender is waiting for the handles below this serial.
+    std::uint64_t hurry_until_ = 0;
+    bool senders_changed_ = true;
+    bool failed_ = false;
+    Instant next_complaint_{};
+    Instant left_ = never;
+};
+
+}  // namespace
+
+const DeviceType& downlink_type() {
+    static const DeviceType type{
+        .name = "downlink",
+        .summary = "Receives frames from other nodes, and acknowledges them.",
+        .role = Role::readout,
+        .schema = readout_type().schema,
+        .product = [](const Value&, std::span<const Upstream>) { return Product{Product::Kind::passed}; },
+        .run = [](Launch& launch) { DownlinkLoop(launch).run(); },
+    };
+    return type;
+}
+
+const DriverType& downlink_driver() {
+    static const DriverType type{
+        .name = "network",
+        .summary = "Stands for the network in a downlink's plan.",
+        .schema = {{.name = "socket", .kind = OptionKind::any, .help = "See LoneChannel::describe()."},
+                   {.name = "longest", .kind = OptionKind::size, .help = "What must fit.", .fallback = "0"}},
+        .needs = [](const Value& options,
+                    const std::string&) { return BoardNeeds{.longest = options["longest"].as_size()}; },
+    };
+    return type;
+}
+
+}  // namespace weir

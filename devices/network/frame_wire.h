@@ -1,0 +1,81 @@
+#pragma once
+
+// Frames as acknowledged messages. docs/wire-format.md has the bytes.
+
+#include "transport/batch.h"
+#include "transport/channel/message.h"
+
+namespace weir::frame_wire {
+
+enum class Kind : std::uint32_t { hello = 1, stream, frames, packed, note, hurry, end };
+
+inline constexpr std::uint32_t magic = 0x31524657;
+/// The most bytes in the body of a `hello` or a `stream`.
+inline constexpr ByteCount longest_description = 64 * kib;
+
+/// The first part of each message.
+struct Head {
+    std::uint32_t magic = frame_wire::magic;
+    Kind kind = Kind::hello;
+    /// In a `hello` and an `end`, the sender's id.
+    std::uint64_t stream = 0;
+    std::uint64_t branch = 0;
+    std::uint64_t first = 0;
+    std::uint64_t floor = 0;
+    WallTime arrival = 0;
+    std::uint32_t count = 0;
+    std::uint32_t bytes = 0;
+    /// Of each frame, if there is no table; of the longest, if they are packed.
+    std::uint32_t length = 0;
+    std::uint32_t codec = 0;
+};
+static_assert(sizeof(Head) == 64 && offsetof(Head, count) == 48);
+
+struct Row {
+    std::uint32_t length;
+    std::uint32_t delay;
+};
+static_assert(sizeof(Row) == 8);
+
+/// A head, an empty table and a body.
+std::vector<Part> encode(const Head& head, ByteView body = {});
+std::vector<Part> encode_stream(const StreamInfo& info, std::uint64_t branch);
+/// Long runs of frames stay where they are, and hold `pool_owner`. All else is copied.
+std::vector<Part> encode_batch(const Batch& batch, PartOwner& pool_owner);
+
+/// A message that has been checked: its lengths add up, and no frame spans two parts.
+class Reader {
+public:
+    /// `message` outlives it. Throws Error with the cause.
+    explicit Reader(const Message& message);
+
+    const Head& head() const { return head_; }
+    /// Of any kind but `frames`.
+    ByteView body() const { return parts_.empty() ? ByteView() : parts_.front().bytes(); }
+    std::uint32_t shortest() const { return shortest_; }
+    /// The most bytes that must lie together.
+    std::uint32_t longest() const { return longest_; }
+
+    /// Frame `index`, which may not be lower than the last one asked for.
+    ByteView frame(std::uint32_t index);
+    WallTime arrival(std::uint32_t index) const { return head_.arrival + row(index).delay; }
+
+private:
+    Row row(std::uint32_t index) const {
+        return table_.empty() ? Row{head_.length, 0} : load<Row>(table_.data() + index * sizeof(Row));
+    }
+    void check_frames();
+
+    Head head_;
+    ByteView table_;
+    std::span<const Part> parts_;
+    std::uint32_t shortest_ = UINT32_MAX;
+    std::uint32_t longest_ = 0;
+
+    /// Where frame `index_` starts.
+    std::uint32_t index_ = 0;
+    std::size_t part_ = 0;
+    std::size_t offset_ = 0;
+};
+
+}  // namespace weir::frame_wire

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "devices/collector/emitter.h"
+#include "devices/collector/stream_table.h"
+#include "devices/held_keys.h"
+#include "devices/network/frame_wire.h"
+#include "devices/network/senders.h"
+
+namespace weir {
+
+/// Puts what other nodes send into a publisher's pool, each key once, and commits the keys with the frames.
+class Inbox {
+public:
+    /// Goes on from the publisher's last commit.
+    Inbox(const Launch& launch, Publisher& publisher, Senders& senders);
+
+    /// Starts on a message, which must stay as it is until resume() has returned true. Throws Error if it is
+    /// malformed, having changed nothing.
+    void begin(PeerId peer, const Message& message);
+    const frame_wire::Head& head() const { return reader_->head(); }
+    /// The most bytes of it that must lie together, and how many may.
+    ByteCount needs() const { return reader_->longest(); }
+    ByteCount limit() const;
+
+    /// Takes as much as there is room for, and returns whether it has taken all.
+    bool resume();
+    /// How many more frames `stop_after` allows.
+    std::uint64_t wanted() const;
+    /// Between two messages, or if the rest of one is given up: publishes what has been taken.
+    void commit();
+    /// The same for the last time. Returns false when there is no room for that yet.
+    bool commit_end();
+
+    Emitter& emitter() { return emitter_; }
+
+private:
+    ByteSpan state_memory(std::uint64_t commit) const;
+    BoardPlace write_state();
+    bool take_frames();
+    bool take_whole();
+
+    const Launch& launch_;
+    Publisher& publisher_;
+    Senders& senders_;
+    Emitter emitter_;
+    StreamTable streams_;
+    std::map<std::pair<std::uint64_t, std::uint64_t>, std::uint16_t> places_;
+    HeldKeys held_;
+
+    std::optional<frame_wire::Reader> reader_;
+    std::uint16_t stream_ = 0;
+    /// The first frame of the message that has not been looked at.
+    std::uint32_t next_ = 0;
+    std::vector<Verdict::Run> fresh_;
+};
+
+}  // namespace weir

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "core/waiter.h"
+#include "transport/channel/channel_config.h"
+#include "transport/channel/rate_log.h"
+#include "transport/mesh/mesh.h"
+
+namespace weir {
+
+/// What both gateways need around their mesh: its configuration and counters, and a place in the device's
+/// loop.
+class MeshPort {
+public:
+    /// `description` is from LoneChannel::describe().
+    MeshPort(const Value& description, ChannelTable& table);
+
+    const zeromq::ZmqContext& zmq() const { return zmq_; }
+    const SocketContext& context() const { return context_; }
+    const SocketConfig& config() const { return context_.config; }
+    ChannelCounters& counters() const { return context_.counters; }
+    void show(ChannelState state) { table_.state.set(static_cast<std::uint64_t>(state)); }
+
+    /// Binds the mesh, and starts to connect it. The result must go before the mesh.
+    [[nodiscard]] Waiter::Watch open(Mesh& mesh, Waiter& waiter);
+    /// Call it in each round. Throws Error when a name has not resolved by `init_timeout`.
+    void service(Instant time);
+    /// Returns until when to sleep.
+    Instant prepare_to_sleep(Instant time);
+
+private:
+    ChannelsConfig channels_;
+    ChannelTable& table_;
+    zeromq::ZmqContext zmq_;
+    SocketContext context_;
+    Instant opened_ = now();
+    RateLog rate_log_;
+    Mesh* mesh_ = nullptr;
+    bool connected_ = false;
+    Instant poll_due_{};
+};
+
+}  // namespace weir

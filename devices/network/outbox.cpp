@@ -1,0 +1,214 @@
+#include "devices/network/outbox.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "devices/network/frame_wire.h"
+
+namespace weir {
+namespace {
+
+using frame_wire::Kind;
+
+/// For messages that every new session gets afresh.
+constexpr ReliableSender::Token untracked = 0;
+constexpr ReliableSender::Token end_token = 1;
+
+}  // namespace
+
+/// Lends a ticket's frames to libzmq. A message that went to a receiver which has since fallen silent may
+/// still be queued when another receiver acknowledges its frames, and may yet arrive. So their memory must
+/// not be used again while a loan lives.
+class Outbox::Loan final : public PartOwner {
+public:
+    explicit Loan(std::shared_ptr<Ticket> ticket) : ticket_(std::move(ticket)) {}
+
+private:
+    void released() override { delete this; }
+
+    std::shared_ptr<Ticket> ticket_;
+};
+
+Outbox::Outbox(MeshPort& port, std::uint64_t id, std::string name)
+    : counters_(port.counters()),
+      id_(id),
+      name_(std::move(name)),
+      next_token_(end_token + 1),
+      sender_(port.zmq(), port.context(), *this),
+      routing_(port.config(), sender_) {}
+
+const std::shared_ptr<const Outbox::Pin>& Outbox::pin_of(const Origin& origin) {
+    std::shared_ptr<const Pin>& pin = pins_[&origin];
+    if (!pin) {
+        auto made = std::make_shared<Pin>(Pin{origin.stream, origin.pool});
+        for (const Fd& lease : origin.leases) {
+            made->leases.push_back(Fd::copy_of(lease.get()));
+        }
+        pin = std::move(made);
+    }
+    return pin;
+}
+
+void Outbox::add(const Batch& batch, const Origin& origin, Receipt receipt) {
+    const HeldKeys::Range keys{batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()};
+    const auto ticket = std::make_shared<Ticket>(Ticket{{receipt, keys}, pin_of(origin)});
+    tickets_.insert(ticket);
+    if (batch.is_note()) {
+        add_parcel(ticket, batch, Routing::anywhere);
+        last_notes_[{keys.stream, keys.branch}] = {batch.stream(), parcels_[waiting_.back()].parts};
+    }
+    for (std::uint32_t index = 0; index < batch.size();) {
+        const Routing::Run run = routing_.run_at(batch, index);
+        add_parcel(ticket, batch.slice(index, run.count), run.target);
+        index += run.count;
+    }
+    for (const Instant time = now(); !waiting_.empty() && try_send(waiting_.front(), time);) {
+        waiting_.pop_front();
+    }
+}
+
+void Outbox::add_parcel(const std::shared_ptr<Ticket>& ticket, const Batch& batch, Routing::Target target) {
+    const Part loan({}, new Loan(ticket));
+    parcels_[next_token_] = {ticket, frame_wire::encode_batch(batch, *loan.owner()), batch.bytes(), target};
+    waiting_.push_back(next_token_++);
+    ++ticket->parcels;
+}
+
+bool Outbox::try_send(Token token, Instant time) {
+    Parcel& parcel = parcels_.at(token);
+    if (parcel.ticket->done.keys.count == 0) {
+        for (const auto& [peer, receiver] : receivers_) {
+            send_to(peer, token, parcel);
+        }
+    } else if (const PeerId peer = routing_.pick(parcel.target, time); peer != 0) {
+        send_to(peer, token, parcel);
+        counters_.messages_tx.add();
+        counters_.bytes_tx.add(parcel.bytes);
+    }
+    return parcel.under_way != 0;
+}
+
+void Outbox::send_to(PeerId peer, Token token, Parcel& parcel) {
+    describe(peer, parcel.ticket->pin->stream, parcel.ticket->done.keys.branch);
+    sender_.send(peer, token, parcel.parts);
+    receivers_[peer].unhurried = true;
+    ++parcel.under_way;
+}
+
+void Outbox::describe(PeerId peer, const StreamInfo& stream, std::uint64_t branch) {
+    if (receivers_[peer].streams.emplace(stream.id, branch).second) {
+        sender_.send(peer, untracked, frame_wire::encode_stream(stream, branch));
+    }
+}
+
+bool Outbox::poll(Instant time) {
+    bool moved = sender_.poll();
+    for (; !waiting_.empty() && try_send(waiting_.front(), time); moved = true) {
+        waiting_.pop_front();
+    }
+    return moved;
+}
+
+void Outbox::joined(const Mesh::Peer& peer) {
+    routing_.joined(peer);
+    if (!routing_.admits(peer)) {
+        return;
+    }
+    log_info("receiver {} has joined", in_quotes(peer.presence.name));
+    receivers_[peer.id];
+    sender_.send(peer.id, untracked,
+                 frame_wire::encode({.kind = Kind::hello, .stream = id_}, std::as_bytes(std::span(name_))));
+    for (const auto& [key, note] : last_notes_) {
+        describe(peer.id, note.stream, key.second);
+        sender_.send(peer.id, untracked, note.parts);
+    }
+    if (ended_) {
+        send_end(peer.id);
+    }
+}
+
+void Outbox::acknowledged(PeerId peer, Token token, std::string_view /*note*/) {
+    if (token == end_token) {
+        heard_end_.insert(mesh().find(peer)->endpoint);
+    } else if (token != untracked) {
+        settle(token, true);
+    }
+}
+
+void Outbox::parted(const Mesh::Peer& peer, Parting parting, std::span<const Token> open) {
+    routing_.parted(peer, parting);
+    if (receivers_.erase(peer.id) == 0) {
+        return;
+    }
+    std::size_t again = 0;
+    for (auto token = open.rbegin(); token != open.rend(); ++token) {
+        if (*token > end_token && !settle(*token, false)) {
+            waiting_.push_front(*token);
+            ++again;
+        }
+    }
+    if (!heard_end_.contains(peer.endpoint)) {
+        log_warning("receiver {} has {}; {} of its messages go out again", in_quotes(peer.presence.name),
+                    parting == Parting::left ? "left" : "been lost", again);
+    }
+}
+
+bool Outbox::settle(Token token, bool arrived) {
+    Parcel& parcel = parcels_.at(token);
+    parcel.arrived |= arrived;
+    if (--parcel.under_way != 0) {
+        return true;
+    }
+    if (!parcel.arrived) {
+        return false;
+    }
+    if (--parcel.ticket->parcels == 0) {
+        tickets_.erase(parcel.ticket);
+        acknowledged_.push_back(parcel.ticket);
+    }
+    parcels_.erase(token);
+    return true;
+}
+
+std::vector<Outbox::Done> Outbox::take_done() {
+    std::vector<Done> done;
+    std::erase_if(acknowledged_, [&done](const std::shared_ptr<Ticket>& ticket) {
+        if (ticket.use_count() != 1) {
+            return false;
+        }
+        // libzmq's thread has read the frames before it let go of them.
+        std::atomic_thread_fence(std::memory_order_acquire);
+        done.push_back(ticket->done);
+        return true;
+    });
+    return done;
+}
+
+void Outbox::hurry() {
+    for (auto& [peer, receiver] : receivers_) {
+        if (std::exchange(receiver.unhurried, false)) {
+            sender_.send(peer, untracked, frame_wire::encode({.kind = Kind::hurry}));
+        }
+    }
+}
+
+void Outbox::end() {
+    if (!std::exchange(ended_, true)) {
+        for (const auto& [peer, receiver] : receivers_) {
+            send_end(peer);
+        }
+    }
+}
+
+void Outbox::send_end(PeerId peer) {
+    sender_.send(peer, end_token, frame_wire::encode({.kind = Kind::end, .stream = id_}));
+}
+
+bool Outbox::all_heard_end() const {
+    return std::ranges::all_of(sender_.mesh().peers(), [this](const Mesh::Peer* peer) {
+        return !receivers_.contains(peer->id) || heard_end_.contains(peer->endpoint);
+    });
+}
+
+}  // namespace weir

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <deque>
+#include <set>
+#include <unordered_map>
+
+#include "devices/held_keys.h"
+#include "devices/network/mesh_port.h"
+#include "devices/network/routing.h"
+#include "transport/pool.h"
+
+namespace weir {
+
+/// Sends batches from their pools to other nodes, again if need be, until each has been acknowledged.
+class Outbox final : private ReliableSender::Listener {
+public:
+    /// A batch that other nodes hold, and whose memory nothing here reads any more.
+    struct Done {
+        Receipt receipt;
+        HeldKeys::Range keys;
+    };
+
+    /// `id` and `name` stand for this sender at its receivers, also after a restart.
+    Outbox(MeshPort& port, std::uint64_t id, std::string name);
+
+    Mesh& mesh() { return sender_.mesh(); }
+
+    /// Nothing waits for a receiver.
+    bool ready() const { return waiting_.empty(); }
+    bool has_receiver() const { return !receivers_.empty(); }
+    std::size_t open() const { return tickets_.size(); }
+
+    /// `origin` must be alive during the call only.
+    void add(const Batch& batch, const Origin& origin, Receipt receipt);
+    void retire(const Origin& origin) { pins_.erase(&origin); }
+
+    /// Takes acknowledgements and sends what waits. Returns whether anything moved.
+    bool poll(Instant time);
+    std::vector<Done> take_done();
+    /// Whether take_done() must be called again soon, though nothing may wake the caller.
+    bool awaits_memory() const { return !acknowledged_.empty(); }
+
+    /// Asks the receivers not to hold back what they have been sent so far.
+    void hurry();
+    /// Tells each receiver, those that join later too, that no more will come.
+    void end();
+    /// How many receivers have acknowledged that; and whether all that are there have.
+    std::size_t ends_heard() const { return heard_end_.size(); }
+    bool all_heard_end() const;
+
+private:
+    using Token = ReliableSender::Token;
+    using StreamKey = std::pair<std::uint64_t, std::uint64_t>;
+
+    /// Keeps a pool mapped and its leases open, so that no sender upstream writes to what is still read.
+    struct Pin {
+        StreamInfo stream;
+        Pool pool;
+        std::vector<Fd> leases;
+    };
+
+    struct Ticket {
+        Done done;
+        std::shared_ptr<const Pin> pin;
+        /// Its parcels that are not yet acknowledged.
+        std::size_t parcels = 0;
+    };
+    class Loan;
+
+    /// One message. Frames go to one receiver, and a note to all.
+    struct Parcel {
+        std::shared_ptr<Ticket> ticket;
+        std::vector<Part> parts;
+        ByteCount bytes = 0;
+        Routing::Target target = Routing::anywhere;
+        /// How many receivers it is on its way to.
+        std::size_t under_way = 0;
+        bool arrived = false;
+    };
+
+    struct Receiver {
+        std::set<StreamKey> streams;
+        bool unhurried = false;
+    };
+
+    struct LastNote {
+        StreamInfo stream;
+        std::vector<Part> parts;
+    };
+
+    void joined(const Mesh::Peer& peer) override;
+    void acknowledged(PeerId peer, Token token, std::string_view note) override;
+    void parted(const Mesh::Peer& peer, Parting parting, std::span<const Token> open) override;
+
+    const std::shared_ptr<const Pin>& pin_of(const Origin& origin);
+    void add_parcel(const std::shared_ptr<Ticket>& ticket, const Batch& batch, Routing::Target target);
+    bool try_send(Token token, Instant time);
+    void send_to(PeerId peer, Token token, Parcel& parcel);
+    void describe(PeerId peer, const StreamInfo& stream, std::uint64_t branch);
+    void send_end(PeerId peer);
+    /// One receiver has acknowledged the parcel, or has parted. Returns false if it must be sent again.
+    bool settle(Token token, bool arrived);
+
+    ChannelCounters& counters_;
+    std::uint64_t id_;
+    std::string name_;
+    std::map<const Origin*, std::shared_ptr<const Pin>> pins_;
+    std::set<std::shared_ptr<Ticket>> tickets_;
+    std::vector<std::shared_ptr<Ticket>> acknowledged_;
+    std::unordered_map<Token, Parcel> parcels_;
+    std::deque<Token> waiting_;
+    Token next_token_;
+    std::map<PeerId, Receiver> receivers_;
+    /// For receivers that join late, so that their recordings have each stream's totals.
+    std::map<StreamKey, LastNote> last_notes_;
+    bool ended_ = false;
+    /// By Mesh::Peer::endpoint.
+    std::set<std::uint64_t> heard_end_;
+    ReliableSender sender_;
+    Routing routing_;
+};
+
+}  // namespace weir

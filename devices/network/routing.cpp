@@ -1,0 +1,82 @@
+#include "devices/network/routing.h"
+
+#include <fmt/core.h>
+
+#include "core/options.h"
+
+namespace weir {
+namespace {
+
+std::string text_of(const Value& key) {
+    return key.is_null() ? "" : key.as_text();
+}
+
+}  // namespace
+
+const Field& routing_field(const Format& format, const Value& name) {
+    const Field* field = format.field(name.as_text());
+    if (field == nullptr) {
+        name.fail(fmt::format("the frames on this link have no field {} to route by{}", name.describe(),
+                              suggestion(name.as_text(), format.field_names())));
+    }
+    return *field;
+}
+
+Routing::Routing(const SocketConfig& config, ReliableSender& sender)
+    : sender_(sender),
+      send_to_(text_of(config.keys["send_to"])),
+      field_(text_of(config.keys["route_by"])),
+      patience_(config.keys["reroute_after"].is_null() ? 10s : config.keys["reroute_after"].as_duration()),
+      places_(config.addresses.size(), {.awaited_until = now() + patience_}),
+      fields_([this](const Format& format) { return routing_field(format, field_); }) {}
+
+Routing::Run Routing::run_at(const Batch& batch, std::uint32_t index) {
+    if (field_.empty() || batch.is_packed()) {
+        return {batch.size() - index};
+    }
+    const Field& field = fields_.of(batch.stream());
+    const auto target_of = [&](std::uint32_t at) {
+        return field.read(batch.frame(at).data()) % places_.size();
+    };
+    Run run{1, target_of(index)};
+    while (index + run.count < batch.size() && target_of(index + run.count) == run.target) {
+        ++run.count;
+    }
+    return run;
+}
+
+PeerId Routing::pick(Target target, Instant time) {
+    if (target == anywhere) {
+        return sender_.pick(send_to_);
+    }
+    for (std::size_t tried = 0; tried < places_.size(); ++tried) {
+        const Place& place = places_[(target + tried) % places_.size()];
+        if (place.peer != 0) {
+            return sender_.credit(place.peer) != 0 ? place.peer : 0;
+        }
+        if (time < place.awaited_until) {
+            break;
+        }
+    }
+    return 0;
+}
+
+bool Routing::admits(const Mesh::Peer& peer) const {
+    return send_to_.empty() || peer.presence.name == send_to_ || peer.presence.group == send_to_;
+}
+
+void Routing::joined(const Mesh::Peer& peer) {
+    if (peer.address < places_.size() && admits(peer)) {
+        places_[peer.address].peer = peer.id;
+    }
+}
+
+void Routing::parted(const Mesh::Peer& peer, Parting parting) {
+    for (Place& place : places_) {
+        if (place.peer == peer.id) {
+            place = {.awaited_until = now() + (parting == Parting::left ? 0s : patience_)};
+        }
+    }
+}
+
+}  // namespace weir

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "devices/per_format.h"
+#include "transport/mesh/reliable.h"
+
+namespace weir {
+
+/// Chooses an uplink's receiver for each run of frames.
+///
+/// With `route_by`, a frame belongs to the address at that field's value modulo their number. All nodes with
+/// the same list thus agree, without a word between them.
+class Routing {
+public:
+    /// The place of an address in the list, or `anywhere`.
+    using Target = std::size_t;
+    static constexpr Target anywhere = SIZE_MAX;
+
+    struct Run {
+        std::uint32_t count = 0;
+        Target target = anywhere;
+    };
+
+    Routing(const SocketConfig& config, ReliableSender& sender);
+
+    /// The frames from `index` on that go the same way. Throws Error if their format lacks the field.
+    Run run_at(const Batch& batch, std::uint32_t index);
+    /// A receiver with credit, or 0 if the frames must wait.
+    PeerId pick(Target target, Instant time);
+    /// Whether `send_to` allows it.
+    bool admits(const Mesh::Peer& peer) const;
+
+    void joined(const Mesh::Peer& peer);
+    void parted(const Mesh::Peer& peer, Parting parting);
+
+private:
+    struct Place {
+        PeerId peer = 0;
+        /// While it has no peer: until when its frames wait for one.
+        Instant awaited_until{};
+    };
+
+    ReliableSender& sender_;
+    std::string send_to_;
+    std::string field_;
+    Duration patience_;
+    std::vector<Place> places_;
+    PerFormat<Field> fields_;
+};
+
+/// Throws UsageError, with the place, unless the format has the field.
+const Field& routing_field(const Format& format, const Value& name);
+
+}  // namespace weir
