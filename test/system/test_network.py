@@ -45,7 +45,7 @@ def test_frames_keys_and_the_end_of_the_run_cross_the_link(tmp_path, address, si
     source["driver"]["faults"] = {"drop": {"at": [7]}}
     with Node(tmp_path / "to", receiver(address())) as far:
         near = run_node(tmp_path / "from", sender(source, address()), expect=0).report
-        report = far.finish(expect=0).report
+        report = far.wait().expect(0).report
     assert near["balanced"] and report["balanced"] and report["complete"]
     assert stored(near, UPLINK) == stored(report) == report["devices"][DOWNLINK]["frames_in"] == frames - 1
     assert export_digest(tmp_path / "to" / "data") == calm_digest(tmp_path, source)
@@ -62,7 +62,7 @@ def test_compressed_and_scattered_frames_cross_it_and_the_sender_may_bind(tmp_pa
     with Node(tmp_path / "from", thinned("@" + address())) as near:
         near.wait_for(lambda status: "no receiver" in status["devices"]["small.out.0"].get("trouble", ""))
         run_node(tmp_path / "to", receiver(">" + address()), expect=0)
-        near.finish(expect=0)
+        near.wait().expect(0)
     run_node(tmp_path / "calm", thinned("disk"), expect=0)
     assert export_digest(tmp_path / "to" / "data") == export_digest(tmp_path / "calm" / "data")
 
@@ -78,8 +78,8 @@ def test_kills_on_both_sides_lose_and_repeat_nothing(tmp_path, address):
                     ["devices"][device]["pid"], signal.SIGKILL)
         goal = stored(far.status()) + 5000
         far.wait_for(lambda status: stored(status) > goal)
-        sent = near.stop(expect=0).report
-        report = far.finish(expect=0).report
+        sent = near.stop().expect(0).report
+        report = far.wait().expect(0).report
     frames = stored(sent, "board")
     assert stored(sent, UPLINK) == stored(report) == report["devices"][DOWNLINK]["frames_in"] == frames
     assert export_digest(tmp_path / "to" / "data") == calm_digest(tmp_path, board(frames=frames))
@@ -90,7 +90,7 @@ def test_a_receiver_that_stops_leaves_the_rest_to_another(tmp_path, address):
     with Node(tmp_path / "from", sender(source, [address("a"), address("b")], pattern="push")) as near:
         first = run_node(tmp_path / "a", receiver(address("a")), "--frames", 5001, expect=0).report
         run_node(tmp_path / "b", receiver(address("b")), expect=0)
-        near.finish(expect=0)
+        near.wait().expect(0)
     assert stored(first) == 5001
     both = tmp_path / "both.raw"
     weir("export", tmp_path / "a" / "data", tmp_path / "b" / "data", "--to", "raw", "-o", both, expect=0)
@@ -107,7 +107,7 @@ def test_pub_gives_all_to_each_and_route_by_a_fixed_share(tmp_path, address, lin
             Node(tmp_path / "b", receiver(address("b"), "b")) as b:
         config = sender(board(frames=2000, sources=4), [address("a"), address("b")], **link)
         run_node(tmp_path / "from", config, expect=0)
-        assert [stored(node.finish(expect=0).report) for node in (a, b)] == [500 * len(each) for each in shares]
+        assert [stored(node.wait().expect(0).report) for node in (a, b)] == [500 * len(each) for each in shares]
     for name, share in zip("ab", shares):
         sources = inspect(tmp_path / name / "data")["sources"]
         assert [each["id"]["source"] for each in sources if each["frames"]] == share
@@ -117,7 +117,7 @@ def test_a_receiver_waits_for_as_many_senders_as_it_is_told(tmp_path, address):
     with Node(tmp_path / "to", receiver(address(), senders=2)) as far:
         for name in "ab":
             run_node(tmp_path / name, sender(board(frames=100), address()), expect=0)
-        report = far.finish(expect=0).report
+        report = far.wait().expect(0).report
     assert stored(report) == 200 and report["devices"][DOWNLINK]["senders_ended"] == 2
 
 
@@ -126,7 +126,7 @@ def test_a_frame_that_the_receiver_cannot_hold_stays_with_its_sender(tmp_path, a
         refused = run_node(tmp_path / "small", receiver(address(), pool={"slot": "1 MiB"}), expect=1)
         assert "raise the link's pool.slot" in refused.stderr
         assert stored(run_node(tmp_path / "large", receiver(address()), expect=0).report) == 3
-        near.finish(expect=0)
+        near.wait().expect(0)
 
 
 @pytest.mark.parametrize("link, complaint", [
