@@ -56,11 +56,12 @@ def test_compressed_and_scattered_frames_cross_it_and_the_sender_may_bind(tmp_pa
     def thinned(to):
         devices = {"board": board(frames=5000), "thin": {"type": "filter", "prescale": 3},
                    "small": {"type": "compress", "codec": "lz4"}}
-        links = [{"from": "board", "to": "thin"}, {"from": "thin", "to": "small"}, {"from": "small", "to": to}]
+        links = [{"from": "board", "to": "thin"}, {"from": "thin", "to": "small"},
+                 {"from": "small", "to": to}]
         return {"devices": {**devices, "disk": DISK} if to == "disk" else devices, "links": links}
 
     with Node(tmp_path / "from", thinned("@" + address())) as near:
-        near.wait_for(lambda status: "no receiver" in status["devices"]["small.out.0"].get("trouble", ""))
+        near.wait_for(lambda status: "no receiver" in (status["devices"]["small.out.0"]["trouble"] or ""))
         run_node(tmp_path / "to", receiver(">" + address()), expect=0)
         near.wait().expect(0)
     run_node(tmp_path / "calm", thinned("disk"), expect=0)
@@ -107,7 +108,8 @@ def test_pub_gives_all_to_each_and_route_by_a_fixed_share(tmp_path, address, lin
             Node(tmp_path / "b", receiver(address("b"), "b")) as b:
         config = sender(board(frames=2000, sources=4), [address("a"), address("b")], **link)
         run_node(tmp_path / "from", config, expect=0)
-        assert [stored(node.wait().expect(0).report) for node in (a, b)] == [500 * len(each) for each in shares]
+        counts = [stored(node.wait().expect(0).report) for node in (a, b)]
+    assert counts == [500 * len(each) for each in shares]
     for name, share in zip("ab", shares):
         sources = inspect(tmp_path / name / "data")["sources"]
         assert [each["id"]["source"] for each in sources if each["frames"]] == share
