@@ -9,7 +9,7 @@ declare -A groups=(
              libpcap-dev libisal-dev zlib1g-dev libcpp-httplib-dev libusb-1.0-0-dev"
     [test]="libfuse3-dev python3-cbor2 python3-lz4 python3-zstandard python3-zmq
             libgtest-dev libgmock-dev iceoryx libiceoryx-posh-dev libiceoryx-binding-c-dev prometheus
-            spin python3-pytest python3-yaml iproute2 qemu-system-x86 busybox-static cpio kmod xz-utils"
+            spin python3-pytest python3-yaml iproute2 nftables qemu-system-x86 busybox-static cpio kmod xz-utils"
     [dpdk]="libdpdk-dev dpdk"
     [hdf5]="libhdf5-dev"
     [python]="python3-numpy python3-crc32c python3-zmq python3-lz4 python3-zstandard python3-h5py

@@ -12,6 +12,7 @@ std::vector<const DeviceType*>& device_types() {
         &verify_type(),
         &filter_type(),
         &slicer_type(),
+        &builder_type(),
         &trigger_type(),
         &compress_type(),
         &assembler_type(),

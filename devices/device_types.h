@@ -14,6 +14,7 @@ const DeviceType& recorder_type();
 const DeviceType& discard_type();
 const DeviceType& assembler_type();
 const DeviceType& slicer_type();
+const DeviceType& builder_type();
 const DeviceType& trigger_type();
 const DeviceType& compress_type();
 const DeviceType& tap_type();
