@@ -7,11 +7,12 @@ declare -A groups=(
              libyaml-cpp-dev prometheus-cpp-dev libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev
              liblz4-dev libzstd-dev libcbor-dev
              libpcap-dev libisal-dev zlib1g-dev libcpp-httplib-dev libusb-1.0-0-dev"
-    [test]="libfuse3-dev python3-cbor2 python3-lz4 python3-zstandard python3-zmq
+    [test]="libfuse3-dev python3-cbor2 python3-lz4 python3-zstandard python3-zmq kcat
             libgtest-dev libgmock-dev iceoryx libiceoryx-posh-dev libiceoryx-binding-c-dev prometheus
             spin python3-pytest python3-yaml iproute2 nftables qemu-system-x86 busybox-static cpio kmod xz-utils"
     [dpdk]="libdpdk-dev dpdk"
     [hdf5]="libhdf5-dev"
+    [kafka]="librdkafka-dev"
     [python]="python3-numpy python3-crc32c python3-zmq python3-lz4 python3-zstandard python3-h5py
               python3-matplotlib"
     [fuzz]="clang libclang-rt-dev llvm"

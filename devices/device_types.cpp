@@ -17,6 +17,7 @@ std::vector<const DeviceType*>& device_types() {
         &compress_type(),
         &assembler_type(),
         &recorder_type(),
+        &kafka_type(),
         &tap_type(),
         &discard_type(),
         &proxy_type(),

@@ -17,6 +17,7 @@ const DeviceType& slicer_type();
 const DeviceType& builder_type();
 const DeviceType& trigger_type();
 const DeviceType& compress_type();
+const DeviceType& kafka_type();
 const DeviceType& tap_type();
 const DeviceType& plugin_type();
 

@@ -25,7 +25,7 @@ constexpr int status_usage = 2;
 std::vector<Command> all_commands() {
     return {run_command(),     device_command(), check_command(), try_command(),     keys_command(),
             inspect_command(), export_command(), tap_command(),   channel_command(), ctl_command(),
-            reg_command(),     emit_command(),   list_command(),  child_command()};
+            reg_command(),     emit_command(),   list_command(),  keygen_command(),  child_command()};
 }
 
 /// Makes a closed pipe or a file size limit fail the write, and not kill the process. A handler, unlike

@@ -7,7 +7,7 @@
 #include "core/units.h"
 #include "devices/device_types.h"
 #include "devices/loop/device_loop.h"
-#include "devices/network/inbox.h"
+#include "devices/network/landing.h"
 #include "devices/network/mesh_port.h"
 #include "devices/network/network.h"
 #include "transport/mesh/reliable.h"
@@ -34,7 +34,7 @@ public:
           port_(launch.plan->driver_options["socket"], page_.channels),
           senders_(expected_senders(port_.config())),
           publisher_(launch, wiring_, [this](std::uint32_t generation) { drop_pool(generation); }),
-          inbox_(launch, publisher_, senders_),
+          landing_(launch, publisher_, senders_),
           receiver_(port_.zmq(), port_.context(), *this),
           watch_(port_.open(receiver_.mesh(), waiter_)),
           ended_senders_(page_.counters.get("senders_ended", "Senders that have ended their run")) {
@@ -49,7 +49,7 @@ private:
     };
 
     bool ended() const { return publisher_.committed().totals.ended != 0; }
-    bool closing() const { return stopping() || failed_ || inbox_.wanted() == 0 || senders_.all_ended(); }
+    bool closing() const { return stopping() || failed_ || landing_.wanted() == 0 || senders_.all_ended(); }
 
     void joined(const Mesh::Peer& /*peer*/) override {}
     void parted(const Mesh::Peer& peer, Parting /*parting*/) override {
@@ -69,12 +69,12 @@ private:
                 delivery_.message.parts.clear();
             }
         } else if (closing()) {
-            worked = inbox_.commit_end();
+            worked = landing_.commit_end();
         } else if (started() && publisher_.earlier_pools() <= 1) {
             worked = take_burst();
         }
         worked |= publisher_.poll();
-        inbox_.emitter().raise_floors();
+        landing_.emitter().raise_floors();
         return acknowledge() || worked;
     }
 
@@ -88,15 +88,15 @@ private:
             if (!in_hand_) {
                 continue;
             }
-            if (!inbox_.resume()) {
+            if (!landing_.resume()) {
                 break;
             }
-            bytes += inbox_.head().bytes;
+            bytes += landing_.head().bytes;
             finish_message();
         }
         const bool took = messages != 0 || publisher_.totals().frames != before;
         if (took) {
-            inbox_.commit();
+            landing_.commit();
         }
         return took;
     }
@@ -108,7 +108,7 @@ private:
         }
         from_ = delivery_.from->id;
         try {
-            inbox_.begin(from_, delivery_.message);
+            landing_.begin(from_, delivery_.message);
         } catch (const std::exception& error) {
             port_.counters().malformed.add();
             if (now() >= next_complaint_) {
@@ -118,10 +118,11 @@ private:
             }
             return true;
         }
-        if (inbox_.needs() > inbox_.limit()) {
+        if (landing_.needs() > landing_.limit()) {
             fail(fmt::format("{} sends {} in one piece, and only {} fit: raise the link's pool.{}",
-                             in_quotes(delivery_.from->presence.name), size_text(inbox_.needs()),
-                             size_text(inbox_.limit()), inbox_.head().kind == Kind::note ? "size" : "slot"));
+                             in_quotes(delivery_.from->presence.name), size_text(landing_.needs()),
+                             size_text(landing_.limit()),
+                             landing_.head().kind == Kind::note ? "size" : "slot"));
             return false;
         }
         in_hand_ = true;
@@ -129,7 +130,7 @@ private:
     }
 
     void finish_message() {
-        const frame_wire::Head& head = inbox_.head();
+        const frame_wire::Head& head = landing_.head();
         if (head.count != 0) {
             port_.counters().messages_rx.add();
             port_.counters().bytes_rx.add(head.bytes);
@@ -192,7 +193,7 @@ private:
     }
 
     void announce(Instant time) override {
-        page_.free_slots.set(inbox_.emitter().free_slots());
+        page_.free_slots.set(landing_.emitter().free_slots());
         page_.draining.set(ended() ? 1 : 0);
         port_.counters().queue_depth.set(owed_.size());
         if (std::exchange(senders_changed_, false)) {
@@ -227,7 +228,7 @@ private:
     MeshPort port_;
     Senders senders_;
     Publisher publisher_;
-    Inbox inbox_;
+    Landing landing_;
     ReliableReceiver receiver_;
     Waiter::Watch watch_;
     Counter& ended_senders_;

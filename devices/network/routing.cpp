@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/options.h"
+#include "transport/mesh/manners.h"
 
 namespace weir {
 namespace {
@@ -62,7 +63,7 @@ PeerId Routing::pick(Target target, Instant time) {
 }
 
 bool Routing::admits(const Mesh::Peer& peer) const {
-    return send_to_.empty() || peer.presence.name == send_to_ || peer.presence.group == send_to_;
+    return mesh::goes_by(peer, send_to_);
 }
 
 void Routing::joined(const Mesh::Peer& peer) {

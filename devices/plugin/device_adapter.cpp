@@ -23,7 +23,8 @@ static_assert(offsetof(weir_message, bytes) == first_message_size - 8);
 static_assert(offsetof(weir_event, text) == 24 && offsetof(weir_channels, decode) == 136);
 static_assert(offsetof(weir_host, channels) == 104 && offsetof(weir_plugin, event) == 128);
 static_assert(static_cast<int>(SocketEvent::Kind::connect) == WEIR_ON_CONNECT &&
-              static_cast<int>(SocketEvent::Kind::congestion) == WEIR_ON_CONGESTION);
+              static_cast<int>(SocketEvent::Kind::congestion) == WEIR_ON_CONGESTION &&
+              static_cast<int>(SocketEvent::Kind::advert) == WEIR_ON_ADVERT);
 
 /// A longer wait is for ever, which keeps a deadline far from overflow.
 constexpr Duration longest_timeout = 24h * 365 * 10;
@@ -94,8 +95,16 @@ public:
     }
 
     void on_event(SocketId socket, const SocketEvent& event) override {
-        const weir_event told{sizeof told, static_cast<std::uint32_t>(event.kind),
-                              static_cast<std::uint32_t>(socket), event.peer.c_str(), event.text.c_str()};
+        const weir_event told{sizeof told,
+                              static_cast<std::uint32_t>(event.kind),
+                              static_cast<std::uint32_t>(socket),
+                              event.peer.c_str(),
+                              event.text.c_str(),
+                              event.group.c_str(),
+                              event.advert.data(),
+                              event.advert.size(),
+                              event.capacity,
+                              event.count};
         call_back(&weir_plugin::event, &told);
     }
 
@@ -295,8 +304,7 @@ private:
         if (channels_.drain(open_, 1, take) == 0) {
             return {Transfer::Status::timeout};
         }
-        // A router's first part is the peer's identity, and no payload.
-        const bool routed = sockets_[source_].type == SocketType::router;
+        const bool routed = has_addressed_messages(sockets_[source_].type);
         return {.bytes = received_.bytes() - (routed ? received_.parts.front().size() : 0)};
     }
 

@@ -348,7 +348,7 @@ const DeviceType& builder_type() {
                  .help = "How many slicers send to it.",
                  .required = true,
                  .least = 1,
-                 .most = FrameStore::max_streams},
+                 .most = StreamTable::max_streams},
                 {.name = "timeout",
                  .kind = OptionKind::duration,
                  .help = "How long after its latest slice an event waits for a source that is silent.",

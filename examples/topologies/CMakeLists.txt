@@ -11,6 +11,6 @@ if(NOT TARGET weir::plugin)
     find_package(weir 0.1 REQUIRED)
 endif()
 
-foreach(name sampler processor sink builder client server sensor monitor)
+foreach(name sampler processor sink builder client server sensor monitor balancer)
     weir_add_plugin(${name} ${name}.cpp)
 endforeach()

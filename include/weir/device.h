@@ -476,6 +476,15 @@ struct Event {
         error = WEIR_ON_ERROR,
         /// A queue has filled.
         congestion = WEIR_ON_CONGESTION,
+
+        // With `protocol: weir`, where `disconnect` is a clean end.
+
+        /// The peer has crashed, or cannot be reached.
+        silent = WEIR_ON_SILENT,
+        /// Messages that the peer published did not arrive.
+        missed = WEIR_ON_MISSED,
+        /// The peer has changed its advert.
+        advert = WEIR_ON_ADVERT,
     };
 
     Kind kind;
@@ -484,6 +493,12 @@ struct Event {
     std::string_view peer;
     /// Of an error, the cause.
     std::string_view text;
+    /// With `protocol: weir`, where a peer comes, goes or changes its advert: what it announces.
+    std::string_view group;
+    std::string_view advert;
+    std::uint64_t capacity;
+    /// For `missed`: how many, or 0 if that is not known.
+    std::uint64_t count;
 };
 
 /// Either give it handlers in the constructor, or override run(). The channels are bound by then, and
@@ -608,7 +623,14 @@ private:
     }
 
     void tell(const weir_event& raw) {
-        event({static_cast<Event::Kind>(raw.kind), Channel(api_, raw.socket), raw.peer, raw.text});
+        event({static_cast<Event::Kind>(raw.kind),
+               Channel(api_, raw.socket),
+               raw.peer,
+               raw.text,
+               raw.group,
+               {raw.advert, raw.advert_length},
+               raw.capacity,
+               raw.count});
     }
 
     const weir_channels* api_;

@@ -55,7 +55,10 @@ enum weir_event_kind {
     WEIR_ON_CONNECT = 0,
     WEIR_ON_DISCONNECT = 1,
     WEIR_ON_ERROR = 2,
-    WEIR_ON_CONGESTION = 3
+    WEIR_ON_CONGESTION = 3,
+    WEIR_ON_SILENT = 4,
+    WEIR_ON_MISSED = 5,
+    WEIR_ON_ADVERT = 6
 };
 
 struct weir_event {
@@ -65,6 +68,13 @@ struct weir_event {
     /// The peer's identity or address, and for an error the cause. Either may be empty.
     const char* peer;
     const char* text;
+    /// With `protocol: weir`: what the peer announces.
+    const char* group;
+    const char* advert;
+    size_t advert_length;
+    uint64_t capacity;
+    /// For WEIR_ON_MISSED: how many messages, or 0 if that is not known.
+    uint64_t count;
 };
 
 enum weir_value_kind {

@@ -118,8 +118,9 @@ std::unique_ptr<MessageSource> source_of(const Arguments& arguments, const Socke
             throw UsageError(fmt::format("{}: a {} does not send", flag, to_text(type)));
         }
     }
-    if (arguments.has("--echo") && type != rep && type != router && type != pair && type != dealer) {
-        throw UsageError("--echo is for a rep, a router, a pair or a dealer");
+    if (arguments.has("--echo") && type != rep && !has_addressed_messages(type) && type != pair &&
+        type != dealer) {
+        throw UsageError("--echo is for a rep, a router, a mux, a pair or a dealer");
     }
     if (const std::optional<std::string> path = arguments.get("--play")) {
         const std::optional<std::string> way = arguments.get("--direction");
@@ -196,9 +197,21 @@ private:
     }
 
     static void tell(SocketId /*socket*/, const SocketEvent& event) {
-        if (event.kind == SocketEvent::Kind::error) {
-            const std::string text = event.peer + (event.peer.empty() ? "" : ": ") + event.text;
-            log_warning("{}", message_text({.parts = {Part(text_bytes(text))}}));
+        using enum SocketEvent::Kind;
+        const auto line = [&event](std::string_view news) {
+            const std::string text = fmt::format("{}{}{}", event.peer, event.peer.empty() ? "" : ": ", news);
+            return message_text({.parts = {Part(text_bytes(text))}});
+        };
+        if (event.kind == error) {
+            log_warning("{}", line(event.text));
+        } else if (event.kind == silent) {
+            log_warning("{}", line("fell silent"));
+        } else if (event.kind == missed) {
+            log_warning("{}", line(fmt::format("missed {} of its messages",
+                                               event.count == 0 ? "some" : std::to_string(event.count))));
+        } else if (event.capacity != 0 && event.kind != congestion) {
+            const std::string shown = event.advert.empty() ? "" : ", with the advert " + event.advert;
+            log_info("{}", line(event.kind == disconnect ? "left" : "is there" + shown));
         }
     }
 
@@ -330,8 +343,7 @@ private:
     Waiter::Watch stop_;
     Channels channels_;
     std::optional<Message> next_;
-    bool acknowledges_ = type_ == SocketType::pull &&
-                         channels_.config().sockets[the_socket].keys["protocol"].as_text() == "weir";
+    bool acknowledges_ = type_ == SocketType::pull && channels_.config().sockets[the_socket].has_presence();
 };
 
 void log_totals(const ChannelCounters& counters) {
@@ -371,7 +383,7 @@ Command channel_command() {
         .name = "channel",
         .summary = "Send and receive messages on one socket, or print a message file",
         .parameters =
-            {{"TYPE", "push, pull, pub, sub, req, rep, pair, dealer, router, xpub or xsub"},
+            {{"TYPE", "push, pull, pub, sub, req, rep, pair, dealer, router, xpub, xsub or mux"},
              {"ADDRESS", "tcp://, ipc:// or several with commas; @ before one binds it, and > connects it"},
              {"--bind", "Bind the addresses"},
              {"--connect", "Connect to the addresses (the default)"},

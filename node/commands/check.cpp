@@ -5,6 +5,7 @@
 #include "core/units.h"
 #include "node/commands/check.h"
 #include "node/commands/config_flags.h"
+#include "node/config/exposure.h"
 
 namespace weir {
 namespace {
@@ -41,7 +42,10 @@ void show_devices(const NodeConfig& config) {
         if (device.collector) {
             line += fmt::format(", keeps up to {} of frames", size_text(device.collector->buffer));
         }
-        if (device.is_gateway()) {
+        if (device.is_gateway() && device.channels.sockets.front().has_presence()) {
+            line += device.readout ? ", added to take frames from other nodes"
+                                   : ", added to send frames to other nodes";
+        } else if (device.is_gateway()) {
             line += device.readout ? ", added to turn messages into frames"
                                    : ", added to turn frames into messages";
         }
@@ -176,6 +180,9 @@ void show_config(const NodeConfig& config) {
     show_channels(config);
     show_memory(config);
     show_stalls(config);
+    for (const std::string& line : exposure_warnings(config)) {
+        fmt::print("\nWarning: {}\n", line);
+    }
 }
 
 Command check_command() {

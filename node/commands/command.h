@@ -53,6 +53,7 @@ Command keys_command();
 Command inspect_command();
 Command export_command();
 Command emit_command();
+Command keygen_command();
 Command list_command();
 Command reg_command();
 Command tap_command();

@@ -8,6 +8,7 @@
 
 #include "core/text.h"
 #include "core/units.h"
+#include "transport/channel/zeromq/curve_keys.h"
 
 namespace weir {
 namespace {
@@ -131,6 +132,9 @@ void check_host(const NodeConfig& config, const Host& host) {
         }
         if (device.numa) {
             check_present(*device.numa, host.numa_nodes, device.options["numa"], "NUMA node");
+        }
+        for (const SocketConfig& socket : device.channels.sockets) {
+            zeromq::read_curve_keys(socket);
         }
     }
     check_memory(config, host.memory);

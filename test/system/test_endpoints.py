@@ -200,7 +200,6 @@ def with_channel(device, kind, address="ipc://a"):
 
 
 @pytest.mark.parametrize("config, message", [
-    (sending(board(), "tcp://127.0.0.1:1", protocol=None), "'protocol: plain'"),
     (sending(board(), "tcp://127.0.0.1"), "port"),
     (sending(board(), "tcp://127.0.0.1:1", format="srs"), "'format' is only for"),
     (receiving(format="nonesuch"), "'nonesuch'"),

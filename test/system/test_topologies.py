@@ -73,7 +73,7 @@ def run_example(folder, name, *arguments, expect=0):
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.quick) if name == "readout" else name
-                                  for name in sorted(path.stem for path in EXAMPLES.glob("*.yaml"))])
+                                  for name in sorted({path.stem for path in EXAMPLES.glob("*.yaml")} - {"balancer"})])
 def test_example_ends_by_itself_with_the_right_counts(folder, name):
     result = run_example(folder, name)
     assert result.report["complete"] and result.report["balanced"]
@@ -83,6 +83,14 @@ def test_example_ends_by_itself_with_the_right_counts(folder, name):
         assert [result.report["devices"]["monitor"][key] for key in ("readings", "alarms")] == [10, 1]
         assert "/lab1/fec2/alarm: too hot, the limit is 60" in result.stderr
         assert "fec1/temperature was last 45" in result.stderr and "/lab2" not in result.stderr
+
+
+def test_the_balancer_admits_workers_by_their_advert(folder):
+    (folder / "build").symlink_to(PLUGINS)
+    config = shutil.copy(EXAMPLES / "balancer.yaml", folder)
+    with Node(folder, config, "--set", "monitoring.listen=127.0.0.1:0") as node:
+        node.wait_for(lambda status: sum(status["devices"][f"new{i}"].get("good", 0) for i in (1, 2)) == 1000)
+        assert node.stop().expect(0).report["devices"]["old"]["good"] == 0
 
 
 def test_a_sink_that_misses_its_count_fails_the_run(folder):

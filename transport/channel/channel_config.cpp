@@ -8,6 +8,7 @@
 #include "core/channel_counters.h"
 #include "core/error.h"
 #include "core/text.h"
+#include "transport/channel/zeromq/curve_keys.h"
 
 namespace weir {
 namespace {
@@ -154,6 +155,18 @@ void check_members(const SocketConfig& socket, std::string_view where) {
     refuse_if(type == pair && socket.addresses.size() > 1 &&
                   !std::ranges::all_of(socket.addresses, &ChannelAddress::binds),
               "address", "a pair socket has one peer, so it connects to one address");
+
+    const bool present = socket.has_presence();
+    refuse_if(present && socket.transport != Transport::zeromq, "protocol",
+              "'protocol: weir' needs 'transport: zeromq'");
+    refuse_if(!present && type == mux, "type", "a mux needs 'protocol: weir'");
+    for (const std::string_view key :
+         {"peer_name", "group", "advert", "send_to", "heartbeat", "failover", "retry_after"}) {
+        refuse_if(!present && !socket.keys[key].is_null(), key, "it is only for 'protocol: weir'");
+    }
+    refuse_if(type != req && !socket.keys["retry_after"].is_null(), "retry_after", "only a req asks again");
+    refuse_if(type == mux && socket.when_full, "when_full", "a mux neither waits nor drops");
+    zeromq::check_curve(socket);
 }
 
 class ChannelReader {

@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "transport/channel/channel_config.h"
+#include "transport/channel/zeromq/curve_keys.h"
 
 namespace weir {
 namespace {
@@ -11,9 +12,10 @@ Schema place_keys() {
     return {
         {.name = "type",
          .kind = OptionKind::choice,
-         .help = "The socket's type, with ZeroMQ's meaning.",
+         .help = "The socket's type, with ZeroMQ's meaning. A `mux` needs `protocol: weir`.",
          .required = true,
-         .choices = {"push", "pull", "pub", "sub", "req", "rep", "pair", "dealer", "router", "xpub", "xsub"}},
+         .choices = {"push", "pull", "pub", "sub", "req", "rep", "pair", "dealer", "router", "xpub", "xsub",
+                     "mux"}},
         {.name = "method",
          .kind = OptionKind::choice,
          .help = "What it does with each address that has no `@` (bind), `+` or `>` (connect) before it.",
@@ -147,6 +149,12 @@ const Schema& network_schema() {
          .kind = OptionKind::flag,
          .help = "With `protocol: weir`: use one of the addresses that connect at a time, and go on to the "
                  "next when it has no peer."},
+        {.name = "retry_after",
+         .kind = OptionKind::duration,
+         .help = "For `req` with `protocol: weir`: how long it waits for a reply before it asks another "
+                 "peer. Without it, 10 s.",
+         .least = 1'000'000,
+         .most = 86400'000'000'000},
         {.name = "route_by",
          .help = "Where frames go out with `protocol: weir`: a field. Each frame goes to the address at its "
                  "value modulo the number of addresses."},
@@ -159,7 +167,10 @@ const Schema& network_schema() {
          .help = "Where frames come in with `protocol: weir`: it ends when this many senders have. Without "
                  "it, when all that it has heard from have.",
          .least = 1},
-        {.name = "curve", .kind = OptionKind::any, .help = "Encryption, and who may connect."},
+        {.name = "curve",
+         .kind = OptionKind::section,
+         .help = "Encryption: see [Security](security.md).",
+         .keys = zeromq::curve_schema()},
     };
     return schema;
 }

@@ -127,7 +127,9 @@ public:
         const PollItem item{.socket = id, .wanted = {.writable = true}};
         const Status status = guest ? wait_as_guest(timeout, attempt) : wait({&item, 1}, timeout, attempt);
         if (sent == Socket::Sent::refused) {
-            return failure("the socket's type does not allow this message now");
+            return failure(sub.config().type == SocketType::mux
+                               ? "no peer of that name or group has room"
+                               : "the socket's type does not allow this message now");
         }
         return {.status = status, .bytes = status == Status::done ? sub.payload(message) : 0};
     }

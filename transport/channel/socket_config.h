@@ -30,6 +30,10 @@ std::string_view to_text(SocketType type);
 std::string_view to_text(Transport transport);
 bool can_send(SocketType type);
 bool can_receive(SocketType type);
+/// Whether a message's first part names the peer, and is no payload.
+inline bool has_addressed_messages(SocketType type) {
+    return type == SocketType::router || type == SocketType::mux;
+}
 /// Whether ZeroMQ lets the two talk.
 bool are_partners(SocketType one, SocketType other);
 
@@ -98,6 +102,8 @@ struct SocketConfig {
     /// Its keys in snake case, after the schema: for the place of an error, and for keys that have no member.
     Value keys;
 
+    /// Whether it speaks `protocol: weir`.
+    bool has_presence() const { return !keys["protocol"].is_null() && keys["protocol"].as_text() == "weir"; }
     /// "data[0]"
     std::string name() const { return channel + "[" + std::to_string(index) + "]"; }
 };

@@ -110,7 +110,7 @@ bool SubChannel::connect() {
 }
 
 ByteCount SubChannel::payload(const Message& message) const {
-    return message.bytes() - (config_.type == SocketType::router ? message.parts.front().size() : 0);
+    return message.bytes() - (has_addressed_messages(config_.type) ? message.parts.front().size() : 0);
 }
 
 std::string_view SubChannel::objection_to(const Message& message) const {
@@ -120,8 +120,8 @@ std::string_view SubChannel::objection_to(const Message& message) const {
     if (message.parts.empty()) {
         return "a message needs at least one part";
     }
-    if (config_.type == SocketType::router && message.parts.size() == 1) {
-        return "a router's message needs the peer's identity and at least one more part";
+    if (has_addressed_messages(config_.type) && message.parts.size() == 1) {
+        return "a message of a router or a mux needs the peer's identity and at least one more part";
     }
     return message.bytes() > config_.max_message_size ? "the message is larger than max_message_size" : "";
 }

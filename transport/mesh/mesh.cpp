@@ -184,8 +184,8 @@ private:
     }
 
     void start(Remote& remote) {
-        remote.peer = std::make_unique<Peer>(
-            Peer{zeromq::new_publication(), remote.endpoint, remote.presence, remote.heard});
+        remote.peer = std::make_unique<Peer>(Peer{zeromq::new_publication(), remote.endpoint, remote.presence,
+                                                  remote.routes.front()->place, remote.heard});
         sessions_[remote.peer->id] = &remote;
         inbox.add_join(*remote.peer);
     }

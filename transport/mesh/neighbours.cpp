@@ -7,6 +7,7 @@
 #include <array>
 
 #include "core/error.h"
+#include "transport/channel/zeromq/gate.h"
 
 namespace weir::mesh {
 namespace {
@@ -68,15 +69,16 @@ Neighbours::Neighbours(const zeromq::ZmqContext& zmq, const SocketContext& conte
       complaints_(context),
       id_(id),
       card_{.type = type, .heartbeat = heartbeat_of(config_)},
+      curve_(zeromq::read_curve_keys(config_)),
       failover_(!config_.keys["failover"].is_null() && config_.keys["failover"].as_flag()),
       patience_(failover_ ? std::max<Duration>(3 * card_.heartbeat, 1s) : dial_patience) {
     if (std::ranges::any_of(config_.addresses, &ChannelAddress::binds)) {
         lines_.emplace_back();
         first_dial_ = 1;
     }
-    for (const ChannelAddress& address : config_.addresses) {
-        if (!address.binds) {
-            lines_.push_back({.dial = zeromq::ZmqDial(address), .address = address.text()});
+    for (std::size_t place = 0; place < config_.addresses.size(); ++place) {
+        if (const ChannelAddress& address = config_.addresses[place]; !address.binds) {
+            lines_.push_back({.dial = zeromq::ZmqDial(address), .address = address.text(), .place = place});
         }
     }
     for (std::size_t i = 0; i < lines_.size() && (!failover_ || i <= first_dial_); ++i) {
@@ -95,6 +97,9 @@ Neighbours::~Neighbours() {
 
 void Neighbours::open(std::size_t index) {
     lines_[index].end = std::make_unique<LineEnd>(zmq_, config_, index < first_dial_, watched_, index);
+    if (curve_) {
+        zeromq::encrypt(zmq_, lines_[index].end->handle, *curve_, lines_[index].place);
+    }
     // Neither descriptor tells of anything until its socket has been found empty.
     follow(index);
 }
@@ -229,6 +234,7 @@ Neighbour& Neighbours::add(std::size_t index, std::string_view route) {
     Neighbour& neighbour = lines_[index].neighbours[std::string(route)];
     neighbour.card.heartbeat = strangers_heartbeat;
     neighbour.address = lines_[index].address;
+    neighbour.place = lines_[index].place;
     neighbour.line_ = index;
     neighbour.route_ = route;
     neighbour.heard_ = now();

@@ -5,6 +5,7 @@
 
 #include "core/queue.h"
 #include "transport/channel/zeromq/addresses.h"
+#include "transport/channel/zeromq/curve_keys.h"
 #include "transport/mesh/complaints.h"
 #include "transport/mesh/line.h"
 #include "transport/mesh/stream.h"
@@ -23,6 +24,8 @@ struct Neighbour {
     std::uint64_t id = 0;
     WireCard card;
     std::string address;
+    /// The place in SocketConfig::addresses of the one that connects to it, or SIZE_MAX.
+    std::size_t place = SIZE_MAX;
     /// How many endpoints it leads to. The listener keeps it, and `failover` goes by it.
     std::size_t endpoints = 0;
 
@@ -92,6 +95,7 @@ private:
         std::optional<zeromq::ZmqDial> dial;
         /// What it connects to.
         std::string address;
+        std::size_t place = SIZE_MAX;
         std::map<std::string, Neighbour, std::less<>> neighbours;
         std::uint64_t reads = 0;
         /// When a dial that is of no use by then starts afresh.
@@ -125,6 +129,7 @@ private:
     Complaints complaints_;
     std::uint64_t id_;
     WireCard card_;
+    std::optional<zeromq::CurveKeys> curve_;
     bool failover_;
     /// How long a dial may be of no use.
     Duration patience_;

@@ -267,7 +267,7 @@ ReliableSender::ReliableSender(const zeromq::ZmqContext& zmq, const SocketContex
     : state_(std::make_unique<State>(zmq, context, listener)) {}
 ReliableSender::~ReliableSender() = default;
 
-Mesh& ReliableSender::mesh() {
+Mesh& ReliableSender::mesh() const {
     return state_->mesh();
 }
 std::uint32_t ReliableSender::credit(PeerId peer) const {

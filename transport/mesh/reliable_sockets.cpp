@@ -1,12 +1,11 @@
 // push and pull with `protocol: weir`.
 
-#include <poll.h>
-
 #include <algorithm>
 #include <deque>
 #include <map>
 
 #include "core/queue.h"
+#include "transport/mesh/manners.h"
 #include "transport/mesh/reliable.h"
 #include "transport/mesh/sockets.h"
 
@@ -15,9 +14,6 @@ namespace {
 
 using Token = ReliableSender::Token;
 
-/// What comes faster than this is batched. What comes slower goes out at once, as the application's next call
-/// may be far off.
-constexpr Duration batch_time = 100us;
 constexpr Duration goodbye_patience = 500ms;
 
 /// What push and pull share. `Half` is the sender or the receiver.
@@ -40,35 +36,16 @@ public:
 protected:
     void joined(const Mesh::Peer& /*peer*/) override {}
 
-    bool batch_is_due() {
-        const Instant time = now();
-        if (time < batch_due_) {
-            return false;
-        }
-        batch_due_ = time + batch_time;
-        return true;
-    }
-
-    /// `take_news` is called until the peers have confirmed it.
     void say_goodbye(const std::function<void()>& take_news) {
-        const Instant end = now() + std::min(config_.linger.value_or(goodbye_patience), goodbye_patience);
-        mesh_.leave();
-        for (mesh_.poll(); !mesh_.has_left() && now() < end; mesh_.poll()) {
-            take_news();
-            if (!mesh_.has_left() && mesh_.prepare_to_sleep()) {
-                pollfd item{mesh_.fd(), POLLIN, 0};
-                ::poll(&item, 1, 2);
-            }
-        }
+        mesh::say_goodbye(mesh_, std::min(config_.linger.value_or(goodbye_patience), goodbye_patience),
+                          take_news);
     }
 
     const SocketConfig& config_;
     ChannelCounters& counters_;
     Half half_;
     Mesh& mesh_ = half_.mesh();
-
-private:
-    Instant batch_due_{};
+    mesh::BatchTimer batch_;
 };
 
 /// Keeps each message until a pull has acknowledged it.
@@ -84,7 +61,7 @@ public:
     }
 
     Sent try_send(const Message& message) override {
-        const bool due = batch_is_due();
+        const bool due = batch_.is_due();
         if (due || pick() == 0) {
             take_news();
         }
@@ -205,7 +182,7 @@ public:
             take_news();
         }
         finish();
-        if (waiting_ == 0 || batch_is_due()) {
+        if (waiting_ == 0 || batch_.is_due()) {
             half_.flush();
         }
         if (waiting_ == 0) {

@@ -8,10 +8,8 @@ class ZeromqFactory final : public SocketFactory {
 public:
     std::unique_ptr<Socket> open(const SocketContext& context) override {
         const SocketType type = context.config.type;
-        const Value& protocol = context.config.keys["protocol"];
-        if (!protocol.is_null() && protocol.as_text() == "weir" &&
-            (type == SocketType::push || type == SocketType::pull)) {
-            return make_reliable_socket(zmq_, context);
+        if (context.config.has_presence()) {
+            return make_mesh_socket(zmq_, context);
         }
         return type == SocketType::pub || type == SocketType::xpub
                    ? zeromq::make_publisher(zmq_, context)

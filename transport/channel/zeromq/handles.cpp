@@ -5,6 +5,7 @@
 #include <new>
 
 #include "core/error.h"
+#include "transport/channel/zeromq/gate.h"
 
 namespace weir::zeromq {
 namespace {
@@ -30,6 +31,15 @@ ZmqContext::ZmqContext() : context_(zmq_ctx_new(), end_context) {
         throw_errno("cannot start ZeroMQ");
     }
     zmq_ctx_set(get(), ZMQ_MAX_SOCKETS, most_sockets);
+}
+
+ZmqContext::~ZmqContext() = default;
+
+Gate& ZmqContext::gate() const {
+    if (!gate_) {
+        gate_ = std::make_unique<Gate>(*this);
+    }
+    return *gate_;
 }
 
 ZmqFrame::ZmqFrame(const Part& part) {

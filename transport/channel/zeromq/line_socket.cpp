@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/units.h"
+#include "transport/channel/zeromq/gate.h"
 
 namespace weir::zeromq {
 namespace {
@@ -70,6 +71,22 @@ ZmqLine& LineSocket::add_line(const ZmqContext& zmq, int type) {
     watch(line.socket.fd());
     watch(line.monitor.fd());
     return line;
+}
+
+void LineSocket::encrypt_lines(const ZmqContext& zmq) {
+    const std::optional<CurveKeys> keys = read_curve_keys(config_);
+    if (!keys) {
+        return;
+    }
+    auto line = lines_.begin();
+    if (!(*line)->dial) {
+        encrypt(zmq, (*line++)->socket, *keys, SIZE_MAX);
+    }
+    for (std::size_t place = 0; place < config_.addresses.size(); ++place) {
+        if (!config_.addresses[place].binds) {
+            encrypt(zmq, (*line++)->socket, *keys, place);
+        }
+    }
 }
 
 void LineSocket::watch(int descriptor) {

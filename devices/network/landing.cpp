@@ -1,4 +1,4 @@
-#include "devices/network/inbox.h"
+#include "devices/network/landing.h"
 
 #include <algorithm>
 
@@ -24,7 +24,7 @@ Record record_of(const Publisher& publisher) {
 
 }  // namespace
 
-Inbox::Inbox(const Launch& launch, Publisher& publisher, Senders& senders)
+Landing::Landing(const Launch& launch, Publisher& publisher, Senders& senders)
     : launch_(launch),
       publisher_(publisher),
       senders_(senders),
@@ -42,11 +42,11 @@ Inbox::Inbox(const Launch& launch, Publisher& publisher, Senders& senders)
     }
 }
 
-ByteSpan Inbox::state_memory(std::uint64_t commit) const {
+ByteSpan Landing::state_memory(std::uint64_t commit) const {
     return launch_.memory.subspan(state_offset + commit % 2 * state_size, state_size);
 }
 
-void Inbox::begin(PeerId peer, const Message& message) {
+void Landing::begin(PeerId peer, const Message& message) {
     const frame_wire::Head& head = reader_.emplace(message).head();
     const ByteView body = reader_->body();
     next_ = 0;
@@ -77,16 +77,16 @@ void Inbox::begin(PeerId peer, const Message& message) {
     }
 }
 
-ByteCount Inbox::limit() const {
+ByteCount Landing::limit() const {
     return head().kind == Kind::note ? launch_.plan->table_size() / 2 : launch_.plan->slot_size;
 }
 
-std::uint64_t Inbox::wanted() const {
+std::uint64_t Landing::wanted() const {
     const std::uint64_t limit = launch_.frame_limit.value_or(UINT64_MAX);
     return limit - std::min(limit, publisher_.totals().frames);
 }
 
-bool Inbox::resume() {
+bool Landing::resume() {
     const frame_wire::Head& head = reader_->head();
     if (head.kind == Kind::note) {
         return publisher_.add_passed_note(
@@ -104,7 +104,7 @@ bool Inbox::resume() {
 }
 
 /// A key is held only once there is room for its frame, since the next commit says that both are safe.
-bool Inbox::take_frames() {
+bool Landing::take_frames() {
     const frame_wire::Head& head = reader_->head();
     while (next_ != head.count) {
         // Between resends, every other frame may need a handle of its own.
@@ -130,7 +130,7 @@ bool Inbox::take_frames() {
 }
 
 /// Compressed frames cannot be taken apart, so they go on if any is fresh. The sinks know the other keys.
-bool Inbox::take_whole() {
+bool Landing::take_whole() {
     const frame_wire::Head& head = reader_->head();
     if (wanted() == 0 || emitter_.make_room(head.bytes, 1) == 0) {
         return false;
@@ -148,7 +148,7 @@ bool Inbox::take_whole() {
     return true;
 }
 
-BoardPlace Inbox::write_state() {
+BoardPlace Landing::write_state() {
     BoardPlace place{.units = publisher_.committed().place.units + 1};
     // Into the copy that the last commit does not use.
     Packer state(state_memory(place.units));
@@ -159,11 +159,11 @@ BoardPlace Inbox::write_state() {
 
 // Death before a commit: nothing of it was acknowledged, so it comes again and is fresh. Death after it: the
 // successor sends the frames on, and knows their keys when they come again.
-void Inbox::commit() {
+void Landing::commit() {
     publisher_.publish(write_state());
 }
 
-bool Inbox::commit_end() {
+bool Landing::commit_end() {
     return publisher_.publish_end(write_state());
 }
 

@@ -9,10 +9,10 @@
 namespace weir {
 
 /// Puts what other nodes send into a publisher's pool, each key once, and commits the keys with the frames.
-class Inbox {
+class Landing {
 public:
     /// Goes on from the publisher's last commit.
-    Inbox(const Launch& launch, Publisher& publisher, Senders& senders);
+    Landing(const Launch& launch, Publisher& publisher, Senders& senders);
 
     /// Starts on a message, which must stay as it is until resume() has returned true. Throws Error if it is
     /// malformed, having changed nothing.

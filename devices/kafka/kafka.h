@@ -1,0 +1,17 @@
+#pragma once
+
+#include "devices/device.h"
+
+namespace weir {
+
+/// What lib/weir/kafka.so offers.
+struct KafkaModule {
+    /// Has librdkafka check the key `properties`. Throws UsageError with the place.
+    void (*check)(const Value& options);
+    std::unique_ptr<Sink> (*make_sink)(const DeviceContext& context, SinkHost& host);
+};
+
+/// The most bytes of frames that wait for the broker, but for the batch that passes it.
+inline constexpr ByteCount kafka_window = 32 * mib;
+
+}  // namespace weir

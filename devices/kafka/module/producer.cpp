@@ -1,0 +1,218 @@
+#include <syslog.h>
+
+#include <array>
+#include <deque>
+#include <iterator>
+
+#include "core/error.h"
+#include "core/fd.h"
+#include "core/log.h"
+#include "devices/committed_keys.h"
+#include "devices/kafka/kafka.h"
+#include "devices/kafka/module/properties.h"
+#include "devices/per_format.h"
+
+namespace weir::kafka {
+namespace {
+
+/// What librdkafka keeps beside a frame, roughly.
+constexpr ByteCount record_cost = 512;
+
+class Producer final : public Sink {
+public:
+    Producer(const DeviceContext& context, SinkHost& host)
+        : host_(host),
+          trouble_(context.trouble),
+          duplicates_(context.counters.get("duplicates", "Resent frames that were not produced again")),
+          topic_(context.options["topic"].as_text()),
+          acknowledged_(context.memory),
+          produced_(acknowledged_.held()),
+          watch_(context.waiter.watch(bell_.fd(), [this] { bell_.clear(); })) {
+        open(context.options);
+        host_.set_held(acknowledged_.count());
+    }
+
+    bool ready() const override { return waiting_ < kafka_window; }
+
+    // Death before the commit: the frames come again, and the broker may get them twice.
+    void take(const Batch& batch, Receipt receipt) override {
+        Ticket& ticket = tickets_.emplace_back(
+            Ticket{receipt, {batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()}});
+        if (batch.is_note()) {
+            return;
+        }
+        produced_.add(batch, fresh_);
+        for (const Verdict::Run& run : fresh_) {
+            for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
+                produce(batch, index, ticket);
+            }
+        }
+        duplicates_.add(batch.size() - ticket.records);
+    }
+
+    bool poll(Instant /*time*/, bool /*hurry*/) override {
+        const bool heard = rd_kafka_poll(client_.get(), 0) != 0;
+        if (refusal_ != RD_KAFKA_RESP_ERR_NO_ERROR) {
+            fail(refusal_);
+        }
+        if (std::array<char, 512> cause{};
+            rd_kafka_fatal_error(client_.get(), cause.data(), cause.size()) != 0) {
+            throw Error(fmt::format("the Kafka producer has failed: {}", cause.data()));
+        }
+        return complete() || heard;
+    }
+
+    Instant deadline() const override { return never; }
+    bool finish() override { return tickets_.empty(); }
+
+private:
+    struct Ticket {
+        Receipt receipt;
+        HeldKeys::Range keys;
+        /// Those that the broker has not acknowledged.
+        std::uint32_t records = 0;
+    };
+
+    void open(const Value& options) {
+        Conf conf = make_conf(options);
+        add_properties_file(conf, options);
+        rd_kafka_conf_set_opaque(conf.get(), this);
+        rd_kafka_conf_set_dr_msg_cb(conf.get(),
+                                    [](rd_kafka_t*, const rd_kafka_message_t* record, void* self) {
+                                        static_cast<Producer*>(self)->settle(*record);
+                                    });
+        rd_kafka_conf_set_error_cb(conf.get(), [](rd_kafka_t*, int code, const char* cause, void* self) {
+            static_cast<Producer*>(self)->hear_error(code, cause);
+        });
+        rd_kafka_conf_set_log_cb(conf.get(), [](const rd_kafka_t*, int level, const char*, const char* text) {
+            log_line(level <= LOG_WARNING ? LogLevel::warning : LogLevel::info, text);
+        });
+        std::array<char, 512> cause{};
+        // It takes the configuration over only if it succeeds.
+        rd_kafka_conf_t* given = conf.release();
+        client_.reset(rd_kafka_new(RD_KAFKA_PRODUCER, given, cause.data(), cause.size()));
+        if (!client_) {
+            conf.reset(given);
+            throw UsageError(fmt::format("librdkafka refuses the properties: {}", cause.data()));
+        }
+        rd_kafka_queue_t* events = rd_kafka_queue_get_main(client_.get());
+        const std::uint64_t one = 1;
+        rd_kafka_queue_io_event_enable(events, bell_.fd(), &one, sizeof one);
+        rd_kafka_queue_destroy(events);
+    }
+
+    void produce(const Batch& batch, std::uint32_t index, Ticket& ticket) {
+        const StreamInfo& stream = batch.stream();
+        const ByteView frame = batch.frame(index);
+        source_.assign(stream.node).append("/").append(stream.device);
+        const Format& format = formats_.of(stream);
+        char separator = '/';
+        for (const NamedField& each : format.fields().first(format.source_names().size())) {
+            if (frame.size() >= format.header()) {
+                fmt::format_to(std::back_inserter(source_), "{}{}={}", std::exchange(separator, ','),
+                               each.name, each.field.read(frame.data()));
+            }
+        }
+        key_.clear();
+        fmt::format_to(std::back_inserter(key_), "{:016x}:{}", stream.id, batch.first() + index);
+        const std::string arrival = std::to_string(batch.arrival(index));
+
+        using Pointer = decltype(rd_kafka_vu_t::u.mem.ptr);
+        const auto header = [](const char* name, const std::string& text) {
+            return rd_kafka_vu_t{RD_KAFKA_VTYPE_HEADER,
+                                 {.header = {name, text.data(), static_cast<ssize_t>(text.size())}}};
+        };
+        const std::array<rd_kafka_vu_t, 7> parts{{
+            {RD_KAFKA_VTYPE_TOPIC, {.cstr = topic_.c_str()}},
+            {RD_KAFKA_VTYPE_MSGFLAGS, {.i = RD_KAFKA_MSG_F_COPY}},
+            {RD_KAFKA_VTYPE_KEY, {.mem = {source_.data(), source_.size()}}},
+            {RD_KAFKA_VTYPE_VALUE, {.mem = {Pointer{const_cast<std::byte*>(frame.data())}, frame.size()}}},
+            {RD_KAFKA_VTYPE_OPAQUE, {.ptr = &ticket}},
+            header("weir-key", key_),
+            header("weir-arrival", arrival),
+        }};
+        if (rd_kafka_error_t* error = rd_kafka_produceva(client_.get(), parts.data(), parts.size())) {
+            const rd_kafka_resp_err_t code = rd_kafka_error_code(error);
+            rd_kafka_error_destroy(error);
+            fail(code);
+        }
+        ++ticket.records;
+        waiting_ += frame.size() + record_cost;
+    }
+
+    void settle(const rd_kafka_message_t& record) {
+        if (record.err != RD_KAFKA_RESP_ERR_NO_ERROR) {
+            refusal_ = record.err;
+            return;
+        }
+        --static_cast<Ticket*>(record._private)->records;
+        waiting_ -= record.len + record_cost;
+        if (std::exchange(troubled_, false)) {
+            trouble_.set("");
+        }
+    }
+
+    void hear_error(int code, const char* cause) {
+        if (code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || code == RD_KAFKA_RESP_ERR__AUTHENTICATION) {
+            troubled_ = true;
+            trouble_.set(fmt::format("no Kafka broker takes records: {}", cause));
+        }
+    }
+
+    /// A successor gets the open frames again, unless that cannot help.
+    [[noreturn]] void fail(rd_kafka_resp_err_t code) const {
+        const std::string text =
+            fmt::format("the topic {} refuses a frame: {}", topic_, rd_kafka_err2str(code));
+        if (code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE) {
+            throw UsageError(text + ". Raise the topic's max.message.bytes");
+        }
+        throw Error(text);
+    }
+
+    /// In order, so that a resend does not complete before its first copy.
+    bool complete() {
+        auto end = tickets_.begin();
+        for (; end != tickets_.end() && end->records == 0; ++end) {
+            if (end->keys.count != 0) {
+                acknowledged_.add(end->keys);
+            }
+        }
+        if (end == tickets_.begin()) {
+            return false;
+        }
+        acknowledged_.commit();
+        host_.set_held(acknowledged_.count());
+        for (auto left = end - tickets_.begin(); left != 0; --left, tickets_.pop_front()) {
+            host_.complete(tickets_.front().receipt);
+        }
+        return true;
+    }
+
+    SinkHost& host_;
+    SharedText& trouble_;
+    Counter& duplicates_;
+    std::string topic_;
+    PerFormat<Format> formats_{[](const Format& format) { return format; }};
+    CommittedKeys acknowledged_;
+    HeldKeys produced_;
+    std::vector<Verdict::Run> fresh_;
+    /// librdkafka holds pointers to these.
+    std::deque<Ticket> tickets_;
+    ByteCount waiting_ = 0;
+    std::string source_;
+    std::string key_;
+    rd_kafka_resp_err_t refusal_ = RD_KAFKA_RESP_ERR_NO_ERROR;
+    bool troubled_ = false;
+    Bell bell_;
+    Waiter::Watch watch_;
+    std::unique_ptr<rd_kafka_t, void (*)(rd_kafka_t*)> client_{nullptr, rd_kafka_destroy};
+};
+
+}  // namespace
+}  // namespace weir::kafka
+
+extern "C" const weir::KafkaModule weir_module_entry{
+    .check = [](const weir::Value& options) { weir::kafka::make_conf(options); },
+    .make_sink = [](const weir::DeviceContext& context, weir::SinkHost& host) -> std::unique_ptr<weir::Sink> {
+        return std::make_unique<weir::kafka::Producer>(context, host);
+    }};

@@ -1,0 +1,98 @@
+#include "devices/kafka/module/properties.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace weir::kafka {
+namespace {
+
+using Property = std::pair<std::string_view, std::string_view>;
+
+/// With another value, a frame could complete without the broker's word, or never.
+constexpr std::array<Property, 4> fixed{{{"delivery.report.only.error", "false"},
+                                         {"queue.buffering.max.messages", "10000000"},
+                                         {"queue.buffering.max.kbytes", "2147483647"},
+                                         {"transactional.id", ""}}};
+
+constexpr std::array<Property, 5> usual{{{"enable.idempotence", "true"},
+                                         // A frame waits through an outage of any length.
+                                         {"message.timeout.ms", "0"},
+                                         // The broker's limit decides.
+                                         {"message.max.bytes", "1000000000"},
+                                         {"reconnect.backoff.max.ms", "1000"},
+                                         {"client.id", "weir"}}};
+
+void set(const Conf& conf, Property property, const Place& place = {}) {
+    std::array<char, 512> cause{};
+    if (rd_kafka_conf_set(conf.get(), std::string(property.first).c_str(),
+                          std::string(property.second).c_str(), cause.data(),
+                          cause.size()) != RD_KAFKA_CONF_OK) {
+        place.fail(
+            fmt::format("librdkafka refuses the property {}: {}", in_quotes(property.first), cause.data()));
+    }
+}
+
+void set_for_user(const Conf& conf, Property property, const Place& place) {
+    const auto [name, value] = property;
+    if (std::ranges::count(fixed, name, &Property::first) != 0) {
+        place.fail(fmt::format("weir sets the property {} itself: leave it out", in_quotes(name)));
+    }
+    if (name.ends_with("acks") && value == "0") {
+        place.fail("with 'acks' 0 the broker acknowledges nothing, so frames could be lost unseen");
+    }
+    set(conf, property, place);
+}
+
+}  // namespace
+
+Conf make_conf(const Value& options) {
+    Conf conf(rd_kafka_conf_new(), rd_kafka_conf_destroy);
+    for (const Property& property : fixed) {
+        if (!property.second.empty()) {
+            set(conf, property);
+        }
+    }
+    for (const Property& property : usual) {
+        set(conf, property);
+    }
+    std::string brokers;
+    for (const Value& broker : options["brokers"].items()) {
+        brokers += (brokers.empty() ? "" : ",") + broker.as_text();
+    }
+    set(conf, {"bootstrap.servers", brokers}, options["brokers"].place());
+    for (const Value::Entry& entry : options["properties"].entries()) {
+        set_for_user(conf, {entry.key, entry.value.as_text()}, entry.key_place);
+    }
+    return conf;
+}
+
+void add_properties_file(const Conf& conf, const Value& options) {
+    if (options["properties_file"].is_null()) {
+        return;
+    }
+    Place place{std::make_shared<const std::string>(options["properties_file"].as_text()), 0, 1};
+    std::ifstream file(*place.file);
+    if (!file) {
+        throw UsageError(fmt::format("cannot read {}: {}", *place.file, errno_text()));
+    }
+    for (std::string whole; std::getline(file, whole);) {
+        ++place.line;
+        const std::string_view line = trimmed(whole.starts_with("\xef\xbb\xbf") ? whole.erase(0, 3) : whole);
+        if (line.empty() || line.starts_with('#')) {
+            continue;
+        }
+        const std::size_t equals = line.find('=');
+        if (equals == std::string_view::npos) {
+            place.fail("expected NAME=VALUE");
+        }
+        set_for_user(conf, {trimmed(line.substr(0, equals)), trimmed(line.substr(equals + 1))}, place);
+    }
+}
+
+}  // namespace weir::kafka

@@ -1,0 +1,90 @@
+#include "transport/channel/zeromq/gate.h"
+
+#include <array>
+#include <csignal>
+
+#include "core/error.h"
+#include "core/log.h"
+
+namespace weir::zeromq {
+namespace {
+
+/// The parts of a request.
+enum RequestPart : std::uint8_t { version, number, domain, address, identity, mechanism, credentials };
+
+constexpr std::size_t key_bytes = 32;
+constexpr std::size_t most_logged = 256;
+
+/// Waits for the next one. It is empty once the context ends.
+std::vector<std::string> receive_request(ZmqHandle& socket) {
+    std::vector<std::string> request;
+    for (ZmqFrame frame; request.empty() || frame.has_more();) {
+        if (zmq_msg_recv(frame.get(), socket.get(), 0) >= 0) {
+            request.emplace_back(bytes_text(frame.bytes()));
+        } else if (errno != EINTR) {
+            return {};
+        }
+    }
+    return request;
+}
+
+}  // namespace
+
+Gate::Gate(const ZmqContext& context) {
+    ZmqHandle socket(context, ZMQ_REP);
+    if (zmq_bind(socket.get(), "inproc://zeromq.zap.01") != 0) {
+        throw_errno("cannot start to check CURVE keys");
+    }
+    sigset_t all;
+    sigset_t before;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_SETMASK, &all, &before);
+    thread_ = std::thread(&Gate::serve, this, std::move(socket));
+    ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+std::string Gate::admit(const std::set<std::string>& keys) {
+    const std::lock_guard lock(mutex_);
+    return domains_.emplace(fmt::format("curve-{}", domains_.size()), keys).first->first;
+}
+
+void Gate::serve(ZmqHandle socket) {
+    for (std::vector<std::string> request; (request = receive_request(socket)).size() > mechanism;) {
+        const std::string_view status = lets_in(request) ? "200" : "400";
+        socket.send(std::array{Part(text_bytes(request[version])), Part(text_bytes(request[number])),
+                               Part(text_bytes(status)), Part(), Part(), Part()});
+    }
+}
+
+bool Gate::lets_in(std::span<const std::string> request) {
+    const std::lock_guard lock(mutex_);
+    const auto allowed = domains_.find(request[domain]);
+    // A socket of this context that is not encrypted.
+    if (allowed == domains_.end()) {
+        return request[mechanism] == "NULL";
+    }
+    if (request[mechanism] != "CURVE" || request.size() <= credentials ||
+        request[credentials].size() != key_bytes) {
+        return false;
+    }
+    std::array<char, 41> key{};
+    zmq_z85_encode(key.data(), reinterpret_cast<const std::uint8_t*>(request[credentials].data()), key_bytes);
+    const bool known = allowed->second.contains(key.data());
+    if (!known && logged_.size() < most_logged && logged_.insert(key.data()).second) {
+        log_warning("the key \"{}\" from {} is not in 'allow'", key.data(), request[address]);
+    }
+    return known;
+}
+
+void encrypt(const ZmqContext& context, ZmqHandle& socket, const CurveKeys& keys, std::size_t place) {
+    if (place == SIZE_MAX) {
+        socket.set_text(ZMQ_ZAP_DOMAIN, context.gate().admit(keys.allowed));
+        socket.set(ZMQ_CURVE_SERVER, 1);
+    } else {
+        socket.set_text(ZMQ_CURVE_SERVERKEY, keys.servers.at(place));
+        socket.set_text(ZMQ_CURVE_PUBLICKEY, keys.own.public_key);
+    }
+    socket.set_text(ZMQ_CURVE_SECRETKEY, keys.own.secret_key);
+}
+
+}  // namespace weir::zeromq
