@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/copy.h"
+
 namespace weir {
 
 ByteCount copy_size(const Batch& batch) {
@@ -13,7 +15,7 @@ Handle copy_batch(const Batch& batch, ByteSpan pool, ByteCount offset) {
     Handle copy = batch.handle();
     copy.offset = offset;
     if (batch.is_note() || batch.is_packed()) {
-        std::ranges::copy(batch.note(), pool.data() + offset);
+        copy_bytes(batch.note(), pool.data() + offset);
         return copy;
     }
     copy.stride = copy.length;
@@ -24,7 +26,7 @@ Handle copy_batch(const Batch& batch, ByteSpan pool, ByteCount offset) {
         ByteView frame = batch.frame(i);
         // A table that adds up to more than its handle says must not take us past the room that was found.
         frame = frame.first(std::min<ByteCount>(frame.size(), end - next));
-        std::ranges::copy(frame, pool.data() + next);
+        copy_bytes(frame, pool.data() + next);
         if (table) {
             const auto delay = static_cast<std::uint32_t>(batch.arrival(i) - copy.arrival);
             store(pool.data() + offset + i * sizeof(FrameEntry),

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/copy.h"
 #include "core/source_counts.h"
 #include "readout/format/contents.h"
 
@@ -245,7 +246,7 @@ void ImagePlan::write(ByteSpan frame, std::uint64_t key, std::uint64_t time,
                            .parts = parts_,
                            .present = static_cast<std::uint32_t>(parts.size()),
                            .time = time});
-    std::ranges::copy(std::as_bytes(per), start + sizeof(ImageHead));
+    copy_bytes(std::as_bytes(per), start + sizeof(ImageHead));
     std::byte* const mask = start + mask_offset_;
     std::memset(mask, 0xff, parts_ / 8);
     if (parts_ % 8 != 0) {

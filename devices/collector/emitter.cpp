@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/copy.h"
+
 namespace weir {
 
 ByteCount Emitter::make_room(ByteCount least, std::size_t frames) {
@@ -33,7 +35,7 @@ ByteSpan Emitter::room(std::size_t size) {
 
 ByteView Emitter::copy_in(ByteView bytes) {
     const ByteSpan copy = slot_.subspan(std::exchange(filled_, filled_ + bytes.size()), bytes.size());
-    std::ranges::copy(bytes, copy.data());
+    copy_bytes(bytes, copy.data());
     return copy;
 }
 
@@ -56,7 +58,7 @@ void Emitter::settle() {
 bool Emitter::pass(const Kept& frame) {
     const ByteSpan copy = room(frame.size);
     if (copy.data() != nullptr) {
-        std::ranges::copy(frame.bytes(), copy.data());
+        copy_bytes(frame.bytes(), copy.data());
         publisher_.add_passed(frame.stream, frame.number, copy, frame.arrival);
     }
     return copy.data() != nullptr;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/copy.h"
+
 namespace weir {
 namespace {
 
@@ -53,7 +55,7 @@ const Kept& FrameStore::add(const Kept& head, ByteView bytes) {
     }
     Kept& frame = *new (ring_.data() + offset) Kept(head);
     frame.size = static_cast<std::uint32_t>(bytes.size());
-    std::ranges::copy(bytes, ring_.data() + offset + sizeof frame);
+    copy_bytes(bytes, ring_.data() + offset + sizeof frame);
     bounds_.head += footprint(bytes.size());
     return frame;
 }

@@ -6,6 +6,7 @@
 #include <deque>
 #include <thread>
 
+#include "core/copy.h"
 #include "devices/committed_keys.h"
 #include "devices/loop/sink_loop.h"
 #include "transport/channel/lone_channel.h"
@@ -48,8 +49,7 @@ public:
         for (const Verdict::Run& run : fresh_) {
             for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
                 const ByteView frame = batch.frame(index);
-                std::ranges::copy(frame,
-                                  frames_.emplace_back(channel_.allocate(frame.size())).writable().data());
+                copy_bytes(frame, frames_.emplace_back(channel_.allocate(frame.size())).writable().data());
                 ++taken_;
             }
         }

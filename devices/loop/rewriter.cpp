@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/copy.h"
 #include "core/crc32c.h"
 #include "core/error.h"
 #include "core/hash.h"
@@ -111,7 +112,7 @@ void Rewriter::send_run(JobId job, const Receipt& receipt, const Batch& batch, V
         const FrameEntry row{table_size + handle.bytes, static_cast<std::uint32_t>(frame.size()),
                              static_cast<std::uint32_t>(batch.arrival(index) - handle.arrival)};
         store(draft_.data() + handle.count++ * sizeof row, row);
-        std::ranges::copy(frame, draft_.data() + row.offset);
+        copy_bytes(frame, draft_.data() + row.offset);
         handle.bytes += row.length;
     }
     send_draft();

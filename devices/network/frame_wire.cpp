@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/copy.h"
 #include "devices/collector/stream_table.h"
 
 namespace weir::frame_wire {
@@ -95,7 +96,7 @@ std::vector<Part> encode_batch(const Batch& batch, PartOwner& pool_owner) {
     }
     std::byte* next = parts.emplace_back(Part::on_heap(size)).writable().data();
     for (const ByteView run : runs) {
-        next = std::ranges::copy(run, next).out;
+        next = copy_bytes(run, next);
     }
     return parts;
 }

@@ -1,5 +1,7 @@
 #include "devices/network/mesh_port.h"
 
+#include <malloc.h>
+
 #include "core/error.h"
 #include "core/log.h"
 #include "core/units.h"
@@ -12,6 +14,10 @@ MeshPort::MeshPort(const Value& description, ChannelTable& table)
       table_(table),
       context_{channels_.sockets.front(), table.sockets.front(), [](const SocketEvent&) {}},
       rate_log_(counters(), config().rate_logging, opened_) {
+    // libzmq allocates each message. Memory that went back to the system would be faulted in again.
+    ::mallopt(M_MMAP_THRESHOLD, 32 * mib);
+    ::mallopt(M_TRIM_THRESHOLD, 256 * mib);
+    ::mallopt(M_TOP_PAD, 64 * mib);
     counters().peers.set(0);
     counters().queue_depth.set(0);
 }

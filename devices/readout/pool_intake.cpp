@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/copy.h"
+
 namespace weir {
 namespace {
 
@@ -55,7 +57,7 @@ ByteSpan PoolIntake::room(std::size_t least) {
     if (next.empty()) {
         return {};
     }
-    std::ranges::copy(slot_.subspan(tail_, filled_ - tail_), next.data());
+    copy_bytes(slot_.subspan(tail_, filled_ - tail_), next.data());
     if (!slot_.empty()) {
         publisher_.slots().put_back(slot_, publisher_.next_serial());
         publisher_.slots().completed(publisher_.committed().oldest);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/copy.h"
 #include "core/error.h"
 #include "core/hash.h"
 
@@ -138,7 +139,7 @@ bool Publisher::add_passed_note(std::uint16_t stream, Handle handle, ByteView no
     close_handle();
     const std::optional<ByteCount> offset = has_room(1) ? take_note_room(note.size()) : std::nullopt;
     if (offset) {
-        std::ranges::copy(note, pool_->bytes().data() + *offset);
+        copy_bytes(note, pool_->bytes().data() + *offset);
         handle.offset = *offset;
         append(handle, stream + 1U);
     }

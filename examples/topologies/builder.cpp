@@ -37,7 +37,7 @@ private:
         Part built = out_.allocate(size);
         std::byte* place = built.writable().data();
         for (const Part& frame : frames_) {
-            place = std::ranges::copy(frame.bytes(), place).out;
+            place = std::copy(frame.bytes().begin(), frame.bytes().end(), place);
         }
         frames_.clear();
         if (const Result result = out_.send(built); result.status == Result::Status::error) {

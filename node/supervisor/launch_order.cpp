@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/copy.h"
+
 namespace weir {
 
 SharedMemory write_order(const LaunchOrder& order) {
@@ -29,7 +31,7 @@ SharedMemory write_order(const LaunchOrder& order) {
     }
     const std::string text = to_json(document);
     SharedMemory memory = SharedMemory::create("order", text.size() + 1);
-    std::ranges::copy(text_bytes(text), memory.bytes().data());
+    copy_bytes(text_bytes(text), memory.bytes().data());
     return memory;
 }
 

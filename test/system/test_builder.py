@@ -58,7 +58,7 @@ def test_kills_change_no_event(tmp_path):
     boards, model = boards_and_model(tmp_path, "5 kHz")
     with Node(tmp_path, two_slicers(*boards, max_size=300), "--hold") as node:
         kill_in_turn(node, ["stage"], 500)
-        node.wait_for(lambda status: status["devices"]["stage"].get("built") == len(model))
+        node.wait_for_log("holding until")
         assert node.stop().expect(0).report["balanced"]
     assert joined(tmp_path) == model
 

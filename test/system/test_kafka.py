@@ -101,8 +101,8 @@ def test_an_outage_and_kills_of_the_sink_lose_nothing(tmp_path, cluster):
 
 def test_a_frame_that_the_broker_refuses_fails_the_run(tmp_path, cluster):
     cluster.call("push_request_errors", PRODUCE, ctypes.c_size_t(1), MESSAGE_TOO_LARGE)
-    result = run_node(tmp_path, node(cluster.brokers, board(frames=1)))
-    assert result.status != 0 and "max.message.bytes" in result.stderr
+    result = run_node(tmp_path, node(cluster.brokers, board(frames=1)), "--set=supervision.restarts=0", expect=1)
+    assert "max.message.bytes" in result.stderr
     assert stored(result.report, "farm") == 0
 
 

@@ -111,8 +111,10 @@ def test_pub_gives_all_to_each_and_route_by_a_fixed_share(tmp_path, address, lin
         counts = [stored(node.wait().expect(0).report) for node in (a, b)]
     assert counts == [500 * len(each) for each in shares]
     for name, share in zip("ab", shares):
-        sources = inspect(tmp_path / name / "data")["sources"]
-        assert [each["id"]["source"] for each in sources if each["frames"]] == share
+        for source in share:
+            weir("export", tmp_path / name / "data", "--source", f"source={source}", "--to", "raw", "-o",
+                 tmp_path / f"{name}{source}.raw", expect=0)
+            assert (tmp_path / f"{name}{source}.raw").stat().st_size == 500 * 256
 
 
 def test_a_receiver_waits_for_as_many_senders_as_it_is_told(tmp_path, address):

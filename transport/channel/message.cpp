@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "core/copy.h"
+
 namespace weir {
 namespace {
 
@@ -30,7 +32,7 @@ Part Part::on_heap(std::size_t size) {
 
 Part Part::copy_of(ByteView bytes) {
     Part part = on_heap(bytes.size());
-    std::ranges::copy(bytes, part.writable().begin());
+    copy_bytes(bytes, part.writable().data());
     return part;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/copy.h"
 #include "transport/mesh/mesh.h"
 
 namespace weir::mesh {
@@ -49,7 +50,7 @@ std::byte* put_word(std::byte* to, std::size_t word) {
 }
 
 std::byte* put_sized(std::byte* to, ByteView bytes) {
-    return std::ranges::copy(bytes, put_word(to, bytes.size())).out;
+    return copy_bytes(bytes, put_word(to, bytes.size()));
 }
 
 bool is_type(std::uint8_t type) {

@@ -159,14 +159,11 @@ private:
         }
     }
 
-    /// A successor gets the open frames again, unless that cannot help.
+    /// A successor gets the open frames again.
     [[noreturn]] void fail(rd_kafka_resp_err_t code) const {
-        const std::string text =
-            fmt::format("the topic {} refuses a frame: {}", topic_, rd_kafka_err2str(code));
-        if (code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE) {
-            throw UsageError(text + ". Raise the topic's max.message.bytes");
-        }
-        throw Error(text);
+        throw Error(fmt::format(
+            "the topic {} refuses a frame: {}{}", topic_, rd_kafka_err2str(code),
+            code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE ? " (raise its max.message.bytes)" : ""));
     }
 
     /// In order, so that a resend does not complete before its first copy.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/copy.h"
+
 namespace weir {
 
 PacketReceiver::PacketReceiver(const DpdkSettings& settings, const BoardContext& context, NicPort& port,
@@ -71,7 +73,7 @@ bool PacketReceiver::take(const rte_mbuf& packet, Instant time, WallTime arrival
     const bool must_leave = in_buffer && !stays && buffers_.in_pool();
     if (must_leave) {
         // The intake would leave it where it is. From elsewhere it makes a copy, or counts `pool_full`.
-        std::ranges::copy(payload, scratch_.begin());
+        copy_bytes(payload, scratch_.data());
         payload = {scratch_.data(), payload.size()};
     }
     pieces_.add({payload, arrival, datagram->cut ? Piece::Kind::cut_datagram : Piece::Kind::datagram});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/copy.h"
 #include "transport/channel/shmem/layout.h"
 
 namespace weir::shmem {
@@ -251,7 +252,7 @@ bool ShmemInlet::join(ByteView piece) {
             join_.gap = join_.parts.emplace_back(size == 0 ? Part() : Part::on_heap(size)).writable();
         }
         const std::size_t length = std::min(piece.size(), join_.gap.size());
-        std::ranges::copy(piece.first(length), join_.gap.begin());
+        copy_bytes(piece.first(length), join_.gap.data());
         piece = piece.subspan(length);
         join_.gap = join_.gap.subspan(length);
         join_.parts_left -= join_.gap.empty() ? 1 : 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/copy.h"
 #include "transport/channel/shmem/layout.h"
 
 namespace weir::shmem {
@@ -37,7 +38,7 @@ bool ShmemParcel::place_single(const Part& part) {
     if (arena_.holds(part)) {
         blocks_.push_back(part);
     } else if (std::optional<Part> copy = arena_.allocate(part.size())) {
-        std::ranges::copy(part.bytes(), copy->writable().begin());
+        copy_bytes(part.bytes(), copy->writable().data());
         blocks_.push_back(std::move(*copy));
     } else {
         return false;
@@ -67,7 +68,7 @@ bool ShmemParcel::place_table() {
             row.offset = arena_.offset_of(part);
             blocks_.push_back(part);
         } else {
-            std::ranges::copy(part.bytes(), start + end);
+            copy_bytes(part.bytes(), start + end);
             end += round_up(part.size(), part_alignment);
         }
         store(start + i * sizeof row, row);
@@ -191,7 +192,7 @@ bool ShmemOutlet::send_piece(const Message& message) {
             size += sizeof(std::uint64_t);
         }
         const std::size_t length = std::min(bytes.size() - cursor_.offset, piece_size - size);
-        std::ranges::copy(bytes.subspan(cursor_.offset, length), slot + size);
+        copy_bytes(bytes.subspan(cursor_.offset, length), slot + size);
         size += length;
         cursor_.offset += length;
         if (cursor_.offset == bytes.size()) {

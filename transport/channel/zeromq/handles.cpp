@@ -4,6 +4,7 @@
 #include <array>
 #include <new>
 
+#include "core/copy.h"
 #include "core/error.h"
 #include "transport/channel/zeromq/gate.h"
 
@@ -48,7 +49,7 @@ ZmqFrame::ZmqFrame(const Part& part) {
         return;
     }
     need_memory(zmq_msg_init_size(&frame_, part.size()));
-    std::ranges::copy(part.bytes(), static_cast<std::byte*>(zmq_msg_data(&frame_)));
+    copy_bytes(part.bytes(), static_cast<std::byte*>(zmq_msg_data(&frame_)));
 }
 
 void ZmqFrame::share(ByteView bytes, PartOwner& owner) {
