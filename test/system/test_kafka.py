@@ -37,8 +37,8 @@ class Cluster:
 
     def records(self):
         """Each as its number, partition, key and value."""
-        data = subprocess.run(["kcat", "-C", "-b", self.brokers, "-t", "frames", "-eq", "-f", "%p %k %h\n%R%s"],
-                              check=True, stdout=subprocess.PIPE, timeout=TIMEOUT).stdout
+        command = ["kcat", "-C", "-b", self.brokers, "-t", "frames", "-eq", "-f", "%p %k %h\n%R%s"]
+        data = subprocess.check_output(command, timeout=TIMEOUT)
         found, at = [], 0
         while at < len(data):
             end = data.index(b"\n", at)
@@ -57,8 +57,8 @@ def cluster_fixture():
 
 
 def node(brokers, source, **keys):
-    return {"devices": {"board": source, "farm": {"type": "kafka", "brokers": brokers, "topic": "frames", **keys}},
-            "links": [{"from": "board", "to": "farm"}]}
+    sink = {"type": "kafka", "brokers": brokers, "topic": "frames", **keys}
+    return {"devices": {"board": source, "farm": sink}, "links": [{"from": "board", "to": "farm"}]}
 
 
 def test_a_real_capture_comes_back_intact_and_each_source_in_order(tmp_path, cluster, samples):
@@ -67,7 +67,7 @@ def test_a_real_capture_comes_back_intact_and_each_source_in_order(tmp_path, clu
               "driver": {"type": "sim", "replay": samples / entry["file"], "udp_port": entry["udp_port"]}}
     cluster.call("broker_set_down", 1)
     with Node(tmp_path, node(cluster.brokers, source)) as running:
-        status = running.wait_for(lambda status: "no Kafka broker" in (status["devices"]["farm"]["trouble"] or ""))
+        status = running.wait_for(lambda status: "no Kafka broker" in str(status["devices"]["farm"]))
         assert stored(status, "farm") == 0
         cluster.call("broker_set_up", 1)
         report = running.wait().expect(0).report
@@ -101,7 +101,8 @@ def test_an_outage_and_kills_of_the_sink_lose_nothing(tmp_path, cluster):
 
 def test_a_frame_that_the_broker_refuses_fails_the_run(tmp_path, cluster):
     cluster.call("push_request_errors", PRODUCE, ctypes.c_size_t(1), MESSAGE_TOO_LARGE)
-    result = run_node(tmp_path, node(cluster.brokers, board(frames=1)), "--set=supervision.restarts=0", expect=1)
+    config = node(cluster.brokers, board(frames=1))
+    result = run_node(tmp_path, config, "--set=supervision.restarts=0", expect=1)
     assert "max.message.bytes" in result.stderr
     assert stored(result.report, "farm") == 0
 

@@ -73,7 +73,7 @@ def run_example(folder, name, *arguments, expect=0):
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.quick) if name == "readout" else name
-                                  for name in sorted({path.stem for path in EXAMPLES.glob("*.yaml")} - {"balancer"})])
+                                  for name in sorted(COUNTS)])
 def test_example_ends_by_itself_with_the_right_counts(folder, name):
     result = run_example(folder, name)
     assert result.report["complete"] and result.report["balanced"]
