@@ -8,6 +8,7 @@ declare -A groups=(
              liblz4-dev libzstd-dev libcbor-dev
              libpcap-dev libisal-dev zlib1g-dev libcpp-httplib-dev libusb-1.0-0-dev"
     [test]="libfuse3-dev python3-cbor2 python3-lz4 python3-zstandard python3-zmq kcat
+            python3-jsonschema man-db zsh fish
             libgtest-dev libgmock-dev iceoryx libiceoryx-posh-dev libiceoryx-binding-c-dev prometheus
             spin python3-pytest python3-yaml iproute2 nftables qemu-system-x86 busybox-static cpio kmod xz-utils"
     [dpdk]="libdpdk-dev dpdk"

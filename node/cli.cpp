@@ -23,9 +23,28 @@ constexpr int status_usage = 2;
 
 /// In the order of `weir --help`.
 std::vector<Command> all_commands() {
-    return {run_command(),     device_command(), check_command(), try_command(),     keys_command(),
-            inspect_command(), export_command(), tap_command(),   channel_command(), ctl_command(),
-            reg_command(),     emit_command(),   list_command(),  keygen_command(),  child_command()};
+    // clang-format off
+    return {
+        run_command(),
+        device_command(),
+        check_command(),
+        try_command(),
+        keys_command(),
+        inspect_command(),
+        export_command(),
+        tap_command(),
+        channel_command(),
+        ctl_command(),
+        reg_command(),
+        emit_command(),
+        list_command(),
+        keygen_command(),
+        schema_command(),
+        completion_command(),
+        man_command(),
+        child_command(),
+    };
+    // clang-format on
 }
 
 /// Makes a closed pipe or a file size limit fail the write, and not kill the process. A handler, unlike
@@ -61,25 +80,17 @@ int show(const std::string& text) {
     return 0;
 }
 
-std::string_view last_name(const Parameter& parameter) {
-    return parameter.names.substr(parameter.names.rfind(',') + 1);
-}
-
-bool is_positional(const Parameter& parameter) {
-    return !parameter.names.starts_with('-');
-}
-
 CLI::Option* declare(CLI::App& app, const Parameter& parameter) {
     const std::string names(parameter.names);
     const std::string help(parameter.help);
-    if (!is_positional(parameter) && parameter.value.empty()) {
+    if (!parameter.is_positional() && parameter.value.empty()) {
         return app.add_flag(names, help)->disable_flag_override();
     }
     CLI::Option* option = app.add_option(names, CLI::callback_t(), help);
     option->type_name(std::string(parameter.value))->required(parameter.required);
     option->multi_option_policy(parameter.repeats ? CLI::MultiOptionPolicy::TakeAll
                                                   : CLI::MultiOptionPolicy::Throw);
-    if (parameter.repeats && (is_positional(parameter) || parameter.gathers)) {
+    if (parameter.repeats && (parameter.is_positional() || parameter.gathers)) {
         option->expected(1, -1)->allow_extra_args();
     }
     return option;
@@ -93,8 +104,8 @@ void refuse_extras(const CLI::App& app, const Command& command) {
         if (extra.starts_with('-')) {
             std::vector<std::string_view> flags = {"--help"};
             for (const Parameter& parameter : command.parameters) {
-                if (!is_positional(parameter)) {
-                    flags.push_back(last_name(parameter));
+                if (!parameter.is_positional()) {
+                    flags.push_back(parameter.last_name());
                 }
             }
             const std::string flag = extra.substr(0, extra.find('='));
@@ -129,7 +140,7 @@ int run(const Program& program, const Command& command, const std::vector<std::s
     Arguments arguments;
     for (std::size_t i = 0; i < options.size(); ++i) {
         for (const std::string& value : options[i]->results()) {
-            arguments.add(last_name(command.parameters[i]), value);
+            arguments.add(command.parameters[i].last_name(), value);
         }
     }
     return command.run(arguments);
@@ -207,10 +218,14 @@ int run_cli(const Program& program, int argc, char** argv) {
     }
 }
 
-int run_cli(int argc, char** argv) {
+Program weir_program() {
     constexpr std::string_view summary =
         "weir moves frames from detector and DAQ boards through shared memory to disk.";
-    return run_cli({"weir", summary, all_commands()}, argc, argv);
+    return {"weir", summary, all_commands()};
+}
+
+int run_cli(int argc, char** argv) {
+    return run_cli(weir_program(), argc, argv);
 }
 
 }  // namespace weir

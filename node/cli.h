@@ -12,6 +12,9 @@ struct Program {
     std::vector<Command> commands;
 };
 
+/// `weir` itself. Its help, its man page and its completion all come from this.
+Program weir_program();
+
 /// Runs the command that the arguments name, and returns the exit status.
 int run_cli(const Program& program, int argc, char** argv);
 

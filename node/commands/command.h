@@ -11,6 +11,7 @@ namespace weir {
 struct Parameter {
     /// "--report", "-o,--output", or "FILE" for a positional argument.
     std::string_view names;
+    /// If it only lists words, as "raw, pcap (a datagram each) or hdf5" does, shells complete them.
     std::string_view help;
     /// What help shows for a flag's value, such as "FILE". Empty for a flag that takes none.
     std::string_view value;
@@ -18,6 +19,9 @@ struct Parameter {
     bool repeats = false;
     /// A flag that repeats also takes all the words up to the next flag.
     bool gathers = false;
+
+    bool is_positional() const { return !names.starts_with('-'); }
+    std::string_view last_name() const { return names.substr(names.rfind(',') + 1); }
 };
 
 /// What the user typed. A parameter goes by the last of its names: "--output", "FILE".
@@ -59,6 +63,11 @@ Command reg_command();
 Command tap_command();
 Command channel_command();
 Command ctl_command();
+Command init_command();
+Command doctor_command();
+Command schema_command();
+Command completion_command();
+Command man_command();
 /// How the supervisor starts a device.
 Command child_command();
 
