@@ -1,5 +1,8 @@
 #include "devices/kafka/kafka.h"
 
+#include <algorithm>
+#include <charconv>
+
 #include "core/module.h"
 #include "core/text.h"
 #include "devices/device_types.h"
@@ -9,6 +12,24 @@ namespace {
 
 const KafkaModule& kafka_module() {
     return load_module<KafkaModule>({"kafka", "librdkafka-dev", "librdkafka1"});
+}
+
+/// librdkafka takes any text, and then tries to connect for ever.
+void check_brokers(const Value& brokers) {
+    const std::string text = brokers.as_text();
+    const auto is_sound = [](std::string_view broker) {
+        const std::size_t colon = broker.rfind(':');
+        if (colon == std::string_view::npos || broker.ends_with(']') ||
+            broker.substr(colon).starts_with("://")) {
+            return !broker.empty();
+        }
+        std::uint16_t port = 0;
+        const char* end = broker.data() + broker.size();
+        return std::from_chars(broker.data() + colon + 1, end, port).ptr == end && port != 0;
+    };
+    if (text.empty() || !std::ranges::all_of(split(text, ','), is_sound)) {
+        brokers.fail("expected a broker as HOST:PORT, but found " + brokers.describe());
+    }
 }
 
 void check_options(const Value& options, std::span<const Upstream> /*upstream*/) {
@@ -21,6 +42,9 @@ void check_options(const Value& options, std::span<const Upstream> /*upstream*/)
     }
     if (options["brokers"].items().empty()) {
         options["brokers"].fail("'brokers' needs at least one HOST:PORT");
+    }
+    for (const Value& broker : options["brokers"].items()) {
+        check_brokers(broker);
     }
     if (!options["properties"].is_null()) {
         kafka_module().check(options);

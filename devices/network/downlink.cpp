@@ -53,7 +53,7 @@ private:
 
     void joined(const Mesh::Peer& /*peer*/) override {}
     void parted(const Mesh::Peer& peer, Parting /*parting*/) override {
-        senders_.parted(peer.id);
+        senders_.parted(peer.id, left_ != never);
         senders_changed_ = true;
     }
 
@@ -107,6 +107,12 @@ private:
             return false;
         }
         from_ = delivery_.from->id;
+        if (delivery_.oversized) {
+            fail(fmt::format("{} sends more than {} in one piece: raise the channel's max_message_size",
+                             in_quotes(delivery_.from->presence.name),
+                             size_text(port_.config().max_message_size)));
+            return false;
+        }
         try {
             landing_.begin(from_, delivery_.message);
         } catch (const std::exception& error) {

@@ -26,7 +26,7 @@ void Senders::ended(PeerId peer) {
     senders_[sessions_.at(peer)].ended = true;
 }
 
-void Senders::parted(PeerId peer) {
+void Senders::parted(PeerId peer, bool dismissed) {
     const auto session = sessions_.find(peer);
     if (session == sessions_.end()) {
         return;
@@ -34,7 +34,7 @@ void Senders::parted(PeerId peer) {
     Sender& sender = senders_[session->second];
     --sender.sessions;
     sessions_.erase(session);
-    if (!sender.ended) {
+    if (!sender.ended && !dismissed) {
         log_warning("sender {} has been lost before the end of its run", sender.name);
     }
 }

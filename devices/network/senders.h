@@ -16,7 +16,8 @@ public:
     void greeted(PeerId peer, std::uint64_t id, std::string name);
     bool knows(PeerId peer) const { return sessions_.contains(peer); }
     void ended(PeerId peer);
-    void parted(PeerId peer);
+    /// `dismissed`: it is this node that leaves.
+    void parted(PeerId peer, bool dismissed);
 
     std::size_t ended() const;
     bool all_ended() const;

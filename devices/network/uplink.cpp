@@ -18,6 +18,10 @@ constexpr Duration receiver_patience = 500ms;
 constexpr Duration absent_patience = 3s;
 constexpr Duration present_patience = 20s;
 
+bool fails_over(const SocketConfig& config) {
+    return !config.keys["failover"].is_null() && config.keys["failover"].as_flag();
+}
+
 class UplinkLoop final : public ConsumerLoop {
 public:
     explicit UplinkLoop(Launch& launch)
@@ -99,8 +103,7 @@ private:
 
     std::size_t expected_receivers() const {
         const SocketConfig& config = port_.config();
-        const bool one_is_enough = !config.keys["send_to"].is_null() ||
-                                   (!config.keys["failover"].is_null() && config.keys["failover"].as_flag());
+        const bool one_is_enough = !config.keys["send_to"].is_null() || fails_over(config);
         return one_is_enough ? 1 : config.addresses.size();
     }
 
@@ -148,8 +151,14 @@ void check_uplink(const Value& options, std::span<const Upstream> upstream) {
     if (field.is_null()) {
         return;
     }
-    if (std::ranges::any_of(socket.addresses, &ChannelAddress::binds) || !socket.keys["failover"].is_null()) {
+    if (std::ranges::any_of(socket.addresses, &ChannelAddress::binds) || fails_over(socket)) {
         field.fail("'route_by' needs an endpoint for each receiver: none may bind, or be a 'failover'");
+    }
+    for (const ChannelAddress& address : socket.addresses) {
+        if (std::ranges::count(socket.addresses, address.text(), &ChannelAddress::text) > 1) {
+            field.fail(fmt::format("'route_by' needs each receiver once, but {} is in the list twice",
+                                   address.text()));
+        }
     }
     for (const Upstream& kind : upstream) {
         if (kind.packed) {

@@ -178,6 +178,7 @@ public:
                 return 0;
             }
             if (now() >= end_) {
+                channels_.give_up();
                 return time_out();
             }
             waiter_.wait(moved == burst ? now() : std::min(end_, prepare_to_sleep()));

@@ -49,6 +49,23 @@ def test_only_an_allowed_key_gets_through_and_the_others_are_logged_and_counted(
     assert not any(secret in path.read_bytes() for path in (keys / "to").rglob("*") if path.is_file())
 
 
+def test_a_proxy_and_a_direct_receiver_have_keys_of_their_own(keys, tmp_path_factory):
+    front, back, direct = (f"ipc://{tmp_path_factory.mktemp('n')}/s" for _ in range(3))
+    friend = keys / "allowed" / "friend.key_secret"
+    curve = {"key": keys / "stranger.key_secret", "allow": keys / "allowed"}
+    hub = {"type": "proxy", "channels": {"front": {"address": "@" + front, "curve": curve},
+                                         "back": {"address": "@" + back, "curve": curve}}}
+    behind = receiver(keys, ">" + back, curve={"key": friend, "server": keys / "stranger.key"})
+    link = {"from": "board", "to": [front, direct], "pattern": "push", "route_by": "source",
+            "reroute_after": "10 min",
+            "curve": {"key": friend, "server": [keys / "stranger.key", keys / "store.key"]}}
+    config = {"devices": {"board": board(frames=1000, sources=2)}, "links": [link]}
+    with Node(keys / "hub", {"devices": {"hub": hub}}), Node(keys / "a", behind) as a, \
+            Node(keys / "b", receiver(keys, direct)) as b:
+        run_node(keys / "from", config, expect=0)
+        assert [stored(node.wait().expect(0).report) for node in (a, b)] == [500, 500]
+
+
 @pytest.mark.parametrize("encoding, newline", [("ascii", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
 def test_a_plain_peer_with_zeromqs_own_key_files_gets_through(keys, peers, encoding, newline):
     public_file, secret_file = zmq.auth.create_certificates(keys / "allowed", "python")

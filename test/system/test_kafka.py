@@ -12,6 +12,7 @@ import pytest
 
 from nodes import board, stored
 from support import SAMPLES, TIMEOUT, Node, run_node, weir, write_config
+from timed import LiveBoard
 
 # A sanitizer build has no modules.
 pytestmark = pytest.mark.unsanitized
@@ -99,6 +100,22 @@ def test_an_outage_and_kills_of_the_sink_lose_nothing(tmp_path, cluster):
     assert {each[0] for each in cluster.records()} == set(range(stored(report, "board")))
 
 
+def test_trouble_ends_with_an_outage_though_no_frame_comes(tmp_path, cluster):
+    cluster.call("broker_set_down", 1)
+    with Node(tmp_path, node(cluster.brokers, LiveBoard().config)) as running:
+        running.wait_for(lambda status: status["devices"]["farm"].get("trouble"))
+        cluster.call("broker_set_up", 1)
+        running.wait_for(lambda status: not status["devices"]["farm"].get("trouble"))
+
+
+def test_a_broker_that_hangs_is_trouble(tmp_path, cluster):
+    patient = {"socket.timeout.ms": 300000}
+    with Node(tmp_path, node(cluster.brokers, board("100 Hz"), properties=patient)) as running:
+        running.wait_for(lambda status: stored(status, "farm"))
+        cluster.call("broker_set_rtt", 1, 600000)
+        running.wait_for(lambda status: "none has answered" in str(status["devices"]["farm"]))
+
+
 def test_a_frame_that_the_broker_refuses_fails_the_run(tmp_path, cluster):
     cluster.call("push_request_errors", PRODUCE, ctypes.c_size_t(1), MESSAGE_TOO_LARGE)
     config = node(cluster.brokers, board(frames=1))
@@ -116,8 +133,12 @@ def test_a_file_of_properties_stays_out_of_the_report(tmp_path, cluster):
 @pytest.mark.parametrize("keys, complaint", [
     ({"properties": {"lingr.ms": 5}}, "No such configuration property"),
     ({"properties": {"acks": 0}}, "acknowledges nothing"),
+    ({"properties": {"acks": "00", "enable.idempotence": False}}, "acknowledges nothing"),
+    ({"properties": {"acks": 1}}, "needs 'enable.idempotence: false'"),
+    ({"brokers": "127.0.0.1:9o92"}, "as HOST:PORT"),
     ({"properties": {"queue.buffering.max.messages": 1}}, "weir sets the property"),
     ({"topic": "a b"}, "a Kafka topic is")])
 def test_what_cannot_work_is_refused_with_its_place(tmp_path, keys, complaint):
-    stderr = weir("check", write_config(tmp_path, node("127.0.0.1:1", board(), **keys)), expect=2).stderr
+    config = node(source=board(), **{"brokers": "127.0.0.1:1", **keys})
+    stderr = weir("check", write_config(tmp_path, config), expect=2).stderr
     assert complaint in stderr and "node.yaml:" in stderr

@@ -88,11 +88,12 @@ def test_kills_on_both_sides_lose_and_repeat_nothing(tmp_path, address):
 
 def test_a_receiver_that_stops_leaves_the_rest_to_another(tmp_path, address):
     source = board(frames=20000)
-    with Node(tmp_path / "from", sender(source, [address("a"), address("b")], pattern="push")) as near:
-        first = run_node(tmp_path / "a", receiver(address("a")), "--frames", 5001, expect=0).report
+    config = sender(source, [address("a"), address("b")], pattern="push", heartbeat="1 min")
+    with Node(tmp_path / "from", config) as near:
+        first = run_node(tmp_path / "a", receiver(address("a")), "--frames", 5001, expect=0)
         run_node(tmp_path / "b", receiver(address("b")), expect=0)
         near.wait().expect(0)
-    assert stored(first) == 5001
+    assert stored(first.report) == 5001 and "has been lost" not in first.stderr
     both = tmp_path / "both.raw"
     weir("export", tmp_path / "a" / "data", tmp_path / "b" / "data", "--to", "raw", "-o", both, expect=0)
     calm_digest(tmp_path, source)
@@ -131,6 +132,21 @@ def test_a_frame_that_the_receiver_cannot_hold_stays_with_its_sender(tmp_path, a
         assert "raise the link's pool.slot" in refused.stderr
         assert stored(run_node(tmp_path / "large", receiver(address()), expect=0).report) == 3
         near.wait().expect(0)
+
+
+def test_a_message_above_the_receivers_limit_fails_its_run_and_stays_with_the_sender(tmp_path, address):
+    socket = {"type": "pull", "transport": "zeromq", "protocol": "weir", "address": "@" + address(),
+              "max_message_size": "16 KiB"}
+    small = {"devices": {"disk": {**DISK, "channels": {"in": socket}}}}
+    with Node(tmp_path / "from", sender(board(frames=3, size=32768), address())) as near:
+        assert "raise the channel's max_message_size" in run_node(tmp_path / "small", small, expect=1).stderr
+        assert stored(run_node(tmp_path / "large", receiver(address()), expect=0).report) == 3
+        near.wait().expect(0)
+
+
+def test_route_by_refuses_a_receiver_that_is_listed_twice(tmp_path, address):
+    config = sender(board(), [address(), address()], pattern="push", route_by="source")
+    assert "in the list twice" in weir("check", write_config(tmp_path, config), expect=2).stderr
 
 
 @pytest.mark.parametrize("link, complaint", [

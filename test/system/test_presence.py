@@ -79,7 +79,8 @@ def test_a_request_that_gets_no_reply_goes_to_another_peer_and_the_silent_one_is
     site.start("rep", "@b", "--echo", heartbeat="200 ms")
     client.say(*range(20))
     assert client.lines(21) == ["first", *map(str, range(20))]
-    assert client.log().count("mute: no reply") == 1
+    # A late beat of the handshake may earn it another try. If it were not shunned, it would get ten.
+    assert client.log().count("mute: no reply") < 5
 
 
 def test_a_request_survives_the_death_of_its_replier(site):
@@ -134,18 +135,18 @@ def test_a_pair_talks_both_ways_within_its_credit(site):
 
 @pytest.mark.quick
 def test_a_subscriber_learns_exactly_how_many_it_missed_and_that_the_end_was_clean(site):
-    slow = site.start("sub", "@s", rcv_buf_size=5)
-    publisher = site.start("pub", "s", "--wait-for-peers", 1, peer_name="source")
+    slow, brisk = site.start("sub", "@s", rcv_buf_size=5), site.start("sub", "@b")
+    publisher = site.start("pub", "s,b", "--wait-for-peers", 2, peer_name="source")
     publisher.say("first")
     slow.lines(1)
     slow.process.send_signal(signal.SIGSTOP)
-    publisher.say(*range(1000))
-    publisher.process.stdin.close()
-    wait_until(lambda: publisher.process.poll() is not None)
+    publisher.say(*range(900))
+    brisk.lines(901)
     slow.process.send_signal(signal.SIGCONT)
+    publisher.end()
     slow.log("source: left")
-    wait_until(lambda: len(slow.lines()) + slow.missed() == 1001)
-    assert slow.missed() >= 995 and f"queue_full {slow.missed()}," in publisher.log()
+    wait_until(lambda: len(slow.lines()) + slow.missed() == 901)
+    assert slow.missed() >= 895 and f"queue_full {slow.missed()}," in publisher.log()
 
 
 def test_a_subscriber_counts_what_was_published_while_its_route_was_down_and_tells_a_crash(site):
@@ -173,6 +174,26 @@ def test_a_late_joiner_gets_the_history_of_its_subjects(site):
     wait_until(lambda: "/a|3" in early.lines())
     late = site.start("sub", "p", "--subscribe", "/a")
     assert late.lines(2) == ["/a|2", "/a|3"] and late.missed() == 0
+
+
+@pytest.mark.parametrize("sending, receiving", [("push", "pull"), ("pub", "sub"), ("dealer", "dealer")])
+def test_an_oversized_message_is_dropped_alone(site, sending, receiving):
+    far = site.start(receiving, "@a", max_message_size=100, rcv_buf_size=1)
+    near = site.start(sending, "a", "--wait-for-peers", 1, when_full="block")
+    near.say("one", "x" * 101, "two")
+    assert far.lines(2) == ["one", "two"]
+    wait_until(lambda: far.missed() == (receiving == "sub"))
+    far.process.send_signal(signal.SIGINT)
+    assert "fell silent" not in far.log("malformed 0, oversized 1;")
+
+
+def test_a_timeout_does_not_wait_for_acknowledgements(site):
+    # A downlink acknowledges nothing but frames.
+    config = {"devices": {"disk": {"type": "discard"}}, "links": [{"from": site.address("@a"), "to": "disk"}]}
+    with Node(site.folder, config) as node:
+        node.wait_for(lambda status: status["state"] == "running")
+        near = site.start("push", "a", "--send", "no frame", "--timeout", "500 ms", linger="1 h")
+        assert near.process.wait(TIMEOUT) == 1 and "the time ran out" in near.log()
 
 
 @pytest.mark.parametrize("arguments, complaint", [

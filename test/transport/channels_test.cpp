@@ -14,6 +14,7 @@ using enum SocketType;
 using Status = Transfer::Status;
 using Texts = std::vector<std::string>;
 using ChannelsTest = ChannelRig;
+using PresenceTest = ChannelRig;
 
 std::string error_of(const std::function<void()>& action) {
     try {
@@ -85,6 +86,28 @@ TEST_P(ChannelsTest, RequestsAndRepliesAlternate) {
     send(server, receive(server) + "|done");
     EXPECT_EQ(receive(one), "one|1|done");
     EXPECT_EQ(receive(other), "other|2|done");
+}
+
+TEST_P(PresenceTest, AReplierDiscardsARequestByReceivingTheNext) {
+    const auto with_presence = [this](SocketType type, std::string_view place) {
+        SocketConfig config = socket(type, place);
+        config.keys.set("protocol", "weir");
+        config.keys.set("heartbeat", "10 min");
+        config.keys.set("retry_after", "10 min");
+        return config;
+    };
+    ChannelHost& server = start({with_presence(rep, "@a")});
+    ChannelHost& one = start({with_presence(req, "a")});
+    ChannelHost& other = start({with_presence(req, "a")});
+    send(one, "unwanted");
+    EXPECT_EQ(receive(server), "unwanted");
+    send(other, "wanted");
+    send(server, receive(server) + "|done");
+    EXPECT_EQ(receive(other), "wanted|done");
+    EXPECT_EQ(server->send(0, message_of("late"), 0s).status, Status::error);
+    send(one, "instead");
+    send(server, receive(server) + "|done");
+    EXPECT_EQ(receive(one), "instead|done");
 }
 
 TEST_P(ChannelsTest, PairsAndDealersTalkBothWays) {
@@ -591,6 +614,8 @@ TEST_P(ChannelsTest, ASlowSubscriberLosesOnlyItsOwnMessagesAndTheyAreCounted) {
     EXPECT_FALSE(slow->receive(0, extra, 5ms));
 }
 
+INSTANTIATE_TEST_SUITE_P(Network, PresenceTest, ::testing::Values(Transport::zeromq),
+                         [](const auto& test) { return std::string(to_text(test.param)); });
 INSTANTIATE_TEST_SUITE_P(Both, ChannelsTest, ::testing::Values(Transport::shmem, Transport::zeromq),
                          [](const auto& test) { return std::string(to_text(test.param)); });
 

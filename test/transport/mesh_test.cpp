@@ -317,7 +317,7 @@ TEST_F(MeshTest, AnIdAloneGivesNoPartInASession) {
     EXPECT_EQ(receiver.told, (Texts{"joined", "real"}));
 }
 
-TEST_F(MeshTest, DamagedAndOversizedMessagesAreCountedAndEndOnlyTheirSession) {
+TEST_F(MeshTest, ADamagedBatchEndsOnlyItsSessionAndAnOversizedMessageKeepsOnlyItsHead) {
     Station& receiver = start(pull, {"@"}, {{"heartbeat", "50 ms"}});
     HandPeer hand(zmq_, receiver);
     join(hand, receiver);
@@ -333,7 +333,9 @@ TEST_F(MeshTest, DamagedAndOversizedMessagesAreCountedAndEndOnlyTheirSession) {
         return receiver.counters.oversized.get() != 0;
     });
     deliver(sender, receiver, "small");
-    EXPECT_FALSE(receiver.was_told("huge"));
+    EXPECT_TRUE(receiver.was_told("huge"));
+    EXPECT_TRUE(
+        std::ranges::all_of(receiver.messages, [](const Message& each) { return each.parts.empty(); }));
 }
 
 TEST_F(MeshTest, PartnersMeetThroughARingOfProxiesWhichTellsOfAClosedConnection) {

@@ -245,6 +245,8 @@ public:
         return std::ranges::all_of(subs_, [](const auto& sub) { return sub->flushed(); });
     }
 
+    void give_up() { given_up_ = true; }
+
     void linger() {
         host_.on_event = nullptr;
         events_ = {};
@@ -255,7 +257,7 @@ public:
             return (linger ? now() < end_of(linger, start) : !interrupted_.load()) && !sub->flushed();
         };
         service_due_ = {};
-        for (service(start); std::ranges::any_of(subs_, holds_on); pulse(now())) {
+        for (service(start); !given_up_ && std::ranges::any_of(subs_, holds_on); pulse(now())) {
             sleep({}, now() + 2ms);
         }
         if (host_.table.state.get() != static_cast<std::uint64_t>(ChannelState::error)) {
@@ -392,6 +394,7 @@ private:
     std::vector<SocketId> unresolved_;
     Instant connecting_since_ = never;
     Instant connect_due_ = never;
+    bool given_up_ = false;
     Instant service_due_{};
     Instant pulse_due_{};
     Queue<std::pair<SocketId, SocketEvent>> events_;
@@ -504,6 +507,10 @@ Instant Channels::prepare_to_sleep(std::span<const PollItem> items) {
 
 Instant Channels::deadline() const {
     return std::min(state_->service_deadline(), state_->connect_deadline());
+}
+
+void Channels::give_up() {
+    state_->give_up();
 }
 
 bool Channels::flushed() const {

@@ -94,6 +94,8 @@ public:
     Instant deadline() const;
     /// Whether closing now would lose nothing that was sent.
     bool flushed() const;
+    /// Closing will not wait until it is flushed().
+    void give_up();
 
 private:
     class State;

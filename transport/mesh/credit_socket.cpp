@@ -58,14 +58,14 @@ void CreditSocket::take(Partner& from, Mesh::News& news) {
                                                              : TaggedHead();
     const auto tag = static_cast<Tag>(head.tag);
     std::vector<Part>& parts = news.message.parts;
-    if (head.tag == 0 ||
-        (tag == Tag::message && (parts.empty() || from.held >= as_limit(config_.rcv_buf_size)))) {
+    const bool is_empty = parts.empty() && !news.oversized;
+    if (head.tag == 0 || (tag == Tag::message && (is_empty || from.held >= as_limit(config_.rcv_buf_size)))) {
         count_malformed(from, "it is damaged, or beyond its sender's credit");
         mesh_.reset(from.peer->id);
     } else if (tag != Tag::message) {
         from.open -= tag == Tag::credit ? std::min(from.open, std::uint64_t{head.number}) : 0;
         hear(from, tag, head.number, news.message);
-    } else if (++from.held; admit(from, head.number, parts)) {
+    } else if (++from.held; !news.oversized && admit(from, head.number, parts)) {
         inbox_.push_back({from.peer->id, from.peer->endpoint, std::move(parts)});
     } else {
         ++from.owed;

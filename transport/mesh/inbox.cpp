@@ -18,6 +18,7 @@ ByteCount weight_of(const Presence& presence) {
 Inbox::Item& Inbox::add(Kind kind, Mesh::Peer& peer, ByteCount weight) {
     Item& item = items_.grow_back();
     item.kind = kind;
+    item.oversized = false;
     item.peer = &peer;
     item.head.clear();
     item.weight = sizeof item + weight;
@@ -34,21 +35,29 @@ void Inbox::add_advert(Mesh::Peer& peer, std::string_view advert) {
 }
 
 Inbox::Added Inbox::add_batch(Mesh::Peer& peer, std::span<const Part> frames, ByteCount longest_message) {
+    Added added;
     for (BatchReader reader(frames); !reader.done();) {
-        const bool is_whole = reader.next(read_.head, read_.parts);
+        if (!reader.next(read_.head, read_.parts)) {
+            read_.parts.clear();
+            added.damaged = true;
+            break;
+        }
         ByteCount size = 0;
         for (const Part& part : read_.parts) {
             size += part.size();
         }
-        if (!is_whole || size > longest_message) {
+        const bool oversized = size > longest_message;
+        if (oversized) {
             read_.parts.clear();
-            return is_whole ? Added::oversized : Added::malformed;
+            size = 0;
+            ++added.oversized;
         }
         Item& item = add(Kind::message, peer, size + read_.head.size() + read_.parts.size() * sizeof(Part));
+        item.oversized = oversized;
         item.head.swap(read_.head);
         item.parts.swap(read_.parts);
     }
-    return Added::all;
+    return added;
 }
 
 void Inbox::add_parting(std::unique_ptr<Mesh::Peer> peer, Parting parting) {
@@ -77,6 +86,7 @@ bool Inbox::next(Mesh::News& news) {
     news.kind = item.kind;
     news.peer = item.peer;
     news.parting = item.parting;
+    news.oversized = item.oversized;
     // Swapped, so that the buffers go round.
     news.head.swap(item.head);
     news.message.parts.clear();

@@ -10,14 +10,17 @@ namespace weir::mesh {
 /// The news that a mesh's owner has not taken yet, and the peers as that owner knows them.
 class Inbox {
 public:
-    enum class Added : std::uint8_t { all, malformed, oversized };
+    struct Added {
+        std::size_t oversized = 0;
+        bool damaged = false;
+    };
 
     explicit Inbox(SocketContext context) : context_(std::move(context)) {}
 
     /// The peer stays in its place until it is given to add_parting().
     void add_join(Mesh::Peer& peer);
     void add_advert(Mesh::Peer& peer, std::string_view advert);
-    /// Adds the messages of a `data` message, up to the first that is at fault.
+    /// Adds the messages of a `data` message, up to the first that is damaged.
     Added add_batch(Mesh::Peer& peer, std::span<const Part> frames, ByteCount longest_message);
     void add_parting(std::unique_ptr<Mesh::Peer> peer, Parting parting);
 
@@ -34,6 +37,7 @@ private:
     struct Item {
         Mesh::News::Kind kind{};
         Parting parting{};
+        bool oversized = false;
         Mesh::Peer* peer = nullptr;
         /// Or the new advert.
         std::string head;

@@ -378,13 +378,18 @@ private:
             say(remote, WireKind::farewell);
             end(remote, Parting::left);
             release_name(remote);
-        } else if (const auto added = inbox.add_batch(*remote.peer, frames, longest_message_);
-                   added != Inbox::Added::all) {
-            if (added == Inbox::Added::oversized) {
-                neighbours.complaints().oversized(remote.presence.name);
-            } else {
-                neighbours.complaints().malformed(remote.presence.name, "its batch is damaged");
-            }
+        } else {
+            take_batch(remote, frames);
+        }
+    }
+
+    void take_batch(Remote& remote, std::span<const Part> frames) {
+        const Inbox::Added added = inbox.add_batch(*remote.peer, frames, longest_message_);
+        for (std::size_t left = added.oversized; left != 0; --left) {
+            neighbours.complaints().oversized(remote.presence.name);
+        }
+        if (added.damaged) {
+            neighbours.complaints().malformed(remote.presence.name, "its batch is damaged");
             restart(remote);
             remote.rests = true;
         }

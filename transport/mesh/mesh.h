@@ -64,6 +64,8 @@ public:
         /// A few bytes of the layer above, and the parts behind them. There may be no part.
         std::string head;
         Message message;
+        /// It was above `max_message_size`, and has been counted. Only its head is left.
+        bool oversized = false;
         Parting parting = Parting::left;
     };
 

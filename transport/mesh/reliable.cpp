@@ -376,6 +376,7 @@ private:
         delivery.from = &peer;
         delivery.ticket = line.next_ticket++;
         delivery.token = head.token;
+        delivery.oversized = news_.oversized;
         const bool has_floor = head.above_floor != no_floor && head.above_floor <= head.token;
         delivery.floor = has_floor ? head.token - head.above_floor : 0;
         delivery.message.parts.swap(news_.message.parts);

@@ -60,6 +60,8 @@ public:
         /// No lower token will come from this endpoint again.
         ReliableSender::Token floor = 0;
         Message message;
+        /// As Mesh::News::oversized.
+        bool oversized = false;
     };
 
     /// Called inside receive(), in order with the deliveries.

@@ -232,7 +232,7 @@ private:
         for (unsigned left = burst; left != 0 && half_.receive(delivery_); --left) {
             const bool is_new = seen_[delivery_.from->endpoint].add(delivery_.token, delivery_.floor);
             std::vector<Part>& parts = delivery_.message.parts;
-            if (parts.empty()) {
+            if (parts.empty() && !delivery_.oversized) {
                 counters_.malformed.add();
             } else if (!is_new) {
                 parts.clear();

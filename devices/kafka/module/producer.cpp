@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/log.h"
+#include "core/units.h"
 #include "devices/committed_keys.h"
 #include "devices/kafka/kafka.h"
 #include "devices/kafka/module/properties.h"
@@ -17,6 +18,9 @@ namespace {
 
 /// What librdkafka keeps beside a frame, roughly.
 constexpr ByteCount record_cost = 512;
+/// A broker that hangs, or is cut off, causes no error for a minute.
+constexpr Duration broker_patience = 3s;
+constexpr int probe_milliseconds = 100;
 
 class Producer final : public Sink {
 public:
@@ -50,7 +54,7 @@ public:
         duplicates_.add(batch.size() - ticket.records);
     }
 
-    bool poll(Instant /*time*/, bool /*hurry*/) override {
+    bool poll(Instant time, bool /*hurry*/) override {
         const bool heard = rd_kafka_poll(client_.get(), 0) != 0;
         if (refusal_ != RD_KAFKA_RESP_ERR_NO_ERROR) {
             fail(refusal_);
@@ -59,10 +63,11 @@ public:
             rd_kafka_fatal_error(client_.get(), cause.data(), cause.size()) != 0) {
             throw Error(fmt::format("the Kafka producer has failed: {}", cause.data()));
         }
+        watch_brokers(time);
         return complete() || heard;
     }
 
-    Instant deadline() const override { return never; }
+    Instant deadline() const override { return look_at_; }
     bool finish() override { return tickets_.empty(); }
 
 private:
@@ -136,6 +141,9 @@ private:
             rd_kafka_error_destroy(error);
             fail(code);
         }
+        if (waiting_ == 0) {
+            look_at_ = now() + broker_patience;
+        }
         ++ticket.records;
         waiting_ += frame.size() + record_cost;
     }
@@ -147,14 +155,40 @@ private:
         }
         --static_cast<Ticket*>(record._private)->records;
         waiting_ -= record.len + record_cost;
-        if (std::exchange(troubled_, false)) {
-            trouble_.set("");
+        answered_ = true;
+    }
+
+    void watch_brokers(Instant time) {
+        if (std::exchange(answered_, false) || (time >= look_at_ && waiting_ == 0 && probe())) {
+            look_at_ = waiting_ == 0 ? never : time + broker_patience;
+            if (std::exchange(troubled_, false)) {
+                trouble_.set("");
+            }
+        } else if (time >= look_at_) {
+            look_at_ = time + 1s;
+            if (!std::exchange(troubled_, true)) {
+                trouble_.set("no Kafka broker takes records: none has answered for " +
+                             duration_text(broker_patience));
+            }
         }
+    }
+
+    /// librdkafka does not tell when a broker is back, and without records nothing else would show it.
+    bool probe() const {
+        const rd_kafka_metadata_t* answer = nullptr;
+        if (rd_kafka_metadata(client_.get(), 0, nullptr, &answer, probe_milliseconds) !=
+            RD_KAFKA_RESP_ERR_NO_ERROR) {
+            return false;
+        }
+        rd_kafka_metadata_destroy(answer);
+        return true;
     }
 
     void hear_error(int code, const char* cause) {
         if (code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || code == RD_KAFKA_RESP_ERR__AUTHENTICATION) {
             troubled_ = true;
+            answered_ = false;
+            look_at_ = std::min(look_at_, now() + 1s);
             trouble_.set(fmt::format("no Kafka broker takes records: {}", cause));
         }
     }
@@ -200,6 +234,10 @@ private:
     std::string key_;
     rd_kafka_resp_err_t refusal_ = RD_KAFKA_RESP_ERR_NO_ERROR;
     bool troubled_ = false;
+    /// A record has been acknowledged in this poll.
+    bool answered_ = false;
+    /// When to complain if records wait, or else to ask whether the trouble is over.
+    Instant look_at_ = never;
     Bell bell_;
     Waiter::Watch watch_;
     std::unique_ptr<rd_kafka_t, void (*)(rd_kafka_t*)> client_{nullptr, rd_kafka_destroy};

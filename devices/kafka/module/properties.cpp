@@ -38,15 +38,26 @@ void set(const Conf& conf, Property property, const Place& place = {}) {
     }
 }
 
+/// As librdkafka has understood it. A topic's properties have no value until one of them has been set.
+std::string value_of(const Conf& conf, const char* name, const char* unset = "") {
+    std::array<char, 32> text{};
+    std::size_t size = text.size();
+    return rd_kafka_conf_get(conf.get(), name, text.data(), &size) == RD_KAFKA_CONF_OK ? text.data() : unset;
+}
+
+std::string acks_of(const Conf& conf) {
+    return value_of(conf, "request.required.acks", "-1");
+}
+
 void set_for_user(const Conf& conf, Property property, const Place& place) {
     const auto [name, value] = property;
     if (std::ranges::count(fixed, name, &Property::first) != 0) {
         place.fail(fmt::format("weir sets the property {} itself: leave it out", in_quotes(name)));
     }
-    if (name.ends_with("acks") && value == "0") {
+    set(conf, property, place);
+    if (name.ends_with("acks") && acks_of(conf) == "0") {
         place.fail("with 'acks' 0 the broker acknowledges nothing, so frames could be lost unseen");
     }
-    set(conf, property, place);
 }
 
 }  // namespace
@@ -68,6 +79,11 @@ Conf make_conf(const Value& options) {
     set(conf, {"bootstrap.servers", brokers}, options["brokers"].place());
     for (const Value::Entry& entry : options["properties"].entries()) {
         set_for_user(conf, {entry.key, entry.value.as_text()}, entry.key_place);
+    }
+    // librdkafka would say so only at the start. A file may yet change either property.
+    if (options["properties_file"].is_null() && acks_of(conf) != "-1" &&
+        value_of(conf, "enable.idempotence") == "true") {
+        options["properties"].fail("'acks' other than 'all' needs 'enable.idempotence: false'");
     }
     return conf;
 }

@@ -140,6 +140,11 @@ void check_curve(const SocketConfig& config) {
     if (binding != 0 && curve["allow"].items().empty()) {
         curve.fail("'curve' on an address that binds needs 'allow': the keys of those who may connect");
     }
+    if (connecting == 1 && servers != 1) {
+        curve.fail(servers == 0 ? "'curve' needs 'server': the other end's key"
+                                : "'curve' takes one 'server' for one address, or for a link with 'pattern: "
+                                  "pub': give each endpoint a link of its own");
+    }
     if (connecting != 0 && servers != 1 && servers != connecting) {
         curve.fail(
             fmt::format("'curve' needs 'server': the other end's key, or one for each of the {} "
