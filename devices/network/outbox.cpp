@@ -77,7 +77,7 @@ void Outbox::add_parcel(const std::shared_ptr<Ticket>& ticket, const Batch& batc
 
 bool Outbox::try_send(Token token, Instant time) {
     Parcel& parcel = parcels_.at(token);
-    if (parcel.ticket->done.keys.count == 0) {
+    if (parcel.is_note()) {
         for (const auto& [peer, receiver] : receivers_) {
             send_to(peer, token, parcel);
         }
@@ -183,6 +183,20 @@ std::vector<Outbox::Done> Outbox::take_done() {
         return true;
     });
     return done;
+}
+
+bool Outbox::ready() const {
+    return std::all_of(waiting_.rbegin(), waiting_.rend(),
+                       [this](Token token) { return parcels_.at(token).is_note(); });
+}
+
+void Outbox::forgo_notes() {
+    if (ready()) {
+        for (const Token token : std::exchange(waiting_, {})) {
+            ++parcels_.at(token).under_way;
+            settle(token, true);
+        }
+    }
 }
 
 void Outbox::hurry() {

@@ -25,8 +25,8 @@ public:
 
     Mesh& mesh() { return sender_.mesh(); }
 
-    /// Nothing waits for a receiver.
-    bool ready() const { return waiting_.empty(); }
+    /// No frame waits for a receiver.
+    bool ready() const;
     bool has_receiver() const { return !receivers_.empty(); }
     std::size_t open() const { return tickets_.size(); }
 
@@ -40,6 +40,8 @@ public:
     /// Whether take_done() must be called again soon, though nothing may wake the caller.
     bool awaits_memory() const { return !acknowledged_.empty(); }
 
+    /// Counts the waiting notes as done, unless frames wait too. Later receivers get each stream's last.
+    void forgo_notes();
     /// Asks the receivers not to hold back what they have been sent so far.
     void hurry();
     /// Tells each receiver, those that join later too, that no more will come.
@@ -76,6 +78,8 @@ private:
         /// How many receivers it is on its way to.
         std::size_t under_way = 0;
         bool arrived = false;
+
+        bool is_note() const { return ticket->done.keys.count == 0; }
     };
 
     struct Receiver {

@@ -53,6 +53,10 @@ private:
         if (upstream() != LinkState{} || !ready()) {
             outbox_.hurry();
         }
+        // With every frame acknowledged, the totals alone must not fail the run.
+        if (upstream().draining && troubled_) {
+            outbox_.forgo_notes();
+        }
         outbox_.mesh().flush();
         worked |= complete();
         inputs_.flush();

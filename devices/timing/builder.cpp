@@ -82,6 +82,7 @@ public:
         if (!restored) {
             advance(stream.id, frame.number, head.index);
             if (head.index <= saved_.forgotten || std::ranges::binary_search(sent_, head.index)) {
+                blame_sources();
                 host_.release(frame, Use::late);
                 return;
             }
@@ -178,6 +179,13 @@ private:
                                      in_quotes(stream.node), what));
         }
         host_.release(frame, Use::malformed);
+    }
+
+    void blame_sources() {
+        if (sources_.size() > wanted_ && !std::exchange(complained_, true)) {
+            trouble_.set(fmt::format("it drops slices as late, and has met {} sources where 'sources' is {}",
+                                     sources_.size(), wanted_));
+        }
     }
 
     void advance(std::uint64_t stream, std::uint64_t number, Index index) {

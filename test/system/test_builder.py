@@ -81,3 +81,13 @@ def test_unequal_widths_and_frames_that_are_no_slices_are_refused(tmp_path):
     assert "2000 ns, not 1000 ns" in weir("check", write_config(tmp_path, config), expect=2).stderr
     config["devices"]["b"] = {"type": "relay"}
     assert "put a slicer in between" in weir("check", write_config(tmp_path, config), expect=2).stderr
+
+
+def test_too_few_sources_are_named_as_the_cause_of_late_slices(tmp_path):
+    left, right = LiveBoard(), LiveBoard()
+    config = two_slicers(left.config, right.config, {"timeout": "10 ms"}, sources=1, timeout="20 ms")
+    with Node(tmp_path, config) as node:
+        left.send(node, frame(5))
+        stage_when(node, frames_out=1)
+        right.send(node, frame(6))
+        node.wait_for(lambda status: "2 sources where 'sources' is 1" in str(status["devices"]["stage"]))

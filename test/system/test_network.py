@@ -101,6 +101,13 @@ def test_a_receiver_that_stops_leaves_the_rest_to_another(tmp_path, address):
     assert both.read_bytes() == (tmp_path / "calm.raw").read_bytes()
 
 
+def test_a_sender_whose_frames_are_all_stored_ends_well_after_its_receiver(tmp_path, address):
+    with Node(tmp_path / "from", sender(board("0.001 Hz"), address(), heartbeat="1 min")) as near:
+        run_node(tmp_path / "to", receiver(address()), "--frames", 1, expect=0)
+        report = near.stop().expect(0).report
+    assert report["complete"] and stored(report, UPLINK) == 1
+
+
 @pytest.mark.parametrize("link, shares", [
     ({"pattern": "pub"}, [[0, 1, 2, 3], [0, 1, 2, 3]]),
     ({"pattern": "push", "route_by": "source", "reroute_after": "10 min"}, [[0, 2], [1, 3]])])
