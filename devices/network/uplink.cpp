@@ -53,8 +53,9 @@ private:
         if (upstream() != LinkState{} || !ready()) {
             outbox_.hurry();
         }
-        // With every frame acknowledged, the totals alone must not fail the run.
-        if (upstream().draining && troubled_) {
+        // With every frame acknowledged, the totals alone must not fail the run. A readout that is stopped
+        // before its start sends them too, and does not say that it drains.
+        if (troubled_ && (upstream().draining || !started())) {
             outbox_.forgo_notes();
         }
         outbox_.mesh().flush();

@@ -1,5 +1,8 @@
 """Many nodes, each in a network namespace of its own."""
 
+import os
+import signal
+
 import pytest
 
 from events import events
@@ -17,9 +20,17 @@ def endpoints(hosts):
     return [f"tcp://{host.address}:{PORT}" for host in hosts]
 
 
-def exported(target, *folders):
+def crash(node):
+    """A device that outlived its supervisor, however briefly, would drain and close its files."""
+    node.send_signal(signal.SIGSTOP)
+    for pid in set(node.processes()) - {node.pid}:
+        os.kill(pid, signal.SIGKILL)
+    node.kill()
+
+
+def exported(target, *folders, status=0):
     """The frames of `board()`, whatever the order of their streams."""
-    weir("export", *folders, "--to", "raw", "-o", target, expect=0)
+    weir("export", *folders, "--to", "raw", "-o", target, expect=status)
     data = target.read_bytes()
     return sorted(data[at:at + 256] for at in range(0, len(data), 256))
 
@@ -60,7 +71,7 @@ def test_partitions_loss_and_dead_recorder_nodes_lose_and_repeat_nothing(tmp_pat
             progress(stores[0])
         hosts[1].lose(10)
         for i in (2, 0):
-            stores[i].kill()
+            crash(stores[i])
             catch_up()
             stores[i] = start_store(i)
             progress(stores[i])
@@ -78,7 +89,8 @@ def test_partitions_loss_and_dead_recorder_nodes_lose_and_repeat_nothing(tmp_pat
                 "links": [{"from": "board", "to": "disk"}]}
         run_node(tmp_path / f"calm-{name}", calm, expect=0)
         wanted += exported(tmp_path / f"{name}.raw", tmp_path / f"calm-{name}" / "data")
-    assert exported(tmp_path / "all.raw", *tmp_path.glob("store*/data/run-*")) == sorted(wanted)
+    # The dead nodes have left unfinished files.
+    assert exported(tmp_path / "all.raw", *tmp_path.glob("store*/data/run-*"), status=1) == sorted(wanted)
 
 
 def test_32_nodes_build_whole_events_on_4_builders(tmp_path):
