@@ -25,9 +25,11 @@ constexpr int status_usage = 2;
 std::vector<Command> all_commands() {
     // clang-format off
     return {
+        init_command(),
         run_command(),
         device_command(),
         check_command(),
+        doctor_command(),
         try_command(),
         keys_command(),
         inspect_command(),

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "node/config/node_config.h"
+
+namespace weir::doctor {
+
+/// The name of a readout's driver. Empty for any other device.
+std::string_view driver_of(const DeviceConfig& device);
+
+/// The address of the PCI function that a `vfio` or `dpdk` readout drives, or nothing.
+std::string pci_address_of(const DeviceConfig& device);
+
+/// The kernel's interfaces on which a readout's datagrams may arrive. For a wildcard address they are all
+/// that are up, but for loopback. Throws Error for an `interface` that the host lacks.
+std::vector<std::string> interfaces_of(const DeviceConfig& device);
+
+}  // namespace weir::doctor
