@@ -2,6 +2,8 @@
 
 #include <httplib.h>
 
+#include <list>
+
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/log.h"
@@ -10,11 +12,12 @@
 namespace weir {
 namespace {
 
-constexpr std::size_t worker_count = 4;
+/// Each has a thread. One more cuts the oldest off, so clients that stall keep nobody away.
+constexpr std::size_t most_clients = 64;
 constexpr int backlog = 128;
-/// How long a client may hold a worker without sending or taking a byte.
+/// How long a client may hold its thread without sending or taking a byte.
 constexpr time_t patience_seconds = 2;
-/// How long the kernel keeps a connection that has sent nothing away from the workers.
+/// How long the kernel keeps a connection that has sent nothing away from us.
 constexpr int silence_seconds = 60;
 
 std::string address_text(const std::string& host, int port) {
@@ -34,7 +37,9 @@ public:
             ::setsockopt(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, &silence_seconds, sizeof silence_seconds);
         });
         set_tcp_nodelay(true);
-        set_default_headers({{"X-Content-Type-Options", "nosniff"}, {"Cache-Control", "no-store"}});
+        set_default_headers({{"X-Content-Type-Options", "nosniff"},
+                             {"Cache-Control", "no-store"},
+                             {"Content-Security-Policy", "default-src 'self'; img-src data:"}});
         set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
             respond(request, response);
             return HandlerResponse::Handled;
@@ -113,31 +118,54 @@ struct HttpServer::State {
     std::unique_ptr<Protocol> protocol;
     Fd listener;
     std::string url;
-    /// Last, so that they stop before the rest goes.
-    std::vector<std::jthread> workers;
+    /// Last, so that it stops before the rest goes.
+    std::jthread acceptor;
 
-    void work(const std::stop_token& stop) const;
+    void accept_all(const std::stop_token& stop) const;
+    void serve(const Fd& client, const std::stop_token& stop) const;
 };
 
-void HttpServer::State::work(const std::stop_token& stop) const {
+void HttpServer::State::accept_all(const std::stop_token& stop) const {
+    struct Client {
+        std::atomic<bool> done{false};
+        std::jthread thread;
+    };
+    std::list<Client> clients;
     // Shutting a socket down ends the call that waits on it.
     const std::stop_callback stop_accepting(stop, [&] { ::shutdown(listener.get(), SHUT_RDWR); });
     while (!stop.stop_requested()) {
-        const Fd client(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-        if (!client) {
+        Fd socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+        if (!socket) {
             // Out of descriptors, perhaps, which trying again at once would not mend.
             std::this_thread::sleep_for(stop.stop_requested() ? 0ms : 10ms);
             continue;
         }
-        const std::stop_callback hang_up(stop, [&] { ::shutdown(client.get(), SHUT_RDWR); });
-        const timeval patience{patience_seconds, 0};
-        ::setsockopt(client.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-        ::setsockopt(client.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-        try {
-            protocol->serve(client.get());
-        } catch (const std::exception& error) {
-            log_warning("cannot answer an HTTP request: {}", error.what());
+        clients.remove_if([](const Client& client) { return client.done.load(); });
+        if (clients.size() == most_clients) {
+            clients.pop_front();
         }
+        Client& client = clients.emplace_back();
+        try {
+            client.thread =
+                std::jthread([this, &client, own = std::move(socket)](const std::stop_token& token) {
+                    serve(own, token);
+                    client.done = true;
+                });
+        } catch (const std::system_error&) {
+            clients.pop_back();
+        }
+    }
+}
+
+void HttpServer::State::serve(const Fd& client, const std::stop_token& stop) const {
+    const std::stop_callback hang_up(stop, [&] { ::shutdown(client.get(), SHUT_RDWR); });
+    const timeval patience{patience_seconds, 0};
+    ::setsockopt(client.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    ::setsockopt(client.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    try {
+        protocol->serve(client.get());
+    } catch (const std::exception& error) {
+        log_warning("cannot answer an HTTP request: {}", error.what());
     }
 }
 
@@ -160,16 +188,20 @@ HttpServer::HttpServer(const HttpAddress& address, std::function<NodeStatus()> r
     state_->url = "http://" + address_text(address.host, port);
 
     const BlockedSignals blocked;
-    for (std::size_t i = 0; i < worker_count; ++i) {
-        state_->workers.emplace_back(
-            [state = state_.get()](const std::stop_token& stop) { state->work(stop); });
-    }
+    state_->acceptor =
+        std::jthread([state = state_.get()](const std::stop_token& stop) { state->accept_all(stop); });
 }
 
-HttpServer::~HttpServer() {
-    for (std::jthread& worker : state_->workers) {
-        worker.request_stop();
+HttpServer::~HttpServer() = default;
+
+Value fetch_report(const std::string& url) {
+    httplib::Client client(url.substr(0, url.find('/', url.find("//") + 2)));
+    client.set_connection_timeout(patience_seconds);
+    const httplib::Result result = client.Get("/api/status");
+    if (!result || result->status != 200) {
+        throw Error(fmt::format("no node answers on {}", url));
     }
+    return parse_json(result->body);
 }
 
 std::string HttpServer::url() const {

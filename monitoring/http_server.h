@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 
+#include "core/value.h"
 #include "monitoring/status.h"
 
 namespace weir {
@@ -15,7 +16,7 @@ struct HttpAddress {
     bool is_default = true;
 };
 
-/// Serves /metrics, /healthz, /readyz and /api/status from threads of its own, until it is destroyed.
+/// Serves the routes from threads of its own, until it is destroyed.
 class HttpServer {
 public:
     /// `read_status` is called from those threads, once a request. Throws Error when it cannot listen.
@@ -29,5 +30,8 @@ private:
     struct State;
     std::unique_ptr<State> state_;
 };
+
+/// Another node's /api/status, from the server at `url`. Throws Error.
+Value fetch_report(const std::string& url);
 
 }  // namespace weir

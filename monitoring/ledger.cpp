@@ -99,7 +99,7 @@ Auditor::Auditor(const NodeStatus& status)
       edges_(status.topology.edges),
       links_(status.devices.size()),
       total_(edges_.size()),
-      ended_(status.complete || status.state == NodeState::finished) {
+      ended_(status.complete || is_over(status.state)) {
     for (std::size_t index = 0; index < edges_.size(); ++index) {
         const Edge& edge = edges_[index];
         std::vector<Edges>& lanes = links_.at(edge.from).lanes;

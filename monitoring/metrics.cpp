@@ -8,6 +8,7 @@
 #include "core/value.h"
 #include "core/version.h"
 #include "monitoring/ledger.h"
+#include "monitoring/report.h"
 #include "monitoring/sources.h"
 
 namespace weir {
@@ -42,6 +43,17 @@ public:
         add(name, help, prometheus::MetricType::Gauge, labels).gauge.value = static_cast<double>(value);
     }
 
+    void histogram(std::string_view name, std::string_view help, const LatencyHistogram::Reading& reading) {
+        auto& shown = add(name, help, prometheus::MetricType::Histogram, {}).histogram;
+        shown.sample_sum = reading.seconds;
+        for (std::size_t i = 0; i < reading.counts.size(); ++i) {
+            shown.sample_count += reading.counts[i];
+            const bool is_last = i == LatencyHistogram::bounds.size();
+            shown.bucket.push_back({shown.sample_count, is_last ? std::numeric_limits<double>::infinity()
+                                                                : to_seconds(LatencyHistogram::bounds[i])});
+        }
+    }
+
     std::string text() const { return prometheus::TextSerializer().Serialize(families_); }
 
 private:
@@ -72,25 +84,39 @@ void add_node(Page& page, const NodeStatus& status, const Ledger& ledger) {
     page.gauge("weir_build_info", "Always 1, with the release as a label.", 1, {{"version", version()}});
     page.gauge("weir_run_number", "The number of the current run.", status.run);
     page.gauge("weir_run_elapsed_seconds", "The time of data taking so far.", to_seconds(status.elapsed));
-    for (const NodeState state :
-         {NodeState::starting, NodeState::running, NodeState::draining, NodeState::finished}) {
+    for (const NodeState state : {NodeState::starting, NodeState::running, NodeState::draining,
+                                  NodeState::finished, NodeState::idle, NodeState::paused}) {
         page.gauge("weir_node_state", "1 for the state that the node is in.", state == status.state,
                    {{"state", to_text(state)}});
     }
     page.gauge("weir_ledger_balanced", "1 while every frame is accounted for.", ledger.balanced());
+    page.gauge("weir_run_failed", "1 once the run has a reason to fail.", !failures(status).empty());
 }
 
 void add_process(Page& page, const DeviceStatus& device) {
     page.gauge("weir_device_info", "Always 1, with the device's type as a label.", 1,
                {{"type", device.type}});
-    for (const DeviceState state : {DeviceState::starting, DeviceState::running, DeviceState::draining,
-                                    DeviceState::restarting, DeviceState::finished, DeviceState::failed}) {
+    for (const DeviceState state :
+         {DeviceState::starting, DeviceState::running, DeviceState::draining, DeviceState::restarting,
+          DeviceState::finished, DeviceState::failed, DeviceState::idle}) {
         page.gauge("weir_device_state", "1 for the state that the device is in.", state == device.state,
                    {{"state", to_text(state)}});
     }
     page.counter("weir_device_restarts_total", "Times that the device was started again.", device.restarts);
     page.gauge("weir_device_trouble", "1 while something keeps the device from working.",
                !device.trouble.empty());
+    page.gauge("weir_device_bottleneck", "1 while the device holds a producer back.", device.load.bottleneck);
+    page.counter("weir_device_cpu_seconds_total", "CPU time of the device's processes.",
+                 to_seconds(device.load.cpu_time));
+    page.gauge("weir_device_memory_bytes", "Resident memory, with the pools that it has touched.",
+               device.load.memory);
+    for (const DiskStatus& disk : device.disks) {
+        if (disk.size != 0) {
+            const Labels labels = {{"directory", disk.directory}};
+            page.gauge("weir_disk_free_bytes", "Free space where a recorder writes.", disk.free, labels);
+            page.gauge("weir_disk_size_bytes", "The size of that file system.", disk.size, labels);
+        }
+    }
 }
 
 void add_flow(Page& page, Role role, const DeviceFlow& flow) {
@@ -181,6 +207,8 @@ void add_source(Page& page, const NamedSource& source, WallTime time) {
 
 void add_pool(Page& page, const ReadoutStatus& readout) {
     page.gauge("weir_frames_in_flight", "Published frames that have no outcome yet.", readout.in_flight);
+    page.histogram("weir_frame_latency_seconds", "From the publishing of a frame to its completion.",
+                   readout.latency);
     const std::uint64_t free_slots = std::min(readout.free_slots, readout.slots);
     constexpr std::string_view slots_help = "Slots of the device's pool.";
     page.gauge("weir_pool_slots", slots_help, free_slots, {{"state", "free"}});
@@ -257,6 +285,11 @@ std::string metrics_text(const NodeStatus& status) {
         for (const CounterReading& reading : device.counters) {
             add_own_counter(page, device.type, reading);
         }
+    }
+    for (const BetweenRuns& board : status.between_runs) {
+        page.set_device(board.device);
+        page.counter("weir_frames_between_runs_total", "Frames that came while the node took no run.",
+                     board.frames);
     }
     return page.text();
 }

@@ -19,18 +19,6 @@ Value text_list(const std::vector<std::string>& texts) {
     return list;
 }
 
-/// RFC 3339, or null for no time.
-Value time_report(WallTime time) {
-    if (time == 0) {
-        return {};
-    }
-    const auto seconds = static_cast<std::time_t>(time / 1'000'000'000);
-    std::tm parts{};
-    std::array<char, 32> text{};
-    std::strftime(text.data(), text.size(), "%FT%T", ::gmtime_r(&seconds, &parts));
-    return fmt::format("{}.{:03}Z", text.data(), time / 1'000'000 % 1000);
-}
-
 Value source_report(const NamedSource& source) {
     const SourceCounts& counts = source.counts;
     Value entry;
@@ -63,7 +51,7 @@ Value live_sources_report(const NodeStatus& status) {
     Value list = Value::list();
     for (const NamedSource& source : all_sources(status)) {
         Value& entry = list.push(source_report(source));
-        if (status.state != NodeState::finished) {
+        if (!is_over(status.state)) {
             entry.set("idle_seconds", to_seconds(idle_time(source.counts, time)));
         }
     }
@@ -162,6 +150,12 @@ Value device_report(const DeviceStatus& device, const DeviceFlow& flow) {
         pool.set("slots", readout->slots);
         pool.set("free_slots", readout->free_slots);
     }
+    entry.set("frames_per_second", device.load.rate.frames);
+    entry.set("bytes_per_second", device.load.rate.bytes);
+    entry.set("cpu_seconds", to_seconds(device.load.cpu_time));
+    entry.set("cpu_share", device.load.cpu);
+    entry.set("memory_bytes", device.load.memory);
+    entry.set("bottleneck", device.load.bottleneck);
     Value& sockets = entry.set("sockets", Value::list());
     for (const SocketStatus& socket : device.sockets) {
         sockets.push(socket_report(socket));
@@ -177,6 +171,37 @@ Value device_report(const DeviceStatus& device, const DeviceFlow& flow) {
         add_counter(entry, counter.name, counter.value);
     }
     return entry;
+}
+
+Value links_report(const NodeStatus& status) {
+    Value list = Value::list();
+    for (std::size_t i = 0; i < status.topology.edges.size(); ++i) {
+        const Edge& edge = status.topology.edges[i];
+        const std::vector<PortStatus>& ports = status.devices[edge.from].outputs;
+        const Throughput rate = i < status.edge_rates.size() ? status.edge_rates[i] : Throughput();
+        Value& entry = list.push(Value::map());
+        entry.set("from", status.topology.devices[edge.from].name);
+        entry.set("to", status.topology.devices[edge.to].name);
+        entry.set("lossy", edge.lossy());
+        entry.set("queue", edge.queue);
+        entry.set("queue_depth", edge.out_index < ports.size() ? ports[edge.out_index].queue_depth : 0);
+        entry.set("frames_per_second", rate.frames);
+        entry.set("bytes_per_second", rate.bytes);
+    }
+    return list;
+}
+
+Value events_report(const NodeStatus& status) {
+    constexpr std::array levels = {"info", "warning", "error"};
+    Value list = Value::list();
+    for (const NodeEvent& event : status.events) {
+        Value& entry = list.push(Value::map());
+        entry.set("time", time_report(event.time));
+        entry.set("level", levels.at(static_cast<std::size_t>(event.level)));
+        entry.set("device", event.device.empty() ? Value() : Value(event.device));
+        entry.set("text", event.text);
+    }
+    return list;
 }
 
 Value branches_report(const Topology& topology, const Account& account) {
@@ -267,6 +292,17 @@ std::vector<std::string> failures(const NodeStatus& status, const Ledger& ledger
 
 }  // namespace
 
+Value time_report(WallTime time) {
+    if (time == 0) {
+        return {};
+    }
+    const auto seconds = static_cast<std::time_t>(time / 1'000'000'000);
+    std::tm parts{};
+    std::array<char, 32> text{};
+    std::strftime(text.data(), text.size(), "%FT%T", ::gmtime_r(&seconds, &parts));
+    return fmt::format("{}.{:03}Z", text.data(), time / 1'000'000 % 1000);
+}
+
 Value make_report(const NodeStatus& status) {
     const Ledger ledger = make_ledger(status);
     Value report;
@@ -277,12 +313,20 @@ Value make_report(const NodeStatus& status) {
     report.set("balanced", ledger.balanced());
     report.set("started", time_report(status.started));
     report.set("elapsed_seconds", to_seconds(status.elapsed));
+    report.set("comment", status.comment.empty() ? Value() : Value(status.comment));
+    report.set("tags", text_list(status.tags));
     report.set("directories", text_list(status.directories));
     report.set("sources", live_sources_report(status));
     Value& devices = report.set("devices", Value::map());
     for (std::size_t i = 0; i < status.devices.size(); ++i) {
         devices.set(status.topology.devices[i].name, device_report(status.devices[i], ledger.devices[i]));
     }
+    report.set("links", links_report(status));
+    Value& between_runs = report.set("between_runs", Value::map());
+    for (const BetweenRuns& board : status.between_runs) {
+        between_runs.set(board.device, Value::map()).set("frames", board.frames);
+    }
+    report.set("events", events_report(status));
     report.set("ledger", ledger_report(status, ledger));
     report.set("errors", text_list(status.errors));
     report.set("failures", text_list(failures(status, ledger)));

@@ -8,6 +8,9 @@ namespace weir {
 /// What `report.json` and `/api/status` hold.
 Value make_report(const NodeStatus& status);
 
+/// RFC 3339, or null for no time.
+Value time_report(WallTime time);
+
 /// The `sources` list of a report, sorted by device and id.
 Value sources_report(std::vector<NamedSource> sources);
 

@@ -3,12 +3,14 @@
 #include <fmt/core.h>
 
 #include "monitoring/metrics.h"
+#include "monitoring/page.h"
 #include "monitoring/report.h"
 
 namespace weir {
 namespace {
 
 constexpr std::string_view routes =
+    "/            the status page\n"
     "/metrics     counters, for Prometheus\n"
     "/api/status  the report so far, as JSON\n"
     "/healthz     200 unless a device has failed for good\n"
@@ -51,7 +53,12 @@ HttpAnswer answer_route(std::string_view path, const std::function<NodeStatus()>
     if (path == "/readyz") {
         return probe(read_status(), is_ready);
     }
-    return {path == "/" ? 200 : 404, std::string(routes)};
+    for (const PageFile& file : page_files()) {
+        if (path == file.path) {
+            return {200, std::string(file.text), std::string(file.content_type)};
+        }
+    }
+    return {404, std::string(routes)};
 }
 
 }  // namespace weir

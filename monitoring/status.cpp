@@ -5,12 +5,13 @@
 namespace weir {
 
 std::string_view to_text(DeviceState state) {
-    constexpr std::array names = {"starting", "running", "draining", "restarting", "finished", "failed"};
+    constexpr std::array names = {"starting", "running", "draining", "restarting",
+                                  "finished", "failed",  "idle"};
     return names.at(static_cast<std::size_t>(state));
 }
 
 std::string_view to_text(NodeState state) {
-    constexpr std::array names = {"starting", "running", "draining", "finished"};
+    constexpr std::array names = {"starting", "running", "draining", "finished", "idle", "paused"};
     return names.at(static_cast<std::size_t>(state));
 }
 

@@ -6,17 +6,23 @@
 #include <vector>
 
 #include "core/counters.h"
+#include "core/latency.h"
 #include "core/outcome.h"
 #include "core/source_counts.h"
 #include "core/topology.h"
 
 namespace weir {
 
-enum class DeviceState { starting, running, draining, restarting, finished, failed };
-enum class NodeState { starting, running, draining, finished };
+enum class DeviceState { starting, running, draining, restarting, finished, failed, idle };
+enum class NodeState { starting, running, draining, finished, idle, paused };
 
 std::string_view to_text(DeviceState state);
 std::string_view to_text(NodeState state);
+
+/// Whether the counts are final. An idle node shows those of its last run.
+inline bool is_over(NodeState state) {
+    return state == NodeState::finished || state == NodeState::idle;
+}
 
 struct SocketStatus {
     std::string channel;
@@ -75,6 +81,56 @@ struct ReadoutStatus {
     std::vector<NamedSource> sources;
     std::uint64_t slots = 0;
     std::uint64_t free_slots = 0;
+    LatencyHistogram::Reading latency;
+};
+
+/// One end of some edges, by Edge::in_index or Edge::out_index.
+struct PortStatus {
+    std::uint64_t frames = 0;
+    ByteCount bytes = 0;
+    std::uint64_t queue_depth = 0;
+    Duration blocked{};
+};
+
+/// Where a recorder writes. The sizes are 0 while they are not known.
+struct DiskStatus {
+    std::string directory;
+    ByteCount free = 0;
+    ByteCount size = 0;
+};
+
+/// Over the last half second or so.
+struct Throughput {
+    double frames = 0;
+    double bytes = 0;
+};
+
+/// What an Observer has found of a device.
+struct DeviceLoad {
+    Throughput rate;
+    /// Of all its processes in the run, and lately as a share of one core.
+    Duration cpu_time{};
+    double cpu = 0;
+    ByteCount memory = 0;
+    /// It is what holds a producer back.
+    bool bottleneck = false;
+};
+
+/// What a live board sent while the node took no run, since the node started.
+struct BetweenRuns {
+    std::string device;
+    std::uint64_t frames = 0;
+    std::string trouble;
+};
+
+struct NodeEvent {
+    enum class Level { info, warning, error };
+
+    WallTime time = 0;
+    Level level = Level::info;
+    /// Empty for the node itself.
+    std::string device;
+    std::string text;
 };
 
 /// One device, as read from its counter page.
@@ -86,6 +142,8 @@ struct DeviceStatus {
     std::uint64_t restarts = 0;
     /// What keeps it from working, or why it failed.
     std::string trouble;
+    /// Why it was last restarted.
+    std::string last_death;
     std::vector<SocketStatus> sockets;
     std::vector<CounterReading> counters;
     /// Of a readout; and, with no sources, of what a collecting stage sends.
@@ -99,6 +157,10 @@ struct DeviceStatus {
     std::vector<ChannelStatus> channels;
     /// A ChannelState, if it has channels.
     std::string_view channel_state;
+    std::vector<PortStatus> inputs;
+    std::vector<PortStatus> outputs;
+    std::vector<DiskStatus> disks;
+    DeviceLoad load;
 };
 
 /// Which counts make a run fail.
@@ -129,6 +191,13 @@ struct NodeStatus {
     Topology topology;
     /// In the order of `topology.devices`.
     std::vector<DeviceStatus> devices;
+    std::string comment;
+    std::vector<std::string> tags;
+    /// In the order of `topology.edges`, or empty.
+    std::vector<Throughput> edge_rates;
+    std::vector<BetweenRuns> between_runs;
+    /// The latest, oldest first.
+    std::vector<NodeEvent> events;
 };
 
 }  // namespace weir

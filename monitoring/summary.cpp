@@ -8,47 +8,13 @@
 #include "monitoring/ledger.h"
 #include "monitoring/report.h"
 #include "monitoring/sources.h"
+#include "monitoring/table.h"
 
 namespace weir {
 namespace {
 
 /// Past this many, a table shows first the sources that had trouble, and leaves the rest to the JSON.
 constexpr std::size_t most_source_rows = 40;
-
-using Row = std::vector<std::string>;
-
-/// In characters, for UTF-8.
-std::size_t width_of(std::string_view text) {
-    return static_cast<std::size_t>(
-        std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xc0) != 0x80; }));
-}
-
-/// Users' names and the system's messages must not steer the terminal.
-std::string printable(std::string text) {
-    std::replace_if(
-        text.begin(), text.end(), [](unsigned char byte) { return byte < 0x20 || byte == 0x7f; }, '?');
-    return text;
-}
-
-/// The first two columns are names, and the others numbers.
-std::string table_text(const std::vector<Row>& rows) {
-    std::vector<std::size_t> widths(rows.front().size());
-    for (const Row& row : rows) {
-        for (std::size_t column = 0; column < row.size(); ++column) {
-            widths[column] = std::max(widths[column], width_of(row[column]));
-        }
-    }
-    std::string text;
-    for (const Row& row : rows) {
-        for (std::size_t column = 0; column < row.size(); ++column) {
-            const std::string padding(widths[column] - width_of(row[column]), ' ');
-            text += column == 0 ? "" : "  ";
-            text += printable(column < 2 ? row[column] + padding : padding + row[column]);
-        }
-        text += '\n';
-    }
-    return text;
-}
 
 struct Totals {
     std::uint64_t frames = 0;
@@ -85,7 +51,7 @@ std::string traffic_text(const Totals& totals, const Totals& before, Duration ti
 }
 
 std::string devices_text(const NodeStatus& status, const Ledger& ledger) {
-    std::vector<Row> rows = {
+    std::vector<TableRow> rows = {
         {"device", "type", "frames in", "frames out", "filtered", "dropped", "restarts"}};
     for (std::size_t i = 0; i < status.devices.size(); ++i) {
         const DeviceFlow& flow = ledger.devices[i];
@@ -102,7 +68,7 @@ std::string devices_text(const NodeStatus& status, const Ledger& ledger) {
 }
 
 std::string channels_text(const NodeStatus& status) {
-    std::vector<Row> rows = {
+    std::vector<TableRow> rows = {
         {"channel", "socket", "messages in", "bytes in", "messages out", "bytes out", "dropped"}};
     for (const DeviceStatus& device : status.devices) {
         for (const ChannelStatus& channel : device.channels) {
@@ -121,7 +87,7 @@ std::string channels_text(const NodeStatus& status) {
 }
 
 /// All that is unusual about one device and has no column in the table.
-std::string remarks_text(const std::string& name, const DeviceStatus& device, const DeviceFlow& flow) {
+std::string oddities_text(const std::string& name, const DeviceStatus& device, const DeviceFlow& flow) {
     std::string text;
     const auto remark = [&](std::uint64_t count, std::string_view what) {
         if (count != 0) {
@@ -147,7 +113,8 @@ std::string remarks_text(const std::string& name, const DeviceStatus& device, co
     for (const CounterReading& counter : device.counters) {
         if (counter.name.starts_with(injected)) {
             remark(counter.value, fmt::format("injected ({})", counter.name.substr(injected.size())));
-        } else if (counter.name.ends_with("_drops") || counter.name == "incomplete") {
+        } else if (counter.name.ends_with("_drops") || counter.name == "incomplete" ||
+                   counter.name == "paused_frames") {
             // A driver's count of losses before weir, or an assembler's.
             remark(counter.value, counter.name);
         }
@@ -170,22 +137,31 @@ std::string failures_text(const NodeStatus& status) {
 
 std::string summary_text(const NodeStatus& status) {
     const Ledger ledger = make_ledger(status);
-    std::string text =
-        fmt::format("Run {} of {} {} after {}: {}\n\n", status.run, printable(status.node),
-                    status.complete ? "is complete" : "was cut short", duration_text(status.elapsed),
-                    traffic_text(totals_of(status), {}, status.elapsed));
+    std::string text = fmt::format(
+        "Run {} of {} {} after {}: {}\n{}\n", status.run, printable(status.node),
+        status.complete ? "is complete" : "was cut short", duration_text(status.elapsed),
+        traffic_text(totals_of(status), {}, status.elapsed), remarks_text(status.comment, status.tags));
     if (std::vector<NamedSource> sources = all_sources(status); !sources.empty()) {
         text += sources_text(std::move(sources)) + '\n';
     }
     text += devices_text(status, ledger) + '\n' + channels_text(status);
     for (std::size_t i = 0; i < status.devices.size(); ++i) {
-        text += remarks_text(status.topology.devices[i].name, status.devices[i], ledger.devices[i]);
+        text += oddities_text(status.topology.devices[i].name, status.devices[i], ledger.devices[i]);
     }
     text += ledger.balanced() ? "The ledger balances: every frame is accounted for.\n" : "";
     for (const std::string& directory : status.directories) {
         text += "Recorded in " + printable(directory) + '\n';
     }
     return text + failures_text(status);
+}
+
+std::string remarks_text(const std::string& comment, std::span<const std::string> tags) {
+    std::string listed;
+    for (const std::string& tag : tags) {
+        listed += (listed.empty() ? "" : ", ") + tag;
+    }
+    return (comment.empty() ? "" : "  Comment: " + printable(comment) + '\n') +
+           (tags.empty() ? "" : "  Tags: " + printable(listed) + '\n');
 }
 
 std::string sources_text(std::vector<NamedSource> sources) {
@@ -201,7 +177,7 @@ std::string sources_text(std::vector<NamedSource> sources) {
                            count_text(sources.size() - most_source_rows));
         sources.resize(most_source_rows);
     }
-    std::vector<Row> rows = {
+    std::vector<TableRow> rows = {
         {"readout", "source", "frames", "bytes", "missing", "repeated", "reordered", "resets"}};
     for (const NamedSource& source : sources) {
         const SourceCounts& counts = source.counts;
@@ -236,11 +212,7 @@ std::string progress_text(const NodeStatus& status, const NodeStatus& before, st
             text += fmt::format("; {}: {}", status.topology.devices[i].name, status.devices[i].trouble);
         }
     }
-    // Removing a character's trailing bytes does not narrow the text, so no character is cut in two.
-    while (width_of(text) > width) {
-        text.pop_back();
-    }
-    return printable(text);
+    return printable(cut_to(text, width));
 }
 
 }  // namespace weir

@@ -1,6 +1,8 @@
 find_package(CLI11 REQUIRED)
+pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 
-weir_layer(node ON devices drivers monitoring USES CLI11::CLI11 EXCEPT "/node/hdf5/module/[^/]*$")
+weir_layer(node ON devices drivers monitoring USES CLI11::CLI11 PkgConfig::systemd ${zmq_library}
+           EXCEPT "/node/hdf5/module/[^/]*$")
 
 add_executable(weir main.cpp)
 target_link_libraries(weir PRIVATE weir_node)

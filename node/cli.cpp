@@ -37,6 +37,8 @@ std::vector<Command> all_commands() {
         tap_command(),
         channel_command(),
         ctl_command(),
+        top_command(),
+        watch_command(),
         reg_command(),
         emit_command(),
         list_command(),

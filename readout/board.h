@@ -107,6 +107,8 @@ public:
     /// The run is ending. poll() goes on until it says `ended`, which it does as soon as it has delivered
     /// what the host had already received.
     virtual void stop() = 0;
+    /// It has not been polled for this long, as the run was paused.
+    virtual void resume(Duration /*paused*/) {}
 
     /// 0 while the board is away, and a new value each time that it has been picked up. Its registers are
     /// then set up anew.
@@ -138,7 +140,14 @@ struct BoardContext {
     bool successor = false;
     /// For the counters of a driver that reads a channel. Null outside a node.
     ChannelTable* channels = nullptr;
+    /// Has the node hold a descriptor open, for this readout's later processes and later runs. They find it
+    /// in `kept`, which is otherwise -1.
+    std::function<void(int descriptor)> keep = [](int) {};
+    int kept = -1;
 };
+
+/// A driver's count of what a kept descriptor had received before the run.
+inline constexpr std::string_view stale_counter = "stale_datagrams";
 
 /// What a driver knows from its options, before any board is open.
 struct BoardNeeds {

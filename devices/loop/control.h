@@ -36,6 +36,8 @@ struct Control {
         fault,
         /// The run goes on, but has failed, as `text` says.
         run_error,
+        /// Carries a descriptor of the board's, to keep for later processes and runs.
+        keep_board,
     };
 
     Kind kind = Kind::start;
@@ -44,6 +46,9 @@ struct Control {
     std::string text;
     std::vector<Fd> fds;
 };
+
+inline constexpr std::string_view pause_command = "pause";
+inline constexpr std::string_view resume_command = "resume";
 
 [[nodiscard]] MessageSocket::Result send_control(const MessageSocket& socket, const Control& message);
 [[nodiscard]] MessageSocket::Result receive_control(const MessageSocket& socket, Control& message);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/channel_counters.h"
+#include "core/latency.h"
 #include "core/outcome.h"
 
 namespace weir {
@@ -29,6 +30,10 @@ struct CounterPage {
     /// See Wiring::copies.
     std::array<Counter, max_edges * tallied_fates> copies;
     ChannelTable channels;
+    /// 1 while a readout takes no frames, as it was told.
+    Counter paused;
+    /// From the publishing of each frame to its completion.
+    LatencyHistogram latency;
 };
 static_assert(offsetof(CounterPage, trouble) == 64 && offsetof(CounterPage, in_sockets) == 1088);
 

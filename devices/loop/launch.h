@@ -54,6 +54,8 @@ struct Launch {
     std::optional<std::uint64_t> frame_limit;
     /// By generation.
     std::map<std::uint32_t, Pool> earlier_pools;
+    /// See BoardContext::keep.
+    Fd board;
 
     const std::string& name() const { return topology.devices[self].name; }
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "readout/format/framer.h"
 #include "transport/fifo_space.h"
 #include "transport/handle.h"
 
@@ -33,6 +34,26 @@ public:
         ++handle_.count;
         handle_.bytes += length;
         return true;
+    }
+
+    /// Adds the leading frames that go on at the stride, and returns how many. Their offsets count from
+    /// `start`, and they arrived with the last one.
+    std::size_t add_alike(ByteCount start, std::span<const FrameSpan> frames) {
+        if (has_table() || handle_.count < 2 || handle_.length == 0) {
+            return 0;
+        }
+        const std::uint32_t length = handle_.length;
+        const std::uint32_t stride = handle_.stride;
+        const auto most = std::min<std::size_t>(
+            {frames.size(), max_handle_frames - handle_.count, (most_bytes_ - handle_.bytes) / length});
+        ByteCount next = handle_.offset + ByteCount{handle_.count} * stride - start;
+        std::uint32_t count = 0;
+        for (; count < most && frames[count].offset == next && frames[count].length == length; ++count) {
+            next += stride;
+        }
+        handle_.count += count;
+        handle_.bytes += count * length;
+        return count;
     }
 
     /// The handle so far, but for its numbers. The builder is empty after it.

@@ -187,9 +187,7 @@ ByteView PoolIntake::scan(ByteView data, WallTime arrival, Ending ending) {
         }
         const std::size_t most = std::min({found_.size(), publisher_.handle_room(), wanted()});
         const Framer::Scan result = framer_.scan(data, ending, std::span(found_).first(most));
-        for (const FrameSpan& frame : std::span(found_).first(result.frames)) {
-            publisher_.add(data.subspan(frame.offset, frame.length), arrival);
-        }
+        publisher_.add(data, std::span(found_).first(result.frames), arrival);
         totals.skipped_bytes += result.skipped;
         totals.too_large += result.too_large;
         keeper_.consume(result.consumed);
@@ -224,6 +222,13 @@ void PoolIntake::take_whole(const Piece& piece) {
     } else if (piece.kind != Piece::Kind::stream_end &&
                (piece.kind != Piece::Kind::datagram || !framer_.split(piece.data, split_))) {
         ++totals.malformed;
+    }
+    if (ignored_ != nullptr) {
+        for (const FrameSpan& frame : split_) {
+            publisher_.ignore(piece.data.subspan(frame.offset, frame.length), piece.arrival);
+        }
+        ignored_->add(split_.size());
+        split_.clear();
     }
     split_.resize(std::min<std::uint64_t>(split_.size(), wanted()));
     const bool too_large = piece.data.size() > plan_.slot_size;

@@ -33,6 +33,9 @@ public:
     /// `stopped`, the frame that it had begun is not part of the run, and so is no damage to count.
     void finish(bool stopped);
 
+    /// While there is a counter, the frames in datagrams are only counted there.
+    void ignore_into(Counter* counter) { ignored_ = counter; }
+
     /// The slots that hold nothing which is still needed.
     std::size_t free_slots() const;
 
@@ -68,6 +71,7 @@ private:
     std::size_t filled_ = 0;
     WallTime last_arrival_ = 0;
     std::size_t borrowed_ = 0;
+    Counter* ignored_ = nullptr;
 };
 
 }  // namespace weir

@@ -32,7 +32,7 @@ Publisher::Publisher(Launch& launch, const Wiring& wiring, std::function<void(st
       tracker_(launch.plan->format),
       journal_(launch.memory, launch.topology.edges.size()),
       outputs_(wiring, *this),
-      open_(Journal::window) {
+      open_(Journal::window, Open{.published = now()}) {
     if (launch.generation != 0) {
         journal_.roll_back();
     }
@@ -99,6 +99,20 @@ void Publisher::close_handle() {
         Handle handle = builder_.take();
         handle.first = next_number_ - handle.count;
         append(handle, filling_);
+    }
+}
+
+void Publisher::add(ByteView data, std::span<const FrameSpan> frames, WallTime arrival) {
+    tracker_.count(data, frames, totals_.frames, arrival);
+    const auto start = static_cast<ByteCount>(data.data() - pool_->bytes().data());
+    while (!frames.empty()) {
+        const FrameSpan first = frames.front();
+        gather(data.subspan(first.offset, first.length), totals_.frames, arrival);
+        const std::size_t alike = builder_.add_alike(start, frames.subspan(1));
+        totals_.frames += alike;
+        totals_.bytes += alike * first.length;
+        next_number_ += alike;
+        frames = frames.subspan(1 + alike);
     }
 }
 
@@ -202,7 +216,8 @@ void Publisher::commit_published(const BoardPlace& place) {
         journal_.stage_source(source, tracker_.sources()[source]);
     }
     tracker_.forget_changes();
-    for (; record_.newest != closed_; ++record_.newest) {
+    for (const Instant time = now(); record_.newest != closed_; ++record_.newest) {
+        open_[record_.newest % Journal::window].published = time;
         record_.in_flight += journal_.handle(record_.newest).count;
     }
     record_.totals = totals_;
@@ -259,6 +274,7 @@ bool Publisher::poll() {
 
 void Publisher::commit_completions() {
     std::uint64_t table_position = 0;
+    const Instant time = now();
     for (; !all_complete() && open_[record_.oldest % Journal::window].done; ++record_.oldest) {
         Open& open = open_[record_.oldest % Journal::window];
         const Handle& handle = journal_.handle(record_.oldest);
@@ -269,6 +285,7 @@ void Publisher::commit_completions() {
             record_.floor = handle.first + handle.count;
             record_.in_flight -= handle.count;
             launch_.page.progress.add(handle.count);
+            launch_.page.latency.add(time - open.published, handle.count);
         }
         table_position = open.table_position;
         open.done = false;

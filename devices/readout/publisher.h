@@ -39,6 +39,9 @@ public:
         gather(frame, totals_.frames, arrival);
     }
 
+    /// The same for the frames in `data`.
+    void add(ByteView data, std::span<const FrameSpan> frames, WallTime arrival);
+
     // For a stage that passes frames of other streams on, and has none of its own.
 
     /// Streams are known by their place in the order added.
@@ -54,6 +57,9 @@ public:
 
     /// Counts a frame for its source, so that it does not read as missing, but gives it no number.
     void pass_over(ByteView frame, WallTime arrival) { tracker_.count(frame, totals_.frames, arrival); }
+
+    /// The same for one that came during a pause, but without counting it.
+    void ignore(ByteView frame, WallTime arrival) { tracker_.ignore(frame, totals_.frames, arrival); }
 
     /// The serial below which all frames so far lie.
     std::uint64_t next_serial() const { return closed_ + (builder_.size() != 0 ? 1 : 0); }
@@ -88,6 +94,7 @@ private:
     /// What only this process knows of an open handle.
     struct Open {
         std::uint64_t table_position = 0;
+        Instant published{};
         bool done = false;
         std::vector<Outcome> outcomes;
     };

@@ -16,6 +16,12 @@ ReadoutLoop::ReadoutLoop(Launch& launch)
         tell({.kind = Control::Kind::run_error, .text = cause});
     };
     board_context_.channels = &page_.channels;
+    board_context_.keep = [this](int descriptor) {
+        Control message{Control::Kind::keep_board};
+        message.fds.push_back(Fd::copy_of(descriptor));
+        tell(message);
+    };
+    board_context_.kept = launch.board.get();
     keep_pool(publisher_.pool());
 
     if (ended()) {
@@ -54,6 +60,10 @@ bool ReadoutLoop::poll_board() {
         board_->start();
         board_started_ = true;
     }
+    if (board_started_ && follow_pause(pause_wanted_ && (!stop || !plan_.needs.can_wait))) {
+        last_poll_ = Board::Poll::idle;
+        return false;
+    }
     if (board_started_ && stop && !std::exchange(board_stopped_, true)) {
         board_->stop();
     }
@@ -63,6 +73,34 @@ bool ReadoutLoop::poll_board() {
         board_.reset();
     }
     return last_poll_ == Board::Poll::busy || last_poll_ == Board::Poll::ended;
+}
+
+void ReadoutLoop::command(const std::string& text) {
+    if (text == pause_command || text == resume_command) {
+        pause_wanted_ = text == pause_command;
+    }
+    // Inside a wait for room the board is held back as it is.
+    if (waiting_) {
+        page_.paused.set(pause_wanted_ ? 1 : 0);
+    }
+}
+
+bool ReadoutLoop::follow_pause(bool wanted) {
+    if (wanted && paused_since_ == never) {
+        paused_since_ = now();
+        if (publisher_.has_unpublished()) {
+            intake_.publish();
+        }
+        if (!plan_.needs.can_wait) {
+            intake_.ignore_into(
+                &page_.counters.get("paused_frames", "Frames that came while the run was paused"));
+        }
+    } else if (!wanted && paused_since_ != never) {
+        intake_.ignore_into(nullptr);
+        board_->resume(now() - std::exchange(paused_since_, never));
+    }
+    page_.paused.set(wanted ? 1 : 0);
+    return wanted && plan_.needs.can_wait;
 }
 
 Instant ReadoutLoop::publish_deadline() {
@@ -149,7 +187,8 @@ Instant ReadoutLoop::prepare_to_sleep(Instant time) {
     if (waiting_ || ended()) {
         return never;
     }
-    const bool board_has_timer = board_started_ && last_poll_ == Board::Poll::idle;
+    const bool held = paused_since_ != never && plan_.needs.can_wait;
+    const bool board_has_timer = board_started_ && !held && last_poll_ == Board::Poll::idle;
     return std::min(publish_deadline(), board_has_timer ? board_->deadline() : never);
 }
 

@@ -18,9 +18,12 @@ private:
     void wake_up() override { publisher_.outputs().wake_up(); }
     void connect(EdgeIndex edge, Fd socket, ConnectionId connection) override;
     void end(EdgeIndex edge) override { publisher_.outputs().give_up(edge); }
+    void command(const std::string& text) override;
 
     bool ended() const { return publisher_.committed().totals.ended != 0; }
     bool poll_board();
+    /// Returns whether the board is to be left alone.
+    bool follow_pause(bool wanted);
     bool poll_links();
     bool publish_if_due(Instant time);
     Instant publish_deadline();
@@ -35,6 +38,8 @@ private:
     std::unique_ptr<Board> board_;
     bool board_started_ = false;
     bool board_stopped_ = false;
+    bool pause_wanted_ = false;
+    Instant paused_since_ = never;
     Board::Poll last_poll_ = Board::Poll::idle;
     /// Inside Intake::deliver(), which neither the board nor a publish may interrupt.
     bool waiting_ = false;

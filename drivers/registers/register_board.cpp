@@ -30,6 +30,7 @@ public:
           watch_(context.waiter.watch(thread_.fd(), [this] { take_news(); })) {}
 
     void start() override { board_->start(); }
+    void resume(Duration paused) override { board_->resume(paused); }
 
     Poll poll() override {
         if (state_ == State::running && !board_ended_) {

@@ -41,6 +41,13 @@ Board::Poll SimBoard::poll() {
     return result;
 }
 
+void SimBoard::resume(Duration paused) {
+    if (due_ != Instant()) {
+        due_ += paused;
+        pacer_.delay(paused);
+    }
+}
+
 void SimBoard::mark() {
     // Death while a frame is held: the successor starts at an earlier mark, and reads that frame again.
     if (!injector_.holds_frame()) {

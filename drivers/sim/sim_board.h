@@ -28,6 +28,7 @@ public:
     Poll poll() override;
     Instant deadline() const override { return deadline_; }
     void stop() override { stopped_ = true; }
+    void resume(Duration paused) override;
 
 private:
     Poll pour();

@@ -22,7 +22,7 @@ DatagramReader::DatagramReader(int socket, Intake& intake)
 DatagramReader::Read DatagramReader::read() {
     const ByteSpan room = intake_.room(stride_);
     const std::size_t stride = room.empty() ? 0 : stride_;
-    const std::size_t most = room.empty() ? batch : std::min(batch, room.size() / stride);
+    const std::size_t most = std::min({batch, room.empty() ? batch : room.size() / stride, intake_.wanted()});
     for (std::size_t i = 0; i < most; ++i) {
         buffers_[i] = {iovec{room.data() + i * stride, stride}, iovec{spare(i) + stride, largest - stride}};
     }

@@ -11,7 +11,8 @@ namespace {
 class UdpBoard final : public Board {
 public:
     explicit UdpBoard(const BoardContext& context)
-        : socket_(context.options),
+        : intake_(context.intake),
+          socket_(context.kept < 0 ? UdpSocket(context.options) : UdpSocket(Fd::copy_of(context.kept))),
           watch_(context.waiter, socket_.fd()),
           reader_(socket_.fd(), context.intake),
           drops_(context.counters.get(
@@ -19,10 +20,17 @@ public:
         context.counters
             .get("socket_buffer_bytes", "The socket buffer that the kernel granted", CounterKind::gauge)
             .set(socket_.buffer());
+        if (context.kept < 0) {
+            context.keep(socket_.fd());
+        } else if (!context.successor) {
+            context.counters.get(stale_counter, "Datagrams that came before the run, and are no part of it")
+                .add(socket_.discard_waiting());
+        }
+        counted_ = socket_.drops();
     }
 
     Poll poll() override {
-        const DatagramReader::Read read = reader_.read();
+        const DatagramReader::Read read = intake_.wanted() == 0 ? DatagramReader::Read() : reader_.read();
         // The kernel charges each datagram more than this, against twice the buffer. So a board that keeps on
         // sending cannot hold up the stop for longer than it takes to read what was there.
         left_ -= std::min(left_, read.bytes + 256 * read.datagrams);
@@ -49,7 +57,7 @@ private:
     void count_drops() {
         next_count_ = now() + 100ms;
         const std::uint32_t total = socket_.drops();
-        if (total != counted_ && counted_ == 0) {
+        if (total != counted_ && drops_.get() == 0) {
             log_warning(
                 "the kernel is dropping datagrams: raise the driver's `buffer`, or give the readout a core "
                 "of its own with `cpus`");
@@ -57,6 +65,7 @@ private:
         drops_.add(total - std::exchange(counted_, total));
     }
 
+    Intake& intake_;
     UdpSocket socket_;
     BoardWatch watch_;
     DatagramReader reader_;

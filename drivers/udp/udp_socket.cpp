@@ -125,14 +125,30 @@ UdpSocket::UdpSocket(const Value& options) {
     log_info("listening on UDP {}", listen.text());
 }
 
+UdpSocket::UdpSocket(Fd socket) : fd_(std::move(socket)), buffer_(granted()) {}
+
+ByteCount UdpSocket::granted() const {
+    int doubled = 0;
+    socklen_t size = sizeof doubled;
+    ::getsockopt(fd(), SOL_SOCKET, SO_RCVBUF, &doubled, &size);
+    return static_cast<ByteCount>(doubled) / 2;
+}
+
+std::uint64_t UdpSocket::discard_waiting() const {
+    std::uint64_t count = 0;
+    // The kernel charges more than this for each, so a board that keeps on sending cannot hold us here.
+    constexpr ByteCount least_charge = 256;
+    while (count < 2 * buffer_ / least_charge && ::recv(fd(), nullptr, 0, MSG_DONTWAIT) >= 0) {
+        ++count;
+    }
+    return count;
+}
+
 void UdpSocket::size_buffer(ByteCount wanted) {
     if (!set_socket_option(fd(), SOL_SOCKET, SO_RCVBUFFORCE, static_cast<int>(wanted))) {
         set_socket_option(fd(), SOL_SOCKET, SO_RCVBUF, static_cast<int>(wanted));
     }
-    int doubled = 0;
-    socklen_t size = sizeof doubled;
-    ::getsockopt(fd(), SOL_SOCKET, SO_RCVBUF, &doubled, &size);
-    buffer_ = static_cast<ByteCount>(doubled) / 2;
+    buffer_ = granted();
     if (buffer_ < wanted) {
         log_warning(
             "the socket buffer is capped at {}, not the {} asked for, so a burst may lose datagrams. "

@@ -16,15 +16,20 @@ public:
 
     /// Warns if the kernel grants less buffer than was asked for. Throws Error with the cause and the cure.
     explicit UdpSocket(const Value& options);
+    /// Takes over one that was made so.
+    explicit UdpSocket(Fd socket);
 
     int fd() const { return fd_.get(); }
     /// What was granted, in the units of the option.
     ByteCount buffer() const { return buffer_; }
     /// Datagrams that the kernel has dropped on this socket; it wraps.
     std::uint32_t drops() const;
+    /// Throws away the datagrams that wait, and returns how many.
+    std::uint64_t discard_waiting() const;
 
 private:
     void size_buffer(ByteCount wanted);
+    ByteCount granted() const;
 
     Fd fd_;
     ByteCount buffer_ = 0;

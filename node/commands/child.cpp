@@ -96,6 +96,9 @@ void run_ordered(const MessageSocket& control, Control& message, CounterPage& pa
     for (std::size_t at = 0; at < order.pools.size(); ++at) {
         launch.earlier_pools[order.pools[at]] = open_pool(std::move(message.fds.at(3 + at)));
     }
+    if (order.has_board) {
+        launch.board = std::move(message.fds.back());
+    }
     run_device(launch);
 }
 

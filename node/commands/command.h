@@ -63,6 +63,8 @@ Command reg_command();
 Command tap_command();
 Command channel_command();
 Command ctl_command();
+Command top_command();
+Command watch_command();
 Command init_command();
 Command doctor_command();
 Command schema_command();

@@ -27,14 +27,15 @@ std::vector<Parameter> config_parameters() {
 }
 
 NodeConfig load_config(const Arguments& arguments) {
-    return load_config(arguments.get("FILE").value_or(""),
-                       {.set = arguments.all("--set"),
-                        .replay = arguments.all("--replay"),
-                        .output = arguments.get("--output"),
-                        .frames = arguments.get("--frames"),
-                        .duration = arguments.get("--duration"),
-                        .fail_on = arguments.get("--fail-on"),
-                        .deterministic = arguments.has("--deterministic")});
+    return load_config(arguments.get("FILE").value_or(""), {.set = arguments.all("--set"),
+                                                            .replay = arguments.all("--replay"),
+                                                            .output = arguments.get("--output"),
+                                                            .frames = arguments.get("--frames"),
+                                                            .duration = arguments.get("--duration"),
+                                                            .fail_on = arguments.get("--fail-on"),
+                                                            .deterministic = arguments.has("--deterministic"),
+                                                            .comment = arguments.get("--comment"),
+                                                            .tags = arguments.all("--tag")});
 }
 
 }  // namespace weir

@@ -53,6 +53,14 @@ Value if_known(bool known, std::uint64_t count) {
     return known ? Value(count) : Value();
 }
 
+void add_remarks(Value& entry, const RecordedFile& file) {
+    entry.set("comment", file.comment.empty() ? Value() : Value(file.comment));
+    Value& tags = entry.set("tags", Value::list());
+    for (const std::string& tag : file.tags) {
+        tags.push(tag);
+    }
+}
+
 Value stream_json(const RecordedStream& stream, const StreamCensus& census) {
     Value entry;
     entry.set("id", fmt::format("{:016x}", stream.info.id));
@@ -87,6 +95,7 @@ Value recording_json(const Recording& recording, const std::vector<StreamCensus>
     json.set("damaged_chunks", recording.damage().size());
     json.set("missing", if_known(sums.missing.has_value(), sums.missing.value_or(0)));
     json.set("not_recorded", sums.not_recorded);
+    add_remarks(json, recording.files().front());
     json.set("sources", sources_report(sums.sources));
     Value& stream_list = json.set("streams", Value::list());
     for (std::size_t i = 0; i < streams.size(); ++i) {
@@ -102,6 +111,7 @@ Value recording_json(const Recording& recording, const std::vector<StreamCensus>
         entry.set("run", file.run);
         entry.set("part", file.part);
         entry.set("complete", file.complete);
+        add_remarks(entry, file);
     }
     Value& absent = json.set("absent", Value::list());
     for (const std::string& line : recording.absent()) {
@@ -157,6 +167,10 @@ void print_recording(const Recording& recording, const std::vector<StreamCensus>
                                    : "");
     for (std::size_t i = 0; i < streams.size(); ++i) {
         fmt::print("\n{}", stream_text(recording.streams()[i], streams[i]));
+        if (const std::vector<std::size_t>& files = recording.streams()[i].files; !files.empty()) {
+            const RecordedFile& file = recording.files()[files.front()];
+            fmt::print("{}", remarks_text(file.comment, file.tags));
+        }
         if (!streams[i].sources.empty()) {
             fmt::print("{}", sources_text(streams[i].sources));
         }

@@ -13,7 +13,7 @@
 #include "monitoring/summary.h"
 #include "node/commands/config_flags.h"
 #include "node/config/exposure.h"
-#include "node/supervisor/supervisor.h"
+#include "node/control/node_service.h"
 
 namespace weir {
 namespace {
@@ -21,29 +21,31 @@ namespace {
 /// Keeps one line of rates at the bottom of a terminal. Elsewhere it prints nothing.
 class ProgressLine {
 public:
-    explicit ProgressLine(const Supervisor& supervisor) : supervisor_(supervisor) {}
+    explicit ProgressLine(const RunControl& runs) : runs_(runs) {}
     ProgressLine(const ProgressLine&) = delete;
     ProgressLine& operator=(const ProgressLine&) = delete;
-    ~ProgressLine() {
-        if (last_) {
+    ~ProgressLine() { clear(); }
+
+    void clear() {
+        if (std::exchange(last_, {})) {
             std::fputs("\r\x1b[K", stderr);
         }
     }
 
     void update() {
         winsize terminal{};
-        if (now() < next_ || ::ioctl(STDERR_FILENO, TIOCGWINSZ, &terminal) != 0) {
+        if (!runs_.has_run() || now() < next_ || ::ioctl(STDERR_FILENO, TIOCGWINSZ, &terminal) != 0) {
             return;
         }
         next_ = now() + 500ms;
-        NodeStatus status = supervisor_.status();
+        NodeStatus status = runs_.status();
         const std::size_t width = terminal.ws_col > 1 ? terminal.ws_col - 1U : 79U;
         std::fputs(("\r" + progress_text(status, last_ ? *last_ : status, width) + "\x1b[K").c_str(), stderr);
         last_ = std::move(status);
     }
 
 private:
-    const Supervisor& supervisor_;
+    const RunControl& runs_;
     Instant next_{};
     std::optional<NodeStatus> last_;
 };
@@ -55,18 +57,6 @@ void raise_descriptor_limit() {
         limit.rlim_cur = limit.rlim_max;
         ::setrlimit(RLIMIT_NOFILE, &limit);
     }
-}
-
-std::optional<std::uint64_t> wanted_run(const Arguments& arguments) {
-    if (!arguments.has("--run")) {
-        return std::nullopt;
-    }
-    Value number(*arguments.get("--run"));
-    number.set_place({std::make_shared<const std::string>("--run")});
-    if (number.as_count() > UINT32_MAX) {
-        number.fail("a run number is at most 4294967295");
-    }
-    return number.as_count();
 }
 
 /// A mistake in the path shows now, and not after hours of data taking.
@@ -111,18 +101,15 @@ bool report(const NodeStatus& status, const std::optional<std::string>& path, co
     return written;
 }
 
-void wait_for_stop(Signals& signals) {
-    Waiter waiter;
-    const Waiter::Watch watch = waiter.watch(signals.fd());
-    while (signals.take_stops() == 0) {
-        waiter.wait(never);
-    }
-}
-
 }  // namespace
 
 int run_node(const NodeConfig& config, const Arguments& arguments, const Summariser& summarise) {
-    const std::optional<std::uint64_t> wanted = wanted_run(arguments);
+    const std::optional<std::uint64_t> wanted = read_run_number(arguments.get("--run"));
+    const bool idle = arguments.has("--idle");
+    if (idle && (wanted || arguments.has("--hold"))) {
+        throw UsageError(wanted ? "with --idle, give --run to `weir ctl start`"
+                                : "--idle stays up anyway: leave --hold out");
+    }
     const std::optional<std::string> report_path = arguments.get("--report");
     if (report_path && report_path != "-") {
         check_writable(*report_path);
@@ -133,28 +120,33 @@ int run_node(const NodeConfig& config, const Arguments& arguments, const Summari
     }
     raise_descriptor_limit();
 
-    Signals signals;
-    Supervisor supervisor(config, signals);
-    std::optional<HttpServer> server;
-    if (config.monitoring) {
-        server.emplace(*config.monitoring, [&supervisor] { return supervisor.status(); });
-        log_info("serving {}", server->url());
+    std::optional<ProgressLine> progress;
+    bool well = true;
+    RunControl::Settings settings{.on_end = [&](const NodeStatus& status) {
+        progress->clear();
+        well = report(status, report_path, summarise) && failures(status).empty();
+    }};
+    if (idle) {
+        settings.reload = [&arguments] { return load_config(arguments); };
     }
-    {
-        ProgressLine progress(supervisor);
-        supervisor.run(claim_run(config, wanted), [&progress] { progress.update(); });
+    NodeService node(config, settings);
+    progress.emplace(node.runs());
+    if (idle) {
+        log_info("waiting for `weir ctl start`");
+        node.serve(true, [&] {
+            progress->update();
+            // An earlier run's failure has been told to whoever ended it.
+            well = well || !node.runs().is_closing();
+        });
+        return well ? 0 : 1;
     }
-
-    const NodeStatus status = supervisor.status();
-    const bool reported = report(status, report_path, summarise);
+    node.runs().start(wanted);
+    node.serve(false, [&progress] { progress->update(); });
     if (arguments.has("--hold")) {
         log_info("the run has ended; holding until SIGINT or SIGTERM");
-        wait_for_stop(signals);
+        node.serve(true, [] {});
     }
-    if (supervisor.refused()) {
-        return 2;
-    }
-    return reported && failures(status).empty() ? 0 : 1;
+    return node.runs().refused() ? 2 : well ? 0 : 1;
 }
 
 Command run_command() {
@@ -164,6 +156,10 @@ Command run_command() {
     parameters.push_back(
         {"--run", "The run's number; by default the one after the last in the recorders' directories", "N"});
     parameters.push_back({"--hold", "Keep serving the metrics after the run, until SIGINT or SIGTERM"});
+    parameters.push_back({"--idle", "Wait for `weir ctl start`, and stay up between runs"});
+    parameters.push_back({"--comment", "Text to store with the run", "TEXT"});
+    parameters.push_back(
+        {.names = "--tag", .help = "A label to store; may be repeated", .value = "TAG", .repeats = true});
     return {.name = "run",
             .summary = "Run a node until its boards end or it is stopped, then print the report",
             .parameters = std::move(parameters),
@@ -172,6 +168,7 @@ Command run_command() {
                 "Ctrl-C drains the node and closes its files. A second one stops it at once.\n\n"
                 "Examples:\n"
                 "  weir run lab1.yaml --duration '10 min'\n"
+                "  weir run lab1.yaml --idle\n"
                 "  weir run lab1.yaml --replay data/run-000012 --output /tmp/again"};
 }
 

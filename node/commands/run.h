@@ -11,7 +11,8 @@ namespace weir {
 /// Makes the text for people that ends a run.
 using Summariser = std::function<std::string(const NodeStatus& status)>;
 
-/// Runs a node to its end, reports, and returns the exit status. It heeds `--run`, `--report` and `--hold`.
+/// Runs a node to its end, reports, and returns the exit status. It heeds `--run`, `--report`, `--hold`
+/// and `--idle`.
 int run_node(const NodeConfig& config, const Arguments& arguments, const Summariser& summarise);
 
 }  // namespace weir

@@ -8,6 +8,7 @@
 
 #include "core/text.h"
 #include "core/units.h"
+#include "node/config/control_keys.h"
 #include "transport/channel/zeromq/curve_keys.h"
 
 namespace weir {
@@ -138,6 +139,10 @@ void check_host(const NodeConfig& config, const Host& host) {
         }
     }
     check_memory(config, host.memory);
+    control_group(config);
+    if (const std::optional<SocketConfig> socket = remote_control_socket(config)) {
+        zeromq::read_curve_keys(*socket);
+    }
 }
 
 std::vector<unsigned> read_cpu_list(const Value& list) {

@@ -56,6 +56,7 @@ struct DeviceConfig {
     const DriverType* driver = nullptr;
 
     bool is_gateway() const { return !owner.empty(); }
+    bool has_board() const { return readout && !is_gateway(); }
     /// The pool that it publishes from, or null.
     const ReadoutPlan* pool() const { return readout ? &*readout : collector ? &collector->pool : nullptr; }
     /// The shared memory that it takes.
@@ -130,6 +131,8 @@ struct Overrides {
     std::optional<std::string> duration;
     std::optional<std::string> fail_on;
     bool deterministic = false;
+    std::optional<std::string> comment;
+    std::vector<std::string> tags;
 };
 
 /// Reads a file, applies the overrides, and checks the result, against this host's memory and CPUs too.

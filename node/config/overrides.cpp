@@ -123,6 +123,19 @@ void apply_settings(Value& document, const Overrides& overrides) {
     if (overrides.duration) {
         set_path(document, "stop_after.duration", flag_text(*overrides.duration, "--duration"));
     }
+    if (overrides.comment) {
+        set_path(document, "comment", flag_text(*overrides.comment, "--comment"));
+    }
+    if (!overrides.tags.empty()) {
+        Value tags;
+        for (const Value& tag : document["tags"].items()) {
+            tags.push(tag);
+        }
+        for (const std::string& tag : overrides.tags) {
+            tags.push(flag_text(tag, "--tag"));
+        }
+        set_path(document, "tags", std::move(tags));
+    }
     if (const auto& list = overrides.fail_on) {
         set_path(document, "fail_on",
                  list->starts_with('[') ? parse_flag_value(*list, "--fail-on")

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "transport/channel/channel_config.h"
+#include "transport/channel/zeromq/curve_keys.h"
 
 namespace weir {
 namespace {
@@ -19,6 +20,21 @@ Schema stop_after_keys() {
          .least = 1},
         {.name = "device", .help = "The readout whose `frames` end the whole run."},
         {.name = "duration", .kind = OptionKind::duration, .help = "This long after the start.", .least = 1},
+    };
+}
+
+Schema control_keys() {
+    return {
+        {.name = "socket",
+         .kind = OptionKind::path,
+         .help = "Where `weir ctl` finds the node. By default a socket without a file, named after it."},
+        {.name = "group",
+         .help = "A group whose members may control the node, beside its own user and root."},
+        {.name = "listen", .help = "`HOST:PORT` for `weir ctl` on other hosts. It needs `curve`."},
+        {.name = "curve",
+         .kind = OptionKind::section,
+         .help = "The node's `key`, and whom to `allow`.",
+         .keys = zeromq::curve_schema()},
     };
 }
 
@@ -81,14 +97,9 @@ const Schema& node_schema() {
          .fallback = "[dropped, dead_lettered]",
          .many = true,
          .choices = {"dropped", "dead_lettered", "missing", "malformed", "corrupt", "incomplete", "none"}},
-        {.name = "control",
-         .kind = OptionKind::section,
-         .help = "Run control.",
-         .keys =
-             {{.name = "socket",
-               .kind = OptionKind::path,
-               .help =
-                   "Where `weir ctl` finds the node. By default a socket without a file, named after it."}}},
+        {.name = "control", .kind = OptionKind::section, .help = "Run control.", .keys = control_keys()},
+        {.name = "comment", .help = "Any text about the run, for its recordings and its report."},
+        {.name = "tags", .help = "Labels of the run, stored in the same way.", .many = true},
         {.name = "deterministic",
          .kind = OptionKind::flag,
          .help = "What `--deterministic` sets: a replay's result then does not depend on timing."},

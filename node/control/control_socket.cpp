@@ -6,6 +6,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <climits>
+
 #include "core/crc32c.h"
 #include "core/error.h"
 
@@ -15,7 +18,6 @@ namespace {
 /// One more pushes the oldest out, so clients that say nothing keep nobody away.
 constexpr std::size_t max_clients = 32;
 constexpr std::size_t message_size = 32 * kib;
-constexpr std::chrono::seconds patience = 10s;
 
 using Attach = int (*)(int, const sockaddr*, socklen_t);
 
@@ -48,23 +50,24 @@ bool is_stale(const std::string& address) {
            attach(::connect, make_socket(SOCK_NONBLOCK), address) == ECONNREFUSED;
 }
 
-bool is_trusted(const MessageSocket& socket) {
-    ucred peer{};
+ucred peer_of(const MessageSocket& socket) {
+    ucred peer{.uid = static_cast<uid_t>(-1), .gid = static_cast<gid_t>(-1)};
     socklen_t size = sizeof peer;
-    return ::getsockopt(socket.fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-           (peer.uid == ::geteuid() || peer.uid == 0);
+    ::getsockopt(socket.fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+    return peer;
 }
 
 std::string read_answer(const MessageSocket& socket, const std::string& address) {
     Waiter waiter;
     const Waiter::Watch watch = waiter.watch(socket.fd());
-    const Instant deadline = now() + patience;
+    const Instant deadline = now() + control_patience;
     std::string text;
     MessageSocket::Message message;
     for (MessageSocket::Result result{};
          (result = socket.receive(message)) != MessageSocket::Result::closed;) {
         if (now() > deadline) {
-            throw Error(fmt::format("the node at {} has not answered for {} s", address, patience.count()));
+            throw Error(
+                fmt::format("the node at {} has not answered for {} s", address, control_patience.count()));
         }
         if (result == MessageSocket::Result::done) {
             text += bytes_text(message.bytes);
@@ -86,8 +89,10 @@ std::string default_control_address(std::string_view node) {
                        node.size() > room ? fmt::format("/{:08x}", crc32c(text_bytes(node))) : "");
 }
 
-ControlServer::ControlServer(std::string address, Waiter& waiter, Handler handler)
+ControlServer::ControlServer(std::string address, std::optional<gid_t> group, Waiter& waiter,
+                             ControlHandler handler)
     : address_(std::move(address)),
+      group_(group),
       waiter_(waiter),
       handler_(std::move(handler)),
       listener_(make_socket(SOCK_NONBLOCK)) {
@@ -96,6 +101,10 @@ ControlServer::ControlServer(std::string address, Waiter& waiter, Handler handle
     }
     if (const int code = attach(::bind, listener_, address_); code != 0) {
         throw_errno("cannot listen on " + address_, code);
+    }
+    if (group_ && !address_.starts_with('@')) {
+        // Each peer is checked anyway, and the node's user need not be in the group to give the file to it.
+        ::chmod(address_.c_str(), 0666);
     }
     if (::listen(listener_.get(), max_clients) != 0) {
         throw_errno("cannot listen on " + address_);
@@ -126,15 +135,41 @@ void ControlServer::accept() {
     });
 }
 
+void ControlServer::resume() {
+    watch_.set_events(POLLIN);
+    clients_.remove_if([this](Client& client) { return client.request && !serve(client); });
+}
+
+bool ControlServer::has_waiting() const {
+    return std::ranges::any_of(clients_, [](const Client& client) { return client.request.has_value(); });
+}
+
+bool ControlServer::is_sending() const {
+    return std::ranges::any_of(clients_, [](const Client& client) { return now() < client.served + 500ms; });
+}
+
 bool ControlServer::serve(Client& client) {
-    if (client.answer.empty()) {
-        MessageSocket::Message request;
-        if (const auto result = client.socket.receive(request); result != MessageSocket::Result::done) {
+    if (client.answer.empty() && !client.request) {
+        MessageSocket::Message message;
+        if (const auto result = client.socket.receive(message); result != MessageSocket::Result::done) {
             return result == MessageSocket::Result::again;
         }
-        client.answer = answer(client, bytes_text(request.bytes));
+        const ControlHandler refuse = [this](const Value&) -> ControlAnswer {
+            throw Error(std::string("the node takes commands only from its own user and root") +
+                        (group_ ? ", and from the members of its control.group" : ""));
+        };
+        client.request.emplace(is_trusted(client.socket) ? handler_ : refuse, bytes_text(message.bytes));
+        client.watch.set_events(0);
+    }
+    if (client.request) {
+        client.answer = client.request->reply().value_or("");
+        if (client.answer.empty()) {
+            return true;
+        }
+        client.request.reset();
         client.watch.set_events(POLLOUT);
     }
+    client.served = now();
     while (client.sent < client.answer.size()) {
         const std::string_view part = std::string_view(client.answer).substr(client.sent, message_size);
         if (const auto result = client.socket.send(text_bytes(part)); result != MessageSocket::Result::done) {
@@ -145,25 +180,21 @@ bool ControlServer::serve(Client& client) {
     return false;
 }
 
-std::string ControlServer::answer(const Client& client, std::string_view request) const {
-    Value reply;
-    try {
-        if (!is_trusted(client.socket)) {
-            throw Error("the node takes commands only from its own user and root");
-        }
-        reply.set("result", handler_(parse_json(request)));
-    } catch (const UsageError& error) {
-        reply.set("usage", error.what());
-    } catch (const Error& error) {
-        reply.set("error", error.what());
+bool ControlServer::is_trusted(const MessageSocket& socket) const {
+    const ucred peer = peer_of(socket);
+    if (peer.uid == ::geteuid() || peer.uid == 0 || peer.gid == group_) {
+        return true;
     }
-    return to_json(reply);
+    std::vector<gid_t> groups(group_ ? NGROUPS_MAX : 0);
+    auto size = static_cast<socklen_t>(groups.size() * sizeof(gid_t));
+    return group_ && ::getsockopt(socket.fd(), SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) == 0 &&
+           std::ranges::count(std::span(groups).first(size / sizeof(gid_t)), *group_) != 0;
 }
 
-Value ask_node(const std::string& address, const Value& request, bool any_user) {
+std::string exchange_locally(const std::string& address, const std::string& request) {
     Fd fd = make_socket(0);
     // It bounds connect(), which waits while the node's backlog is full.
-    const timeval limit{.tv_sec = patience.count()};
+    const timeval limit{.tv_sec = control_patience.count()};
     ::setsockopt(fd.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
     if (const int code = attach(::connect, fd, address); code == ECONNREFUSED || code == ENOENT) {
         throw Error(fmt::format("no running node listens on {}", address));
@@ -171,20 +202,15 @@ Value ask_node(const std::string& address, const Value& request, bool any_user) 
         throw_errno("cannot connect to " + address, code);
     }
     const MessageSocket socket(std::move(fd));
-    if (!any_user && !is_trusted(socket)) {
+    // Anybody can take a name in the abstract namespace.
+    if (address.starts_with("@weir/") &&
+        !address.starts_with(fmt::format("@weir/{}/", peer_of(socket).uid))) {
         throw Error(fmt::format("{} belongs to another user", address));
     }
-    if (socket.send(text_bytes(to_json(request))) != MessageSocket::Result::done) {
+    if (socket.send(text_bytes(request)) != MessageSocket::Result::done) {
         throw Error(fmt::format("the node at {} did not take the request", address));
     }
-    const Value reply = parse_json(read_answer(socket, address));
-    if (reply.has("usage")) {
-        throw UsageError(reply["usage"].as_text());
-    }
-    if (reply.has("error")) {
-        throw Error(reply["error"].as_text());
-    }
-    return reply["result"];
+    return read_answer(socket, address);
 }
 
 }  // namespace weir

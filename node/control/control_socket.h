@@ -1,12 +1,13 @@
 #pragma once
 
-#include <functional>
+#include <sys/types.h>
+
 #include <list>
 #include <optional>
 
 #include "core/message_socket.h"
-#include "core/value.h"
 #include "core/waiter.h"
+#include "node/control/request.h"
 
 namespace weir {
 
@@ -14,45 +15,48 @@ namespace weir {
 /// '@'. It goes with the process, however that ends.
 std::string default_control_address(std::string_view node);
 
-/// Answers `weir ctl`, for the node's own user and root. A connection carries one request, in one message,
-/// and the answer, in as many as it takes; both are JSON. Nothing here blocks.
+/// Answers `weir ctl`, for the node's own user, root, and the members of a group. A connection carries one
+/// request, in one message, and the answer, in as many as it takes; both are JSON. Nothing here blocks.
 class ControlServer {
 public:
-    /// Returns the result, or throws Error or UsageError, which the client then throws.
-    using Handler = std::function<Value(const Value& request)>;
-
     /// `address` is a path or "@NAME". Throws Error if it is taken or cannot be bound.
-    ControlServer(std::string address, Waiter& waiter, Handler handler);
+    ControlServer(std::string address, std::optional<gid_t> group, Waiter& waiter, ControlHandler handler);
     ControlServer(const ControlServer&) = delete;
     ControlServer& operator=(const ControlServer&) = delete;
     ~ControlServer();
 
-    /// Call it now and then: after running out of descriptors, the server rests until this call.
-    void resume() { watch_.set_events(POLLIN); }
+    /// Call it after each wait. It sends the replies that have become ready. After running out of
+    /// descriptors, the server rests until this call.
+    void resume();
+    bool has_waiting() const;
+    /// A reply is on its way to a client that has read some of it lately.
+    bool is_sending() const;
 
 private:
     struct Client {
         MessageSocket socket;
         Waiter::Watch watch;
+        std::optional<OpenRequest> request;
         std::string answer;
+        Instant served{};
         std::size_t sent = 0;
     };
 
     void accept();
     /// Returns whether the client needs more.
     bool serve(Client& client);
-    std::string answer(const Client& client, std::string_view request) const;
+    bool is_trusted(const MessageSocket& socket) const;
 
     std::string address_;
+    std::optional<gid_t> group_;
     Waiter& waiter_;
-    Handler handler_;
+    ControlHandler handler_;
     Fd listener_;
     Waiter::Watch watch_;
     std::list<Client> clients_;
 };
 
-/// Returns the node's result. It must run as this user or root, unless `any_user`. Throws Error, also when
-/// no answer comes in time, and UsageError if the node finds the request wrong.
-Value ask_node(const std::string& address, const Value& request, bool any_user);
+/// Sends one request to such a server, and returns its reply. Throws Error.
+std::string exchange_locally(const std::string& address, const std::string& request);
 
 }  // namespace weir

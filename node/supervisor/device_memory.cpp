@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "devices/device_types.h"
 #include "devices/readout/journal.h"
 
 namespace weir {
@@ -16,6 +17,9 @@ void add_sockets(DeviceStatus& status, std::span<const Port> ports, std::span<co
                  bool sends) {
     for (std::size_t at = 0; at < ports.size(); ++at) {
         const SocketCounters& socket = sockets[at];
+        (sends ? status.outputs : status.inputs)
+            .push_back({socket.frames.get(), socket.bytes.get(), read_gauge(status, socket.queue_depth),
+                        Duration(socket.blocked.get())});
         if (!ports[at].served_by_gateway) {
             status.sockets.push_back(
                 {ports[at].channel, ports[at].index, socket.messages.get(), socket.frames.get(),
@@ -80,6 +84,7 @@ ReadoutStatus read_readout(Journal::Snapshot last, const DeviceConfig& device, c
                          .tally = std::move(last.tally),
                          .slots = device.pool()->slots};
     status.free_slots = std::min(page.free_slots.get(), status.slots);
+    status.latency = page.latency.read();
     status.has_sources = device.readout && device.product.kind != Product::Kind::passed;
     if (!status.has_sources) {
         return status;
@@ -112,6 +117,11 @@ void DeviceMemory::read(const NodeConfig& config, DeviceIndex device, DeviceStat
     }
     status.counters = page().counters.read();
     status.held = page().held.get();
+    if (config.devices[device].type == &recorder_type()) {
+        for (const Value& directory : config.devices[device].options["directory"].items()) {
+            status.disks.push_back({directory.as_text()});
+        }
+    }
     if (copies) {
         status.copies = read_copies(page(), edges.size());
     }

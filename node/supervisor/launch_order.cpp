@@ -11,6 +11,7 @@ SharedMemory write_order(const LaunchOrder& order) {
     document.set("configuration", order.configuration);
     document.set("folder", order.folder);
     document.set("instance", order.instance);
+    document.set("has_board", order.has_board);
     document.set("device", order.device);
     document.set("run", order.run);
     document.set("generation", order.generation);
@@ -46,6 +47,7 @@ LaunchOrder read_order(Fd memory) {
                       static_cast<std::uint32_t>(document["generation"].as_count()),
                       document["stream"].as_count(),
                       document["dead_letter_directory"].as_text()};
+    order.has_board = document["has_board"].as_flag();
     order.instance = document["instance"].as_text();
     for (const Value& entry : document["suspects"].items()) {
         order.suspects.push_back({entry["stream"].as_count(), entry["first"].as_count(),

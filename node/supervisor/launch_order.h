@@ -20,6 +20,8 @@ struct LaunchOrder {
     std::vector<std::uint32_t> pools;
     /// NodeConfig::instance.
     std::string instance;
+    /// A descriptor of the board's follows the pools.
+    bool has_board = false;
 };
 
 /// It goes as shared memory, since a configuration may be larger than a message.

@@ -13,6 +13,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "devices/device_types.h"
+#include "node/config/overrides.h"
 #include "readout/recording/paths.h"
 
 namespace weir {
@@ -131,12 +132,29 @@ void judge_refusals(const DirectoryLists& lists, const Refusals& refusals, RunCl
 
 }  // namespace
 
-RunClaim claim_run(const NodeConfig& config, std::optional<std::uint64_t> wanted) {
+std::optional<std::uint64_t> read_run_number(const std::optional<std::string>& text) {
+    if (!text) {
+        return std::nullopt;
+    }
+    const Value number = flag_text(*text, "--run");
+    if (number.as_count() > UINT32_MAX) {
+        number.fail("a run number is at most 4294967295");
+    }
+    return number.as_count();
+}
+
+std::uint64_t next_run(const NodeConfig& config, std::uint64_t least) {
+    Refusals refusals;
+    const std::set<std::uint64_t> used = used_numbers(each_once(recording_directories(config, refusals)));
+    return std::max(least, used.empty() ? 1 : *used.rbegin() + 1);
+}
+
+RunClaim claim_run(const NodeConfig& config, std::optional<std::uint64_t> wanted, std::uint64_t least) {
     Refusals refusals;
     const DirectoryLists lists = recording_directories(config, refusals);
     const std::vector<std::string> directories = each_once(lists);
     const std::set<std::uint64_t> used = used_numbers(directories);
-    const std::uint64_t next = used.empty() ? 1 : *used.rbegin() + 1;
+    const std::uint64_t next = std::max(least, used.empty() ? 1 : *used.rbegin() + 1);
     RunClaim claim{wanted.value_or(next)};
     while (used.contains(claim.number) || !try_claim(directories, claim, refusals)) {
         if (wanted) {

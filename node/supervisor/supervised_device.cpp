@@ -30,11 +30,12 @@ Duration start_allowance(const DeviceConfig& device) {
 }  // namespace
 
 SupervisedDevice::SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter, Blame& blame,
-                                   std::function<void(const Control&)> on_message)
+                                   Fd& board, std::function<void(const Control&)> on_message)
     : config_(config),
       index_(index),
       waiter_(waiter),
       blame_(blame),
+      board_(board),
       on_message_(std::move(on_message)),
       memory_(config.devices[index]),
       order_{.folder = config.folder, .device = index, .stream = random_stream_id()},
@@ -51,6 +52,7 @@ void SupervisedDevice::launch() try {
     LaunchOrder order = order_;
     order.configuration = config_.document;
     order.instance = config_.instance;
+    order.has_board = static_cast<bool>(board_);
     order.suspects = blame_.suspects();
     for (const auto& [generation, pool] : pools_) {
         order.pools.push_back(generation);
@@ -61,6 +63,9 @@ void SupervisedDevice::launch() try {
     message.fds.push_back(Fd::copy_of(memory_.kept_fd()));
     for (const auto& [generation, pool] : pools_) {
         message.fds.push_back(Fd::copy_of(pool.get()));
+    }
+    if (board_) {
+        message.fds.push_back(Fd::copy_of(board_.get()));
     }
 
     auto [ours, theirs] = MessageSocket::make_pair();
@@ -119,6 +124,8 @@ void SupervisedDevice::read_messages() {
         const auto generation = static_cast<std::uint32_t>(message.number);
         if (message.kind == Control::Kind::keep_pool && message.fds.size() == 1) {
             pools_[generation] = std::move(message.fds[0]);
+        } else if (message.kind == Control::Kind::keep_board && message.fds.size() == 1) {
+            board_ = std::move(message.fds[0]);
         } else if (message.kind == Control::Kind::drop_pool) {
             pools_.erase(generation);
         } else {
@@ -223,6 +230,7 @@ void SupervisedDevice::bury(const Exit& exit, Instant time) {
     }
     log_warning("{}: {}; restarting it{}", name(), cause,
                 *delay == 0ns ? "" : " in " + duration_text(*delay));
+    last_death_ = cause;
     state_ = DeviceState::restarting;
     restart_at_ = time + *delay;
 }
@@ -247,7 +255,8 @@ DeviceStatus SupervisedDevice::status() const {
             .state = state_,
             .pid = process_ ? process_->pid() : 0,
             .restarts = order_.generation,
-            .trouble = failure_};
+            .trouble = failure_,
+            .last_death = last_death_};
 }
 
 }  // namespace weir

@@ -15,8 +15,9 @@ namespace weir {
 /// One device through a run, and each of the processes that stand for it in turn.
 class SupervisedDevice {
 public:
-    /// `on_message` gets the messages that concern other devices or the node.
-    SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter, Blame& blame,
+    /// `on_message` gets the messages that concern other devices or the node. `board` holds what its driver
+    /// asks to have kept.
+    SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter, Blame& blame, Fd& board,
                      std::function<void(const Control&)> on_message);
 
     /// Starts the first process.
@@ -66,6 +67,7 @@ private:
     DeviceIndex index_;
     Waiter& waiter_;
     Blame& blame_;
+    Fd& board_;
     std::function<void(const Control&)> on_message_;
     DeviceMemory memory_;
     LaunchOrder order_;
@@ -82,6 +84,7 @@ private:
     bool was_ready_ = false;
     bool refused_ = false;
     std::string failure_;
+    std::string last_death_;
     /// Set when the supervisor itself has killed the process.
     std::string kill_reason_;
     bool hung_ = false;

@@ -6,7 +6,6 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "core/units.h"
-#include "monitoring/report.h"
 #include "node/supervisor/forced_stop.h"
 
 namespace weir {
@@ -16,26 +15,28 @@ constexpr Duration tick = 100ms;
 
 }  // namespace
 
-Supervisor::Supervisor(const NodeConfig& config, Signals& signals)
-    : config_(config),
-      signals_(signals),
-      connections_(config.topology.edges.size()),
-      close_commands_(config.folder),
-      endings_(config),
-      state_{.node = config.name, .fail_on = config.fail_on, .topology = config.topology} {
-    for (const DeviceConfig& device : config.devices) {
+Supervisor::Supervisor(NodeConfig config, Waiter& waiter, KeptBoards& boards)
+    : config_(std::move(config)),
+      connections_(config_.topology.edges.size()),
+      close_commands_(config_.folder),
+      endings_(config_),
+      state_{.node = config_.name, .fail_on = config_.fail_on, .topology = config_.topology} {
+    state_.comment = config_.document["comment"].is_null() ? "" : config_.document["comment"].as_text();
+    for (const Value& tag : config_.document["tags"].items()) {
+        state_.tags.push_back(tag.as_text());
+    }
+    for (const DeviceConfig& device : config_.devices) {
         const auto index = static_cast<DeviceIndex>(devices_.size());
         Blame& blame = blames_[work_of(*device.type, device.options)];
         devices_.push_back(std::make_unique<SupervisedDevice>(
-            config, index, waiter_, blame,
+            config_, index, waiter, blame, boards[device.name],
             [this, index](const Control& message) { take_message(index, message); }));
     }
     show_state();
 }
 
-void Supervisor::run(const RunClaim& claim, const std::function<void()>& on_tick) {
-    const Waiter::Watch watch = waiter_.watch(signals_.fd(), [this] { take_signals(); });
-    const std::unique_ptr<ControlServer> control = listen();
+void Supervisor::begin(const RunClaim& claim) {
+    is_run_ = claim.is_run;
     state_.run = claim.number;
     state_.directories = claim.directories;
     state_.started = wall_time();
@@ -47,43 +48,46 @@ void Supervisor::run(const RunClaim& claim, const std::function<void()>& on_tick
             device_over(static_cast<DeviceIndex>(index));
         }
     }
+    stepped_ = now();
+    show_state();
+}
 
-    for (Instant last = now(); !all_over() || close_commands_.busy();) {
-        show_state();
-        on_tick();
-        if (control) {
-            control->resume();
-        }
-        Instant deadline = last + tick;
-        for (const auto& device : devices_) {
-            deadline = std::min(deadline, device->deadline());
-        }
-        if (config_.stop_after.duration && started_ != never && !stopping_) {
-            deadline = std::min(deadline, started_ + *config_.stop_after.duration);
-        }
-        waiter_.wait(deadline);
-
-        const Instant time = now();
-        // Time in which the supervisor itself stood still, after Ctrl-Z or a suspend, counts against no
-        // device.
-        const Duration passed = std::min<Duration>(time - std::exchange(last, time), 2 * tick);
-        look_at_devices(time, passed);
-        start_if_ready();
-        check_stop_after(time);
-        stop_those_due();
-        check_drain(passed);
-        rates_.log(time);
-        close_commands_.look();
-        ended_ = all_over() ? std::min(ended_, time) : never;
+Instant Supervisor::deadline() const {
+    Instant due = stepped_ + tick;
+    for (const auto& device : devices_) {
+        due = std::min(due, device->deadline());
     }
+    if (config_.stop_after.duration && state_.state == NodeState::running) {
+        due = std::min(due, started_ + *config_.stop_after.duration);
+    }
+    return due;
+}
 
+void Supervisor::step() {
+    const Instant time = now();
+    // Time in which the supervisor itself stood still, after Ctrl-Z or a suspend, counts against no device.
+    const Duration passed = std::min<Duration>(time - std::exchange(stepped_, time), 2 * tick);
+    look_at_devices(time, passed);
+    start_if_ready();
+    check_stop_after(time);
+    stop_those_due();
+    check_drain(passed);
+    rates_.log(time);
+    close_commands_.look();
+    ended_ = all_over() ? std::min(ended_, time) : never;
+    if (all_over() && !close_commands_.busy()) {
+        finish();
+    }
+    show_state();
+}
+
+void Supervisor::finish() {
     if (const std::string failure = close_commands_.failure(); !failure.empty()) {
         state_.errors.push_back(failure);
     }
     state_.complete = std::ranges::all_of(
         devices_, [](const auto& each) { return each->state() == DeviceState::finished; });
     state_.state = NodeState::finished;
-    show_state();
 }
 
 void Supervisor::take_message(DeviceIndex from, const Control& message) {
@@ -121,6 +125,9 @@ void Supervisor::introduce(DeviceIndex device) {
             connect(static_cast<EdgeIndex>(index));
         }
     }
+    if (paused_ != never && config_.devices[device].has_board()) {
+        devices_[device]->send({.kind = Control::Kind::command, .text = std::string(pause_command)});
+    }
     if (started_ != never) {
         devices_[device]->send({Control::Kind::start});
     }
@@ -153,26 +160,35 @@ void Supervisor::cut_off(DeviceIndex reporter, const Control& message) {
     }
 }
 
-std::unique_ptr<ControlServer> Supervisor::listen() try {
-    const Value& path = config_.document["control"]["socket"];
-    return std::make_unique<ControlServer>(
-        path.is_null() ? default_control_address(config_.name) : path.as_text(), waiter_,
-        [this](const Value& request) { return answer(request); });
-} catch (const Error& error) {
-    log_warning("{}. 'weir ctl' will not reach this node: give it another 'name' or 'control.socket'",
-                error.what());
-    return nullptr;
+void Supervisor::set_paused(bool paused) {
+    if (state_.state != NodeState::running && state_.state != NodeState::paused) {
+        throw Error(fmt::format("run {} is {}", state_.run, to_text(state_.state)));
+    }
+    if (paused == (paused_ != never)) {
+        return;
+    }
+    started_ += paused ? 0ns : now() - paused_;
+    paused_ = paused ? now() : never;
+    state_.state = paused ? NodeState::paused : NodeState::running;
+    for (std::size_t index = 0; index < devices_.size(); ++index) {
+        if (config_.devices[index].has_board() && devices_[index]->ready()) {
+            devices_[index]->send({.kind = Control::Kind::command,
+                                   .text = std::string(paused ? pause_command : resume_command)});
+        }
+    }
+    log_info("run {} {}", state_.run, paused ? "paused" : "resumed");
+    show_state();
 }
 
-Value Supervisor::answer(const Value& request) {
-    const std::string action = request["action"].as_text();
-    if (action == "status") {
-        return make_report(status());
+bool Supervisor::pause_is_settled() const {
+    for (std::size_t index = 0; index < devices_.size() && !stopping_; ++index) {
+        const CounterPage& page = devices_[index]->memory().page();
+        if (config_.devices[index].has_board() && devices_[index]->ready() && page.draining.get() == 0 &&
+            (page.paused.get() != 0) != (paused_ != never)) {
+            return false;
+        }
     }
-    if (action == "trigger") {
-        return trigger(request["device"]);
-    }
-    throw UsageError(fmt::format("the node does not know the action {}", in_quotes(action)));
+    return true;
 }
 
 Value Supervisor::trigger(const Value& name) {
@@ -269,7 +285,9 @@ void Supervisor::start_if_ready() {
         rates_.watch(config_.devices[index], devices_[index]->memory().page());
         devices_[index]->send({Control::Kind::start});
     }
-    log_info("run {} started", state_.run);
+    if (is_run_) {
+        log_info("run {} started", state_.run);
+    }
 }
 
 void Supervisor::check_stop_after(Instant time) {
@@ -277,7 +295,7 @@ void Supervisor::check_stop_after(Instant time) {
     if (started_ == never || stopping_) {
         return;
     }
-    if (after.duration && time - started_ >= *after.duration) {
+    if (after.duration && paused_ == never && time - started_ >= *after.duration) {
         stop();
     } else if (after.frames && after.device && after.stops_others &&
                devices_[*after.device]->memory().page().draining.get() != 0) {
@@ -307,16 +325,10 @@ void Supervisor::check_drain(Duration passed) {
     }
 }
 
-void Supervisor::take_signals() {
-    for (unsigned stops = signals_.take_stops(); stops > 0; --stops) {
-        if (++stop_signals_ == 1) {
-            log_info("stopping: draining and closing files. A second signal stops at once.");
-            stop();
-        } else if (stop_signals_ == 2) {
-            abort("stopped at once by a second signal");
-            close_commands_.abort();
-        }
-    }
+void Supervisor::stop_at_once(const std::string& reason) {
+    stop();
+    abort(reason);
+    close_commands_.abort();
 }
 
 void Supervisor::stop() {
@@ -375,7 +387,7 @@ void Supervisor::show_state() {
         state_.devices.push_back(device->status());
     }
     const std::lock_guard lock(mutex_);
-    shown_ = {state_, started_, ended_};
+    shown_ = {state_, started_, std::min(ended_, paused_)};
 }
 
 NodeStatus Supervisor::status() const {

@@ -2,29 +2,52 @@
 
 #include <mutex>
 
-#include "node/control/control_socket.h"
 #include "node/supervisor/close_commands.h"
 #include "node/supervisor/edge_rates.h"
 #include "node/supervisor/endings.h"
 #include "node/supervisor/run_number.h"
-#include "node/supervisor/signals.h"
 #include "node/supervisor/supervised_device.h"
 
 namespace weir {
 
-/// Starts a node's devices, connects them, restarts those that die, and ends the run. It is not on the data
-/// path.
+/// By readout: what its driver has asked to have kept open from one run to the next.
+using KeptBoards = std::map<std::string, Fd>;
+
+/// Takes one run: starts a node's devices, connects them, restarts those that die, and ends the run. It is
+/// not on the data path.
 ///
 /// It makes every link's socket itself and hands the ends to the two devices. So no link has a name: there is
 /// nothing to clean up, nothing for two nodes to share, and nothing for another process to attach to.
 class Supervisor {
 public:
-    Supervisor(const NodeConfig& config, Signals& signals);
+    /// Its owner waits on `waiter`, which SIGCHLD must wake. Nothing of it stays in there once it has
+    /// finished.
+    Supervisor(NodeConfig config, Waiter& waiter, KeptBoards& boards);
 
-    /// Returns when every device has ended. `on_tick` is called about ten times a second until then.
-    void run(const RunClaim& claim, const std::function<void()>& on_tick);
+    /// Starts the devices.
+    void begin(const RunClaim& claim);
+    /// Call it after each wait, and by deadline(), until finished().
+    void step();
+    Instant deadline() const;
 
-    /// Any thread may call it, also before and after run().
+    /// Stops the boards, and drains.
+    void stop();
+    /// Kills every device and `on_close` command.
+    void stop_at_once(const std::string& reason);
+    /// Throws Error unless data is being taken.
+    void set_paused(bool paused);
+    /// Whether every readout has heard of the last set_paused().
+    bool pause_is_settled() const;
+    /// Sends a trigger to that device, or with null to each. Returns their names.
+    Value trigger(const Value& name);
+
+    NodeState state() const { return state_.state; }
+    bool has_started() const { return started_ != never; }
+    /// Only `on_close` commands may still run.
+    bool all_over() const;
+    bool finished() const { return state_.state == NodeState::finished; }
+
+    /// Any thread may call it, also before begin() and when it has finished.
     NodeStatus status() const;
 
     /// Whether a device refused its configuration.
@@ -37,11 +60,6 @@ private:
     void connect(EdgeIndex edge);
     void cut_off(DeviceIndex reporter, const Control& message);
 
-    std::unique_ptr<ControlServer> listen();
-    /// Does what `weir ctl` asks.
-    Value answer(const Value& request);
-    Value trigger(const Value& name);
-
     void look_at_devices(Instant time, Duration passed);
     bool is_stranded(DeviceIndex device) const;
     void device_over(DeviceIndex device);
@@ -49,16 +67,12 @@ private:
     void start_if_ready();
     void check_stop_after(Instant time);
     void check_drain(Duration passed);
-    void take_signals();
-    void stop();
     void stop_those_due();
     void abort(const std::string& reason);
-    bool all_over() const;
+    void finish();
     void show_state();
 
-    const NodeConfig& config_;
-    Signals& signals_;
-    Waiter waiter_;
+    const NodeConfig config_;
     /// By device type and options.
     std::map<std::string, Blame> blames_;
     std::vector<std::unique_ptr<SupervisedDevice>> devices_;
@@ -71,10 +85,13 @@ private:
 
     /// What the supervisor itself knows; the devices' own counts are added for each reader.
     NodeStatus state_;
+    /// Moved on by the time of each pause.
     Instant started_ = never;
     Instant ended_ = never;
+    bool is_run_ = true;
     bool stopping_ = false;
-    unsigned stop_signals_ = 0;
+    Instant paused_ = never;
+    Instant stepped_ = now();
     std::uint64_t progress_ = 0;
     Duration stalled_{};
 

@@ -1,4 +1,4 @@
-"""Reads weir's recordings and taps.
+"""Reads weir's recordings and taps, and controls its runs.
 
     import weir
 
@@ -11,6 +11,7 @@ The names below are the whole interface. The modules are private.
 """
 
 from ._batch import Batch
+from ._control import Node, Nodes
 from ._errors import DamageWarning, Error
 from ._frame import Frame, Image, Slice
 from ._notes import Source, Totals
@@ -19,5 +20,5 @@ from ._stream import Stream
 from ._tap import Sample, Subscription, subscribe
 
 __version__ = "0.1.0"
-__all__ = ["Batch", "DamageWarning", "Error", "Frame", "Image", "Recording", "Sample", "Slice", "Source",
-           "Stream", "Subscription", "Totals", "open", "subscribe"]
+__all__ = ["Batch", "DamageWarning", "Error", "Frame", "Image", "Node", "Nodes", "Recording", "Sample",
+           "Slice", "Source", "Stream", "Subscription", "Totals", "open", "subscribe"]

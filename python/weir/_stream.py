@@ -34,6 +34,8 @@ class Stream:
         self.run = entry.run
         self.format = entry.format
         self.configuration: Any = next((file.configuration for file in entry.files if file.start), None)
+        self.comment: str | None = (self.configuration or {}).get("comment")
+        self.tags: list[str] = (self.configuration or {}).get("tags", [])
         self.totals: Totals | None = entry.account.totals if entry.account else None
 
     def __repr__(self) -> str:

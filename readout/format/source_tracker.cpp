@@ -254,6 +254,50 @@ void SourceTracker::count(ByteView frame, std::uint64_t number, WallTime arrival
     touch(position);
 }
 
+void SourceTracker::count(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number,
+                          WallTime arrival) {
+    const std::optional<Sequence>& stated = format_.layout().sequence;
+    const bool is_plain =
+        stated && !stated->counter.coarse && !stated->restarts_with && key_parts_.size() <= 1;
+    if (!is_plain) {
+        for (const FrameSpan& frame : frames) {
+            count(data.subspan(frame.offset, frame.length), number++, arrival);
+        }
+        return;
+    }
+    // Copies, which the compiler can keep in registers.
+    const Sequence rule = *stated;
+    const KeyPart key_part = key_parts_.empty() ? KeyPart{rule.counter.fine, 0} : key_parts_.front();
+    const std::uint16_t* const table = table_.data();
+    for (const FrameSpan& frame : frames) {
+        const std::byte* const bytes = data.data() + frame.offset;
+        const std::uint64_t key = key_part.field.read(bytes) * key_part.weight;
+        const std::uint64_t value = rule.counter.fine.read(bytes);
+        const std::uint32_t position = table[home_of(key)];
+        if (position == vacant || keys_[position] != key || sources_[position].expected != value ||
+            sources_[position].awaited != 0) [[unlikely]] {
+            count({bytes, frame.length}, number + static_cast<std::uint64_t>(&frame - frames.data()),
+                  arrival);
+            continue;
+        }
+        SourceState& source = sources_[position];
+        ++source.counts.frames;
+        source.counts.bytes += frame.length;
+        source.counts.last_arrival = arrival;
+        source.counts.last_sequence = value;
+        source.expected = successor(rule, value);
+        source.marked += source.marked < rule.window ? 1 : 0;
+        touch(position);
+    }
+}
+
+void SourceTracker::ignore(ByteView frame, std::uint64_t number, WallTime arrival) {
+    count(frame, number, arrival);
+    SourceCounts& counts = sources_[find(frame.data())].counts;
+    --counts.frames;
+    counts.bytes -= frame.size();
+}
+
 void SourceTracker::finish() {
     for (std::uint32_t position = 0; position < sources_.size(); ++position) {
         if (sources_[position].awaited != 0) {

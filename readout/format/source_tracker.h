@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/source_counts.h"
-#include "readout/format/format.h"
+#include "readout/format/framer.h"
 
 namespace weir {
 
@@ -53,6 +53,10 @@ public:
 
     /// Counts a frame that the framer found. `number` is its number in the stream.
     void count(ByteView frame, std::uint64_t number, WallTime arrival);
+    /// The same for the frames in `data`, of which the first has `number`.
+    void count(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number, WallTime arrival);
+    /// Follows the counter of a frame that is no part of the run, so that it does not read as missing.
+    void ignore(ByteView frame, std::uint64_t number, WallTime arrival);
 
     /// The stream has ended, so every missing frame is missing for good.
     void finish();

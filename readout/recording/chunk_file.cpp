@@ -115,6 +115,11 @@ bool ChunkFile::read_header() {
         const Value origin = parse_json(bytes_text(json));
         about.node = origin["node"].as_text();
         about.device = origin["device"].as_text();
+        const Value& comment = origin["configuration"]["comment"];
+        about.comment = comment.is_null() ? "" : comment.as_text();
+        for (const Value& tag : origin["configuration"]["tags"].items()) {
+            about.tags.push_back(tag.as_text());
+        }
     } catch (const Error&) {
         state_.start = 0;
     }

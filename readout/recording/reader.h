@@ -25,6 +25,9 @@ struct RecordedFile {
     std::uint32_t part = 0;
     /// It has its end mark.
     bool complete = false;
+    /// What the operator gave the run.
+    std::string comment;
+    std::vector<std::string> tags;
 };
 
 struct RecordedStream {

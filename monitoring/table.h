@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Text for a terminal. Widths are in characters, for UTF-8.
+namespace weir {
+
+using TableRow = std::vector<std::string>;
+
+/// Users' names and the system's messages must not steer the terminal.
+std::string printable(std::string text);
+std::string cut_to(std::string text, std::size_t width);
+
+/// A line for each row. The first columns are names, and the others numbers.
+std::string table_text(const std::vector<TableRow>& rows, std::size_t name_columns = 2);
+
+}  // namespace weir

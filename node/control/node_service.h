@@ -1,0 +1,37 @@
+#pragma once
+
+#include "node/control/control_socket.h"
+#include "node/control/remote_control.h"
+#include "node/control/run_control.h"
+#include "node/control/service_manager.h"
+#include "node/supervisor/signals.h"
+
+namespace weir {
+
+/// The main loop of a node's process. It joins the runs to signals, `weir ctl`, HTTP and systemd.
+class NodeService {
+public:
+    /// Throws Error if an address that the user named is taken.
+    NodeService(const NodeConfig& config, RunControl::Settings settings);
+
+    RunControl& runs() { return runs_; }
+    /// Serves until no process is left; with `stays`, until a signal has come too. `on_tick` is called after
+    /// each wait.
+    void serve(bool stays, const std::function<void()>& on_tick);
+
+private:
+    void listen(const NodeConfig& config, bool must);
+    void take_signals();
+
+    Signals signals_;
+    Waiter waiter_;
+    Waiter::Watch signal_watch_;
+    unsigned stops_ = 0;
+    RunControl runs_;
+    ServiceManager manager_;
+    std::optional<ControlServer> local_;
+    std::optional<RemoteControl> remote_;
+    std::optional<HttpServer> http_;
+};
+
+}  // namespace weir

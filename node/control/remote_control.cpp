@@ -1,0 +1,99 @@
+#include "node/control/remote_control.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "core/error.h"
+#include "transport/channel/zeromq/gate.h"
+#include "transport/channel/zeromq/monitor.h"
+
+namespace weir {
+namespace {
+
+constexpr std::size_t most_clients = 64;
+constexpr ByteCount longest_request = 96 * kib;
+/// Lets the last replies out when the node exits.
+constexpr int linger_milliseconds = 500;
+
+/// The last part of the next message, and in `first` its first. Nothing if none has come.
+std::optional<std::string> receive_message(zeromq::ZmqHandle& socket, std::string& first) {
+    zeromq::ZmqFrame frame;
+    if (!socket.receive(frame)) {
+        return std::nullopt;
+    }
+    first = bytes_text(frame.bytes());
+    while (frame.has_more() && socket.receive(frame)) {
+    }
+    return std::string(bytes_text(frame.bytes()));
+}
+
+}  // namespace
+
+RemoteControl::RemoteControl(const SocketConfig& config, Waiter& waiter, ControlHandler handler)
+    : handler_(std::move(handler)) {
+    socket_.set(ZMQ_LINGER, linger_milliseconds);
+    socket_.set_wide(ZMQ_MAXMSGSIZE, longest_request);
+    zeromq::encrypt(zmq_, socket_, zeromq::read_curve_keys(config).value(), SIZE_MAX);
+    binding_.emplace(socket_, config.addresses.front(), config);
+    watch_ = waiter.watch(socket_.fd());
+}
+
+bool RemoteControl::receive() {
+    std::string route;
+    const std::optional<std::string> text = receive_message(socket_, route);
+    if (text) {
+        if (clients_.size() == most_clients) {
+            clients_.pop_front();
+        }
+        clients_.push_back({route, OpenRequest(handler_, *text)});
+    }
+    return text.has_value();
+}
+
+void RemoteControl::serve() {
+    // A receive that finds nothing comes last, since a send may swallow the descriptor's news.
+    do {
+        clients_.remove_if([this](Client& client) {
+            const std::optional<std::string> reply = client.request.reply();
+            if (reply) {
+                socket_.send(std::array{Part(text_bytes(client.route)), Part(), Part(text_bytes(*reply))});
+            }
+            return reply.has_value();
+        });
+    } while (receive());
+}
+
+std::string exchange_remotely(const SocketConfig& config, const std::string& request) {
+    using News = zeromq::ZmqMonitor::News;
+    const zeromq::ZmqContext zmq;
+    zeromq::ZmqHandle socket(zmq, ZMQ_DEALER);
+    zeromq::ZmqMonitor monitor(zmq, socket);
+    zeromq::encrypt(zmq, socket, zeromq::read_curve_keys(config).value(), 0);
+    zeromq::ZmqDial dial(config.addresses.front());
+    const std::string address = config.addresses.front().text();
+
+    Waiter waiter;
+    const std::array watches{waiter.watch(socket.fd()), waiter.watch(monitor.fd())};
+    std::optional<News> fault;
+    bool sent = false;
+    for (const Instant end = now() + control_patience; now() < end; waiter.wait(now() + 20ms)) {
+        sent =
+            sent || (dial.start(socket) && socket.send(std::array{Part(), Part(text_bytes(request))}) == 0);
+        monitor.poll([&fault](News news, std::string_view) {
+            fault = fault || news == News::joined || news == News::retrying ? fault : news;
+        });
+        std::string delimiter;
+        if (std::optional<std::string> reply = receive_message(socket, delimiter)) {
+            return std::move(*reply);
+        }
+        if (fault) {
+            throw Error(fault == News::refused
+                            ? fmt::format("{} refuses: it has another key, or does not allow ours", address)
+                            : fmt::format("the node at {} hung up without an answer", address));
+        }
+    }
+    throw Error(fmt::format("no node at {} has answered in {} s", address, control_patience.count()));
+}
+
+}  // namespace weir

@@ -1,0 +1,97 @@
+#pragma once
+
+#include "monitoring/observer.h"
+#include "node/control/idle_boards.h"
+#include "node/control/request.h"
+
+namespace weir {
+
+/// A node's runs, one after another, and what `weir ctl` may do to them. Each run has a supervisor and
+/// processes of its own, so nothing of one is left in the next.
+class RunControl {
+public:
+    struct Settings {
+        /// Reads the configuration anew. Without it, the node takes one run.
+        std::function<NodeConfig()> reload;
+        /// Hears of the end of each run, before any client does.
+        std::function<void(const NodeStatus&)> on_end;
+    };
+
+    /// Its owner waits on `waiter`, which SIGCHLD must wake.
+    RunControl(NodeConfig config, Waiter& waiter, Settings settings);
+
+    /// Throws Error if a run is under way, and as claim_run() does.
+    void start(std::optional<std::uint64_t> number, const Overrides& overrides = {});
+    /// Stops the run, and takes no other.
+    void close();
+    void close_at_once(const std::string& reason);
+
+    /// Call it after each wait, and by deadline().
+    void step();
+    Instant deadline() const;
+
+    ControlAnswer answer(const Value& request);
+
+    NodeState state() const;
+    bool has_run() const { return started_ != ended_; }
+    bool is_closing() const { return closing_; }
+    bool is_at_rest() const { return !has_run() && idle_boards_.is_at_rest(); }
+    /// Whether a device of the last run refused its configuration.
+    bool refused() const { return run_->refused(); }
+    /// A client has been told to ask again, and may be about to.
+    bool expects_client() const { return now() < client_due_; }
+
+    /// Any thread may call it.
+    NodeStatus status() const;
+
+private:
+    struct Order {
+        NodeConfig config;
+        RunClaim claim;
+    };
+
+    void begin_run();
+    void end_run();
+    void adopt_reloaded();
+    void look(bool force);
+    void stop();
+    Supervisor& running();
+
+    Value description() const;
+    Value reload();
+    /// `until` is "started", "settled" or "ended", and `serial` counts this node's runs.
+    ControlAnswer await(const std::string& until, std::uint64_t serial);
+    std::optional<Value> outcome(const std::string& until, std::uint64_t serial) const;
+
+    Waiter& waiter_;
+    Settings settings_;
+    NodeConfig config_;
+    /// Waits for the boards to be let go of.
+    std::optional<NodeConfig> reloaded_;
+    std::optional<Order> ordered_;
+    KeptBoards kept_;
+    IdleBoards idle_boards_;
+
+    /// How many runs have been ordered, and have ended.
+    std::uint64_t started_ = 0;
+    std::uint64_t ended_ = 0;
+    std::uint64_t next_number_ = 1;
+    bool stop_ordered_ = false;
+    bool closing_ = false;
+    /// The boards have been taken up once.
+    bool awake_ = false;
+    NodeState told_ = NodeState::starting;
+    Instant look_due_{};
+    Instant client_due_{};
+
+    /// For all that follows, which only the owner's thread changes.
+    mutable std::mutex mutex_;
+    /// The present run, or the last, or one that never begins.
+    std::shared_ptr<Supervisor> run_;
+    /// In place of the run's own state.
+    std::optional<NodeState> shown_;
+    Observer observer_;
+    std::vector<BetweenRuns> between_runs_;
+};
+
+}  // namespace weir
