@@ -27,12 +27,7 @@ std::optional<SocketConfig> remote_control_socket(const NodeConfig& config) {
     if (control["listen"].is_null()) {
         return std::nullopt;
     }
-    Value place = control["listen"];
-    if (const std::string text = place.as_text(); text.starts_with("tcp://")) {
-        place = text.substr(text.find("//") + 2);
-        place.set_place(control["listen"].place());
-    }
-    const Endpoint listen = parse_endpoint(place);
+    const Endpoint listen = parse_endpoint(control["listen"]);
     SocketConfig socket{
         .channel = "control",
         .type = SocketType::router,

@@ -279,8 +279,14 @@ private:
         std::vector<End> receivers = to_.frames;
         if (outgoing && acknowledged() && pattern_ == "pub") {
             // Each endpoint acknowledges every frame by itself.
-            for (const Value& endpoint : outside.endpoints) {
-                receivers.push_back(add_outlet(endpoint_keys({endpoint}, true), 0));
+            refuse_key("route_by", "'pattern: push'");
+            const std::span<const Value> servers = link_["curve"]["server"].items();
+            for (std::size_t at = 0; at < outside.endpoints.size(); ++at) {
+                Value own = endpoint_keys({outside.endpoints[at]}, true);
+                if (servers.size() == outside.endpoints.size()) {
+                    own.find("curve")->set("server", servers[at]);
+                }
+                receivers.push_back(add_outlet(std::move(own), 0));
             }
         } else if (outgoing) {
             receivers.push_back(add_outlet(std::move(keys), 0));

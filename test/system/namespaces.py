@@ -11,6 +11,7 @@ The namespaces have no names and only descriptors hold them, so they go with thi
 import ctypes
 import os
 import shutil
+import signal
 import subprocess
 from contextlib import ExitStack, contextmanager
 
@@ -68,7 +69,10 @@ class HostedNode(Node):
             return super().get(route)
 
     def kill(self):
-        """Kills all its processes."""
+        """Kills all its processes. A device that outlived the supervisor would drain and close its files."""
+        self.send_signal(signal.SIGSTOP)
+        for pid in set(self.processes()) - {self.pid}:
+            os.kill(pid, signal.SIGKILL)
         self.__exit__()
 
 

@@ -1,8 +1,5 @@
 """Many nodes, each in a network namespace of its own."""
 
-import os
-import signal
-
 import pytest
 
 from events import events
@@ -18,14 +15,6 @@ PATIENT = "10 min"
 
 def endpoints(hosts):
     return [f"tcp://{host.address}:{PORT}" for host in hosts]
-
-
-def crash(node):
-    """A device that outlived its supervisor, however briefly, would drain and close its files."""
-    node.send_signal(signal.SIGSTOP)
-    for pid in set(node.processes()) - {node.pid}:
-        os.kill(pid, signal.SIGKILL)
-    node.kill()
 
 
 def exported(target, *folders, status=0):
@@ -71,7 +60,7 @@ def test_partitions_loss_and_dead_recorder_nodes_lose_and_repeat_nothing(tmp_pat
             progress(stores[0])
         hosts[1].lose(10)
         for i in (2, 0):
-            crash(stores[i])
+            stores[i].kill()
             catch_up()
             stores[i] = start_store(i)
             progress(stores[i])

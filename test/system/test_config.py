@@ -96,7 +96,6 @@ def test_every_way_of_saving_gives_the_same_result(check, tmp_path, form):
     ("type: recorder", "type: recoder", ":11:11: unknown type 'recoder' of device 'disk' (did you mean 'rec"),
     ("to: disk", "to: dsik", ":14:23: unknown device 'dsik' (did you mean 'disk'?)"),
     ("to: disk", "to: disk.out", "(did you mean 'disk.in'?)"),
-    ("to: disk", "to: 'tcp://127.0.0.1:5555'", "is not supported"),
     ("format: adc", "format: acd", ":8:13: unknown format 'acd' (did you mean 'adc'?)"),
     ("    format", "\tformat", ":8:1: a tab"),
     ("  disk:", "  board:", ":10:3: repeated key 'board'"),

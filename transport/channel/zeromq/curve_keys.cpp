@@ -142,8 +142,7 @@ void check_curve(const SocketConfig& config) {
     }
     if (connecting == 1 && servers != 1) {
         curve.fail(servers == 0 ? "'curve' needs 'server': the other end's key"
-                                : "'curve' takes one 'server' for one address, or for a link with 'pattern: "
-                                  "pub': give each endpoint a link of its own");
+                                : "'curve' takes one 'server' for one address");
     }
     if (connecting != 0 && servers != 1 && servers != connecting) {
         curve.fail(

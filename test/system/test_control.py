@@ -1,0 +1,261 @@
+"""`weir run --idle`, `weir ctl`, and the same calls from Python."""
+
+import json
+import os
+import re
+import signal
+import socket
+import struct
+import sys
+import threading
+import uuid
+
+import pytest
+
+from nodes import board, descriptors, private_kib, stored
+from support import ROOT, WEIR, Node, wait_until, weir, write_config
+
+sys.path.insert(0, str(ROOT / "python"))
+import weir as package  # noqa: E402
+
+DISK = {"type": "recorder", "directory": "data"}
+COUNTED = {"header": 4, "length": 64, "byte_order": "little", "sequence": {"offset": 0, "size": 4}}
+UDP = {"type": "readout", "driver": {"type": "udp", "listen": "127.0.0.1:0"}, "format": COUNTED,
+       "pool": {"size": "4 MiB"}}
+
+
+def recording(source, **keys):
+    return {"devices": {"board": source, "disk": DISK}, "links": [{"from": "board", "to": "disk"}], **keys}
+
+
+class IdleNode(Node):
+    def __init__(self, folder, config, *arguments, **options):
+        self.name = config.setdefault("name", uuid.uuid4().hex)
+        super().__init__(folder, config, "--idle", *arguments, **options)
+
+    def __enter__(self):
+        self.wait_for(lambda status: status["state"] == "idle")
+        return self
+
+    def ctl(self, *arguments, expect=0):
+        return weir("ctl", *arguments, "--node", self.name, expect=expect)
+
+
+class Board:
+    """Sends numbered datagrams to a node."""
+
+    def __init__(self, node):
+        self.address = ("127.0.0.1", int(node.wait_for_log(r"listening on UDP \S+:(\d+)")[1]))
+        self.sent = 0
+
+    def send(self, count):
+        with socket.socket(type=socket.SOCK_DGRAM) as sender:
+            for _ in range(count):
+                sender.sendto(struct.pack("<I60x", self.sent), self.address)
+                self.sent += 1
+
+
+def between(status):
+    return status["between_runs"]["board"]["frames"]
+
+
+@pytest.mark.quick
+def test_runs_get_numbers_comments_and_tags_and_what_comes_between_them_enters_none(tmp_path):
+    with IdleNode(tmp_path, recording(UDP, tags="hall A")) as node:
+        live = Board(node)
+        assert node.get("/readyz")[0] == 200 and "idle, with no run yet" in node.ctl("status").stdout
+        live.send(7)
+        node.wait_for(lambda status: between(status) == 7)
+        comment = "kühl <b>\n2nd line"
+        assert "run 41 is running" in node.ctl("start", "--run", 41, "--comment", comment, "--tag", "a=1").stdout
+        assert "run 41 is running: stop it first" in node.ctl("start", expect=1).stderr
+        live.send(100)
+        first = node.ctl("stop", "--json").json()
+        live.send(5)
+        node.ctl("start", "--frames", 10)
+        live.send(13)
+        second = node.ctl("wait", "--json").json()
+        node.wait_for(lambda status: between(status) == 15)
+        assert node.metrics().total("weir_frames_between_runs_total") == 15
+        assert "has been taken" in node.ctl("start", "--run", 41, expect=2).stderr
+        assert "--frames" in node.ctl("start", "--frames", "many", expect=2).stderr
+        node.stop().expect(0)
+    assert [(each["run"], each["balanced"], each["sources"][0]["first_sequence"], stored(each), each["tags"])
+            for each in (first, second)] == [(41, True, 7, 100, ["hall A", "a=1"]), (42, True, 112, 10, ["hall A"])]
+    run = tmp_path / "data" / "run-000041"
+    assert json.loads((run / "report.json").read_text())["comment"] == comment
+    assert weir("inspect", run, "--json", expect=0).json()["comment"] == comment
+    assert "Tags: hall A, a=1" in weir("inspect", run, expect=0).stdout
+    stream = package.open(run).stream()
+    assert (stream.comment, stream.tags) == (comment, ["hall A", "a=1"])
+
+
+@pytest.mark.unsanitized
+def test_100_runs_on_a_live_board_balance_and_nothing_grows(tmp_path):
+    with IdleNode(tmp_path, recording(UDP)) as node:
+        live, control, done = Board(node), package.Node(node.name), threading.Event()
+
+        def keep_sending():
+            while not done.wait(0.002):
+                live.send(2)
+
+        def footprint():
+            wait_until(lambda: len(node.processes()) == 3 and len(descriptors(node.pid)) < 20)
+            return private_kib(node.pid)
+
+        sender = threading.Thread(target=keep_sending, daemon=True)
+        sender.start()
+        reports = []
+        for cycle in range(100):
+            if cycle == 20:
+                before = footprint()
+            control.start()
+            reports.append(control.stop())
+        done.set()
+        sender.join()
+        assert footprint() < before + 2048
+        node.wait_for(lambda status: between(status) + sum(map(stored, reports)) == live.sent)
+    assert [report["run"] for report in reports] == list(range(1, 101))
+    assert all(report["balanced"] and report["complete"] and not report["failures"] for report in reports)
+    assert not any(source["missing"] for report in reports for source in report["sources"])
+
+
+def test_a_pause_leaves_a_live_boards_frames_out_without_calling_them_missing(tmp_path):
+    with IdleNode(tmp_path, recording(UDP)) as node:
+        live = Board(node)
+        assert "the node is idle" in node.ctl("pause", expect=1).stderr
+        node.ctl("start")
+        live.send(10)
+        node.wait_for(lambda status: stored(status) == 10)
+        assert "is paused" in node.ctl("pause").stdout
+        live.send(20)
+        node.wait_for(lambda status: status["devices"]["board"].get("paused_frames") == 20)
+        node.ctl("resume")
+        live.send(10)
+        report = node.ctl("stop", "--json").json()
+    assert report["balanced"] and stored(report) == 20 and report["sources"][0]["missing"] == 0
+
+
+def test_a_pause_holds_a_board_that_can_wait_also_across_a_kill(tmp_path):
+    config = recording(board("2 kHz"), name=uuid.uuid4().hex)
+    with Node(tmp_path, config) as node:
+        control = package.Node(config["name"])
+        node.wait_for(stored)
+        held = stored(control.pause(), "board")
+        os.kill(node.pid_of("board"), signal.SIGKILL)
+        node.wait_for(lambda status: stored(status) == held and status["devices"]["board"]["restarts"] == 1
+                      and status["devices"]["board"]["state"] == "running")
+        assert stored(control.pause(), "board") == held
+        control.resume()
+        node.wait_for(lambda status: stored(status) > held)
+        with pytest.raises(package.Error, match="without --idle"):
+            control.start()
+        report = control.stop()
+        assert report["complete"] and report["sources"][0]["missing"] == 0
+        node.wait().expect(0)
+
+
+def test_a_reload_counts_from_the_next_run_and_one_that_fails_changes_nothing(tmp_path):
+    with IdleNode(tmp_path, recording(board(frames=10))) as node:
+        text = node.config.read_text()
+
+        def run():
+            node.ctl("start")
+            return stored(node.ctl("wait", "--json").json())
+
+        node.config.write_text(text.replace("frames: 10", "frams: 20"))
+        assert re.search(r"yaml:\d+:\d+: unknown key 'frams'", node.ctl("reload", expect=2).stderr)
+        node.config.write_text(text.replace("frames: 10", "frames: 20").replace(node.name, "other"))
+        assert "'name' changes only" in node.ctl("reload", expect=2).stderr
+        assert run() == 10
+        node.config.write_text(text.replace("frames: 10", "frames: 20"))
+        node.ctl("reload")
+        assert run() == 20
+
+
+def test_a_run_that_cannot_start_or_that_fails_is_told_and_the_node_stays(tmp_path):
+    source = {**UDP, "driver": {"type": "chardev", "path": "absent"}}
+    with IdleNode(tmp_path, recording(source)) as node:
+        assert "absent" in node.wait_for(lambda status: status["devices"]["board"]["trouble"])["devices"][
+            "board"]["trouble"]
+        assert "run 1 did not start: board:" in node.ctl("start", expect=1).stderr
+        (tmp_path / "absent").write_bytes(struct.pack("<I60xI60x", 0, 5))
+        node.config.write_text(node.config.read_text() + "fail_on: missing\n")
+        node.ctl("reload")
+        node.ctl("start")
+        assert "failed: board: 4 missing" in node.ctl("wait", expect=1).stdout
+        node.stop().expect(0)
+
+
+@pytest.mark.parametrize("caller", ["command", "python"])
+def test_a_list_starts_its_sinks_first_with_one_number_and_stops_them_last(tmp_path, tmp_path_factory, caller):
+    address = f"ipc://{tmp_path_factory.mktemp('c')}/s"
+    (tmp_path / "store" / "data" / "run-000006").mkdir(parents=True)
+    weir("keygen", tmp_path / "store", tmp_path / "shift", tmp_path / "stranger", expect=0)
+    remote = {"listen": "127.0.0.1:0", "curve": {"key": "../store.key_secret", "allow": "../shift.key"}}
+    with IdleNode(tmp_path / "front", {"devices": {"board": board("5 kHz")},
+                                       "links": [{"from": "board", "to": address}]}) as front, \
+            IdleNode(tmp_path / "store", {"devices": {"disk": DISK}, "control": remote,
+                                          "links": [{"from": address, "to": "disk"}]}) as store:
+        there = store.wait_for_log(r"taking commands on (\S+)")[1]
+        listed = tmp_path / "hall.yaml"
+        listed.write_text(f"key: shift.key_secret\nnodes:\n- '{front.name}'\n- {{node: '{there}', server: store.key}}")
+        both = package.Nodes([front.name, package.Node(there, key=tmp_path / "shift.key_secret",
+                                                       server=tmp_path / "store.key")])
+
+        def call(action):
+            if caller == "python":
+                return getattr(both, action)()
+            return weir("ctl", action, "--nodes", listed, "--json", expect=0).json()
+
+        started = call("start")
+        store.wait_for(stored)
+        ended = call("stop")
+        assert [report["run"] for report in started + ended] == 4 * [7]
+        assert started[1]["started"] <= started[0]["started"]
+        assert stored(ended[0], "board") == stored(ended[1]) and not ended[0]["failures"]
+
+        refused = weir("ctl", "start", "--node", there, "--key", tmp_path / "stranger.key_secret",
+                       "--server", tmp_path / "store.key", expect=1)
+        assert "does not allow ours" in refused.stderr
+        lame = weir("ctl", "start", "--node", f"{store.name},absent", expect=1)
+        assert "absent: no running node" in lame.stderr and store.status()["state"] == "idle"
+
+
+def test_members_of_the_control_group_may_start_a_run(tmp_path):
+    if os.geteuid() != 0:
+        pytest.skip("acting as another user needs root")
+    with IdleNode(tmp_path, recording(board(frames=1), control={"group": "daemon"})) as node, \
+            open(WEIR, "rb") as program:
+        def start_as(*groups):
+            return weir("ctl", "start", "--node", node.name, user=65534, group=65534, extra_groups=groups, cwd="/",
+                        program=f"/proc/self/fd/{program.fileno()}", pass_fds=[program.fileno()])
+
+        assert "control.group" in start_as().expect(1).stderr
+        start_as("daemon").expect(0)
+
+
+def test_systemd_hears_that_the_node_is_ready_alive_and_stopping(tmp_path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        name = uuid.uuid4().hex
+        manager.bind("\0" + name)
+        manager.settimeout(60)
+
+        def hear(word):
+            while word not in manager.recv(4096).split():
+                pass
+
+        environment = {**os.environ, "NOTIFY_SOCKET": "@" + name, "WATCHDOG_USEC": "300000"}
+        with Node(tmp_path, recording(board(), name=name), "--idle", env=environment) as node:
+            hear(b"READY=1")
+            hear(b"WATCHDOG=1")
+            node.send_signal(signal.SIGTERM)
+            hear(b"STOPPING=1")
+            node.wait().expect(0)
+
+
+@pytest.mark.parametrize("control, complaint", [
+    ({"listen": "0.0.0.0:9411"}, "needs both 'listen' and 'curve'"), ({"group": "no such"}, "has no group")])
+def test_control_that_cannot_work_is_refused(tmp_path, control, complaint):
+    path = write_config(tmp_path, recording(board(), control=control))
+    assert complaint in weir("check", path, expect=2).stderr
