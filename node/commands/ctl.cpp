@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <future>
+#include <utility>
 
 #include "core/error.h"
 #include "core/options.h"
@@ -111,8 +112,7 @@ Value request_of(const Action& action, const Arguments& arguments) {
         std::string_view key;
         std::string_view action;
     };
-    Value request;
-    request.set("action", action.name);
+    Value request = request_to(action.name);
     for (const Part& part : {Part{"DEVICE", "device", "trigger"}, Part{"--run", "run", "start"},
                              Part{"--frames", "frames", "start"}, Part{"--duration", "duration", "start"},
                              Part{"--comment", "comment", "start"}, Part{"--tag", "tags", "start"}}) {
@@ -162,12 +162,6 @@ bool ask_all(std::vector<Member>& members, const Value& request, std::uint64_t r
         call.get();
     }
     return std::ranges::all_of(members, [](const Member& member) { return member.status == 0; });
-}
-
-Value request_to(std::string_view action) {
-    Value request;
-    request.set("action", action);
-    return request;
 }
 
 /// Sets each one's rank, and returns a run number that is free on all.

@@ -69,7 +69,7 @@ std::vector<TopLine> lines_of(const std::vector<NodeAddress>& nodes, bool& all_a
     std::vector<std::future<Value>> reports;
     reports.reserve(nodes.size());
     for (const NodeAddress& node : nodes) {
-        reports.push_back(std::async(std::launch::async, [&node] { return node.ask("status"); }));
+        reports.push_back(std::async(std::launch::async, [&node] { return node.ask(request_to("status")); }));
     }
     all_answer = true;
     std::vector<TopLine> lines;

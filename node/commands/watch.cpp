@@ -24,12 +24,12 @@ struct Watched {
 };
 
 SubjectValues look_at(Watched& node) {
-    const Value report = node.address.ask("status");
+    const Value report = node.address.ask(request_to("status"));
     node.name = report["node"].as_text();
     const std::span<const Value> events = report["events"].items();
     const std::string latest = events.empty() ? "" : to_json(events.back());
     if (node.address.url.empty() && latest != node.read_at) {
-        node.configuration = node.address.ask("describe")["configuration"];
+        node.configuration = node.address.ask(request_to("describe"))["configuration"];
         node.read_at = latest;
     }
     return subjects_of(report, node.configuration);

@@ -112,10 +112,10 @@ Value NodeAddress::ask(const Value& request) const {
     return fetch_report(url);
 }
 
-Value NodeAddress::ask(std::string_view action) const {
+Value request_to(std::string_view action) {
     Value request;
     request.set("action", action);
-    return ask(request);
+    return request;
 }
 
 std::vector<Parameter> node_parameters() {

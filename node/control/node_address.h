@@ -19,8 +19,10 @@ struct NodeAddress {
 
     /// Returns the node's result. Throws Error, and UsageError if the node finds the request wrong.
     Value ask(const Value& request) const;
-    Value ask(std::string_view action) const;
 };
+
+/// A request with nothing but its action.
+Value request_to(std::string_view action);
 
 /// The flags that name nodes.
 std::vector<Parameter> node_parameters();

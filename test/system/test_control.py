@@ -180,7 +180,8 @@ def test_a_run_that_cannot_start_or_that_fails_is_told_and_the_node_stays(tmp_pa
             "board"]["trouble"]
         assert "run 1 did not start: board:" in node.ctl("start", expect=1).stderr
         (tmp_path / "absent").write_bytes(struct.pack("<I60xI60x", 0, 5))
-        node.config.write_text(node.config.read_text() + "fail_on: missing\n")
+        text = node.config.read_text().replace("chardev", "sim").replace("path:", "replay:")
+        node.config.write_text(text + "fail_on: missing\n")
         node.ctl("reload")
         node.ctl("start")
         assert "failed: board: 4 missing" in node.ctl("wait", expect=1).stdout
