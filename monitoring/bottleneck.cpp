@@ -95,6 +95,12 @@ private:
 
 }  // namespace
 
+std::uint64_t edges_of_socket(const Topology& topology, const Edge& edge) {
+    return static_cast<std::uint64_t>(std::ranges::count_if(topology.edges, [&edge](const Edge& other) {
+        return other.from == edge.from && other.out_index == edge.out_index;
+    }));
+}
+
 std::vector<bool> find_bottlenecks(const NodeStatus& status, const NodeStatus& before, Duration passed) {
     return Search(status, before, passed).found;
 }

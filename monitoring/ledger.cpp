@@ -401,6 +401,14 @@ Ledger Auditor::audit() && {
 
 }  // namespace
 
+std::uint64_t DeviceFlow::unwanted_drops() const {
+    std::uint64_t sum = 0;
+    for (const Drops& drops : dropped) {
+        sum += drops.frames - drops.by_choice;
+    }
+    return sum;
+}
+
 std::uint64_t DeviceFlow::total_dropped() const {
     std::uint64_t sum = 0;
     for (const Drops& drops : dropped) {

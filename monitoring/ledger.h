@@ -53,6 +53,8 @@ struct DeviceFlow {
     std::vector<Drops> dropped;
 
     std::uint64_t total_dropped() const;
+    /// Without those by choice.
+    std::uint64_t unwanted_drops() const;
 };
 
 /// Where every frame of a run went, and whether the counts of different processes agree on it.

@@ -151,12 +151,8 @@ void Observer::tell_losses(const NodeStatus& status, Instant time) {
                 missing += has_sequence(source.counts) ? source.counts.missing_for_good : 0;
             }
         }
-        std::uint64_t dropped = 0;
-        for (const Drops& drops : ledger.devices[i].dropped) {
-            dropped += drops.frames - drops.by_choice;
-        }
         tell(missing, seen.missing, "frames never came from the board");
-        tell(dropped, seen.dropped, "frames were dropped");
+        tell(ledger.devices[i].unwanted_drops(), seen.dropped, "frames were dropped");
     }
 }
 

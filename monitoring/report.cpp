@@ -5,6 +5,7 @@
 #include <ctime>
 
 #include "core/units.h"
+#include "monitoring/bottleneck.h"
 #include "monitoring/ledger.h"
 #include "monitoring/sources.h"
 
@@ -130,6 +131,7 @@ Value device_report(const DeviceStatus& device, const DeviceFlow& flow) {
     entry.set("dead_lettered", flow.dead_lettered);
     entry.set("corrupt", flow.corrupt);
     entry.set("dropped", drops_report(flow));
+    entry.set("lost", flow.dead_lettered + flow.unwanted_drops());
     entry.set("restarts", device.restarts);
     entry.set("trouble", device.trouble.empty() ? Value() : Value(device.trouble));
     if (const auto& readout = device.readout) {
@@ -184,7 +186,9 @@ Value links_report(const NodeStatus& status) {
         entry.set("to", status.topology.devices[edge.to].name);
         entry.set("lossy", edge.lossy());
         entry.set("queue", edge.queue);
-        entry.set("queue_depth", edge.out_index < ports.size() ? ports[edge.out_index].queue_depth : 0);
+        entry.set("queue_depth", edge.out_index < ports.size() ? ports[edge.out_index].queue_depth /
+                                                                     edges_of_socket(status.topology, edge)
+                                                               : 0);
         entry.set("frames_per_second", rate.frames);
         entry.set("bytes_per_second", rate.bytes);
     }

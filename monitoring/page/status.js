@@ -155,7 +155,7 @@ function showLedger(status) {
   const rows = Object.entries(status.devices).map(([name, device]) => {
     const lost = Object.entries(device.dropped);
     if (device.dead_lettered) lost.push(["dead_lettered", device.dead_lettered]);
-    return {level: lost.length ? "warning" : "", cells: [
+    return {level: device.lost ? "warning" : "", cells: [
       name, count(device.frames_in), count(device.frames_out), count(device.in_flight ?? null), count(device.filtered),
       lost.map(([reason, frames]) => `${count(frames)} ${reason}`).join(", ") || "0", count(device.restarts)]};
   });

@@ -41,10 +41,7 @@ std::string heading_of(const Value& report) {
 }
 
 TableRow row_of(const Value& report, const std::string& name, const Value& device) {
-    double lost = device["dead_lettered"].as_number();
-    for (const Value::Entry& reason : device["dropped"].entries()) {
-        lost += reason.value.as_number();
-    }
+    double lost = device["lost"].as_number();
     for (const Value& source : report["sources"].items()) {
         lost += source["device"].as_text() == name && !source["missing"].is_null()
                     ? source["missing"].as_number()

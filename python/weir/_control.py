@@ -101,7 +101,7 @@ class Node:
         return reply
 
     def _exchange_remotely(self, request: bytes) -> bytes:
-        zmq, auth = (require(name, "pyzmq", "python3-zmq", "control over CURVE") for name in ("zmq", "zmq.auth"))
+        zmq, auth = (require(name, "pyzmq", "python3-zmq", "CURVE") for name in ("zmq", "zmq.auth"))
         own, server = map(auth.load_certificate, self._keys or ())
         with zmq.Context.instance().socket(zmq.REQ) as client:
             client.linger = 0
@@ -135,7 +135,7 @@ class Nodes:
         last = max(each["rank"] for each in about)
         reports: dict[int, Report] = {}
         try:
-            for at in sorted(range(len(about)), key=lambda at: about[at]["rank"]):
+            for at in sorted(range(len(about)), key=lambda at: int(about[at]["rank"])):
                 limits: dict[str, Any] = {"frames": frames, "duration": duration}
                 reports[at] = self.nodes[at].start(number, comment=comment, tags=labels,
                                                    **limits if about[at]["rank"] == last else {})
@@ -171,4 +171,5 @@ class Nodes:
 
     def _ask_all(self, action: str) -> list[Report]:
         with ThreadPoolExecutor(len(self.nodes)) as pool:
-            return list(pool.map(lambda node: node._ask(action=action), self.nodes))
+            calls = [pool.submit(node._ask, action=action) for node in self.nodes]
+        return [call.result() for call in calls]

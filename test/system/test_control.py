@@ -67,7 +67,8 @@ def test_runs_get_numbers_comments_and_tags_and_what_comes_between_them_enters_n
         live.send(7)
         node.wait_for(lambda status: between(status) == 7)
         comment = "kühl <b>\n2nd line"
-        assert "run 41 is running" in node.ctl("start", "--run", 41, "--comment", comment, "--tag", "a=1").stdout
+        started = node.ctl("start", "--run", 41, "--comment", comment, "--tag", "a=1")
+        assert "run 41 is running" in started.stdout
         assert "run 41 is running: stop it first" in node.ctl("start", expect=1).stderr
         live.send(100)
         first = node.ctl("stop", "--json").json()
@@ -81,7 +82,8 @@ def test_runs_get_numbers_comments_and_tags_and_what_comes_between_them_enters_n
         assert "--frames" in node.ctl("start", "--frames", "many", expect=2).stderr
         node.stop().expect(0)
     assert [(each["run"], each["balanced"], each["sources"][0]["first_sequence"], stored(each), each["tags"])
-            for each in (first, second)] == [(41, True, 7, 100, ["hall A", "a=1"]), (42, True, 112, 10, ["hall A"])]
+            for each in (first, second)] == [(41, True, 7, 100, ["hall A", "a=1"]),
+                                             (42, True, 112, 10, ["hall A"])]
     run = tmp_path / "data" / "run-000041"
     assert json.loads((run / "report.json").read_text())["comment"] == comment
     assert weir("inspect", run, "--json", expect=0).json()["comment"] == comment
@@ -189,7 +191,7 @@ def test_a_run_that_cannot_start_or_that_fails_is_told_and_the_node_stays(tmp_pa
 
 
 @pytest.mark.parametrize("caller", ["command", "python"])
-def test_a_list_starts_its_sinks_first_with_one_number_and_stops_them_last(tmp_path, tmp_path_factory, caller):
+def test_a_list_has_one_number_and_its_sinks_start_first_and_stop_last(tmp_path, tmp_path_factory, caller):
     address = f"ipc://{tmp_path_factory.mktemp('c')}/s"
     (tmp_path / "store" / "data" / "run-000006").mkdir(parents=True)
     weir("keygen", tmp_path / "store", tmp_path / "shift", tmp_path / "stranger", expect=0)
@@ -200,7 +202,8 @@ def test_a_list_starts_its_sinks_first_with_one_number_and_stops_them_last(tmp_p
                                           "links": [{"from": address, "to": "disk"}]}) as store:
         there = store.wait_for_log(r"taking commands on (\S+)")[1]
         listed = tmp_path / "hall.yaml"
-        listed.write_text(f"key: shift.key_secret\nnodes:\n- '{front.name}'\n- {{node: '{there}', server: store.key}}")
+        listed.write_text(f"key: shift.key_secret\nnodes:\n- '{front.name}'\n"
+                          f"- {{node: '{there}', server: store.key}}")
         both = package.Nodes([front.name, package.Node(there, key=tmp_path / "shift.key_secret",
                                                        server=tmp_path / "store.key")])
 
@@ -229,8 +232,8 @@ def test_members_of_the_control_group_may_start_a_run(tmp_path):
     with IdleNode(tmp_path, recording(board(frames=1), control={"group": "daemon"})) as node, \
             open(WEIR, "rb") as program:
         def start_as(*groups):
-            return weir("ctl", "start", "--node", node.name, user=65534, group=65534, extra_groups=groups, cwd="/",
-                        program=f"/proc/self/fd/{program.fileno()}", pass_fds=[program.fileno()])
+            return weir("ctl", "start", "--node", node.name, user=65534, group=65534, extra_groups=groups,
+                        cwd="/", program=f"/proc/self/fd/{program.fileno()}", pass_fds=[program.fileno()])
 
         assert "control.group" in start_as().expect(1).stderr
         start_as("daemon").expect(0)

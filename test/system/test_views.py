@@ -89,7 +89,7 @@ def test_the_page_shows_a_healthy_node_a_stalled_one_and_one_that_has_gone(node,
             shows("#verdict", f"{MARKUP} has stalled, and is the bottleneck")
         os.kill(node.pid_of("end"), signal.SIGKILL)
         shows("#events", "restarted: it was killed by SIGKILL")
-        loaded = browser.execute_script("return performance.getEntriesByType('resource').map(each => each.name)")
+        loaded = browser.execute_script("return performance.getEntriesByType('resource').map(e => e.name)")
         assert all(url.startswith(node.url) for url in loaded) and not browser.get_log("browser")
         node.stop()
         shows("#verdict", "does not answer")
@@ -102,7 +102,8 @@ def test_top_marks_the_bottleneck_and_gives_the_terminal_back(node):
         return subprocess.check_output([*server, "capture-pane", "-p"], text=True)
 
     def row(name):
-        return next((line.split() for line in screen().splitlines() if line.startswith(name + "  ")), [None] * 2)
+        rows = (line.split() for line in screen().splitlines() if line.startswith(name + "  "))
+        return next(rows, [None] * 2)
 
     subprocess.run([*server, "-f", "/dev/null", "new-session", "-d", "-x", "80", "-y", "24", "sh", "-c",
                     'echo before; "$0" top --node "$1" --interval 100ms; echo "status $?"; read end', WEIR,
@@ -126,7 +127,8 @@ def test_watch_gives_the_values_of_its_scope_and_then_each_change(node):
     for kind in "nodes devices queues traffic sources options subscriptions cpu memory".split():
         assert weir("watch", kind, "--once", *where, expect=0).stdout
     assert "did you mean 'queues'" in weir("watch", "queus", *where, expect=2).stderr
-    with subprocess.Popen([WEIR, "watch", "/*/*/restarts", "--json", *where], stdout=subprocess.PIPE) as watcher:
+    command = [WEIR, "watch", "/*/*/restarts", "--json", *where]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as watcher:
         def change():
             line = json.loads(watcher.stdout.readline())
             return line["subject"].split("/")[2], line["value"]
