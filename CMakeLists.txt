@@ -24,6 +24,8 @@ add_subdirectory(devices)
 add_subdirectory(monitoring)
 add_subdirectory(node)
 
+include(cmake/install.cmake)
+
 if(WEIR_TESTS)
     enable_testing()
     add_subdirectory(test)

@@ -15,7 +15,7 @@ function(weir_module name)
     target_include_directories(weir-${name} PRIVATE
                                "$<TARGET_PROPERTY:weir_${arg_ON},INTERFACE_INCLUDE_DIRECTORIES>")
     target_link_libraries(weir-${name} PRIVATE fmt::fmt ${arg_USES})
-    install(TARGETS weir-${name} LIBRARY DESTINATION lib/weir)
+    install(TARGETS weir-${name} LIBRARY DESTINATION lib/weir COMPONENT ${name})
 endfunction()
 
 # Lets a program load modules: it keeps and exports all of the layers that they may stand on, also what it

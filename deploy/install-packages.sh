@@ -16,6 +16,8 @@ declare -A groups=(
     [kafka]="librdkafka-dev"
     [python]="python3-numpy python3-crc32c python3-zmq python3-lz4 python3-zstandard python3-h5py
               python3-matplotlib"
+    [package]="dpkg-dev binutils xz-utils"
+    [deploy]="lintian debootstrap systemd udev"
     [fuzz]="clang libclang-rt-dev llvm"
     [lint]="git clang-format clang-tidy flake8 shellcheck mypy"
 )
