@@ -21,15 +21,6 @@ constexpr std::size_t most_events = 50;
 /// A steady loss must not push all else out of the list.
 constexpr Duration loss_interval = 1min;
 
-/// 0 if the process has gone.
-Duration cpu_time_of(int pid) {
-    clockid_t clock{};
-    timespec time{};
-    const bool known =
-        pid != 0 && ::clock_getcpuclockid(pid, &clock) == 0 && ::clock_gettime(clock, &time) == 0;
-    return known ? std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec) : 0ns;
-}
-
 ByteCount resident_size_of(int pid) {
     ByteCount pages = 0;
     if (pid != 0) {
@@ -169,6 +160,14 @@ void Observer::complete(NodeStatus& status) const {
     }
     status.edge_rates = edge_rates_;
     status.events = events_;
+}
+
+Duration cpu_time_of(int pid) {
+    clockid_t clock{};
+    timespec time{};
+    const bool known =
+        pid != 0 && ::clock_getcpuclockid(pid, &clock) == 0 && ::clock_gettime(clock, &time) == 0;
+    return known ? std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec) : 0ns;
 }
 
 void measure_disks(NodeStatus& status) {

@@ -41,6 +41,9 @@ private:
     std::vector<NodeEvent> events_;
 };
 
+/// Of all its threads; 0 if the process has gone.
+Duration cpu_time_of(int pid);
+
 /// Fills in the sizes of the recorders' disks. A disk that hangs holds the caller.
 void measure_disks(NodeStatus& status);
 

@@ -4,10 +4,19 @@
 
 namespace weir::bench {
 
-// The subcommands of `weir-bench`. Each has a file of its own, and main.cpp lists them.
+// The subcommands of `weir-bench`. main.cpp lists them.
 
 Command link_command();
+Command round_trip_command();
+Command node_command();
+Command scale_command();
+Command framing_command();
+Command recorder_command();
+Command udp_command();
+Command dpdk_command();
+Command chardev_command();
 Command network_command();
+Command soak_command();
 Command recovery_command();
 Command stages_command();
 

@@ -1,22 +1,16 @@
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "benchmarks.h"
-#include "core/options.h"
+#include "contest.h"
 #include "core/units.h"
-#include "core/waiter.h"
-#include "core/yaml.h"
-#include "link_peer.h"
+#include "link_trial.h"
 #include "process.h"
 #include "spread.h"
 
 namespace weir::bench {
 namespace {
 
-/// Past its duration, a trial that has hung is ended after this long.
-constexpr unsigned grace_seconds = 60;
-
-struct Contender {
+struct Entrant {
     std::string name;
     std::unique_ptr<LinkPeer> peer;
     /// Messages a second, one for each pair.
@@ -26,7 +20,7 @@ struct Contender {
 struct Plan {
     Load load;
     std::uint64_t pairs = 0;
-    std::array<unsigned, 2> cpus{};
+    CpuPair cpus{};
     /// Beside weir.
     Value peers;
 };
@@ -38,17 +32,13 @@ Plan read_plan(const Arguments& arguments) {
         {.name = "pairs", .kind = OptionKind::count, .fallback = "7", .least = 1, .most = 1000},
         {.name = "duration", .kind = OptionKind::duration, .fallback = "1 s", .least = 1'000'000},
         {.name = "cpus", .kind = OptionKind::count, .many = true, .most = 1023},
-        {.name = "peers", .kind = OptionKind::choice, .many = true, .choices = {"iceoryx", "zeromq"}},
+        {.name = "peers",
+         .kind = OptionKind::choice,
+         .fallback = "[iceoryx, zeromq]",
+         .many = true,
+         .choices = {"iceoryx", "zeromq"}},
     };
-    Value given;
-    given.set("peers", parse_flag_value("[iceoryx, zeromq]", "--peers"));
-    for (const Option& option : schema) {
-        const std::string flag = fmt::format("--{}", option.name);
-        if (const auto text = arguments.get(flag)) {
-            given.set(option.name, parse_flag_value(option.many ? "[" + *text + "]" : *text, flag));
-        }
-    }
-    const Value options = apply_schema(schema, given, "weir-bench link", ".");
+    const Value options = read_flags(arguments, schema);
     std::vector<unsigned> cpus = options.has("cpus") ? std::vector<unsigned>() : allowed_cpus();
     for (const Value& cpu : options["cpus"].items()) {
         cpus.push_back(static_cast<unsigned>(cpu.as_count()));
@@ -64,42 +54,7 @@ Plan read_plan(const Arguments& arguments) {
         .peers = options["peers"]};
 }
 
-double run_trial(const Plan& plan, const Contender& contender) {
-    const auto settle = [&](unsigned cpu) {
-        pin_to_cpu(cpu);
-        ::alarm(static_cast<unsigned>(2 * to_seconds(plan.load.duration)) + grace_seconds);
-    };
-    contender.peer->prepare();
-    Process sender(contender.name + "'s sender", [&] {
-        settle(plan.cpus[0]);
-        Numbers numbers(plan.load);
-        contender.peer->send(numbers);
-        return std::string();
-    });
-    Process receiver(contender.name + "'s receiver", [&] {
-        settle(plan.cpus[1]);
-        Checker checker(plan.load);
-        contender.peer->receive(checker);
-        return std::to_string(checker.messages_per_second());
-    });
-
-    // An end that fails leaves the other waiting, so the first to finish is heard first.
-    bool sender_is_done = false;
-    Waiter waiter;
-    const auto on_sender = waiter.watch(sender.output_fd(), [&] { sender_is_done = true; });
-    const auto on_receiver = waiter.watch(receiver.output_fd());
-    waiter.wait(never);
-    if (sender_is_done) {
-        sender.finish();
-    }
-    const double rate = std::stod(receiver.finish());
-    if (!sender_is_done) {
-        sender.finish();
-    }
-    return rate;
-}
-
-Value results_of(const Plan& plan, const std::vector<Contender>& contenders) {
+Value results_of(const Plan& plan, const std::vector<Entrant>& contenders) {
     Value results;
     results.set("size", plan.load.size);
     results.set("burst", plan.load.burst);
@@ -110,14 +65,10 @@ Value results_of(const Plan& plan, const std::vector<Contender>& contenders) {
     }
     Value rates = Value::map();
     Value ratios = Value::map();
-    for (const Contender& contender : contenders) {
+    for (const Entrant& contender : contenders) {
         rates.set(contender.name, spread_of(contender.rates));
         if (&contender != &contenders.front()) {
-            std::vector<double> by_pair = contenders.front().rates;
-            for (std::size_t pair = 0; pair < by_pair.size(); ++pair) {
-                by_pair[pair] /= contender.rates[pair];
-            }
-            ratios.set(contender.name, spread_of(std::move(by_pair)));
+            ratios.set(contender.name, ratios_of(contenders.front().rates, contender.rates));
         }
     }
     results.set("messages_per_second", std::move(rates));
@@ -144,20 +95,16 @@ void print_table(const Plan& plan, const Value& results) {
 
 int run(const Arguments& arguments) {
     const Plan plan = read_plan(arguments);
-    std::vector<Contender> contenders;
+    std::vector<Entrant> contenders;
     contenders.push_back({"weir", make_weir_peer(plan.load)});
     for (const Value& peer : plan.peers.items()) {
         const std::string name = peer.as_text();
         contenders.push_back(
             {name, name == "iceoryx" ? make_iceoryx_peer(plan.load) : make_zeromq_peer(plan.load)});
     }
-    // In turn, and each time with another first, so that a drift of the host falls on all alike.
-    for (std::size_t pair = 0; pair < plan.pairs; ++pair) {
-        for (std::size_t turn = 0; turn < contenders.size(); ++turn) {
-            Contender& contender = contenders[(pair + turn) % contenders.size()];
-            contender.rates.push_back(run_trial(plan, contender));
-        }
-    }
+    take_turns(contenders.size(), plan.pairs, [&](std::size_t index) {
+        contenders[index].rates.push_back(stream_messages(*contenders[index].peer, plan.load, plan.cpus));
+    });
     const Value results = results_of(plan, contenders);
     if (arguments.has("--json")) {
         fmt::print("{}\n", to_json(results, 2));

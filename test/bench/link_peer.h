@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -16,6 +17,8 @@ struct Load {
     /// Messages that go out together, where the peer has a way to say so.
     std::uint32_t burst = 1;
     Duration duration{};
+    /// In a conversation: whether to sleep until a message comes, or to poll. Only weir has the choice.
+    bool sleeps = false;
 
     /// Messages that may be under way: weir's default credit, or fewer when they are large.
     std::uint32_t depth() const {
@@ -92,6 +95,14 @@ private:
     std::uint64_t expected_ = 0;
 };
 
+/// One end of a round trip. A message has its number in its first 8 bytes.
+class Conversation {
+public:
+    virtual ~Conversation() = default;
+    virtual void say(std::uint64_t number) = 0;
+    virtual std::uint64_t hear() = 0;
+};
+
 /// One way to move messages from a process to another, without loss.
 class LinkPeer {
 public:
@@ -103,6 +114,8 @@ public:
     virtual void send(Numbers& numbers) = 0;
     /// In the receiving process.
     virtual void receive(Checker& checker) = 0;
+    /// In both processes, of which one `leads`.
+    virtual void converse(bool leads, const std::function<void(Conversation&)>& talk) = 0;
 };
 
 std::unique_ptr<LinkPeer> make_weir_peer(const Load& load);

@@ -39,13 +39,84 @@ private:
     Waiter::Watch bell_;
 };
 
+void connect(LinkReceiver& link) {
+    Waiter waiter;
+    const Waiter::Watch watch = waiter.watch(link.socket_fd(), [&] { link.read_socket(); });
+    while (!link.connected()) {
+        if (link.closed()) {
+            throw Error("the link closed before it was connected: " + link.fault());
+        }
+        waiter.wait(never);
+    }
+}
+
+class WeirConversation final : public Conversation {
+public:
+    WeirConversation(const Load& load, Fd out, Fd in)
+        : sleeps_(load.sleeps),
+          origin_{.stream = {.id = 1}, .pool = make_pool("bench", ByteCount{load.size} * credit)},
+          out_(std::move(out), {.credit = credit}),
+          in_(std::move(in)),
+          handle_{.bytes = load.size, .count = 1, .length = load.size, .origin = out_.attach(origin_, 0)} {
+        connect(in_);
+        bell_ = waiter_.watch(in_.bell_fd(), [this] { in_.clear_bell(); });
+    }
+
+    void say(std::uint64_t number) override {
+        handle_.offset = ByteCount{out_.next_ticket()} * handle_.length;
+        store(origin_.pool->bytes().data() + handle_.offset, number);
+        out_.send(handle_);
+        // As in a stage, the handle goes on before the housekeeping is done.
+        out_.flush();
+        in_.flush();
+        out_.reap([](Ticket, auto) { return true; });
+    }
+
+    std::uint64_t hear() override {
+        LinkReceiver::Received received{};
+        while (!in_.receive(received)) {
+            if (!sleeps_) {
+                continue;
+            }
+            in_.prepare_to_sleep();
+            if (!in_.has_handle()) {
+                waiter_.wait(never);
+            }
+            in_.wake_up();
+        }
+        const auto number = weir::load<std::uint64_t>(received.batch().frame(0).data());
+        in_.complete(received);
+        return number;
+    }
+
+private:
+    static constexpr std::uint32_t credit = 64;
+
+    bool sleeps_;
+    Origin origin_;
+    LinkSender out_;
+    LinkReceiver in_;
+    Handle handle_;
+    Waiter waiter_;
+    Waiter::Watch bell_;
+};
+
 /// Every message is a handle of its own, with a ticket and a completion, though a handle could name
 /// thousands.
 class WeirPeer : public LinkPeer {
 public:
     explicit WeirPeer(const Load& load) : load_(load) {}
 
-    void prepare() override { std::tie(sending_end_, receiving_end_) = MessageSocket::make_pair(); }
+    void prepare() override {
+        std::tie(sending_end_, receiving_end_) = MessageSocket::make_pair();
+        back_ = MessageSocket::make_pair();
+    }
+
+    void converse(bool leads, const std::function<void(Conversation&)>& talk) override {
+        WeirConversation conversation(load_, std::move(leads ? sending_end_ : back_.first),
+                                      std::move(leads ? back_.second : receiving_end_));
+        talk(conversation);
+    }
 
     void send(Numbers& numbers) override {
         const ByteCount stride = (load_.size + cache_line - 1) / cache_line * cache_line;
@@ -100,20 +171,10 @@ public:
     }
 
 private:
-    static void connect(LinkReceiver& link) {
-        Waiter waiter;
-        const Waiter::Watch watch = waiter.watch(link.socket_fd(), [&] { link.read_socket(); });
-        while (!link.connected()) {
-            if (link.closed()) {
-                throw Error("the link closed before it was connected: " + link.fault());
-            }
-            waiter.wait(never);
-        }
-    }
-
     Load load_;
     Fd sending_end_;
     Fd receiving_end_;
+    std::pair<Fd, Fd> back_;
 };
 
 }  // namespace

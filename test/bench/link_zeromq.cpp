@@ -7,6 +7,34 @@
 namespace weir::bench {
 namespace {
 
+class ZeromqConversation final : public Conversation {
+public:
+    ZeromqConversation(const Load& load, const std::string& endpoint, bool leads) : size_(load.size) {
+        socket_.set(zmq::sockopt::reconnect_ivl, 1);
+        if (leads) {
+            socket_.bind(endpoint);
+        } else {
+            socket_.connect(endpoint);
+        }
+    }
+
+    void say(std::uint64_t number) override {
+        zmq::message_t message(size_);
+        store(message.data<std::byte>(), number);
+        socket_.send(message, zmq::send_flags::none);
+    }
+
+    std::uint64_t hear() override {
+        zmq::message_t message;
+        return socket_.recv(message) ? weir::load<std::uint64_t>(message.data<std::byte>()) : last_number;
+    }
+
+private:
+    std::size_t size_;
+    zmq::context_t context_;
+    zmq::socket_t socket_{context_, zmq::socket_type::pair};
+};
+
 /// PUSH to PULL over `ipc://`. A burst is one message of several parts.
 class ZeromqPeer : public LinkPeer {
 public:
@@ -34,6 +62,11 @@ public:
         zmq::message_t message;
         while (socket.recv(message) && checker.take(message.data())) {
         }
+    }
+
+    void converse(bool leads, const std::function<void(Conversation&)>& talk) override {
+        ZeromqConversation conversation(load_, endpoint_, leads);
+        talk(conversation);
     }
 
 private:

@@ -2,9 +2,12 @@
 #include "node/cli.h"
 
 int main(int argc, char** argv) {
-    const weir::Program program = {"weir-bench",
-                                   "weir-bench measures weir beside its peers, on this host.",
-                                   {weir::bench::link_command(), weir::bench::network_command(),
-                                    weir::bench::recovery_command(), weir::bench::stages_command()}};
+    using namespace weir::bench;
+    const weir::Program program = {
+        "weir-bench",
+        "weir-bench measures weir beside its peers, on this host.",
+        {link_command(), round_trip_command(), node_command(), scale_command(), framing_command(),
+         recorder_command(), udp_command(), dpdk_command(), chardev_command(), network_command(),
+         stages_command(), recovery_command(), soak_command()}};
     return weir::run_cli(program, argc, argv);
 }

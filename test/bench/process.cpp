@@ -72,9 +72,12 @@ bool Process::read_more() {
     return size > 0;
 }
 
-void Process::wait_for(std::string_view text) {
-    while (said_.find(text) == std::string::npos) {
-        if (!read_more()) {
+void Process::wait_for(std::string_view text, std::size_t times) {
+    for (std::size_t from = 0; times != 0;) {
+        if (const std::size_t at = said_.find(text, from); at != std::string::npos) {
+            from = at + text.size();
+            --times;
+        } else if (!read_more()) {
             throw Error(name_ + " did not start: " + said_);
         }
     }
@@ -89,6 +92,15 @@ std::string Process::finish() {
         throw Error(name_ + " failed: " + (WIFSIGNALED(status) ? ::strsignal(WTERMSIG(status)) : said_));
     }
     return said_;
+}
+
+void become(std::vector<std::string> words) {
+    std::vector<char*> pointers(words.size() + 1);
+    for (std::size_t at = 0; at < words.size(); ++at) {
+        pointers[at] = words[at].data();
+    }
+    ::execvp(pointers.front(), pointers.data());
+    throw_errno("cannot run " + words.front());
 }
 
 std::vector<unsigned> allowed_cpus() {

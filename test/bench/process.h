@@ -16,8 +16,9 @@ public:
     Process(const Process&) = delete;
     ~Process();
 
-    /// Reads until the output holds `text`. Throws Error, with the output, if the process ends first.
-    void wait_for(std::string_view text);
+    /// Reads until the output holds `text` that many times. Throws Error, with the output, if the process
+    /// ends first.
+    void wait_for(std::string_view text, std::size_t times = 1);
 
     /// Waits for the end and returns the output. Throws Error, with the output, if the process failed.
     std::string finish();
@@ -41,6 +42,9 @@ private:
     Fd output_;
     std::string said_;
 };
+
+/// Turns this process into a program from PATH. Throws Error.
+[[noreturn]] void become(std::vector<std::string> words);
 
 /// The CPUs that this process may run on.
 std::vector<unsigned> allowed_cpus();

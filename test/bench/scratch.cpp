@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "core/error.h"
-#include "core/fd.h"
+#include "process.h"
 
 namespace weir::bench {
 
@@ -36,14 +36,9 @@ void Scratch::become_weir(std::string_view configuration, const std::vector<std:
     std::ofstream(*this / "node.yaml") << configuration;
     const Fd log(::open((*this / "log").c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
     ::dup2(log.get(), STDERR_FILENO);
-    std::vector<std::string> words = {"weir", "run", *this / "node.yaml", "--report", *this / "report.json"};
+    std::vector<std::string> words = {weir, "run", *this / "node.yaml", "--report", *this / "report.json"};
     words.insert(words.end(), flags.begin(), flags.end());
-    std::vector<char*> pointers(words.size() + 1);
-    for (std::size_t at = 0; at < words.size(); ++at) {
-        pointers[at] = words[at].data();
-    }
-    ::execv(weir.c_str(), pointers.data());
-    throw_errno("cannot run " + weir);
+    become(std::move(words));
 }
 
 }  // namespace weir::bench
