@@ -57,10 +57,7 @@ private:
             if (edge.from != device || edge.lossy() || port(status_, edge).queue_depth != deepest) {
                 continue;
             }
-            const auto sharers =
-                static_cast<std::uint64_t>(std::ranges::count_if(edges, [&](const Edge& other) {
-                    return other.from == device && other.out_index == edge.out_index;
-                }));
+            const std::uint64_t sharers = edges_of_socket(status_.topology, edge);
             const bool collects = status_.topology.devices[edge.to].collects;
             const std::uint64_t below = deepest_queue(edge.to);
             if (collects ? is_held_back(edge.to) : below != 0 && 2 * sharers * below >= deepest) {

@@ -36,20 +36,30 @@ public:
         return true;
     }
 
-    /// Adds the leading frames that go on at the stride, and returns how many. Their offsets count from
-    /// `start`, and they arrived with the last one.
+    /// Adds the leading frames that are as long as the last and fit the stride or table, and returns how
+    /// many. Their offsets count from `start`, and they arrived with the last one.
     std::size_t add_alike(ByteCount start, std::span<const FrameSpan> frames) {
-        if (has_table() || handle_.count < 2 || handle_.length == 0) {
+        const std::uint32_t length = handle_.length;
+        if (handle_.count < 2 || length == 0 || (has_table() && last_row_.length != length)) {
             return 0;
         }
-        const std::uint32_t length = handle_.length;
-        const std::uint32_t stride = handle_.stride;
         const auto most = std::min<std::size_t>(
             {frames.size(), max_handle_frames - handle_.count, (most_bytes_ - handle_.bytes) / length});
-        ByteCount next = handle_.offset + ByteCount{handle_.count} * stride - start;
         std::uint32_t count = 0;
-        for (; count < most && frames[count].offset == next && frames[count].length == length; ++count) {
-            next += stride;
+        if (has_table()) {
+            std::byte* const rows = pool_.data() + handle_.offset + handle_.count * sizeof(FrameEntry);
+            for (const std::uint32_t delay = last_row_.delay; count < most && frames[count].length == length;
+                 ++count) {
+                store(rows + count * sizeof(FrameEntry),
+                      FrameEntry{start + frames[count].offset, length, delay});
+            }
+            tables_.take(count * sizeof(FrameEntry));
+        } else {
+            const std::uint32_t stride = handle_.stride;
+            ByteCount next = handle_.offset + ByteCount{handle_.count} * stride - start;
+            for (; count < most && frames[count].offset == next && frames[count].length == length; ++count) {
+                next += stride;
+            }
         }
         handle_.count += count;
         handle_.bytes += count * length;
@@ -88,6 +98,7 @@ private:
     void write_row(std::uint32_t row, const FrameEntry& entry) {
         store(pool_.data() + handle_.offset + row * sizeof entry, entry);
         tables_.take(sizeof entry);
+        last_row_ = entry;
     }
 
     ByteSpan pool_;
@@ -95,6 +106,7 @@ private:
     ByteCount most_bytes_;
     WallTime most_delay_;
     Handle handle_;
+    FrameEntry last_row_{};
 };
 
 }  // namespace weir

@@ -91,6 +91,10 @@ std::size_t PoolIntake::free_slots() const {
 void PoolIntake::deliver(std::span<const Piece> pieces) {
     for (std::size_t at = 0; at < pieces.size() && wanted() != 0; ++at) {
         Piece piece = pieces[at];
+        if (const std::size_t taken = take_datagrams(pieces.subspan(at)); taken != 0) {
+            at += taken - 1;
+            continue;
+        }
         if (!is_stream(piece)) {
             if (keeper_.pass_over(1) == 0) {
                 take_whole(piece);
@@ -121,6 +125,43 @@ void PoolIntake::deliver(std::span<const Piece> pieces) {
                         piece.kind == Piece::Kind::bytes ? Ending::open : Ending::transfer);
         }
     }
+}
+
+std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
+    const ByteView memory = pool().first(std::min<ByteCount>(pool().size(), UINT32_MAX));
+    const WallTime arrival = pieces.front().arrival;
+    const auto is_fit = [&](const Piece& piece) {
+        return piece.kind == Piece::Kind::datagram && piece.arrival == arrival && lies_in(piece.data, memory);
+    };
+    const auto span_of = [&memory](const Piece& piece) {
+        return FrameSpan{static_cast<std::uint32_t>(piece.data.data() - memory.data()),
+                         static_cast<std::uint32_t>(piece.data.size())};
+    };
+    // The first is tried alone, so that datagrams of several frames cost little here.
+    if (!is_fit(pieces.front()) || deterministic_ || ignored_ != nullptr || keeper_.catching_up() ||
+        tail_ != filled_ || framer_.state() != 0 ||
+        framer_.count_whole(memory, std::array{span_of(pieces.front())}) == 0) {
+        return 0;
+    }
+    const std::size_t most = std::min({pieces.size(), found_.size(), wanted()});
+    std::size_t count = 0;
+    for (; count < most && is_fit(pieces[count]); ++count) {
+        found_[count] = span_of(pieces[count]);
+    }
+    count = framer_.count_whole(memory, std::span(found_).first(count));
+    if (!publisher_.has_room(count)) {
+        return 0;
+    }
+    publisher_.add(memory, std::span(found_).first(count), arrival);
+    if (const ByteView last = pieces[count - 1].data; lies_in(last, slot_)) {
+        filled_ = tail_ = static_cast<std::size_t>(last.data() - slot_.data()) + last.size();
+    }
+    keeper_.receive(count);
+    keeper_.consume(count);
+    if (publisher_.has_full_handle()) {
+        publish();
+    }
+    return count;
 }
 
 void PoolIntake::take_stream(ByteView data, WallTime arrival, Ending ending) {

@@ -40,6 +40,8 @@ public:
     std::size_t free_slots() const;
 
 private:
+    /// Takes together the leading datagrams that lie in the pool and are one frame each. Returns how many.
+    std::size_t take_datagrams(std::span<const Piece> pieces);
     void take_stream(ByteView data, WallTime arrival, Ending ending);
     void take_in_slot(ByteView data, WallTime arrival, Ending ending);
     void take_whole(const Piece& piece);

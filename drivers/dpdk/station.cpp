@@ -103,15 +103,6 @@ Station::Verdict Station::receive(ByteView frame, std::uint16_t vlan, Instant ti
                : Verdict::foreign;
 }
 
-bool Station::is_for_us(const Ipv4Address& destination, bool broadcast) const {
-    if (!is_group(destination)) {
-        return !addresses_.ip || destination == *addresses_.ip || broadcast;
-    }
-    return addresses_.groups.empty()
-               ? !addresses_.ip
-               : std::ranges::find(addresses_.groups, destination) != addresses_.groups.end();
-}
-
 void Station::receive_arp(ByteView packet, std::uint16_t vlan) {
     if (!addresses_.ip || packet.size() < 28 ||
         load<std::array<std::uint8_t, 6>>(packet.data()) != arp_prefix) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <functional>
 #include <optional>
@@ -50,6 +51,15 @@ public:
     /// `vlan` is the id from a tag that the NIC has taken off the frame, or 0.
     Verdict receive(ByteView frame, std::uint16_t vlan, Instant time);
 
+    bool is_for_us(const Ipv4Address& destination, bool broadcast) const {
+        if (!is_group(destination)) {
+            return !addresses_.ip || broadcast ||
+                   std::bit_cast<std::uint32_t>(destination) == std::bit_cast<std::uint32_t>(*addresses_.ip);
+        }
+        return addresses_.groups.empty() ? !addresses_.ip
+                                         : std::ranges::count(addresses_.groups, destination) != 0;
+    }
+
     /// The link has come up: announces the address and joins the groups.
     void join(Instant time);
     /// Repeats those, which a switch would forget. Call it a few times a second while the link is up.
@@ -63,7 +73,6 @@ private:
     /// The values are IGMPv3's record types.
     enum class Report : std::uint8_t { current = 2, leave = 3, join = 4 };
 
-    bool is_for_us(const Ipv4Address& destination, bool broadcast) const;
     void receive_arp(ByteView packet, std::uint16_t vlan);
     void receive_igmp(ByteView message, std::uint16_t vlan, Instant time);
     void send_arp(std::uint16_t operation, const MacAddress& to, const Ipv4Address& ip, std::uint16_t vlan);

@@ -1,6 +1,7 @@
 #include "drivers/sim/generator.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/crc32c.h"
 #include "core/hash.h"
@@ -10,6 +11,17 @@ namespace {
 
 /// How far the time field moves from one of a source's frames to its next, in nanoseconds.
 constexpr std::uint64_t time_step = 1000;
+
+/// For a short body, a call of memcpy costs more than the copy.
+inline void copy_body(std::byte* to, const std::byte* from, std::size_t size) {
+    constexpr std::size_t half = 16;
+    if (size >= half && size <= 2 * half) {
+        std::memcpy(to, from, half);
+        std::memcpy(to + size - half, from + size - half, half);
+    } else {
+        std::memcpy(to, from, size);
+    }
+}
 
 }  // namespace
 
@@ -60,28 +72,39 @@ void Generator::make_tables() {
 }
 
 void Generator::write(ByteSpan out) {
-    SimHeader header{.length = static_cast<std::uint32_t>(settings_.size),
-                     .source = static_cast<std::uint32_t>(position_ % settings_.sources),
-                     .sequence = position_ / settings_.sources};
-    for (std::size_t offset = 0; offset < out.size(); offset += settings_.size) {
-        const std::uint64_t stamp = mix(settings_.seed, position_++);
-        const ByteView rest = body(stamp % bodies);
-        header.time = header.sequence * time_step;
-        header.crc32c = body_crcs_[stamp % bodies];
-        for (std::size_t index = 0; index < stamp_crcs_.size(); ++index) {
-            header.crc32c ^= stamp_crcs_[index][(stamp >> (8 * index)) & 0xffU];
+    // Copies, which the stores to the frames cannot change, so that they stay in registers.
+    const GeneratorSettings settings = settings_;
+    const std::size_t stamp_size = stamp_size_;
+    const std::size_t body_size = body(0).size();
+    const std::byte* const noise = noise_.data();
+    const std::uint64_t start = std::exchange(position_, position_ + out.size() / settings.size);
+    auto source = static_cast<std::uint32_t>(start % settings.sources);
+    std::uint64_t sequence = start / settings.sources;
+    std::uint64_t position = start;
+    for (std::byte* frame = out.data(); frame != out.data() + out.size(); frame += settings.size) {
+        const std::uint64_t stamp = mix(settings.seed, position++);
+        std::uint32_t crc = body_crcs_[stamp % bodies];
+#pragma GCC unroll 8
+        for (std::size_t index = 0; index < sizeof stamp; ++index) {
+            crc ^= stamp_crcs_[index][(stamp >> (8 * index)) & 0xffU];
         }
-        std::byte* payload = &out[offset] + sizeof header;
-        store(&out[offset], header);
-        if (stamp_size_ == sizeof stamp) {
+        // Field by field: a header that is put together first and then copied stalls on its own stores.
+        store(frame, SimHeader().magic);
+        store(frame + offsetof(SimHeader, length), static_cast<std::uint32_t>(settings.size));
+        store(frame + offsetof(SimHeader, source), source);
+        store(frame + offsetof(SimHeader, crc32c), crc);
+        store(frame + offsetof(SimHeader, sequence), sequence);
+        store(frame + offsetof(SimHeader, time), sequence * time_step);
+        std::byte* const payload = frame + sizeof(SimHeader);
+        if (stamp_size == sizeof stamp) {
             store(payload, stamp);
-            std::memcpy(payload + sizeof stamp, rest.data(), rest.size());
+            copy_body(payload + sizeof stamp, noise + stamp % bodies * cache_line, body_size);
         } else {
-            std::memcpy(payload, &stamp, stamp_size_);
+            std::memcpy(payload, &stamp, stamp_size);
         }
-        if (++header.source == settings_.sources) {
-            header.source = 0;
-            ++header.sequence;
+        if (++source == settings.sources) {
+            source = 0;
+            ++sequence;
         }
     }
 }

@@ -96,6 +96,15 @@ public:
         const Probe same_stride = unchanged(layout_.stride.value_or(LengthRule()), at - model.stride);
         const std::size_t most = std::min(found.size(), (data.size() - offset) / model.stride);
         std::size_t count = 0;
+        if (choices_.empty() && probes_.size() <= 1 && same_stride.mask == 0 && trailer_size_ == 0) {
+            // Most formats: all that is tested stays in registers.
+            const Probe magic = probes_.empty() ? same_length : probes_.front();
+            for (; count < most && magic.holds(at) && same_length.holds(at); at += model.stride) {
+                found[count++] = {static_cast<std::uint32_t>(at - data.data()),
+                                  static_cast<std::uint32_t>(model.length)};
+            }
+            return count;
+        }
         while (count < most && (same_length.mask == 0 || same_length.holds(at)) &&
                (same_stride.mask == 0 || same_stride.holds(at)) && header_holds(at) &&
                trailer_holds(at + model.length)) {
@@ -324,6 +333,23 @@ bool Framer::split(ByteView datagram, std::vector<FrameSpan>& found) const {
             offset += finding.stride;
         }
         return !found.empty();
+    });
+}
+
+std::size_t Framer::count_whole(ByteView memory, std::span<const FrameSpan> datagrams) const {
+    const Rules rules(format_.layout(), limit_);
+    return with_kind(format_.layout().length_kind, [&](auto kind) {
+        std::size_t count = 0;
+        for (const FrameSpan& datagram : datagrams) {
+            std::size_t searched = 0;
+            const Finding finding =
+                rules.examine<kind()>(memory.data() + datagram.offset, datagram.length, true, searched);
+            if (finding.kind != Finding::frame || finding.length != datagram.length) {
+                break;
+            }
+            ++count;
+        }
+        return count;
     });
 }
 

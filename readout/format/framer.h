@@ -49,6 +49,9 @@ public:
     /// Replaces `found` with the frames of a datagram. Returns false, with none, when it is malformed.
     bool split(ByteView datagram, std::vector<FrameSpan>& found) const;
 
+    /// How many of the leading datagrams are each one frame, without padding.
+    std::size_t count_whole(ByteView memory, std::span<const FrameSpan> datagrams) const;
+
     /// Whether these bytes are one frame, without its padding.
     bool is_frame(ByteView frame) const;
 

@@ -12,6 +12,8 @@ constexpr std::size_t table_size = std::size_t{1} << table_bits;
 constexpr std::uint16_t vacant = UINT16_MAX;
 static_assert(table_size >= 4 * max_sources && max_sources < vacant);
 
+constexpr std::size_t plain_batch = 256;
+
 std::size_t home_of(std::uint64_t key) {
     // Fibonacci hashing spreads consecutive ids evenly.
     return (key * 0x9e3779b97f4a7c15U) >> (64 - table_bits);
@@ -265,28 +267,56 @@ void SourceTracker::count(ByteView data, std::span<const FrameSpan> frames, std:
         }
         return;
     }
+    for (; !frames.empty(); frames = frames.subspan(std::min(frames.size(), plain_batch))) {
+        count_plain(data, frames.first(std::min(frames.size(), plain_batch)), number, arrival);
+        number += plain_batch;
+    }
+}
+
+// In two passes, so that the look-ups of many frames overlap, and none waits for the stores of the last.
+void SourceTracker::count_plain(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number,
+                                WallTime arrival) {
     // Copies, which the compiler can keep in registers.
-    const Sequence rule = *stated;
+    const Sequence rule = *format_.layout().sequence;
     const KeyPart key_part = key_parts_.empty() ? KeyPart{rule.counter.fine, 0} : key_parts_.front();
     const std::uint16_t* const table = table_.data();
-    for (const FrameSpan& frame : frames) {
-        const std::byte* const bytes = data.data() + frame.offset;
-        const std::uint64_t key = key_part.field.read(bytes) * key_part.weight;
-        const std::uint64_t value = rule.counter.fine.read(bytes);
-        const std::uint32_t position = table[home_of(key)];
-        if (position == vacant || keys_[position] != key || sources_[position].expected != value ||
-            sources_[position].awaited != 0) [[unlikely]] {
-            count({bytes, frame.length}, number + static_cast<std::uint64_t>(&frame - frames.data()),
-                  arrival);
+    const std::uint64_t* const keys = keys_.data();
+    SourceState* const sources = sources_.data();
+
+    std::array<std::uint16_t, plain_batch> positions;
+    std::array<std::uint64_t, plain_batch> values;
+    for (std::size_t at = 0; at < frames.size(); ++at) {
+        const std::byte* const frame = data.data() + frames[at].offset;
+        const std::uint64_t key = key_part.field.read(frame) * key_part.weight;
+        const std::uint16_t position = table[home_of(key)];
+        positions[at] = position != vacant && keys[position] == key ? position : vacant;
+        values[at] = rule.counter.fine.read(frame);
+    }
+    for (std::size_t at = 0; at < frames.size();) {
+        const std::uint16_t position = positions[at];
+        if (position == vacant || sources[position].expected != values[at] || sources[position].awaited != 0)
+            [[unlikely]] {
+            count(data.subspan(frames[at].offset, frames[at].length), number + at, arrival);
+            ++at;
             continue;
         }
-        SourceState& source = sources_[position];
-        ++source.counts.frames;
-        source.counts.bytes += frame.length;
+        const std::size_t first = at;
+        std::uint64_t expected = 0;
+        ByteCount bytes = 0;
+        do {
+            expected = successor(rule, values[at]);
+            bytes += frames[at].length;
+        } while (++at < frames.size() && positions[at] == position && values[at] == expected);
+        SourceState& source = sources[position];
+        source.counts.frames += at - first;
+        source.counts.bytes += bytes;
         source.counts.last_arrival = arrival;
-        source.counts.last_sequence = value;
-        source.expected = successor(rule, value);
-        source.marked += source.marked < rule.window ? 1 : 0;
+        source.counts.last_sequence = values[at - 1];
+        source.expected = expected;
+        if (source.marked != rule.window) {
+            source.marked =
+                static_cast<std::uint16_t>(std::min<std::size_t>(source.marked + at - first, rule.window));
+        }
         touch(position);
     }
 }

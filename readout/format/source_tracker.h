@@ -82,6 +82,9 @@ private:
         std::uint64_t weight;
     };
 
+    /// For a format with a counter of one field, and at most one source field.
+    void count_plain(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number,
+                     WallTime arrival);
     std::uint32_t find(const std::byte* frame);
     std::uint32_t admit(const std::byte* frame);
     bool same_id(const std::byte* frame, const SourceCounts& counts) const;

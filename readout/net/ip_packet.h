@@ -58,6 +58,34 @@ inline bool is_vlan_type(std::uint16_t type) {
     return type == 0x8100 || type == 0x88a8 || type == 0x9100;
 }
 
+struct PlainDatagram {
+    ByteView payload;
+    std::array<std::uint8_t, 4> destination;
+    std::uint16_t port;
+};
+
+/// The short way for what most boards send: a whole UDP datagram in IPv4 on Ethernet, with no tag or option.
+inline std::optional<PlainDatagram> read_plain_datagram(ByteView frame) {
+    constexpr std::size_t ip = 14;
+    constexpr std::size_t udp = ip + 20;
+    constexpr std::size_t payload = udp + 8;
+    if (frame.size() <= payload) {
+        return std::nullopt;
+    }
+    const std::byte* const at = frame.data();
+    const std::size_t length = load_big16(at + udp + 4);
+    const bool is_plain = load_big16(at + ip - 2) == 0x0800 && at[ip] == std::byte{0x45} &&
+                          (load_big16(at + ip + 6) & 0x3fffU) == 0 && at[ip + 9] == std::byte{udp_protocol} &&
+                          load_big16(at + ip + 2) == length + (udp - ip) && udp + length > payload &&
+                          udp + length <= frame.size();
+    if (!is_plain) {
+        return std::nullopt;
+    }
+    return PlainDatagram{{at + payload, at + udp + length},
+                         load<std::array<std::uint8_t, 4>>(at + ip + 16),
+                         load_big16(at + udp + 2)};
+}
+
 /// Nothing if the packet is not IP, or its headers are not whole.
 std::optional<IpPacket> parse_ip(LinkLayer link, ByteView packet);
 

@@ -27,6 +27,9 @@ public:
     /// `packet`, or for a reassembled datagram in this object until the next call.
     std::optional<UdpDatagram> decode(LinkLayer link, ByteView packet, WallTime arrival);
 
+    /// For packets that pass it by: lets old fragments time out.
+    void tick(WallTime arrival) { fragments_.tick(arrival); }
+
     const Reassembler& fragments() const { return fragments_; }
 
 private:

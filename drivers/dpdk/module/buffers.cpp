@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <rte_mbuf_pool_ops.h>
+
 #include "core/units.h"
 #include "drivers/dpdk/module/eal.h"
 
@@ -18,10 +20,21 @@ bool fills_buffers_itself(std::string_view driver) {
     return driver == "net_af_packet" || driver == "net_pcap" || driver == "net_tap" || driver == "net_null";
 }
 
+/// A ring would go through all buffers in turn. A stack gives out those that are still in the cache.
+void prefer_stack() {
+    for (const rte_mempool_ops& driver :
+         std::span(rte_mempool_ops_table.ops, rte_mempool_ops_table.num_ops)) {
+        if (std::string_view(driver.name) == "stack" && rte_mbuf_user_mempool_ops() == nullptr) {
+            rte_mbuf_set_user_mempool_ops("stack");
+        }
+    }
+}
+
 }  // namespace
 
 PacketBuffers::PacketBuffers(const DpdkSettings& settings, NicPort& port, Intake& intake)
     : port_(port), intake_(intake) {
+    prefer_stack();
     try {
         why_copies_ = borrow(settings);
         if (in_pool()) {
@@ -138,9 +151,13 @@ void PacketBuffers::keep(std::span<rte_mbuf* const> packets) {
 
 void PacketBuffers::reclaim() {
     const std::uint64_t completed = intake_.completed();
-    for (; count_ != 0 && kept_[first_].until <= completed; --count_) {
-        rte_pktmbuf_free_seg(kept_[first_].packet);
-        first_ = first_ + 1 == kept_.size() ? 0 : first_ + 1;
+    std::array<rte_mbuf*, DpdkSettings::burst> done;
+    for (std::size_t count = done.size(); count == done.size();) {
+        for (count = 0; count < done.size() && count_ != 0 && kept_[first_].until <= completed; --count_) {
+            done[count++] = kept_[first_].packet;
+            first_ = first_ + 1 == kept_.size() ? 0 : first_ + 1;
+        }
+        rte_pktmbuf_free_bulk(done.data(), count);
     }
 }
 

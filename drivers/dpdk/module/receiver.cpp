@@ -5,6 +5,13 @@
 #include "core/copy.h"
 
 namespace weir {
+namespace {
+
+/// Up to this length a datagram is copied. Its buffer then goes back to the NIC while it is still in the
+/// cache, and the frames lie close together for those that read them.
+constexpr std::size_t longest_packed = 128;
+
+}  // namespace
 
 PacketReceiver::PacketReceiver(const DpdkSettings& settings, const BoardContext& context, NicPort& port,
                                PacketBuffers& buffers, Station& station)
@@ -31,7 +38,8 @@ std::size_t PacketReceiver::receive(Instant time) {
             __builtin_prefetch(rte_pktmbuf_mtod(packet, const void*));
         }
         const WallTime arrival = wall_time();
-        for (rte_mbuf* packet : burst) {
+        decoder_.tick(arrival);
+        for (rte_mbuf* packet : burst.subspan(take_plain(burst, arrival))) {
             (take(*packet, time, arrival) ? kept_ : done_).add(packet);
         }
         flush();
@@ -41,6 +49,53 @@ std::size_t PacketReceiver::receive(Instant time) {
         total += burst.size();
     }
     return total;
+}
+
+std::optional<ByteView> PacketReceiver::plain_payload(const rte_mbuf& packet) const {
+    const ByteView frame(rte_pktmbuf_mtod(&packet, const std::byte*), packet.data_len);
+    const std::optional<PlainDatagram> datagram = read_plain_datagram(frame);
+    const std::vector<std::uint16_t>& ports = settings_.udp_ports;
+    if (!datagram || settings_.addresses.vlan != 0 || !station_.is_for_us(datagram->destination, false) ||
+        (!ports.empty() && ports.front() != datagram->port &&
+         std::ranges::count(ports, datagram->port) == 0)) {
+        return std::nullopt;
+    }
+    return datagram->payload;
+}
+
+std::size_t PacketReceiver::take_plain(std::span<rte_mbuf* const> packets, WallTime arrival) {
+    // The payloads first, so that the loads of many packets overlap.
+    std::array<ByteView, DpdkSettings::burst> payloads;
+    std::size_t count = 0;
+    std::size_t longest = 0;
+    for (; count < packets.size(); ++count) {
+        const std::optional<ByteView> payload = plain_payload(*packets[count]);
+        if (!payload) {
+            break;
+        }
+        payloads[count] = *payload;
+        longest = std::max(longest, payload->size());
+    }
+    if (count == 0) {
+        return 0;
+    }
+    const bool stay = longest > longest_packed && count <= buffers_.spare();
+    const ByteSpan room =
+        stay || count * longest > BoardNeeds().room ? ByteSpan() : intake_.room(count * longest);
+    if (!stay && room.empty()) {
+        return 0;
+    }
+    std::byte* next = room.data();
+    for (std::size_t at = 0; at < count; ++at) {
+        const ByteView payload = payloads[at];
+        pieces_.items[at] = {stay ? payload : ByteView(next, payload.size()), arrival, Piece::Kind::datagram};
+        next = stay ? next : copy_bytes(payload, next);
+    }
+    pieces_.size = count;
+    flush();
+    (stay ? kept_ : done_).add_all(packets.first(count));
+    copied_.add(stay ? 0 : count);
+    return count;
 }
 
 bool PacketReceiver::take(const rte_mbuf& packet, Instant time, WallTime arrival) {

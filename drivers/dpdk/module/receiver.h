@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "drivers/dpdk/module/buffers.h"
 #include "readout/net/udp_decoder.h"
 
@@ -24,10 +26,18 @@ private:
         std::size_t size = 0;
 
         void add(const Item& item) { items[size++] = item; }
+        void add_all(std::span<const Item> more) {
+            std::copy(more.begin(), more.end(), items.begin() + size);
+            size += more.size();
+        }
         std::span<Item> take() { return {items.data(), std::exchange(size, 0)}; }
     };
 
-    /// Returns whether the packet's buffer now holds frames in the pool.
+    /// Of a packet that is ours, and has no tag, option or fragment.
+    std::optional<ByteView> plain_payload(const rte_mbuf& packet) const;
+    /// Takes such packets from the front of a burst, all in the same way, and returns how many.
+    std::size_t take_plain(std::span<rte_mbuf* const> packets, WallTime arrival);
+    /// Takes any packet. Returns whether its buffer now holds frames in the pool.
     bool take(const rte_mbuf& packet, Instant time, WallTime arrival);
     void flush();
 
