@@ -28,7 +28,8 @@ const void* load_module_entry(const ModuleName& module, const std::string& folde
     if (::access(path.c_str(), R_OK) != 0) {
         const std::string cause = errno_text();
         throw Error(
-            fmt::format("cannot read the {} module, {}: {}. Install {}, then build and install weir again",
+            fmt::format("cannot read the {0} module, {1}: {2}. Install the package weir-{0}; or, from "
+                        "source, install {3} and build weir again",
                         module.name, path, cause, module.build_packages));
     }
     const std::string_view rebuild = "Build and install the program and its modules together";

@@ -21,9 +21,8 @@ std::string_view open_cure(int error) {
                    "mkfifo";
         case EACCES:
         case EPERM:
-            return "Let this user read it: for a device, install deploy/udev/60-weir.rules and join "
-                   "the "
-                   "group plugdev";
+            return "Let this user read it: for a device, join the group plugdev, to which weir's udev rules "
+                   "(60-weir.rules) give it";
         case EBUSY:
             return "It takes one reader at a time: stop the program that has it (`fuser -v` shows it)";
         default:

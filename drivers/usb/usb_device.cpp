@@ -45,7 +45,7 @@ UsbDevice::UsbDevice(UsbDeviceInfo info)
         throw Error(fmt::format(
             "cannot open USB device {} ({}): {}. {}", usb_device_text(info_), info_.node, errno_text(error),
             error == EACCES
-                ? "Copy deploy/udev/60-weir.rules to /etc/udev/rules.d with a line for these ids, "
+                ? "Add a line for these ids, like those of weir's 60-weir.rules, to /etc/udev/rules.d, "
                   "join the group plugdev, and plug the device in again"
                 : "Check its cable; a container or a service must be given /dev/bus/usb"));
     }

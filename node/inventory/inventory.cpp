@@ -228,7 +228,7 @@ Value device_nodes() {
             entry.set("path", path);
             entry.set("family", path.starts_with("/dev/xdma") ? "xdma" : "xillybus");
             if (::access(path.c_str(), R_OK) != 0) {
-                entry.set("note", "This user may not read it: install deploy/udev/60-weir.rules.");
+                entry.set("note", "This user may not read it: join plugdev, and see 60-weir.rules.");
             }
             entry.set("yaml", driver_yaml("chardev", "path: " + yaml_text(path)));
         }

@@ -346,7 +346,7 @@ def test_a_mistake_is_named_with_its_cure(tmp_path, driver, status, message):
     assert message in result.stderr and "EAL" not in result.stdout
 
 
-@pytest.mark.parametrize("version, message", [(None, "Install libdpdk-dev"),
+@pytest.mark.parametrize("version, message", [(None, "install libdpdk-dev"),
                                               (b"9.9.9", "belongs to weir 9.9.9")])
 def test_without_its_own_module_weir_checks_but_does_not_run(tmp_path, version, message):
     (tmp_path / "bin").mkdir()

@@ -153,7 +153,7 @@ def test_the_program_needs_hdf5_only_for_this_export(tmp_path):
     (tmp_path / "bin").mkdir()
     result = support.weir("export", VERSION_1, "--to", "hdf5", "-o", tmp_path, expect=1,
                           program=shutil.copy(WEIR, tmp_path / "bin"))
-    assert "Install libhdf5-dev" in result.stderr
+    assert "the package weir-hdf5" in result.stderr and "install libhdf5-dev" in result.stderr
 
 
 def test_the_example_delivers_each_file_without_weir_on_the_path(tmp_path):
