@@ -127,6 +127,8 @@ void add_flow(Page& page, Role role, const DeviceFlow& flow) {
     for (const Drops& drops : flow.dropped) {
         page.counter("weir_frames_dropped_total", "Frames dropped by a readout, or on a link to the device.",
                      drops.frames, {{"reason", drops.reason}});
+        page.counter("weir_frames_lost_total", "Dropped frames, but for those on links that were made lossy.",
+                     drops.frames - drops.by_choice, {{"reason", drops.reason}});
     }
     if (role == Role::readout) {
         return;

@@ -6,7 +6,7 @@ tests:
     interval: 30s
     input_series:
       - {series: 'weir_run_number{instance="a"}', values: 1x60}
-      - {series: 'weir_frames_dropped_total{instance="a", device="d", reason="pool_full"}', values: 0x19 3x40}
+      - {series: 'weir_frames_lost_total{instance="a", device="d", reason="pool_full"}', values: 0x19 3x40}
       - {series: 'weir_frames_missing_total{instance="a", device="d", source="fec=1"}', values: 0x19 3x40}
       - {series: 'weir_frames_missing_total{instance="a", device="d", source="fec=2"}', values: 0x60}
       - {series: 'weir_frames_dead_lettered_total{instance="a", device="d"}', values: 0x19 3x40}
@@ -33,8 +33,8 @@ tests:
     input_series:
       - {series: 'weir_run_number{instance="a"}', values: 1x60}
       - {series: 'weir_frames_dropped_total{instance="a", device="d", reason="queue_full"}', values: 0+9x60}
-      - series: 'weir_frames_dropped_total{instance="a", device="d", reason="sender_restarted"}'
-        values: 0+9x60
+      - {series: 'weir_frames_dropped_total{instance="a", device="d", reason="receiver_gone"}', values: 0+9x60}
+      - {series: 'weir_frames_lost_total{instance="a", device="d", reason="receiver_gone"}', values: 0x60}
     promql_expr_test:
       - {expr: *firing, eval_time: 10m, exp_samples: []}
 

@@ -103,6 +103,7 @@ TEST_F(Views, MetricsHaveThePublishedNamesAndLabels) {
             R"(weir_frames_missing_total{node="lab",device="board",source="station=9,thread=1"} 2)",
             R"(weir_frames_dropped_total{node="lab",device="board",reason="pool_full"} 0)",
             R"(weir_frames_dropped_total{node="lab",device="thin",reason="queue_full"} 75)",
+            R"(weir_frames_lost_total{node="lab",device="thin",reason="queue_full"} 0)",
             R"(weir_device_state{node="lab",device="disk",state="finished"} 1)",
             R"(weir_readout_injected_drop_total{node="lab",device="board"} 3)",
             R"(weir_ledger_balanced{node="lab"} 1)",

@@ -2,10 +2,10 @@
 groups:
   - name: weir
     rules:
-      # Every count of lost frames, by reason. What only a lossy link drops is no loss.
+      # Every count of lost frames, by reason.
       - record: weir:frames_lost:total
         expr: |
-          weir_frames_dropped_total{reason!~"queue_full|sender_restarted"}
+          weir_frames_lost_total
           or label_replace(sum without (source) (weir_frames_missing_total), "reason", "missing", "", "")
           or label_replace(weir_frames_dead_lettered_total, "reason", "dead_lettered", "", "")
           or label_replace(weir_frames_malformed_total, "reason", "malformed_input", "", "")
