@@ -2,15 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <future>
-#include <utility>
 
 #include "core/error.h"
 #include "core/options.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "monitoring/table.h"
-#include "node/control/node_address.h"
+#include "node/control/node_list.h"
 
 namespace weir {
 namespace {
@@ -130,99 +128,10 @@ Value request_of(const Action& action, const Arguments& arguments) {
     return request;
 }
 
-/// One node of a list, and its last answer.
-struct Member {
-    NodeAddress address;
-    std::uint64_t rank = 0;
-    Value result;
-    /// The exit status that its answer calls for.
-    int status = 0;
-    std::string error;
-};
-
-constexpr std::uint64_t every_rank = UINT64_MAX;
-
-/// Asks all of that rank at once, but for those that have failed. Returns whether none fails.
-bool ask_all(std::vector<Member>& members, const Value& request, std::uint64_t rank = every_rank) {
-    std::vector<std::future<void>> calls;
-    for (Member& member : members) {
-        if (member.status == 0 && (rank == every_rank || rank == member.rank)) {
-            calls.push_back(std::async(std::launch::async, [&member, &request] {
-                try {
-                    member.result = member.address.ask(request);
-                } catch (const Error& error) {
-                    member.result = {};
-                    member.error = error.what();
-                    member.status = dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
-                }
-            }));
-        }
-    }
-    for (std::future<void>& call : calls) {
-        call.get();
-    }
-    return std::ranges::all_of(members, [](const Member& member) { return member.status == 0; });
-}
-
-/// Sets each one's rank, and returns a run number that is free on all.
-std::uint64_t survey(std::vector<Member>& members, bool must_be_idle) {
-    ask_all(members, request_to("describe"));
-    std::uint64_t next = 1;
-    for (Member& member : members) {
-        const Value about = std::exchange(member.result, {});
-        if (about.is_null()) {
-            continue;
-        }
-        member.rank = about["rank"].as_count();
-        next = std::max(next, about["next_run"].as_count());
-        if (must_be_idle && about["state"].as_text() != "idle") {
-            member.status = 1;
-            member.error = "the node is " + about["state"].as_text();
-        }
-    }
-    return next;
-}
-
-void stop_in_order(std::vector<Member>& members) {
-    for (const std::uint64_t rank : {2, 1, 0}) {
-        ask_all(members, request_to("stop"), rank);
-    }
-}
-
-/// All start, with one number, or none stays running.
-void start_in_order(std::vector<Member>& members, Value request) {
-    const std::uint64_t next = survey(members, true);
-    if (!request.has("run")) {
-        request.set("run", next);
-    }
-    bool well = std::ranges::all_of(members, [](const Member& member) { return member.status == 0; });
-    for (const std::uint64_t rank : {0, 1, 2}) {
-        // A receiver that stopped at the count of one readout would leave the others' frames behind.
-        Value own = request;
-        if (std::ranges::any_of(members, [rank](const Member& other) { return other.rank > rank; })) {
-            own.erase("frames");
-            own.erase("duration");
-        }
-        well = well && ask_all(members, own, rank);
-    }
-    if (well) {
-        return;
-    }
-    std::vector<Member> started;
-    for (Member& member : members) {
-        if (!std::exchange(member.result, {}).is_null()) {
-            started.push_back(member);
-        }
-        member.error = member.status != 0 ? member.error : "it takes no run, since another node cannot";
-        member.status = std::max(member.status, 1);
-    }
-    stop_in_order(started);
-}
-
-int show_all(const std::vector<Member>& members, const Action& action, bool json) {
+int show_all(const std::vector<ListedNode>& members, const Action& action, bool json) {
     int status = 0;
     Value results = Value::list();
-    for (const Member& member : members) {
+    for (const ListedNode& member : members) {
         const bool run_failed = action.show == show_end && !member.result["failures"].items().empty();
         status = std::max({status, member.status, run_failed ? 1 : 0});
         results.push(member.result);
@@ -243,7 +152,7 @@ int show_all(const std::vector<Member>& members, const Action& action, bool json
 int control(const Arguments& arguments) {
     const Action& action = find_action(arguments.get("ACTION").value_or(""));
     const Value request = request_of(action, arguments);
-    std::vector<Member> members;
+    std::vector<ListedNode> members;
     std::string labels;
     for (const NodeAddress& address : find_nodes(arguments)) {
         members.push_back({address});
@@ -257,7 +166,6 @@ int control(const Arguments& arguments) {
     } else if (action.order == Action::Order::sinks_first) {
         start_in_order(members, request);
     } else {
-        survey(members, false);
         stop_in_order(members);
     }
     return show_all(members, action, arguments.has("--json"));
