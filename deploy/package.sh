@@ -112,7 +112,8 @@ pack weir
 lay_out weir-dpdk dpdk
 # DPDK loads these at run time, so the linker does not know of them.
 abi=$(objdump -p "$build/lib/weir/dpdk.so" | sed -n 's/.*NEEDED *librte_eal\.so\.//p')
-pack weir-dpdk -Vdpdk:Depends="librte-mempool-ring$abi, librte-bus-pci$abi, librte-bus-vdev$abi"
+pack weir-dpdk \
+    -Vdpdk:Depends="librte-mempool-ring$abi, librte-mempool-stack$abi, librte-bus-pci$abi, librte-bus-vdev$abi"
 
 for module in hdf5 kafka; do
     lay_out "weir-$module" "$module"

@@ -8,7 +8,7 @@ if [[ ${CI:-} == true ]]; then
     options+=(-DWEIR_WERROR=ON)
 fi
 
-deploy/install-packages.sh build dpdk hdf5 kafka python test package deploy
+deploy/install-packages.sh build dpdk hdf5 kafka python test bench package deploy
 cmake --preset release --log-level=WARNING "${options[@]}"
 cmake --build --preset release
 ctest --preset release --parallel "$(nproc)" --no-tests=error "$@"

@@ -1,5 +1,6 @@
 """weir-bench runs, and its arithmetic is right. How fast anything is does not matter here."""
 
+import json
 import statistics
 
 import pytest
@@ -67,3 +68,40 @@ def test_stages_runs_each_stage_under_each_load(tmp_path, monkeypatch):
         assert stage["over_memcpy"] == pytest.approx(ratio)
         assert long["peak_bytes"] > 0 and long["cpu_seconds"] > 0
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("arguments, rows", [
+    (["round-trip"], {"polling, median": ["iceoryx"], "polling, 99th percentile": ["iceoryx"],
+                      "sleeping, median": ["zeromq"], "sleeping, 99th percentile": ["zeromq"]}),
+    (["node"], {"1 KiB": ["zeromq"]}),
+    (["scale"], {"sources": ["1"], "receivers": ["1"], "devices": ["2"], "scrapes": ["none"], "start": [],
+                 "idle": []}),
+    (["recorder", "--sizes", "8 KiB"], {"8 KiB": ["fio", "fio, 4 at once"]}),
+    (["udp", "--sizes", "1 KiB"], {"1 KiB": ["recvmmsg"]}),
+    (["dpdk", "--sizes", 1500], {"1500 B": ["testpmd"]}),
+    (["chardev"], {"FIFO": ["dd bs=64K", "dd bs=1M"]})], ids=lambda value: next(iter(value)))
+def test_a_contest_gives_each_row_its_references_and_cleans_up(tmp_path, monkeypatch, arguments, rows):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    results = weir(*arguments, "--pairs", 1, "--duration", "50 ms", "--json", program=BIN_DIR / "weir-bench",
+                   expect=0).json()
+    assert {row["label"]: list(row["first_over"]) for row in results["rows"]} == rows
+    for row in results["rows"]:
+        first = next(iter(row["figures"].values()))["median"]
+        for name, ratio in row["first_over"].items():
+            if row["figures"][name]["median"]:
+                assert ratio["median"] == pytest.approx(first / row["figures"][name]["median"])
+    assert not list(tmp_path.iterdir())
+
+
+def test_framing_compares_a_description_with_a_loop():
+    table = weir("framing", "--pairs", 1, "--duration", "20 ms", program=BIN_DIR / "weir-bench", expect=0).stdout
+    assert "weir" in table and "by hand" in table
+
+
+def test_soak_kills_and_loses_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    *rounds, last = map(json.loads, weir("soak", "--duration", "500 ms", "--interval", "200 ms",
+                                         program=BIN_DIR / "weir-bench", expect=0).stdout.splitlines())
+    assert last["balanced"] and last["frames"] == last["acquired"]
+    assert 0 < sum(last["restarts"].values()) <= len(rounds)
+    assert all(line["private_mib"] > 0 for line in rounds)

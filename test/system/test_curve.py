@@ -66,6 +66,18 @@ def test_a_proxy_and_a_direct_receiver_have_keys_of_their_own(keys, tmp_path_fac
         assert [stored(node.wait().expect(0).report) for node in (a, b)] == [500, 500]
 
 
+def test_each_receiver_of_pub_has_a_key_of_its_own(keys, tmp_path_factory):
+    first, second = (f"ipc://{tmp_path_factory.mktemp('n')}/s" for _ in range(2))
+    curve = {"key": keys / "allowed" / "friend.key_secret",
+             "server": [keys / "stranger.key", keys / "store.key"]}
+    config = {"devices": {"board": board(frames=1000)},
+              "links": [{"from": "board", "to": [first, second], "pattern": "pub", "curve": curve}]}
+    other = receiver(keys, first, curve={"key": keys / "stranger.key_secret", "allow": keys / "allowed"})
+    with Node(keys / "a", other) as a, Node(keys / "b", receiver(keys, second)) as b:
+        run_node(keys / "from", config, expect=0)
+        assert [stored(node.wait().expect(0).report) for node in (a, b)] == [1000, 1000]
+
+
 @pytest.mark.parametrize("encoding, newline", [("ascii", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
 def test_a_plain_peer_with_zeromqs_own_key_files_gets_through(keys, peers, encoding, newline):
     public_file, secret_file = zmq.auth.create_certificates(keys / "allowed", "python")

@@ -158,6 +158,7 @@ def test_route_by_refuses_a_receiver_that_is_listed_twice(tmp_path, address):
 
 @pytest.mark.parametrize("link, complaint", [
     ({"route_by": "sorce"}, "did you mean 'source'"),
+    ({"route_by": "source", "pattern": "pub"}, "pattern: push"),
     ({"senders": 2}, "only for frames that come in"),
     ({"frames_per_message": 2}, "only for 'protocol: plain'")])
 def test_a_key_that_cannot_apply_is_refused(tmp_path, link, complaint):
