@@ -49,6 +49,9 @@ struct Control {
 
 inline constexpr std::string_view pause_command = "pause";
 inline constexpr std::string_view resume_command = "resume";
+/// Between these two a downlink stays, though all the senders that it has heard from have ended.
+inline constexpr std::string_view hold_command = "hold";
+inline constexpr std::string_view release_command = "release";
 
 [[nodiscard]] MessageSocket::Result send_control(const MessageSocket& socket, const Control& message);
 [[nodiscard]] MessageSocket::Result receive_control(const MessageSocket& socket, Control& message);

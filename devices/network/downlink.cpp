@@ -49,7 +49,19 @@ private:
     };
 
     bool ended() const { return publisher_.committed().totals.ended != 0; }
-    bool closing() const { return stopping() || failed_ || landing_.wanted() == 0 || senders_.all_ended(); }
+    bool closing() const {
+        return stopping() || failed_ || landing_.wanted() == 0 ||
+               (senders_.all_ended() && now() >= held_until_);
+    }
+
+    void command(const std::string& text) override {
+        if (text == hold_command) {
+            held_until_ = never;
+        } else if (text == release_command) {
+            // The sender that has started last may still be connecting.
+            held_until_ = now() + 1s;
+        }
+    }
 
     void joined(const Mesh::Peer& /*peer*/) override {}
     void parted(const Mesh::Peer& peer, Parting /*parting*/) override {
@@ -249,6 +261,7 @@ private:
     bool senders_changed_ = true;
     bool failed_ = false;
     Instant next_complaint_{};
+    Instant held_until_{};
     Instant left_ = never;
 };
 

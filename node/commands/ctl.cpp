@@ -9,6 +9,7 @@
 #include "core/units.h"
 #include "monitoring/table.h"
 #include "node/control/node_list.h"
+#include "node/view/top_table.h"
 
 namespace weir {
 namespace {
@@ -26,10 +27,18 @@ void show_state(const Value& report) {
                    : fmt::format("{}: idle after run {}", node, report["run"].as_text()));
 }
 
-void show_failures(const Value& report) {
+void show_warnings(const Value& report) {
+    for (const std::string& note : pause_notes(report)) {
+        print_line("  " + note);
+    }
     for (const Value& failure : report["failures"].items()) {
         print_line("  failed: " + failure.as_text());
     }
+}
+
+void show_pause(const Value& report) {
+    show_state(report);
+    show_warnings(report);
 }
 
 void show_status(const Value& report) {
@@ -44,7 +53,7 @@ void show_status(const Value& report) {
                                entry["bottleneck"].as_flag() ? "; the bottleneck" : "",
                                entry["trouble"].is_null() ? "" : ": " + entry["trouble"].as_text()));
     }
-    show_failures(report);
+    show_warnings(report);
 }
 
 void show_end(const Value& report) {
@@ -59,7 +68,7 @@ void show_end(const Value& report) {
     print_line(fmt::format("{}: run {} has ended with {} frames; the ledger {}", report["node"].as_text(),
                            report["run"].as_text(), count_text(frames),
                            report["balanced"].as_flag() ? "balances" : "does not balance"));
-    show_failures(report);
+    show_warnings(report);
 }
 
 void show_triggered(const Value& result) {
@@ -74,7 +83,7 @@ void show_reloaded(const Value& result) {
 
 /// Something to ask of nodes. RunControl::answer() is the other end.
 struct Action {
-    enum class Order { any, sinks_first, sinks_last };
+    enum class Order { any, sinks_first, sinks_last, together };
 
     std::string_view name;
     Order order;
@@ -87,9 +96,9 @@ constexpr std::array actions = {
     Action{"start", Action::Order::sinks_first, show_state},
     Action{"stop", Action::Order::sinks_last, show_end},
     Action{"wait", Action::Order::any, show_end},
-    Action{"pause", Action::Order::any, show_state},
-    Action{"resume", Action::Order::any, show_state},
-    Action{"reload", Action::Order::any, show_reloaded},
+    Action{"pause", Action::Order::any, show_pause},
+    Action{"resume", Action::Order::any, show_pause},
+    Action{"reload", Action::Order::together, show_reloaded},
     Action{"trigger", Action::Order::any, show_triggered},
 };
 
@@ -128,23 +137,26 @@ Value request_of(const Action& action, const Arguments& arguments) {
     return request;
 }
 
-int show_all(const std::vector<ListedNode>& members, const Action& action, bool json) {
+int show_all(const std::vector<ListedNode>& members, const Action& action, const Arguments& arguments) {
+    const bool json = arguments.has("--json");
+    const bool is_list = members.size() != 1 || arguments.has("--nodes");
     int status = 0;
     Value results = Value::list();
     for (const ListedNode& member : members) {
         const bool run_failed = action.show == show_end && !member.result["failures"].items().empty();
         status = std::max({status, member.status, run_failed ? 1 : 0});
-        results.push(member.result);
+        Value& result = results.push(member.result);
         if (member.status != 0) {
+            result.set("node", member.address.label);
+            result.set("error", member.error);
             std::fflush(stdout);
-            fmt::print(stderr, "{}{}\n", members.size() == 1 ? "" : printable(member.address.label) + ": ",
-                       member.error);
+            fmt::print(stderr, "{}{}\n", is_list ? printable(member.address.label) + ": " : "", member.error);
         } else if (!json) {
             action.show(member.result);
         }
     }
-    if (json && (members.size() != 1 || members.front().status == 0)) {
-        fmt::print("{}\n", to_json(members.size() == 1 ? members.front().result : results, 2));
+    if (json && (is_list || members.front().status == 0)) {
+        fmt::print("{}\n", to_json(is_list ? results : members.front().result, 2));
     }
     return status;
 }
@@ -165,10 +177,12 @@ int control(const Arguments& arguments) {
         ask_all(members, request);
     } else if (action.order == Action::Order::sinks_first) {
         start_in_order(members, request);
-    } else {
+    } else if (action.order == Action::Order::sinks_last) {
         stop_in_order(members);
+    } else {
+        reload_together(members);
     }
-    return show_all(members, action, arguments.has("--json"));
+    return show_all(members, action, arguments);
 }
 
 }  // namespace
@@ -190,7 +204,7 @@ Command ctl_command() {
           .help = "For start: a label to store; may be repeated",
           .value = "TAG",
           .repeats = true},
-         {"--json", "Print JSON: for several nodes, a list"}});
+         {"--json", "Print JSON: for several nodes or --nodes, a list"}});
     return {.name = "ctl",
             .summary = "Start, stop or ask running nodes",
             .parameters = std::move(parameters),

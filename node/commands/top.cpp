@@ -3,13 +3,13 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include <future>
+#include <algorithm>
 
 #include "core/error.h"
 #include "core/waiter.h"
 #include "monitoring/table.h"
 #include "node/commands/flag_values.h"
-#include "node/control/node_address.h"
+#include "node/control/status_poller.h"
 #include "node/supervisor/signals.h"
 #include "node/view/top_table.h"
 
@@ -64,21 +64,14 @@ private:
     bool has_keys_;
 };
 
-/// Sets `all_answer`.
-std::vector<TopLine> lines_of(const std::vector<NodeAddress>& nodes, bool& all_answer) {
-    std::vector<std::future<Value>> reports;
-    reports.reserve(nodes.size());
-    for (const NodeAddress& node : nodes) {
-        reports.push_back(std::async(std::launch::async, [&node] { return node.ask(request_to("status")); }));
-    }
-    all_answer = true;
+std::vector<TopLine> lines_of(std::span<const StatusPoller::Node> nodes) {
     std::vector<TopLine> lines;
-    for (std::size_t i = 0; i < nodes.size(); ++i) {
-        try {
-            std::ranges::move(top_lines(reports[i].get()), std::back_inserter(lines));
-        } catch (const Error& error) {
-            all_answer = false;
-            lines.push_back({printable(nodes[i].label + ": " + error.what()), TopLine::Tone::warning});
+    for (const auto& [address, report, error] : nodes) {
+        if (report.is_null()) {
+            lines.push_back({printable(address.label + ": " + (error.empty() ? "asking" : error)),
+                             TopLine::Tone::warning});
+        } else {
+            std::ranges::move(top_lines(report), std::back_inserter(lines));
         }
         lines.emplace_back();
     }
@@ -86,15 +79,15 @@ std::vector<TopLine> lines_of(const std::vector<NodeAddress>& nodes, bool& all_a
 }
 
 int top(const Arguments& arguments) {
-    const std::vector<NodeAddress> nodes = find_nodes(arguments);
+    StatusPoller poller(find_nodes(arguments));
     const Duration interval = std::max<Duration>(
         flag_value("--interval", arguments.get("--interval").value_or("1 s")).as_duration(), 100ms);
-    bool all_answer = false;
     if (arguments.has("--once") || ::isatty(STDOUT_FILENO) == 0) {
-        for (const TopLine& line : lines_of(nodes, all_answer)) {
+        const std::span<const StatusPoller::Node> nodes = poller.poll(true);
+        for (const TopLine& line : lines_of(nodes)) {
             fmt::print("{}\n", line.text);
         }
-        return all_answer ? 0 : 1;
+        return std::ranges::all_of(nodes, [](const auto& node) { return node.error.empty(); }) ? 0 : 1;
     }
     Signals signals;
     Waiter waiter;
@@ -107,7 +100,7 @@ int top(const Arguments& arguments) {
     };
     const Waiter::Watch keys = screen.has_keys() ? waiter.watch(STDIN_FILENO, read_key) : Waiter::Watch();
     while (!done) {
-        Screen::show(lines_of(nodes, all_answer));
+        Screen::show(lines_of(poller.poll(false)));
         waiter.wait(now() + interval);
     }
     return 0;

@@ -1,38 +1,49 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "core/log.h"
 #include "core/waiter.h"
 #include "monitoring/report.h"
 #include "monitoring/table.h"
 #include "node/commands/flag_values.h"
-#include "node/control/node_address.h"
+#include "node/control/status_poller.h"
 #include "node/supervisor/signals.h"
 #include "node/view/subjects.h"
 
 namespace weir {
 namespace {
 
-/// One node, and what has been said of it.
+/// What has been said of one node.
 struct Watched {
-    NodeAddress address;
-    std::string name = address.label;
+    std::string name;
     Value configuration;
     /// The node's last event when its configuration was read. A reload makes a new one.
     std::string read_at = "never";
     SubjectValues told;
 };
 
-SubjectValues look_at(Watched& node) {
-    const Value report = node.address.ask(request_to("status"));
-    node.name = report["node"].as_text();
-    const std::span<const Value> events = report["events"].items();
-    const std::string latest = events.empty() ? "" : to_json(events.back());
-    if (node.address.url.empty() && latest != node.read_at) {
-        node.configuration = node.address.ask(request_to("describe"))["configuration"];
-        node.read_at = latest;
+SubjectValues values_of(const StatusPoller::Node& polled, Watched& node) {
+    if (!polled.error.empty()) {
+        node.read_at = "never";
+        return {{"/" + (node.name.empty() ? polled.address.label : node.name) + "/state", "unreachable"}};
     }
-    return subjects_of(report, node.configuration);
+    if (polled.report.is_null()) {
+        return {};
+    }
+    node.name = polled.report["node"].as_text();
+    const std::span<const Value> events = polled.report["events"].items();
+    const std::string latest = events.empty() ? "" : to_json(events.back());
+    if (polled.address.url.empty() && latest != node.read_at) {
+        try {
+            node.configuration = polled.address.ask(request_to("describe"))["configuration"];
+            node.read_at = latest;
+        } catch (const Error&) {
+            // It has gone just now, and the next look will say so.
+        }
+    }
+    return subjects_of(polled.report, node.configuration);
 }
 
 void print_change(const std::string& subject, const Value& value, bool json) {
@@ -49,18 +60,10 @@ void print_change(const std::string& subject, const Value& value, bool json) {
     }
 }
 
-/// Returns how many values are in the scope. Throws Error only if the node `must_answer`.
-std::size_t tell_changes(Watched& node, const WatchScope& scope, bool json, bool must_answer) {
-    SubjectValues values;
-    try {
-        values = look_at(node);
-    } catch (const Error&) {
-        if (must_answer) {
-            throw;
-        }
-        node.read_at = "never";
-        values["/" + node.name + "/state"] = "unreachable";
-    }
+/// Returns how many values are in the scope.
+std::size_t tell_changes(const StatusPoller::Node& polled, Watched& node, const WatchScope& scope,
+                         bool json) {
+    const SubjectValues values = values_of(polled, node);
     std::size_t held = 0;
     for (const auto& [subject, value] : values) {
         if (scope.holds(subject)) {
@@ -78,17 +81,24 @@ int watch(const Arguments& arguments) {
     const WatchScope scope(arguments.get("SCOPE").value_or("/"));
     const Duration interval = std::max<Duration>(
         flag_value("--interval", arguments.get("--interval").value_or("200 ms")).as_duration(), 10ms);
-    std::vector<Watched> nodes;
-    for (const NodeAddress& address : find_nodes(arguments)) {
-        nodes.push_back({address});
-    }
+    const std::vector<NodeAddress> addresses = find_nodes(arguments);
+    StatusPoller poller(addresses);
+    std::vector<Watched> nodes(addresses.size());
+    const bool once = arguments.has("--once");
+    int status = 0;
     Signals signals;
     Waiter waiter;
     const Waiter::Watch stops = waiter.watch(signals.fd());
     for (bool first = true; signals.take_stops() == 0; first = false) {
+        const std::span<const StatusPoller::Node> polled = poller.poll(once || (first && nodes.size() == 1));
+        const auto has_failed = [](const StatusPoller::Node& node) { return !node.error.empty(); };
+        if (first && std::ranges::all_of(polled, has_failed)) {
+            throw Error(polled.front().error);
+        }
+        status = once && std::ranges::any_of(polled, has_failed) ? 1 : 0;
         std::size_t held = 0;
-        for (Watched& node : nodes) {
-            held += tell_changes(node, scope, arguments.has("--json"), first);
+        for (std::size_t at = 0; at < nodes.size(); ++at) {
+            held += tell_changes(polled[at], nodes[at], scope, arguments.has("--json"));
         }
         if (first && held == 0) {
             log_warning("nothing is in that scope now; `weir watch --once` lists the subjects");
@@ -98,12 +108,12 @@ int watch(const Arguments& arguments) {
             std::clearerr(stdout);
             break;
         }
-        if (arguments.has("--once") || std::ferror(stdout) != 0) {
+        if (once || std::ferror(stdout) != 0) {
             break;
         }
         waiter.wait(now() + interval);
     }
-    return 0;
+    return status;
 }
 
 }  // namespace

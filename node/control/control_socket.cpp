@@ -192,6 +192,9 @@ bool ControlServer::is_trusted(const MessageSocket& socket) const {
 }
 
 std::string exchange_locally(const std::string& address, const std::string& request) {
+    if (request.size() > MessageSocket::max_bytes) {
+        throw UsageError("the comment and the tags are too long: a request holds 96 KiB");
+    }
     Fd fd = make_socket(0);
     // It bounds connect(), which waits while the node's backlog is full.
     const timeval limit{.tv_sec = control_patience.count()};

@@ -48,6 +48,21 @@ std::string socket_of(const std::string& name) {
     return own;
 }
 
+/// For a name that no node on this host has.
+std::string advice_on(const std::string& name) {
+    if (name.find(':') != std::string::npos) {
+        return "For a node on another host, write tcp://HOST:PORT or http://HOST:PORT";
+    }
+    if (name.find_first_of(" ,") != std::string::npos) {
+        return "In a file, each node has a line of its own that starts with '- '";
+    }
+    std::string names;
+    for (const std::string& socket : listening_here()) {
+        names += (names.empty() ? "" : ", ") + in_quotes(name_in(socket));
+    }
+    return names.empty() ? "None runs on this host" : "These run on this host: " + names;
+}
+
 NodeAddress address_of(const Value& node, const Value& key, const Value& server) {
     NodeAddress address{node.as_text()};
     if (address.label.starts_with("http://")) {
@@ -101,6 +116,9 @@ void add_listed(const std::string& path, std::vector<NodeAddress>& nodes) {
 }  // namespace
 
 Value NodeAddress::ask(const Value& request) const {
+    if (socket != label && !socket.empty() && !listening_here().contains(socket)) {
+        throw Error(fmt::format("no running node is named {}. {}", in_quotes(label), advice_on(label)));
+    }
     if (url.empty()) {
         return converse(request, [this](const std::string& text) {
             return remote ? exchange_remotely(*remote, text) : exchange_locally(socket, text);
@@ -162,6 +180,10 @@ std::vector<NodeAddress> find_nodes(const Arguments& arguments) {
             nodes.push_back({name_in(socket), socket});
         }
     }
+    std::set<std::string> seen;
+    std::erase_if(nodes, [&seen](const NodeAddress& node) {
+        return !seen.insert(node.socket.empty() ? node.label : node.socket).second;
+    });
     if (nodes.empty()) {
         throw Error("no running node is found on this host. Name one with --node, --socket or --nodes");
     }

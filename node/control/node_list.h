@@ -22,5 +22,7 @@ void ask_all(std::span<ListedNode> members, const Value& request);
 void start_in_order(std::span<ListedNode> members, Value request);
 /// Stops senders before their receivers.
 void stop_in_order(std::span<ListedNode> members);
+/// Reloads all, or none if one finds a mistake.
+void reload_together(std::span<ListedNode> members);
 
 }  // namespace weir

@@ -17,6 +17,10 @@ std::optional<std::string> text_if_given(const Value& value) {
     return value.is_null() ? std::nullopt : std::optional(value.as_text());
 }
 
+bool is_set(const Value& flag) {
+    return !flag.is_null() && flag.as_flag();
+}
+
 Overrides overrides_of(const Value& request) {
     Overrides overrides{.frames = text_if_given(request["frames"]),
                         .duration = text_if_given(request["duration"]),
@@ -41,7 +45,7 @@ RunControl::RunControl(NodeConfig config, Waiter& waiter, Settings settings)
     }
 }
 
-void RunControl::start(std::optional<std::uint64_t> number, const Overrides& overrides) {
+NodeConfig RunControl::config_of_run(const Overrides& overrides) const {
     if (has_run() || closing_) {
         throw Error(closing_
                         ? "the node is shutting down"
@@ -55,6 +59,11 @@ void RunControl::start(std::optional<std::uint64_t> number, const Overrides& ove
         config = read_config(document, config.folder);
         config.stop_after.stops_others = stops_others;
     }
+    return config;
+}
+
+void RunControl::start(std::optional<std::uint64_t> number, const Overrides& overrides) {
+    NodeConfig config = config_of_run(overrides);
     RunClaim claim = claim_run(config, number, next_number_);
     next_number_ = claim.number + 1;
     ordered_ = {std::move(config), std::move(claim)};
@@ -123,6 +132,7 @@ void RunControl::adopt_reloaded() {
 void RunControl::begin_run() {
     Order order = std::exchange(ordered_, {}).value();
     auto run = std::make_shared<Supervisor>(std::move(order.config), waiter_, kept_);
+    run->expect_senders(order.expects_senders);
     run->begin(order.claim);
     const std::lock_guard lock(mutex_);
     run_ = std::move(run);
@@ -133,15 +143,16 @@ void RunControl::begin_run() {
 
 void RunControl::end_run() {
     look(true);
-    const NodeStatus last = status();
-    ++ended_;
+    NodeStatus last = status();
     idle_boards_.add_stale(last);
     {
         const std::lock_guard lock(mutex_);
         const bool failed = !failures(last).empty();
         observer_.note(failed ? Level::error : Level::info, "",
                        fmt::format("run {} {}", last.run, failed ? "failed" : "ended"));
+        observer_.complete(last);
     }
+    ++ended_;
     settings_.on_end(last);
 }
 
@@ -225,11 +236,14 @@ ControlAnswer RunControl::answer(const Value& request) {
         throw Error("the node takes only one run, since it was started without --idle");
     }
     if (action == "reload") {
-        return ControlAnswer::at_once(reload());
+        return ControlAnswer::at_once(reload(is_set(request["dry"])));
     }
     if (action == "start") {
-        start(read_run_number(text_if_given(request["run"])), overrides_of(request));
-        return await("started", started_);
+        return answer_start(request);
+    }
+    if (action == "release") {
+        run_->expect_senders(false);
+        return ControlAnswer::at_once(make_report(status()));
     }
     if (action == "pause" || action == "resume") {
         running().set_paused(action == "pause");
@@ -243,6 +257,17 @@ ControlAnswer RunControl::answer(const Value& request) {
         return await(request["until"].as_text(), request["serial"].as_count());
     }
     throw UsageError(fmt::format("the node does not know the action {}", in_quotes(action)));
+}
+
+ControlAnswer RunControl::answer_start(const Value& request) {
+    const std::optional<std::uint64_t> number = read_run_number(text_if_given(request["run"]));
+    if (is_set(request["dry"])) {
+        check_run_number(config_of_run(overrides_of(request)), number, next_number_);
+        return ControlAnswer::at_once(description());
+    }
+    start(number, overrides_of(request));
+    ordered_->expects_senders = is_set(request["hold"]);
+    return await("started", started_);
 }
 
 ControlAnswer RunControl::await(const std::string& until, std::uint64_t serial) {
@@ -288,11 +313,12 @@ Value RunControl::description() const {
     result.set("next_run", next_run(config, next_number_));
     const bool has_board = std::ranges::any_of(config.devices, &DeviceConfig::has_board);
     result.set("rank", has_board && !has_gateway(true) ? 2U : has_gateway(false) ? 1U : 0U);
+    result.set("has_board", has_board);
     result.set("configuration", config.document);
     return result;
 }
 
-Value RunControl::reload() {
+Value RunControl::reload(bool dry) {
     NodeConfig config = settings_.reload();
     for (const char* key : {"name", "monitoring", "control"}) {
         if (to_json(config.document[key]) != to_json(config_.document[key])) {
@@ -300,13 +326,16 @@ Value RunControl::reload() {
                 fmt::format("'{}' changes only when the node is restarted, so nothing was reloaded", key));
         }
     }
+    Value result;
+    result.set("node", config_.name);
+    if (dry) {
+        return result;
+    }
     reloaded_ = std::move(config);
     look_due_ = {};
     log_info("the configuration was reloaded, for the next run");
     const std::lock_guard lock(mutex_);
     observer_.note(Level::info, "", "the configuration was reloaded");
-    Value result;
-    result.set("node", config_.name);
     return result;
 }
 

@@ -48,8 +48,11 @@ private:
     struct Order {
         NodeConfig config;
         RunClaim claim;
+        bool expects_senders = false;
     };
 
+    /// Throws Error unless a run can start.
+    NodeConfig config_of_run(const Overrides& overrides) const;
     void begin_run();
     void end_run();
     void adopt_reloaded();
@@ -58,7 +61,9 @@ private:
     Supervisor& running();
 
     Value description() const;
-    Value reload();
+    /// If `dry`, it only checks.
+    Value reload(bool dry);
+    ControlAnswer answer_start(const Value& request);
     /// `until` is "started", "settled" or "ended", and `serial` counts this node's runs.
     ControlAnswer await(const std::string& until, std::uint64_t serial);
     std::optional<Value> outcome(const std::string& until, std::uint64_t serial) const;

@@ -130,6 +130,17 @@ void judge_refusals(const DirectoryLists& lists, const Refusals& refusals, RunCl
     }
 }
 
+std::uint64_t next_after(const std::set<std::uint64_t>& used, std::uint64_t least) {
+    return std::max(least, used.empty() ? 1 : *used.rbegin() + 1);
+}
+
+[[noreturn]] void throw_taken(std::uint64_t wanted, const std::vector<std::string>& directories,
+                              std::uint64_t next) {
+    throw UsageError(fmt::format("--run: run {} has been taken in {}; the next free number is {}", wanted,
+                                 directories.size() == 1 ? directories[0] : "a recorder's directory",
+                                 std::max(next, wanted + 1)));
+}
+
 }  // namespace
 
 std::optional<std::uint64_t> read_run_number(const std::optional<std::string>& text) {
@@ -145,23 +156,36 @@ std::optional<std::uint64_t> read_run_number(const std::optional<std::string>& t
 
 std::uint64_t next_run(const NodeConfig& config, std::uint64_t least) {
     Refusals refusals;
-    const std::set<std::uint64_t> used = used_numbers(each_once(recording_directories(config, refusals)));
-    return std::max(least, used.empty() ? 1 : *used.rbegin() + 1);
+    return next_after(used_numbers(each_once(recording_directories(config, refusals))), least);
+}
+
+void check_run_number(const NodeConfig& config, std::optional<std::uint64_t> wanted, std::uint64_t least) {
+    Refusals refusals;
+    const std::vector<std::string> directories = each_once(recording_directories(config, refusals));
+    const std::set<std::uint64_t> used = used_numbers(directories);
+    const std::uint64_t next = next_after(used, least);
+    if (wanted && used.contains(*wanted)) {
+        throw_taken(*wanted, directories, next);
+    }
+    if (!wanted && next > UINT32_MAX) {
+        throw UsageError(
+            fmt::format("run {} has been taken, and no number is higher. Give one with --run; or remove that "
+                        "run and its line in the recorder's {}",
+                        next - 1, ledger_name.substr(1)));
+    }
 }
 
 RunClaim claim_run(const NodeConfig& config, std::optional<std::uint64_t> wanted, std::uint64_t least) {
+    check_run_number(config, wanted, least);
     Refusals refusals;
     const DirectoryLists lists = recording_directories(config, refusals);
     const std::vector<std::string> directories = each_once(lists);
     const std::set<std::uint64_t> used = used_numbers(directories);
-    const std::uint64_t next = std::max(least, used.empty() ? 1 : *used.rbegin() + 1);
+    const std::uint64_t next = next_after(used, least);
     RunClaim claim{wanted.value_or(next)};
     while (used.contains(claim.number) || !try_claim(directories, claim, refusals)) {
         if (wanted) {
-            throw UsageError(fmt::format("--run: run {} has been taken in {}; the next free number is {}",
-                                         *wanted,
-                                         directories.size() == 1 ? directories[0] : "a recorder's directory",
-                                         std::max(next, *wanted + 1)));
+            throw_taken(*wanted, directories, next);
         }
         ++claim.number;
     }

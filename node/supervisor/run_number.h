@@ -25,6 +25,9 @@ std::optional<std::uint64_t> read_run_number(const std::optional<std::string>& t
 /// of a recorder's directories can be made. Where only some cannot, it warns.
 RunClaim claim_run(const NodeConfig& config, std::optional<std::uint64_t> wanted, std::uint64_t least = 1);
 
+/// Throws the UsageError that claim_run() would, and claims nothing.
+void check_run_number(const NodeConfig& config, std::optional<std::uint64_t> wanted, std::uint64_t least);
+
 /// The number that claim_run() would pick, if no other node takes it first.
 std::uint64_t next_run(const NodeConfig& config, std::uint64_t least);
 

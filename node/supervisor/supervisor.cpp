@@ -128,6 +128,9 @@ void Supervisor::introduce(DeviceIndex device) {
     if (paused_ != never && config_.devices[device].has_board()) {
         devices_[device]->send({.kind = Control::Kind::command, .text = std::string(pause_command)});
     }
+    if (expects_senders_ && config_.devices[device].is_gateway()) {
+        devices_[device]->send({.kind = Control::Kind::command, .text = std::string(hold_command)});
+    }
     if (started_ != never) {
         devices_[device]->send({Control::Kind::start});
     }
@@ -178,6 +181,15 @@ void Supervisor::set_paused(bool paused) {
     }
     log_info("run {} {}", state_.run, paused ? "paused" : "resumed");
     show_state();
+}
+
+void Supervisor::expect_senders(bool expected) {
+    const bool releases = std::exchange(expects_senders_, expected) && !expected;
+    for (std::size_t index = 0; releases && index < devices_.size(); ++index) {
+        if (config_.devices[index].is_gateway() && devices_[index]->ready()) {
+            devices_[index]->send({.kind = Control::Kind::command, .text = std::string(release_command)});
+        }
+    }
 }
 
 bool Supervisor::pause_is_settled() const {

@@ -38,6 +38,8 @@ public:
     void set_paused(bool paused);
     /// Whether every readout has heard of the last set_paused().
     bool pause_is_settled() const;
+    /// Set before begin(). Until it is cleared, the run outlasts the senders that have come so far.
+    void expect_senders(bool expected);
     /// Sends a trigger to that device, or with null to each. Returns their names.
     Value trigger(const Value& name);
 
@@ -90,6 +92,7 @@ private:
     Instant ended_ = never;
     bool is_run_ = true;
     bool stopping_ = false;
+    bool expects_senders_ = false;
     Instant paused_ = never;
     Instant stepped_ = now();
     std::uint64_t progress_ = 0;

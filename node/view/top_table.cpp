@@ -68,6 +68,20 @@ TableRow row_of(const Value& report, const std::string& name, const Value& devic
 
 }  // namespace
 
+std::vector<std::string> pause_notes(const Value& report) {
+    std::vector<std::string> notes;
+    for (const auto& [name, place, device] : report["devices"].entries()) {
+        if (device.has("paused_frames") && device["paused_frames"].as_count() != 0) {
+            notes.push_back(fmt::format("{}: {} frames came during a pause, and were not kept", name,
+                                        count_text(device["paused_frames"].as_count())));
+        }
+        if (device.has("senders_ended") && report["state"].as_text() == "paused") {
+            notes.push_back(name + ": frames from other nodes still come in, until those are paused too");
+        }
+    }
+    return notes;
+}
+
 std::vector<TopLine> top_lines(const Value& report) {
     const std::vector<Value::Entry>& devices = report["devices"].entries();
     std::vector<TableRow> rows = {
@@ -81,6 +95,9 @@ std::vector<TopLine> top_lines(const Value& report) {
         if (!device["trouble"].is_null()) {
             notes.push_back({name + ": " + device["trouble"].as_text(), Tone::warning});
         }
+    }
+    for (std::string& note : pause_notes(report)) {
+        notes.push_back({std::move(note), Tone::warning});
     }
     for (const Value& failure : report["failures"].items()) {
         notes.push_back({"failed: " + failure.as_text(), Tone::warning});

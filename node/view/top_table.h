@@ -14,6 +14,9 @@ struct TopLine {
     Tone tone = Tone::plain;
 };
 
+/// What a pause has cost, and what it does not hold back.
+std::vector<std::string> pause_notes(const Value& report);
+
 /// A node's report as `weir top` shows it. No line holds a control character.
 std::vector<TopLine> top_lines(const Value& report);
 

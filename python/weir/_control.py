@@ -1,6 +1,8 @@
 """Run control: the calls of `weir ctl`."""
 
 import json
+import numbers
+import operator
 import os
 import socket as sockets
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +15,7 @@ Report = dict[str, Any]
 Path = str | os.PathLike[str]
 # A node replies within three seconds, if only to say that it is still at work.
 PATIENCE = 10
+LONGEST_REQUEST = 96 << 10
 
 
 def _socket_of(name: str) -> bytes:
@@ -24,6 +27,15 @@ def _socket_of(name: str) -> bytes:
         found = [line[line.index(b" @weir/") + 1:-1] for line in table if b" @weir/" in line]
     others = [each for each in found if each.split(b"/", 2)[-1] == tail]
     return own if own in found or not others else others[0]
+
+
+def _start_request(run: int | None, frames: int | None, duration: float | str | None, comment: str | None,
+                   tags: Iterable[str]) -> dict[str, Any]:
+    """numpy's numbers count as numbers."""
+    return {"action": "start", "run": None if run is None else operator.index(run),
+            "frames": None if frames is None else operator.index(frames), "comment": comment,
+            "duration": f"{float(duration):.9f} s" if isinstance(duration, numbers.Real) else duration,
+            "tags": [tags] if isinstance(tags, str) else list(tags)}
 
 
 class Node:
@@ -39,6 +51,8 @@ class Node:
         self._label = node or os.fspath(socket or "")
         self._socket = socket
         self._keys = (key, server) if key and server else None
+        if self._label.startswith("http://"):
+            raise Error(f"{node} is read-only: give the node's name, its socket, or its tcp:// address")
         if "://" in (node or "") and not self._keys:
             raise Error(f"{node} needs a key, our .key_secret file, and a server, the node's .key file")
 
@@ -51,9 +65,7 @@ class Node:
     def start(self, run: int | None = None, *, frames: int | None = None, duration: float | str | None = None,
               comment: str | None = None, tags: Iterable[str] = ()) -> Report:
         """Returns once the run is running. A `duration` is in seconds, or has its unit."""
-        return self._ask(action="start", run=run, frames=frames, comment=comment,
-                         duration=f"{duration} s" if isinstance(duration, (int, float)) else duration,
-                         tags=[tags] if isinstance(tags, str) else list(tags))
+        return self._ask(**_start_request(run, frames, duration, comment, tags))
 
     def stop(self) -> Report:
         """Returns once the run has ended. The report's `failures` are empty if it went well."""
@@ -78,7 +90,9 @@ class Node:
 
     def _ask(self, **request: Any) -> Report:
         while True:
-            text = json.dumps(request).encode()
+            text = json.dumps(request, ensure_ascii=False).encode()
+            if len(text) > LONGEST_REQUEST:
+                raise Error("the comment and the tags are too long: a request holds 96 KiB")
             reply = json.loads(self._exchange_remotely(text) if self._keys else self._exchange_locally(text))
             if "result" in reply:
                 return dict(reply["result"])
@@ -119,7 +133,10 @@ class Nodes:
     """Several nodes that take each run together. The calls return a report for each, in the order given."""
 
     def __init__(self, nodes: Iterable[Node | str]) -> None:
-        self.nodes = [node if isinstance(node, Node) else Node(node) for node in nodes]
+        given = [nodes] if isinstance(nodes, str) else nodes
+        self.nodes = [node if isinstance(node, Node) else Node(node) for node in given]
+        if not self.nodes:
+            raise Error("the list names no node")
 
     def status(self) -> list[Report]:
         return self._ask_all("status")
@@ -127,18 +144,22 @@ class Nodes:
     def start(self, run: int | None = None, *, frames: int | None = None, duration: float | str | None = None,
               comment: str | None = None, tags: Iterable[str] = ()) -> list[Report]:
         """Sinks start first. All get one number, or none stays running."""
-        about = self._ask_all("describe")
-        if busy := [each["node"] for each in about if each["state"] != "idle"]:
-            raise Error(f"not idle: {', '.join(busy)}")
-        number = max(each["next_run"] for each in about) if run is None else run
-        labels = [tags] if isinstance(tags, str) else list(tags)
-        last = max(each["rank"] for each in about)
+        request = _start_request(run, frames, duration, comment, tags)
+        about = self._ask_all(**request, dry=True)
+        request["run"] = max(each["next_run"] for each in about) if run is None else request["run"]
+        senders = [sum(other["rank"] > each["rank"] for other in about) for each in about]
+        for each, count in zip(about, senders):
+            if each["has_board"] and count and (frames, duration) != (None, None):
+                raise Error(f"{each['node']} has a board and also receives, so frames or a duration would "
+                            "cut its senders off. Use stop()")
         reports: dict[int, Report] = {}
         try:
-            for at in sorted(range(len(about)), key=lambda at: int(about[at]["rank"])):
-                limits: dict[str, Any] = {"frames": frames, "duration": duration}
-                reports[at] = self.nodes[at].start(number, comment=comment, tags=labels,
-                                                   **limits if about[at]["rank"] == last else {})
+            for at in sorted(range(len(about)), key=lambda at: -senders[at]):
+                # A receiver ends with its senders, and not before the last of them has started.
+                own = {"frames": None, "duration": None, "hold": senders[at] > 1} if senders[at] else {}
+                reports[at] = self.nodes[at]._ask(**request | own)
+            for at in (at for at, count in enumerate(senders) if count > 1):
+                self.nodes[at]._ask(action="release")
         except Error:
             for at in reversed(reports):
                 self.nodes[at].stop()
@@ -167,9 +188,11 @@ class Nodes:
         return self._ask_all("resume")
 
     def reload(self) -> None:
+        """Reloads all, or none if one finds a mistake."""
+        self._ask_all("reload", dry=True)
         self._ask_all("reload")
 
-    def _ask_all(self, action: str) -> list[Report]:
+    def _ask_all(self, action: str, **request: Any) -> list[Report]:
         with ThreadPoolExecutor(len(self.nodes)) as pool:
-            calls = [pool.submit(node._ask, action=action) for node in self.nodes]
+            calls = [pool.submit(node._ask, action=action, **request) for node in self.nodes]
         return [call.result() for call in calls]

@@ -6,10 +6,12 @@ import re
 import signal
 import socket
 import struct
+import subprocess
 import sys
 import threading
 import uuid
 
+import numpy
 import pytest
 
 from nodes import board, descriptors, private_kib, stored
@@ -132,6 +134,7 @@ def test_a_pause_leaves_a_live_boards_frames_out_without_calling_them_missing(tm
         assert "is paused" in node.ctl("pause").stdout
         live.send(20)
         node.wait_for(lambda status: status["devices"]["board"].get("paused_frames") == 20)
+        assert "20 frames came during a pause" in node.ctl("status").stdout
         node.ctl("resume")
         live.send(10)
         report = node.ctl("stop", "--json").json()
@@ -224,6 +227,89 @@ def test_a_list_has_one_number_and_its_sinks_start_first_and_stop_last(tmp_path,
         assert "does not allow ours" in refused.stderr
         lame = weir("ctl", "start", "--node", f"{store.name},absent", expect=1)
         assert "absent: no running node" in lame.stderr and store.status()["state"] == "idle"
+
+
+@pytest.fixture
+def hall(tmp_path, tmp_path_factory):
+    """Two nodes with boards, and one that records both."""
+    address = f"ipc://{tmp_path_factory.mktemp('c')}/s"
+    front = {"devices": {"board": board()}, "links": [{"from": "board", "to": address}]}
+    with IdleNode(tmp_path / "a", dict(front)) as a, IdleNode(tmp_path / "b", dict(front)) as b, \
+            IdleNode(tmp_path / "store", {"devices": {"disk": DISK},
+                                          "links": [{"from": address, "to": "disk"}]}) as store:
+        yield a, b, store
+
+
+def ctl_all(nodes, *arguments, expect=0):
+    return weir("ctl", *arguments, "--node", ",".join(node.name for node in nodes), expect=expect)
+
+
+def test_a_held_receiver_outlasts_a_sender_that_ends_before_the_next_starts(hall):
+    a, b, store = (package.Node(node.name) for node in hall)
+    store._ask(action="start", hold=True)
+    for front in a, b:
+        front.start(frames=5)
+        front.wait()
+    store._ask(action="release")
+    assert stored(store.wait()) == 10
+
+
+@pytest.mark.parametrize("caller", ["ctl", "python"])
+def test_a_short_run_of_a_list_has_the_frames_of_every_board(hall, caller):
+    if caller == "python":
+        package.Nodes(node.name for node in hall).start(frames=numpy.int64(5), duration=numpy.float32(60))
+    else:
+        ctl_all([*hall, hall[0]], "start", "--frames", 5)
+    assert stored(ctl_all(hall, "wait", "--json").json()[2]) == 10
+
+
+def test_a_mistake_changes_no_node_of_a_list(tmp_path, hall):
+    assert "--frames" in ctl_all(hall, "start", "--frames", "abc", expect=2).stderr
+    assert not list(tmp_path.glob("store/data/run-*"))
+    with open(next(tmp_path.glob("b/*.yaml")), "a") as config:
+        config.write("\nbad: 1\n")
+    results = ctl_all(hall, "reload", "--json", expect=2).json()
+    assert [result["node"] for result in results if result["error"]] == [node.name for node in hall]
+    with pytest.raises(package.Error):
+        package.Nodes(node.name for node in hall).reload()
+    assert not any("reloaded" in node.stderr for node in hall)
+
+
+def test_limits_are_refused_for_a_board_that_also_receives(tmp_path, tmp_path_factory):
+    address = f"ipc://{tmp_path_factory.mktemp('c')}/s"
+    mixed = recording(board("1 kHz"))
+    mixed["links"].append({"from": address, "to": "disk"})
+    with IdleNode(tmp_path / "a", {"devices": {"board": board()},
+                                   "links": [{"from": "board", "to": address}]}) as front, \
+            IdleNode(tmp_path / "b", mixed) as both:
+        assert "also receives" in ctl_all([front, both], "start", "--frames", 5, expect=2).stderr
+        with pytest.raises(package.Error, match="also receives"):
+            package.Nodes([front.name, both.name]).start(duration=1)
+
+
+def test_watch_goes_on_past_nodes_that_are_down_or_hang(hall):
+    a, b, _ = hall
+    polled = weir("watch", "/*/state", "--once", "--node", f"absent,{a.name}", expect=1).stdout
+    assert "/absent/state unreachable" in polled and f"/{a.name}/state idle" in polled
+    os.kill(b.pid, signal.SIGSTOP)
+    with subprocess.Popen([WEIR, "watch", "/*/state", "--node", f"{b.name},{a.name}"], text=True,
+                          stdout=subprocess.PIPE) as watcher:
+        try:
+            assert f"/{a.name}/state idle" in watcher.stdout.readline()
+            assert f"/{b.name}/state unreachable" in watcher.stdout.readline()
+            os.kill(b.pid, signal.SIGCONT)
+            assert f"/{b.name}/state idle" in watcher.stdout.readline()
+        finally:
+            os.kill(b.pid, signal.SIGCONT)
+            watcher.terminate()
+
+
+def test_the_highest_run_number_has_no_successor(tmp_path):
+    with IdleNode(tmp_path, recording(board(frames=1))) as node:
+        node.ctl("start", "--run", 2**32 - 1)
+        node.ctl("wait")
+        assert "no number is higher" in node.ctl("start", expect=2).stderr
+        node.ctl("start", "--run", 5)
 
 
 def test_members_of_the_control_group_may_start_a_run(tmp_path):
