@@ -15,7 +15,8 @@ using sim::SimHeader;
 constexpr std::size_t sources = 4;
 /// The counter has 8 bits, so the same buffer can come again and again.
 constexpr std::size_t period = 256;
-constexpr std::string_view description = R"({"byte_order": "little", "header": 32, "magic": {"offset": 0, "text": "WEIR"},
+constexpr std::string_view description = R"({"byte_order": "little", "header": 32,
+    "magic": {"offset": 0, "text": "WEIR"},
     "length": {"offset": 4, "size": 4}, "source": {"source": {"offset": 8, "size": 4}},
     "sequence": {"offset": 16, "size": 1}})";
 

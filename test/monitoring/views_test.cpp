@@ -185,7 +185,7 @@ TEST_F(Views, TheServerAnswersBesideSilentClients) {
         client = send_to(server, "");
     }
     EXPECT_TRUE(holds(ask(server, "GET /metrics?x=1"), "weir_ledger_balanced"));
-    EXPECT_TRUE(holds(ask(server, "GET /"), "/api/status"));
+    EXPECT_TRUE(holds(ask(server, "GET /"), "api/status"));
     EXPECT_TRUE(holds(ask(server, "GET /nothing"), "HTTP/1.1 404"));
     EXPECT_TRUE(holds(ask(server, "POST /metrics"), "HTTP/1.1 405"));
 }

@@ -78,7 +78,7 @@ def test_stages_runs_each_stage_under_each_load(tmp_path, monkeypatch):
                  "idle": []}),
     (["recorder", "--sizes", "8 KiB"], {"8 KiB": ["fio", "fio, 4 at once"]}),
     (["udp", "--sizes", "1 KiB"], {"1 KiB": ["recvmmsg"]}),
-    (["dpdk", "--sizes", 1500], {"1500 B": ["testpmd"]}),
+    (["dpdk", "--sizes", 64], {"64 B": ["testpmd"]}),
     (["chardev"], {"FIFO": ["dd bs=64K", "dd bs=1M"]})], ids=lambda value: next(iter(value)))
 def test_a_contest_gives_each_row_its_references_and_cleans_up(tmp_path, monkeypatch, arguments, rows):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
@@ -94,8 +94,8 @@ def test_a_contest_gives_each_row_its_references_and_cleans_up(tmp_path, monkeyp
 
 
 def test_framing_compares_a_description_with_a_loop():
-    table = weir("framing", "--pairs", 1, "--duration", "20 ms", program=BIN_DIR / "weir-bench", expect=0).stdout
-    assert "weir" in table and "by hand" in table
+    table = weir("framing", "--pairs", 1, "--duration", "20 ms", program=BIN_DIR / "weir-bench", expect=0)
+    assert "weir" in table.stdout and "by hand" in table.stdout
 
 
 def test_soak_kills_and_loses_nothing(tmp_path, monkeypatch):

@@ -118,7 +118,7 @@ def test_a_running_node_is_ready_and_shows_its_processes(tmp_path):
         status = node.wait_for(stored)
         assert node.get("/healthz")[0] == 200
         assert node.get("/elsewhere")[0] == 404
-        assert "/metrics" in node.get("/")[1]
+        assert 'href="metrics"' in node.get("/")[1]
         assert (status["state"], status["complete"], status["balanced"]) == ("running", False, True)
         assert {device["state"] for device in status["devices"].values()} == {"running"}
         assert {device["pid"] for device in status["devices"].values()} == set(node.processes()) - {node.pid}
