@@ -1,7 +1,6 @@
 """Run control: the calls of `weir ctl`."""
 
 import json
-import numbers
 import operator
 import os
 import socket as sockets
@@ -34,7 +33,7 @@ def _start_request(run: int | None, frames: int | None, duration: float | str | 
     """numpy's numbers count as numbers."""
     return {"action": "start", "run": None if run is None else operator.index(run),
             "frames": None if frames is None else operator.index(frames), "comment": comment,
-            "duration": f"{float(duration):.9f} s" if isinstance(duration, numbers.Real) else duration,
+            "duration": duration if duration is None or isinstance(duration, str) else f"{duration:.9f} s",
             "tags": [tags] if isinstance(tags, str) else list(tags)}
 
 
@@ -154,7 +153,7 @@ class Nodes:
                             "cut its senders off. Use stop()")
         reports: dict[int, Report] = {}
         try:
-            for at in sorted(range(len(about)), key=lambda at: -senders[at]):
+            for at in sorted(range(len(about)), key=senders.__getitem__, reverse=True):
                 # A receiver ends with its senders, and not before the last of them has started.
                 own = {"frames": None, "duration": None, "hold": senders[at] > 1} if senders[at] else {}
                 reports[at] = self.nodes[at]._ask(**request | own)
