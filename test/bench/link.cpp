@@ -46,18 +46,19 @@ Plan read_plan(const Arguments& arguments) {
     if (cpus.empty()) {
         throw UsageError("--cpus: name the sender's CPU and the receiver's, such as 2,3");
     }
-    return {
-        .load = {static_cast<std::uint32_t>(options["size"].as_size()),
-                 static_cast<std::uint32_t>(options["burst"].as_count()), options["duration"].as_duration()},
-        .pairs = options["pairs"].as_count(),
-        .cpus = {cpus[0], cpus[1 % cpus.size()]},
-        .peers = options["peers"]};
+    return {.load = {static_cast<std::uint32_t>(options["size"].as_size()),
+                     static_cast<std::uint32_t>(options["burst"].as_count()),
+                     options["duration"].as_duration(), false, arguments.has("--separate")},
+            .pairs = options["pairs"].as_count(),
+            .cpus = {cpus[0], cpus[1 % cpus.size()]},
+            .peers = options["peers"]};
 }
 
 Value results_of(const Plan& plan, const std::vector<Entrant>& contenders) {
     Value results;
     results.set("size", plan.load.size);
     results.set("burst", plan.load.burst);
+    results.set("messages_a_handle", plan.load.messages_a_handle());
     results.set("pairs", plan.pairs);
     results.set("duration_seconds", to_seconds(plan.load.duration));
     for (Value& cpus = results.set("cpus", Value::list()); const unsigned cpu : plan.cpus) {
@@ -121,6 +122,7 @@ Command link_command() {
             .summary = "Messages a second between two processes, beside iceoryx and ZeroMQ",
             .parameters = {{"--size", "Bytes a message (1 KiB)", "SIZE"},
                            {"--burst", "Messages sent together (1)", "N"},
+                           {"--separate", "Give each message of a burst a handle of its own"},
                            {"--pairs", "Trials of each peer, taken in turn with the others' (7)", "N"},
                            {"--duration", "Length of a trial, after a tenth of it to warm up (1 s)", "TIME"},
                            {"--cpus", "The sender's CPU and the receiver's (the first two allowed)", "A,B"},

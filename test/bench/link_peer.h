@@ -19,6 +19,10 @@ struct Load {
     Duration duration{};
     /// In a conversation: whether to sleep until a message comes, or to poll. Only weir has the choice.
     bool sleeps = false;
+    /// For weir: a handle for each message of a burst.
+    bool separate = false;
+
+    std::uint32_t messages_a_handle() const { return separate || ByteCount{size} * burst > gib ? 1 : burst; }
 
     /// Messages that may be under way: weir's default credit, or fewer when they are large.
     std::uint32_t depth() const {

@@ -101,8 +101,7 @@ private:
     Waiter::Watch bell_;
 };
 
-/// Every message is a handle of its own, with a ticket and a completion, though a handle could name
-/// thousands.
+/// A burst is one handle, as in a readout, unless the load wants a ticket and a completion for each message.
 class WeirPeer : public LinkPeer {
 public:
     explicit WeirPeer(const Load& load) : load_(load) {}
@@ -120,11 +119,14 @@ public:
 
     void send(Numbers& numbers) override {
         const ByteCount stride = (load_.size + cache_line - 1) / cache_line * cache_line;
-        const Origin origin{.stream = {.id = 1}, .pool = make_pool("bench", stride * load_.depth())};
+        const std::uint32_t together = load_.messages_a_handle();
+        const std::uint32_t credit = std::max(load_.depth() / together, 2U);
+        const Origin origin{.stream = {.id = 1}, .pool = make_pool("bench", stride * together * credit)};
         std::byte* const slots = origin.pool->bytes().data();
-        LinkSender link(std::move(sending_end_), {.credit = load_.depth()});
-        Handle handle{
-            .bytes = load_.size, .count = 1, .length = load_.size, .origin = link.attach(origin, 0)};
+        LinkSender link(std::move(sending_end_), {.credit = credit});
+        Handle handle{.length = load_.size,
+                      .stride = static_cast<std::uint32_t>(stride),
+                      .origin = link.attach(origin, 0)};
         Idler idler(link);
         const auto wait_for_completions = [&] {
             link.flush();
@@ -132,16 +134,19 @@ public:
                         [&] { return link.prepare_to_sleep(); });
         };
 
-        for (std::uint32_t unflushed = 0; handle.first != last_number;) {
+        std::uint32_t unflushed = 0;
+        for (std::uint64_t number = 0; number != last_number;) {
             if (link.credit() == 0) {
                 wait_for_completions();
             }
-            handle.first = numbers.next();
             // A slot is free exactly when its ticket is.
-            handle.offset = link.next_ticket() * stride;
-            store(slots + handle.offset, handle.first);
+            handle.offset = link.next_ticket() * stride * together;
+            for (handle.count = 0; handle.count < together && number != last_number; ++handle.count) {
+                store(slots + handle.offset + handle.count * stride, number = numbers.next());
+            }
+            handle.bytes = handle.count * handle.length;
             link.send(handle);
-            if (++unflushed == load_.burst) {
+            if ((unflushed += together) == load_.burst) {
                 link.flush();
                 unflushed = 0;
             }
@@ -164,9 +169,12 @@ public:
                         });
             std::uint32_t taken = 0;
             do {
-                more = checker.take(received.batch().frame(0).data());
+                const Batch batch = received.batch();
+                for (std::uint32_t index = 0; index < batch.size(); ++index, ++taken) {
+                    more = checker.take(batch.frame(index).data());
+                }
                 link.complete(received);
-            } while (more && ++taken < load_.burst && link.receive(received));
+            } while (more && taken < load_.burst && link.receive(received));
         }
     }
 

@@ -31,6 +31,7 @@ MEASURES = [
     *(Measure(f"Link, {size}", f"link --size '{size}' --peers iceoryx", "", "iceoryx", 12)
       for size in ("64 B", "1 KiB", "64 KiB", "1 MiB")),
     Measure("Link, bursts of 32", "link --burst 32 --peers iceoryx", "", "iceoryx", 50),
+    Measure("Link, the same in 32 handles", "link --burst 32 --separate --peers iceoryx", "", "iceoryx", 50),
     *(Measure(f"Round trip, {mode}, {what}", "round-trip", f"{mode}, {what}", reference, 0.5, is_time=True)
       for mode, reference in (("polling", "iceoryx"), ("sleeping", "zeromq"))
       for what in ("median", "99th percentile")),

@@ -26,8 +26,9 @@ def test_link_compares_every_peer_pair_by_pair():
         assert results["weir_over"][peer]["median"] == pytest.approx(statistics.median(ratios))
 
 
-def test_link_takes_odd_sizes_and_bursts():
-    table = bench("--pairs", 1, "--size", 9001, "--burst", 7).stdout
+@pytest.mark.parametrize("flags", [[], ["--separate"]])
+def test_link_takes_odd_sizes_and_bursts(flags):
+    table = bench("--pairs", 1, "--size", 9001, "--burst", 7, *flags).stdout
     assert "bursts of 7" in table and "\niceoryx " in table
 
 
