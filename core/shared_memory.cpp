@@ -47,10 +47,12 @@ SharedMemory SharedMemory::create(std::string_view label, ByteCount size, Pages 
     SharedMemory memory;
     if (prefault && size >= huge_page_size) {
         const ByteCount whole = round_up(size, huge_page_size);
-        memory.fd_ = make_memfd(name, whole, MFD_HUGETLB);
-        memory.huge_ = memory.fd_ && ::fallocate(memory.fd(), 0, 0, static_cast<off_t>(whole)) == 0;
+        Fd huge = make_memfd(name, whole, MFD_HUGETLB);
+        if (huge && ::fallocate(huge.get(), 0, 0, static_cast<off_t>(whole)) == 0) {
+            memory.fd_ = std::move(huge);
+        }
     }
-    if (!memory.huge_) {
+    if (!memory.fd_) {
         memory.fd_ = make_memfd(name, round_up(size, page_size), 0);
         if (!memory.fd_) {
             throw_errno("cannot make " + std::to_string(size) + " bytes of shared memory for " + name);

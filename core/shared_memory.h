@@ -35,7 +35,6 @@ public:
 
     ByteSpan bytes() const { return bytes_; }
     int fd() const { return fd_.get(); }
-    bool on_huge_pages() const { return huge_; }
 
     template <class Layout>
     Layout& as() const {
@@ -50,7 +49,6 @@ private:
     Fd fd_;
     std::unique_ptr<Region> region_;
     ByteSpan bytes_;
-    bool huge_ = false;
 };
 
 }  // namespace weir

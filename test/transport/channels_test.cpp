@@ -177,7 +177,7 @@ TEST_P(ChannelsTest, OneAllocationGoesToSeveralSubChannelsAndOutlivesItsSender) 
     ChannelHost& receiver = start({socket(pull, "a"), socket(pull, "b")});
     Message message{.parts = {sender->allocate(0, 100'000)}};
     std::ranges::fill(message.parts[0].writable(), std::byte{'x'});
-    const Message copy = message;
+    const Message copy = message;  // NOLINT(performance-unnecessary-copy-initialization)
     EXPECT_EQ(copy.parts[0].bytes().data(), message.parts[0].bytes().data());
     send(sender, message, 0);
     send(sender, copy, 1);
