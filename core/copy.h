@@ -13,4 +13,15 @@ inline std::byte* copy_bytes(ByteView from, std::byte* to) {
     return to + from.size();
 }
 
+/// The same without overlap, for loops over frames so short that a call of memcpy costs more than the copy.
+inline std::byte* copy_short(ByteView from, std::byte* to) {
+    constexpr std::size_t half = 16;
+    if (from.size() < half || from.size() > 2 * half) {
+        return copy_bytes(from, to);
+    }
+    std::memcpy(to, from.data(), half);
+    std::memcpy(to + from.size() - half, from.data() + from.size() - half, half);
+    return to + from.size();
+}
+
 }  // namespace weir

@@ -30,6 +30,37 @@ Fd make_memfd(const std::string& name, ByteCount size, unsigned flags) {
     return fd;
 }
 
+/// Takes address space at a multiple of the huge page size, for a mapping to replace. Null if there is none.
+std::byte* reserve_aligned(ByteCount size) {
+    void* const room = ::mmap(nullptr, size + huge_page_size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED) {
+        return nullptr;
+    }
+    const auto address = reinterpret_cast<std::uintptr_t>(room);
+    const ByteCount before = round_up(address, huge_page_size) - address;
+    std::byte* const start = static_cast<std::byte*>(room) + before;
+    ::munmap(room, before);
+    ::munmap(start + size, huge_page_size - before);
+    return start;
+}
+
+/// Takes all the pages. Since Linux 6.1 they can be transparent huge pages, on a host that is not set up for
+/// any. The kernel makes one wherever a first small page is there, and small ones fill what it leaves.
+void take_pages(ByteSpan memory) {
+    // MADV_COLLAPSE, which glibc 2.36 does not name.
+    constexpr int collapse = 25;
+    const auto touch = [memory](ByteCount step) {
+        for (ByteCount offset = 0; offset < memory.size(); offset += step) {
+            static_cast<volatile std::byte&>(memory[offset]) = std::byte{0};
+        }
+    };
+    touch(huge_page_size);
+    ::madvise(memory.data(), memory.size(), collapse);
+    if (::madvise(memory.data(), memory.size(), MADV_POPULATE_WRITE) != 0) {
+        touch(page_size);
+    }
+}
+
 }  // namespace
 
 struct SharedMemory::Region {
@@ -58,7 +89,10 @@ SharedMemory SharedMemory::create(std::string_view label, ByteCount size, Pages 
             throw_errno("cannot make " + std::to_string(size) + " bytes of shared memory for " + name);
         }
     }
-    memory.map(Access::write, prefault ? MAP_POPULATE : 0);
+    memory.map(Access::write);
+    if (prefault) {
+        take_pages(memory.bytes());
+    }
     return memory;
 }
 
@@ -69,15 +103,18 @@ SharedMemory SharedMemory::open(Fd fd, Access access) {
     }
     SharedMemory memory;
     memory.fd_ = std::move(fd);
-    memory.map(access, 0);
+    memory.map(access);
     return memory;
 }
 
-void SharedMemory::map(Access access, int flags) {
+void SharedMemory::map(Access access) {
+    const auto size = static_cast<ByteCount>(std::max<off_t>(::lseek(fd(), 0, SEEK_END), 0));
+    std::byte* const place = size >= huge_page_size ? reserve_aligned(round_up(size, page_size)) : nullptr;
+    const int flags = place != nullptr ? MAP_FIXED : 0;
     try {
         const ipc::mode_t mode = access == Access::write ? ipc::read_write : ipc::read_only;
         region_ =
-            std::make_unique<Region>(Region{ipc::mapped_region(Mappable{fd()}, mode, 0, 0, nullptr, flags)});
+            std::make_unique<Region>(Region{ipc::mapped_region(Mappable{fd()}, mode, 0, 0, place, flags)});
     } catch (const ipc::interprocess_exception& error) {
         throw Error(std::string("cannot map shared memory: ") + error.what());
     }

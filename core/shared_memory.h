@@ -15,7 +15,7 @@ public:
     enum class Pages {
         /// Taken from the system as they are first touched.
         on_demand,
-        /// Taken at once, as huge pages where the host has enough of them.
+        /// Taken at once, as huge pages where the host can give them.
         prefaulted
     };
 
@@ -44,7 +44,7 @@ public:
 private:
     struct Region;
 
-    void map(Access access, int flags);
+    void map(Access access);
 
     Fd fd_;
     std::unique_ptr<Region> region_;

@@ -163,6 +163,9 @@ struct BoardNeeds {
     ByteCount room = 64 * kib;
     /// How many slots it wants to have borrowed at once.
     std::size_t borrowed_slots = 0;
+    /// While the receivers keep up, this many bytes are sent on without waiting for more, so that their
+    /// buffers come back while they are still in the cache.
+    ByteCount prompt_bytes = UINT64_MAX;
     /// The format's description when the user gives none. Null is `raw`.
     Value format;
 };

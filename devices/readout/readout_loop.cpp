@@ -4,6 +4,12 @@
 #include "core/units.h"
 
 namespace weir {
+namespace {
+
+/// Receivers with fewer open than this keep up.
+constexpr std::uint64_t few_handles = 4;
+
+}  // namespace
 
 ReadoutLoop::ReadoutLoop(Launch& launch)
     : DeviceLoop(launch),
@@ -118,9 +124,11 @@ Instant ReadoutLoop::publish_deadline() {
 
 bool ReadoutLoop::publish_if_due(Instant time) {
     unpublished_since_ = publisher_.has_unpublished() ? std::min(unpublished_since_, time) : never;
-    const bool needs_room =
-        last_poll_ == Board::Poll::full && publisher_.has_unpublished() && !launch_.deterministic;
-    if (time < publish_deadline() && !needs_room) {
+    const bool needs_room = last_poll_ == Board::Poll::full && publisher_.has_unpublished();
+    const ReadoutRecord& committed = publisher_.committed();
+    const bool is_prompt = publisher_.totals().bytes - committed.totals.bytes >= plan_.needs.prompt_bytes &&
+                           committed.newest - committed.oldest < few_handles;
+    if (time < publish_deadline() && (launch_.deterministic || !(needs_room || is_prompt))) {
         return false;
     }
     intake_.publish();

@@ -12,7 +12,8 @@ BoardNeeds needs(const Value& options, const std::string& /*device*/) {
     constexpr ByteCount usual_share = 30 * mib;
     const ByteCount buffers = settings.zero_copy ? 2 * settings.reserve() * settings.buffer_size() : 0;
     return {.can_wait = settings.plays_file(),
-            .borrowed_slots = buffers > usual_share ? buffers / mib + 1 : 0};
+            .borrowed_slots = buffers > usual_share ? buffers / mib + 1 : 0,
+            .prompt_bytes = 64 * kib};
 }
 
 std::unique_ptr<Board> open(const BoardContext& context) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/copy.h"
 #include "core/crc32c.h"
 #include "core/hash.h"
 
@@ -11,17 +12,6 @@ namespace {
 
 /// How far the time field moves from one of a source's frames to its next, in nanoseconds.
 constexpr std::uint64_t time_step = 1000;
-
-/// For a short body, a call of memcpy costs more than the copy.
-inline void copy_body(std::byte* to, const std::byte* from, std::size_t size) {
-    constexpr std::size_t half = 16;
-    if (size >= half && size <= 2 * half) {
-        std::memcpy(to, from, half);
-        std::memcpy(to + size - half, from + size - half, half);
-    } else {
-        std::memcpy(to, from, size);
-    }
-}
 
 }  // namespace
 
@@ -98,7 +88,7 @@ void Generator::write(ByteSpan out) {
         std::byte* const payload = frame + sizeof(SimHeader);
         if (stamp_size == sizeof stamp) {
             store(payload, stamp);
-            copy_body(payload + sizeof stamp, noise + stamp % bodies * cache_line, body_size);
+            copy_short({noise + stamp % bodies * cache_line, body_size}, payload + sizeof stamp);
         } else {
             std::memcpy(payload, &stamp, stamp_size);
         }

@@ -10,6 +10,9 @@ namespace {
 /// Up to this length a datagram is copied. Its buffer then goes back to the NIC while it is still in the
 /// cache, and the frames lie close together for those that read them.
 constexpr std::size_t longest_packed = 128;
+/// What follows a full burst was waiting behind it, and so gets its time of arrival, for at most this long.
+/// Frames of one time need no table, and fill a handle together.
+constexpr Duration longest_backlog = 100us;
 
 }  // namespace
 
@@ -32,13 +35,13 @@ std::size_t PacketReceiver::receive(Instant time) {
     for (std::size_t queue = 0; queue < settings_.queues; ++queue) {
         const std::span burst(packets.data(), port_.receive(queue, packets));
         if (burst.empty()) {
+            backlog_until_ = {};
             continue;
         }
         for (const rte_mbuf* packet : burst) {
             __builtin_prefetch(rte_pktmbuf_mtod(packet, const void*));
         }
-        const WallTime arrival = wall_time();
-        decoder_.tick(arrival);
+        const WallTime arrival = arrival_of(burst.size(), time);
         for (rte_mbuf* packet : burst.subspan(take_plain(burst, arrival))) {
             (take(*packet, time, arrival) ? kept_ : done_).add(packet);
         }
@@ -51,30 +54,44 @@ std::size_t PacketReceiver::receive(Instant time) {
     return total;
 }
 
-std::optional<ByteView> PacketReceiver::plain_payload(const rte_mbuf& packet) const {
+WallTime PacketReceiver::arrival_of(std::size_t packets, Instant time) {
+    if (time >= backlog_until_) {
+        arrival_ = wall_time();
+        decoder_.tick(arrival_);
+        backlog_until_ = time + longest_backlog;
+    }
+    if (packets < DpdkSettings::burst) {
+        backlog_until_ = {};
+    }
+    return arrival_;
+}
+
+[[gnu::always_inline]] inline ByteView PacketReceiver::plain_payload(const rte_mbuf& packet) const {
     const ByteView frame(rte_pktmbuf_mtod(&packet, const std::byte*), packet.data_len);
     const std::optional<PlainDatagram> datagram = read_plain_datagram(frame);
     const std::vector<std::uint16_t>& ports = settings_.udp_ports;
     if (!datagram || settings_.addresses.vlan != 0 || !station_.is_for_us(datagram->destination, false) ||
         (!ports.empty() && ports.front() != datagram->port &&
          std::ranges::count(ports, datagram->port) == 0)) {
-        return std::nullopt;
+        return {};
     }
     return datagram->payload;
 }
 
 std::size_t PacketReceiver::take_plain(std::span<rte_mbuf* const> packets, WallTime arrival) {
     // The payloads first, so that the loads of many packets overlap.
-    std::array<ByteView, DpdkSettings::burst> payloads;
+    std::array<const std::byte*, DpdkSettings::burst> starts;
+    std::array<std::size_t, DpdkSettings::burst> sizes;
     std::size_t count = 0;
     std::size_t longest = 0;
     for (; count < packets.size(); ++count) {
-        const std::optional<ByteView> payload = plain_payload(*packets[count]);
-        if (!payload) {
+        const ByteView payload = plain_payload(*packets[count]);
+        if (payload.empty()) {
             break;
         }
-        payloads[count] = *payload;
-        longest = std::max(longest, payload->size());
+        starts[count] = payload.data();
+        sizes[count] = payload.size();
+        longest = std::max(longest, payload.size());
     }
     if (count == 0) {
         return 0;
@@ -87,9 +104,9 @@ std::size_t PacketReceiver::take_plain(std::span<rte_mbuf* const> packets, WallT
     }
     std::byte* next = room.data();
     for (std::size_t at = 0; at < count; ++at) {
-        const ByteView payload = payloads[at];
+        const ByteView payload(starts[at], sizes[at]);
         pieces_.items[at] = {stay ? payload : ByteView(next, payload.size()), arrival, Piece::Kind::datagram};
-        next = stay ? next : copy_bytes(payload, next);
+        next = stay ? next : copy_short(payload, next);
     }
     pieces_.size = count;
     flush();

@@ -33,8 +33,9 @@ private:
         std::span<Item> take() { return {items.data(), std::exchange(size, 0)}; }
     };
 
-    /// Of a packet that is ours, and has no tag, option or fragment.
-    std::optional<ByteView> plain_payload(const rte_mbuf& packet) const;
+    WallTime arrival_of(std::size_t packets, Instant time);
+    /// Of a packet that is ours, and has no tag, option or fragment. Otherwise it is empty.
+    ByteView plain_payload(const rte_mbuf& packet) const;
     /// Takes such packets from the front of a burst, all in the same way, and returns how many.
     std::size_t take_plain(std::span<rte_mbuf* const> packets, WallTime arrival);
     /// Takes any packet. Returns whether its buffer now holds frames in the pool.
@@ -49,6 +50,8 @@ private:
     UdpDecoder decoder_;
     Counter& ignored_;
     Counter& copied_;
+    WallTime arrival_ = 0;
+    Instant backlog_until_{};
     Few<Piece> pieces_;
     Few<rte_mbuf*> kept_;
     Few<rte_mbuf*> done_;
