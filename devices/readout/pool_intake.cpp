@@ -38,6 +38,20 @@ void PoolIntake::publish() {
     publisher_.publish(keeper_.place(framer_.state()));
 }
 
+void PoolIntake::publish_if_full() {
+    if (!publisher_.has_full_handle()) {
+        return;
+    }
+    // Each read of a fast board ends a handle. They go out together, since waking a receiver costs as much as
+    // a read.
+    const StreamTotals& all = publisher_.totals();
+    const StreamTotals& sent = publisher_.committed().totals;
+    if (deterministic_ || all.frames - sent.frames >= max_handle_frames ||
+        all.bytes - sent.bytes >= plan_.slot_size) {
+        publish();
+    }
+}
+
 void PoolIntake::wait() {
     // What is not published cannot complete, and so cannot make room.
     if (publisher_.has_unpublished()) {
@@ -158,9 +172,7 @@ std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
     }
     keeper_.receive(count);
     keeper_.consume(count);
-    if (publisher_.has_full_handle()) {
-        publish();
-    }
+    publish_if_full();
     return count;
 }
 
@@ -233,9 +245,7 @@ ByteView PoolIntake::scan(ByteView data, WallTime arrival, Ending ending) {
         totals.too_large += result.too_large;
         keeper_.consume(result.consumed);
         data = data.subspan(result.consumed);
-        if (publisher_.has_full_handle()) {
-            publish();
-        }
+        publish_if_full();
         if (result.frames < most) {
             return data;
         }
@@ -284,9 +294,7 @@ void PoolIntake::take_whole(const Piece& piece) {
     }
     keeper_.receive(1);
     keeper_.consume(1);
-    if (publisher_.has_full_handle()) {
-        publish();
-    }
+    publish_if_full();
 }
 
 const std::byte* PoolIntake::place_whole(ByteView data) {

@@ -55,6 +55,7 @@ private:
     /// Where a datagram or frame lies in the pool, after a copy if need be. Null when there is no room for it
     /// and the board cannot wait.
     const std::byte* place_whole(ByteView data);
+    void publish_if_full();
     void wait();
 
     const ReadoutPlan& plan_;
