@@ -1,3 +1,19 @@
+# weir_precompile(TARGET [header...])
+#
+# Takes a third off the time of a sanitizer's build. The release build does without, since clang-tidy must be
+# able to read its commands.
+function(weir_precompile target)
+    if(WEIR_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+        target_precompile_headers(${target} PRIVATE <algorithm> <array> <atomic> <chrono> <deque> <filesystem>
+                                  <functional> <map> <memory> <optional> <span> <string> <vector> <fmt/core.h>
+                                  ${ARGN})
+        if(WEIR_CCACHE)
+            set_property(TARGET ${target} PROPERTY CXX_COMPILER_LAUNCHER
+                         env CCACHE_SLOPPINESS=pch_defines,time_macros "${WEIR_CCACHE}")
+        endif()
+    endif()
+endfunction()
+
 # weir_layer(NAME [ON layer...] [USES library...] [EXCEPT regex])
 #
 # Makes the library weir_NAME from every .cpp file below the current folder, but for main.cpp and
@@ -18,15 +34,7 @@ function(weir_layer name)
     add_library(weir_${name} STATIC ${sources})
     set_target_properties(weir_${name} PROPERTIES LINKER_LANGUAGE CXX)
     target_include_directories(weir_${name} PUBLIC "${view}")
-    if(WEIR_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-        # A third off the time to build. Not in the release build, whose commands clang-tidy must be able to read.
-        target_precompile_headers(weir_${name} PRIVATE <algorithm> <array> <atomic> <chrono> <deque> <functional>
-                                  <map> <memory> <optional> <span> <string> <vector> <fmt/core.h>)
-        if(WEIR_CCACHE)
-            set_property(TARGET weir_${name} PROPERTY CXX_COMPILER_LAUNCHER
-                         env CCACHE_SLOPPINESS=pch_defines,time_macros "${WEIR_CCACHE}")
-        endif()
-    endif()
+    weir_precompile(weir_${name})
     list(TRANSFORM arg_ON PREPEND weir_)
     target_link_libraries(weir_${name} PUBLIC ${arg_ON} PRIVATE ${arg_USES})
 endfunction()

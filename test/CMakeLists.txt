@@ -13,6 +13,7 @@ foreach(layer core transport readout drivers devices monitoring node)
         target_link_libraries(${layer}-test PRIVATE weir_${layer} test_main)
         # The code under test is optimised. The tests themselves build three times faster without.
         target_compile_options(${layer}-test PRIVATE -O0)
+        weir_precompile(${layer}-test <gmock/gmock.h>)
         add_test(NAME ${layer} COMMAND ${layer}-test --gtest_brief=1 WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
         set_tests_properties(${layer} PROPERTIES LABELS unit TIMEOUT 300)
     endif()
@@ -54,6 +55,10 @@ foreach(script IN LISTS scripts)
     add_test(NAME ${name} COMMAND ${pytest} "${script}" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
     set_tests_properties(${name} PROPERTIES LABELS system TIMEOUT 600
                          ENVIRONMENT "WEIR_BIN_DIR=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+    if(name MATCHES "\\.(usb|package|vfio|service|chardev|dpdk_vfio)$")
+        # The long ones first, so that no core idles at the end.
+        set_tests_properties(${name} PROPERTIES COST 100 TIMEOUT 1200)
+    endif()
     if(WEIR_SANITIZE)
         # pytest's status when --quick leaves a file no test.
         set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 5)

@@ -8,6 +8,8 @@ namespace {
 constexpr ByteCount checkpoint_size = 256 * kib;
 static_assert(2 * (sizeof(ReadoutRecord) + max_edges * sizeof(FateCounts) + cache_line) < checkpoint_size);
 
+static_assert(offsetof(SourceState, missing) + sizeof(SourceState::missing) == sizeof(SourceState));
+
 constexpr std::size_t source_copies = 2 * (max_sources + 1);
 
 }  // namespace
@@ -39,10 +41,13 @@ SourceState Journal::read_source(std::size_t index) const {
         const std::uint64_t first = copies[0].commit.load(std::memory_order_acquire);
         const std::uint64_t second = copies[1].commit.load(std::memory_order_acquire);
         const bool use_second = first > made || (second <= made && second > first);
-        const SourceState state = copies[use_second ? 1 : 0].state;
+        SourceState state = copies[use_second ? 1 : 0].state;
         std::atomic_thread_fence(std::memory_order_acquire);
         // The writer touches the copy that counts only after it has committed the other.
         if (made == checkpoint_.commits()) {
+            if (state.awaited == 0) {
+                state.missing = {};
+            }
             return state;
         }
     }
@@ -61,7 +66,11 @@ void Journal::stage_source(std::size_t index, const SourceState& state) {
     SourceCopy& spare = copies[copies[1].commit < copies[0].commit ? 1 : 0];
     spare.commit.store(checkpoint_.commits() + 1, std::memory_order_relaxed);
     std::atomic_thread_fence(std::memory_order_release);
-    spare.state = state;
+    // The marks are two fifths of a state, and are seldom set. read_source() knows when they were left out.
+    std::memcpy(static_cast<void*>(&spare.state), &state, offsetof(SourceState, missing));
+    if (state.awaited != 0) {
+        spare.state.missing = state.missing;
+    }
 }
 
 void Journal::commit(const ReadoutRecord& record, const Tally& tally) {

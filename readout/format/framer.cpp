@@ -115,6 +115,11 @@ public:
         return count;
     }
 
+    /// For a datagram as long as one that was a frame, where lengths are fixed.
+    [[gnu::always_inline]] bool is_alike(const std::byte* at, std::size_t size) const {
+        return header_holds(at) && trailer_holds(at + size);
+    }
+
     /// Whether a good header and a length field are all that make a frame.
     bool is_plain() const {
         return layout_.length.field && !layout_.stride && trailer_size_ == 0 && word_ == 1;
@@ -339,8 +344,14 @@ bool Framer::split(ByteView datagram, std::vector<FrameSpan>& found) const {
 std::size_t Framer::count_whole(ByteView memory, std::span<const FrameSpan> datagrams) const {
     const Rules rules(format_.layout(), limit_);
     return with_kind(format_.layout().length_kind, [&](auto kind) {
+        const bool all_alike = kind() == Length::fixed && !format_.layout().stride;
         std::size_t count = 0;
         for (const FrameSpan& datagram : datagrams) {
+            if (all_alike && count != 0 && datagram.length == datagrams.front().length &&
+                rules.is_alike(memory.data() + datagram.offset, datagram.length)) {
+                ++count;
+                continue;
+            }
             std::size_t searched = 0;
             const Finding finding =
                 rules.examine<kind()>(memory.data() + datagram.offset, datagram.length, true, searched);

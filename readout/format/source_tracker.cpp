@@ -278,19 +278,26 @@ void SourceTracker::count_plain(ByteView data, std::span<const FrameSpan> frames
                                 WallTime arrival) {
     // Copies, which the compiler can keep in registers.
     const Sequence rule = *format_.layout().sequence;
-    const KeyPart key_part = key_parts_.empty() ? KeyPart{rule.counter.fine, 0} : key_parts_.front();
     const std::uint16_t* const table = table_.data();
     const std::uint64_t* const keys = keys_.data();
     SourceState* const sources = sources_.data();
 
     std::array<std::uint16_t, plain_batch> positions;
     std::array<std::uint64_t, plain_batch> values;
-    for (std::size_t at = 0; at < frames.size(); ++at) {
-        const std::byte* const frame = data.data() + frames[at].offset;
-        const std::uint64_t key = key_part.field.read(frame) * key_part.weight;
-        const std::uint16_t position = table[home_of(key)];
-        positions[at] = position != vacant && keys[position] == key ? position : vacant;
-        values[at] = rule.counter.fine.read(frame);
+    if (key_parts_.empty()) {
+        positions.fill(sources_.empty() ? vacant : 0);
+        for (std::size_t at = 0; at < frames.size(); ++at) {
+            values[at] = rule.counter.fine.read(data.data() + frames[at].offset);
+        }
+    } else {
+        const KeyPart key_part = key_parts_.front();
+        for (std::size_t at = 0; at < frames.size(); ++at) {
+            const std::byte* const frame = data.data() + frames[at].offset;
+            const std::uint64_t key = key_part.field.read(frame) * key_part.weight;
+            const std::uint16_t position = table[home_of(key)];
+            positions[at] = position != vacant && keys[position] == key ? position : vacant;
+            values[at] = rule.counter.fine.read(frame);
+        }
     }
     for (std::size_t at = 0; at < frames.size();) {
         const std::uint16_t position = positions[at];

@@ -9,7 +9,6 @@
 #include "core/endpoint.h"
 #include "core/error.h"
 #include "core/units.h"
-#include "drivers/udp/udp_socket.h"
 
 namespace weir::bench {
 namespace {
@@ -66,8 +65,22 @@ double highest_rate(const Trial& trial) {
     return best / 1e6;
 }
 
-/// Polls until nothing has come for a while, with weir's own socket settings.
-std::uint64_t count_datagrams(const UdpSocket& socket, ByteCount size) {
+/// With the udp driver's buffer.
+Fd listen_on_loopback() {
+    constexpr int buffer = 32 * mib;
+    Fd socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    if (!set_socket_option(socket.get(), SOL_SOCKET, SO_RCVBUFFORCE, buffer)) {
+        set_socket_option(socket.get(), SOL_SOCKET, SO_RCVBUF, buffer);
+    }
+    const SocketAddress address = resolve({"127.0.0.1", 0});
+    if (::bind(socket.get(), address.get(), address.size) != 0) {
+        throw_errno("cannot listen on loopback");
+    }
+    return socket;
+}
+
+/// Polls until nothing has come for a while.
+std::uint64_t count_datagrams(const Fd& socket, ByteCount size) {
     constexpr std::size_t batch = 64;
     std::vector<std::byte> room(batch * size);
     std::array<iovec, batch> buffers{};
@@ -78,7 +91,8 @@ std::uint64_t count_datagrams(const UdpSocket& socket, ByteCount size) {
     }
     std::uint64_t count = 0;
     for (Instant last = never; last == never || now() - last < 200ms;) {
-        if (const int got = ::recvmmsg(socket.fd(), messages.data(), batch, MSG_DONTWAIT, nullptr); got > 0) {
+        if (const int got = ::recvmmsg(socket.get(), messages.data(), batch, MSG_DONTWAIT, nullptr);
+            got > 0) {
             count += static_cast<std::uint64_t>(got);
             last = now();
         }
@@ -97,10 +111,10 @@ int run(const Arguments& arguments) {
             return std::pair(sent, node.stop()["devices"]["end"]["frames_out"].as_count());
         };
         const Trial bare = [&](double rate) {
-            const UdpSocket socket(parse_json(R"({"listen": "127.0.0.1:0", "buffer": "32 MiB"})"));
+            const Fd socket = listen_on_loopback();
             Process receiver("recvmmsg", [&] { return std::to_string(count_datagrams(socket, size)); });
             const Sent sent =
-                send_to(fmt::format("127.0.0.1:{}", local_port(socket.fd())), size, rate, rounds.duration);
+                send_to(fmt::format("127.0.0.1:{}", local_port(socket.get())), size, rate, rounds.duration);
             return std::pair<Sent, std::uint64_t>(sent, std::stoull(receiver.finish()));
         };
         results.hold(

@@ -205,6 +205,18 @@ TEST(Framer, ADatagramIsWholeFramesAndNothingMore) {
     }
 }
 
+TEST(Framer, CountsDatagramsUpToTheFirstThatIsNotOneFrame) {
+    const Framer framer(format_of("header: 1, magic: {offset: 0, text: <}, length: 3, trailer: {text: ;}"),
+                        mib);
+    for (const std::string odd : {"xa;", "<ab", "<;", "<a;<a;"}) {
+        const auto length = static_cast<std::uint32_t>(odd.size());
+        const std::array spans{FrameSpan{0, 3}, FrameSpan{3, 3}, FrameSpan{6, length}, FrameSpan{0, 3}};
+        const std::string memory = "<a;<b;" + odd;
+        EXPECT_EQ(framer.count_whole(text_bytes(memory), spans), 2U) << odd;
+        EXPECT_EQ(framer.count_whole(text_bytes(memory), std::span(spans).subspan(2)), 0U) << odd;
+    }
+}
+
 TEST(Framer, ADatagramMayBeTheFrame) {
     for (const char* kind : {"datagram", "transfer", "any"}) {
         const std::string keys = fmt::format("header: 2, magic: {{offset: 0, text: <}}, length: {}", kind);
