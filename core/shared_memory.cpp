@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <boost/interprocess/mapped_region.hpp>
@@ -108,8 +109,12 @@ SharedMemory SharedMemory::open(Fd fd, Access access) {
 }
 
 void SharedMemory::map(Access access) {
-    const auto size = static_cast<ByteCount>(std::max<off_t>(::lseek(fd(), 0, SEEK_END), 0));
-    std::byte* const place = size >= huge_page_size ? reserve_aligned(round_up(size, page_size)) : nullptr;
+    struct stat status {};
+    ::fstat(fd(), &status);
+    const auto size = static_cast<ByteCount>(status.st_size);
+    // Reserved pages may be of 1 GiB, and for those the kernel finds the place.
+    const bool align = size >= huge_page_size && static_cast<ByteCount>(status.st_blksize) <= huge_page_size;
+    std::byte* const place = align ? reserve_aligned(round_up(size, page_size)) : nullptr;
     const int flags = place != nullptr ? MAP_FIXED : 0;
     try {
         const ipc::mode_t mode = access == Access::write ? ipc::read_write : ipc::read_only;

@@ -37,7 +37,7 @@ Finding huge_page_finding(const NodeConfig& config) {
     // The pools are made first, so they may take what DPDK needs.
     return {required != 0 ? Level::problem : Level::warning, "huge_pages", "",
             text + (required != 0 ? ". With these `eal` arguments, DPDK does not start without them"
-                                  : ". It will use ordinary pages, which are slower"),
+                                  : ". Pools get huge pages only as far as the kernel finds room for them"),
             fmt::format("sudo sysctl -w vm.nr_hugepages={}", pages)};
 }
 

@@ -5,8 +5,9 @@ import pytest
 from guest import run_in_guest
 from wire import BOARD_MAC, WEIR_MAC
 
+pytestmark = pytest.mark.unsanitized
 
-@pytest.mark.unsanitized
+
 def test_an_emulated_nic_on_vfio(tmp_path):
     # Two NICs on a hub inside QEMU. The IOMMU has 39 address bits, as in many desktop computers.
     nics = [f"-netdev hubport,id=n{slot},hubid=0 -device e1000e,netdev=n{slot},addr={slot},mac={mac},romfile="
