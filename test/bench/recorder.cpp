@@ -27,6 +27,8 @@ double record(ByteCount size, Duration duration) {
 double fio(Duration duration, const std::string& engine, const std::string& depth) {
     const Scratch scratch;
     Process process("fio", [&]() -> std::string {
+        // Its buffers on transparent huge pages, as the recorder's are. That can double its rate.
+        ::setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1", 1);
         become({"fio", "--name=bench", "--filename=" + scratch / "file", "--rw=write", "--direct=1",
                 "--bs=4M", "--size=8G", "--end_fsync=1", "--ioengine=" + engine, "--iodepth=" + depth,
                 "--output-format=json", fmt::format("--runtime={}us", duration / 1us)});

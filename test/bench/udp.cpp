@@ -9,6 +9,7 @@
 #include "core/endpoint.h"
 #include "core/error.h"
 #include "core/units.h"
+#include "link_trial.h"
 
 namespace weir::bench {
 namespace {
@@ -103,16 +104,24 @@ std::uint64_t count_datagrams(const Fd& socket, ByteCount size) {
 int run(const Arguments& arguments) {
     const Rounds rounds(arguments, "[1 KiB, 8 KiB]");
     Results results(rounds);
+    // The sender stands for a board, so no receiver shares its core.
+    const CpuPair cpus = usual_cpus();
+    pin_to_cpu(cpus[0]);
     for (const ByteCount size : rounds.sizes) {
         const Trial weir = [&](double rate) {
-            BenchNode node("udp", board_node("{type: udp, listen: '127.0.0.1:0'}", size));
+            BenchNode node("udp", board_node("{type: udp, listen: '127.0.0.1:0'}", size),
+                           {fmt::format("--set=devices.board.cpus={}", cpus[1]),
+                            fmt::format("--set=devices.end.cpus={}", cpus[1])});
             node.wait_for_start();
             const Sent sent = send_to(node.logged("listening on UDP "), size, rate, rounds.duration);
             return std::pair(sent, node.stop()["devices"]["end"]["frames_out"].as_count());
         };
         const Trial bare = [&](double rate) {
             const Fd socket = listen_on_loopback();
-            Process receiver("recvmmsg", [&] { return std::to_string(count_datagrams(socket, size)); });
+            Process receiver("recvmmsg", [&] {
+                pin_to_cpu(cpus[1]);
+                return std::to_string(count_datagrams(socket, size));
+            });
             const Sent sent =
                 send_to(fmt::format("127.0.0.1:{}", local_port(socket.get())), size, rate, rounds.duration);
             return std::pair<Sent, std::uint64_t>(sent, std::stoull(receiver.finish()));
