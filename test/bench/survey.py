@@ -1,7 +1,7 @@
 """Takes the figures of docs/performance.md: survey.py FOLDER
 
 Runs each benchmark whose result is not in FOLDER yet, prints the ratios, and draws ratios.png and soak.png
-there. It takes about 40 minutes, and wants a host with nothing else to do.
+there. It takes about 25 minutes, and wants a host with nothing else to do.
 """
 
 import hashlib
