@@ -423,22 +423,23 @@ TEST_P(ChannelsTest, OnePollerWaitsOnBothTransports) {
 }
 
 TEST_P(ChannelsTest, DrainKeepsToItsLimitAndTakesSocketsAndPublicationsInTurn) {
-    // Within a process a message has arrived once it is sent, on either transport.
-    std::vector<SocketConfig> sockets{socket(pull, "@a"), socket(pull, "@b"), socket(push, "a"),
-                                      socket(push, "a"), socket(push, "b")};
+    ChannelHost& host = start({socket(pull, "@a"), socket(pull, "@b")});
+    std::vector<SocketConfig> sockets{socket(push, "a"), socket(push, "a"), socket(push, "b")};
     for (SocketConfig& config : sockets) {
-        config.addresses[0].scheme = ChannelAddress::Scheme::inproc;
+        config.linger = channel_patience;
     }
-    ChannelHost& host = start(sockets);
-    for (const SocketId id : {2U, 3U, 4U}) {
-        send(host, "probe", id);
-        take(host, id == 4 ? 1 : 0);
-    }
-    for (const SocketId id : {2U, 3U, 4U}) {
+    ChannelHost& sender = start(sockets);
+    await_peers(host, 2, 0);
+    await_peers(host, 1, 1);
+    for (const SocketId id : {0U, 1U, 2U}) {
         for (int i = 0; i < 50; ++i) {
-            send(host, std::to_string(id), id);
+            send(sender, std::to_string(id), id);
         }
     }
+    // Turns are even only once all has arrived, and a sender is seen to leave after its last message.
+    sender.channels.reset();
+    await_peers(host, 0, 0);
+    await_peers(host, 0, 1);
     std::array<Channels::PollItem, 2> items{{{.socket = 0}, {.socket = 1}}};
     until([&] {
         return host->poll(items, 0s) == Status::done && items[0].found.readable && items[1].found.readable;
@@ -449,7 +450,7 @@ TEST_P(ChannelsTest, DrainKeepsToItsLimitAndTakesSocketsAndPublicationsInTurn) {
                               [&](SocketId, Message& message) { ++taken[text_of(message)]; }),
                   limit);
     }
-    EXPECT_EQ(taken, (std::map<std::string, int>{{"2", 5}, {"3", 5}, {"4", 10}}));
+    EXPECT_EQ(taken, (std::map<std::string, int>{{"0", 5}, {"1", 5}, {"2", 10}}));
 }
 
 TEST_P(ChannelsTest, PublicationsAreToldApartAndEachKeepsItsOrder) {
