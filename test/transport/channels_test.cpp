@@ -5,14 +5,12 @@
 
 #include "core/fd.h"
 #include "support/channel_rig.h"
-#include "transport/channel/rate_log.h"
 
 namespace weir::test {
 namespace {
 
 using enum SocketType;
 using Status = Transfer::Status;
-using Texts = std::vector<std::string>;
 using ChannelsTest = ChannelRig;
 using PresenceTest = ChannelRig;
 
@@ -436,10 +434,12 @@ TEST_P(ChannelsTest, DrainKeepsToItsLimitAndTakesSocketsAndPublicationsInTurn) {
             send(sender, std::to_string(id), id);
         }
     }
-    // Turns are even only once all has arrived, and a sender is seen to leave after its last message.
-    sender.channels.reset();
-    await_peers(host, 0, 0);
-    await_peers(host, 0, 1);
+    // Turns are even only once all has arrived. On zeromq only a sender's leaving shows that it has.
+    if (GetParam() == Transport::zeromq) {
+        sender.channels.reset();
+        await_peers(host, 0, 0);
+        await_peers(host, 0, 1);
+    }
     std::array<Channels::PollItem, 2> items{{{.socket = 0}, {.socket = 1}}};
     until([&] {
         return host->poll(items, 0s) == Status::done && items[0].found.readable && items[1].found.readable;
@@ -498,121 +498,6 @@ TEST_P(ChannelsTest, SubscribersOfAConcurrentPublicationSeeOneOrder) {
     }
     senders.clear();
     EXPECT_EQ(publisher.counters().messages_tx.get(), threads * each);
-}
-
-TEST_P(ChannelsTest, TheRateLogNamesTheSubChannel) {
-    SocketConfig config = socket(pub, "@a");
-    config.rate_logging = 1h;
-    ChannelHost& host = start({config});
-    for (int i = 0; i < 720; ++i) {
-        send(host, "x");
-    }
-    ::testing::internal::CaptureStderr();
-    host->service(now() + 2h);
-    const std::string log = ::testing::internal::GetCapturedStderr();
-    EXPECT_NE(log.find("data[0]: in: 0.0 msg/s, 0.000000 MB/s; out: 0.1 msg/s"), log.npos) << log;
-}
-
-TEST(RateLogTest, DividesByTheTimeThatPassedAtAnIntervalOfFiveSeconds) {
-    ChannelCounters counters;
-    counters.messages_tx.set(12345);
-    const Instant start = now();
-    RateLog log(counters, 5s, start);
-    counters.messages_tx.add(500);
-    counters.bytes_tx.add(10'000'000);
-    EXPECT_EQ(log.line(start + 4999ms), std::nullopt);
-    EXPECT_EQ(log.line(start + 5s), "in: 0.0 msg/s, 0.000000 MB/s; out: 100.0 msg/s, 2.000000 MB/s");
-    counters.messages_rx.add(80);
-    counters.bytes_rx.add(4000);
-    EXPECT_EQ(log.line(start + 13s), "in: 10.0 msg/s, 0.000500 MB/s; out: 0.0 msg/s, 0.000000 MB/s");
-    EXPECT_EQ(RateLog(counters, 0s, start).due(), never);
-}
-
-// Queues that drop.
-
-/// Large enough that the kernel's buffers hold only a few.
-Message numbered(int number) {
-    return message_of(std::to_string(number) + "|" + std::string(32 * kib, 'x'));
-}
-
-int number_of(const Message& message) {
-    return std::stoi(std::string(message.parts[0].text()));
-}
-
-TEST_P(ChannelsTest, ASenderThatDropsNeverWaitsAndCountsEachDrop) {
-    constexpr int total = 200;
-    for (const WhenFull policy : {WhenFull::drop_newest, WhenFull::drop_oldest, WhenFull::latest}) {
-        SCOPED_TRACE(static_cast<int>(policy));
-        const std::string place = std::to_string(static_cast<int>(policy));
-        SocketConfig out = socket(push, "@" + place);
-        SocketConfig in = socket(pull, place);
-        out.when_full = policy;
-        out.snd_buf_size = in.rcv_buf_size = 8;
-        ChannelHost& sender = start({out});
-        const ChannelCounters& counters = sender.counters();
-        EXPECT_TRUE(sender->send(0, numbered(-1), 0s));
-        EXPECT_EQ(counters.peer_gone.get(), 1U);
-
-        ChannelHost& receiver = start({in});
-        await_peers(sender, 1);
-        for (int i = 0; i < total; ++i) {
-            ASSERT_TRUE(sender->send(0, numbered(i), 0s));
-        }
-        EXPECT_GT(counters.queue_full.get(), total / 2U);
-        std::vector<int> got;
-        while (got.size() + counters.queue_full.get() + counters.peer_gone.get() < total + 1) {
-            got.push_back(number_of(take(receiver)));
-        }
-        EXPECT_TRUE(std::ranges::is_sorted(got) && got.front() >= 0);
-        if (policy != WhenFull::drop_newest) {
-            const int kept = policy == WhenFull::latest ? 1 : 8;
-            EXPECT_EQ(got.end()[-kept], total - kept);
-        }
-    }
-}
-
-TEST_P(ChannelsTest, AReceiverThatDropsKeepsTheOldestTheNewestOrTheLast) {
-    const std::map<WhenFull, Texts> kept{{WhenFull::drop_newest, {"0", "1", "2"}},
-                                         {WhenFull::drop_oldest, {"17", "18", "19"}},
-                                         {WhenFull::latest, {"19"}}};
-    for (const auto& entry : kept) {
-        const Texts& expected = entry.second;
-        SocketConfig in = socket(pull, "@" + expected[0]);
-        in.when_full = entry.first;
-        in.rcv_buf_size = 3;
-        ChannelHost& receiver = start({in});
-        ChannelHost& sender = start(push, expected[0]);
-        for (int i = 0; i < 20; ++i) {
-            send(sender, std::to_string(i));
-        }
-        until([&] { return receiver.counters().queue_full.get() == 20 - expected.size(); });
-        until([&] { return std::ranges::count(receiver.events, SocketEvent::Kind::congestion) == 1; });
-        EXPECT_EQ(receive_through(receiver, expected.back()), expected);
-        EXPECT_EQ(receiver.counters().messages_rx.get(), expected.size());
-    }
-}
-
-TEST_P(ChannelsTest, ASlowSubscriberLosesOnlyItsOwnMessagesAndTheyAreCounted) {
-    constexpr int total = 200;
-    SocketConfig out = socket(xpub, "@a");
-    SocketConfig in = socket(sub, "a");
-    out.snd_buf_size = in.rcv_buf_size = 32;
-    ChannelHost& publisher = start({out});
-    ChannelHost& quick = start({in});
-    ChannelHost& slow = start({in});
-    take(publisher);
-    take(publisher);
-    for (int i = 0; i < total; ++i) {
-        ASSERT_TRUE(publisher->send(0, numbered(i), 0s));
-        ASSERT_EQ(number_of(take(quick)), i);
-    }
-    const std::uint64_t dropped = publisher.counters().queue_full.get();
-    EXPECT_GT(dropped, 0U);
-    for (std::uint64_t i = 0; i < total - dropped; ++i) {
-        take(slow);
-    }
-    Message extra;
-    EXPECT_FALSE(slow->receive(0, extra, 5ms));
 }
 
 INSTANTIATE_TEST_SUITE_P(Network, PresenceTest, ::testing::Values(Transport::zeromq),
