@@ -97,8 +97,7 @@ TEST_P(QueuesTest, ASlowSubscriberLosesOnlyItsOwnMessagesAndTheyAreCounted) {
     EXPECT_FALSE(slow->receive(0, extra, 5ms));
 }
 
-INSTANTIATE_TEST_SUITE_P(Both, QueuesTest, ::testing::Values(Transport::shmem, Transport::zeromq),
-                         [](const auto& test) { return std::string(to_text(test.param)); });
+INSTANTIATE_TEST_SUITE_P(Both, QueuesTest, both_transports, transport_name);
 
 }  // namespace
 }  // namespace weir::test

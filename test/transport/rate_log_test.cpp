@@ -36,8 +36,7 @@ TEST(RateLogTest, DividesByTheTimeThatPassedAtAnIntervalOfFiveSeconds) {
     EXPECT_EQ(RateLog(counters, 0s, start).due(), never);
 }
 
-INSTANTIATE_TEST_SUITE_P(Both, ChannelRatesTest, ::testing::Values(Transport::shmem, Transport::zeromq),
-                         [](const auto& test) { return std::string(to_text(test.param)); });
+INSTANTIATE_TEST_SUITE_P(Both, ChannelRatesTest, both_transports, transport_name);
 
 }  // namespace
 }  // namespace weir::test

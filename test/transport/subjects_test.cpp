@@ -234,8 +234,7 @@ TEST(MessageFileTest, OtherFilesAreRefusedWithTheCause) {
     EXPECT_EQ(contents_of(folder.write("a", endless)).size(), 2U);
 }
 
-INSTANTIATE_TEST_SUITE_P(Both, SubjectsTest, ::testing::Values(Transport::shmem, Transport::zeromq),
-                         [](const auto& test) { return std::string(to_text(test.param)); });
+INSTANTIATE_TEST_SUITE_P(Both, SubjectsTest, both_transports, transport_name);
 
 }  // namespace
 }  // namespace weir::test

@@ -30,6 +30,15 @@ inline std::string text_of(const Message& message) {
     return text;
 }
 
+inline std::string error_of(const std::function<void()>& action) {
+    try {
+        action();
+    } catch (const Error& error) {
+        return error.what();
+    }
+    return "no error";
+}
+
 /// One device's channels, and all that they tell it.
 struct ChannelHost {
     Waiter waiter;
@@ -127,5 +136,11 @@ private:
     TempDir folder_;
     std::list<ChannelHost> hosts_;
 };
+
+inline const auto both_transports = ::testing::Values(Transport::shmem, Transport::zeromq);
+
+inline std::string transport_name(const ::testing::TestParamInfo<Transport>& test) {
+    return std::string(to_text(test.param));
+}
 
 }  // namespace weir::test
