@@ -45,8 +45,10 @@ std::byte* reserve_aligned(ByteCount size) {
     return start;
 }
 
-/// Takes all the pages. Since Linux 6.1 they can be transparent huge pages, on a host that is not set up for
-/// any. The kernel makes one wherever a first small page is there, and small ones fill what it leaves.
+}  // namespace
+
+// Since Linux 6.1 the pages can be transparent huge pages, on a host that is not set up for any. The kernel
+// makes one wherever a first small page is there, and small ones fill what it leaves.
 void take_pages(ByteSpan memory) {
     // MADV_COLLAPSE, which glibc 2.36 does not name.
     constexpr int collapse = 25;
@@ -61,8 +63,6 @@ void take_pages(ByteSpan memory) {
         touch(page_size);
     }
 }
-
-}  // namespace
 
 struct SharedMemory::Region {
     ipc::mapped_region mapped;

@@ -51,4 +51,8 @@ private:
     ByteSpan bytes_;
 };
 
+/// Takes all the pages of an unused part of shared memory, so that no later write waits for one. The part
+/// starts at a page.
+void take_pages(ByteSpan memory);
+
 }  // namespace weir

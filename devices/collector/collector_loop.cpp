@@ -1,5 +1,7 @@
 #include "devices/collector/collector_loop.h"
 
+#include "core/shared_memory.h"
+
 namespace weir {
 namespace {
 
@@ -26,6 +28,10 @@ CollectorLoop::CollectorLoop(Launch& launch)
       context_(context()),
       collector_(launch.type.make_collector(context_, *this)),
       last_round_(now()) {
+    if (commits_ == 0) {
+        // Otherwise the ring's first round is its slowest, and a board that cannot wait loses frames to it.
+        take_pages(launch.memory.subspan(kept_memory_size, plan_.buffer));
+    }
     keep_pool(publisher_.pool());
     restore();
 }

@@ -3,10 +3,12 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import socket
 import struct
+from pathlib import Path
 
 import pytest
 
@@ -298,6 +300,14 @@ def test_kills_change_no_image(tmp_path):
     config["devices"]["board"]["driver"]["rate"] = "max"
     run(tmp_path / "calm", config)
     assert [each[32:] for each in found] == [each[32:] for each in recorded(tmp_path / "calm")]
+
+
+def test_the_buffer_is_in_memory_before_the_first_packet(tmp_path):
+    with Node(tmp_path, node_of({"type": "udp", "listen": "127.0.0.1:0"}, **JOIN, buffer="48 MiB")) as node:
+        node.wait_for_log("run 1 started")
+        mappings = Path(f"/proc/{node.pid_of('join')}/smaps").read_text()
+        resident_kib = int(re.search(r"weir-kept-join.*?^Rss: +(\d+)", mappings, re.S | re.M)[1])
+    assert resident_kib >= 48 * 1024
 
 
 def test_the_examples_incomplete_image_fails_the_run_if_asked(tmp_path):
