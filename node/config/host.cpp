@@ -102,15 +102,21 @@ void check_memory(const NodeConfig& config, ByteCount available) {
             "the buffers of the lossy links make the node need {}, but the memory available is {}",
             size_text(needs.total()), size_text(available)));
     }
-    const auto pool = [](const DeviceConfig& device) { return device.memory(); };
-    const DeviceConfig& largest = *std::ranges::max_element(config.devices, {}, pool);
-    const Value& size = largest.options["pool"]["size"];
-    (size.is_null() ? largest.options : size)
-        .fail(fmt::format(
-            "the pool of device {} is larger than the memory available: it takes {} with its tables "
-            "and the whole node {}, but only {} is available. Lower pool.size",
-            in_quotes(largest.name), size_text(pool(largest)), size_text(needs.total()),
-            size_text(available)));
+    const DeviceConfig& largest = *std::ranges::max_element(config.devices, {}, &DeviceConfig::memory);
+    const auto refuse = [&](std::string_view what, const Value& size, std::string_view cure) {
+        (size.is_null() ? largest.options : size)
+            .fail(fmt::format("the {} of device {} is larger than the memory available: it takes {} with its "
+                              "tables and the whole node {}, but only {} is available. {}",
+                              what, in_quotes(largest.name), size_text(largest.memory()),
+                              size_text(needs.total()), size_text(available), cure));
+    };
+    if (largest.readout) {
+        refuse("pool", largest.options["pool"]["size"], "Lower pool.size");
+    } else if (largest.collector && largest.collector->buffer > largest.collector->pool.memory()) {
+        refuse("buffer", largest.options["buffer"], "Lower its buffer, or what must wait in it");
+    } else {
+        refuse("pool", largest.options, "Its size follows from the longest frame that the device can make");
+    }
 }
 
 }  // namespace

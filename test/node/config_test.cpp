@@ -149,6 +149,29 @@ TEST(Host, OffersTheLeastOfItsMemoryAndItsGroupsLimits) {
     EXPECT_EQ(Host::read(root.path()).memory, 9000U);
 }
 
+TEST(Host, NamesWhatMakesAStageTooLarge) {
+    const auto check = [](const std::string& stage) {
+        check_host(read(R"(
+name: large
+devices:
+  board:
+    type: readout
+    driver: {type: sim, generate: {size: 4096}}
+    format: {preset: sim, fields: {exposure: {offset: 16, size: 8}}}
+  sink: {type: discard}
+  join: {type: assembler, key: exposure, index: source, )" +
+                        stage + R"(}
+links:
+  - {from: board, to: join}
+  - {from: join, to: sink}
+)"),
+                   {gib, {0}, {0}});
+    };
+    EXPECT_TRUE(refuses([&] { check("parts: 4, buffer: 2 GiB"); }, "the buffer of device 'join' is larger"));
+    EXPECT_TRUE(refuses([&] { check("parts: 4, buffer: 2 GiB"); }, "Lower its buffer"));
+    EXPECT_TRUE(refuses([&] { check("parts: 65536"); }, "follows from the longest frame"));
+}
+
 TEST(Host, RefusesWhatItLacks) {
     const NodeConfig config = read(diamond);
     const ByteCount needed = memory_needs(config).total();
