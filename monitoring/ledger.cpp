@@ -30,7 +30,7 @@ std::uint64_t count(const Tally& tally, const Edges& edges, Fate fate) {
 
 std::uint64_t outcomes(const Branch& branch) {
     std::uint64_t sum = branch.delivered + branch.forwarded + branch.offered;
-    for (const Loss& loss : branch.losses) {
+    for (const Undelivered& loss : branch.losses) {
         sum += loss.frames;
     }
     return sum;

@@ -5,7 +5,7 @@
 namespace weir {
 
 /// Frames that went no further than one device, for one reason.
-struct Loss {
+struct Undelivered {
     DeviceIndex device = 0;
     /// "filtered", "dead_lettered", or why they were dropped.
     std::string_view reason;
@@ -24,7 +24,7 @@ struct Branch {
     /// Taken over by a lossy edge. These go on in the account of the sender's copies.
     std::uint64_t offered = 0;
     std::uint64_t in_flight = 0;
-    std::vector<Loss> losses;
+    std::vector<Undelivered> losses;
 };
 
 /// The branches below a readout's stream, or below the copies on one device's lossy edges.

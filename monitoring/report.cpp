@@ -223,7 +223,7 @@ Value branches_report(const Topology& topology, const Account& account) {
         entry.set("offered", branch.offered);
         entry.set("in_flight", branch.in_flight);
         Value& losses = entry.set("not_delivered", Value::list());
-        for (const Loss& loss : branch.losses) {
+        for (const Undelivered& loss : branch.losses) {
             Value& item = losses.push(Value::map());
             item.set("device", topology.devices[loss.device].name);
             item.set("reason", loss.reason);

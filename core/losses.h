@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace weir {
+
+class Value;
+
+/// What a loss does to its run, from the mildest to the gravest.
+enum class LossEffect : std::uint8_t {
+    /// The user asked for it, so the run stays good.
+    chosen,
+    /// Data was absent or wrong before it came here.
+    degraded,
+    /// Data was lost on this host or between nodes, or something broke.
+    failed,
+};
+
+/// The verdict on a run, from the best to the worst.
+enum class Quality : std::uint8_t { good, degraded, failed };
+
+std::string_view to_text(LossEffect effect);
+std::string_view to_text(Quality quality);
+
+/// One way in which data can be lost or spoiled. Every view of a run is made from the table of these.
+struct LossKind {
+    /// Where the supervisor finds the count.
+    enum class Origin : std::uint8_t {
+        /// A device or its driver counts it in the NamedCounters, under this name.
+        counter,
+        /// It follows from the ledger, the sources or the channels. See monitoring/assessment.h.
+        accounts,
+    };
+
+    std::string_view name;
+    /// What is counted, in the plural.
+    std::string_view unit;
+    LossEffect effect = LossEffect::failed;
+    /// Tells the user what happened, and what to do where that is known.
+    std::string_view sentence;
+    Origin origin = Origin::counter;
+};
+
+/// The table. A name has several rows if its effect depends on where it is counted, as on a lossy link.
+std::span<const LossKind> loss_kinds();
+
+/// The row with this name and effect, or nullptr. A recording from a later weir may name unknown kinds.
+const LossKind* find_loss_kind(std::string_view name, LossEffect effect);
+
+/// How much one device lost in one way.
+struct Loss {
+    std::string device;
+    std::string kind;
+    std::uint64_t count = 0;
+    LossEffect effect = LossEffect::failed;
+
+    bool operator==(const Loss&) const = default;
+};
+
+/// The quality of a run and its losses. A run can also fail for a reason that has no count, so the quality
+/// may be worse than the losses alone imply.
+struct Assessment {
+    Quality quality = Quality::good;
+    /// Without zeros.
+    std::vector<Loss> losses;
+
+    /// Adds to the entry of the same device, kind and effect, and lowers the quality to match. Ignores a
+    /// zero.
+    void add(const Loss& loss);
+    bool operator==(const Assessment&) const = default;
+};
+
+/// One line for the user, such as "board: 3 missing (frames). SENTENCE".
+std::string describe(const Loss& loss);
+
+/// Sets the keys `quality` and `losses` of `map`.
+void write_assessment(const Assessment& assessment, Value& map);
+
+/// Reads those two keys. Throws Error if they are not what write_assessment() writes.
+Assessment read_assessment(const Value& map);
+
+}  // namespace weir
