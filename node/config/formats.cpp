@@ -7,6 +7,7 @@
 #include "core/options.h"
 #include "core/text.h"
 #include "readout/format/format.h"
+#include "readout/format/presets.h"
 
 namespace weir {
 namespace {
@@ -41,25 +42,15 @@ Value resolve(const Value& description, const Value& formats, std::vector<std::s
 
     chain.push_back(name);
     const Value start = resolve(formats[name], formats, std::move(chain));
-    Value merged = Value::map();
-    merged.set_place(description.place());
-    if (start.is_map()) {
-        for (const Value::Entry& entry : start.entries()) {
-            if (entry.key == "preset" || !description.has(entry.key)) {
-                merged.append(entry);
-            }
-        }
-    } else {
+    Value merged = start;
+    if (!start.is_map()) {
+        merged = Value::map();
         merged.set("preset", start);
     }
-    if (description.is_map()) {
-        for (const Value::Entry& entry : description.entries()) {
-            if (entry.key != "preset") {
-                merged.append(entry);
-            }
-        }
-    }
-    return merged;
+    Value changes = description.is_map() ? description : Value::map();
+    changes.erase("preset");
+    changes.set_place(description.place());
+    return with_changes(std::move(merged), changes);
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ public:
         : size_(std::min<std::size_t>(region, 8)), offset_(std::min(offset, region - size_)) {}
 
     std::size_t offset() const { return offset_; }
+    bool operator==(const Word&) const = default;
 
     /// The first byte is the least significant. Bytes past a short region are 0.
     std::uint64_t read(const std::byte* region) const {
@@ -72,6 +73,8 @@ public:
     std::uint64_t read(const std::byte* frame) const {
         return (ordered(word_.read(frame)) >> shift_) & mask_;
     }
+
+    bool operator==(const Field&) const = default;
 
     std::uint64_t largest() const { return mask_; }
     /// In bits.

@@ -37,6 +37,12 @@ std::size_t Format::header() const {
     return layout_->header;
 }
 
+std::size_t Format::payload_start(ByteView frame) const {
+    const PayloadRule& rule = layout_->payload;
+    const std::uint64_t choice = rule.field ? rule.field->read(frame.data()) : 0;
+    return std::min(frame.size(), choice < rule.starts.size() ? rule.starts[choice] : layout_->header);
+}
+
 ByteCount Format::longest() const {
     return layout_->longest;
 }

@@ -26,6 +26,9 @@ struct Compound {
         const Ticks low = fine.read(frame);
         return coarse ? Ticks{coarse->read(frame)} * factor + low : low;
     }
+
+    /// How many values the fields can hold.
+    Ticks range() const { return coarse ? Ticks{factor} << coarse->width() : Ticks{1} << fine.width(); }
 };
 
 /// The time that a board writes into its frames.
@@ -33,6 +36,8 @@ struct Timestamp {
     Compound ticks;
     /// Ticks a second.
     double rate;
+    /// Where the clock wraps to 0. It is ticks.range() unless the description has `time.modulus`.
+    Ticks modulus;
 };
 
 struct NamedField {
@@ -60,6 +65,9 @@ public:
     Length length() const;
     /// No frame is shorter.
     std::size_t header() const;
+    /// Where the payload starts: after the header, or where the key `payload` says. `frame` has at least
+    /// header() bytes, and the result is at most its size.
+    std::size_t payload_start(ByteView frame) const;
     /// No frame is longer: the fixed length, or what the length field and `max_length` allow.
     ByteCount longest() const;
     /// Whether the user chose longest(), by a fixed length or by `max_length`.

@@ -20,25 +20,16 @@ using Length = Format::Length;
 
 const Section::Keys format_keys = {"byte_order", "header", "magic",      "match",  "length",   "trailer",
                                    "word",       "stride", "max_length", "source", "sequence", "time",
-                                   "fields",     "image",  "slice",      "preset"};
+                                   "fields",     "image",  "slice",      "preset", "payload"};
 const Section::Keys field_keys = {"offset", "size", "bits"};
 
 constexpr Ticks largest_modulus = Ticks{1} << 64U;
 constexpr std::string_view largest_modulus_text = "18446744073709551616";
 constexpr std::uint64_t narrow_values = 4096;
 
-/// The preset's keys, with the user's in their place.
 Value without_preset(const Value& description) {
     const Section user(description, "", format_keys);
-    if (!user.has("preset")) {
-        return description;
-    }
-    Value merged = preset_description(user["preset"]);
-    merged.set_place(description.place());
-    for (const Value::Entry& entry : description.entries()) {
-        merged.set(entry.key, entry.value);
-    }
-    return merged;
+    return user.has("preset") ? with_changes(preset_description(user["preset"]), description) : description;
 }
 
 /// Reads `hex` or `text`, and `mask`. The probes are for bytes at `offset` of a region that ends with them,
@@ -91,16 +82,27 @@ std::int64_t read_add(Section& section) {
     return static_cast<std::int64_t>(add);
 }
 
-/// 2^64 is a valid modulus, and the one number in a description that as_count() cannot hold.
-Ticks read_modulus(Section& section) {
+/// Where a counter with `range` values wraps.
+Ticks read_modulus(Section& section, Ticks range) {
+    if (!section.has("modulus")) {
+        return range;
+    }
     const Value& given = section["modulus"];
     std::string text = given.as_text();
     std::erase(text, '_');
-    if (text == largest_modulus_text || text == "0x10000000000000000" ||
-        (given.kind() == Value::Kind::number && given.as_number() == 0x1p64)) {
-        return largest_modulus;
+    // 2^64 is a valid modulus, and the one number in a description that as_count() cannot hold.
+    const bool is_largest = text == largest_modulus_text || text == "0x10000000000000000" ||
+                            (given.kind() == Value::Kind::number && given.as_number() == 0x1p64);
+    if (is_largest) {
+        section.put("modulus", std::string(largest_modulus_text));
     }
-    return section.count("modulus", 2, UINT64_MAX);
+    const Ticks modulus = is_largest ? largest_modulus : section.count("modulus", 2, UINT64_MAX);
+    if (modulus > range) {
+        section.fail("modulus",
+                     fmt::format("is more than the counter's {} values", static_cast<std::uint64_t>(range)));
+    }
+    section.omit_if(modulus == range, "modulus");
+    return modulus;
 }
 
 double read_tick_rate(Section& section) {
@@ -128,6 +130,7 @@ public:
         read_length();
         read_trailer();
         read_stride();
+        read_payload();
         read_names("source");
         read_sequence();
         read_time();
@@ -330,6 +333,23 @@ private:
         layout_.stride = read_extent("stride", kind == Length::fixed ? layout_.longest : layout_.shortest);
     }
 
+    void read_payload() {
+        PayloadRule& rule = layout_.payload;
+        if (top_["payload"].is_map()) {
+            Section section = top_.section("payload", field_keys, {"starts"});
+            rule.field = read_field(section);
+            Value starts = Value::list();
+            for (const Value& item : section.required("starts").items()) {
+                starts.push(item.as_size());
+                rule.starts.push_back(std::max<std::size_t>(item.as_size(), layout_.header));
+            }
+            section.put("starts", starts);
+            top_.put("payload", section.canonical());
+        } else if (top_.has("payload")) {
+            rule.starts = {std::max<std::size_t>(top_.size("payload", 0, largest_frame), layout_.header)};
+        }
+    }
+
     void read_names(std::string_view key) {
         if (top_.has(key) && !top_[key].is_map()) {
             top_.fail(key, "must be a map of names to fields, such as {board: {offset: 0, size: 1}}");
@@ -375,6 +395,20 @@ private:
         return {coarse, section.count("factor", 1, UINT64_MAX), fine};
     }
 
+    void read_period(Section& parent, Sequence& sequence) const {
+        Section section = parent.section("restarts_with", field_keys, {"seconds"});
+        sequence.restarts_with = read_field(section);
+        if (section.has("seconds")) {
+            const std::string code = section["seconds"].as_text();
+            if (code != "binary" && code != "bcd") {
+                section.fail("seconds", fmt::format("must be 'binary' or 'bcd', not '{}'", code));
+            }
+            sequence.seconds = code == "bcd" ? Sequence::Seconds::bcd : Sequence::Seconds::binary;
+            section.put("seconds", code);
+        }
+        parent.put("restarts_with", section.canonical());
+    }
+
     void read_sequence() {
         if (!top_.has("sequence")) {
             return;
@@ -383,15 +417,8 @@ private:
                                        {"coarse", "fine", "factor", "step", "modulus", "restarts_with"});
         Sequence sequence{read_compound(section)};
         const Compound& counter = sequence.counter;
-        const Ticks range = std::min(counter.coarse ? Ticks{counter.factor} << counter.coarse->width()
-                                                    : Ticks{1} << counter.fine.width(),
-                                     largest_modulus);
-        const Ticks modulus = section.has("modulus") ? read_modulus(section) : range;
-        if (modulus > range) {
-            section.fail("modulus", fmt::format("is more than the counter's {} values",
-                                                static_cast<std::uint64_t>(range)));
-        }
-        section.omit_if(modulus == range, "modulus");
+        const Ticks range = std::min(counter.range(), largest_modulus);
+        const Ticks modulus = read_modulus(section, range);
         sequence.top = static_cast<std::uint64_t>(modulus - 1);
         sequence.step = section.has("step") ? section.count("step", 1, sequence.top) : 1;
         section.omit_if(sequence.step == 1, "step");
@@ -399,7 +426,7 @@ private:
         sequence.narrow = values <= narrow_values;
         sequence.window = static_cast<std::uint16_t>(std::min<Ticks>(values / 4, SourceState::max_window));
         if (section.has("restarts_with")) {
-            sequence.restarts_with = read_field(section, "restarts_with");
+            read_period(section, sequence);
         }
         layout_.sequence = sequence;
         top_.put("sequence", section.canonical());
@@ -409,9 +436,18 @@ private:
         if (!top_.has("time")) {
             return;
         }
-        Section section = top_.section("time", field_keys, {"coarse", "fine", "factor", "rate"});
-        layout_.time = Timestamp{read_compound(section), read_tick_rate(section)};
+        Section section = top_.section("time", field_keys, {"coarse", "fine", "factor", "rate", "modulus"});
+        const Compound ticks = read_compound(section);
+        layout_.time = Timestamp{ticks, read_tick_rate(section), read_modulus(section, ticks.range())};
         top_.put("time", section.canonical());
+
+        // A counter that restarts with the seconds of the clock needs no key to say so.
+        std::optional<Sequence>& sequence = layout_.sequence;
+        if (sequence && sequence->seconds == Sequence::Seconds::unknown &&
+            sequence->restarts_with == ticks.coarse.value_or(ticks.fine) &&
+            layout_.time->rate == static_cast<double>(ticks.coarse ? ticks.factor : 1)) {
+            sequence->seconds = Sequence::Seconds::binary;
+        }
     }
 
     Section top_;

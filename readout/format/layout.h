@@ -45,12 +45,23 @@ struct LengthRule {
     ByteCount read(const std::byte* frame) const { return of(field ? field->read(frame) : 0); }
 };
 
+/// Where the payload starts. The value of `field`, or else 0, chooses among `starts`. Any other value leaves
+/// the payload right after the header.
+struct PayloadRule {
+    std::optional<Field> field;
+    std::vector<std::size_t> starts;
+};
+
 struct Sequence {
+    /// How `restarts_with` counts seconds, if it is known to.
+    enum class Seconds { unknown, binary, bcd };
+
     Compound counter;
     std::uint64_t step = 1;
     /// The modulus less one, since the modulus may be 2^64.
     std::uint64_t top = 0;
     std::optional<Field> restarts_with;
+    Seconds seconds = Seconds::unknown;
     bool narrow = false;
     /// How many numbers before the expected one a source remembers.
     std::uint16_t window = 0;
@@ -80,6 +91,8 @@ struct Layout {
     BytePattern trailer;
     /// The trailer's byte to search for, if any of them is wholly inside the mask.
     std::optional<std::size_t> trailer_anchor;
+
+    PayloadRule payload;
 
     std::vector<std::string> source_names;
     /// Starts with the source's.

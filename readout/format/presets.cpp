@@ -47,6 +47,7 @@ constexpr std::array presets = {
         magic: {offset: 2, text: ESS}
         fields: {instrument: {offset: 5, size: 1}}
         length: {offset: 6, size: 2}
+        payload: {offset: 1, size: 1, starts: [30, 32]}
         source: {queue: {offset: 8, size: 1}}
         time: {coarse: {offset: 10, size: 4}, fine: {offset: 14, size: 4}, factor: 88052500, rate: 88052500}
         sequence: {offset: 26, size: 4})"},
@@ -77,6 +78,8 @@ constexpr std::array presets = {
         sequence: {offset: 4, size: 3, restarts_with: {offset: 0, size: 4, bits: 0..29}}
         length: {offset: 8, size: 3, unit: 8}
         max_length: 64 KiB
+        # Only a legacy header, which has bit 30 set, ends after 16 bytes.
+        payload: {offset: 0, size: 4, bits: 30, starts: [32, 16]}
         source: {station: {offset: 12, size: 2}, thread: {offset: 14, size: 2, bits: 0..9}}
         fields:
           frame: {offset: 4, size: 3}
@@ -88,7 +91,7 @@ constexpr std::array presets = {
         header: 16
         length: 10016
         magic: {offset: 0, hex: ed de ad ab}
-        sequence: {offset: 4, size: 2, bits: 0..14, restarts_with: {offset: 8, size: 4}}
+        sequence: {offset: 4, size: 2, bits: 0..14, restarts_with: {offset: 8, size: 4, seconds: bcd}}
         fields: {user: {offset: 6, size: 2}})"},
 
     Preset{"tpx3", R"(
@@ -102,6 +105,8 @@ constexpr std::array presets = {
     Preset{"sls", R"(
         byte_order: little
         header: 48
+        # A mask of 64 bytes, with a bit for each packet, lies between the header and the image.
+        payload: 112
         sequence: {offset: 0, size: 8}
         time: {offset: 24, size: 8, rate: 10e6}
         source: {module: {offset: 32, size: 2}, row: {offset: 34, size: 2}, column: {offset: 36, size: 2}}
@@ -112,6 +117,16 @@ constexpr std::array presets = {
         header: 48
         length: 8240
         sequence: {coarse: {offset: 0, size: 8}, fine: {offset: 12, size: 4}, factor: 128}
+        time: {offset: 24, size: 8, rate: 10e6}
+        source: {module: {offset: 32, size: 2}, row: {offset: 34, size: 2}, column: {offset: 36, size: 2}}
+        fields: {frame: {offset: 0, size: 8}, packet: {offset: 12, size: 4}})"},
+
+    // Each interface carries half of an image, and numbers its packets from 0.
+    Preset{"jungfrau_half", R"(
+        byte_order: little
+        header: 48
+        length: 8240
+        sequence: {coarse: {offset: 0, size: 8}, fine: {offset: 12, size: 4}, factor: 64}
         time: {offset: 24, size: 8, rate: 10e6}
         source: {module: {offset: 32, size: 2}, row: {offset: 34, size: 2}, column: {offset: 36, size: 2}}
         fields: {frame: {offset: 0, size: 8}, packet: {offset: 12, size: 4}})"},
@@ -163,7 +178,26 @@ Value placed_at(const Value& value, const Place& place) {
     return copy;
 }
 
+bool names_a_whole_field(const Value& keys) {
+    return (keys.has("offset") && keys.has("size")) ||
+           (keys.has("coarse") && keys.has("fine") && keys.has("factor"));
+}
+
 }  // namespace
+
+Value with_changes(Value base, const Value& changes) {
+    base.set_place(changes.place());
+    for (const Value::Entry& entry : changes.entries()) {
+        const std::string& key = entry.key;
+        const Value& given = entry.value;
+        const bool is_partial = (key == "time" || key == "sequence") && given.is_map() &&
+                                base[key].is_map() && !names_a_whole_field(given);
+        Value value = is_partial ? with_changes(base[key], given) : given;
+        base.erase(key);
+        base.append({key, entry.key_place, std::move(value)});
+    }
+    return base;
+}
 
 std::vector<std::string_view> preset_names() {
     std::vector<std::string_view> names;

@@ -8,4 +8,8 @@ namespace weir {
 /// points into the user's file. Throws UsageError if there is no such preset.
 Value preset_description(const Value& name);
 
+/// The description `base` with the keys of `changes` in place of its own. A `time` or a `sequence` that does
+/// not say where its whole field lies changes only the keys that it gives.
+Value with_changes(Value base, const Value& changes);
+
 }  // namespace weir

@@ -43,17 +43,49 @@ Format preset(std::string_view name) {
     return Format::parse(completed(description, name));
 }
 
-TEST(Format, PresetsEqualThePublishedDescriptions) {
+TEST(Format, PresetsAddOnlyThePayloadAndTheSecondsToThePublishedDescriptions) {
     const std::string path = "../shared/samples/presets.yaml";
     if (::access(path.c_str(), R_OK) != 0) {
         GTEST_SKIP() << "no " << path;
     }
     const Value published = load_yaml(path);
-    EXPECT_EQ(published.entries().size(), preset_names().size());
     for (const Value::Entry& entry : published.entries()) {
-        EXPECT_EQ(to_json(preset(entry.key).description()),
-                  to_json(Format::parse(completed(entry.value, entry.key)).description()));
+        Value built_in = preset(entry.key).description();
+        built_in.erase("payload");
+        if (entry.key == "mark5b") {
+            built_in.find("sequence")->find("restarts_with")->erase("seconds");
+        }
+        EXPECT_EQ(to_json(built_in), to_json(Format::parse(completed(entry.value, entry.key)).description()));
     }
+}
+
+TEST(Format, OneKeyOfAPresetsTimeOrSequenceChangesAlone) {
+    EXPECT_EQ(canonical("{preset: srs, time: {rate: 44.44 MHz}}"),
+              canonical("{preset: srs, time: {offset: 8, size: 4, rate: 44440000}}"));
+    EXPECT_EQ(canonical("{preset: jungfrau, sequence: {factor: 64}}"), canonical("jungfrau_half"));
+    EXPECT_EQ(canonical("{preset: vdif, sequence: {restarts_with: null, modulus: 100}}"),
+              canonical("{preset: vdif, sequence: {offset: 4, size: 3, modulus: 100}}"));
+}
+
+TEST(Format, AClockWrapsAtItsModulusOrElseAtItsRange) {
+    EXPECT_TRUE(preset("srs").time()->modulus == Ticks{1} << 32U);
+    EXPECT_TRUE(format_of("{preset: srs, time: {modulus: 3600000000}}").time()->modulus == 3'600'000'000U);
+    EXPECT_EQ(refusal("{preset: srs, time: {modulus: 5000000000}}"),
+              "f.yaml:1:31: the format's 'time.modulus' is more than the counter's 4294967296 values");
+}
+
+TEST(Format, APayloadStartsAfterTheWholeHeader) {
+    std::array<std::byte, 200> frame{};
+    EXPECT_EQ(preset("vdif").payload_start(frame), 32U);
+    EXPECT_EQ(preset("vdif").payload_start(ByteView(frame).first(24)), 24U);
+    EXPECT_EQ(preset("ess").payload_start(frame), 30U);
+    EXPECT_EQ(preset("sls").payload_start(frame), 112U);
+    EXPECT_EQ(preset("srs").payload_start(frame), 16U);
+    EXPECT_EQ(format_of("{preset: ess, header: 40}").payload_start(frame), 40U);
+    frame[1] = std::byte{1};
+    EXPECT_EQ(preset("ess").payload_start(frame), 32U);
+    frame[3] = std::byte{0x40};
+    EXPECT_EQ(preset("vdif").payload_start(frame), 16U);
 }
 
 TEST(Format, DescriptionReadsBackThroughJson) {
