@@ -114,7 +114,8 @@ bool LossyEdge::try_send(Peer& peer, Stream& stream, const Batch& batch) {
     space_.take(size);
     Handle handle = copy_batch(batch, pool_->bytes(), *offset);
     handle.floor = stream.floor;
-    // Each lossy edge is a branch of its own, since each drops other frames.
+    // Each lossy edge is a branch of its own, since each drops other frames. The edge's index is enough to
+    // tell it apart: a stream from another node got a branch of this node's from its downlink.
     const Ticket ticket = peer.send(handle, stream.origin, mix(stream.origin.branch, peer.index()));
     serials_[ticket] = first_serial_ + sent_.size();
     // A note may overtake the backlog, so its floor says nothing of the copies before it.

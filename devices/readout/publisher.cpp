@@ -117,8 +117,9 @@ void Publisher::add(ByteView data, std::span<const FrameSpan> frames, WallTime a
 }
 
 void Publisher::add_passed_stream(const StreamInfo& stream, std::uint64_t branch) {
-    // A branch of its own, since the floors are its own.
-    streams_.push_back({stream, mix(branch, max_edges + launch_.self)});
+    // The frames go on as a new branch, because this device keeps its own floors. Launch::stream is drawn for
+    // each device of each run, so two nodes with the same file do not share a branch.
+    streams_.push_back({stream, mix(branch, launch_.stream)});
 }
 
 void Publisher::add_passed(std::uint16_t stream, std::uint64_t number, ByteView frame, WallTime arrival) {
