@@ -2,6 +2,7 @@
 
 #include "core/channel_counters.h"
 #include "core/latency.h"
+#include "core/notices.h"
 #include "core/outcome.h"
 
 namespace weir {
@@ -34,6 +35,7 @@ struct CounterPage {
     Counter paused;
     /// From the publishing of each frame to its completion.
     LatencyHistogram latency;
+    Notices notices;
 };
 static_assert(offsetof(CounterPage, trouble) == 64 && offsetof(CounterPage, in_sockets) == 1088);
 
