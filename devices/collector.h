@@ -16,7 +16,7 @@ struct Kept {
     std::uint64_t floor;
     std::uint64_t released;
     std::uint32_t size;
-    /// Its place among the streams that this device has seen: small, and the same in a successor.
+    /// Its place among the streams that this device has seen: below 4,095, and the same in a successor.
     std::uint16_t stream;
     std::uint16_t is_filler;
 
@@ -55,17 +55,23 @@ public:
     /// A count that is committed with the decisions, so that it is exact across deaths. Ask for each when the
     /// collector is made, always in the same order.
     virtual std::uint64_t& counter(std::string_view name, std::string_view help) = 0;
+
+    /// The stage cannot do what was asked. The run goes on, and ends with status 1 and this `cause`. Unlike
+    /// the other calls, it takes effect at once.
+    virtual void fail_run(const std::string& cause) = 0;
 };
 
 /// A stage that holds frames and decides on several together: it joins them, or waits for a trigger.
 ///
 /// Its process copies each input frame, once, into memory that the supervisor keeps, and completes the
-/// ticket. So a collector pins no pool upstream and sees no resend. Between calls, the process commits the
-/// frames that are kept, what save() writes, the counters and all that was emitted, in one step. A successor
-/// gets restore(), and then add() for each frame that was still kept, in the order taken.
+/// ticket. So a collector pins no pool upstream and sees no resend, nor a copy from another branch. Between
+/// calls, the process commits the frames that are kept, what save() writes, the counters and all that was
+/// emitted, in one step. A successor gets restore(), and then add() for each frame that was still kept, in
+/// the order taken.
 ///
-/// Times are on a clock that stands still while the receivers hold the collector back. In a deterministic
-/// replay it is the frames' recorded time of arrival.
+/// Times are on a clock that stands still while the receivers hold the collector back, and while all its
+/// senders are paused, held back or restarting. In a deterministic replay it is the frames' recorded time of
+/// arrival.
 class Collector {
 public:
     virtual ~Collector() = default;

@@ -186,12 +186,16 @@ void Inputs::flush() {
 }
 
 LinkState Inputs::state() const {
-    LinkState all{.draining = true};
+    LinkState all{.draining = true, .stalled = true};
     for (const Input& input : inputs_) {
-        const LinkState state = input.live() ? input.link->state() : LinkState{.draining = input.ended};
-        all.draining &= state.draining && !(input.live() && input.link->has_handle());
+        const LinkState state =
+            input.live() ? input.link->state() : LinkState{.draining = input.ended, .stalled = true};
+        const bool all_taken = !(input.live() && input.link->has_handle());
+        all.draining &= state.draining && all_taken;
         all.starved |= state.starved;
+        all.stalled &= (state.stalled || state.draining) && all_taken;
     }
+    all.stalled &= !all.draining;
     return all;
 }
 

@@ -40,7 +40,8 @@ public:
     /// Shows the completions to the senders.
     void flush();
 
-    /// `draining` when every sender is and all is taken; `starved` when any is.
+    /// `draining` when every sender is and all is taken; `starved` when any is; `stalled` when all
+    /// is taken, and every sender that has not finished is stalled or restarting.
     LinkState state() const;
     bool all_ended() const;
     bool any_connected() const;

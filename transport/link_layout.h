@@ -20,10 +20,14 @@ struct LinkState {
     bool draining = false;
     /// The sender, or one upstream of it, is short of credit or slots.
     bool starved = false;
+    /// The sender is paused or held back, or all of its own senders are. Its silence says nothing of a board.
+    bool stalled = false;
 
     bool operator==(const LinkState&) const = default;
-    std::uint32_t word() const { return (draining ? 1U : 0U) | (starved ? 2U : 0U); }
-    static LinkState from_word(std::uint32_t word) { return {(word & 1U) != 0, (word & 2U) != 0}; }
+    std::uint32_t word() const { return (draining ? 1U : 0U) | (starved ? 2U : 0U) | (stalled ? 4U : 0U); }
+    static LinkState from_word(std::uint32_t word) {
+        return {(word & 1U) != 0, (word & 2U) != 0, (word & 4U) != 0};
+    }
 };
 
 namespace link {

@@ -92,9 +92,11 @@ void Outputs::announce(LinkState state, Instant time) {
     std::uint64_t blocked = 0;
     // While one blocking lane is out of credit no lane gets more, so all receivers have reason to hurry.
     state.starved |= !ready();
+    state.stalled |= !ready();
     for (const auto& lane : lanes_) {
         const std::size_t socket = lane->peers().front()->edge().out_index;
-        const LinkState told{state.draining && lane->waiting() == 0, state.starved || lane->starved()};
+        const LinkState told{state.draining && lane->waiting() == 0, state.starved || lane->starved(),
+                             state.stalled};
         blocked |= lane->ready() ? 0 : std::uint64_t{1} << socket;
         depths[socket] += lane->waiting();
         for (const auto& peer : lane->peers()) {

@@ -116,7 +116,10 @@ private:
     }
 
     const Binding& binding_of(const Kept& frame) {
-        std::optional<Binding>& binding = bindings_.at(frame.stream);
+        if (frame.stream >= bindings_.size()) {
+            bindings_.resize(frame.stream + 1U);
+        }
+        std::optional<Binding>& binding = bindings_[frame.stream];
         if (!binding) {
             binding = bind(host_.stream_of(frame).format);
         }
@@ -224,7 +227,7 @@ private:
     std::uint64_t& incomplete_;
     std::uint64_t& cut_short_;
 
-    std::array<std::optional<Binding>, 256> bindings_;
+    std::vector<std::optional<Binding>> bindings_;
     std::map<GroupId, Slot> groups_;
     std::size_t most_groups_ = usual_groups;
     Entry* latest_ = nullptr;

@@ -51,6 +51,7 @@ void CollectorLoop::restore() {
             shown->set(value);
         }
         collector_->restore(state);
+        merger_.restore(state);
         held_.restore(state.rest());
     }
     page_.held.set(held_.count());
@@ -85,6 +86,7 @@ void CollectorLoop::take(const Inputs::Delivery& delivery) {
     const Batch batch = delivery.received.batch();
     const bool side = launch_.topology.edges[delivery.edge].side;
     const std::uint16_t stream = stream_index(batch, side);
+    merger_.follow(store_.streams(), stream, batch.floor(), clock_);
     dirty_ = true;
     settled_ = false;
     if (batch.is_note() && !batch.is_tick() && passes_ && !side) {
@@ -104,31 +106,44 @@ void CollectorLoop::take(const Inputs::Delivery& delivery) {
 }
 
 void CollectorLoop::take_frames(const Batch& batch, std::uint16_t stream) {
-    const std::size_t header = store_.streams()[stream].format.header();
     ByteCount left = batch.bytes();
     held_.add(batch, fresh_);
-    for (const Verdict::Run& run : fresh_) {
-        for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
-            const ByteView bytes = batch.frame(index);
-            if (batch.is_packed() || bytes.size() > left ||
-                FrameStore::room_for(batch.bytes()) > plan_.reserve) {
-                throw Error("a sender gave it a handle that is packed, or larger than it should be");
-            }
-            left -= bytes.size();
-            const Kept& frame = store_.add({.number = batch.first() + index,
-                                            .arrival = batch.arrival(index),
-                                            .taken = clock_,
-                                            .floor = batch.floor(),
-                                            .stream = stream},
-                                           bytes);
-            ++record_.counts.waiting;
-            if (bytes.size() < header) {
-                release(frame, Use::malformed);
-            } else {
-                collector_->add(frame, false);
-            }
+    for (const Verdict::Run& on_branch : fresh_) {
+        merger_.add(stream, batch, on_branch, unique_);
+        std::uint32_t repeated = on_branch.count;
+        for (const Verdict::Run& run : unique_) {
+            left -= keep_frames(batch, stream, run, left);
+            repeated -= run.count;
+        }
+        record_.counts.uses[static_cast<std::size_t>(Use::repeated)] += repeated;
+    }
+}
+
+ByteCount CollectorLoop::keep_frames(const Batch& batch, std::uint16_t stream, Verdict::Run run,
+                                     ByteCount most) {
+    const std::size_t header = store_.streams()[stream].format.header();
+    ByteCount kept = 0;
+    for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
+        const ByteView bytes = batch.frame(index);
+        kept += bytes.size();
+        if (batch.is_packed() || kept > most || FrameStore::room_for(batch.bytes()) > plan_.reserve) {
+            throw Error("a sender gave it a handle that is packed, or larger than it should be");
+        }
+        const BranchMerger::Label label = merger_.label(stream, batch.first() + index);
+        const Kept& frame = store_.add({.number = batch.first() + index,
+                                        .arrival = batch.arrival(index),
+                                        .taken = clock_,
+                                        .floor = label.floor,
+                                        .stream = label.stream},
+                                       bytes);
+        ++record_.counts.waiting;
+        if (bytes.size() < header) {
+            release(frame, Use::malformed);
+        } else {
+            collector_->add(frame, false);
         }
     }
+    return kept;
 }
 
 void CollectorLoop::release(const Kept& frame, Use use) {
@@ -156,6 +171,10 @@ bool CollectorLoop::pass(const Kept& frame) {
     return true;
 }
 
+void CollectorLoop::fail_run(const std::string& cause) {
+    tell({.kind = Control::Kind::run_error, .text = cause});
+}
+
 void CollectorLoop::command(const std::string& text) {
     collector_->command(text, clock_);
     dirty_ = true;
@@ -165,9 +184,10 @@ void CollectorLoop::command(const std::string& text) {
 bool CollectorLoop::advance_clock(Instant time) {
     const Duration passed = time - std::exchange(last_round_, time);
     if (!wiring_.deterministic) {
-        // Nor does time count in which this process stood still: the frames that it waits for stood still
-        // too.
-        clock_ += blocked_ || passed > 2 * launch_.beat ? 0ns : std::max<Duration>(passed, 0ns);
+        // Time does not count while this process or all its senders stand still, since the frames that it
+        // waits for stand still too.
+        const bool stood_still = blocked_ || upstream().stalled || passed > 2 * launch_.beat;
+        clock_ += stood_still ? 0ns : std::max<Duration>(passed, 0ns);
         return false;
     }
     const Instant next = inputs_.next_time();
@@ -273,7 +293,8 @@ BoardPlace CollectorLoop::write_state() {
         state.put(value);
     }
     collector_->save(state);
-    record_.state_size = state.size() + held_.save(state.rest());
+    const std::size_t merger_size = merger_.save(state.rest());
+    record_.state_size = state.size() + merger_size + held_.save(state.rest().subspan(merger_size));
     record_.store = store_.bounds();
     record_.counts.taken = held_.count();
     BoardPlace place{.units = commits_ + 1};
@@ -314,7 +335,9 @@ void CollectorLoop::announce(Instant time) {
     page_.free_slots.set(emitter_.free_slots());
     if (started()) {
         const bool starved = blocked_ || note_ || publisher_.short_of_room();
-        publisher_.outputs().announce({.draining = ended() && publisher_.all_sent(), .starved = starved},
+        publisher_.outputs().announce({.draining = ended() && publisher_.all_sent(),
+                                       .starved = starved,
+                                       .stalled = blocked_ || upstream().stalled},
                                       time);
     }
 }
@@ -329,7 +352,8 @@ Instant CollectorLoop::prepare_to_sleep(Instant time) {
         return settled_ && !note_ && due ? time : links;
     }
     const Instant due = collector_->deadline();
-    return std::min({links, publisher_.note_deadline(), due == never ? never : time + (due - clock_)});
+    const bool will_come = due <= clock_ || (due != never && !upstream().stalled);
+    return std::min({links, publisher_.note_deadline(), will_come ? time + (due - clock_) : never});
 }
 
 }  // namespace weir

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "devices/collector/branch_merger.h"
 #include "devices/collector/emitter.h"
 #include "devices/collector/plan.h"
 #include "devices/held_keys.h"
@@ -29,10 +30,13 @@ private:
     ByteSpan emit(std::size_t size, WallTime arrival) override;
     bool pass(const Kept& frame) override;
     std::uint64_t& counter(std::string_view name, std::string_view help) override;
+    void fail_run(const std::string& cause) override;
 
     void restore();
     std::uint16_t stream_index(const Batch& batch, bool side);
     void take_frames(const Batch& batch, std::uint16_t stream);
+    /// Returns the bytes that it has copied. Throws if they would be more than `most`.
+    ByteCount keep_frames(const Batch& batch, std::uint16_t stream, Verdict::Run run, ByteCount most);
     bool advance_clock(Instant time);
     bool decide();
     bool pass_note();
@@ -52,7 +56,10 @@ private:
     std::uint64_t commits_;
     FrameStore store_;
     HeldKeys held_;
+    BranchMerger merger_;
+    /// The frames of a batch that are new on its branch, and those of them that no other branch has brought.
     std::vector<Verdict::Run> fresh_;
+    std::vector<Verdict::Run> unique_;
     std::deque<std::pair<std::uint64_t, Counter*>> counters_;
     DeviceContext context_;
     std::unique_ptr<Collector> collector_;

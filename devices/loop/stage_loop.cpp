@@ -166,6 +166,7 @@ void StageLoop::announce(Instant time) {
         LinkState state = upstream();
         state.draining &= !rewriter_ || rewriter_->ready();
         state.starved |= rewriter_ && rewriter_->half_full();
+        state.stalled |= rewriter_ && !rewriter_->ready();
         outputs_.announce(state, time);
     }
 }

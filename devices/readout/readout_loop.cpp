@@ -157,8 +157,10 @@ void ReadoutLoop::announce(Instant time) {
     page_.free_slots.set(intake_.free_slots());
     page_.draining.set(ended() ? 1 : 0);
     if (started()) {
-        const bool starved = waiting_ || last_poll_ == Board::Poll::full || publisher_.short_of_room();
-        publisher_.outputs().announce({.draining = ended() && publisher_.all_sent(), .starved = starved},
+        const bool held_back = waiting_ || last_poll_ == Board::Poll::full;
+        publisher_.outputs().announce({.draining = ended() && publisher_.all_sent(),
+                                       .starved = held_back || publisher_.short_of_room(),
+                                       .stalled = held_back || paused_since_ != never || !board_started_},
                                       time);
     }
     warn_of_drops();
