@@ -7,6 +7,7 @@
 #include <string>
 
 #include "core/counters.h"
+#include "core/ip_address.h"
 #include "core/options.h"
 #include "core/waiter.h"
 #include "readout/format/format.h"
@@ -38,6 +39,8 @@ struct Piece {
     ByteView data;
     WallTime arrival = 0;
     Kind kind = Kind::bytes;
+    /// Where a datagram came from, if the driver knows. It matters only for Format::tells_senders_apart().
+    IpAddress sender;
 };
 
 /// A board's own note of a place in its data, from which it can give the very same pieces again. Only the

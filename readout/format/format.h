@@ -74,6 +74,8 @@ public:
     bool longest_is_stated() const;
 
     bool has_sequence() const;
+    /// Whether boards are told apart by their IP addresses, since they have a counter and no `source`.
+    bool tells_senders_apart() const { return has_sequence() && source_names().empty(); }
     /// The names of the `source` fields, in the order of SourceCounts::id.
     const std::vector<std::string>& source_names() const;
     /// The `source` or `fields` entry of that name, or nullptr.
