@@ -10,6 +10,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/secrets.h"
 #include "devices/loop/control.h"
 #include "node/commands/command.h"
 #include "node/config/node_config.h"
@@ -72,8 +73,9 @@ void run_ordered(const MessageSocket& control, Control& message, CounterPage& pa
     place_on_host(device);
 
     const bool counted = config.stop_after.device.value_or(order.device) == order.device;
+    const Value configuration = without_secrets(config.document);
     Launch launch{.node = config.name,
-                  .configuration = config.document,
+                  .configuration = configuration,
                   .topology = config.topology,
                   .self = order.device,
                   .type = *device.type,

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/secrets.h"
 #include "core/text.h"
 #include "monitoring/report.h"
 #include "node/config/overrides.h"
@@ -314,7 +315,7 @@ Value RunControl::description() const {
     const bool has_board = std::ranges::any_of(config.devices, &DeviceConfig::has_board);
     result.set("rank", has_board && !has_gateway(true) ? 2U : has_gateway(false) ? 1U : 0U);
     result.set("has_board", has_board);
-    result.set("configuration", config.document);
+    result.set("configuration", without_secrets(config.document));
     return result;
 }
 
