@@ -28,6 +28,8 @@ struct alignas(cache_line) ChannelCounters {
     Counter oversized;
     /// The device had published it itself.
     Counter own;
+    /// It was sent or received, but the `record` file could not take it.
+    Counter unrecorded;
 
     /// Peers that were turned away.
     Counter refused;

@@ -36,6 +36,7 @@ constexpr LossKind table[] = {
      accounts},
     {"receiver_gone", "frames", failed, "The device that they were sent to had failed for good.", accounts},
     {"oversized", "messages", failed, "They are larger than the channel takes.", accounts},
+    {"unrecorded", "messages", failed, "The channel's `record` file could not take them.", accounts},
     {"peer_gone", "messages", failed, "Their peer had gone, or `linger` ran out before it took them.",
      accounts},
     {"queue_full", "messages", failed, "The queue of a channel that should deliver them was full.", accounts},

@@ -53,7 +53,8 @@ void add_channels(DeviceStatus& status, const DeviceConfig& device, const Channe
                                                {"peer_gone", counters.peer_gone.get()},
                                                {"malformed", counters.malformed.get()},
                                                {"oversized", counters.oversized.get()},
-                                               {"own", counters.own.get()}}});
+                                               {"own", counters.own.get()},
+                                               {"unrecorded", counters.unrecorded.get()}}});
     }
     if (!status.channels.empty()) {
         // A user's code runs in the process that writes it.

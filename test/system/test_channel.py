@@ -1,6 +1,8 @@
 """`weir channel`, against itself."""
 
 import json
+import re
+import resource
 import signal
 import subprocess
 import time
@@ -97,3 +99,15 @@ def test_playing_keeps_the_recorded_pace_unless_told_otherwise(tmp_path):
 ])
 def test_the_status_says_whether_the_work_was_done(arguments, status, text):
     assert text in weir("channel", *arguments, expect=status).stderr
+
+
+def test_a_message_file_that_cannot_be_written_fails_the_command(tmp_path):
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    path = tmp_path / "sent.cbor"
+    result = weir("channel", "pub", f"@ipc://{tmp_path}/out", "--record", path, expect=1, stdin=None,
+                  input=("x" * 1000 + "\n") * 1000, preexec_fn=limit_files)
+    sent, lacking = map(int, re.search(r"(?s)sent: (\d+).*lacks the last (\d+)", result.stderr).groups())
+    assert 0 < len(weir("channel", "--show", path).stdout.splitlines()) == sent - lacking < sent

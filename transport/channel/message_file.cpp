@@ -60,6 +60,7 @@ void MessageFileWriter::write(WallTime time, bool sent, const Message& message) 
         put_head(cbor_encode_bytestring_start, part.size());
         buffer_ += part.text();
     }
+    ends_.push_back(buffer_.size());
     if (buffer_.size() >= chunk) {
         flush();
     }
@@ -70,6 +71,8 @@ void MessageFileWriter::flush() {
         const ssize_t written = ::write(fd_.get(), rest.data(), rest.size());
         if (written >= 0) {
             rest.remove_prefix(static_cast<std::size_t>(written));
+            std::erase_if(ends_,
+                          [done = buffer_.size() - rest.size()](std::size_t end) { return end <= done; });
         } else if (errno != EINTR) {
             throw_errno("cannot write " + path_);
         }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "core/clock.h"
 #include "core/fd.h"
@@ -27,6 +28,8 @@ public:
     void write(WallTime time, bool sent, const Message& message);
     /// Hands what is buffered to the system. The destructor does not.
     void flush();
+    /// The messages that are not in the file, or not whole.
+    std::size_t unwritten() const { return ends_.size(); }
 
 private:
     void put_head(std::size_t (*encode)(std::uint64_t, unsigned char*, std::size_t), std::uint64_t value);
@@ -35,6 +38,8 @@ private:
     std::string path_;
     Fd fd_;
     std::string buffer_;
+    /// Where each message ends in the buffer.
+    std::vector<std::size_t> ends_;
 };
 
 /// Reads a file or a pipe. Throws Error for one that is no message file, or is damaged.

@@ -139,7 +139,7 @@ Socket::Sent SubChannel::send_and_count(const Message& message) {
     }
     counters_.messages_tx.add();
     counters_.bytes_tx.add(payload(message));
-    if (file_) {
+    if (!config_.record.empty()) {
         record(true, message);
     }
     return sent;
@@ -172,7 +172,7 @@ bool SubChannel::try_receive(Message& message) {
     }
     counters_.messages_rx.add();
     counters_.bytes_rx.add(payload(message));
-    if (file_) {
+    if (!config_.record.empty()) {
         record(false, message);
     }
     return true;
@@ -248,6 +248,10 @@ void SubChannel::note(const SocketEvent& event) {
 }
 
 void SubChannel::record(bool sent, const Message& message) {
+    if (!file_) {
+        counters_.unrecorded.add();
+        return;
+    }
     try {
         file_->write(wall_time(), sent, message);
         flush_due_ = flush_due_ == never ? now() + flush_interval : flush_due_;
@@ -268,6 +272,7 @@ void SubChannel::flush_file() {
 }
 
 void SubChannel::give_up_file(const std::exception& error) {
+    counters_.unrecorded.add(file_->unwritten());
     file_.reset();
     log_error("{}: {}; the messages go on, unrecorded", config_.name(), error.what());
     note({.kind = SocketEvent::Kind::error, .text = error.what()});
