@@ -23,6 +23,7 @@ public:
           published_(context.counters.get("published", "Frames that were published, to viewers or to none")),
           published_bytes_(context.counters.get("published_bytes", "The bytes of those frames")),
           port_(context.counters.get("port", "The TCP port that the tap listens on", CounterKind::gauge)),
+          refused_(context.counters.get("refused", "Connections from hosts that allow_from does not name")),
           keys_(context.memory),
           sampler_(context.options["rate"]),
           formats_([](const Format& format) { return format; }) {
@@ -94,7 +95,8 @@ private:
         const bool successor = port_.get() != 0;
         endpoint.port = successor ? static_cast<std::uint16_t>(port_.get()) : endpoint.port;
         try {
-            endpoint = socket_.emplace(TapSocket::publisher(endpoint)).endpoint();
+            const AllowList allowed(context_.options["allow_from"]);
+            endpoint = socket_.emplace(TapSocket::publisher(endpoint, allowed, refused_)).endpoint();
         } catch (const Error& error) {
             if (!successor) {
                 throw;
@@ -109,10 +111,6 @@ private:
         context_.trouble.set("");
         port_.set(endpoint.port);
         log_info("publishing on tcp://{}", endpoint.text());
-        if (!successor && !socket_->is_loopback()) {
-            log_warning("the tap listens beyond loopback: whoever can reach port {} can read its frames",
-                        endpoint.port);
-        }
     }
 
     Instant release_due() const {
@@ -154,6 +152,7 @@ private:
     Counter& published_;
     Counter& published_bytes_;
     Counter& port_;
+    Counter& refused_;
     CommittedKeys keys_;
     Sampler sampler_;
     PerFormat<Format> formats_;

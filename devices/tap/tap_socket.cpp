@@ -1,13 +1,12 @@
 #include "devices/tap/tap_socket.h"
 
 #include <fmt/core.h>
-#include <netdb.h>
 #include <zmq.h>
-
-#include <array>
 
 #include "core/error.h"
 #include "devices/tap/sample.h"
+#include "transport/channel/zeromq/addresses.h"
+#include "transport/channel/zeromq/gate.h"
 
 namespace weir {
 namespace {
@@ -19,14 +18,6 @@ constexpr int linger_milliseconds = 100;
 /// A viewer sends nothing but subscriptions.
 constexpr std::int64_t longest_subscription = 4 * kib;
 constexpr std::int64_t longest_part = gib;
-
-/// ZeroMQ binds to no host name, and takes a name that it cannot find for one that may come later.
-Endpoint numeric(const Endpoint& endpoint) {
-    const SocketAddress address = resolve(endpoint);
-    std::array<char, NI_MAXHOST> host{};
-    ::getnameinfo(address.get(), address.size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
-    return {host.data(), endpoint.port};
-}
 
 std::string url_of(const Endpoint& endpoint) {
     return std::string(scheme) + endpoint.text();
@@ -50,40 +41,25 @@ Endpoint parse_tap_address(const Value& address) {
 }
 
 TapSocket::TapSocket(int type, const Endpoint& endpoint)
-    : endpoint_(numeric(endpoint)),
-      context_(zmq_ctx_new(),
-               [](void* context) {
-                   while (zmq_ctx_term(context) != 0 && errno == EINTR) {
-                   }
-               }),
-      socket_(zmq_socket(context_.get(), type), zmq_close) {
-    if (!socket_) {
-        throw_errno("cannot make a ZeroMQ socket");
-    }
-    set(ZMQ_IPV6, endpoint_.host.find(':') != std::string::npos ? 1 : 0);
-    set(ZMQ_LINGER, type == ZMQ_PUB ? linger_milliseconds : 0);
-    set(type == ZMQ_PUB ? ZMQ_SNDHWM : ZMQ_RCVHWM, queue_length);
-    const std::int64_t longest = type == ZMQ_PUB ? longest_subscription : longest_part;
-    zmq_setsockopt(socket_.get(), ZMQ_MAXMSGSIZE, &longest, sizeof longest);
+    // ZeroMQ binds to no host name, and takes a name that it cannot find for one that may come later.
+    : endpoint_{zeromq::numeric_host(endpoint.host), endpoint.port}, socket_(*context_, type) {
+    socket_.set(ZMQ_IPV6, endpoint_.host.find(':') != std::string::npos ? 1 : 0);
+    socket_.set(ZMQ_LINGER, type == ZMQ_PUB ? linger_milliseconds : 0);
+    socket_.set(type == ZMQ_PUB ? ZMQ_SNDHWM : ZMQ_RCVHWM, queue_length);
+    socket_.set_wide(ZMQ_MAXMSGSIZE, type == ZMQ_PUB ? longest_subscription : longest_part);
 }
 
-void TapSocket::set(int option, int value) {
-    if (zmq_setsockopt(socket_.get(), option, &value, sizeof value) != 0) {
-        throw_errno("cannot set up a ZeroMQ socket");
-    }
-}
-
-TapSocket TapSocket::publisher(const Endpoint& endpoint) {
+TapSocket TapSocket::publisher(const Endpoint& endpoint, AllowList allowed, Counter& refused) {
     TapSocket tap(ZMQ_PUB, endpoint);
+    if (!is_loopback(tap.endpoint_.host)) {
+        tap.socket_.set_text(ZMQ_ZAP_DOMAIN, tap.context_->gate().admit(std::move(allowed), &refused));
+    }
     if (zmq_bind(tap.socket_.get(), url_of(tap.endpoint_).c_str()) != 0) {
         const int code = errno;
         const char* cure = code == EADDRINUSE ? ". Give each tap an `address` of its own" : "";
         throw Error(fmt::format("cannot listen on {}: {}{}", url_of(endpoint), errno_text(code), cure));
     }
-    std::array<char, NI_MAXHOST> bound{};
-    std::size_t size = bound.size();
-    zmq_getsockopt(tap.socket_.get(), ZMQ_LAST_ENDPOINT, bound.data(), &size);
-    tap.endpoint_.port = parse_tap_address(bound.data()).port;
+    tap.endpoint_.port = parse_tap_address(tap.socket_.text(ZMQ_LAST_ENDPOINT)).port;
     return tap;
 }
 
@@ -94,10 +70,6 @@ TapSocket TapSocket::subscriber(const Endpoint& endpoint) {
         throw_errno("cannot subscribe to " + url_of(endpoint));
     }
     return tap;
-}
-
-bool TapSocket::is_loopback() const {
-    return endpoint_.host.starts_with("127.") || endpoint_.host == "::1";
 }
 
 void TapSocket::send(const TapMessage& message) {
@@ -132,13 +104,6 @@ bool TapSocket::receive(TapMessage& message) {
         message.json.clear();
     }
     return parts != 0;
-}
-
-int TapSocket::fd() const {
-    int fd = -1;
-    std::size_t size = sizeof fd;
-    zmq_getsockopt(socket_.get(), ZMQ_FD, &fd, &size);
-    return fd;
 }
 
 }  // namespace weir

@@ -2,7 +2,10 @@
 
 #include <memory>
 
+#include "core/allow_list.h"
+#include "core/counters.h"
 #include "core/endpoint.h"
+#include "transport/channel/zeromq/handles.h"
 
 namespace weir {
 
@@ -19,13 +22,12 @@ struct TapMessage {
 /// One end of a tap: a ZeroMQ PUB or SUB socket with a short queue. No call waits for the other end.
 class TapSocket {
 public:
-    /// Both throw Error with the cause.
-    static TapSocket publisher(const Endpoint& endpoint);
+    /// Both throw Error with the cause. Beyond loopback, a publisher admits only the `allowed`.
+    static TapSocket publisher(const Endpoint& endpoint, AllowList allowed, Counter& refused);
     static TapSocket subscriber(const Endpoint& endpoint);
 
     /// Of a publisher: where it is bound, with a number for the host and for port 0.
     const Endpoint& endpoint() const { return endpoint_; }
-    bool is_loopback() const;
 
     /// A viewer whose queue is full misses the message.
     void send(const TapMessage& message);
@@ -33,15 +35,14 @@ public:
     /// Takes the next message, if there is one. One that has not three parts comes with no JSON.
     bool receive(TapMessage& message);
     /// Becomes readable when there may be a message, once receive() has found none.
-    int fd() const;
+    int fd() const { return socket_.fd(); }
 
 private:
     TapSocket(int type, const Endpoint& endpoint);
-    void set(int option, int value);
 
     Endpoint endpoint_;
-    std::shared_ptr<void> context_;
-    std::shared_ptr<void> socket_;
+    std::unique_ptr<zeromq::ZmqContext> context_ = std::make_unique<zeromq::ZmqContext>();
+    zeromq::ZmqHandle socket_;
 };
 
 }  // namespace weir

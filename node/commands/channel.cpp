@@ -97,6 +97,7 @@ ChannelsConfig config_of(const Arguments& arguments) {
     }
     Value device;
     device.set("channels", Value::map()).set("channel", keys);
+    add_allowed_hosts(device, arguments);
     // A router tells its peers apart by their names.
     const std::string name = arguments.get("--id").value_or(fmt::format("weir-{}", ::getpid()));
     ChannelsConfig config = read_channels(device, name, "");
@@ -167,7 +168,8 @@ public:
     int run() {
         bool connected = channels_.connect();
         log_info("{} on {}", to_text(type_), counters_.address.get());
-        while (!stopped_) {
+        // Once the message file has failed, further messages are better left with their sender.
+        while (!stopped_ && counters_.unrecorded.get() == 0) {
             connected = connected || channels_.connect();
             channels_.service(now());
             unsigned moved = 0;
@@ -374,6 +376,9 @@ int channel(const Arguments& arguments) {
     const auto table = std::make_unique<ChannelTable>();
     const int status = Conversation(arguments, config_of(arguments), *table).run();
     log_totals(table->sockets[the_socket]);
+    if (const std::uint64_t unrecorded = table->sockets[the_socket].unrecorded.get(); unrecorded != 0) {
+        throw Error(fmt::format("the message file lacks the last {} messages", unrecorded));
+    }
     return status;
 }
 
@@ -389,6 +394,7 @@ Command channel_command() {
              {"--bind", "Bind the addresses"},
              {"--connect", "Connect to the addresses (the default)"},
              {"--transport", "zeromq (the default) or shmem", "NAME"},
+             allow_from_parameter(),
              {"--id", "The device's name in the socket's identity (weir-PID)", "NAME"},
              {.names = "--set",
               .help = "Any key of a sub-channel; may be repeated",

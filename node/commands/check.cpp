@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "core/secrets.h"
 #include "core/units.h"
 #include "node/commands/check.h"
 #include "node/commands/config_flags.h"
-#include "node/config/exposure.h"
 
 namespace weir {
 namespace {
@@ -164,7 +164,7 @@ void show_stalls(const NodeConfig& config) {
 int check(const Arguments& arguments) {
     const NodeConfig config = load_config(arguments);
     if (arguments.has("--json")) {
-        fmt::print("{}\n", to_json(config.document, 2));
+        fmt::print("{}\n", to_json(without_secrets(config.document), 2));
         return 0;
     }
     show_config(config);
@@ -180,9 +180,6 @@ void show_config(const NodeConfig& config) {
     show_channels(config);
     show_memory(config);
     show_stalls(config);
-    for (const std::string& line : exposure_warnings(config)) {
-        fmt::print("\nWarning: {}\n", line);
-    }
 }
 
 Command check_command() {

@@ -6,6 +6,7 @@
 #include "core/yaml.h"
 #include "monitoring/summary.h"
 #include "node/commands/check.h"
+#include "node/commands/flag_values.h"
 #include "node/commands/run.h"
 #include "node/config/overrides.h"
 #include "node/config/schema.h"
@@ -145,6 +146,7 @@ NodeConfig configure(const Arguments& arguments) {
     }
     hand_down_frame_keys(device, id, folder);
 
+    add_allowed_hosts(document, arguments);
     if (!document.has("name")) {
         document.set("name", flag_text(id, "--id"));
     }
@@ -185,6 +187,7 @@ Command device_command() {
               .gathers = true},
              {"--transport", "The transport of channels that name none: zeromq", "NAME"},
              {"--network-interface", "Where a channel without an address binds", "NAME"},
+             allow_from_parameter(),
              {"--init-timeout", "How long a name that does not resolve is tried", "SECONDS"},
              {"--check", "Only validate, and show the channels"},
              {"--frames", "Stop after this many frames", "N"},

@@ -29,6 +29,23 @@ std::optional<std::uint16_t> udp_port_of(const Arguments& arguments) {
     return static_cast<std::uint16_t>(value.as_count());
 }
 
+Parameter allow_from_parameter() {
+    return {
+        .names = "--allow-from",
+        .help = "Who may connect to an address beyond loopback: IP addresses, networks or any (this host)",
+        .value = "HOSTS",
+        .repeats = true};
+}
+
+void add_allowed_hosts(Value& keys, const Arguments& arguments) {
+    if (arguments.has("--allow-from")) {
+        Value& list = keys.set("allow_from", Value::list());
+        for (const std::string& hosts : arguments.all("--allow-from")) {
+            list.push(flag_value("--allow-from", hosts));
+        }
+    }
+}
+
 SourceId parse_source(const std::string& text) {
     SourceId id;
     for (std::size_t start = 0; start <= text.size();) {

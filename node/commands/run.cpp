@@ -12,7 +12,6 @@
 #include "monitoring/report.h"
 #include "monitoring/summary.h"
 #include "node/commands/config_flags.h"
-#include "node/config/exposure.h"
 #include "node/control/node_service.h"
 
 namespace weir {
@@ -115,9 +114,6 @@ int run_node(const NodeConfig& config, const Arguments& arguments, const Summari
         check_writable(*report_path);
     }
     set_log_name(config.name);
-    for (const std::string& line : exposure_warnings(config)) {
-        log_line(LogLevel::warning, line);
-    }
     raise_descriptor_limit();
 
     std::optional<ProgressLine> progress;

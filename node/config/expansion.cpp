@@ -167,7 +167,9 @@ std::vector<Route> Expansion::finish() {
         }
         // Workers that differ only in their addresses do the same work.
         for (const Option& option : channel_device_schema()) {
-            device.options.erase(option.name);
+            if (option.name != "allow_from" || device.type != &tap_type()) {
+                device.options.erase(option.name);
+            }
         }
     }
     return std::move(routes_);

@@ -2,42 +2,34 @@
 
 #include <fmt/core.h>
 
+#include "core/allow_list.h"
 #include "devices/device_types.h"
 #include "devices/tap/tap_socket.h"
 
 namespace weir {
 namespace {
 
-bool is_loopback(std::string_view host) {
-    return host.starts_with("127.") || host == "localhost" || host == "::1" || host == "lo";
+[[noreturn]] void refuse(const Value& address, std::string_view device, std::string_view other_cure) {
+    address.fail(
+        fmt::format("{} listens on {}, where anyone could connect to it. Say who may, with a line such as "
+                    "'allow_from: [10.1.0.0/16, 127.0.0.1]' or 'allow_from: any' at the top of the file{}",
+                    device, address.as_text(), other_cure));
 }
 
 }  // namespace
 
-std::vector<std::string> exposure_warnings(const NodeConfig& config) {
-    std::vector<std::string> lines;
+void refuse_open_sockets(const NodeConfig& config) {
     for (const DeviceConfig& device : config.devices) {
         for (const SocketConfig& socket : device.channels.sockets) {
-            for (const ChannelAddress& address : socket.addresses) {
-                if (address.binds && address.scheme == ChannelAddress::Scheme::tcp &&
-                    socket.transport == Transport::zeromq && socket.keys["curve"].is_null() &&
-                    !is_loopback(address.name)) {
-                    lines.push_back(
-                        fmt::format("{} listens on {} without 'curve': anyone who can reach it can connect",
-                                    device.name, address.text()));
-                }
+            if (socket.checks_addresses() && socket.allow_from.is_null()) {
+                refuse(socket.keys["address"], device.name, ", or encrypt it with 'curve'");
             }
         }
-        if (device.type == &tap_type()) {
-            if (const Endpoint address = parse_tap_address(device.options["address"]);
-                !is_loopback(address.host)) {
-                lines.push_back(
-                    fmt::format("{} listens on {} unencrypted: anyone who can reach it sees frames",
-                                device.name, address.text()));
-            }
+        if (device.type == &tap_type() && device.options["allow_from"].is_null() &&
+            !is_loopback(parse_tap_address(device.options["address"]).host)) {
+            refuse(device.options["address"], device.name, "");
         }
     }
-    return lines;
 }
 
 }  // namespace weir

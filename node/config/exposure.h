@@ -4,7 +4,8 @@
 
 namespace weir {
 
-/// A line for each address on which the node takes data or gives it out, beyond loopback and unencrypted.
-std::vector<std::string> exposure_warnings(const NodeConfig& config);
+/// Throws UsageError, with the line to add, if a socket listens beyond loopback and nothing says who may
+/// connect to it.
+void refuse_open_sockets(const NodeConfig& config);
 
 }  // namespace weir

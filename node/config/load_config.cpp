@@ -1,6 +1,7 @@
 #include <sys/stat.h>
 
 #include "core/yaml.h"
+#include "node/config/exposure.h"
 #include "node/config/host.h"
 #include "node/config/node_config.h"
 #include "node/config/overrides.h"
@@ -26,7 +27,9 @@ NodeConfig load_config(const std::string& path, const Overrides& overrides) {
         const std::size_t dot = file.rfind('.');
         document.set("name", dot == 0 ? file : file.substr(0, dot)).set_place({document.place().file});
     }
-    return load_config(std::move(document), folder, overrides);
+    NodeConfig config = load_config(std::move(document), folder, overrides);
+    refuse_open_sockets(config);
+    return config;
 }
 
 NodeConfig load_config(Value document, const std::string& folder, const Overrides& overrides) {

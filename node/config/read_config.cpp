@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/allow_list.h"
 #include "core/endpoint.h"
 #include "core/hash.h"
 #include "core/text.h"
@@ -146,6 +147,11 @@ void read_graph(NodeConfig& config, const Value& formats) {
         if (written.has("channels")) {
             written.set("channels", read_channels(written, device.name, config.folder).document);
         }
+        if (device.options["allow_from"].is_null() && !top["allow_from"].is_null()) {
+            device.options.set("allow_from", top["allow_from"]);
+        }
+        // Reading the list checks it.
+        static_cast<void>(AllowList(device.options["allow_from"]));
     }
     Expansion expansion(config);
     expansion.add_declared_channels();

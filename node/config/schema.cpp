@@ -87,6 +87,10 @@ const Schema& node_schema() {
          .help = "The node's processes by name.",
          .required = true},
         {.name = "links", .kind = OptionKind::any, .help = "A list of the connections between the devices."},
+        {.name = "allow_from",
+         .help = "Who may connect to a link, channel or tap that binds beyond loopback without `curve`: "
+                 "addresses, networks such as `10.1.0.0/16`, or `any`.",
+         .many = true},
         {.name = "stop_after",
          .kind = OptionKind::section,
          .help = "When a run ends by itself. The first limit that is reached applies.",

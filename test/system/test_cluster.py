@@ -31,7 +31,7 @@ def test_partitions_loss_and_dead_recorder_nodes_lose_and_repeat_nothing(tmp_pat
 
         def start_store(i):
             links = [{"from": f"tcp://*:{PORT}", "to": "disk", "senders": 3, **beat}]
-            config = {"name": f"store{i}", "devices": {"disk": DISK}, "links": links}
+            config = {"name": f"store{i}", "allow_from": "any", "devices": {"disk": DISK}, "links": links}
             return hosts[i].start(tmp_path / f"store{i}", config)
 
         def progress(*nodes):
@@ -95,6 +95,7 @@ def test_32_nodes_build_whole_events_on_4_builders(tmp_path):
         links = [{"from": f"tcp://*:{PORT}", "to": "events", "senders": nodes, **beat},
                  {"from": "events", "to": "disk"}]
         builders = [host.start(tmp_path / f"builder{i}", {
+            "allow_from": "10.77.0.0/16",
             "name": f"builder{i}", "devices": {"events": stage, "disk": DISK}, "links": links})
             for i, host in enumerate(hosts)]
         for node in builders:

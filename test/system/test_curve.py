@@ -110,9 +110,5 @@ def test_keys_that_cannot_work_are_refused_with_their_place(keys, curve, complai
     assert complaint in stderr and "node.yaml:" in stderr
 
 
-@pytest.mark.parametrize("address, link, warns", [
-    ("tcp://*:5555", {"curve": None}, True), ("tcp://127.0.0.1:5555", {"curve": None}, False),
-    ("tcp://*:5555", {}, False)])
-def test_listening_beyond_loopback_without_encryption_is_warned_of(keys, address, link, warns):
-    output = weir("check", write_config(keys, receiver(keys, address, **link)), expect=0).stdout
-    assert ("without 'curve'" in output) == warns
+def test_an_encrypted_link_may_listen_anywhere_without_allow_from(keys):
+    weir("check", write_config(keys, receiver(keys, "tcp://*:5555")), expect=0)

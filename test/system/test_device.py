@@ -81,3 +81,13 @@ def test_check_only_shows_the_channels():
 ])
 def test_what_cannot_be_honoured_is_refused(arguments, message):
     assert message in weir("device", "--id", "end", "--set", "type=discard", *arguments, expect=2).stderr
+
+
+def test_a_key_that_fairmq_ignores_is_ignored_with_a_warning(tmp_path):
+    socket = {"type": "pull", "method": "connect", "address": "tcp://127.0.0.1:5555", "colour": {"a": 1}}
+    channels = [{"name": "data", "owner": "daq", "_note": "", "sockets": [socket]}]
+    topology = tmp_path / "topology.json"
+    topology.write_text(json.dumps({"fairMQOptions": {"devices": [{"id": "end", "channels": channels}]}}))
+    flags = ["--id", "end", "--set", "type=discard", "--mq-config", topology, "--check"]
+    stderr = weir("device", *flags, expect=0).stderr
+    assert "unknown key 'colour'" in stderr and "unknown key 'owner'" in stderr and "_note" not in stderr

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "core/allow_list.h"
 #include "core/channel_counters.h"
 #include "core/error.h"
 #include "core/text.h"
@@ -179,6 +180,8 @@ public:
         }
         const std::string where = "device " + in_quotes(device_);
         keys_ = apply_schema(channel_device_schema(), own, where, folder_);
+        // Reading the list checks it.
+        static_cast<void>(AllowList(keys_["allow_from"]));
         if (keys_.has("init_timeout")) {
             constexpr Duration for_ever(std::int64_t{1} << 62);
             init_timeout_ = read_time(keys_, "init_timeout", "s", where).value_or(for_ever);
@@ -265,6 +268,7 @@ private:
                      keys_.has("transport") ? keys_["transport"] : placed("shmem", keys.place()));
         }
         socket.keys = apply_schema(socket_schema(), keys, where, folder_);
+        socket.allow_from = keys_["allow_from"];
         read_members(socket, where);
         read_addresses(socket, where);
         check_members(socket, where);
@@ -342,6 +346,10 @@ private:
 };
 
 }  // namespace
+
+bool is_socket_key(std::string_view key) {
+    return std::ranges::count(socket_schema(), snake_case(key), &Option::name) != 0;
+}
 
 ChannelsConfig read_channels(const Value& device_keys, const std::string& device, const std::string& folder) {
     return ChannelReader(device_keys, device, folder).read();

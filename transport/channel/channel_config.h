@@ -22,7 +22,10 @@ const Schema& network_schema();
 /// The keys of a sub-channel.
 const Schema& socket_schema();
 
-/// The keys `channels`, `transport`, `interface`, `init_timeout` and `channel_pool` of a device.
+/// Whether that schema has the key, in weir's spelling or FairMQ's.
+bool is_socket_key(std::string_view key);
+
+/// The keys of a device that concern its channels.
 const Schema& channel_device_schema();
 
 /// Reads those keys of a device. `channels` maps a name to a sub-channel's keys, to a list of such, or to

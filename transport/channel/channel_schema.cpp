@@ -199,6 +199,9 @@ const Schema& channel_device_schema() {
         {.name = "interface",
          .help = "The interface or IP address on which a sub-channel without an address binds. Without it, "
                  "127.0.0.1."},
+        {.name = "allow_from",
+         .help = "Who may connect to this device, in place of the node's `allow_from`.",
+         .many = true},
         {.name = "init_timeout",
          .help = "How long a host name that does not resolve is tried: seconds, or a time with its unit. "
                  "Without it, 120 s."},

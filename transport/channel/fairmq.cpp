@@ -2,9 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
+#include "core/log.h"
 #include "core/options.h"
 #include "core/text.h"
 #include "core/yaml.h"
+#include "transport/channel/channel_config.h"
 
 namespace weir {
 namespace {
@@ -35,18 +39,29 @@ Value device_keys(std::vector<Value> channels, const Place& place) {
     return keys;
 }
 
-/// JSON has no comments, so files carry them in keys such as "_comment", which FairMQ passes over.
-Value without_comments(const Value& given) {
+/// JSON has no comments, so files carry them in keys such as "_comment".
+bool is_comment(const std::string& key) {
+    return key.find_first_of("_#/") == 0 || key == "comment" || key == "description";
+}
+
+/// A channel or a socket, or a list of them, without the keys that mean nothing. FairMQ ignores those too.
+Value with_known_keys(const Value& given) {
     Value result = given.is_map() ? Value::map() : given.is_list() ? Value::list() : given;
     result.set_place(given.place());
     if (given.is_list()) {
         for (const Value& item : given.items()) {
-            result.push(without_comments(item));
+            result.push(with_known_keys(item));
         }
     } else if (given.is_map()) {
         for (const Value::Entry& entry : given.entries()) {
-            if (entry.key.find_first_of("_#/") != 0 && entry.key != "comment" && entry.key != "description") {
-                result.append({entry.key, entry.key_place, without_comments(entry.value)});
+            const std::string& key = entry.key;
+            if (key == "sockets" || key == "socket") {
+                result.append({key, entry.key_place, with_known_keys(entry.value)});
+            } else if (key == "name" || key == "numSockets" || key == "num_sockets" || is_socket_key(key)) {
+                result.append(entry);
+            } else if (!is_comment(key)) {
+                log_warning("{}:{}: ignoring the unknown key {}", *entry.key_place.file, entry.key_place.line,
+                            in_quotes(key));
             }
         }
     }
@@ -112,13 +127,14 @@ Value fairmq_device_keys(const std::string& json_path, const std::string& id) {
         const Value& name = device[device.has("key") ? "key" : "id"];
         if (name.is_scalar() && names.emplace_back(name.as_text()) == id) {
             found = &device;
-            gather(without_comments(device), "channel", channels);
+            gather(device, "channel", channels);
         }
     }
     if (found == nullptr) {
         const std::vector<std::string_view> known(names.begin(), names.end());
         options.fail(fmt::format("no device has the id or key {}{}", in_quotes(id), suggestion(id, known)));
     }
+    std::ranges::transform(channels, channels.begin(), with_known_keys);
     return device_keys(std::move(channels), found->place());
 }
 

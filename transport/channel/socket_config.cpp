@@ -4,6 +4,10 @@
 
 #include <array>
 
+#include <algorithm>
+
+#include "core/allow_list.h"
+
 namespace weir {
 
 std::string_view to_text(SocketType type) {
@@ -54,6 +58,14 @@ std::string ChannelAddress::text() const {
     }
     return name.find(':') == std::string::npos ? fmt::format("tcp://{}:{}", name, port)
                                                : fmt::format("tcp://[{}]:{}", name, port);
+}
+
+bool SocketConfig::checks_addresses() const {
+    return transport == Transport::zeromq && keys["curve"].is_null() &&
+           std::ranges::any_of(addresses, [](const ChannelAddress& address) {
+               return address.binds && address.scheme == ChannelAddress::Scheme::tcp &&
+                      !is_loopback(address.name);
+           });
 }
 
 }  // namespace weir

@@ -99,11 +99,16 @@ struct SocketConfig {
     /// A file for all that it sends and receives, or empty.
     std::string record;
 
+    /// Its device's key of that name: see AllowList.
+    Value allow_from;
+
     /// Its keys in snake case, after the schema: for the place of an error, and for keys that have no member.
     Value keys;
 
     /// Whether it speaks `protocol: weir`.
     bool has_presence() const { return !keys["protocol"].is_null() && keys["protocol"].as_text() == "weir"; }
+    /// Whether other hosts can reach it and it has no `curve`, so that `allow_from` decides who connects.
+    bool checks_addresses() const;
     /// "data[0]"
     std::string name() const { return channel + "[" + std::to_string(index) + "]"; }
 };

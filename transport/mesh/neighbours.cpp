@@ -99,6 +99,8 @@ void Neighbours::open(std::size_t index) {
     lines_[index].end = std::make_unique<LineEnd>(zmq_, config_, index < first_dial_, watched_, index);
     if (curve_) {
         zeromq::encrypt(zmq_, lines_[index].end->handle, *curve_, lines_[index].place);
+    } else if (index < first_dial_) {
+        zeromq::check_addresses(zmq_, lines_[index].end->handle, config_);
     }
     // Neither descriptor tells of anything until its socket has been found empty.
     follow(index);
@@ -207,7 +209,9 @@ void Neighbours::follow(std::size_t index) {
     bool hung_up = false;
     line.end->monitor.poll([&](ZmqMonitor::News news, std::string_view address) {
         if (news == ZmqMonitor::News::refused) {
-            complaints_.refused(address, "its handshake failed: it has a wrong key, or another protocol");
+            complaints_.refused(address,
+                                "its handshake failed: it has a wrong key or another protocol, or "
+                                "'allow_from' lacks the host that connects");
         }
         if (!line.dial) {
             return;

@@ -33,7 +33,7 @@ std::vector<std::string> receive_request(ZmqHandle& socket) {
 Gate::Gate(const ZmqContext& context) {
     ZmqHandle socket(context, ZMQ_REP);
     if (zmq_bind(socket.get(), "inproc://zeromq.zap.01") != 0) {
-        throw_errno("cannot start to check CURVE keys");
+        throw_errno("cannot start to check who connects");
     }
     sigset_t all;
     sigset_t before;
@@ -48,6 +48,17 @@ std::string Gate::admit(const std::set<std::string>& keys) {
     return domains_.emplace(fmt::format("curve-{}", domains_.size()), keys).first->first;
 }
 
+std::string Gate::admit(AllowList hosts, Counter* refused) {
+    const std::lock_guard lock(mutex_);
+    const std::string name = fmt::format("hosts-{}", unencrypted_domains_.size());
+    unencrypted_domains_[name] = {std::move(hosts), refused};
+    return name;
+}
+
+bool Gate::is_first_refusal(const std::string& peer) {
+    return logged_.size() < most_logged && logged_.insert(peer).second;
+}
+
 void Gate::serve(ZmqHandle socket) {
     for (std::vector<std::string> request; (request = receive_request(socket)).size() > mechanism;) {
         const std::string_view status = lets_in(request) ? "200" : "400";
@@ -56,7 +67,28 @@ void Gate::serve(ZmqHandle socket) {
     }
 }
 
+bool Gate::admits_host(const std::string& zap_domain, const std::string& peer) {
+    const std::lock_guard lock(mutex_);
+    const auto hosts = unencrypted_domains_.find(zap_domain);
+    if (hosts == unencrypted_domains_.end() || hosts->second.allowed.admits(peer)) {
+        return true;
+    }
+    if (hosts->second.refused != nullptr) {
+        hosts->second.refused->add();
+    }
+    if (is_first_refusal(peer)) {
+        log_warning(
+            "{0} may not connect: to admit it, add it to 'allow_from' in the node's file, or give 'weir "
+            "device' or 'weir channel' the flag --allow-from {0}",
+            peer);
+    }
+    return false;
+}
+
 bool Gate::lets_in(std::span<const std::string> request) {
+    if (!admits_host(request[domain], request[address])) {
+        return false;
+    }
     const std::lock_guard lock(mutex_);
     const auto allowed = domains_.find(request[domain]);
     // A socket of this context that is not encrypted.
@@ -70,10 +102,16 @@ bool Gate::lets_in(std::span<const std::string> request) {
     std::array<char, 41> key{};
     zmq_z85_encode(key.data(), reinterpret_cast<const std::uint8_t*>(request[credentials].data()), key_bytes);
     const bool known = allowed->second.contains(key.data());
-    if (!known && logged_.size() < most_logged && logged_.insert(key.data()).second) {
+    if (!known && is_first_refusal(key.data())) {
         log_warning("the key \"{}\" from {} is not in 'allow'", key.data(), request[address]);
     }
     return known;
+}
+
+void check_addresses(const ZmqContext& context, ZmqHandle& socket, const SocketConfig& config) {
+    if (AllowList hosts(config.allow_from); config.checks_addresses() && !hosts.admits_everyone()) {
+        socket.set_text(ZMQ_ZAP_DOMAIN, context.gate().admit(std::move(hosts)));
+    }
 }
 
 void encrypt(const ZmqContext& context, ZmqHandle& socket, const CurveKeys& keys, std::size_t place) {

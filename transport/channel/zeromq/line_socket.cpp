@@ -73,7 +73,8 @@ ZmqLine& LineSocket::add_line(const ZmqContext& zmq, int type) {
     return line;
 }
 
-void LineSocket::encrypt_lines(const ZmqContext& zmq) {
+void LineSocket::secure_lines(const ZmqContext& zmq) {
+    check_addresses(zmq, lines_.front()->socket, config_);
     const std::optional<CurveKeys> keys = read_curve_keys(config_);
     if (!keys) {
         return;

@@ -48,8 +48,8 @@ protected:
     /// Makes fd() readable whenever `descriptor` is.
     void watch(int descriptor);
     void redial(ZmqLine& line);
-    /// Carries out the key `curve`.
-    void encrypt_lines(const ZmqContext& zmq);
+    /// Carries out the keys `allow_from` and `curve`.
+    void secure_lines(const ZmqContext& zmq);
 
     void tell(SocketEvent::Kind kind, std::string_view peer, std::string_view text = {}) const;
     void count_join(ZmqLine& line, std::string_view peer);

@@ -45,7 +45,7 @@ public:
             // Without a domain libzmq takes any garbage for ZMTP 1.0, which has no greeting, and delivers it.
             line->socket.set_text(ZMQ_ZAP_DOMAIN, "plain");
         }
-        encrypt_lines(zmq);
+        secure_lines(zmq);
     }
 
     Sent try_send(const Message& message) override {
@@ -185,10 +185,9 @@ private:
             line.cut_off = news == News::left;
         }
         if (news == News::refused) {
-            count_refusal(
-                address,
-                fmt::format("it does not speak ZMTP 3, has a wrong key, or is no partner for a {} socket",
-                            to_text(config_.type)));
+            count_refusal(address, fmt::format("it does not speak ZMTP 3, is not allowed, has a wrong key, "
+                                               "or is no partner for a {} socket",
+                                               to_text(config_.type)));
         } else if (news == News::joined && config_.type == SocketType::pair && line.peers != 0) {
             ++unwanted_;
             count_refusal(address, "this pair socket has a peer already");

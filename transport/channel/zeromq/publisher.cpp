@@ -12,6 +12,7 @@
 #include "core/queue.h"
 #include "core/text.h"
 #include "transport/channel/prefixes.h"
+#include "transport/channel/zeromq/gate.h"
 #include "transport/channel/zeromq/line_socket.h"
 #include "transport/channel/zeromq/publications.h"
 #include "transport/channel/zeromq/zmtp.h"
@@ -90,6 +91,10 @@ public:
             line->socket.set(ZMQ_SNDHWM, 0);
             // Bytes that were meant for one connection must not start the next.
             line->socket.set(ZMQ_IMMEDIATE, 1);
+        }
+        if (config_.checks_addresses()) {
+            gate_ = &zmq.gate();
+            zap_domain_ = gate_->admit(AllowList(config_.allow_from));
         }
         watch(bell_->fd());
     }
@@ -253,6 +258,12 @@ private:
             .route = route,
             .address = address != nullptr ? address : "",
             .decoder = ZmtpDecoder(std::max(longest_subscription, receives ? config_.max_message_size : 0))};
+        if (!line.dial && gate_ != nullptr && !gate_->admits_host(zap_domain_, peer.address)) {
+            if (write(peer, ZmqFrame())) {
+                count_refusal(peer.address, "it is not in 'allow_from'");
+            }
+            return;
+        }
         peer.backlog->bell = bell_;
         const std::string opening = zmtp_opening(receives ? "XPUB" : "PUB");
         if (write(peer, ZmqFrame(Part(text_bytes(opening))))) {
@@ -378,6 +389,9 @@ private:
 
     /// A receipt costs more than a small message, so one stands for several.
     std::uint32_t longest_run_;
+    /// libzmq does not ask the gate about a STREAM socket's peers. It is null if all may connect.
+    Gate* gate_ = nullptr;
+    std::string zap_domain_;
     std::shared_ptr<const Bell> bell_ = std::make_shared<const Bell>();
     std::map<std::pair<const ZmqLine*, std::string>, Subscriber> subscribers_;
     std::vector<Subscriber*> chosen_;
