@@ -14,23 +14,26 @@ namespace {
 
 using enum LossEffect;
 constexpr LossKind::Origin accounts = LossKind::Origin::accounts;
+constexpr LossKind::Origin intake = LossKind::Origin::intake_counter;
 
 /// To add a kind, add its row here and count into the device's NamedCounters under its name. A lost frame
 /// must count under exactly one kind.
 constexpr LossKind table[] = {
     // Lost on the way into a readout.
     {"kernel_drops", "datagrams", failed,
-     "The kernel dropped them, as the socket's buffer was full or their checksum was wrong."},
-    {"nic_drops", "packets", failed, "The network card dropped them, as its queue was full."},
-    {"nic_error_drops", "packets", failed, "The network card found them damaged, or longer than its MTU."},
+     "The kernel dropped them, as the socket's buffer was full or their checksum was wrong.", intake},
+    {"nic_drops", "packets", failed, "The network card dropped them, as its queue was full.", intake},
+    {"nic_error_drops", "packets", failed, "The network card found them damaged, or longer than its MTU.",
+     intake},
     {"overrun_drops", "overruns", failed, "The FTDI chip dropped bytes, as the host did not read in time."},
-    {"holed_byte_drops", "bytes", failed, "They came in XDMA reads that had holes in unknown places."},
+    {"holed_byte_drops", "bytes", failed, "They came in XDMA reads that had holes in unknown places.",
+     intake},
     {"pool_full", "frames", failed, "The pool had no free slot, and the board cannot wait.", accounts},
     {"too_large", "frames", failed, "They do not fit a slot of the pool.", accounts},
 
     // Lost in a stage, or on a link or a channel.
     {"dead_lettered", "frames", failed, "The stage failed on them, so they were set aside.", accounts},
-    {"late", "frames", failed, "They came after their image or slice had gone out.", accounts},
+    {"late", "frames", failed, "They came after their image or event had gone out.", accounts},
     {"evicted", "frames", failed, "The stage's buffer could not hold them for long enough.", accounts},
     {"malformed", "frames", failed, "They do not fit the stage's keys, as with an index out of range.",
      accounts},
@@ -39,12 +42,11 @@ constexpr LossKind table[] = {
     {"unrecorded", "messages", failed, "The channel's `record` file could not take them.", accounts},
     {"peer_gone", "messages", failed, "Their peer had gone, or `linger` ran out before it took them.",
      accounts},
-    {"queue_full", "messages", failed, "The queue of a channel that should deliver them was full.", accounts},
 
     // Absent or wrong before it came here.
     {"missing", "frames", degraded, "The board's counter skipped them, so they never reached this host.",
      accounts},
-    {"fragment_drops", "datagrams", degraded, "One of their IP fragments never came, or was wrong."},
+    {"fragment_drops", "datagrams", degraded, "One of their IP fragments never came, or was wrong.", intake},
     {"malformed", "packets", degraded, "They do not fit the format, or the channel's protocol.", accounts},
     {"skipped_bytes", "bytes", degraded, "They lie between frames, and fit no frame of the format.",
      accounts},
@@ -52,10 +54,14 @@ constexpr LossKind table[] = {
      "The board's stream broke off, and what it sent meanwhile is unknown.", accounts},
     {"corrupt", "frames", degraded, "Their checksum is wrong.", accounts},
     {"incomplete", "images or events", degraded, "They went out with parts missing."},
+    {"split_clocks", "times", degraded,
+     "A source's clock started again or jumped while others went on, so its frames cannot be joined with "
+     "theirs."},
     {"no_data", "readouts", degraded, "The readout got nothing from its board in the whole run.", accounts},
 
     // Asked for by the user.
     {"filtered", "frames", chosen, "The stage chose not to keep them.", accounts},
+    {"repeated", "frames", chosen, "The stage had an equal frame already, and kept that one.", accounts},
     {"paused_frames", "frames", chosen, "They came while the run was paused."},
     {"queue_full", "frames or messages", chosen, "A lossy link, or a channel that may drop, had no room.",
      accounts},

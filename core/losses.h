@@ -32,6 +32,9 @@ struct LossKind {
     enum class Origin : std::uint8_t {
         /// A device or its driver counts it in the NamedCounters, under this name.
         counter,
+        /// The same, for input that was dropped before its frames could be counted by source. Those frames
+        /// leave gaps in the board's counter, and are taken out of `missing`.
+        intake_counter,
         /// It follows from the ledger, the sources or the channels. See monitoring/assessment.h.
         accounts,
     };

@@ -6,10 +6,11 @@ declare -A groups=(
     [build]="g++ cmake ninja-build ccache mold pkg-config libzmq3-dev cppzmq-dev libboost-dev
              libyaml-cpp-dev prometheus-cpp-dev libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev
              liblz4-dev libzstd-dev libcbor-dev libsystemd-dev
-             libpcap-dev libisal-dev zlib1g-dev libcpp-httplib-dev libusb-1.0-0-dev"
+             libpcap-dev libisal-dev zlib1g-dev libusb-1.0-0-dev"
     [test]="libfuse3-dev python3-cbor2 python3-lz4 python3-zstandard python3-zmq kcat curl
             python3-jsonschema man-db zsh fish chromium chromium-driver python3-selenium tmux
-            libgtest-dev libgmock-dev iceoryx libiceoryx-posh-dev libiceoryx-binding-c-dev prometheus
+            libgtest-dev libgmock-dev iceoryx libiceoryx-posh-dev libiceoryx-binding-c-dev
+            libcpp-httplib-dev prometheus prometheus-alertmanager
             spin python3-pytest python3-yaml iproute2 nftables qemu-system-x86 busybox-static cpio kmod xz-utils"
     [bench]="fio dpdk-dev"
     [dpdk]="libdpdk-dev dpdk"
@@ -34,13 +35,13 @@ as_root() {
     fi
 }
 
-# Debian starts Prometheus as a service on every interface. The tests start their own, on loopback.
-retire_prometheus_service() {
+# Debian starts Prometheus and Alertmanager as services on every interface. The tests start their own, on loopback.
+retire_service() {
     if [[ -d /run/systemd/system ]]; then
-        as_root systemctl disable --now prometheus.service
-    elif [[ -x /etc/init.d/prometheus ]]; then
-        as_root invoke-rc.d prometheus stop
-        as_root update-rc.d prometheus disable
+        as_root systemctl disable --now "$1.service"
+    elif [[ -x /etc/init.d/$1 ]]; then
+        as_root invoke-rc.d "$1" stop
+        as_root update-rc.d "$1" disable
     fi
 }
 
@@ -69,6 +70,8 @@ echo "Installing ${missing[*]}" >&2
 as_root apt-get update -qq
 as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
     -o DPkg::Lock::Timeout=300 "${missing[@]}"
-if [[ " ${missing[*]} " == *" prometheus "* ]]; then
-    retire_prometheus_service || echo "could not turn off the prometheus service; the tests do not need it" >&2
-fi
+for service in prometheus prometheus-alertmanager; do
+    if [[ " ${missing[*]} " == *" $service "* ]]; then
+        retire_service "$service" || echo "could not turn off the $service service; the tests do not need it" >&2
+    fi
+done

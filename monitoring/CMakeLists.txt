@@ -1,7 +1,9 @@
 find_package(prometheus-cpp REQUIRED)
-pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
+find_package(Boost REQUIRED)
 
-weir_layer(monitoring ON core USES prometheus-cpp::core PkgConfig::httplib)
+weir_layer(monitoring ON core USES prometheus-cpp::core Boost::headers)
+# One thread runs all of Asio's handlers, so they need no fences, which ThreadSanitizer cannot follow.
+target_compile_definitions(weir_monitoring PRIVATE BOOST_ASIO_DISABLE_FENCED_BLOCK BOOST_BEAST_USE_STD_STRING_VIEW)
 
 # The status page is part of the program.
 foreach(kind html css js)

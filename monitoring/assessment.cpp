@@ -1,34 +1,277 @@
 #include "monitoring/assessment.h"
 
-#include "monitoring/ledger.h"
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/units.h"
+#include "monitoring/sources.h"
 
 namespace weir {
+namespace {
+
+using enum LossEffect;
+
+std::uint64_t counter_of(const DeviceStatus& device, std::string_view name) {
+    const auto found = std::ranges::find(device.counters, name, &CounterReading::name);
+    return found != device.counters.end() ? found->value : 0;
+}
+
+/// The row that a device's own counter stands for, or nullptr.
+const LossKind* kind_of(const CounterReading& counter) {
+    const std::span<const LossKind> kinds = loss_kinds();
+    const auto found = std::ranges::find_if(kinds, [&](const LossKind& kind) {
+        return kind.origin != LossKind::Origin::accounts && kind.name == counter.name;
+    });
+    return found != kinds.end() && counter.kind == CounterKind::counter ? &*found : nullptr;
+}
+
+/// Whether a readout will take nothing more from its board.
+bool has_ended(const NodeStatus& status, const DeviceStatus& device) {
+    return is_over(status.state) || device.state == DeviceState::draining ||
+           device.state == DeviceState::finished || device.state == DeviceState::failed;
+}
+
+/// The frames that are likely to have been in `amount` pieces of input, of which `pieces` held `frames`.
+double frames_in(std::uint64_t amount, std::uint64_t frames, std::uint64_t pieces) {
+    const double each = pieces != 0 ? static_cast<double>(frames) / static_cast<double>(pieces) : 1;
+    return static_cast<double>(amount) * each;
+}
+
+/// The frames in what a readout's driver has dropped.
+double frames_dropped_by_driver(const DeviceStatus& device, const ReadoutStatus& readout) {
+    std::uint64_t datagrams = 0;
+    std::uint64_t bytes = 0;
+    for (const CounterReading& counter : device.counters) {
+        if (const LossKind* kind = kind_of(counter);
+            kind != nullptr && kind->origin == LossKind::Origin::intake_counter) {
+            (kind->unit == "bytes" ? bytes : datagrams) += counter.value;
+        }
+    }
+    // Drops that no datagram has followed have left no gap.
+    datagrams -= std::min(datagrams, counter_of(device, "trailing_drops"));
+    return frames_in(datagrams, acquired(readout), counter_of(device, "datagrams")) +
+           frames_in(bytes, readout.published, readout.bytes);
+}
+
+/// The frames in the messages that were dropped at the sockets from which a readout receives.
+double frames_dropped_by_sockets(const NodeStatus& status, DeviceIndex server, const ReadoutStatus& readout) {
+    std::uint64_t dropped = 0;
+    std::uint64_t received = 0;
+    for (const DeviceStatus& owner : status.devices) {
+        for (const ChannelStatus& channel : owner.channels) {
+            if (channel.server != server || !channel.receives) {
+                continue;
+            }
+            received += channel.messages_rx;
+            for (const auto& [reason, messages] : channel.dropped) {
+                dropped += reason == "oversized" || reason == "queue_full" ? messages : 0;
+            }
+        }
+    }
+    return frames_in(dropped, acquired(readout), received);
+}
+
+std::uint64_t missing_frames(const NodeStatus& status, DeviceIndex index) {
+    const DeviceStatus& device = status.devices[index];
+    const bool ended = has_ended(status, device);
+    if (!ended && device.load.missing) {
+        return *device.load.missing;
+    }
+    // Until the end, a frame that may still come late is not missing.
+    const std::uint64_t gaps =
+        source_total(device, ended ? &SourceCounts::missing : &SourceCounts::missing_for_good);
+    return gaps - std::min(gaps, explained_gaps(status, index));
+}
+
+/// This is known only at the end of a run that did start.
+bool got_nothing(const NodeStatus& status, const DeviceStatus& device, const ReadoutStatus& readout) {
+    const bool lost_some = std::ranges::any_of(device.counters, [](const CounterReading& counter) {
+        return counter.value != 0 && kind_of(counter) != nullptr;
+    });
+    return status.elapsed != Duration::zero() && has_ended(status, device) && !lost_some &&
+           acquired(readout) + readout.malformed + readout.skipped_bytes == 0;
+}
+
+/// Whether only lossy links lead to a device.
+bool gets_only_copies(const Topology& topology, DeviceIndex device) {
+    const auto leads_here = [device](const Edge& edge) { return edge.to == device; };
+    return std::ranges::any_of(topology.edges, leads_here) &&
+           std::ranges::all_of(topology.edges,
+                               [&](const Edge& edge) { return !leads_here(edge) || edge.lossy(); });
+}
+
+/// Gathers the entries of one device.
+class DeviceLosses {
+public:
+    DeviceLosses(const NodeStatus& status, DeviceIndex index)
+        : status_(status), index_(index), device_(status.devices[index]) {}
+
+    std::vector<Loss> gather(const DeviceFlow& flow) && {
+        for (const CounterReading& counter : device_.counters) {
+            if (const LossKind* kind = kind_of(counter)) {
+                add(kind->name, kind->effect, counter.value);
+            }
+        }
+        add_flow(flow);
+        if (device_.collected) {
+            add("repeated", chosen, device_.collected->count(Use::repeated));
+        } else if (device_.readout) {
+            add_readout(*device_.readout);
+        }
+        for (const ChannelStatus& channel : device_.channels) {
+            add_channel(channel);
+        }
+        return std::move(losses_);
+    }
+
+private:
+    void add(std::string_view kind, LossEffect effect, std::uint64_t count) {
+        const auto same = std::ranges::find_if(
+            losses_, [&](const Loss& loss) { return loss.kind == kind && loss.effect == effect; });
+        if (same != losses_.end()) {
+            same->count += count;
+        } else if (count != 0 || find_loss_kind(kind, effect) != nullptr) {
+            losses_.push_back({status_.topology.devices[index_].name, std::string(kind), count, effect});
+        }
+    }
+
+    void add_flow(const DeviceFlow& flow) {
+        for (const Drops& drops : flow.dropped) {
+            add(drops.reason, failed, drops.frames - drops.by_choice);
+            add(drops.reason, chosen, drops.by_choice);
+        }
+        if (const Role role = status_.topology.devices[index_].role;
+            role == Role::stage || role == Role::sink) {
+            add("dead_lettered", failed, flow.dead_lettered);
+            add("corrupt", degraded, flow.corrupt);
+            add("filtered", chosen, flow.filtered);
+        }
+    }
+
+    void add_readout(const ReadoutStatus& readout) {
+        add("missing", degraded, missing_frames(status_, index_));
+        add("malformed", degraded, readout.malformed);
+        add("skipped_bytes", degraded, readout.skipped_bytes);
+        add("interruptions", degraded, readout.interruptions);
+        if (device_.has_board) {
+            add("no_data", degraded, got_nothing(status_, device_, readout) ? 1 : 0);
+        }
+    }
+
+    void add_channel(const ChannelStatus& channel) {
+        using enum ChannelStatus::Delivery;
+        const bool may_drop =
+            channel.delivery == optional || gets_only_copies(status_.topology, channel.server);
+        for (const auto& [reason, messages] : channel.dropped) {
+            if (reason == "peer_gone") {
+                add(reason, may_drop ? chosen : failed, channel.delivery == in_ledger ? 0 : messages);
+            } else if (reason == "queue_full") {
+                // A socket that must not drop waits instead.
+                add(reason, chosen, messages);
+            } else if (reason != "own") {
+                add(reason, reason == "malformed" ? degraded : failed, messages);
+            }
+        }
+    }
+
+    const NodeStatus& status_;
+    DeviceIndex index_;
+    const DeviceStatus& device_;
+    std::vector<Loss> losses_;
+};
+
+/// The word of `fail_on` that makes this loss fail the run, or nothing.
+std::string_view failing_word(const FailOn& fail_on, const DeviceStatus& device, const Loss& loss) {
+    const LossKind* const kind = find_loss_kind(loss.kind, loss.effect);
+    if (fail_on.has(loss.kind)) {
+        return loss.kind;
+    }
+    // Frames that were set aside are still there, and have their own word.
+    if (fail_on.has("dropped") && loss.effect == failed && loss.kind != "dead_lettered") {
+        return "dropped";
+    }
+    // Whoever wants a gap to fail the run wants it whatever has made the gap.
+    const bool made_gaps = kind != nullptr && kind->origin == LossKind::Origin::intake_counter &&
+                           source_total(device, &SourceCounts::missing_for_good) != 0;
+    return made_gaps && fail_on.has("missing") ? "missing" : "";
+}
+
+std::string failure_text(const Loss& loss, std::string_view word) {
+    const LossKind* const kind = find_loss_kind(loss.kind, loss.effect);
+    const bool is_drop = word == "dropped" && kind != nullptr && kind->unit == "frames";
+    return fmt::format("{}: {} {}{} (fail_on: {})", loss.device, count_text(loss.count),
+                       is_drop ? "dropped as " : "", loss.kind, word);
+}
+
+}  // namespace
+
+std::vector<Loss> possible_losses(const NodeStatus& status, const Ledger& ledger, DeviceIndex device) {
+    return DeviceLosses(status, device).gather(ledger.devices[device]);
+}
+
+std::uint64_t explained_gaps(const NodeStatus& status, DeviceIndex device) {
+    const std::optional<ReadoutStatus>& readout = status.devices[device].readout;
+    if (!readout || readout->sources.empty()) {
+        return 0;
+    }
+    // In a byte stream, a frame that is too large is passed over without showing its source.
+    std::uint64_t unseen = acquired(*readout);
+    for (const NamedSource& source : readout->sources) {
+        unseen -= std::min(unseen, source.counts.frames);
+    }
+    const double dropped = frames_dropped_by_driver(status.devices[device], *readout) +
+                           frames_dropped_by_sockets(status, device, *readout);
+    return std::min(unseen, readout->too_large) + static_cast<std::uint64_t>(std::llround(dropped));
+}
 
 Assessment assess(const NodeStatus& status) {
     const Ledger ledger = make_ledger(status);
     Assessment result;
     for (std::size_t i = 0; i < status.devices.size(); ++i) {
-        const std::string& name = status.topology.devices[i].name;
-        const DeviceFlow& flow = ledger.devices[i];
-        for (const Drops& drops : flow.dropped) {
-            result.add({name, std::string(drops.reason), drops.frames - drops.by_choice, LossEffect::failed});
-            result.add({name, std::string(drops.reason), drops.by_choice, LossEffect::chosen});
-        }
-        result.add({name, "dead_lettered", flow.dead_lettered, LossEffect::failed});
-        result.add({name, "corrupt", flow.corrupt, LossEffect::degraded});
-        result.add({name, "filtered", flow.filtered, LossEffect::chosen});
-        for (const CounterReading& counter : status.devices[i].counters) {
-            for (const LossKind& kind : loss_kinds()) {
-                if (kind.origin == LossKind::Origin::counter && kind.name == counter.name) {
-                    result.add({name, counter.name, counter.value, kind.effect});
-                }
-            }
+        for (const Loss& loss : possible_losses(status, ledger, static_cast<DeviceIndex>(i))) {
+            result.add(loss);
         }
     }
     if (!status.errors.empty() || !ledger.balanced()) {
         result.quality = Quality::failed;
     }
     return result;
+}
+
+std::vector<std::string_view> fail_on_words() {
+    std::vector<std::string_view> words{"dropped"};
+    for (const LossKind& kind : loss_kinds()) {
+        if (std::ranges::find(words, kind.name) == words.end()) {
+            words.push_back(kind.name);
+        }
+    }
+    words.emplace_back("resets");
+    return words;
+}
+
+std::vector<std::string> failures(const NodeStatus& status) {
+    const Ledger ledger = make_ledger(status);
+    std::vector<std::string> lines = status.errors;
+    for (const std::string& imbalance : ledger.imbalances) {
+        lines.push_back("the ledger does not balance: " + imbalance);
+    }
+    for (std::size_t i = 0; i < status.devices.size(); ++i) {
+        const DeviceStatus& device = status.devices[i];
+        for (const Loss& loss : possible_losses(status, ledger, static_cast<DeviceIndex>(i))) {
+            if (const std::string_view word = failing_word(status.fail_on, device, loss);
+                loss.count != 0 && !word.empty()) {
+                lines.push_back(failure_text(loss, word));
+            }
+        }
+        if (const std::uint64_t resets = source_total(device, &SourceCounts::resets);
+            resets != 0 && status.fail_on.has("resets")) {
+            lines.push_back(fmt::format("{}: {} resets (fail_on: resets)", status.topology.devices[i].name,
+                                        count_text(resets)));
+        }
+    }
+    return lines;
 }
 
 }  // namespace weir

@@ -1,8 +1,21 @@
 #include "monitoring/http_server.h"
 
-#include <httplib.h>
+#include <fcntl.h>
+#include <sys/resource.h>
 
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
 #include <list>
+#include <thread>
+#include <utility>
+
+// Boost 1.74 needs <utility> to come first.
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/core/tcp_stream.hpp>
+#include <boost/beast/http.hpp>
 
 #include "core/error.h"
 #include "core/fd.h"
@@ -12,11 +25,20 @@
 namespace weir {
 namespace {
 
-/// Each has a thread. One more cuts the oldest off, so clients that stall keep nobody away.
+namespace asio = boost::asio;
+namespace beast = boost::beast;
+namespace http = beast::http;
+using asio::ip::tcp;
+using boost::system::error_code;
+
+/// One more cuts the oldest off, so clients that stall keep nobody away.
 constexpr std::size_t most_clients = 64;
+/// What the supervisor may need at once to restart a device and connect it.
+constexpr std::size_t reserved_descriptors = 32;
 constexpr int backlog = 128;
-/// How long a client may hold its thread without sending or taking a byte.
-constexpr time_t patience_seconds = 2;
+constexpr std::uint32_t largest_header = 32 * kib;
+constexpr Duration request_timeout = 5s;
+constexpr Duration answer_timeout = 30s;
 /// How long the kernel keeps a connection that has sent nothing away from us.
 constexpr int silence_seconds = 60;
 
@@ -25,78 +47,103 @@ std::string address_text(const std::string& host, int port) {
     return ipv6 ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port);
 }
 
-/// httplib's protocol without its accept loop, which leaks connections into the programs that we start, polls
-/// idle ones, and waits for them at shutdown.
-class Protocol : private httplib::Server {
+/// How many clients there may be, of which `present` are connected. They get at most half of the descriptors
+/// that the rest of the process can spare.
+std::size_t room_for_clients(std::size_t present) {
+    rlimit limit{};
+    std::error_code error;
+    std::filesystem::directory_iterator open("/proc/self/fd", error);
+    if (error || ::getrlimit(RLIMIT_NOFILE, &limit) != 0) {
+        return 1;
+    }
+    const std::size_t needed =
+        static_cast<std::size_t>(std::distance(open, {})) - present + reserved_descriptors;
+    return std::clamp<std::size_t>((limit.rlim_cur - std::min(limit.rlim_cur, needed)) / 2, 1, most_clients);
+}
+
+/// Reads one request and answers it. Its pending operation keeps it alive.
+class Connection : public std::enable_shared_from_this<Connection> {
 public:
-    explicit Protocol(std::function<NodeStatus()> read_status) : read_status_(std::move(read_status)) {
-        // The default is SO_REUSEPORT, with which two nodes would share a port and each get half the scrapes.
-        set_socket_options([](int socket) {
-            const int yes = 1;
-            ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-            ::setsockopt(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, &silence_seconds, sizeof silence_seconds);
-        });
-        set_tcp_nodelay(true);
-        set_default_headers({{"X-Content-Type-Options", "nosniff"},
-                             {"Cache-Control", "no-store"},
-                             {"Content-Security-Policy", "default-src 'self'; img-src data:"}});
-        set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
-            respond(request, response);
-            return HandlerResponse::Handled;
-        });
+    Connection(tcp::socket socket, const std::function<NodeStatus()>& read_status)
+        : stream_(std::move(socket)), read_status_(read_status) {
+        parser_.header_limit(largest_header);
+        // No body is read, so its announced length does not matter.
+        parser_.body_limit(UINT64_MAX);
     }
 
-    /// Returns the port, or -1 with errno set if the host has an address.
-    int open(const std::string& host, int port, Fd& listener) {
-        errno = 0;
-        const int bound = port == 0 ? bind_to_any_port(host) : bind_to_port(host, port) ? port : -1;
-        if (bound >= 0) {
-            listener.reset(svr_sock_);
-            ::listen(listener.get(), backlog);
-        }
-        return bound;
+    void start() {
+        stream_.expires_after(request_timeout);
+        http::async_read_header(
+            stream_, buffer_, parser_,
+            [self = shared_from_this()](error_code error, std::size_t) { self->take_request(error); });
     }
 
-    /// Answers one request.
-    void serve(int socket) {
-        httplib::detail::process_client_socket(
-            socket, patience_seconds, 0, patience_seconds, 0, [this](httplib::Stream& stream) {
-                bool closed = false;
-                return process_request(stream, true, closed, [](httplib::Request& request) {
-                    // Compressing would take a core from the data. A part of a live page means nothing.
-                    request.headers.erase("Accept-Encoding");
-                    request.ranges.clear();
-                });
-            });
-    }
+    void cut_off() { stream_.close(); }
 
 private:
-    void respond(const httplib::Request& request, httplib::Response& response) const {
-        HttpAnswer answer{405, "this server is read-only\n"};
-        if (request.method == "GET" || request.method == "HEAD") {
-            try {
-                answer = answer_route(request.path, read_status_);
-            } catch (const std::exception& error) {
-                answer = {500, std::string(error.what()) + '\n'};
-            }
-        } else {
-            response.set_header("Allow", "GET, HEAD");
+    void take_request(error_code error) {
+        if (!error) {
+            send(answer());
+        } else if (error == http::error::header_limit) {
+            send({431, "the request's header is too large\n"});
+        } else if (error != http::error::end_of_stream &&
+                   error.category() == make_error_code(http::error::bad_method).category()) {
+            send({400, "this is no HTTP request\n"});
         }
-        response.status = answer.code;
-        response.set_content(answer.body, answer.content_type);
     }
 
-    std::function<NodeStatus()> read_status_;
-};
+    HttpAnswer answer() const {
+        const http::request<http::empty_body>& request = parser_.get();
+        if (request.method() != http::verb::get && request.method() != http::verb::head) {
+            return {405, "this server is read-only\n"};
+        }
+        try {
+            return answer_route(request.target().substr(0, request.target().find('?')), read_status_);
+        } catch (const std::exception& error) {
+            return {500, std::string(error.what()) + '\n'};
+        }
+    }
 
-/// httplib ignores SIGPIPE for the whole process, which the programs that we start would inherit.
-std::unique_ptr<Protocol> make_protocol(std::function<NodeStatus()> read_status) {
-    struct sigaction before {};
-    ::sigaction(SIGPIPE, nullptr, &before);
-    auto protocol = std::make_unique<Protocol>(std::move(read_status));
-    ::sigaction(SIGPIPE, &before, nullptr);
-    return protocol;
-}
+    void send(HttpAnswer answer) {
+        response_.result(static_cast<unsigned>(answer.code));
+        response_.keep_alive(false);
+        response_.set(http::field::content_type, answer.content_type);
+        response_.set(http::field::allow, "GET, HEAD");
+        response_.set(http::field::cache_control, "no-store");
+        response_.set("X-Content-Type-Options", "nosniff");
+        response_.set("Content-Security-Policy", "default-src 'self'; img-src data:");
+        response_.content_length(answer.body.size());
+        if (parser_.get().method() != http::verb::head) {
+            response_.body() = std::move(answer.body);
+        }
+        stream_.expires_after(answer_timeout);
+        http::async_write(stream_, response_, [self = shared_from_this()](error_code error, std::size_t) {
+            if (!error) {
+                self->response_ = {};
+                self->stream_.socket().shutdown(tcp::socket::shutdown_send, error);
+                self->stream_.expires_after(request_timeout);
+                self->discard_input(mib);
+            }
+        });
+    }
+
+    /// To close a socket with unread input resets the connection, and the client could lose its answer.
+    void discard_input(ByteCount most) {
+        buffer_.clear();
+        stream_.async_read_some(buffer_.prepare(page_size),
+                                [self = shared_from_this(), most](error_code error, std::size_t size) {
+                                    if (!error && size < most) {
+                                        self->discard_input(most - size);
+                                    }
+                                });
+    }
+
+    beast::tcp_stream stream_;
+    const std::function<NodeStatus()>& read_status_;
+    beast::flat_buffer buffer_;
+    http::request_parser<http::empty_body> parser_;
+    http::response<http::string_body> response_;
+};
 
 /// Threads that start while one exists take no signals: those are the main thread's.
 class BlockedSignals {
@@ -115,97 +162,151 @@ private:
 }  // namespace
 
 struct HttpServer::State {
-    std::unique_ptr<Protocol> protocol;
-    Fd listener;
+    std::function<NodeStatus()> read_status;
+    asio::io_context io{1};
+    tcp::acceptor listener{io};
+    tcp::endpoint address;
+    asio::steady_timer retry{io};
+    /// Oldest first.
+    std::list<std::weak_ptr<Connection>> clients;
     std::string url;
     /// Last, so that it stops before the rest goes.
-    std::jthread acceptor;
+    std::jthread thread;
 
-    void accept_all(const std::stop_token& stop) const;
-    void serve(const Fd& client, const std::stop_token& stop) const;
+    /// Returns the error of the last address that was tried, if none could be bound.
+    error_code listen(const tcp::resolver::results_type& candidates, std::uint16_t port);
+    void await_client();
+    void accept();
+    void run(const std::stop_token& stop);
 };
 
-void HttpServer::State::accept_all(const std::stop_token& stop) const {
-    struct Client {
-        std::atomic<bool> done{false};
-        std::jthread thread;
-    };
-    std::list<Client> clients;
-    // Shutting a socket down ends the call that waits on it.
-    const std::stop_callback stop_accepting(stop, [&] { ::shutdown(listener.get(), SHUT_RDWR); });
-    while (!stop.stop_requested()) {
-        Fd socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-        if (!socket) {
-            // Out of descriptors, perhaps, which trying again at once would not mend.
-            std::this_thread::sleep_for(stop.stop_requested() ? 0ms : 10ms);
-            continue;
-        }
-        clients.remove_if([](const Client& client) { return client.done.load(); });
-        if (clients.size() == most_clients) {
-            clients.pop_front();
-        }
-        Client& client = clients.emplace_back();
+error_code HttpServer::State::listen(const tcp::resolver::results_type& candidates, std::uint16_t port) {
+    error_code error;
+    for (const auto& candidate : candidates) {
         try {
-            client.thread =
-                std::jthread([this, &client, own = std::move(socket)](const std::stop_token& token) {
-                    serve(own, token);
-                    client.done = true;
-                });
-        } catch (const std::system_error&) {
-            clients.pop_back();
+            listener = tcp::acceptor(io, candidate.endpoint().protocol());
+            ::fcntl(listener.native_handle(), F_SETFD, FD_CLOEXEC);
+            ::setsockopt(listener.native_handle(), IPPROTO_TCP, TCP_DEFER_ACCEPT, &silence_seconds,
+                         sizeof silence_seconds);
+            listener.set_option(tcp::acceptor::reuse_address(true));
+            listener.set_option(tcp::no_delay(true));
+            listener.non_blocking(true);
+            listener.bind({candidate.endpoint().address(), port});
+            listener.listen(backlog);
+            address = listener.local_endpoint();
+            return {};
+        } catch (const boost::system::system_error& failure) {
+            error = failure.code();
         }
     }
+    return error;
 }
 
-void HttpServer::State::serve(const Fd& client, const std::stop_token& stop) const {
-    const std::stop_callback hang_up(stop, [&] { ::shutdown(client.get(), SHUT_RDWR); });
-    const timeval patience{patience_seconds, 0};
-    ::setsockopt(client.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    ::setsockopt(client.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-    try {
-        protocol->serve(client.get());
-    } catch (const std::exception& error) {
-        log_warning("cannot answer an HTTP request: {}", error.what());
+void HttpServer::State::await_client() {
+    listener.async_wait(tcp::acceptor::wait_read, [this](error_code) { accept(); });
+}
+
+/// Asio's own accept would leak the connection into the programs that we start.
+void HttpServer::State::accept() {
+    Fd accepted(::accept4(listener.native_handle(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (!accepted && errno == EAGAIN) {
+        return await_client();
+    }
+    // Without descriptors, trying again at once would not help.
+    retry.expires_after(accepted ? 0ms : 10ms);
+    retry.async_wait([this](error_code) { accept(); });
+    if (!accepted) {
+        return;
+    }
+    std::erase_if(clients, [](const std::weak_ptr<Connection>& client) { return client.expired(); });
+    for (const std::size_t room = room_for_clients(clients.size() + 1); clients.size() >= room;
+         clients.pop_front()) {
+        clients.front().lock()->cut_off();
+    }
+    tcp::socket socket(io, address.protocol(), accepted.get());
+    accepted.release();
+    const auto client = std::make_shared<Connection>(std::move(socket), read_status);
+    clients.push_back(client);
+    client->start();
+}
+
+void HttpServer::State::run(const std::stop_token& stop) {
+    const std::stop_callback on_stop(stop, [this] { io.stop(); });
+    while (!io.stopped()) {
+        try {
+            io.run();
+        } catch (const std::exception& error) {
+            log_warning("cannot answer an HTTP request: {}", error.what());
+        }
     }
 }
 
 HttpServer::HttpServer(const HttpAddress& address, std::function<NodeStatus()> read_status)
     : state_(std::make_unique<State>()) {
-    state_->protocol = make_protocol(std::move(read_status));
+    state_->read_status = std::move(read_status);
     const std::string wanted = address_text(address.host, address.port);
-    int port = state_->protocol->open(address.host, address.port, state_->listener);
-    if (port < 0 && errno == EADDRINUSE && address.is_default) {
+    error_code error;
+    const auto candidates =
+        tcp::resolver(state_->io).resolve(address.host, "0", tcp::resolver::passive, error);
+    if (error) {
+        throw Error(fmt::format("monitoring: cannot listen on {}: no such host", wanted));
+    }
+    error = state_->listen(candidates, address.port);
+    if (error == asio::error::address_in_use && address.is_default) {
         log_warning("{} is taken, so monitoring uses another port; set monitoring.listen to choose it",
                     wanted);
-        port = state_->protocol->open(address.host, 0, state_->listener);
+        error = state_->listen(candidates, 0);
     }
-    if (port < 0) {
-        const bool unresolved = errno != EADDRINUSE && errno != EADDRNOTAVAIL && errno != EACCES &&
-                                errno != EAFNOSUPPORT && errno != EMFILE;
-        throw Error(fmt::format("monitoring: cannot listen on {}: {}", wanted,
-                                unresolved ? "no such host" : errno_text()));
+    if (error) {
+        throw_errno("monitoring: cannot listen on " + wanted, error.value());
     }
-    state_->url = "http://" + address_text(address.host, port);
+    state_->url = "http://" + address_text(address.host, state_->address.port());
+    state_->await_client();
 
     const BlockedSignals blocked;
-    state_->acceptor =
-        std::jthread([state = state_.get()](const std::stop_token& stop) { state->accept_all(stop); });
+    state_->thread = std::jthread([state = state_.get()](const std::stop_token& stop) { state->run(stop); });
 }
 
 HttpServer::~HttpServer() = default;
 
-Value fetch_report(const std::string& url) {
-    httplib::Client client(url.substr(0, url.find('/', url.find("//") + 2)));
-    client.set_connection_timeout(patience_seconds);
-    const httplib::Result result = client.Get("/api/status");
-    if (!result || result->status != 200) {
-        throw Error(fmt::format("no node answers on {}", url));
-    }
-    return parse_json(result->body);
-}
-
 std::string HttpServer::url() const {
     return state_->url;
+}
+
+Value fetch_report(const std::string& url) {
+    const std::size_t start = url.find("//") + 2;
+    const std::string authority = url.substr(start, url.find('/', start) - start);
+    const std::size_t colon = authority.ends_with(']') ? std::string::npos : authority.rfind(':');
+    std::string host = authority.substr(0, colon);
+    std::erase_if(host, [](char letter) { return letter == '[' || letter == ']'; });
+
+    asio::io_context io(1);
+    beast::tcp_stream stream(io);
+    beast::flat_buffer buffer;
+    http::request<http::empty_body> request(http::verb::get, "/api/status", 11);
+    request.set(http::field::host, authority);
+    http::response_parser<http::string_body> parser;
+    parser.body_limit(256 * mib);
+
+    // Beast's timeouts apply only to asynchronous calls, so each is run to its end here.
+    error_code error;
+    const auto finish = [&](auto begin) {
+        if (!error) {
+            stream.expires_after(request_timeout);
+            begin([&error](error_code result, const auto&) { error = result; });
+            io.restart();
+            io.run();
+        }
+    };
+    const auto candidates = tcp::resolver(io).resolve(
+        host, colon == std::string::npos ? "80" : authority.substr(colon + 1), tcp::resolver::flags(), error);
+    finish([&](auto done) { stream.async_connect(candidates, done); });
+    finish([&](auto done) { http::async_write(stream, request, done); });
+    finish([&](auto done) { http::async_read(stream, buffer, parser, done); });
+    if (error || parser.get().result() != http::status::ok) {
+        throw Error(fmt::format("no node answers on {}", url));
+    }
+    return parse_json(parser.get().body());
 }
 
 }  // namespace weir

@@ -16,10 +16,11 @@ struct HttpAddress {
     bool is_default = true;
 };
 
-/// Serves the routes from threads of its own, until it is destroyed.
+/// Serves the routes from a thread of its own, until it is destroyed. No client can take more than a little
+/// memory or time, and together they leave the supervisor the descriptors that it needs.
 class HttpServer {
 public:
-    /// `read_status` is called from those threads, once a request. Throws Error when it cannot listen.
+    /// `read_status` is called from that thread, once a request. Throws Error when it cannot listen.
     HttpServer(const HttpAddress& address, std::function<NodeStatus()> read_status);
     ~HttpServer();
 

@@ -7,8 +7,8 @@
 
 #include "core/value.h"
 #include "core/version.h"
+#include "monitoring/assessment.h"
 #include "monitoring/ledger.h"
-#include "monitoring/report.h"
 #include "monitoring/sources.h"
 
 namespace weir {
@@ -89,8 +89,27 @@ void add_node(Page& page, const NodeStatus& status, const Ledger& ledger) {
         page.gauge("weir_node_state", "1 for the state that the node is in.", state == status.state,
                    {{"state", to_text(state)}});
     }
-    page.gauge("weir_ledger_balanced", "1 while every frame is accounted for.", ledger.balanced());
+    page.gauge("weir_ledger_balanced", "1 while the counts of all devices agree.", ledger.balanced());
     page.gauge("weir_run_failed", "1 once the run has a reason to fail.", !failures(status).empty());
+    const Quality present = assess(status).quality;
+    for (const Quality quality : {Quality::good, Quality::degraded, Quality::failed}) {
+        page.gauge("weir_run_quality", "1 for the quality of the run so far.", quality == present,
+                   {{"quality", to_text(quality)}});
+    }
+}
+
+/// A series starts at 0, so that Prometheus sees its first rise.
+void add_losses(Page& page, const DeviceStatus& device, const std::vector<Loss>& losses) {
+    for (const Loss& loss : losses) {
+        // The final count of missing frames may be lower than an estimate that was shown during the run.
+        const std::uint64_t shown = loss.kind == "missing" ? device.load.missing.value_or(0) : 0;
+        const LossKind* const kind = find_loss_kind(loss.kind, loss.effect);
+        page.counter("weir_losses_total", "Data that was lost or spoiled, by kind.",
+                     std::max(loss.count, shown),
+                     {{"kind", loss.kind},
+                      {"effect", to_text(loss.effect)},
+                      {"unit", kind != nullptr ? kind->unit : ""}});
+    }
 }
 
 void add_process(Page& page, const DeviceStatus& device) {
@@ -267,6 +286,7 @@ std::string metrics_text(const NodeStatus& status) {
         const DeviceStatus& device = status.devices[i];
         page.set_device(status.topology.devices[i].name);
         add_process(page, device);
+        add_losses(page, device, possible_losses(status, ledger, static_cast<DeviceIndex>(i)));
         if (const Role role = status.topology.devices[i].role; role != Role::service) {
             add_flow(page, role, ledger.devices[i]);
         }

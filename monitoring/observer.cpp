@@ -3,11 +3,14 @@
 #include <fmt/core.h>
 #include <sys/statvfs.h>
 
+#include <algorithm>
 #include <ctime>
 #include <filesystem>
 #include <fstream>
 
+#include "core/log.h"
 #include "core/units.h"
+#include "monitoring/assessment.h"
 #include "monitoring/bottleneck.h"
 #include "monitoring/ledger.h"
 #include "monitoring/sources.h"
@@ -18,8 +21,10 @@ namespace {
 using Level = NodeEvent::Level;
 
 constexpr std::size_t most_events = 50;
-/// A steady loss must not push all else out of the list.
-constexpr Duration loss_interval = 1min;
+/// The least times between two lines on the same matter, so that none floods the log.
+constexpr Duration repeat_interval = 1min;
+constexpr Duration burst_interval = 1500ms;
+constexpr Duration silence_limit = 5s;
 
 ByteCount resident_size_of(int pid) {
     ByteCount pages = 0;
@@ -53,9 +58,24 @@ PortStatus intake_of(const DeviceStatus& device, Role role) {
     return sum;
 }
 
+/// Changes whenever anything comes from a readout's board.
+std::uint64_t input_of(const DeviceStatus& device) {
+    const std::optional<ReadoutStatus>& readout = device.readout;
+    return readout ? acquired(*readout) + readout->malformed + readout->skipped_bytes : 0;
+}
+
+/// Whether a readout could take data. One whose board is away says so as `trouble`, and one that is short of
+/// slots or credit may be holding its board back.
+bool awaits_board(const DeviceStatus& device, const DeviceStatus& before) {
+    return device.has_board && device.readout && device.state == DeviceState::running &&
+           device.trouble.empty() && device.readout->free_slots > device.readout->slots / 8 &&
+           std::ranges::equal(device.outputs, before.outputs, {}, &PortStatus::blocked, &PortStatus::blocked);
+}
+
 }  // namespace
 
 void Observer::forget_run() {
+    losses_.clear();
     last_.reset();
     devices_.clear();
     edge_rates_.clear();
@@ -67,6 +87,12 @@ void Observer::look(NodeStatus status, Instant time) {
     if (last_ && time > looked_) {
         measure(status, *last_, time - looked_);
         tell_changes(status, *last_);
+        follow_silence(status, *last_, time);
+    }
+    follow_missing(status, last_ ? *last_ : status);
+    take_notices(status);
+    for (std::size_t i = 0; i < devices_.size(); ++i) {
+        status.devices[i].load = devices_[i].load;
     }
     tell_losses(status, time);
     last_ = std::move(status);
@@ -122,29 +148,82 @@ void Observer::tell_changes(const NodeStatus& status, const NodeStatus& before) 
     }
 }
 
-void Observer::tell_losses(const NodeStatus& status, Instant time) {
-    const Ledger ledger = make_ledger(status);
+/// A driver may count its drops a little after the gaps that they leave have shown. So only the gaps of the
+/// look before are set against them. Drops may also be counted first, and then the count stays where it was.
+void Observer::follow_missing(const NodeStatus& status, const NodeStatus& before) {
     for (std::size_t i = 0; i < devices_.size(); ++i) {
+        const std::uint64_t gaps = std::min(source_total(status.devices[i], &SourceCounts::missing_for_good),
+                                            source_total(before.devices[i], &SourceCounts::missing));
+        const std::uint64_t explained = explained_gaps(status, static_cast<DeviceIndex>(i));
+        std::optional<std::uint64_t>& missing = devices_[i].load.missing;
+        missing = std::max(missing.value_or(0), gaps - std::min(gaps, explained));
+    }
+}
+
+void Observer::follow_silence(const NodeStatus& status, const NodeStatus& before, Instant time) {
+    for (std::size_t i = 0; i < devices_.size(); ++i) {
+        const DeviceStatus& device = status.devices[i];
+        const std::string& name = status.topology.devices[i].name;
         Seen& seen = devices_[i];
-        if (time < seen.quiet_until && !is_over(status.state)) {
+        const bool has_sent = input_of(device) != input_of(before.devices[i]);
+        if (has_sent && std::exchange(seen.silence_told, false)) {
+            announce(Level::info, name, "the board sends again");
+        }
+        const bool is_silent =
+            !has_sent && status.state == NodeState::running && awaits_board(device, before.devices[i]);
+        seen.silent_for = is_silent ? seen.silent_for + (time - looked_) : 0ns;
+        seen.load.silence = seen.silent_for >= silence_limit ? seen.silent_for : 0ns;
+        if (seen.load.silence != 0ns && !seen.silence_told && time >= seen.next_silence_warning) {
+            announce(Level::warning, name,
+                     fmt::format("the board is silent: nothing has come for {}",
+                                 duration_text(std::chrono::floor<std::chrono::seconds>(seen.silent_for))));
+            seen.silence_told = true;
+            seen.next_silence_warning = time + repeat_interval;
+        }
+    }
+}
+
+/// The devices have logged these themselves.
+void Observer::take_notices(const NodeStatus& status) {
+    for (std::size_t i = 0; i < devices_.size(); ++i) {
+        const Notices::Reading& notices = status.devices[i].notices;
+        const std::uint64_t fresh = notices.total - std::min(notices.total, devices_[i].notices);
+        for (const std::string& text :
+             std::span(notices.latest).last(std::min<std::size_t>(fresh, notices.latest.size()))) {
+            note(Level::warning, status.topology.devices[i].name, text);
+        }
+        devices_[i].notices = notices.total;
+    }
+}
+
+/// A loss is told when it begins, when a burst of it ends, and once a minute in between. One that the user
+/// chose is told only when it begins. What is left to tell is told at the end of the run.
+void Observer::tell_losses(const NodeStatus& status, Instant time) {
+    for (const Loss& loss : assess(status).losses) {
+        const bool chosen = loss.effect == LossEffect::chosen;
+        ToldLoss& told = losses_[{loss.device, loss.kind, loss.effect}];
+        const bool rises = loss.count > std::exchange(told.seen, loss.count);
+        const bool is_steady = std::exchange(told.rose, rises) && rises;
+        const bool is_due = told.count == 0 || is_over(status.state) ||
+                            (!chosen && time - told.time >= (is_steady ? repeat_interval : burst_interval));
+        if (loss.count <= told.count || !is_due) {
             continue;
         }
-        const auto tell = [&](std::uint64_t count, std::uint64_t& told, std::string_view what) {
-            if (count > told) {
-                note(Level::warning, status.topology.devices[i].name,
-                     fmt::format("{} {}", count_text(count - std::exchange(told, count)), what));
-                seen.quiet_until = time + loss_interval;
-            }
-        };
-        std::uint64_t missing = 0;
-        if (const std::optional<ReadoutStatus>& readout = status.devices[i].readout) {
-            for (const NamedSource& source : readout->sources) {
-                missing += has_sequence(source.counts) ? source.counts.missing_for_good : 0;
-            }
-        }
-        tell(missing, seen.missing, "frames never came from the board");
-        tell(ledger.devices[i].unwanted_drops(), seen.dropped, "frames were dropped");
+        // The new total replaces the old one, so that a loss which goes on pushes no other event out.
+        std::erase_if(events_, [&](const NodeEvent& event) {
+            return event.device == loss.device && event.text == told.text;
+        });
+        told.count = loss.count;
+        told.time = time;
+        told.text = describe(loss).substr(loss.device.size() + 2);
+        const Level grave = loss.effect == LossEffect::failed ? Level::error : Level::warning;
+        announce(chosen ? Level::info : grave, loss.device, told.text);
     }
+}
+
+void Observer::announce(Level level, const std::string& device, const std::string& text) {
+    log_line(level == Level::info ? LogLevel::info : LogLevel::warning, device + ": " + text);
+    note(level, device, text);
 }
 
 void Observer::note(Level level, std::string device, std::string text) {

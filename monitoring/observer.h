@@ -1,11 +1,15 @@
 #pragma once
 
+#include <map>
+#include <tuple>
+
+#include "core/losses.h"
 #include "monitoring/status.h"
 
 namespace weir {
 
 /// Looks at a node about twice a second, and keeps what one look alone cannot show: rates, the use of the
-/// CPU, the bottleneck, and recent events.
+/// CPU, the bottleneck, silent boards and recent events. It also logs losses and silence.
 class Observer {
 public:
     static constexpr Duration interval = 500ms;
@@ -24,21 +28,39 @@ private:
         /// Of its present process.
         Duration cpu_time{};
         bool was_suspect = false;
-        /// Frames that it has told of, and when it may tell of more.
-        std::uint64_t missing = 0;
-        std::uint64_t dropped = 0;
-        Instant quiet_until{};
+        Duration silent_for{};
+        bool silence_told = false;
+        Instant next_silence_warning{};
+        /// How many of its notices have become events.
+        std::uint64_t notices = 0;
+    };
+
+    struct ToldLoss {
+        /// What the log last said, and when.
+        std::uint64_t count = 0;
+        std::string text;
+        Instant time{};
+        /// The count at the last look, and whether it had risen.
+        std::uint64_t seen = 0;
+        bool rose = false;
     };
 
     void measure(const NodeStatus& status, const NodeStatus& before, Duration passed);
     void tell_changes(const NodeStatus& status, const NodeStatus& before);
+    void follow_missing(const NodeStatus& status, const NodeStatus& before);
+    void follow_silence(const NodeStatus& status, const NodeStatus& before, Instant time);
+    void take_notices(const NodeStatus& status);
     void tell_losses(const NodeStatus& status, Instant time);
+    /// Writes a log line and notes the event.
+    void announce(NodeEvent::Level level, const std::string& device, const std::string& text);
 
     std::optional<NodeStatus> last_;
     Instant looked_{};
     std::vector<Seen> devices_;
     std::vector<Throughput> edge_rates_;
     std::vector<NodeEvent> events_;
+    /// By device, kind and effect.
+    std::map<std::tuple<std::string, std::string, LossEffect>, ToldLoss> losses_;
 };
 
 /// Of all its threads; 0 if the process has gone.

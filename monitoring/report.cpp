@@ -4,7 +4,7 @@
 
 #include <ctime>
 
-#include "core/units.h"
+#include "monitoring/assessment.h"
 #include "monitoring/bottleneck.h"
 #include "monitoring/ledger.h"
 #include "monitoring/sources.h"
@@ -158,6 +158,9 @@ Value device_report(const DeviceStatus& device, const DeviceFlow& flow) {
     entry.set("cpu_share", device.load.cpu);
     entry.set("memory_bytes", device.load.memory);
     entry.set("bottleneck", device.load.bottleneck);
+    if (device.load.silence != Duration::zero()) {
+        entry.set("silent_seconds", to_seconds(device.load.silence));
+    }
     Value& sockets = entry.set("sockets", Value::list());
     for (const SocketStatus& socket : device.sockets) {
         sockets.push(socket_report(socket));
@@ -256,44 +259,6 @@ Value ledger_report(const NodeStatus& status, const Ledger& ledger) {
     return report;
 }
 
-void add_failing_counts(std::vector<std::string>& lines, const FailOn& fail_on, const std::string& name,
-                        const DeviceStatus& device, const DeviceFlow& flow) {
-    const auto add = [&](bool applies, std::string_view key, std::uint64_t count, std::string_view detail) {
-        if (applies && count != 0) {
-            lines.push_back(
-                fmt::format("{}: {} {}{} (fail_on: {})", name, count_text(count), key, detail, key));
-        }
-    };
-    for (const Drops& drops : flow.dropped) {
-        add(fail_on.dropped, "dropped", drops.frames - drops.by_choice, fmt::format(" as {}", drops.reason));
-    }
-    add(fail_on.dead_lettered, "dead_lettered", flow.dead_lettered, "");
-    add(fail_on.corrupt, "corrupt", flow.corrupt, "");
-    if (device.readout) {
-        std::uint64_t missing = 0;
-        for (const NamedSource& source : device.readout->sources) {
-            missing += has_sequence(source.counts) ? source.counts.missing : 0;
-        }
-        add(fail_on.missing, "missing", missing, "");
-        add(fail_on.malformed, "malformed", device.readout->malformed, "");
-    }
-    for (const CounterReading& counter : device.counters) {
-        add(fail_on.incomplete && counter.name == "incomplete", "incomplete", counter.value, "");
-    }
-}
-
-std::vector<std::string> failures(const NodeStatus& status, const Ledger& ledger) {
-    std::vector<std::string> lines = status.errors;
-    for (const std::string& imbalance : ledger.imbalances) {
-        lines.push_back("the ledger does not balance: " + imbalance);
-    }
-    for (std::size_t i = 0; i < status.devices.size(); ++i) {
-        add_failing_counts(lines, status.fail_on, status.topology.devices[i].name, status.devices[i],
-                           ledger.devices[i]);
-    }
-    return lines;
-}
-
 }  // namespace
 
 Value time_report(WallTime time) {
@@ -315,6 +280,7 @@ Value make_report(const NodeStatus& status) {
     report.set("state", to_text(status.state));
     report.set("complete", status.complete);
     report.set("balanced", ledger.balanced());
+    write_assessment(assess(status), report);
     report.set("started", time_report(status.started));
     report.set("elapsed_seconds", to_seconds(status.elapsed));
     report.set("comment", status.comment.empty() ? Value() : Value(status.comment));
@@ -333,7 +299,7 @@ Value make_report(const NodeStatus& status) {
     report.set("events", events_report(status));
     report.set("ledger", ledger_report(status, ledger));
     report.set("errors", text_list(status.errors));
-    report.set("failures", text_list(failures(status, ledger)));
+    report.set("failures", text_list(failures(status)));
     return report;
 }
 
@@ -346,8 +312,16 @@ Value sources_report(std::vector<NamedSource> sources) {
     return list;
 }
 
-std::vector<std::string> failures(const NodeStatus& status) {
-    return failures(status, make_ledger(status));
+Value loss_kinds_report() {
+    Value list = Value::list();
+    for (const LossKind& kind : loss_kinds()) {
+        Value& entry = list.push(Value::map());
+        entry.set("kind", kind.name);
+        entry.set("effect", to_text(kind.effect));
+        entry.set("unit", kind.unit);
+        entry.set("sentence", kind.sentence);
+    }
+    return list;
 }
 
 }  // namespace weir

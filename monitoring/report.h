@@ -14,8 +14,7 @@ Value time_report(WallTime time);
 /// The `sources` list of a report, sorted by device and id.
 Value sources_report(std::vector<NamedSource> sources);
 
-/// Why the run ends with status 1, a line for each reason: its errors, a ledger that does not balance, and
-/// the counts that `fail_on` names. Empty for a good run.
-std::vector<std::string> failures(const NodeStatus& status);
+/// The table of losses, as `/api/loss-kinds` gives it.
+Value loss_kinds_report();
 
 }  // namespace weir

@@ -10,11 +10,12 @@ namespace weir {
 namespace {
 
 constexpr std::string_view routes =
-    "/            the status page\n"
-    "/metrics     counters, for Prometheus\n"
-    "/api/status  the report so far, as JSON\n"
-    "/healthz     200 unless a device has failed for good\n"
-    "/readyz      200 once every device can take data\n";
+    "/                the status page\n"
+    "/metrics         counters, for Prometheus\n"
+    "/api/status      the report so far, as JSON\n"
+    "/api/loss-kinds  what each kind of loss means, as JSON\n"
+    "/healthz         200 unless a device has failed for good\n"
+    "/readyz          200 once every device can take data\n";
 
 bool is_healthy(const DeviceStatus& device) {
     return device.state != DeviceState::failed;
@@ -46,6 +47,9 @@ HttpAnswer answer_route(std::string_view path, const std::function<NodeStatus()>
     }
     if (path == "/api/status") {
         return {200, to_json(make_report(read_status()), 2) + '\n', "application/json"};
+    }
+    if (path == "/api/loss-kinds") {
+        return {200, to_json(loss_kinds_report(), 2) + '\n', "application/json"};
     }
     if (path == "/healthz") {
         return probe(read_status(), is_healthy);

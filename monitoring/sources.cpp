@@ -30,6 +30,16 @@ Duration idle_time(const SourceCounts& counts, WallTime time) {
     return Duration(time - std::min(time, counts.last_arrival));
 }
 
+std::uint64_t source_total(const DeviceStatus& device, std::uint64_t SourceCounts::*count) {
+    std::uint64_t total = 0;
+    if (device.readout) {
+        for (const NamedSource& source : device.readout->sources) {
+            total += has_sequence(source.counts) ? source.counts.*count : 0;
+        }
+    }
+    return total;
+}
+
 void sort_sources(std::vector<NamedSource>& sources) {
     const auto key = [](const NamedSource& source) {
         return std::tuple(std::string_view(source.device), is_overflow(source.counts), source.counts.id);

@@ -14,6 +14,9 @@ std::string source_label(const NamedSource& source);
 /// The time from its last frame to `time`, or zero if the clock has been set back.
 Duration idle_time(const SourceCounts& counts, WallTime time);
 
+/// One of the sequence counts, summed over a device's sources.
+std::uint64_t source_total(const DeviceStatus& device, std::uint64_t SourceCounts::*count);
+
 /// By device, then by id, with a device's overflow entry last.
 void sort_sources(std::vector<NamedSource>& sources);
 

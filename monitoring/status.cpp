@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include <algorithm>
+
 namespace weir {
 
 std::string_view to_text(DeviceState state) {
@@ -13,6 +15,10 @@ std::string_view to_text(DeviceState state) {
 std::string_view to_text(NodeState state) {
     constexpr std::array names = {"starting", "running", "draining", "finished", "idle", "paused"};
     return names.at(static_cast<std::size_t>(state));
+}
+
+bool FailOn::has(std::string_view word) const {
+    return std::ranges::find(words, word) != words.end();
 }
 
 }  // namespace weir

@@ -7,6 +7,7 @@
 
 #include "core/counters.h"
 #include "core/latency.h"
+#include "core/notices.h"
 #include "core/outcome.h"
 #include "core/source_counts.h"
 #include "core/topology.h"
@@ -40,8 +41,21 @@ struct SocketStatus {
 
 /// One sub-channel that carries messages. See ChannelCounters.
 struct ChannelStatus {
-    /// The device that the user gave it to. Another device's process may serve it.
+    /// What it means when messages are dropped because their peer has gone.
+    enum class Delivery {
+        /// They are lost.
+        expected,
+        /// The socket's type or its `when_full` allows that.
+        optional,
+        /// The ledger tells what became of their frames.
+        in_ledger,
+    };
+
+    /// The device that the user gave it to.
     std::string owner;
+    /// The device whose process serves it: the owner, or a gateway.
+    DeviceIndex server = 0;
+    Delivery delivery = Delivery::expected;
     std::string channel;
     std::size_t index = 0;
     std::string type;
@@ -114,6 +128,10 @@ struct DeviceLoad {
     ByteCount memory = 0;
     /// It is what holds a producer back.
     bool bottleneck = false;
+    /// How long a readout's board has sent nothing, once that is long enough to mention. Otherwise 0.
+    Duration silence{};
+    /// A running readout's entry `missing` among the losses. It never falls.
+    std::optional<std::uint64_t> missing;
 };
 
 /// What a live board sent while the node took no run, since the node started.
@@ -160,17 +178,17 @@ struct DeviceStatus {
     std::vector<PortStatus> inputs;
     std::vector<PortStatus> outputs;
     std::vector<DiskStatus> disks;
+    /// Whether it is a readout with a board of its own, and not one that receives from a socket.
+    bool has_board = false;
+    Notices::Reading notices;
     DeviceLoad load;
 };
 
-/// Which counts make a run fail.
+/// The words of the key `fail_on`, which say what gives a run exit status 1.
 struct FailOn {
-    bool dropped = true;
-    bool dead_lettered = true;
-    bool missing = false;
-    bool malformed = false;
-    bool corrupt = false;
-    bool incomplete = false;
+    std::vector<std::string> words{"dropped", "dead_lettered"};
+
+    bool has(std::string_view word) const;
 };
 
 /// A node at one moment. The report, the summary and the metrics are all made from this alone.

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "core/units.h"
+#include "monitoring/assessment.h"
 #include "monitoring/ledger.h"
-#include "monitoring/report.h"
 #include "monitoring/sources.h"
 #include "monitoring/table.h"
 
@@ -19,7 +19,6 @@ constexpr std::size_t most_source_rows = 40;
 struct Totals {
     std::uint64_t frames = 0;
     std::uint64_t bytes = 0;
-    std::uint64_t missing = 0;
 };
 
 Totals totals_of(const NodeStatus& status) {
@@ -28,9 +27,6 @@ Totals totals_of(const NodeStatus& status) {
         if (device.readout && !device.collected) {
             totals.frames += acquired(*device.readout);
             totals.bytes += device.readout->bytes;
-            for (const NamedSource& source : device.readout->sources) {
-                totals.missing += has_sequence(source.counts) ? source.counts.missing : 0;
-            }
         }
     }
     return totals;
@@ -86,43 +82,42 @@ std::string channels_text(const NodeStatus& status) {
     return rows.size() == 1 ? "" : table_text(rows) + '\n';
 }
 
-/// All that is unusual about one device and has no column in the table.
-std::string oddities_text(const std::string& name, const DeviceStatus& device, const DeviceFlow& flow) {
+/// All that is unusual about one device, but is no loss and has no column in the table.
+std::string oddities_text(const std::string& name, const DeviceStatus& device) {
     std::string text;
     const auto remark = [&](std::uint64_t count, std::string_view what) {
         if (count != 0) {
             text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count_text(count), what);
         }
     };
-    for (const Drops& drops : flow.dropped) {
-        remark(drops.frames, fmt::format("dropped ({})", drops.reason));
-    }
-    remark(flow.dead_lettered, "dead-lettered");
-    remark(flow.corrupt, "corrupt");
     if (device.readout) {
-        remark(device.readout->malformed, "malformed");
-        remark(device.readout->skipped_bytes, "bytes skipped");
-        remark(device.readout->interruptions, "interruptions");
         remark(device.readout->in_flight, "still in flight");
     }
     if (device.collected) {
-        remark(device.collected->count(Use::repeated), "repeated");
         remark(device.collected->waiting, "still kept");
     }
     constexpr std::string_view injected = "injected.";
     for (const CounterReading& counter : device.counters) {
         if (counter.name.starts_with(injected)) {
             remark(counter.value, fmt::format("injected ({})", counter.name.substr(injected.size())));
-        } else if (counter.name.ends_with("_drops") || counter.name == "incomplete" ||
-                   counter.name == "paused_frames") {
-            // A driver's count of losses before weir, or an assembler's.
-            remark(counter.value, counter.name);
         }
     }
     if (!device.trouble.empty()) {
         text += (text.empty() ? "" : "; ") + device.trouble;
     }
     return text.empty() ? text : printable(name + ": " + text) + '\n';
+}
+
+std::string assessment_text(const NodeStatus& status) {
+    const Assessment assessment = assess(status);
+    std::string text;
+    for (const Loss& loss : assessment.losses) {
+        text += printable(describe(loss)) + '\n';
+    }
+    if (assessment.quality != Quality::good) {
+        return text + fmt::format("The quality of the run is {}.\n", to_text(assessment.quality));
+    }
+    return failures(status).empty() ? text + "The ledger balances: every frame is accounted for.\n" : text;
 }
 
 std::string failures_text(const NodeStatus& status) {
@@ -146,9 +141,9 @@ std::string summary_text(const NodeStatus& status) {
     }
     text += devices_text(status, ledger) + '\n' + channels_text(status);
     for (std::size_t i = 0; i < status.devices.size(); ++i) {
-        text += oddities_text(status.topology.devices[i].name, status.devices[i], ledger.devices[i]);
+        text += oddities_text(status.topology.devices[i].name, status.devices[i]);
     }
-    text += ledger.balanced() ? "The ledger balances: every frame is accounted for.\n" : "";
+    text += assessment_text(status);
     for (const std::string& directory : status.directories) {
         text += "Recorded in " + printable(directory) + '\n';
     }
@@ -197,15 +192,10 @@ std::string progress_text(const NodeStatus& status, const NodeStatus& before, st
     std::string text = fmt::format("{} {}: {}", to_text(status.state),
                                    duration_text(std::chrono::floor<std::chrono::seconds>(status.elapsed)),
                                    traffic_text(totals, totals_of(before), status.elapsed - before.elapsed));
-    std::uint64_t dropped = 0;
-    for (const DeviceFlow& flow : make_ledger(status).devices) {
-        dropped += flow.total_dropped();
-    }
-    if (totals.missing != 0) {
-        text += fmt::format(", {} missing", count_text(totals.missing));
-    }
-    if (dropped != 0) {
-        text += fmt::format(", {} dropped", count_text(dropped));
+    for (const Loss& loss : assess(status).losses) {
+        if (loss.effect != LossEffect::chosen) {
+            text += fmt::format(", {} {} at {}", count_text(loss.count), loss.kind, loss.device);
+        }
     }
     for (std::size_t i = 0; i < status.devices.size(); ++i) {
         if (!status.devices[i].trouble.empty()) {

@@ -1,9 +1,10 @@
-// Draws /api/status once a second. Every name and message goes into the page as text, never as markup.
+// Draws /api/status twice a second. Every name and message goes into the page as text, never as markup.
 "use strict";
 
 const BOX = {width: 190, height: 100, gapX: 130, gapY: 24};
 const MOST_SOURCES = 50;
 const SILENT_SECONDS = 10;
+const LEVELS = {chosen: "", degraded: "warning", failed: "error"};
 
 const byId = (id) => document.getElementById(id);
 const count = (number) => number === null ? "–" : number.toLocaleString("en-US");
@@ -42,9 +43,21 @@ function sourceName(source) {
   return source.overflow ? "overflow" : Object.entries(source.id).map((pair) => pair.join("=")).join(",") || "all";
 }
 
+// The table of losses, from api/loss-kinds.
+let lossKinds = null;
+
+function describe(loss) {
+  const kind = lossKinds.find(({kind, effect}) => kind === loss.kind && effect === loss.effect);
+  return `${loss.device}: ${count(loss.count)} ${loss.kind}` + (kind ? ` (${kind.unit}). ${kind.sentence}` : "");
+}
+
 // What is wrong, as [level, sentence], the worst first.
 function findings(status) {
-  const found = status.failures.map((text) => ["error", text]);
+  const found = status.quality === "good" ? []
+    : [[LEVELS[status.quality], `The quality of the run is ${status.quality}.`]];
+  status.losses.filter(({effect}) => effect !== "chosen")
+    .forEach((loss) => found.push([LEVELS[loss.effect], describe(loss)]));
+  status.failures.forEach((text) => found.push(["error", text]));
   const live = status.state === "running";
   for (const [name, device] of Object.entries(status.devices)) {
     if (device.bottleneck) {
@@ -53,13 +66,10 @@ function findings(status) {
     }
     if (device.trouble && device.state !== "failed") found.push(["warning", `${name}: ${device.trouble}`]);
     if (device.state === "restarting") found.push(["warning", `${name} is restarting`]);
-    if (live && device.type === "readout" && device.state === "running" && status.elapsed_seconds > SILENT_SECONDS &&
-        device.frames_in === 0) {
-      found.push(["warning", `${name} has had no frame`]);
+    if (device.silent_seconds) {
+      found.push(["warning", `${name}: the board has been silent for ${duration(device.silent_seconds)}`]);
     }
   }
-  const missing = sum(status.sources.map((source) => source.missing || 0));
-  if (missing) found.push(["warning", `${count(missing)} frames never came from their boards`]);
   const silent = status.sources.filter((source) => live && source.idle_seconds > SILENT_SECONDS).length;
   if (silent) found.push(["warning", `${count(silent)} of ${count(status.sources.length)} sources are silent`]);
   return found.sort((a, b) => a[0].localeCompare(b[0]));
@@ -163,6 +173,12 @@ function showLedger(status) {
   fillTable("ledger", ["device", "in", "out", "in flight", "filtered", "dropped", "restarts"], 1, rows);
 }
 
+function showLosses(status) {
+  byId("loss-section").hidden = status.losses.length === 0;
+  fillTable("losses", ["effect", "loss"], 2,
+            status.losses.map((loss) => ({level: LEVELS[loss.effect], cells: [loss.effect, describe(loss)]})));
+}
+
 function showSources(status) {
   const isSilent = (source) => status.state === "running" && source.idle_seconds > SILENT_SECONDS;
   const worstFirst = [...status.sources].sort((a, b) => b.missing - a.missing || isSilent(b) - isSilent(a));
@@ -192,14 +208,17 @@ function showEvents(status) {
 async function refresh() {
   let status = null;
   try {
-    status = await (await fetch("api/status", {signal: AbortSignal.timeout(5000)})).json();
+    const get = async (route) => (await fetch(route, {signal: AbortSignal.timeout(5000)})).json();
+    lossKinds ??= await get("api/loss-kinds");
+    status = await get("api/status");
   } catch {
     showVerdict("error", [["error", "The node does not answer. What follows is old."]]);
   }
-  setTimeout(refresh, 1000);
+  setTimeout(refresh, 500);
   document.body.classList.toggle("stale", status === null);
   if (status) {
-    [showHead, showDiagram, showLedger, showSources, showChannels, showEvents].forEach((show) => show(status));
+    [showHead, showDiagram, showLosses, showLedger, showSources, showChannels, showEvents]
+      .forEach((show) => show(status));
   }
 }
 

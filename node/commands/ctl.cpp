@@ -28,11 +28,8 @@ void show_state(const Value& report) {
 }
 
 void show_warnings(const Value& report) {
-    for (const std::string& note : pause_notes(report)) {
-        print_line("  " + note);
-    }
-    for (const Value& failure : report["failures"].items()) {
-        print_line("  failed: " + failure.as_text());
+    for (const TopLine& note : run_notes(report)) {
+        print_line("  " + note.text);
     }
 }
 
@@ -53,6 +50,9 @@ void show_status(const Value& report) {
                                entry["bottleneck"].as_flag() ? "; the bottleneck" : "",
                                entry["trouble"].is_null() ? "" : ": " + entry["trouble"].as_text()));
     }
+    if (!report["started"].is_null()) {
+        print_line(fmt::format("  quality: {}", quality_text(report)));
+    }
     show_warnings(report);
 }
 
@@ -65,9 +65,10 @@ void show_end(const Value& report) {
         frames +=
             report["devices"][stream["device"].as_text()].has("combined") ? 0 : stream["acquired"].as_count();
     }
-    print_line(fmt::format("{}: run {} has ended with {} frames; the ledger {}", report["node"].as_text(),
-                           report["run"].as_text(), count_text(frames),
-                           report["balanced"].as_flag() ? "balances" : "does not balance"));
+    print_line(fmt::format("{}: run {} has ended with {} frames; the ledger {}, and the quality is {}",
+                           report["node"].as_text(), report["run"].as_text(), count_text(frames),
+                           report["balanced"].as_flag() ? "balances" : "does not balance",
+                           quality_text(report)));
     show_warnings(report);
 }
 

@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "monitoring/assessment.h"
 #include "monitoring/report.h"
 #include "monitoring/summary.h"
 #include "node/commands/config_flags.h"

@@ -197,19 +197,14 @@ StopAfter read_stop_after(const Value& keys, const Topology& topology) {
 }
 
 FailOn read_fail_on(const Value& list) {
-    const auto has = [items = list.items()](std::string_view name) {
-        return std::any_of(items.begin(), items.end(),
-                           [name](const Value& item) { return item.as_text() == name; });
-    };
-    if (has("none") && list.items().size() > 1) {
+    FailOn fail_on{.words = {}};
+    for (const Value& item : list.items()) {
+        fail_on.words.push_back(item.as_text());
+    }
+    if (fail_on.has("none") && fail_on.words.size() > 1) {
         list.items().front().fail("'none' must stand alone in fail_on");
     }
-    return {.dropped = has("dropped"),
-            .dead_lettered = has("dead_lettered"),
-            .missing = has("missing"),
-            .malformed = has("malformed"),
-            .corrupt = has("corrupt"),
-            .incomplete = has("incomplete")};
+    return fail_on;
 }
 
 }  // namespace

@@ -2,11 +2,18 @@
 
 #include <algorithm>
 
+#include "monitoring/assessment.h"
 #include "transport/channel/channel_config.h"
 #include "transport/channel/zeromq/curve_keys.h"
 
 namespace weir {
 namespace {
+
+std::vector<std::string_view> fail_on_choices() {
+    std::vector<std::string_view> choices = fail_on_words();
+    choices.emplace_back("none");
+    return choices;
+}
 
 constexpr std::uint64_t nanoseconds(Duration time) {
     return static_cast<std::uint64_t>(time.count());
@@ -97,10 +104,11 @@ const Schema& node_schema() {
          .keys = stop_after_keys()},
         {.name = "fail_on",
          .kind = OptionKind::choice,
-         .help = "The counts that make a run fail when they are above zero. Drops on a lossy link never do.",
+         .help = "The kinds of loss that give a run exit status 1. `dropped` stands for all that is lost on "
+                 "this host or between nodes, and `resets` for a board's counter that starts again.",
          .fallback = "[dropped, dead_lettered]",
          .many = true,
-         .choices = {"dropped", "dead_lettered", "missing", "malformed", "corrupt", "incomplete", "none"}},
+         .choices = fail_on_choices()},
         {.name = "control", .kind = OptionKind::section, .help = "Run control.", .keys = control_keys()},
         {.name = "comment", .help = "Any text about the run, for its recordings and its report."},
         {.name = "tags", .help = "Labels of the run, stored in the same way.", .many = true},

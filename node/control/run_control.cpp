@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "core/secrets.h"
 #include "core/text.h"
+#include "monitoring/assessment.h"
 #include "monitoring/report.h"
 #include "node/config/overrides.h"
 

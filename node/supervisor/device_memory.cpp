@@ -1,6 +1,7 @@
 #include "node/supervisor/device_memory.h"
 
 #include <algorithm>
+#include <array>
 
 #include "devices/device_types.h"
 #include "devices/readout/journal.h"
@@ -29,11 +30,26 @@ void add_sockets(DeviceStatus& status, std::span<const Port> ports, std::span<co
     }
 }
 
-void add_channels(DeviceStatus& status, const DeviceConfig& device, const ChannelTable& table) {
+ChannelStatus::Delivery delivery_of(const DeviceConfig& device, const SocketConfig& socket) {
+    using enum SocketType;
+    if (device.is_gateway() && socket.has_presence()) {
+        return ChannelStatus::Delivery::in_ledger;
+    }
+    // These types serve whichever peers are there, and a peer may leave when it likes.
+    constexpr std::array servers{pub, xpub, router, rep, mux};
+    const bool may_drop = std::ranges::find(servers, socket.type) != servers.end() ||
+                          socket.when_full.value_or(WhenFull::block) != WhenFull::block;
+    return may_drop ? ChannelStatus::Delivery::optional : ChannelStatus::Delivery::expected;
+}
+
+void add_channels(DeviceStatus& status, DeviceIndex index, const DeviceConfig& device,
+                  const ChannelTable& table) {
     for (std::size_t at = 0; at < device.channels.sockets.size(); ++at) {
         const SocketConfig& socket = device.channels.sockets[at];
         const ChannelCounters& counters = table.sockets[at];
         status.channels.push_back({.owner = device.is_gateway() ? device.owner : device.name,
+                                   .server = index,
+                                   .delivery = delivery_of(device, socket),
                                    .channel = socket.channel,
                                    .index = socket.index,
                                    .type = std::string(to_text(socket.type)),
@@ -84,7 +100,10 @@ ReadoutStatus read_readout(Journal::Snapshot last, const DeviceConfig& device, c
                          .in_flight = last.record.in_flight,
                          .tally = std::move(last.tally),
                          .slots = device.pool()->slots};
-    status.free_slots = std::min(page.free_slots.get(), status.slots);
+    // The page holds 0 until a process has run, but a pool that never had a frame is not full.
+    const std::uint64_t free_slots = page.free_slots.get();
+    status.free_slots =
+        free_slots == 0 && totals.frames == 0 ? status.slots : std::min(free_slots, status.slots);
     status.latency = page.latency.read();
     status.has_sources = device.readout && device.product.kind != Product::Kind::passed;
     if (!status.has_sources) {
@@ -109,7 +128,7 @@ void DeviceMemory::read(const NodeConfig& config, DeviceIndex device, DeviceStat
         edges, [device](const Edge& edge) { return edge.from == device && edge.lossy(); });
     add_sockets(status, config.devices[device].inputs, page().in_sockets, false);
     add_sockets(status, config.devices[device].outputs, page().out_sockets, true);
-    add_channels(status, config.devices[device], page().channels);
+    add_channels(status, device, config.devices[device], page().channels);
     if (status.trouble.empty()) {
         status.trouble = page().trouble.get();
     }
@@ -118,6 +137,8 @@ void DeviceMemory::read(const NodeConfig& config, DeviceIndex device, DeviceStat
     }
     status.counters = page().counters.read();
     status.held = page().held.get();
+    status.has_board = config.devices[device].has_board();
+    status.notices = page().notices.read();
     if (config.devices[device].type == &recorder_type()) {
         for (const Value& directory : config.devices[device].options["directory"].items()) {
             status.disks.push_back({directory.as_text()});

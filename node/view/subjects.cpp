@@ -94,7 +94,7 @@ std::string source_name(const Value& source) {
 SubjectValues subjects_of(const Value& report, const Value& configuration) {
     const std::string node = "/" + report["node"].as_text();
     SubjectValues values;
-    add_keys(values, node, report, {"state", "run", "balanced", "failures"});
+    add_keys(values, node, report, {"state", "run", "balanced", "quality", "losses", "failures"});
     for (const Value::Entry& device : report["devices"].entries()) {
         add_device(values, node + "/" + device.key, device.value);
     }

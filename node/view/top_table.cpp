@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 #include <optional>
 
+#include "core/losses.h"
 #include "core/units.h"
 #include "monitoring/table.h"
 
@@ -34,19 +36,31 @@ std::string heading_of(const Value& report) {
         return fmt::format("{}  {}", report["node"].as_text(), state);
     }
     const std::chrono::seconds elapsed(static_cast<std::int64_t>(report["elapsed_seconds"].as_number()));
-    return fmt::format("{}  {}  {} {}  {}  {}{}", report["node"].as_text(), state,
+    return fmt::format("{}  {}  {} {}  {}  {}  {}{}", report["node"].as_text(), state,
                        state == "idle" ? "last run" : "run", report["run"].as_text(), duration_text(elapsed),
-                       report["balanced"].as_flag() ? "balanced" : "NOT BALANCED",
+                       report["balanced"].as_flag() ? "balanced" : "NOT BALANCED", quality_text(report),
                        report["comment"].is_null() ? "" : "  " + report["comment"].as_text());
 }
 
-TableRow row_of(const Value& report, const std::string& name, const Value& device) {
-    double lost = device["lost"].as_number();
-    for (const Value& source : report["sources"].items()) {
-        lost += source["device"].as_text() == name && !source["missing"].is_null()
-                    ? source["missing"].as_number()
-                    : 0;
+/// A node that still runs an older release reports neither quality nor losses.
+Assessment assessment_of(const Value& report) {
+    return report.has("quality") ? read_assessment(report) : Assessment();
+}
+
+/// Bytes would drown the other counts, so they show only in the notes.
+double lost_at(const std::vector<Loss>& losses, const std::string& device) {
+    double lost = 0;
+    for (const Loss& loss : losses) {
+        const LossKind* const kind = find_loss_kind(loss.kind, loss.effect);
+        if (loss.device == device && loss.effect != LossEffect::chosen &&
+            (kind == nullptr || kind->unit != "bytes")) {
+            lost += static_cast<double>(loss.count);
+        }
     }
+    return lost;
+}
+
+TableRow row_of(const Value& report, const std::string& name, const Value& device, double lost) {
     std::optional<std::uint64_t> queue;
     for (const Value& link : report["links"].items()) {
         if (link["to"].as_text() == name) {
@@ -68,16 +82,30 @@ TableRow row_of(const Value& report, const std::string& name, const Value& devic
 
 }  // namespace
 
-std::vector<std::string> pause_notes(const Value& report) {
-    std::vector<std::string> notes;
+std::string_view quality_text(const Value& report) {
+    return report.has("quality") ? to_text(read_assessment(report).quality) : "unknown";
+}
+
+std::vector<TopLine> run_notes(const Value& report) {
+    std::vector<TopLine> notes;
+    for (const Loss& loss : assessment_of(report).losses) {
+        notes.push_back({describe(loss), loss.effect == LossEffect::chosen ? Tone::plain : Tone::warning});
+    }
     for (const auto& [name, place, device] : report["devices"].entries()) {
-        if (device.has("paused_frames") && device["paused_frames"].as_count() != 0) {
-            notes.push_back(fmt::format("{}: {} frames came during a pause, and were not kept", name,
-                                        count_text(device["paused_frames"].as_count())));
+        if (device.has("silent_seconds")) {
+            const std::chrono::seconds silence(
+                static_cast<std::int64_t>(device["silent_seconds"].as_number()));
+            notes.push_back(
+                {fmt::format("{}: the board has been silent for {}", name, duration_text(silence)),
+                 Tone::warning});
         }
         if (device.has("senders_ended") && report["state"].as_text() == "paused") {
-            notes.push_back(name + ": frames from other nodes still come in, until those are paused too");
+            notes.push_back({name + ": frames from other nodes still come in, until those are paused too",
+                             Tone::warning});
         }
+    }
+    for (const Value& failure : report["failures"].items()) {
+        notes.push_back({"failed: " + failure.as_text(), Tone::warning});
     }
     return notes;
 }
@@ -87,8 +115,9 @@ std::vector<TopLine> top_lines(const Value& report) {
     std::vector<TableRow> rows = {
         {"device", "state", "frames/s", "bytes/s", "queue", "pool", "lost", "restarts", "CPU"}};
     std::vector<TopLine> notes;
+    const std::vector<Loss> losses = assessment_of(report).losses;
     for (const auto& [name, place, device] : devices) {
-        rows.push_back(row_of(report, name, device));
+        rows.push_back(row_of(report, name, device, lost_at(losses, name)));
         if (device["bottleneck"].as_flag()) {
             notes.push_back({name + " is the bottleneck: frames wait for it", Tone::warning});
         }
@@ -96,12 +125,7 @@ std::vector<TopLine> top_lines(const Value& report) {
             notes.push_back({name + ": " + device["trouble"].as_text(), Tone::warning});
         }
     }
-    for (std::string& note : pause_notes(report)) {
-        notes.push_back({std::move(note), Tone::warning});
-    }
-    for (const Value& failure : report["failures"].items()) {
-        notes.push_back({"failed: " + failure.as_text(), Tone::warning});
-    }
+    std::ranges::move(run_notes(report), std::back_inserter(notes));
     for (const Value::Entry& board : report["between_runs"].entries()) {
         notes.push_back({fmt::format("{}: {} frames between runs", board.key,
                                      count_text(board.value["frames"].as_count()))});

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "made_up_node.h"
+#include "monitoring/assessment.h"
 #include "monitoring/report.h"
 
 namespace weir {
@@ -87,7 +88,7 @@ TEST_F(LedgerTest, CorruptIsAMarkAndNoFate) {
     EXPECT_TRUE(balanced());
     EXPECT_EQ(make_ledger(status).devices[left].corrupt, 3U);
     EXPECT_EQ(failures(status), Lines());
-    status.fail_on.corrupt = true;
+    status.fail_on.words = {"corrupt"};
     EXPECT_EQ(failures(status), Lines{"left: 3 corrupt (fail_on: corrupt)"});
 }
 
@@ -209,8 +210,7 @@ TEST_F(LedgerTest, FailOnChoosesWhichCountsFailARun) {
     EXPECT_EQ(failures(status), (Lines{"board: 1,200 dropped as pool_full (fail_on: dropped)",
                                        "left: 1 dead_lettered (fail_on: dead_lettered)"}));
 
-    status.fail_on = {
-        .dropped = false, .dead_lettered = false, .missing = true, .malformed = true, .incomplete = true};
+    status.fail_on.words = {"missing", "malformed", "incomplete"};
     status.errors = {"on_close failed"};
     EXPECT_EQ(failures(status), (Lines{"on_close failed", "board: 3 missing (fail_on: missing)",
                                        "board: 2 malformed (fail_on: malformed)",

@@ -120,7 +120,8 @@ TEST_F(Views, UsersTextStaysText) {
 }
 
 TEST_F(Views, TheSummaryShowsLossesAndTheVerdict) {
-    EXPECT_TRUE(holds(summary_text(status), "thin: 75 dropped (queue_full)\nThe ledger balances"));
+    EXPECT_TRUE(holds(summary_text(status), "thin: 75 queue_full ("));
+    EXPECT_TRUE(holds(summary_text(status), "The quality of the run is degraded.\n"));
     EXPECT_TRUE(holds(summary_text(status), "board: 3 injected (drop)\n"));
     --device(disk).held;
     EXPECT_TRUE(holds(summary_text(status), "The run failed:\n  the ledger does not balance: device 'disk'"));

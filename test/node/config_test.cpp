@@ -51,7 +51,7 @@ TEST(Config, NumbersLanesAndSocketsInTheOrderOfTheFile) {
     EXPECT_EQ(config.devices[0].cpus, (std::vector<unsigned>{0, 2, 3}));
     EXPECT_EQ(config.stop_after.frames, 1'000'000U);
     EXPECT_EQ(config.stop_after.device, 1);
-    EXPECT_TRUE(config.fail_on.missing && config.fail_on.corrupt && !config.fail_on.dropped);
+    EXPECT_EQ(config.fail_on.words, (std::vector<std::string>{"missing", "corrupt"}));
 }
 
 TEST(Config, ItsDocumentGivesTheSameConfigurationAgain) {

@@ -134,7 +134,7 @@ def test_a_pause_leaves_a_live_boards_frames_out_without_calling_them_missing(tm
         assert "is paused" in node.ctl("pause").stdout
         live.send(20)
         node.wait_for(lambda status: status["devices"]["board"].get("paused_frames") == 20)
-        assert "20 frames came during a pause" in node.ctl("status").stdout
+        assert "board: 20 paused_frames" in node.ctl("status").stdout
         node.ctl("resume")
         live.send(10)
         report = node.ctl("stop", "--json").json()

@@ -35,7 +35,7 @@ def test_a_poison_frame_is_dead_lettered_and_the_run_goes_on(tmp_path, how):
     relay = result.report["devices"]["relay"]
     assert result.report["complete"] and result.report["balanced"]
     assert (relay["dead_lettered"], relay["frames_out"], stored(result.report)) == (1, 4999, 4999)
-    assert relay["restarts"] >= 4 and "relay: 1 dead-lettered" in result.stdout
+    assert relay["restarts"] >= 4 and "relay: 1 dead_lettered" in result.stdout
     run = tmp_path / "data/run-000001"
     assert sequences(run) == [number for number in range(5000) if number != 1234]
     assert sequences(run / "dead-letter") == [1234]

@@ -78,7 +78,7 @@ def test_the_page_shows_a_healthy_node_a_stalled_one_and_one_that_has_gone(node,
             wait_until(lambda: any(text in each for each in texts(selector)), what=lambda: texts(selector))
 
         browser.get(node.url)
-        shows("#verdict", "1 frames never came")
+        shows("#verdict", "board: 1 missing (frames). The board's counter")
         shows("#ledger", "balanced")
         shows(".link", "MB/s")
         shows("#events", "is running")
