@@ -2,17 +2,13 @@
 rule_files: [../../deploy/monitoring/prometheus/alerts.yml]
 evaluation_interval: 30s
 tests:
-  - name: each kind of loss fires for five minutes
+  - name: a loss fires for five minutes
     interval: 30s
     input_series:
       - {series: 'weir_run_number{instance="a"}', values: 1x60}
-      - {series: 'weir_frames_lost_total{instance="a", device="d", reason="pool_full"}', values: 0x19 3x40}
-      - {series: 'weir_frames_missing_total{instance="a", device="d", source="fec=1"}', values: 0x19 3x40}
-      - {series: 'weir_frames_missing_total{instance="a", device="d", source="fec=2"}', values: 0x60}
-      - {series: 'weir_frames_dead_lettered_total{instance="a", device="d"}', values: 0x19 3x40}
-      - {series: 'weir_frames_malformed_total{instance="a", device="d"}', values: 0x19 3x40}
-      - {series: 'weir_readout_kernel_drops_total{instance="a", device="d"}', values: 0x19 3x40}
-      - {series: 'weir_readout_nic_drops_total{instance="a", device="d"}', values: 0x19 3x40}
+      - {series: 'weir_losses_total{instance="a", kind="pool_full", effect="failed"}', values: 0x19 3x40}
+      - {series: 'weir_losses_total{instance="a", kind="missing", effect="degraded"}', values: 0x19 3x40}
+      - {series: 'weir_losses_total{instance="a", kind="corrupt", effect="degraded"}', values: 0x60}
     promql_expr_test:
       - expr: &firing count by (alertname, instance, reason) (ALERTS{alertstate="firing"})
         eval_time: 9m
@@ -22,19 +18,15 @@ tests:
         exp_samples:
           - {labels: '{alertname="WeirFramesLost", instance="a", reason="pool_full"}', value: 1}
           - {labels: '{alertname="WeirFramesLost", instance="a", reason="missing"}', value: 1}
-          - {labels: '{alertname="WeirFramesLost", instance="a", reason="dead_lettered"}', value: 1}
-          - {labels: '{alertname="WeirFramesLost", instance="a", reason="malformed_input"}', value: 1}
-          - {labels: '{alertname="WeirFramesLost", instance="a", reason="kernel_drops"}', value: 1}
-          - {labels: '{alertname="WeirFramesLost", instance="a", reason="nic_drops"}', value: 1}
       - {expr: *firing, eval_time: 16m, exp_samples: []}
 
   - name: a lossy link's drops are no loss
     interval: 30s
     input_series:
       - {series: 'weir_run_number{instance="a"}', values: 1x60}
-      - {series: 'weir_frames_dropped_total{instance="a", device="d", reason="queue_full"}', values: 0+9x60}
-      - {series: 'weir_frames_dropped_total{instance="a", device="d", reason="receiver_gone"}', values: 0+9x60}
-      - {series: 'weir_frames_lost_total{instance="a", device="d", reason="receiver_gone"}', values: 0x60}
+      - {series: 'weir_losses_total{instance="a", kind="queue_full", effect="chosen"}', values: 0+9x60}
+      - {series: 'weir_losses_total{instance="a", kind="receiver_gone", effect="chosen"}', values: 0+9x60}
+      - {series: 'weir_losses_total{instance="a", kind="receiver_gone", effect="failed"}', values: 0x60}
     promql_expr_test:
       - {expr: *firing, eval_time: 10m, exp_samples: []}
 
@@ -42,7 +34,7 @@ tests:
     interval: 30s
     input_series:
       - {series: 'weir_run_number{instance="a"}', values: 1x60}
-      - {series: 'weir_frames_missing_total{instance="a", device="d"}', values: 3x60}
+      - {series: 'weir_losses_total{instance="a", kind="missing", effect="degraded"}', values: 3x60}
       - {series: 'weir_device_restarts_total{instance="a", device="d"}', values: 1x60}
     promql_expr_test:
       - expr: *firing
@@ -56,7 +48,7 @@ tests:
     interval: 30s
     input_series:
       - {series: 'weir_run_number{instance="a"}', values: 1x19 2x19 3x20}
-      - {series: 'weir_frames_missing_total{instance="a", device="d"}', values: 3x39 0x20}
+      - {series: 'weir_losses_total{instance="a", kind="missing", effect="degraded"}', values: 3x39 0x20}
       - {series: 'weir_device_restarts_total{instance="a", device="d"}', values: 1x39 0x20}
     promql_expr_test:
       - {expr: *firing, eval_time: 9m, exp_samples: []}
@@ -72,7 +64,7 @@ tests:
     interval: 30s
     input_series:
       - {series: 'weir_run_number{instance="a"}', values: 1x60}
-      - {series: 'weir_frames_missing_total{instance="a", device="d"}', values: 3x19 stale 3x39}
+      - {series: 'weir_losses_total{instance="a", kind="missing", effect="degraded"}', values: 3x19 stale 3x39}
       - {series: 'weir_device_restarts_total{instance="a", device="d"}', values: 1x19 stale 1x39}
     promql_expr_test:
       - {expr: *firing, eval_time: 11m, exp_samples: []}
@@ -198,16 +190,20 @@ tests:
           - {labels: '{alertname="WeirDeviceInTrouble", instance="a"}', value: 1}
       - {expr: *firing, eval_time: 11m, exp_samples: []}
 
-  - name: a failed run fires until the next one
+  - name: a failed run fires until the next one, also where fail_on forgives its loss (b)
     interval: 30s
     input_series:
       - {series: 'weir_run_failed{instance="a"}', values: 0x9 1x9 0x9}
+      - {series: 'weir_run_quality{instance="a", quality="failed"}', values: 0x9 1x9 0x9}
+      - {series: 'weir_run_failed{instance="b"}', values: 0x29}
+      - {series: 'weir_run_quality{instance="b", quality="failed"}', values: 0x9 1x9 0x9}
     promql_expr_test:
       - {expr: *firing, eval_time: 4m, exp_samples: []}
       - expr: *firing
         eval_time: 5m
         exp_samples:
           - {labels: '{alertname="WeirRunFailed", instance="a"}', value: 1}
+          - {labels: '{alertname="WeirRunFailed", instance="b"}', value: 1}
       - {expr: *firing, eval_time: 10m, exp_samples: []}
 
   - name: a disk is nearly full, and is cleared

@@ -120,8 +120,7 @@ def test_every_query_returns_data_with_the_labels_of_its_legend(prometheus, name
 @pytest.mark.unsanitized
 def test_the_rules_evaluate_and_name_only_metrics_that_a_node_has(prometheus):
     named = {name for rule in RULES for name in re.findall(r"\bweir[_:][\w:]+", rule["expr"])}
-    # That one is the dpdk driver's.
-    assert named - set(prometheus.get("label/__name__/values", {})) == {"weir_readout_nic_drops_total"}
+    assert named - set(prometheus.get("label/__name__/values", {})) == set()
     assert [rule["name"] for group in prometheus.get("rules", {})["groups"] for rule in group["rules"]
             if rule["health"] == "err"] == []
 

@@ -2,15 +2,9 @@
 groups:
   - name: weir
     rules:
-      # Every count of lost frames, by reason.
+      # Every kind of loss in docs/losses.md, but for those that the user chose.
       - record: weir:frames_lost:total
-        expr: |
-          weir_frames_lost_total
-          or label_replace(sum without (source) (weir_frames_missing_total), "reason", "missing", "", "")
-          or label_replace(weir_frames_dead_lettered_total, "reason", "dead_lettered", "", "")
-          or label_replace(weir_frames_malformed_total, "reason", "malformed_input", "", "")
-          or label_replace(weir_readout_kernel_drops_total, "reason", "kernel_drops", "", "")
-          or label_replace(weir_readout_nic_drops_total, "reason", "nic_drops", "", "")
+        expr: label_replace(weir_losses_total{effect!="chosen"}, "reason", "$1", "kind", "(.+)")
 
       # increase() cannot see what was counted before a run's first scrape. So any count above 0 is news too,
       # unless its series was there five minutes ago, in the same run.
@@ -22,7 +16,7 @@ groups:
             and on (instance) changes(weir_run_number[5m]) == 0))
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.node }}: frames were lost at {{ $labels.device }} ({{ $labels.reason }})"
+          summary: "{{ $labels.node }}: data was lost or spoiled at {{ $labels.device }} ({{ $labels.reason }})"
           runbook: docs/runbook.md#weirframeslost
 
       # A board that has never sent has no source, and so no weir_source_idle_seconds.
@@ -86,7 +80,9 @@ groups:
           runbook: docs/runbook.md#weirdeviceintrouble
 
       - alert: WeirRunFailed
-        expr: weir_run_failed == 1
+        expr: |
+          weir_run_failed == 1
+          or max without (quality) (weir_run_quality{quality="failed"}) == 1
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }}: the present or last run has failed"
