@@ -16,6 +16,7 @@
 namespace weir {
 
 struct ChannelTable;
+class ReadLog;
 
 /// Some of a board's data, as its driver hands it over.
 struct Piece {
@@ -72,6 +73,17 @@ public:
     /// Says that the pieces from here on follow `mark`. After a death, the successor's board is opened at
     /// some earlier mark, and the intake passes over what it has had already.
     virtual void mark(const Mark& mark) = 0;
+
+    /// Counts the board's data in units: a byte of a stream, a datagram, a frame, or a break in the stream.
+    struct Progress {
+        std::uint64_t delivered = 0;
+        /// A successor starts with this many delivered, and needs the others again: see ReadLog.
+        std::uint64_t committed = 0;
+    };
+    virtual Progress progress() const = 0;
+    /// Commits all that was delivered. Only the bytes of a stream that are no whole frame yet are left, and
+    /// they lie just before room().
+    virtual void publish() = 0;
 
     /// At most this many more frames will be taken.
     virtual std::uint64_t wanted() const = 0;
@@ -147,6 +159,10 @@ struct BoardContext {
     /// in `kept`, which is otherwise -1.
     std::function<void(int descriptor)> keep = [](int) {};
     int kept = -1;
+    /// The same for a connection, which the node holds only until the board has ended. -1 lets it go.
+    std::function<void(int descriptor)> keep_connection = [](int) {};
+    /// Null outside a node.
+    ReadLog* reads = nullptr;
 };
 
 /// A driver's count of what a kept descriptor had received before the run.
@@ -156,6 +172,8 @@ inline constexpr std::string_view stale_counter = "stale_datagrams";
 struct BoardNeeds {
     /// Whether a full pool can hold the board back. If not, its datagrams are dropped and counted.
     bool can_wait = true;
+    /// Whether a successor goes on exactly where its predecessor died. If not, a restart is an interruption.
+    bool resumes = false;
     /// Whether it gives a byte stream, for which `length: datagram` is an error.
     bool gives_stream = false;
     /// Whether that stream shows where transfers end. If not, `length: transfer` is an error too.

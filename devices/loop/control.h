@@ -38,6 +38,8 @@ struct Control {
         run_error,
         /// Carries a descriptor of the board's, to keep for later processes and runs.
         keep_board,
+        /// Carries the connection to the board, to keep for later processes. Without one it lets that go.
+        keep_connection,
     };
 
     Kind kind = Kind::start;

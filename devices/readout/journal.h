@@ -14,6 +14,8 @@ struct BoardPlace {
     /// The first unit that is not dealt with.
     std::uint64_t units = 0;
     std::uint64_t framer_state = 0;
+    /// The frames before `units` that came during a pause.
+    std::uint64_t ignored = 0;
     /// The board's last mark at or before `units`, if it makes any.
     std::uint64_t has_mark = 0;
     std::uint64_t mark_units = 0;
@@ -33,7 +35,7 @@ struct ReadoutRecord {
     std::uint64_t floor = 0;
     std::uint64_t sources = 0;
 };
-static_assert(sizeof(ReadoutRecord) == 392);
+static_assert(sizeof(ReadoutRecord) == 400);
 
 /// All that a readout's successor needs, in memory that the supervisor keeps: the numbering, the place in the
 /// board's data, each source's state, the outcomes so far and the open handles. One word commits them

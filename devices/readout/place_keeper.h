@@ -22,9 +22,13 @@ public:
 
     bool catching_up() const { return received_ < place_.units; }
 
+    std::uint64_t received() const { return received_; }
     void receive(std::uint64_t units) { received_ += units; }
     /// The oldest `units` that were received are dealt with.
     void consume(std::uint64_t units) { place_.units += units; }
+
+    std::uint64_t ignored() const { return place_.ignored; }
+    void ignore(std::uint64_t frames) { place_.ignored += frames; }
 
     void mark(const Mark& mark) {
         promote();

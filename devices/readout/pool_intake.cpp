@@ -29,13 +29,16 @@ PoolIntake::PoolIntake(const ReadoutPlan& plan, Publisher& publisher,
       wait_(std::move(wait)),
       framer_(plan.format, plan.longest),
       keeper_(publisher.committed().place) {
-    if (publisher.committed().place.has_mark != 0) {
+    if (publisher.committed().place.has_mark != 0 || plan.needs.resumes) {
         framer_.resume(publisher.committed().place.framer_state);
     }
 }
 
 void PoolIntake::publish() {
     publisher_.publish(keeper_.place(framer_.state()));
+    if (ignored_ != nullptr) {
+        ignored_->set(keeper_.ignored());
+    }
 }
 
 void PoolIntake::publish_if_full() {
@@ -278,7 +281,7 @@ void PoolIntake::take_whole(const Piece& piece) {
         for (const FrameSpan& frame : split_) {
             publisher_.ignore(piece.data.subspan(frame.offset, frame.length), piece.arrival);
         }
-        ignored_->add(split_.size());
+        keeper_.ignore(split_.size());
         split_.clear();
     }
     split_.resize(std::min<std::uint64_t>(split_.size(), wanted()));

@@ -21,19 +21,23 @@ public:
     void give_back(ByteSpan slot) override;
     void deliver(std::span<const Piece> pieces) override;
     void mark(const Mark& mark) override { keeper_.mark(mark); }
+    Progress progress() const override { return {keeper_.received(), publisher_.committed().place.units}; }
+    void publish() override;
     std::uint64_t wanted() const override { return limit_ - numbered(); }
     std::uint64_t numbered() const override { return publisher_.totals().frames; }
     std::uint64_t completed() const override { return publisher_.committed().floor; }
     ByteSpan pool() const override { return publisher_.pool().bytes(); }
     std::size_t slot_size() const override { return plan_.slot_size; }
 
-    /// Publishes the frames found so far.
-    void publish();
+    /// Whether publish() has frames or counts to commit.
+    bool has_unpublished() const {
+        return publisher_.has_unpublished() || keeper_.ignored() != publisher_.committed().place.ignored;
+    }
     /// The board has ended: deals with the tail, and publishes the end of the stream. Where a replay was
     /// `stopped`, the frame that it had begun is not part of the run, and so is no damage to count.
     void finish(bool stopped);
 
-    /// While there is a counter, the frames in datagrams are only counted there.
+    /// While there is a counter, the frames in datagrams are only counted there, once that is committed.
     void ignore_into(Counter* counter) { ignored_ = counter; }
 
     /// The slots that hold nothing which is still needed.

@@ -8,13 +8,25 @@ namespace {
 
 /// Receivers with fewer open than this keep up.
 constexpr std::uint64_t few_handles = 4;
+/// For so long a pause waits until the board has nothing left that came before it.
+constexpr Duration backlog_time = 250ms;
+
+Control keep_message(Control::Kind kind, int descriptor) {
+    Control message{kind};
+    if (descriptor >= 0) {
+        message.fds.push_back(Fd::copy_of(descriptor));
+    }
+    return message;
+}
 
 }  // namespace
 
 ReadoutLoop::ReadoutLoop(Launch& launch)
     : DeviceLoop(launch),
       plan_(*launch.plan),
-      publisher_(launch, wiring_, [this](std::uint32_t generation) { drop_pool(generation); }),
+      reads_(launch.memory.first(kept_memory_size).last(ReadLog::size), launch.generation,
+             launch.earlier_pools),
+      publisher_(launch, wiring_, [this](std::uint32_t generation) { release_pool(generation); }),
       intake_(plan_, publisher_, launch.frame_limit, launch.deterministic, [this] { wait_for_room(); }),
       board_context_{launch.name(), plan_.driver_options, plan_.format,  intake_,
                      waiter_,       page_.counters,       page_.trouble, std::nullopt} {
@@ -23,25 +35,41 @@ ReadoutLoop::ReadoutLoop(Launch& launch)
     };
     board_context_.channels = &page_.channels;
     board_context_.keep = [this](int descriptor) {
-        Control message{Control::Kind::keep_board};
-        message.fds.push_back(Fd::copy_of(descriptor));
-        tell(message);
+        tell(keep_message(Control::Kind::keep_board, descriptor));
     };
-    board_context_.kept = launch.board.get();
+    board_context_.keep_connection = [this](int descriptor) {
+        tell(keep_message(Control::Kind::keep_connection, descriptor));
+    };
+    board_context_.reads = &reads_;
+    board_context_.successor = launch.generation != 0;
     keep_pool(publisher_.pool());
 
+    const BoardPlace& place = publisher_.committed().place;
+    if (place.ignored != 0) {
+        paused_frames().set(place.ignored);
+    }
+    // The driver makes its own copy, so that it alone decides when a connection closes.
+    const Fd kept = std::move(launch.board);
     if (ended()) {
+        board_context_.keep_connection(-1);
         return;
     }
-    const BoardPlace& place = publisher_.committed().place;
     if (place.has_mark != 0) {
         board_context_.resume = place.mark;
-    } else if (publisher_.totals().frames != 0) {
+    } else if (board_context_.successor && !plan_.needs.resumes) {
         ++publisher_.totals().interruptions;
     }
-    board_context_.successor = launch.generation != 0;
+    board_context_.kept = kept.get();
     board_ = plan_.open_wrapped ? plan_.open_wrapped(board_context_, [this] { tell({Control::Kind::stop}); })
                                 : plan_.driver->open(board_context_);
+}
+
+void ReadoutLoop::release_pool(std::uint32_t generation) {
+    if (reads_.holds(generation)) {
+        held_pool_ = generation;
+    } else {
+        drop_pool(generation);
+    }
 }
 
 bool ReadoutLoop::work(Instant time) {
@@ -54,15 +82,19 @@ bool ReadoutLoop::work(Instant time) {
     return poll_links() || worked;
 }
 
+bool ReadoutLoop::may_start_board(bool stop) const {
+    if (stop) {
+        // A predecessor may have left data in the socket, or the board running with `on_stop` still owed.
+        return board_context_.successor ? started() || plan_.open_wrapped
+                                        : started() && !plan_.needs.can_wait;
+    }
+    // A readout that dies again and again while its receivers are stuck must not fill one pool after another.
+    return started() && publisher_.earlier_pools() <= 1;
+}
+
 bool ReadoutLoop::poll_board() {
     const bool stop = stopping() || intake_.wanted() == 0;
-    // A readout that dies again and again while its receivers are stuck must not fill one pool after another.
-    if (!board_started_ && !stop && started() && publisher_.earlier_pools() <= 1) {
-        board_->start();
-        board_started_ = true;
-    }
-    // A predecessor that died in the stop may have left the board running, and `on_stop` is still owed.
-    if (!board_started_ && stop && plan_.open_wrapped && board_context_.successor) {
+    if (!board_started_ && may_start_board(stop)) {
         board_->start();
         board_started_ = true;
     }
@@ -74,11 +106,19 @@ bool ReadoutLoop::poll_board() {
         board_->stop();
     }
     last_poll_ = board_started_ ? board_->poll() : stop ? Board::Poll::ended : Board::Poll::idle;
+    if (held_pool_ && !reads_.holds(*held_pool_)) {
+        drop_pool(*std::exchange(held_pool_, std::nullopt));
+    }
     if (last_poll_ == Board::Poll::ended) {
+        pause_due_ = never;
+        if (paused_since_ != never && intake_.has_unpublished()) {
+            intake_.publish();
+        }
         intake_.finish(board_stopped_);
         board_.reset();
+        board_context_.keep_connection(-1);
     }
-    return last_poll_ == Board::Poll::busy || last_poll_ == Board::Poll::ended;
+    return last_poll_ == Board::Poll::busy || last_poll_ == Board::Poll::ended || pause_due_ != never;
 }
 
 void ReadoutLoop::command(const std::string& text) {
@@ -91,22 +131,44 @@ void ReadoutLoop::command(const std::string& text) {
     }
 }
 
+bool ReadoutLoop::has_backlog() {
+    // What a predecessor left unread in a pause has come during that pause.
+    if (plan_.needs.can_wait || page_.paused.get() != 0) {
+        return false;
+    }
+    if (pause_due_ == never) {
+        pause_due_ = now() + backlog_time;
+        return true;
+    }
+    return last_poll_ == Board::Poll::busy && now() < pause_due_;
+}
+
 bool ReadoutLoop::follow_pause(bool wanted) {
     if (wanted && paused_since_ == never) {
+        if (has_backlog()) {
+            return false;
+        }
         paused_since_ = now();
-        if (publisher_.has_unpublished()) {
+        if (intake_.has_unpublished()) {
             intake_.publish();
         }
         if (!plan_.needs.can_wait) {
-            intake_.ignore_into(
-                &page_.counters.get("paused_frames", "Frames that came while the run was paused"));
+            intake_.ignore_into(&paused_frames());
         }
     } else if (!wanted && paused_since_ != never) {
+        if (intake_.has_unpublished()) {
+            intake_.publish();
+        }
         intake_.ignore_into(nullptr);
         board_->resume(now() - std::exchange(paused_since_, never));
     }
+    pause_due_ = never;
     page_.paused.set(wanted ? 1 : 0);
     return wanted && plan_.needs.can_wait;
+}
+
+Counter& ReadoutLoop::paused_frames() {
+    return page_.counters.get("paused_frames", "Frames that came while the run was paused");
 }
 
 Instant ReadoutLoop::publish_deadline() {
@@ -123,7 +185,7 @@ Instant ReadoutLoop::publish_deadline() {
 }
 
 bool ReadoutLoop::publish_if_due(Instant time) {
-    unpublished_since_ = publisher_.has_unpublished() ? std::min(unpublished_since_, time) : never;
+    unpublished_since_ = intake_.has_unpublished() ? std::min(unpublished_since_, time) : never;
     const bool needs_room = last_poll_ == Board::Poll::full && publisher_.has_unpublished();
     const ReadoutRecord& committed = publisher_.committed();
     const bool is_prompt = publisher_.totals().bytes - committed.totals.bytes >= plan_.needs.prompt_bytes &&

@@ -2,6 +2,7 @@
 
 #include "devices/loop/device_loop.h"
 #include "devices/readout/pool_intake.h"
+#include "readout/read_log.h"
 
 namespace weir {
 
@@ -21,7 +22,13 @@ private:
     void command(const std::string& text) override;
 
     bool ended() const { return publisher_.committed().totals.ended != 0; }
+    /// Lets the supervisor drop an earlier pool, once the driver has no need of it either.
+    void release_pool(std::uint32_t generation);
+    bool may_start_board(bool stop) const;
     bool poll_board();
+    /// Whether a pause must wait for a board that cannot, so that what came before the pause is stored.
+    bool has_backlog();
+    Counter& paused_frames();
     /// Returns whether the board is to be left alone.
     bool follow_pause(bool wanted);
     bool poll_links();
@@ -32,6 +39,9 @@ private:
     void warn_of_no_match();
 
     const ReadoutPlan& plan_;
+    ReadLog reads_;
+    /// An earlier pool that only `reads_` still needs.
+    std::optional<std::uint32_t> held_pool_;
     Publisher publisher_;
     PoolIntake intake_;
     BoardContext board_context_;
@@ -39,6 +49,7 @@ private:
     bool board_started_ = false;
     bool board_stopped_ = false;
     bool pause_wanted_ = false;
+    Instant pause_due_ = never;
     Instant paused_since_ = never;
     Board::Poll last_poll_ = Board::Poll::idle;
     /// Inside Intake::deliver(), which neither the board nor a publish may interrupt.

@@ -96,7 +96,9 @@ BoardNeeds needs(const Value& options, const std::string& device) {
     }
     fault_plan(options);
     const Pace pace = Pace::parse(options["rate"]);
-    return replays ? replay_needs(options, device, pace) : generator_needs(options, pace);
+    BoardNeeds result = replays ? replay_needs(options, device, pace) : generator_needs(options, pace);
+    result.resumes = true;
+    return result;
 }
 
 std::unique_ptr<Feed> open_feed(const BoardContext& context, const Pace& pace) {

@@ -10,55 +10,114 @@
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/log.h"
+#include "drivers/tcp/stream_reader.h"
 #include "readout/board_watch.h"
 
 namespace weir {
 namespace {
 
 constexpr std::uint16_t sitcp_port = 24;
-constexpr std::size_t least_read = 16 * kib;
 constexpr Duration connect_timeout = 3s;
 constexpr Duration first_retry = 50ms;
 constexpr Duration longest_retry = 1s;
 
+enum class Phase {
+    away,
+    connecting,
+    connected,
+    /// The connection has ended, and the intake is to be told so.
+    broken,
+    /// The same, where that ends the board's stream.
+    closed,
+};
+
+/// What outlives the process, as the connection does. It is zeroed at the start of a run.
+struct State {
+    StreamReader::State reader;
+    std::atomic<Phase> phase;
+    /// The number of the connection that is being made or used, from 1.
+    std::uint64_t connection;
+    /// In the last two phases: the unit at which the connection ended.
+    std::uint64_t end;
+    bool was_refused;
+};
+
 class TcpBoard final : public Board {
 public:
-    explicit TcpBoard(const BoardContext& context)
+    TcpBoard(const BoardContext& context, State& state)
         : context_(context),
+          state_(state),
           board_(parse_endpoint(context.options["connect"], sitcp_port)),
           address_(resolve(board_)),
-          connections_(context.counters.get("connections", "Connections that were made to the board")) {}
+          connections_(context.counters.get("connections", "Connections that were made to the board")),
+          reader_(context.intake, *context.reads, state.reader) {
+        if (context.kept >= 0 && state.phase != Phase::away) {
+            socket_ = Fd::copy_of(context.kept);
+            watch_.emplace(context.waiter, socket_.get());
+            due_ = now() + connect_timeout;
+        } else if (context.kept >= 0) {
+            context.keep_connection(-1);
+        }
+    }
 
     Poll poll() override {
-        if (state_ == State::connected) {
+        if (!std::exchange(recovered_, true)) {
+            reader_.recover();
+        }
+        if (state_.phase == Phase::connected) {
             return receive();
+        }
+        if (state_.phase == Phase::broken || state_.phase == Phase::closed) {
+            return end_connection("it broke while the readout was being restarted");
         }
         if (stopping_) {
             return Poll::ended;
         }
-        if (state_ == State::connecting) {
+        if (state_.phase == Phase::connecting) {
             check_connection();
         } else if (now() >= due_) {
             connect();
         }
-        return state_ == State::connected ? Poll::busy : Poll::idle;
+        return state_.phase == Phase::connected ? Poll::busy : Poll::idle;
     }
 
-    Instant deadline() const override { return state_ == State::connected ? never : due_; }
-    std::uint64_t attachment() const override { return state_ == State::connected ? connections_.get() : 0; }
+    Instant deadline() const override { return state_.phase == Phase::connected ? never : due_; }
+    std::uint64_t attachment() const override {
+        return state_.phase == Phase::connected ? state_.connection : 0;
+    }
 
     void stop() override {
         stopping_ = true;
-        if (connections_.get() == 0 && !complaint_.empty()) {
+        left_ = waiting();
+        if (state_.phase == Phase::connecting && left_ != 0) {
+            check_connection();
+        }
+        if (connections_.get() == 0 && state_.was_refused) {
             context_.fail_run("it never reached the board at " + board_.text());
         }
-        int waiting = 0;
-        ::ioctl(socket_.get(), FIONREAD, &waiting);
-        left_ = static_cast<std::size_t>(waiting);
     }
 
 private:
-    enum class State { away, connecting, connected };
+    /// The bytes that the host has received, and that are not read yet.
+    std::size_t waiting() const {
+        int bytes = 0;
+        ::ioctl(socket_.get(), FIONREAD, &bytes);
+        return static_cast<std::size_t>(bytes);
+    }
+
+    /// Takes the socket's pending error, or returns 0.
+    int take_error() const {
+        int error = 0;
+        socklen_t size = sizeof error;
+        return ::getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
+    }
+
+    /// POLLOUT once it is connected, and POLLHUP if it is neither that nor trying.
+    short readiness() const {
+        pollfd socket{socket_.get(), POLLOUT, 0};
+        ::poll(&socket, 1, 0);
+        return socket.revents;
+    }
 
     void connect() {
         socket_.reset(::socket(address_.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
@@ -71,31 +130,35 @@ private:
         set_socket_option(socket_.get(), IPPROTO_TCP, TCP_KEEPIDLE, seconds / 2);
         set_socket_option(socket_.get(), IPPROTO_TCP, TCP_KEEPINTVL, std::max(1, seconds / 8));
         set_socket_option(socket_.get(), IPPROTO_TCP, TCP_KEEPCNT, std::min(4, seconds - seconds / 2));
+        // The node has the socket before the board can send a byte to it.
+        context_.keep_connection(socket_.get());
+        state_.connection = connections_.get() + 1;
+        state_.phase = Phase::connecting;
         if (::connect(socket_.get(), address_.get(), address_.size) != 0 && errno != EINPROGRESS) {
-            retry("cannot connect to", errno_text());
+            refused(errno);
             return;
         }
-        state_ = State::connecting;
         due_ = now() + connect_timeout;
         watch_.emplace(context_.waiter, socket_.get());
         watch_->arm(POLLOUT);
     }
 
     void check_connection() {
-        int error = 0;
-        socklen_t size = sizeof error;
-        ::getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error, &size);
-        pollfd writable{socket_.get(), POLLOUT, 0};
-        if (error == 0 && ::poll(&writable, 1, 0) == 1 && writable.revents == POLLOUT) {
-            state_ = State::connected;
-            connections_.add();
+        const short ready = readiness();
+        // A board may have sent its data and broken the connection before we look.
+        if (ready == POLLOUT || waiting() != 0) {
+            connections_.set(state_.connection);
+            state_.phase = Phase::connected;
             context_.trouble.set("");
             complaint_.clear();
             log_info("connected to {}", board_.text());
-        } else if (error != 0 || now() >= due_) {
-            retry("cannot connect to", errno_text(error != 0 ? error : ETIMEDOUT));
-        } else {
+        } else if (ready == 0 && now() < due_) {
             watch_->arm(POLLOUT);
+        } else if (const int error = ready == 0 ? ETIMEDOUT : take_error(); error != 0) {
+            refused(error);
+        } else {
+            // A predecessor died before it had called connect(), or after it had taken the error.
+            close();
         }
     }
 
@@ -103,43 +166,59 @@ private:
         if (stopping_ && left_ == 0) {
             return Poll::ended;
         }
-        const ByteSpan room = context_.intake.room(least_read);
-        if (room.empty()) {
-            return Poll::full;
-        }
-        const ssize_t result = ::recv(socket_.get(), room.data(), std::min(room.size(), left_), 0);
-        if (result > 0) {
-            const auto size = static_cast<std::size_t>(result);
-            left_ -= stopping_ ? size : 0;
+        using Result = StreamReader::Read::Result;
+        const StreamReader::Read read = reader_.read(socket_.get(), left_);
+        if (read.result == Result::data) {
+            left_ -= stopping_ ? read.bytes : 0;
             pause_ = first_retry;
-            context_.intake.deliver(std::array{Piece{room.first(size), wall_time()}});
             return Poll::busy;
         }
-        if (result < 0 && (errno == EAGAIN || errno == EINTR)) {
+        if (read.result == Result::full) {
+            return Poll::full;
+        }
+        if (read.result == Result::nothing) {
             watch_->arm();
             return stopping_ ? Poll::ended : Poll::idle;
         }
-        return lose(result == 0 ? 0 : errno);
+        // A socket reports its error once. After that, as in a successor, a broken connection reads as a
+        // closed one, but it has hung up in both directions.
+        const bool orderly = read.result == Result::closed && (readiness() & (POLLHUP | POLLERR)) != POLLHUP;
+        state_.end = context_.intake.progress().delivered;
+        state_.phase = orderly && !context_.options["reconnect"].as_flag() ? Phase::closed : Phase::broken;
+        return end_connection(orderly ? "the board closed it"
+                                      : errno_text(read.error != 0 ? read.error : ECONNRESET));
     }
 
-    /// `error` is 0 when the board closed the connection in good order.
-    Poll lose(int error) {
-        const bool reconnect = context_.options["reconnect"].as_flag();
-        const Piece::Kind kind =
-            error == 0 && !reconnect ? Piece::Kind::stream_end : Piece::Kind::interruption;
-        context_.intake.deliver(std::array{Piece{{}, wall_time(), kind}});
-        if (kind == Piece::Kind::stream_end || stopping_) {
+    Poll end_connection(const std::string& cause) {
+        const bool closed = state_.phase == Phase::closed;
+        // A predecessor may have committed the break already.
+        if (context_.intake.progress().delivered == state_.end) {
+            const Piece::Kind kind = closed ? Piece::Kind::stream_end : Piece::Kind::interruption;
+            context_.intake.deliver(std::array{Piece{{}, wall_time(), kind}});
+        }
+        reader_.commit_break();
+        if (closed || stopping_) {
             return Poll::ended;
         }
-        retry("lost the connection to", error == 0 ? "the board closed it" : errno_text(error));
+        retry("lost the connection to", cause);
         return Poll::idle;
     }
 
-    void retry(std::string_view what, const std::string& cause) {
+    void refused(int error) {
+        state_.was_refused = true;
+        retry("cannot connect to", errno_text(error));
+    }
+
+    void close() {
+        state_.phase = Phase::away;
         watch_.reset();
         socket_.reset();
-        state_ = State::away;
+        context_.keep_connection(-1);
         due_ = now() + std::exchange(pause_, std::min(2 * pause_, longest_retry));
+    }
+
+    void retry(std::string_view what, const std::string& cause) {
+        close();
         const std::string complaint =
             fmt::format("{} {}: {}. Is the board on, and free of other clients? Trying again", what,
                         board_.text(), cause);
@@ -150,12 +229,14 @@ private:
     }
 
     const BoardContext& context_;
+    State& state_;
     Endpoint board_;
     SocketAddress address_;
     Counter& connections_;
+    StreamReader reader_;
     Fd socket_;
     std::optional<BoardWatch> watch_;
-    State state_ = State::away;
+    bool recovered_ = false;
     /// When to try again, or to give up the present try.
     Instant due_{};
     Duration pause_ = first_retry;
@@ -170,7 +251,7 @@ BoardNeeds needs(const Value& options, const std::string& /*device*/) {
     if (board.host.empty() || board.port == 0) {
         options["connect"].fail("'connect' needs the board's host and port, such as 192.168.10.16:24");
     }
-    return {.gives_stream = true, .ends_transfers = false, .room = least_read};
+    return {.resumes = true, .gives_stream = true, .ends_transfers = false, .room = StreamReader::least_read};
 }
 
 }  // namespace
@@ -195,7 +276,7 @@ const DriverType& tcp_driver() {
                     .most = Duration(10h).count()}},
         .needs = needs,
         .open = [](const BoardContext& context) -> std::unique_ptr<Board> {
-            return std::make_unique<TcpBoard>(context);
+            return std::make_unique<TcpBoard>(context, context.reads->state<State>());
         },
     };
     return type;

@@ -1,21 +1,53 @@
 #pragma once
 
+#include <netinet/in.h>
 #include <sys/socket.h>
 
+#include "drivers/udp/kernel_drops.h"
 #include "readout/board.h"
+#include "readout/read_log.h"
 
 namespace weir {
 
-/// Receives batches of datagrams straight into the pool.
+/// Receives batches of datagrams straight into the pool, so that a death at any point loses none of them.
 ///
 /// recvmmsg needs room for the largest datagram in every buffer, which would leave a slot nearly empty. So
 /// each datagram gets only as much of the pool as the board has lately needed, and the rest of its room in
-/// private memory. One that spills over is put together there, and copied.
+/// spare memory. One that spills over is put together there, and copied.
+///
+/// Until the intake has committed a datagram, State says where it lies, and nothing overwrites it.
 class DatagramReader {
 public:
     static constexpr std::size_t largest = 64 * kib;
+    static constexpr std::size_t batch = 64;
 
-    DatagramReader(int socket, Intake& intake);
+    /// What a successor needs. It is zeroed at the start of a run.
+    struct State {
+        struct Datagram {
+            /// In the pool, or in `spare`.
+            Counter offset;
+            WallTime arrival;
+            std::uint32_t size;
+            bool in_spare;
+            Piece::Kind kind;
+        };
+
+        /// What the kernel says of a datagram, beside its length.
+        struct Envelope {
+            sockaddr_in6 sender;
+            alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(std::uint32_t))> control;
+        };
+
+        /// The last call of recvmmsg, which ReadLog::last() goes with.
+        std::array<mmsghdr, batch> messages;
+        std::array<Envelope, batch> envelopes;
+        /// The datagrams of the calls before it, in a ring, by their unit. `listed` is the next unit.
+        std::array<Datagram, 8192> datagrams;
+        Counter listed;
+        std::array<std::byte, batch * largest> spare;
+    };
+
+    DatagramReader(int socket, Intake& intake, ReadLog& log, State& state, KernelDrops& drops);
 
     struct Read {
         std::size_t datagrams = 0;
@@ -23,21 +55,34 @@ public:
     };
 
     /// Delivers one batch, if there is one. With the pool full it still empties the socket, so that the
-    /// intake can count what is dropped. Throws Error.
+    /// intake can count what is dropped. The first call also delivers what a predecessor had read and not
+    /// published. Throws Error.
     Read read();
 
 private:
-    static constexpr std::size_t batch = 64;
+    std::byte* spare(std::size_t index) { return state_.spare.data() + index * largest; }
+    State::Datagram& listed(std::uint64_t unit) { return state_.datagrams[unit % state_.datagrams.size()]; }
 
-    std::byte* spare(std::size_t index) { return spare_.get() + index * largest; }
+    void recover();
+    ByteSpan find_room();
+    /// Puts the first `count` messages of `call` on the list. `room` is where they were received.
+    Read list(const ReadLog::Read& call, const std::byte* room, std::size_t count);
+    /// Closes the gaps between listed datagrams.
+    void pack(std::uint64_t first, std::size_t count);
     void learn(std::size_t longest);
 
     int socket_;
     Intake& intake_;
-    std::unique_ptr<std::byte[]> spare_;
-    std::array<mmsghdr, batch> messages_{};
+    ReadLog& log_;
+    State& state_;
+    KernelDrops& drops_;
     std::array<std::array<iovec, 2>, batch> buffers_{};
     std::array<Piece, batch> pieces_{};
+    bool recovered_ = false;
+    /// How many messages the kernel has filled since they were last made ready.
+    std::size_t filled_ = batch;
+    /// Where the last datagram ends.
+    const std::byte* end_ = nullptr;
     /// The pool's room for each datagram.
     std::size_t stride_ = cache_line;
     std::size_t lately_longest_ = 0;

@@ -1,6 +1,5 @@
 #include "drivers/udp/udp.h"
 
-#include "core/log.h"
 #include "drivers/udp/datagram_reader.h"
 #include "drivers/udp/udp_socket.h"
 #include "readout/board_watch.h"
@@ -8,35 +7,48 @@
 namespace weir {
 namespace {
 
+/// What outlives the process.
+struct State {
+    DatagramReader::State reader;
+    KernelDrops::State drops;
+};
+
+/// Opens the socket, or takes over the one that the node has kept.
+UdpSocket open_socket(const BoardContext& context, bool begins_run) {
+    if (context.kept < 0) {
+        UdpSocket socket(context.options);
+        context.keep(socket.fd());
+        return socket;
+    }
+    UdpSocket socket(Fd::copy_of(context.kept));
+    if (begins_run) {
+        context.counters.get(stale_counter, "Datagrams that came before the run, and are no part of it")
+            .add(socket.discard_waiting());
+    }
+    return socket;
+}
+
 class UdpBoard final : public Board {
 public:
-    explicit UdpBoard(const BoardContext& context)
-        : intake_(context.intake),
-          socket_(context.kept < 0 ? UdpSocket(context.options) : UdpSocket(Fd::copy_of(context.kept))),
+    UdpBoard(const BoardContext& context, State& state)
+        : socket_(open_socket(context, !state.drops.has_baseline)),
           watch_(context.waiter, socket_.fd()),
-          reader_(socket_.fd(), context.intake),
-          drops_(context.counters.get(
-              "kernel_drops", "Datagrams that the kernel dropped: a full socket buffer, or a bad checksum")) {
+          drops_(socket_, state.drops, context.counters),
+          reader_(socket_.fd(), context.intake, *context.reads, state.reader, drops_) {
         context.counters
             .get("socket_buffer_bytes", "The socket buffer that the kernel granted", CounterKind::gauge)
             .set(socket_.buffer());
-        if (context.kept < 0) {
-            context.keep(socket_.fd());
-        } else if (!context.successor) {
-            context.counters.get(stale_counter, "Datagrams that came before the run, and are no part of it")
-                .add(socket_.discard_waiting());
-        }
-        counted_ = socket_.drops();
     }
 
     Poll poll() override {
-        const DatagramReader::Read read = intake_.wanted() == 0 ? DatagramReader::Read() : reader_.read();
+        const DatagramReader::Read read = reader_.read();
         // The kernel charges each datagram more than this, against twice the buffer. So a board that keeps on
         // sending cannot hold up the stop for longer than it takes to read what was there.
         left_ -= std::min(left_, read.bytes + 256 * read.datagrams);
         const bool ended = stopping_ && (read.datagrams == 0 || left_ == 0);
         if (ended || now() >= next_count_) {
-            count_drops();
+            next_count_ = now() + 100ms;
+            drops_.count();
         }
         if (ended) {
             return Poll::ended;
@@ -54,23 +66,10 @@ public:
     }
 
 private:
-    void count_drops() {
-        next_count_ = now() + 100ms;
-        const std::uint32_t total = socket_.drops();
-        if (total != counted_ && drops_.get() == 0) {
-            log_warning(
-                "the kernel is dropping datagrams: raise the driver's `buffer`, or give the readout a core "
-                "of its own with `cpus`");
-        }
-        drops_.add(total - std::exchange(counted_, total));
-    }
-
-    Intake& intake_;
     UdpSocket socket_;
     BoardWatch watch_;
+    KernelDrops drops_;
     DatagramReader reader_;
-    Counter& drops_;
-    std::uint32_t counted_ = 0;
     Instant next_count_{};
     bool stopping_ = false;
     ByteCount left_ = 0;
@@ -98,10 +97,10 @@ const DriverType& udp_driver() {
         .needs =
             [](const Value& options, const std::string&) {
                 UdpSocket::check(options);
-                return BoardNeeds{.can_wait = false, .room = DatagramReader::largest};
+                return BoardNeeds{.can_wait = false, .resumes = true, .room = DatagramReader::largest};
             },
         .open = [](const BoardContext& context) -> std::unique_ptr<Board> {
-            return std::make_unique<UdpBoard>(context);
+            return std::make_unique<UdpBoard>(context, context.reads->state<State>());
         },
     };
     return type;

@@ -106,6 +106,7 @@ UdpSocket::UdpSocket(const Value& options) {
         throw_errno("cannot make a UDP socket");
     }
     size_buffer(options["buffer"].as_size());
+    set_socket_option(fd(), SOL_SOCKET, SO_RXQ_OVFL, 1);
     // Otherwise a wildcard bind also gets the groups that other programs have joined.
     set_socket_option(fd(), IPPROTO_IP, IP_MULTICAST_ALL, 0);
     set_socket_option(fd(), IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0);

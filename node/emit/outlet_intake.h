@@ -34,6 +34,8 @@ public:
     /// Throws Error for a frame that no datagram can hold.
     void deliver(std::span<const Piece> pieces) override;
     void mark(const Mark& /*mark*/) override {}
+    Progress progress() const override { return {}; }
+    void publish() override { flush(); }
     std::uint64_t wanted() const override { return limit_ - std::min(limit_, taken_); }
     std::uint64_t numbered() const override { return taken_; }
     std::uint64_t completed() const override { return taken_; }

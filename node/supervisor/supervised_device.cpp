@@ -52,7 +52,8 @@ void SupervisedDevice::launch() try {
     LaunchOrder order = order_;
     order.configuration = config_.document;
     order.instance = config_.instance;
-    order.has_board = static_cast<bool>(board_);
+    const Fd& board = connection_ ? connection_ : board_;
+    order.has_board = static_cast<bool>(board);
     order.suspects = blame_.suspects();
     for (const auto& [generation, pool] : pools_) {
         order.pools.push_back(generation);
@@ -64,8 +65,8 @@ void SupervisedDevice::launch() try {
     for (const auto& [generation, pool] : pools_) {
         message.fds.push_back(Fd::copy_of(pool.get()));
     }
-    if (board_) {
-        message.fds.push_back(Fd::copy_of(board_.get()));
+    if (board) {
+        message.fds.push_back(Fd::copy_of(board.get()));
     }
 
     auto [ours, theirs] = MessageSocket::make_pair();
@@ -126,6 +127,8 @@ void SupervisedDevice::read_messages() {
             pools_[generation] = std::move(message.fds[0]);
         } else if (message.kind == Control::Kind::keep_board && message.fds.size() == 1) {
             board_ = std::move(message.fds[0]);
+        } else if (message.kind == Control::Kind::keep_connection) {
+            connection_ = message.fds.empty() ? Fd() : std::move(message.fds[0]);
         } else if (message.kind == Control::Kind::drop_pool) {
             pools_.erase(generation);
         } else {
@@ -205,6 +208,7 @@ void SupervisedDevice::bury(const Exit& exit, Instant time) {
     if (exit.clean()) {
         state_ = DeviceState::finished;
         pools_.clear();
+        connection_.reset();
         return;
     }
     if (exit.status != 0 && !was_ready_) {
@@ -240,6 +244,7 @@ void SupervisedDevice::fail(std::string cause) {
     failure_ = std::move(cause);
     restart_at_ = never;
     pools_.clear();
+    connection_.reset();
 }
 
 void SupervisedDevice::abort() {

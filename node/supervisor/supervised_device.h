@@ -74,6 +74,8 @@ private:
     RestartBudget budget_;
     /// A readout's pools in which handles may be open, by generation.
     std::map<std::uint32_t, Fd> pools_;
+    /// A readout's connection to its board. Unlike `board_` it does not outlast the run.
+    Fd connection_;
 
     std::optional<Process> process_;
     MessageSocket control_;

@@ -195,7 +195,7 @@ void Supervisor::expect_senders(bool expected) {
 bool Supervisor::pause_is_settled() const {
     for (std::size_t index = 0; index < devices_.size() && !stopping_; ++index) {
         const CounterPage& page = devices_[index]->memory().page();
-        if (config_.devices[index].has_board() && devices_[index]->ready() && page.draining.get() == 0 &&
+        if (config_.devices[index].has_board() && !devices_[index]->over() && page.draining.get() == 0 &&
             (page.paused.get() != 0) != (paused_ != never)) {
             return false;
         }

@@ -64,6 +64,8 @@ public:
     }
 
     void mark(const Mark& mark) override { marks.push_back({mark, pieces.size()}); }
+    Progress progress() const override { return {}; }
+    void publish() override {}
     std::uint64_t wanted() const override { return limit - frames.size(); }
     std::uint64_t numbered() const override { return frames.size(); }
     std::uint64_t completed() const override { return frames.size(); }
