@@ -156,7 +156,7 @@ struct BoardContext {
     /// For the counters of a driver that reads a channel. Null outside a node.
     ChannelTable* channels = nullptr;
     /// Has the node hold a descriptor open, for this readout's later processes and later runs. They find it
-    /// in `kept`, which is otherwise -1.
+    /// in `kept`, which is otherwise -1, and must copy it while the board is being opened.
     std::function<void(int descriptor)> keep = [](int) {};
     int kept = -1;
     /// The same for a connection, which the node holds only until the board has ended. -1 lets it go.

@@ -13,13 +13,18 @@ constexpr unsigned memory = 256;
 constexpr unsigned unfilled = UINT32_MAX;
 
 Piece piece_of(const DatagramReader::State::Datagram& datagram, const std::byte* data) {
-    return {{data, datagram.size}, datagram.arrival, datagram.kind};
+    return {{data, datagram.size}, datagram.arrival, datagram.kind, datagram.sender};
 }
 
 }  // namespace
 
-DatagramReader::DatagramReader(int socket, Intake& intake, ReadLog& log, State& state, KernelDrops& drops)
-    : socket_(socket), intake_(intake), log_(log), state_(state), drops_(drops) {}
+DatagramReader::DatagramReader(int socket, const BoardContext& context, State& state, KernelDrops& drops)
+    : socket_(socket),
+      intake_(context.intake),
+      log_(*context.reads),
+      state_(state),
+      drops_(drops),
+      wants_senders_(context.format.tells_senders_apart()) {}
 
 void DatagramReader::recover() {
     if (const ReadLog::Read call = log_.last(); log_.reads() != 0 && call.unit == state_.listed.get()) {
@@ -68,7 +73,7 @@ DatagramReader::Read DatagramReader::read() {
     for (std::size_t i = 0; i < filled_; ++i) {
         State::Envelope& envelope = state_.envelopes[i];
         state_.messages[i].msg_len = unfilled;
-        state_.messages[i].msg_hdr = {.msg_name = &envelope.sender,
+        state_.messages[i].msg_hdr = {.msg_name = wants_senders_ ? &envelope.sender : nullptr,
                                       .msg_namelen = sizeof envelope.sender,
                                       .msg_iov = buffers_[i].data(),
                                       .msg_iovlen = buffers_[i].size(),
@@ -124,6 +129,9 @@ DatagramReader::Read DatagramReader::list(const ReadLog::Read& call, const std::
         State::Datagram& datagram = listed(call.unit + i);
         datagram.offset.set(spilt ? i * largest : call.offset + i * call.stride);
         datagram.arrival = arrival;
+        if (wants_senders_) {
+            datagram.sender = IpAddress::of(reinterpret_cast<const sockaddr&>(state_.envelopes[i].sender));
+        }
         datagram.size = message.msg_len;
         datagram.in_spare = spilt;
         const bool cut = (message.msg_hdr.msg_flags & MSG_TRUNC) != 0;

@@ -27,6 +27,7 @@ public:
             /// In the pool, or in `spare`.
             Counter offset;
             WallTime arrival;
+            IpAddress sender;
             std::uint32_t size;
             bool in_spare;
             Piece::Kind kind;
@@ -47,7 +48,7 @@ public:
         std::array<std::byte, batch * largest> spare;
     };
 
-    DatagramReader(int socket, Intake& intake, ReadLog& log, State& state, KernelDrops& drops);
+    DatagramReader(int socket, const BoardContext& context, State& state, KernelDrops& drops);
 
     struct Read {
         std::size_t datagrams = 0;
@@ -76,6 +77,7 @@ private:
     ReadLog& log_;
     State& state_;
     KernelDrops& drops_;
+    bool wants_senders_;
     std::array<std::array<iovec, 2>, batch> buffers_{};
     std::array<Piece, batch> pieces_{};
     bool recovered_ = false;

@@ -34,7 +34,7 @@ public:
         : socket_(open_socket(context, !state.drops.has_baseline)),
           watch_(context.waiter, socket_.fd()),
           drops_(socket_, state.drops, context.counters),
-          reader_(socket_.fd(), context.intake, *context.reads, state.reader, drops_) {
+          reader_(socket_.fd(), context, state.reader, drops_) {
         context.counters
             .get("socket_buffer_bytes", "The socket buffer that the kernel granted", CounterKind::gauge)
             .set(socket_.buffer());

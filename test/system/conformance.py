@@ -42,6 +42,8 @@ class Rig:
     can_wait = True
     # Whether the driver can tell that it has gone.
     seen_to_vanish = True
+    # Whether the successor of a killed readout goes on without a break.
+    resumes = False
     longest = 8972
     # In bytes: as small a pool as the driver works with.
     small_pool = 2**20
@@ -224,4 +226,5 @@ class Conformance:
             bench.wait_until_attached()
             bench.send(after)
             report = bench.finish(before + after)
-        assert (report["sources"][0]["missing"], report["devices"]["board"]["interruptions"]) == (7, 1)
+        assert report["sources"][0]["missing"] == 7
+        assert report["devices"]["board"]["interruptions"] == (0 if rig.resumes else 1)

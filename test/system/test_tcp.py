@@ -9,6 +9,8 @@ from support import TIMEOUT, Node
 
 
 class TcpRig(Rig):
+    resumes = True
+
     def __init__(self, folder):
         super().__init__(folder)
         self.port = 0
@@ -25,14 +27,14 @@ class TcpRig(Rig):
         self.client = self.client or self.server.accept()[0]
         self.client.sendall(unit)
 
-    def readout_replaced(self):
+    def hang_up(self):
         if self.client:
             self.client.close()
         self.client = None
 
     def vanish(self):
         self.server.close()
-        self.readout_replaced()
+        self.hang_up()
 
     close = vanish
 
@@ -61,7 +63,7 @@ def test_parts_of_frames_around_a_reset_are_skipped_and_never_joined(tmp_path):
         rig.transmit(frames[0][20:] + frames[1] + frames[2][:20])
         bench.wait_for_bytes(frames[1:2])
         rig.client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        rig.readout_replaced()
+        rig.hang_up()
         rig.transmit(frames[2][20:] + frames[3])
         board = bench.finish([frames[1], frames[3]])["devices"]["board"]
     assert board["skipped_bytes"] == len(frames[0]) - 20 + len(frames[2])

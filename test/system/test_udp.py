@@ -21,6 +21,7 @@ class UdpRig(Rig):
     unit_ends = "datagram"
     can_wait = False
     seen_to_vanish = False
+    resumes = True
 
     def __init__(self, folder, host="127.0.0.1", **driver):
         super().__init__(folder)
