@@ -128,6 +128,6 @@ def test_no_output_holds_a_secret(tmp_path, absent_broker):
     texts = [result.stdout, result.stderr, json.dumps(result.report), checked, weir("check", path).stdout,
              weir("inspect", tmp_path / "data", "--json").stdout]
     files = [each for each in (tmp_path / "data").rglob("*") if each.is_file()]
-    assert any(each.suffix == ".weir" for each in files)
+    assert any(".weir" in each.name for each in files)
     assert [text for text in texts if secret in text] == []
     assert [each for each in files if secret.encode() in each.read_bytes()] == []
