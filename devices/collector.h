@@ -93,6 +93,11 @@ public:
     /// No more will come. The next steps must let every frame go. A successor hears it again.
     virtual void flush() = 0;
 
+    /// The readout or stage of a stream from another node has ended, and that node waits until its frames are
+    /// written. Stop waiting for later frames of it. The last ones may still follow closely. A successor does
+    /// not hear it again, and it may be said twice.
+    virtual void stream_ended(const KeptStream& /*stream*/, Instant /*time*/) {}
+
     /// An operator's command, such as "trigger".
     virtual void command(std::string_view /*text*/, Instant /*time*/) {}
 

@@ -52,6 +52,10 @@ public:
     /// When poll() is next due if nothing arrives and no watched descriptor is ready.
     virtual Instant deadline() const = 0;
 
+    /// Makes all that has completed safe from a power cut. It is called, between polls, until it returns
+    /// true.
+    virtual bool sync() { return true; }
+
     /// No more will come. It is called, between polls, until it returns true: all is written and closed.
     virtual bool finish() = 0;
 };

@@ -89,12 +89,17 @@ void CollectorLoop::take(const Inputs::Delivery& delivery) {
     merger_.follow(store_.streams(), stream, batch.floor(), clock_);
     dirty_ = true;
     settled_ = false;
+    if (batch.is_note() && marks_.are_read()) {
+        look_for_end(batch, stream);
+    }
     if (batch.is_note() && !batch.is_tick() && passes_ && !side) {
         note_ = {delivery.receipt, stream, batch.handle(), {batch.note().begin(), batch.note().end()}};
         return;
     }
     if (!batch.is_note()) {
+        const std::uint64_t position = store_.bounds().head;
         take_frames(batch, stream);
+        unwritten_.add(batch.stream(), position);
     }
     // The sender sees this only at the flush behind the commit. Death before that commit: the frames come
     // again, and are fresh. Death after it: they come again, and their keys are known.
@@ -102,6 +107,15 @@ void CollectorLoop::take(const Inputs::Delivery& delivery) {
     page_.progress.add(batch.size());
     if (wiring_.deterministic && (batch.is_tick() || !batch.is_note())) {
         note_ = {{}, stream, batch.tick().handle()};
+    }
+}
+
+void CollectorLoop::look_for_end(const Batch& note, std::uint16_t stream) {
+    // A note with a length carries bytes that fit no frame, and no totals.
+    const std::optional<weir::Note> read =
+        note.handle().length == 0 ? decode_note(note.note()) : std::nullopt;
+    if (read && read->totals.ended != 0) {
+        collector_->stream_ended(store_.streams()[stream], clock_);
     }
 }
 
@@ -282,6 +296,7 @@ bool CollectorLoop::work(Instant time) {
     }
     worked |= publisher_.poll();
     emitter_.raise_floors();
+    unwritten_.update(time);
     return worked;
 }
 
@@ -326,8 +341,12 @@ bool CollectorLoop::end_stream() {
 }
 
 bool CollectorLoop::finished(Instant time) {
-    return ended() && (inputs_over() || !wiring_.deterministic) && publisher_.all_complete() &&
-           publisher_.outputs().finish(time);
+    const bool done = ended() && (inputs_over() || !wiring_.deterministic) && publisher_.all_complete() &&
+                      publisher_.outputs().finish(time);
+    if (done) {
+        unwritten_.finish();
+    }
+    return done;
 }
 
 void CollectorLoop::announce(Instant time) {
@@ -343,7 +362,7 @@ void CollectorLoop::announce(Instant time) {
 }
 
 Instant CollectorLoop::prepare_to_sleep(Instant time) {
-    const Instant links = ConsumerLoop::prepare_to_sleep(time);
+    const Instant links = std::min(ConsumerLoop::prepare_to_sleep(time), unwritten_.deadline());
     if (ended() || blocked_) {
         return links;
     }

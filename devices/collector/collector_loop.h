@@ -3,6 +3,7 @@
 #include "devices/collector/branch_merger.h"
 #include "devices/collector/emitter.h"
 #include "devices/collector/plan.h"
+#include "devices/collector/unwritten_frames.h"
 #include "devices/held_keys.h"
 #include "devices/loop/consumer_loop.h"
 
@@ -37,6 +38,7 @@ private:
     void take_frames(const Batch& batch, std::uint16_t stream);
     /// Returns the bytes that it has copied. Throws if they would be more than `most`.
     ByteCount keep_frames(const Batch& batch, std::uint16_t stream, Verdict::Run run, ByteCount most);
+    void look_for_end(const Batch& note, std::uint16_t stream);
     bool advance_clock(Instant time);
     bool decide();
     bool pass_note();
@@ -55,6 +57,8 @@ private:
     CollectorRecord record_;
     std::uint64_t commits_;
     FrameStore store_;
+    WriteMarks marks_{launch_.write_marks, launch_.topology, launch_.self};
+    UnwrittenFrames unwritten_{marks_, store_, publisher_, launch_.topology};
     HeldKeys held_;
     BranchMerger merger_;
     /// The frames of a batch that are new on its branch, and those of them that no other branch has brought.

@@ -44,6 +44,15 @@ std::uint64_t FrameStore::after(std::uint64_t position) const {
     return position + (frame != nullptr ? footprint(frame->size) : ring_.size() - position % ring_.size());
 }
 
+std::uint64_t FrameStore::first_kept(std::uint64_t position, std::uint64_t end) const {
+    for (position = std::max(position, bounds_.tail); position < end; position = after(position)) {
+        if (const Kept* frame = at(position); frame != nullptr && frame->released == 0) {
+            break;
+        }
+    }
+    return position;
+}
+
 const Kept& FrameStore::add(const Kept& head, ByteView bytes) {
     std::size_t offset = bounds_.head % ring_.size();
     if (const std::size_t left = ring_.size() - offset; left < footprint(bytes.size())) {

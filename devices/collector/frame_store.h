@@ -59,6 +59,10 @@ public:
         }
     }
 
+    /// The position of the first frame from `position` up to `end` that is still kept; or one at or past
+    /// `end`.
+    std::uint64_t first_kept(std::uint64_t position, std::uint64_t end) const;
+
     const Bounds& bounds() const { return bounds_; }
     /// bounds() have been committed, so the room before their tail may be used again.
     void committed();

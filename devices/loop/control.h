@@ -36,6 +36,8 @@ struct Control {
         fault,
         /// The run goes on, but has failed, as `text` says.
         run_error,
+        /// All that it sent has completed and it sends no more, so its receivers may end before it does.
+        sent_all,
         /// Carries a descriptor of the board's, to keep for later processes and runs.
         keep_board,
         /// Carries the connection to the board, to keep for later processes. Without one it lets that go.

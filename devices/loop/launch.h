@@ -39,6 +39,10 @@ struct Launch {
     std::uint32_t generation = 0;
     /// How often it must show a heartbeat when it has nothing to do.
     Duration beat{};
+    /// The key `supervision.drain`.
+    Duration drain{};
+    /// The node's WriteMarks, which the supervisor keeps too.
+    ByteSpan write_marks;
     bool deterministic = false;
     std::span<const Upstream> upstream;
 

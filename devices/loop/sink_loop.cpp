@@ -36,7 +36,18 @@ bool SinkLoop::work(Instant time) {
     // While more is there to take, a larger write serves the senders better than an earlier one.
     const bool polled = sink_->poll(time, hurried_ && !(ready() && inputs_.has_handle()));
     inputs_.flush();
+    sync_if_wanted();
     return took || polled;
+}
+
+/// A sender on another node asks for this at its end.
+void SinkLoop::sync_if_wanted() {
+    if (!syncing_ && marks_.sync_wanted() > marks_.own_synced()) {
+        syncing_ = marks_.sync_wanted();
+    }
+    if (syncing_ && sink_->sync()) {
+        marks_.show_synced(*std::exchange(syncing_, std::nullopt));
+    }
 }
 
 void SinkLoop::take(const Inputs::Delivery& delivery) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "devices/loop/consumer_loop.h"
+#include "devices/loop/write_marks.h"
 
 namespace weir {
 
@@ -25,6 +26,11 @@ private:
     }
 
     bool must_hurry() const;
+    void sync_if_wanted();
+
+    WriteMarks marks_{launch_.write_marks, launch_.topology, launch_.self};
+    /// The request that the sink is working on.
+    std::optional<Instant> syncing_;
 
     bool hurried_ = false;
     /// Set for a short while after a link has been made again.

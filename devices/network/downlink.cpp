@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/branches.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "core/units.h"
@@ -10,6 +11,7 @@
 #include "devices/network/landing.h"
 #include "devices/network/mesh_port.h"
 #include "devices/network/network.h"
+#include "devices/network/sender_marks.h"
 #include "transport/mesh/reliable.h"
 
 namespace weir {
@@ -26,7 +28,8 @@ std::optional<std::uint64_t> expected_senders(const SocketConfig& config) {
 }
 
 /// Acknowledges a message once all that had been published by its end has completed on this node. That
-/// covers a resend whose first copy is still on its way to the disk.
+/// covers a resend whose first copy is still on its way to the disk. At the end it outlasts the devices
+/// behind it, to tell its senders that those have written all.
 class DownlinkLoop final : public DeviceLoop, private ReliableReceiver::Listener {
 public:
     explicit DownlinkLoop(Launch& launch)
@@ -37,7 +40,9 @@ public:
           landing_(launch, publisher_, senders_),
           receiver_(port_.zmq(), port_.context(), *this),
           watch_(port_.open(receiver_.mesh(), waiter_)),
-          ended_senders_(page_.counters.get("senders_ended", "Senders that have ended their run")) {
+          ended_senders_(page_.counters.get("senders_ended", "Senders that have ended their run")),
+          lost_senders_(
+              page_.counters.get("lost_senders", "Senders that died or vanished before their end")) {
         keep_pool(publisher_.pool());
     }
 
@@ -46,6 +51,9 @@ private:
         PeerId peer = 0;
         std::uint64_t ticket = 0;
         std::uint64_t serial = 0;
+        SenderMarks::Condition condition;
+        /// It is a `hello` that wants marks, so its acknowledgement carries this downlink's id.
+        bool opens_marks = false;
     };
 
     bool ended() const { return publisher_.committed().totals.ended != 0; }
@@ -64,8 +72,9 @@ private:
     }
 
     void joined(const Mesh::Peer& /*peer*/) override {}
-    void parted(const Mesh::Peer& peer, Parting /*parting*/) override {
-        senders_.parted(peer.id, left_ != never);
+    void parted(const Mesh::Peer& peer, Parting parting) override {
+        senders_.parted(peer.id, parting, left_ != never);
+        sender_marks_.close(peer.id);
         senders_changed_ = true;
     }
 
@@ -76,10 +85,7 @@ private:
         }
         bool worked = false;
         if (ended()) {
-            // What comes now is not acknowledged, so its sender gives it to another receiver.
-            for (unsigned left = burst_messages; left != 0 && receiver_.receive(delivery_); --left) {
-                delivery_.message.parts.clear();
-            }
+            take_after_end();
         } else if (closing()) {
             worked = landing_.commit_end();
         } else if (started() && publisher_.earlier_pools() <= 1) {
@@ -87,7 +93,32 @@ private:
         }
         worked |= publisher_.poll();
         landing_.emitter().raise_floors();
-        return acknowledge() || worked;
+        worked |= acknowledge();
+        worked |= sender_marks_.update(time);
+        receiver_.flush();
+        return worked;
+    }
+
+    /// Frames that come now are not acknowledged, so their sender gives them to another receiver. A sender
+    /// that is known may still come back, end its run and get its marks.
+    void take_after_end() {
+        for (unsigned left = burst_messages; left != 0 && receiver_.receive(delivery_); --left) {
+            from_ = delivery_.from->id;
+            try {
+                const frame_wire::Reader reader(delivery_.message);
+                const frame_wire::Head& head = reader.head();
+                const bool is_known =
+                    head.kind == Kind::hello ? senders_.has_met(head.stream) : senders_.knows(from_);
+                if (is_known && Senders::concerns(head.kind)) {
+                    senders_.take(from_, head, bytes_text(reader.body()));
+                    owe(head);
+                    landing_.commit();
+                }
+            } catch (const Error&) {
+                port_.counters().malformed.add();
+            }
+            delivery_.message.parts.clear();
+        }
     }
 
     bool take_burst() {
@@ -156,28 +187,31 @@ private:
         if (head.kind == Kind::hurry || head.kind == Kind::end) {
             hurry_until_ = publisher_.next_serial();
         }
-        senders_changed_ |= head.kind == Kind::hello || head.kind == Kind::end;
-        owed_.push_back({from_, delivery_.ticket, publisher_.next_serial()});
+        owe(head);
         delivery_.message.parts.clear();
         in_hand_ = false;
+    }
+
+    void owe(const frame_wire::Head& head) {
+        Owed owed{from_, delivery_.ticket, publisher_.next_serial()};
+        if (head.count != 0) {
+            owed.condition = {now(), WriteMarks::group_of(landing_.stream().node)};
+        } else if (head.kind == Kind::hello) {
+            owed.opens_marks = head.first == frame_wire::wants_marks;
+            if (senders_.has_come_back(from_)) {
+                // The frames of its earlier sessions may be of any age and any group.
+                owed.condition.group = WriteMarks::all_groups;
+            }
+        }
+        owed.condition.sync = head.kind == Kind::end || head.kind == Kind::sync;
+        senders_changed_ |= head.kind == Kind::hello || head.kind == Kind::end;
+        owed_.push_back(owed);
     }
 
     void fail(const std::string& cause) {
         failed_ = true;
         tell({.kind = Control::Kind::run_error, .text = cause});
         tell({Control::Kind::stop});
-    }
-
-    /// A frame that this node has lost must stay with its sender.
-    bool has_lost_frames() const {
-        const std::vector<Edge>& edges = launch_.topology.edges;
-        for (std::size_t edge = 0; edge < edges.size(); ++edge) {
-            if (!edges[edge].lossy() &&
-                publisher_.tally()[edge][static_cast<std::size_t>(Fate::receiver_gone)] != 0) {
-                return true;
-            }
-        }
-        return false;
     }
 
     bool acknowledge() {
@@ -187,22 +221,66 @@ private:
         if (!is_due()) {
             return false;
         }
-        const bool lost = has_lost_frames();
+        // A frame that this node has lost must stay with its sender.
+        const bool lost = count_abandoned(launch_.topology, publisher_.tally()) != 0;
         failed_ |= lost;
-        for (; is_due(); owed_.pop_front()) {
-            if (!lost) {
-                receiver_.acknowledge(owed_.front().peer, owed_.front().ticket);
+        for (const Instant time = now(); is_due(); owed_.pop_front()) {
+            const Owed& owed = owed_.front();
+            if (lost || receiver_.mesh().find(owed.peer) == nullptr) {
+                continue;
+            }
+            if (owed.opens_marks) {
+                sender_marks_.open(owed.peer);
+            }
+            receiver_.acknowledge(owed.peer, owed.ticket,
+                                  owed.opens_marks ? bytes_text(bytes_of(launch_.stream)) : "");
+            sender_marks_.acknowledged(owed.peer, owed.condition, time);
+        }
+        return true;
+    }
+
+    /// Lets the devices behind it end, so that stages give up what they hold. Returns whether it has.
+    bool end_outputs(Instant time) {
+        if (sent_all_) {
+            return true;
+        }
+        if (!ended() || !publisher_.all_complete()) {
+            return false;
+        }
+        // The recording keeps the run's losses, so it must be known first whether an absent sender is dead.
+        if (senders_.any_in_doubt(time)) {
+            page_.progress.add();
+            return false;
+        }
+        if (!publisher_.outputs().finish(time)) {
+            return false;
+        }
+        lost_senders_.set(senders_.lost(time));
+        sent_all_ = true;
+        tell({Control::Kind::sent_all});
+        // Without a supervisor, the receivers go by their links' closing.
+        for (std::size_t edge = 0; edge < launch_.topology.edges.size(); ++edge) {
+            if (launch_.topology.edges[edge].from == launch_.self) {
+                end(static_cast<EdgeIndex>(edge));
             }
         }
-        receiver_.flush();
         return true;
     }
 
     bool finished(Instant time) override {
-        if (!ended() || !publisher_.all_complete() || !owed_.empty() || !publisher_.outputs().finish(time)) {
+        if (!end_outputs(time)) {
             return false;
         }
         if (left_ == never) {
+            if (!owed_.empty() || sender_marks_.is_waiting()) {
+                return false;
+            }
+            // A sender that missed its last mark would count written frames as lost.
+            all_marked_ = std::min(all_marked_, time);
+            if (!failed_ && senders_.any_unsettled() && time - all_marked_ < longest_absence) {
+                page_.progress.add();
+                return false;
+            }
             left_ = time;
             port_.show(ChannelState::stop);
             receiver_.mesh().leave();
@@ -218,10 +296,16 @@ private:
             ended_senders_.set(senders_.ended());
             page_.trouble.set(ended() ? "" : senders_.trouble());
         }
+        if (!sent_all_) {
+            lost_senders_.set(senders_.lost(time));
+        }
         if (started()) {
-            const bool starved =
-                in_hand_ || publisher_.short_of_room() || publisher_.committed().oldest < hurry_until_;
-            publisher_.outputs().announce({.draining = ended() && publisher_.all_sent(), .starved = starved},
+            // This also wakes a recorder, which then sees the request for a sync.
+            const bool starved = in_hand_ || publisher_.short_of_room() ||
+                                 publisher_.committed().oldest < hurry_until_ || sender_marks_.wants_sync();
+            publisher_.outputs().announce({.draining = ended() && publisher_.all_sent(),
+                                           .starved = starved,
+                                           .stalled = !ended() && (in_hand_ || senders_.all_stalled(time))},
                                           time);
         }
     }
@@ -233,8 +317,9 @@ private:
         const Instant network = port_.prepare_to_sleep(time);
         const bool takes = ended() || (started() && !in_hand_ && publisher_.earlier_pools() <= 1);
         // News that must wait for room is no reason to stay awake, but heartbeats are still due.
+        const bool polls = ended() || sender_marks_.is_waiting();
         return std::min(takes ? network : std::max(network, time + 5ms),
-                        left_ == never ? never : time + 20ms);
+                        polls ? time + WriteMarks::poll_interval : never);
     }
 
     void wake_up() override { publisher_.outputs().wake_up(); }
@@ -249,7 +334,10 @@ private:
     Landing landing_;
     ReliableReceiver receiver_;
     Waiter::Watch watch_;
+    WriteMarks marks_{launch_.write_marks, launch_.topology, launch_.self};
+    SenderMarks sender_marks_{marks_, receiver_};
     Counter& ended_senders_;
+    Counter& lost_senders_;
 
     ReliableReceiver::Delivery delivery_;
     PeerId from_ = 0;
@@ -262,6 +350,8 @@ private:
     bool failed_ = false;
     Instant next_complaint_{};
     Instant held_until_{};
+    bool sent_all_ = false;
+    Instant all_marked_ = never;
     Instant left_ = never;
 };
 

@@ -106,7 +106,7 @@ Reader::Reader(const Message& message) {
             "it is no message of frames");
     head_ = load<Head>(message.parts[0].bytes().data());
     require(head_.magic == magic, "it is no message of frames, or of an unknown version");
-    require(head_.kind >= Kind::hello && head_.kind <= Kind::end, "its kind is unknown");
+    require(head_.kind >= Kind::hello && head_.kind <= Kind::settled, "its kind is unknown");
     table_ = message.parts[1].bytes();
     parts_ = std::span(message.parts).subspan(2);
 

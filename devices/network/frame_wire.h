@@ -7,7 +7,18 @@
 
 namespace weir::frame_wire {
 
-enum class Kind : std::uint32_t { hello = 1, stream, frames, packed, note, hurry, end };
+enum class Kind : std::uint32_t { hello = 1, stream, frames, packed, note, hurry, end, sync, settled };
+
+// What Head::first says in messages without frames. A peer that knows none of it sends 0 and ignores it.
+
+/// In `hello`: the sender wants marks of how far its frames are written. Only a receiver that answers with
+/// its id gets `sync` and `settled`.
+inline constexpr std::uint64_t wants_marks = 1;
+/// In `hurry`: from here on the sender is paused or held back; or it is not any more.
+inline constexpr std::uint64_t stalls = 1;
+inline constexpr std::uint64_t flows = 2;
+/// In `end`: the sender's supervisor has died, so its run was cut short.
+inline constexpr std::uint64_t cut_short = 1;
 
 inline constexpr std::uint32_t magic = 0x31524657;
 /// The most bytes in the body of a `hello` or a `stream`.

@@ -50,19 +50,17 @@ void Landing::begin(PeerId peer, const Message& message) {
     const frame_wire::Head& head = reader_.emplace(message).head();
     const ByteView body = reader_->body();
     next_ = 0;
-    if (head.kind == Kind::hello) {
-        senders_.greeted(peer, head.stream, {reinterpret_cast<const char*>(body.data()), body.size()});
+    if (Senders::concerns(head.kind)) {
+        senders_.take(peer, head, bytes_text(body));
     } else if (!senders_.knows(peer)) {
         throw Error("its sender has not greeted");
-    } else if (head.kind == Kind::end) {
-        senders_.ended(peer);
     } else if (head.kind == Kind::stream) {
         Unpacker description(body);
         const auto [info, branch] = unpack_stream(description);
         if (places_.emplace(std::pair(info.id, branch), streams_.place_of(info, branch, false)).second) {
             publisher_.add_passed_stream(info, branch);
         }
-    } else if (head.kind != Kind::hurry) {
+    } else {
         const auto place = places_.find({head.stream, head.branch});
         if (place == places_.end()) {
             throw Error("its stream has not been described");

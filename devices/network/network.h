@@ -8,6 +8,12 @@
 
 namespace weir {
 
+/// A peer that has been away for this long counts as dead, unless it comes back. A restart takes less.
+inline constexpr Duration absence_grace = 2500ms;
+/// At the end of a run, a peer that is away is waited for until it has been away for this long. That covers a
+/// gateway that hung and was restarted.
+inline constexpr Duration longest_absence = 10s;
+
 /// A sink whose tickets complete when another node has acknowledged their frames.
 const DeviceType& uplink_type();
 

@@ -14,6 +14,9 @@ using frame_wire::Kind;
 /// For messages that every new session gets afresh.
 constexpr ReliableSender::Token untracked = 0;
 constexpr ReliableSender::Token end_token = 1;
+constexpr ReliableSender::Token hello_token = 2;
+constexpr ReliableSender::Token sync_token = 3;
+constexpr ReliableSender::Token first_parcel_token = 4;
 
 }  // namespace
 
@@ -30,11 +33,13 @@ private:
     std::shared_ptr<Ticket> ticket_;
 };
 
-Outbox::Outbox(MeshPort& port, std::uint64_t id, std::string name)
+Outbox::Outbox(MeshPort& port, std::uint64_t id, std::string name, ReceiverMarks& marks, bool asks_marks)
     : counters_(port.counters()),
       id_(id),
       name_(std::move(name)),
-      next_token_(end_token + 1),
+      marks_(marks),
+      asks_marks_(asks_marks),
+      next_token_(first_parcel_token),
       sender_(port.zmq(), port.context(), *this),
       routing_(port.config(), sender_) {}
 
@@ -70,7 +75,8 @@ void Outbox::add(const Batch& batch, const Origin& origin, Receipt receipt) {
 
 void Outbox::add_parcel(const std::shared_ptr<Ticket>& ticket, const Batch& batch, Routing::Target target) {
     const Part loan({}, new Loan(ticket));
-    parcels_[next_token_] = {ticket, frame_wire::encode_batch(batch, *loan.owner()), batch.bytes(), target};
+    parcels_[next_token_] = {ticket, frame_wire::encode_batch(batch, *loan.owner()), batch.bytes(),
+                             batch.size(), target};
     waiting_.push_back(next_token_++);
     ++ticket->parcels;
 }
@@ -117,8 +123,9 @@ void Outbox::joined(const Mesh::Peer& peer) {
     }
     log_info("receiver {} has joined", in_quotes(peer.presence.name));
     receivers_[peer.id];
-    sender_.send(peer.id, untracked,
-                 frame_wire::encode({.kind = Kind::hello, .stream = id_}, std::as_bytes(std::span(name_))));
+    const frame_wire::Head hello{
+        .kind = Kind::hello, .stream = id_, .first = asks_marks_ ? frame_wire::wants_marks : 0};
+    sender_.send(peer.id, hello_token, frame_wire::encode(hello, text_bytes(name_)));
     for (const auto& [key, note] : last_notes_) {
         describe(peer.id, note.stream, key.second);
         sender_.send(peer.id, untracked, note.parts);
@@ -128,22 +135,29 @@ void Outbox::joined(const Mesh::Peer& peer) {
     }
 }
 
-void Outbox::acknowledged(PeerId peer, Token token, std::string_view /*note*/) {
+void Outbox::acknowledged(PeerId peer, Token token, std::string_view note) {
+    if (token == hello_token && asks_marks_ && note.size() == sizeof(std::uint64_t)) {
+        marks_.greeted(peer, load<std::uint64_t>(text_bytes(note).data()), mesh().find(peer)->presence.name);
+    }
+    const bool is_parcel = token >= first_parcel_token;
+    marks_.acknowledged(peer, is_parcel ? parcels_.at(token).frames : 0,
+                        token == end_token || token == sync_token);
     if (token == end_token) {
         heard_end_.insert(mesh().find(peer)->endpoint);
-    } else if (token != untracked) {
+    } else if (is_parcel) {
         settle(token, true);
     }
 }
 
 void Outbox::parted(const Mesh::Peer& peer, Parting parting, std::span<const Token> open) {
     routing_.parted(peer, parting);
+    marks_.parted(peer.id, parting);
     if (receivers_.erase(peer.id) == 0) {
         return;
     }
     std::size_t again = 0;
     for (auto token = open.rbegin(); token != open.rend(); ++token) {
-        if (*token > end_token && !settle(*token, false)) {
+        if (*token >= first_parcel_token && !settle(*token, false)) {
             waiting_.push_front(*token);
             ++again;
         }
@@ -207,8 +221,53 @@ void Outbox::hurry() {
     }
 }
 
-void Outbox::end() {
+void Outbox::show_stalled(bool stalled) {
+    for (auto& [peer, receiver] : receivers_) {
+        // A receiver without credit has frames to work on, and messages to it would pile up.
+        if (receiver.told_stalled != stalled && sender_.credit(peer) != 0) {
+            receiver.told_stalled = stalled;
+            const std::uint64_t state = stalled ? frame_wire::stalls : frame_wire::flows;
+            sender_.send(peer, untracked, frame_wire::encode({.kind = Kind::hurry, .first = state}));
+        }
+    }
+}
+
+bool Outbox::sync(Instant wanted) {
+    bool all = true;
+    for (auto& [peer, receiver] : receivers_) {
+        if (!marks_.sends_marks(peer)) {
+            continue;
+        }
+        if (std::exchange(receiver.sync_wanted, wanted) != wanted) {
+            ++receiver.sync_requests;
+            sender_.send(peer, sync_token, frame_wire::encode({.kind = Kind::sync}));
+        }
+        all = all && marks_.has_synced(peer, receiver.sync_requests);
+    }
+    return all;
+}
+
+bool Outbox::release_receivers() {
+    bool all = true;
+    for (const auto& [peer, receiver] : receivers_) {
+        if (!marks_.sends_marks(peer) || marks_.is_settled(peer)) {
+            continue;
+        }
+        if (!marks_.has_synced(peer, receiver.sync_requests)) {
+            all = false;
+            continue;
+        }
+        // Once the receiver has gone, a successor of this process could not ask it again.
+        marks_.settle(peer);
+        marks_.commit();
+        sender_.send(peer, untracked, frame_wire::encode({.kind = Kind::settled}));
+    }
+    return all;
+}
+
+void Outbox::end(bool cut_short) {
     if (!std::exchange(ended_, true)) {
+        cut_short_ = cut_short;
         for (const auto& [peer, receiver] : receivers_) {
             send_end(peer);
         }
@@ -216,7 +275,9 @@ void Outbox::end() {
 }
 
 void Outbox::send_end(PeerId peer) {
-    sender_.send(peer, end_token, frame_wire::encode({.kind = Kind::end, .stream = id_}));
+    ++receivers_[peer].sync_requests;
+    const std::uint64_t how = cut_short_ ? frame_wire::cut_short : 0;
+    sender_.send(peer, end_token, frame_wire::encode({.kind = Kind::end, .stream = id_, .first = how}));
 }
 
 bool Outbox::all_heard_end() const {

@@ -6,6 +6,7 @@
 
 #include "devices/held_keys.h"
 #include "devices/network/mesh_port.h"
+#include "devices/network/receiver_marks.h"
 #include "devices/network/routing.h"
 #include "transport/pool.h"
 
@@ -20,8 +21,9 @@ public:
         HeldKeys::Range keys;
     };
 
-    /// `id` and `name` stand for this sender at its receivers, also after a restart.
-    Outbox(MeshPort& port, std::uint64_t id, std::string name);
+    /// `id` and `name` stand for this sender at its receivers, also after a restart. With `asks_marks`, it
+    /// keeps `marks` up to date.
+    Outbox(MeshPort& port, std::uint64_t id, std::string name, ReceiverMarks& marks, bool asks_marks);
 
     Mesh& mesh() { return sender_.mesh(); }
 
@@ -44,8 +46,14 @@ public:
     void forgo_notes();
     /// Asks the receivers not to hold back what they have been sent so far.
     void hurry();
-    /// Tells each receiver, those that join later too, that no more will come.
-    void end();
+    /// Tells the receivers whether this node is paused or held back. Call it in each round.
+    void show_stalled(bool stalled);
+    /// Asks the receivers to sync, once for each value of `wanted`. Returns whether all have.
+    bool sync(Instant wanted);
+    /// Tells each receiver, those that join later too, that no more will come. That asks for a sync as well.
+    void end(bool cut_short);
+    /// Tells each receiver whose mark covers the end that it may leave. Returns whether all may.
+    bool release_receivers();
     /// How many receivers have acknowledged that; and whether all that are there have.
     std::size_t ends_heard() const { return heard_end_.size(); }
     bool all_heard_end() const;
@@ -74,6 +82,7 @@ private:
         std::shared_ptr<Ticket> ticket;
         std::vector<Part> parts;
         ByteCount bytes = 0;
+        std::uint32_t frames = 0;
         Routing::Target target = Routing::anywhere;
         /// How many receivers it is on its way to.
         std::size_t under_way = 0;
@@ -85,6 +94,10 @@ private:
     struct Receiver {
         std::set<StreamKey> streams;
         bool unhurried = false;
+        bool told_stalled = false;
+        /// How often it has been sent `sync` or `end`, and the last argument of sync().
+        std::uint64_t sync_requests = 0;
+        Instant sync_wanted{};
     };
 
     struct LastNote {
@@ -94,6 +107,7 @@ private:
 
     void joined(const Mesh::Peer& peer) override;
     void acknowledged(PeerId peer, Token token, std::string_view note) override;
+    void marked(PeerId peer, const WrittenMark& mark) override { marks_.marked(peer, mark); }
     void parted(const Mesh::Peer& peer, Parting parting, std::span<const Token> open) override;
 
     const std::shared_ptr<const Pin>& pin_of(const Origin& origin);
@@ -108,6 +122,8 @@ private:
     ChannelCounters& counters_;
     std::uint64_t id_;
     std::string name_;
+    ReceiverMarks& marks_;
+    bool asks_marks_;
     std::map<const Origin*, std::shared_ptr<const Pin>> pins_;
     std::set<std::shared_ptr<Ticket>> tickets_;
     std::vector<std::shared_ptr<Ticket>> acknowledged_;
@@ -118,6 +134,7 @@ private:
     /// For receivers that join late, so that their recordings have each stream's totals.
     std::map<StreamKey, LastNote> last_notes_;
     bool ended_ = false;
+    bool cut_short_ = false;
     /// By Mesh::Peer::endpoint.
     std::set<std::uint64_t> heard_end_;
     ReliableSender sender_;

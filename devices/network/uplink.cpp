@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "core/branches.h"
 #include "core/log.h"
+#include "core/units.h"
 #include "devices/committed_keys.h"
 #include "devices/loop/consumer_loop.h"
+#include "devices/loop/write_marks.h"
 #include "devices/network/network.h"
 #include "devices/network/outbox.h"
 #include "transport/channel/lone_channel.h"
@@ -14,9 +17,12 @@ namespace {
 
 /// A receiver that is only a moment late is no trouble.
 constexpr Duration receiver_patience = 500ms;
-/// How long the end of the run waits for a receiver that is away, and for one that is there.
+/// How long the end of the run waits for a receiver that has never come or is behind a lossy link, and for
+/// one that is there and has written all.
 constexpr Duration absent_patience = 3s;
 constexpr Duration present_patience = 20s;
+/// The start of the kept memory is for the receivers' marks, and the rest for the keys.
+constexpr ByteCount marks_memory = 16 * mib;
 
 bool fails_over(const SocketConfig& config) {
     return !config.keys["failover"].is_null() && config.keys["failover"].as_flag();
@@ -27,9 +33,18 @@ public:
     explicit UplinkLoop(Launch& launch)
         : ConsumerLoop(launch),
           port_(launch.options["socket"], page_.channels),
-          outbox_(port_, launch.stream, launch.node + "/" + launch.name()),
+          lossy_(is_on_lossy_branch(launch.topology, launch.self)),
+          receivers_(launch.memory.first(marks_memory),
+                     {std::min(absence_grace, launch.drain / 2), longest_absence}),
+          outbox_(port_, launch.stream, launch.node + "/" + launch.name(), receivers_, !lossy_),
           watch_(port_.open(outbox_.mesh(), waiter_)),
-          keys_(launch.memory) {
+          keys_(launch.memory.subspan(marks_memory)),
+          awaiting_write_(page_.counters.get("awaiting_write", "Acknowledged frames that are not yet written",
+                                             CounterKind::gauge)),
+          unwritten_(
+              page_.counters.get("unwritten", "Acknowledged frames that a lost receiver had not written")),
+          failed_receivers_(
+              page_.counters.get("failed_receivers", "Receivers behind which frames were lost")) {
         page_.held.set(keys_.count());
     }
 
@@ -58,7 +73,10 @@ private:
         if (troubled_ && (upstream().draining || !started())) {
             outbox_.forgo_notes();
         }
+        outbox_.show_stalled(upstream().stalled || !ready());
+        pass_sync_on();
         outbox_.mesh().flush();
+        show_unwritten(time);
         worked |= complete();
         inputs_.flush();
         return worked;
@@ -84,6 +102,32 @@ private:
         return true;
     }
 
+    /// Shows the unwritten frames: to the user, and to the downlinks of this node if it is a middle one. Call
+    /// it before the frames complete.
+    void show_unwritten(Instant time) {
+        receivers_.commit();
+        const std::uint64_t given_up = totals_.given_up;
+        totals_ = receivers_.totals(time);
+        if (receivers_.take_reported_loss() || totals_.given_up > given_up) {
+            marks_.show_loss(now());
+        }
+        marks_.show_unwritten_since(WriteMarks::all_groups, totals_.oldest);
+        awaiting_write_.set(totals_.held + totals_.awaited);
+        // Whatever is not confirmed when the run ends must count as lost.
+        unwritten_.set(left_ == never ? totals_.lost : totals_.given_up + totals_.awaited + totals_.held);
+        failed_receivers_.set(totals_.failed_receivers);
+        if (receivers_.take_movement()) {
+            last_movement_ = time;
+        }
+    }
+
+    void pass_sync_on() {
+        if (const Instant wanted = marks_.sync_wanted();
+            wanted > marks_.own_synced() && outbox_.sync(wanted)) {
+            marks_.show_synced(wanted);
+        }
+    }
+
     // A ticket that is still open here came on a lossy link, whose sender has given it up and counted it.
     bool finished(Instant time) override {
         if (!inputs_over()) {
@@ -91,20 +135,43 @@ private:
         }
         if (ended_ == never) {
             ended_ = time;
+            last_movement_ = time;
             port_.show(ChannelState::stop);
-            outbox_.end();
+            outbox_.end(orphaned());
         }
-        const bool all_heard = outbox_.all_heard_end() && outbox_.ends_heard() >= expected_receivers();
-        if (left_ == never &&
-            (all_heard || time - ended_ > (outbox_.all_heard_end() ? absent_patience : present_patience))) {
-            if (!all_heard) {
+        // These waits have their own limits, so the supervisor must not force the stop.
+        page_.progress.add();
+        if (left_ == never && !waits_for_receivers(time)) {
+            if (!outbox_.all_heard_end() || outbox_.ends_heard() < expected_receivers()) {
                 log_warning("a receiver has not heard that the run has ended, and may wait to be stopped");
             }
             left_ = time;
             outbox_.mesh().leave();
+            show_unwritten(time);
         }
         return left_ != never && (outbox_.mesh().has_left() || time - left_ > 1s);
     }
+
+    bool waits_for_receivers(Instant time) {
+        const bool all_released = outbox_.release_receivers();
+        const Duration waited = time - last_movement_;
+        if (totals_.held != 0) {
+            if (time - ended_ > 1s && !std::exchange(told_of_wait_, true)) {
+                log_info("waiting for the receivers to write {} frames", count_text(totals_.held));
+            }
+            return !stopping() || time - std::max(last_movement_, stopped_) < launch_.drain;
+        }
+        if (totals_.awaited != 0) {
+            return true;
+        }
+        if (!outbox_.all_heard_end() || !all_released) {
+            return waited < (lossy_ ? absent_patience : present_patience);
+        }
+        return outbox_.ends_heard() < expected_receivers() &&
+               (totals_.misses_receiver || time - ended_ < absent_patience);
+    }
+
+    void on_stop() override { stopped_ = now(); }
 
     std::size_t expected_receivers() const {
         const SocketConfig& config = port_.config();
@@ -139,9 +206,20 @@ private:
     }
 
     MeshPort port_;
+    /// Such a link asks for no marks, and waits for none.
+    bool lossy_;
+    ReceiverMarks receivers_;
     Outbox outbox_;
     Waiter::Watch watch_;
     CommittedKeys keys_;
+    WriteMarks marks_{launch_.write_marks, launch_.topology, launch_.self};
+    Counter& awaiting_write_;
+    Counter& unwritten_;
+    Counter& failed_receivers_;
+    ReceiverMarks::Totals totals_;
+    Instant last_movement_{};
+    Instant stopped_{};
+    bool told_of_wait_ = false;
     Instant blocked_since_ = never;
     Instant alone_since_ = never;
     bool troubled_ = false;

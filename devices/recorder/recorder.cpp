@@ -99,6 +99,8 @@ public:
     // While the writer is busy the parcel may as well fill, and the writer wakes us when it is done.
     Instant deadline() const override { return writer_idle() ? due_ : never; }
 
+    bool sync() override { return writer_.sync(); }
+
     bool finish() override {
         if (due_ != never) {
             submit();

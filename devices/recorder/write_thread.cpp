@@ -34,6 +34,17 @@ void WriteThread::submit() {
     work_.ring();
 }
 
+bool WriteThread::sync() {
+    const Sync state = sync_.load();
+    if (state == Sync::idle) {
+        sync_.store(Sync::wanted);
+        work_.ring();
+    } else if (state == Sync::done) {
+        sync_.store(Sync::idle);
+    }
+    return state == Sync::done;
+}
+
 void WriteThread::finish() {
     if (!finishing_.exchange(true)) {
         work_.ring();
@@ -118,6 +129,12 @@ bool WriteThread::step() {
         series_.close();
     } else if (time >= series_.sync_due()) {
         series_.sync();
+    } else if (sync_.load() == Sync::wanted) {
+        if (series_.sync_due() != never) {
+            series_.sync();
+        }
+        sync_.store(Sync::done);
+        news_.ring();
     } else if (written() != submitted_.load(std::memory_order_acquire)) {
         write_some();
     } else if (finishing && !series_.finished()) {

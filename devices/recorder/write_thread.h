@@ -30,6 +30,9 @@ public:
     /// were any.
     bool announce(SinkHost& host);
 
+    /// Asks for a sync of all that is written, unless one has been asked for. Returns true once that is done.
+    bool sync();
+
     /// Asks for the last file to be closed, once all is written.
     void finish();
     /// After this is true, one more announce() gives every file.
@@ -55,6 +58,9 @@ private:
     std::atomic<std::uint64_t> submitted_{0};
     std::atomic<std::uint64_t> written_{0};
     std::atomic<std::uint64_t> held_{series_.held().count()};
+    /// Only the device's thread leaves `idle` and `done`, and only the writing thread leaves `wanted`.
+    enum class Sync : std::uint8_t { idle, wanted, done };
+    std::atomic<Sync> sync_{Sync::idle};
     std::atomic<bool> finishing_{false};
     std::atomic<bool> finished_{false};
     std::atomic<bool> stopping_{false};

@@ -67,6 +67,7 @@ void place_on_host(const DeviceConfig& device) {
 void run_ordered(const MessageSocket& control, Control& message, CounterPage& page) {
     const LaunchOrder order = read_order(std::move(message.fds[0]));
     const SharedMemory kept = SharedMemory::open(std::move(message.fds[2]), SharedMemory::Access::write);
+    const SharedMemory marks = SharedMemory::open(std::move(message.fds[3]), SharedMemory::Access::write);
     const NodeConfig config = read_config(order.configuration, order.folder, order.instance);
     const DeviceConfig& device = config.devices.at(order.device);
     end_with_supervisor(control, config.supervision.drain);
@@ -86,6 +87,8 @@ void run_ordered(const MessageSocket& control, Control& message, CounterPage& pa
                   .run = order.run,
                   .generation = order.generation,
                   .beat = std::min<Duration>(config.supervision.heartbeat / 4, 250ms),
+                  .drain = config.supervision.drain,
+                  .write_marks = marks.bytes(),
                   .deterministic = config.deterministic,
                   .upstream = device.upstream,
                   .suspects = order.suspects,
@@ -96,7 +99,7 @@ void run_ordered(const MessageSocket& control, Control& message, CounterPage& pa
                   .stream = order.stream,
                   .frame_limit = counted ? config.stop_after.frames : std::nullopt};
     for (std::size_t at = 0; at < order.pools.size(); ++at) {
-        launch.earlier_pools[order.pools[at]] = open_pool(std::move(message.fds.at(3 + at)));
+        launch.earlier_pools[order.pools[at]] = open_pool(std::move(message.fds.at(4 + at)));
     }
     if (order.has_board) {
         launch.board = std::move(message.fds.back());
@@ -113,7 +116,7 @@ int run_child(const Arguments& arguments) {
     const MessageSocket control{Fd(Process::passed_fd)};
     Control message;
     if (!control.peer_is_this_user() || receive_control(control, message) != MessageSocket::Result::done ||
-        message.kind != Control::Kind::launch || message.fds.size() < 3) {
+        message.kind != Control::Kind::launch || message.fds.size() < 4) {
         throw UsageError("`weir child` is how `weir run` starts its devices, and is of no use alone");
     }
     const SharedMemory memory = SharedMemory::open(std::move(message.fds[1]), SharedMemory::Access::write);

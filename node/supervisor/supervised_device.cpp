@@ -41,7 +41,8 @@ SupervisedDevice::SupervisedDevice(const NodeConfig& config, DeviceIndex index, 
       order_{.folder = config.folder, .device = index, .stream = random_stream_id()},
       budget_(config.supervision.restarts) {}
 
-void SupervisedDevice::start(std::uint64_t run, const std::string& dead_letter_directory) {
+void SupervisedDevice::start(std::uint64_t run, const std::string& dead_letter_directory, int write_marks) {
+    write_marks_ = write_marks;
     order_.run = run;
     order_.dead_letter_directory = dead_letter_directory;
     launch();
@@ -62,6 +63,7 @@ void SupervisedDevice::launch() try {
     message.fds.push_back(Fd::copy_of(write_order(order).fd()));
     message.fds.push_back(Fd::copy_of(memory_.page_fd()));
     message.fds.push_back(Fd::copy_of(memory_.kept_fd()));
+    message.fds.push_back(Fd::copy_of(write_marks_));
     for (const auto& [generation, pool] : pools_) {
         message.fds.push_back(Fd::copy_of(pool.get()));
     }
@@ -137,6 +139,7 @@ void SupervisedDevice::read_messages() {
                 was_ready_ = true;
                 silence_ = {};
             }
+            has_sent_all_ = has_sent_all_ || message.kind == Control::Kind::sent_all;
             on_message_(message);
         }
     }
@@ -253,6 +256,12 @@ void SupervisedDevice::abort() {
         forget_process();
         fail(trouble);
     }
+}
+
+void SupervisedDevice::dismiss() {
+    forget_process();
+    state_ = DeviceState::finished;
+    restart_at_ = never;
 }
 
 DeviceStatus SupervisedDevice::status() const {

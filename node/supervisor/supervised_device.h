@@ -20,8 +20,8 @@ public:
     SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter, Blame& blame, Fd& board,
                      std::function<void(const Control&)> on_message);
 
-    /// Starts the first process.
-    void start(std::uint64_t run, const std::string& dead_letter_directory);
+    /// Starts the first process. `write_marks` is the descriptor of the node's WriteMarks, and stays open.
+    void start(std::uint64_t run, const std::string& dead_letter_directory, int write_marks);
 
     /// Notes a death, kills a process whose heartbeat has stopped, and starts a successor when one is due.
     /// `passed` is how long the supervisor itself has been running since the last call.
@@ -39,12 +39,16 @@ public:
     void kill(std::string reason);
     /// Kills it for good.
     void abort();
+    /// The same for one that is not worth waiting for. It counts as finished.
+    void dismiss();
 
     const std::string& name() const { return config_.devices[index_].name; }
     const DeviceMemory& memory() const { return memory_; }
     DeviceState state() const { return state_; }
     bool ready() const { return state_ == DeviceState::running; }
     bool over() const { return state_ == DeviceState::finished || state_ == DeviceState::failed; }
+    /// Its receivers get nothing more from it: it is over, or has said so.
+    bool has_sent_all() const { return over() || has_sent_all_; }
     /// Why it failed.
     const std::string& failure() const { return failure_; }
     /// It refused its configuration.
@@ -70,6 +74,7 @@ private:
     Fd& board_;
     std::function<void(const Control&)> on_message_;
     DeviceMemory memory_;
+    int write_marks_ = -1;
     LaunchOrder order_;
     RestartBudget budget_;
     /// A readout's pools in which handles may be open, by generation.
@@ -84,6 +89,7 @@ private:
 
     DeviceState state_ = DeviceState::starting;
     bool was_ready_ = false;
+    bool has_sent_all_ = false;
     bool refused_ = false;
     std::string failure_;
     std::string last_death_;

@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "devices/loop/write_marks.h"
 #include "node/supervisor/forced_stop.h"
 
 namespace weir {
@@ -20,6 +21,7 @@ Supervisor::Supervisor(NodeConfig config, Waiter& waiter, KeptBoards& boards)
       connections_(config_.topology.edges.size()),
       close_commands_(config_.folder),
       endings_(config_),
+      write_marks_(SharedMemory::create("write-marks", WriteMarks::memory_size(config_.topology))),
       state_{.node = config_.name, .fail_on = config_.fail_on, .topology = config_.topology} {
     state_.comment = config_.document["comment"].is_null() ? "" : config_.document["comment"].as_text();
     for (const Value& tag : config_.document["tags"].items()) {
@@ -43,7 +45,8 @@ void Supervisor::begin(const RunClaim& claim) {
     const std::string beside = claim.directories.empty() ? config_.folder : claim.directories.front();
     for (std::size_t index = 0; index < devices_.size(); ++index) {
         devices_[index]->start(claim.number,
-                               config_.supervision.dead_letter_directory.value_or(beside + "/dead-letter"));
+                               config_.supervision.dead_letter_directory.value_or(beside + "/dead-letter"),
+                               write_marks_.fd());
         if (devices_[index]->over()) {
             device_over(static_cast<DeviceIndex>(index));
         }
@@ -99,6 +102,8 @@ void Supervisor::take_message(DeviceIndex from, const Control& message) {
         cut_off(from, message);
     } else if (message.kind == Control::Kind::run_error) {
         add_error(devices_[from]->name() + ": " + message.text);
+    } else if (message.kind == Control::Kind::sent_all) {
+        end_outputs(from);
     } else if (message.kind == Control::Kind::stop) {
         stop();
     }
@@ -119,7 +124,7 @@ void Supervisor::introduce(DeviceIndex device) {
             continue;
         }
         const SupervisedDevice& other = *devices_[edge.from == device ? edge.to : edge.from];
-        if (other.over()) {
+        if (other.over() || devices_[edge.from]->has_sent_all()) {
             devices_[device]->send({Control::Kind::ended, static_cast<std::uint32_t>(index)});
         } else if (other.ready()) {
             connect(static_cast<EdgeIndex>(index));
@@ -247,6 +252,11 @@ void Supervisor::look_at_devices(Instant time, Duration passed) {
             }
         }
     }
+    for (const DeviceIndex sink : lossy_ends_.find_stuck(devices_, passed)) {
+        log_warning("{} is stuck, and is not waited for because its link is lossy", devices_[sink]->name());
+        devices_[sink]->dismiss();
+        device_over(sink);
+    }
 }
 
 /// Whether it is a gateway that holds a readout back for receivers that have all ended.
@@ -257,7 +267,17 @@ bool Supervisor::is_stranded(DeviceIndex device) const {
            !devices_[device]->memory().page().trouble.get().empty();
 }
 
+void Supervisor::end_outputs(DeviceIndex device) {
+    for (std::size_t index = 0; index < connections_.size(); ++index) {
+        const Edge& edge = config_.topology.edges[index];
+        if (edge.from == device && devices_[edge.to]->ready()) {
+            devices_[edge.to]->send({Control::Kind::ended, static_cast<std::uint32_t>(index)});
+        }
+    }
+}
+
 void Supervisor::device_over(DeviceIndex device) {
+    WriteMarks(write_marks_.bytes(), config_.topology, device).close();
     for (std::size_t index = 0; index < connections_.size(); ++index) {
         const Edge& edge = config_.topology.edges[index];
         SupervisedDevice& other = *devices_[edge.from == device ? edge.to : edge.from];
@@ -327,7 +347,7 @@ void Supervisor::check_drain(Duration passed) {
     const bool waiting = stopping_ && !all_over() && progress == progress_;
     progress_ = progress;
     const Duration before = std::exchange(stalled_, waiting ? stalled_ + passed : 0ns);
-    const Duration limit = config_.supervision.drain;
+    const Duration limit = lossy_ends_.drain();
     if (const Duration notice = std::min<Duration>(1s, limit / 2); before <= notice && stalled_ > notice) {
         log_warning("the stop is waiting{}. It gives up when nothing has moved for {} (supervision.drain)",
                     troubles_text(status()), duration_text(limit));

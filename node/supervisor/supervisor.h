@@ -5,6 +5,7 @@
 #include "node/supervisor/close_commands.h"
 #include "node/supervisor/edge_rates.h"
 #include "node/supervisor/endings.h"
+#include "node/supervisor/lossy_ends.h"
 #include "node/supervisor/run_number.h"
 #include "node/supervisor/supervised_device.h"
 
@@ -65,6 +66,7 @@ private:
     void look_at_devices(Instant time, Duration passed);
     bool is_stranded(DeviceIndex device) const;
     void device_over(DeviceIndex device);
+    void end_outputs(DeviceIndex device);
     bool strands_a_lane(DeviceIndex failed) const;
     void start_if_ready();
     void check_stop_after(Instant time);
@@ -83,6 +85,9 @@ private:
     std::uint32_t last_connection_ = 0;
     CloseCommands close_commands_;
     Endings endings_;
+    LossyEnds lossy_ends_{config_};
+    /// See WriteMarks.
+    SharedMemory write_marks_;
     EdgeRates rates_;
 
     /// What the supervisor itself knows; the devices' own counts are added for each reader.

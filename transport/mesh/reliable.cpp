@@ -30,6 +30,13 @@ struct [[gnu::packed]] TicketRun {
 };
 static_assert(sizeof(TicketRun) == 13);
 
+struct [[gnu::packed]] MarkHead {
+    char tag = 'W';
+    std::uint64_t acknowledgements = 0;
+    std::uint8_t lost = 0;
+};
+static_assert(sizeof(MarkHead) == 10);
+
 constexpr std::string_view acknowledgement_head = "A";
 constexpr std::uint32_t no_floor = UINT32_MAX;
 constexpr std::size_t longest_note = 200;
@@ -224,8 +231,12 @@ private:
     void take_message() {
         Line* line = find(news_.peer->id);
         std::vector<Part>& parts = news_.message.parts;
-        if (line != nullptr && line->window != 0 &&
-            (news_.head != acknowledgement_head || parts.size() != 1 || !close(*line, parts[0].bytes()))) {
+        const bool listens = line != nullptr && line->window != 0;
+        if (listens && news_.head.size() == sizeof(MarkHead) && news_.head[0] == MarkHead().tag) {
+            const auto head = load<MarkHead>(text_bytes(news_.head).data());
+            listener_.marked(line->id, {head.acknowledgements, head.lost != 0});
+        } else if (listens && (news_.head != acknowledgement_head || parts.size() != 1 ||
+                               !close(*line, parts[0].bytes()))) {
             line->window = 0;
             reject(mesh_, context_, *news_.peer, "it acknowledges what is not open");
         }
@@ -334,16 +345,19 @@ public:
         }
     }
 
+    void mark(PeerId peer, const WrittenMark& mark) {
+        send_runs(peer);
+        const MarkHead head{.acknowledgements = mark.acknowledgements, .lost = mark.lost};
+        mesh_.send(peer, bytes_text(bytes_of(head)));
+        owed_.push_back(peer);
+    }
+
     void flush() {
         if (owed_.empty()) {
             return;
         }
         for (const PeerId peer : owed_) {
-            if (const auto line = lines_.find(peer); line != lines_.end()) {
-                const Part runs(line->second.runs);
-                mesh_.send(peer, acknowledgement_head, {&runs, 1});
-                line->second.runs.clear();
-            }
+            send_runs(peer);
         }
         owed_.clear();
         mesh_.flush();
@@ -358,6 +372,14 @@ private:
         std::vector<std::byte> runs;
         TicketRun last;
     };
+
+    void send_runs(PeerId peer) {
+        if (const auto line = lines_.find(peer); line != lines_.end() && !line->second.runs.empty()) {
+            const Part runs(line->second.runs);
+            mesh_.send(peer, acknowledgement_head, {&runs, 1});
+            line->second.runs.clear();
+        }
+    }
 
     bool deliver(const Mesh::Peer& peer, Delivery& delivery) {
         Line& line = lines_[peer.id];
@@ -388,7 +410,7 @@ private:
     Listener& listener_;
     Mesh mesh_;
     std::unordered_map<PeerId, Line> lines_;
-    /// Those with acknowledgements to flush.
+    /// Those with acknowledgements or marks to flush.
     std::vector<PeerId> owed_;
     Mesh::News news_;
 };
@@ -406,6 +428,9 @@ bool ReliableReceiver::receive(Delivery& delivery) {
 }
 void ReliableReceiver::acknowledge(PeerId peer, std::uint64_t ticket, std::string_view note) {
     state_->acknowledge(peer, ticket, note);
+}
+void ReliableReceiver::mark(PeerId peer, const WrittenMark& mark) {
+    state_->mark(peer, mark);
 }
 void ReliableReceiver::flush() {
     state_->flush();

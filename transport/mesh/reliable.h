@@ -4,6 +4,15 @@
 
 namespace weir {
 
+/// How far a receiver has got with what it has acknowledged. It is sent only to a sender that has asked for
+/// it.
+struct WrittenMark {
+    /// It covers the messages of this many acknowledgements, from the start of the session.
+    std::uint64_t acknowledgements = 0;
+    /// Some of those that it adds were not written, but lost behind the receiver.
+    bool lost = false;
+};
+
 /// The sending half of acknowledged delivery, on a mesh of its own. One thread uses it.
 class ReliableSender {
 public:
@@ -17,6 +26,8 @@ public:
         virtual void joined(const Mesh::Peer& peer) = 0;
         /// `note` is what the receiver gave to acknowledge().
         virtual void acknowledged(PeerId peer, Token token, std::string_view note) = 0;
+        /// It comes after the acknowledgements that it covers.
+        virtual void marked(PeerId /*peer*/, const WrittenMark& /*mark*/) {}
         /// `open` are the messages that it had not acknowledged, oldest first. They may have arrived.
         virtual void parted(const Mesh::Peer& peer, Parting parting, std::span<const Token> open) = 0;
     };
@@ -81,7 +92,9 @@ public:
     bool receive(Delivery& delivery);
     /// In any order, and once for each. It does nothing if the session is over. `note` has at most 200 bytes.
     void acknowledge(PeerId peer, std::uint64_t ticket, std::string_view note = {});
-    /// Sends the acknowledgements together. Call it after each burst, and before a sleep.
+    /// The mark goes out behind the acknowledgements so far.
+    void mark(PeerId peer, const WrittenMark& mark);
+    /// Sends the acknowledgements and marks together. Call it after each burst, and before a sleep.
     void flush();
 
 private:
