@@ -19,11 +19,14 @@ struct Kept {
     /// Its place among the streams that this device has seen: below 4,095, and the same in a successor.
     std::uint16_t stream;
     std::uint16_t is_filler;
+    /// The collector's own. A successor finds them as last written, even if that was after the last commit.
+    mutable std::int64_t moment;
+    mutable std::int32_t epoch;
 
     /// Never shorter than its format's header.
     ByteView bytes() const { return {reinterpret_cast<const std::byte*>(this + 1), size}; }
 };
-static_assert(sizeof(Kept) == 48);
+static_assert(sizeof(Kept) == 64);
 
 struct KeptStream {
     StreamInfo info;
@@ -59,6 +62,8 @@ public:
     /// The stage cannot do what was asked. The run goes on, and ends with status 1 and this `cause`. Unlike
     /// the other calls, it takes effect at once.
     virtual void fail_run(const std::string& cause) = 0;
+    /// A warning for the log and the events, which is no loss. It too takes effect at once.
+    virtual void notice(std::string_view text) = 0;
 };
 
 /// A stage that holds frames and decides on several together: it joins them, or waits for a trigger.

@@ -91,6 +91,10 @@ struct Upstream {
     bool packed = false;
     /// They come on the device's second input.
     bool side = false;
+    /// If they come over a link, `device` is its gateway, and this many nodes are expected to send.
+    std::uint64_t senders = 0;
+
+    bool is_remote() const { return senders != 0; }
 };
 
 /// What a stage sends.

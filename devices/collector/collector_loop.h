@@ -32,6 +32,7 @@ private:
     bool pass(const Kept& frame) override;
     std::uint64_t& counter(std::string_view name, std::string_view help) override;
     void fail_run(const std::string& cause) override;
+    void notice(std::string_view text) override { page_.notices.add(text); }
 
     void restore();
     std::uint16_t stream_index(const Batch& batch, bool side);

@@ -72,7 +72,12 @@ ByteCount largest_slot(const std::vector<Upstream>& kinds) {
 std::vector<Upstream> sent_by(const DeviceConfig& device) {
     const Product& product = device.product;
     if (device.readout || product.kind == Product::Kind::derived) {
-        return {{device.name, device.pool()->format, device.pool()->slot_size}};
+        Upstream kind{device.name, device.pool()->format, device.pool()->slot_size};
+        if (device.is_gateway()) {
+            const Value& senders = device.channels.sockets.front().keys["senders"];
+            kind.senders = senders.is_null() ? 1 : std::max<std::uint64_t>(senders.as_count(), 1);
+        }
+        return {kind};
     }
     std::vector<Upstream> kinds = device.upstream;
     std::erase_if(kinds, [](const Upstream& kind) { return kind.side; });
