@@ -99,31 +99,39 @@ std::optional<UdpDatagram> CaptureReader::next() {
     return {};
 }
 
+std::optional<UdpDatagram> CaptureReader::decode_packet() {
+    const std::optional<PacketFile::Packet> packet = file_ended_ ? std::nullopt : file_->next();
+    if (!packet) {
+        file_ended_ = true;
+        decoder_.finish();
+        ended_ = !decoder_.has_next();
+        return decoder_.next();
+    }
+    if (packet->data.size() < packet->length) {
+        snap_length_ = packet->data.size();
+    }
+    if (const auto link = link_layer(packet->link_type)) {
+        return decoder_.decode(*link, packet->data, packet->arrival);
+    }
+    ++unknown_packets_;
+    unknown_link_ = packet->link_type;
+    return {};
+}
+
 std::optional<UdpDatagram> CaptureReader::step() {
     passing_ = passing_ && file_->position().offset < position_.file.offset && file_->next();
     if (passing_) {
         return {};
     }
-    const std::optional<PacketFile::Packet> packet = ended_ ? std::nullopt : file_->next();
-    if (!packet) {
-        ended_ = true;
+    std::optional<UdpDatagram> datagram = decoder_.has_next() ? decoder_.next() : decode_packet();
+    if (ended_) {
         return {};
-    }
-    if (packet->data.size() < packet->length) {
-        snap_length_ = packet->data.size();
-    }
-    std::optional<UdpDatagram> datagram;
-    if (const auto link = link_layer(packet->link_type)) {
-        datagram = decoder_.decode(*link, packet->data, packet->arrival);
-    } else {
-        ++unknown_packets_;
-        unknown_link_ = packet->link_type;
     }
     if (repeating_ != 0) {
         --repeating_;
         return {};
     }
-    if (decoder_.fragments().waiting() == 0) {
+    if (decoder_.fragments().waiting() == 0 && !decoder_.has_next() && !file_ended_) {
         position_ = {.file = file_->position()};
     } else {
         ++position_.packets;
@@ -180,8 +188,7 @@ std::vector<std::string> CaptureReader::warnings(bool matched) const {
         warn(fmt::format("{} had fewer bytes than the UDP header states. {}", counted(cut_, "datagram"),
                          ports_text(ports_)));
     }
-    const Reassembler& fragments = decoder_.fragments();
-    if (const std::uint64_t lost = fragments.abandoned() + (ended_ ? fragments.waiting() : 0); lost != 0) {
+    if (const std::uint64_t lost = decoder_.fragments().abandoned(); lost != 0) {
         warn(fmt::format(
             "left out {} with IP fragments missing. A capture filter on the port keeps only first "
             "fragments: filter on the host instead",

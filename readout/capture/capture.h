@@ -30,7 +30,7 @@ class CaptureReader {
 public:
     /// A place in the file, from which another reader gives the same datagrams.
     struct Position {
-        /// The last place at which no fragment was waiting, and the packets read since.
+        /// The last place at which no fragment was waiting, and the steps made since.
         PacketFile::Position file;
         std::uint64_t packets = 0;
     };
@@ -44,7 +44,7 @@ public:
     /// or damaged ends there, with a warning.
     std::optional<UdpDatagram> next();
 
-    /// Like next(), but reads only one packet, so nothing means the end only if ended().
+    /// Like next(), but reads at most one packet, so nothing means the end only if ended().
     std::optional<UdpDatagram> step();
     bool ended() const { return ended_; }
 
@@ -62,6 +62,7 @@ public:
     std::vector<std::string> warnings(bool matched) const;
 
 private:
+    std::optional<UdpDatagram> decode_packet();
     std::string nothing_found(bool matched) const;
 
     std::string path_;
@@ -69,6 +70,8 @@ private:
     std::unique_ptr<PacketFile> file_;
     UdpDecoder decoder_;
     Position position_;
+    /// The decoder may still have datagrams when the file has ended.
+    bool file_ended_ = false;
     bool ended_ = false;
 
     bool gzipped_ = false;

@@ -64,11 +64,9 @@ std::optional<IpPacket> parse_ipv4(ByteView bytes) {
     const unsigned place = load_big16(&bytes[6]);
     packet.offset = std::size_t{place & 0x1fffU} * 8;
     packet.more = (place & 0x2000U) != 0;
-    if (packet.is_fragment()) {
-        std::memcpy(packet.key.addresses.data(), &bytes[12], 8);
-        packet.key.id = load<std::uint16_t>(&bytes[4]);
-        packet.key.version = 4;
-    }
+    std::memcpy(packet.key.addresses.data(), &bytes[12], 8);
+    packet.key.id = load<std::uint16_t>(&bytes[4]);
+    packet.key.version = 4;
     return packet;
 }
 
@@ -84,10 +82,8 @@ std::optional<IpPacket> parse_ipv6(ByteView bytes) {
     if (!skip_extension_headers(packet)) {
         return {};
     }
-    if (packet.is_fragment()) {
-        std::memcpy(packet.key.addresses.data(), &bytes[8], 32);
-        packet.key.version = 6;
-    }
+    std::memcpy(packet.key.addresses.data(), &bytes[8], 32);
+    packet.key.version = 6;
     return packet;
 }
 

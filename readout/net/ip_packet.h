@@ -43,7 +43,6 @@ struct IpPacket {
     /// Where a fragment's data belongs, and whether any comes behind it.
     std::size_t offset = 0;
     bool more = false;
-    /// Set only in a fragment.
     FragmentKey key;
 
     bool is_fragment() const { return more || offset != 0; }

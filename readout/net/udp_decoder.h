@@ -19,21 +19,32 @@ struct UdpDatagram {
     bool cut = false;
 };
 
-/// Turns a link's packets into UDP datagrams, over IPv4 and IPv6. It verifies no checksum, and allocates
-/// nothing once it is made. One thread uses it.
+/// Turns a link's packets into UDP datagrams, over IPv4 and IPv6. It allocates nothing once it is made. One
+/// thread uses it.
+///
+/// It verifies the checksum only of a datagram that it has reassembled. That of a whole packet is wrong in a
+/// capture from the sending host, whose NIC fills it in later.
 class UdpDecoder {
 public:
-    /// The datagram that `packet` holds or completes, or nothing for any other traffic. The payload lies in
-    /// `packet`, or for a reassembled datagram in this object until the next call.
+    /// The first datagram that `packet` holds or completes, or nothing for any other traffic. There may be
+    /// more, so call next() until it gives nothing. A payload lies in `packet`, or for a reassembled datagram
+    /// in this object until the next packet.
     std::optional<UdpDatagram> decode(LinkLayer link, ByteView packet, WallTime arrival);
+    std::optional<UdpDatagram> next();
+    bool has_next() const { return fragments_.has_next() || whole_.has_value(); }
 
-    /// For packets that pass it by: lets old fragments time out.
-    void tick(WallTime arrival) { fragments_.tick(arrival); }
+    // After each of these, too, call next() until it gives nothing.
+    /// Lets fragments time out while no packet comes, or while packets pass it by.
+    void expire(WallTime time) { fragments_.expire(time); }
+    /// No more will come. Afterwards no fragment waits.
+    void finish() { fragments_.finish(); }
 
     const Reassembler& fragments() const { return fragments_; }
 
 private:
     Reassembler fragments_;
+    /// A datagram in one packet, which stands behind those that have been reassembled.
+    std::optional<UdpDatagram> whole_;
 };
 
 }  // namespace weir

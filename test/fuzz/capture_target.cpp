@@ -89,14 +89,17 @@ void run_packets(std::string_view bytes) {
             require(ip->data.size() <= ip->length, "no more is captured than was sent");
             touch(ip->data);
         }
-        if (const auto datagram = decoder.decode(link, packet, now)) {
+        for (auto datagram = decoder.decode(link, packet, now); datagram; datagram = decoder.next()) {
             require(datagram->payload.size() <= std::max<std::size_t>(packet.size(), UINT16_MAX),
                     "a datagram fits an IP packet");
             touch(datagram->payload);
         }
         require(decoder.fragments().waiting() <= Reassembler::capacity, "fragments wait in fixed memory");
     }
-    decoder.decode(LinkLayer::ip, {}, now + 2 * Reassembler::timeout.count());
+    decoder.expire(now + 2 * Reassembler::timeout.count());
+    while (const auto datagram = decoder.next()) {
+        touch(datagram->payload);
+    }
     require(decoder.fragments().waiting() == 0, "no fragment waits for ever");
 }
 

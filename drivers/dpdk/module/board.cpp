@@ -140,7 +140,7 @@ private:
             nic_.emplace(settings_, context_);
         }
         watch_link(time);
-        count_drops(0);
+        count_drops();
         if (nic_->station.rival() && !std::exchange(warned_of_rival_, true)) {
             log_warning("{} claims the same IP address, and may get the board's data: change `ip`",
                         mac_text(*nic_->station.rival()));
@@ -175,18 +175,19 @@ private:
         }
     }
 
-    void count_drops(std::size_t unfinished_datagrams) {
+    void count_drops() {
         if (const std::optional<rte_eth_stats> statistics = nic_->port.statistics()) {
             missed_.update(statistics->imissed);
             errors_.update(statistics->ierrors);
             shortages_.update(statistics->rx_nombuf);
         }
-        fragments_.update(nic_->receiver.fragments().abandoned() + unfinished_datagrams);
+        fragments_.update(nic_->receiver.fragments().abandoned());
     }
 
     void finish() {
         if (nic_) {
-            count_drops(nic_->receiver.fragments().waiting());
+            nic_->receiver.finish();
+            count_drops();
             nic_->station.leave();
         }
     }

@@ -42,7 +42,9 @@ std::size_t PacketReceiver::receive(Instant time) {
             __builtin_prefetch(rte_pktmbuf_mtod(packet, const void*));
         }
         const WallTime arrival = arrival_of(burst.size(), time);
-        for (rte_mbuf* packet : burst.subspan(take_plain(burst, arrival))) {
+        // A doubtful datagram goes before the packets that follow it, so the decoder must see those.
+        const std::size_t plain = decoder_.fragments().has_doubtful() ? 0 : take_plain(burst, arrival);
+        for (rte_mbuf* packet : burst.subspan(plain)) {
             (take(*packet, time, arrival) ? kept_ : done_).add(packet);
         }
         flush();
@@ -51,13 +53,29 @@ std::size_t PacketReceiver::receive(Instant time) {
         rte_pktmbuf_free_bulk(done.data(), done.size());
         total += burst.size();
     }
+    if (total == 0 && decoder_.fragments().waiting() != 0) {
+        decoder_.expire(wall_time());
+        take_reassembled();
+    }
     return total;
+}
+
+void PacketReceiver::finish() {
+    decoder_.finish();
+    take_reassembled();
+}
+
+void PacketReceiver::take_reassembled() {
+    while (const std::optional<UdpDatagram> datagram = decoder_.next()) {
+        take_datagram(*datagram, nullptr);
+    }
 }
 
 WallTime PacketReceiver::arrival_of(std::size_t packets, Instant time) {
     if (time >= backlog_until_) {
         arrival_ = wall_time();
-        decoder_.tick(arrival_);
+        decoder_.expire(arrival_);
+        take_reassembled();
         backlog_until_ = time + longest_backlog;
     }
     if (packets < DpdkSettings::burst) {
@@ -125,22 +143,29 @@ bool PacketReceiver::take(const rte_mbuf& packet, Instant time, WallTime arrival
         ignored_.add(verdict == Station::Verdict::foreign ? 1 : 0);
         return false;
     }
-    const std::optional<UdpDatagram> datagram = decoder_.decode(LinkLayer::ethernet, frame, arrival);
+    std::optional<UdpDatagram> datagram = decoder_.decode(LinkLayer::ethernet, frame, arrival);
     if (!datagram) {
         const std::optional<IpPacket> ip = parse_ip(LinkLayer::ethernet, frame);
         ignored_.add(ip && ip->is_fragment() ? 0 : 1);
-        return false;
     }
+    bool stays = false;
+    for (; datagram; datagram = decoder_.next()) {
+        stays |= take_datagram(*datagram, &packet);
+    }
+    return stays;
+}
+
+bool PacketReceiver::take_datagram(const UdpDatagram& datagram, const rte_mbuf* packet) {
     const std::vector<std::uint16_t>& ports = settings_.udp_ports;
-    if (!ports.empty() && std::ranges::find(ports, datagram->port) == ports.end()) {
+    if (!ports.empty() && std::ranges::find(ports, datagram.port) == ports.end()) {
         ignored_.add();
         return false;
     }
 
-    ByteView payload = datagram->payload;
-    const auto offset =
-        reinterpret_cast<std::uintptr_t>(payload.data()) - reinterpret_cast<std::uintptr_t>(packet.buf_addr);
-    const bool in_buffer = offset < packet.buf_len;
+    ByteView payload = datagram.payload;
+    const auto start = reinterpret_cast<std::uintptr_t>(payload.data());
+    const bool in_buffer =
+        packet != nullptr && start - reinterpret_cast<std::uintptr_t>(packet->buf_addr) < packet->buf_len;
     const bool stays = in_buffer && kept_.size < buffers_.spare();
     const bool must_leave = in_buffer && !stays && buffers_.in_pool();
     if (must_leave) {
@@ -148,7 +173,8 @@ bool PacketReceiver::take(const rte_mbuf& packet, Instant time, WallTime arrival
         copy_bytes(payload, scratch_.data());
         payload = {scratch_.data(), payload.size()};
     }
-    pieces_.add({payload, arrival, datagram->cut ? Piece::Kind::cut_datagram : Piece::Kind::datagram});
+    pieces_.add(
+        {payload, datagram.arrival, datagram.cut ? Piece::Kind::cut_datagram : Piece::Kind::datagram});
     if (!in_buffer || must_leave) {
         // The next packet may overwrite it.
         flush();

@@ -15,6 +15,8 @@ public:
 
     /// Takes a burst from each queue, and returns the number of packets.
     std::size_t receive(Instant time);
+    /// No more will be received: delivers or gives up the datagrams that wait for fragments.
+    void finish();
 
     const Reassembler& fragments() const { return decoder_.fragments(); }
 
@@ -40,6 +42,9 @@ private:
     std::size_t take_plain(std::span<rte_mbuf* const> packets, WallTime arrival);
     /// Takes any packet. Returns whether its buffer now holds frames in the pool.
     bool take(const rte_mbuf& packet, Instant time, WallTime arrival);
+    /// The same for one datagram. `packet` is the one that came last, or null.
+    bool take_datagram(const UdpDatagram& datagram, const rte_mbuf* packet);
+    void take_reassembled();
     void flush();
 
     const DpdkSettings& settings_;
