@@ -31,6 +31,9 @@ struct alignas(cache_line) ChannelCounters {
     /// It was sent or received, but the `record` file could not take it.
     Counter unrecorded;
 
+    /// Messages of a publisher to which nobody had subscribed. That is a drop only if they carry frames.
+    Counter unwanted;
+
     /// Peers that were turned away.
     Counter refused;
 

@@ -72,6 +72,7 @@ constexpr LossKind table[] = {
      accounts},
     {"receiver_gone", "frames", chosen,
      "The receiver of a lossy link was dead, or had not taken them by the end.", accounts},
+    {"no_subscriber", "frames", chosen, "They were published while nobody had subscribed.", accounts},
     {"sender_restarted", "frames", chosen, "They were on a lossy link when its sender died.", accounts},
     {"peer_gone", "messages", chosen, "The peer of a channel that may drop had gone.", accounts},
 };

@@ -18,16 +18,18 @@ enum class Fate : std::uint8_t {
     dead_lettered,
     /// The edge is lossy and took the frame over. Its further fate is in the sender's tally of copies.
     offered,
-    /// A lossy edge had no room for it.
+    /// A lossy edge had no room for it, or a subscriber of the gateway that published it.
     queue_full,
     /// The receiver had failed for good; or, on a lossy edge, was dead or too late at the end of the run.
     receiver_gone,
     /// Not a fate but a mark beside one: the receiver found the frame's checksum wrong.
     corrupt,
+    /// A gateway published it, and nobody had subscribed.
+    no_subscriber,
     /// A process upstream died, so this handle no longer counts. It never reaches a tally.
     voided,
 };
-inline constexpr std::size_t tallied_fates = 8;
+inline constexpr std::size_t tallied_fates = 9;
 
 /// Some of a handle's frames, and their fate on one edge at or below the link that carried the handle.
 struct Outcome {

@@ -11,7 +11,8 @@ declare -A groups=(
             python3-jsonschema man-db zsh fish chromium chromium-driver python3-selenium tmux
             libgtest-dev libgmock-dev iceoryx libiceoryx-posh-dev libiceoryx-binding-c-dev
             libcpp-httplib-dev prometheus prometheus-alertmanager
-            spin python3-pytest python3-yaml iproute2 nftables qemu-system-x86 busybox-static cpio kmod xz-utils"
+            spin python3-pytest python3-yaml iproute2 nftables strace qemu-system-x86 busybox-static cpio kmod
+            xz-utils"
     [bench]="fio dpdk-dev"
     [dpdk]="libdpdk-dev dpdk"
     [hdf5]="libhdf5-dev"

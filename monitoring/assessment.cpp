@@ -164,7 +164,13 @@ private:
         using enum ChannelStatus::Delivery;
         const bool may_drop =
             channel.delivery == optional || gets_only_copies(status_.topology, channel.server);
+        const bool publishes_frames =
+            channel.type == "pub" && sends_unconfirmed(status_.devices[channel.server]);
         for (const auto& [reason, messages] : channel.dropped) {
+            if (publishes_frames && (reason == "peer_gone" || reason == "queue_full")) {
+                // The ledger has these as frames, at the gateway.
+                continue;
+            }
             if (reason == "peer_gone") {
                 add(reason, may_drop ? chosen : failed, channel.delivery == in_ledger ? 0 : messages);
             } else if (reason == "queue_full") {

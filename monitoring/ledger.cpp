@@ -6,11 +6,14 @@
 #include <iterator>
 #include <numeric>
 
+#include "core/branches.h"
+
 namespace weir {
 namespace {
 
 constexpr std::string_view queue_full = "queue_full";
 constexpr std::string_view receiver_gone = "receiver_gone";
+constexpr std::string_view no_subscriber = "no_subscriber";
 constexpr std::string_view sender_restarted = "sender_restarted";
 
 using Edges = std::vector<EdgeIndex>;
@@ -63,6 +66,7 @@ private:
     bool collects(std::size_t device) const { return status_.topology.devices[device].collects; }
     /// Whether the frames that come to it go no further under their sender's account.
     bool ends_branch(std::size_t device) const { return links_[device].lanes.empty() || collects(device); }
+    bool only_sends(std::size_t device) const { return sends_unconfirmed(status_.devices[device]); }
     std::string route(const Branch& branch) const;
     template <class... Args>
     void complain(fmt::format_string<Args...> text, Args&&... args) {
@@ -156,7 +160,8 @@ Branch Auditor::read_branch(const Tally& tally, const Edges& lane, std::uint64_t
     constexpr std::pair<Fate, std::string_view> ends[] = {{Fate::filtered, "filtered"},
                                                           {Fate::dead_lettered, "dead_lettered"},
                                                           {Fate::queue_full, queue_full},
-                                                          {Fate::receiver_gone, receiver_gone}};
+                                                          {Fate::receiver_gone, receiver_gone},
+                                                          {Fate::no_subscriber, no_subscriber}};
     Branch branch{.sent = sent,
                   .delivered = count(tally, lane, Fate::delivered),
                   .forwarded = count(tally, lane, Fate::forwarded),
@@ -164,6 +169,11 @@ Branch Auditor::read_branch(const Tally& tally, const Edges& lane, std::uint64_t
     for (const EdgeIndex edge : lane) {
         branch.from = edges_[edge].from;
         branch.to.push_back(edges_[edge].to);
+        if (const std::uint64_t frames = count(tally, edge, Fate::delivered);
+            frames != 0 && only_sends(edges_[edge].to)) {
+            branch.delivered -= frames;
+            branch.losses.push_back({edges_[edge].to, "sent", frames});
+        }
         for (const auto& [fate, reason] : ends) {
             if (const std::uint64_t frames = count(tally, edge, fate); frames != 0) {
                 branch.losses.push_back({edges_[edge].to, reason, frames});
@@ -298,12 +308,20 @@ void Auditor::sum_up(DeviceIndex device) {
         status_.topology.devices[device].role == Role::sink ? status_.devices[device].held : kept;
     for (const EdgeIndex edge : inputs) {
         const std::uint64_t gone = count(total_, edge, Fate::receiver_gone);
-        add_drops(flow, {receiver_gone, gone, edges_[edge].lossy() ? gone : 0});
-        if (edges_[edge].lossy()) {
+        const bool may_drop =
+            edges_[edge].lossy() || (gone != 0 && is_on_lossy_branch(status_.topology, device));
+        add_drops(flow, {receiver_gone, gone, may_drop ? gone : 0});
+        if (edges_[edge].lossy() || only_sends(device)) {
             const std::uint64_t no_room = count(total_, edge, Fate::queue_full);
             add_drops(flow, {queue_full, no_room, no_room});
+        }
+        if (edges_[edge].lossy()) {
             add_drops(flow, {sender_restarted});
         }
+    }
+    if (only_sends(device)) {
+        const std::uint64_t unheard = count(total_, inputs, Fate::no_subscriber);
+        add_drops(flow, {no_subscriber, unheard, unheard});
     }
     if (const auto& collected = status_.devices[device].collected) {
         sum_up_collected(device, *collected);
@@ -345,7 +363,12 @@ void Auditor::audit_fates(EdgeIndex index) {
     }
     if (!edge.lossy()) {
         refuse(Fate::offered, "copied on a link that is not lossy");
+    }
+    if (!edge.lossy() && !only_sends(edge.to)) {
         refuse(Fate::queue_full, "dropped for lack of room on a link that is not lossy");
+    }
+    if (!only_sends(edge.to)) {
+        refuse(Fate::no_subscriber, "published by a device that is no gateway");
     }
 }
 
@@ -371,8 +394,9 @@ void Auditor::audit_held() {
         const std::uint64_t delivered = ledger_.devices[device].delivered;
         // A frame may be stored, and its completion then die on the way back.
         const bool may_hold_more = !status_.complete || any_restart_ || lost_copies[device];
-        // Each copy of a resent frame is delivered, but its key is held once.
-        const bool may_hold_less = any_restart_ && gets_copies[device];
+        // Each copy of a resent frame is delivered, but its key is held once. A gateway does not keep
+        // which frames it has dropped, so one of those that comes again counts as sent.
+        const bool may_hold_less = any_restart_ && (gets_copies[device] || only_sends(device));
         if ((held > delivered && !may_hold_more) || (held < delivered && !may_hold_less)) {
             complain("device '{}': {} frames were delivered to it, but it holds {}",
                      name(static_cast<DeviceIndex>(device)), delivered, held);
@@ -415,6 +439,10 @@ std::uint64_t DeviceFlow::total_dropped() const {
         sum += drops.frames;
     }
     return sum;
+}
+
+bool sends_unconfirmed(const DeviceStatus& device) {
+    return device.type == "gateway";
 }
 
 std::uint64_t acquired(const ReadoutStatus& readout) {

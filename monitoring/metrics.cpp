@@ -138,7 +138,7 @@ void add_process(Page& page, const DeviceStatus& device) {
     }
 }
 
-void add_flow(Page& page, Role role, const DeviceFlow& flow) {
+void add_flow(Page& page, Role role, const DeviceStatus& device, const DeviceFlow& flow) {
     page.counter("weir_device_frames_in_total", "Frames that the device acquired, or took and finished with.",
                  flow.frames_in);
     page.counter("weir_device_frames_out_total", "Frames that the device passed on or stored.",
@@ -152,7 +152,8 @@ void add_flow(Page& page, Role role, const DeviceFlow& flow) {
     if (role == Role::readout) {
         return;
     }
-    page.counter("weir_frames_delivered_total", "Frames whose branch ended at the device.", flow.delivered);
+    page.counter("weir_frames_delivered_total", "Frames whose branch ended at the device.",
+                 sends_unconfirmed(device) ? 0 : flow.delivered);
     page.counter("weir_frames_filtered_total", "Frames that the device chose not to keep.", flow.filtered);
     page.counter("weir_frames_dead_lettered_total", "Frames set aside because the device failed on them.",
                  flow.dead_lettered);
@@ -288,7 +289,7 @@ std::string metrics_text(const NodeStatus& status) {
         add_process(page, device);
         add_losses(page, device, possible_losses(status, ledger, static_cast<DeviceIndex>(i)));
         if (const Role role = status.topology.devices[i].role; role != Role::service) {
-            add_flow(page, role, ledger.devices[i]);
+            add_flow(page, role, status.devices[i], ledger.devices[i]);
         }
         for (const ChannelStatus& channel : device.channels) {
             add_channel(page, channel);

@@ -96,6 +96,9 @@ std::string oddities_text(const std::string& name, const DeviceStatus& device) {
     if (device.collected) {
         remark(device.collected->waiting, "still kept");
     }
+    if (sends_unconfirmed(device)) {
+        remark(device.held, "sent, which nobody confirms");
+    }
     constexpr std::string_view injected = "injected.";
     for (const CounterReading& counter : device.counters) {
         if (counter.name.starts_with(injected)) {

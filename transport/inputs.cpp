@@ -177,6 +177,16 @@ void Inputs::complete(const Receipt& receipt, Fate fate) {
     }
 }
 
+void Inputs::complete_with_drops(const Receipt& receipt, std::uint32_t queue_full,
+                                 std::uint32_t no_subscriber) {
+    if (const Input* input = input_of(receipt)) {
+        complete(receipt,
+                 std::array{Outcome{receipt.count - queue_full - no_subscriber, input->edge, Fate::delivered},
+                            Outcome{queue_full, input->edge, Fate::queue_full},
+                            Outcome{no_subscriber, input->edge, Fate::no_subscriber}});
+    }
+}
+
 void Inputs::flush() {
     for (Input& input : inputs_) {
         if (input.live()) {

@@ -36,6 +36,8 @@ public:
     /// Gives a ticket back. Nothing happens if its sender has gone since.
     void complete(const Receipt& receipt, std::span<const Outcome> outcomes);
     void complete(const Receipt& receipt, Fate fate);
+    /// For a gateway that publishes: all the frames are delivered but these.
+    void complete_with_drops(const Receipt& receipt, std::uint32_t queue_full, std::uint32_t no_subscriber);
 
     /// Shows the completions to the senders.
     void flush();

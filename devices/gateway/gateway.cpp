@@ -23,16 +23,17 @@ constexpr Duration peer_patience = 500ms;
 
 class PlainGateway final : public Sink {
 public:
-    PlainGateway(const DeviceContext& context, SinkHost& host)
+    PlainGateway(const DeviceContext& context, SinkLoop& loop)
         : trouble_(context.trouble),
-          host_(host),
+          loop_(loop),
+          host_(loop.host()),
+          sent_frames_(context.counters.get("sent", "Frames that the socket took, and that nobody confirms")),
           channel_(context.options["socket"], context.waiter, *context.channels),
           parts_per_message_(context.options["frames_per_message"].as_count()),
           sent_keys_(context.memory),
           taken_keys_(sent_keys_.held()),
           awaited_peers_(channel_.counters().messages_tx.get() == 0 ? context.options["peers"].as_count()
                                                                     : 0) {
-        host_.set_held(sent_keys_.count());
         channel_.show(ChannelState::run);
     }
 
@@ -45,6 +46,7 @@ public:
         }
         const HeldKeys::Range keys{batch.stream().id, batch.branch(), batch.floor(), batch.first(),
                                    batch.size()};
+        const std::uint64_t start = taken_;
         taken_keys_.add(keys, fresh_);
         for (const Verdict::Run& run : fresh_) {
             for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
@@ -53,7 +55,7 @@ public:
                 ++taken_;
             }
         }
-        tickets_.push_back({keys, receipt, taken_});
+        tickets_.push_back({keys, receipt, start, taken_});
         last_taken_ = now();
         send(last_taken_);
     }
@@ -85,9 +87,40 @@ private:
     struct Ticket {
         HeldKeys::Range keys;
         Receipt receipt;
-        /// It is done when this many frames have been sent.
+        /// Its fresh frames among all that were taken. It is done when `end` have been given to the socket.
+        std::uint64_t start;
         std::uint64_t end;
+        /// Those that a publisher dropped.
+        std::uint32_t queue_full = 0;
+        std::uint32_t no_subscriber = 0;
     };
+
+    /// Gives the message to the socket. A publisher always takes it, and only its counters show a drop.
+    Transfer send_message() {
+        const ChannelCounters& counters = channel_.counters();
+        const auto unheard = [&] { return counters.unwanted.get() + counters.peer_gone.get(); };
+        const std::uint64_t unheard_before = unheard();
+        const std::uint64_t full_before = counters.queue_full.get();
+        Transfer result = channel_.send(message_);
+        if (result && channel_.config().type == SocketType::pub) {
+            if (counters.queue_full.get() != full_before) {
+                count_message_as(&Ticket::queue_full);
+            } else if (unheard() != unheard_before) {
+                count_message_as(&Ticket::no_subscriber);
+            }
+        }
+        return result;
+    }
+
+    void count_message_as(std::uint32_t Ticket::*drops) {
+        const std::uint64_t end = sent_ + message_.parts.size();
+        for (auto ticket = tickets_.rbegin(); ticket != tickets_.rend() && ticket->end > sent_; ++ticket) {
+            if (ticket->start < end) {
+                (*ticket).*drops +=
+                    static_cast<std::uint32_t>(std::min(ticket->end, end) - std::max(ticket->start, sent_));
+            }
+        }
+    }
 
     Instant short_message_due() const {
         return whole_ || message_.parts.empty() ? never : last_taken_ + patience_;
@@ -115,7 +148,7 @@ private:
             awaited_peers_ = 0;
         }
         while (fill_message() && awaited_peers_ == 0) {
-            const Transfer result = channel_.send(message_);
+            const Transfer result = send_message();
             if (result.status == Transfer::Status::error) {
                 host_.fail_run(
                     fmt::format("frames were not sent on {}: {}", channel_.config().name(), result.cause));
@@ -143,8 +176,11 @@ private:
         }
         std::for_each(tickets_.begin(), end, [this](const Ticket& each) { sent_keys_.add(each.keys); });
         sent_keys_.commit();
-        host_.set_held(sent_keys_.count());
-        std::for_each(tickets_.begin(), end, [this](const Ticket& each) { host_.complete(each.receipt); });
+        std::for_each(tickets_.begin(), end, [this](const Ticket& each) {
+            sent_frames_.add(each.end - each.start - each.queue_full - each.no_subscriber);
+            host_.set_held(sent_frames_.get());
+            loop_.complete_with_drops(each.receipt, each.queue_full, each.no_subscriber);
+        });
         tickets_.erase(tickets_.begin(), end);
         return true;
     }
@@ -162,7 +198,9 @@ private:
     }
 
     SharedText& trouble_;
+    SinkLoop& loop_;
     SinkHost& host_;
+    Counter& sent_frames_;
     /// Asking for the deadline arms its wake-up.
     mutable LoneChannel channel_;
     std::size_t parts_per_message_;
@@ -191,7 +229,9 @@ private:
 /// Closing a ZeroMQ socket blocks while its peer reads the rest, which must not look like a hang.
 void run_gateway(Launch& launch) {
     std::jthread heart;
-    SinkLoop loop(launch);
+    SinkLoop loop(launch, [](const DeviceContext& context, SinkLoop& own) {
+        return std::make_unique<PlainGateway>(context, own);
+    });
     loop.run();
     heart = std::jthread([&page = launch.page](const std::stop_token& closed) {
         while (!closed.stop_requested()) {
@@ -208,9 +248,6 @@ const DeviceType& plain_gateway_type() {
         .name = "gateway",
         .summary = "Sends frames as messages.",
         .role = Role::sink,
-        .make_sink = [](const DeviceContext& context, SinkHost& host) -> std::unique_ptr<Sink> {
-            return std::make_unique<PlainGateway>(context, host);
-        },
         .run = run_gateway,
     };
     return type;

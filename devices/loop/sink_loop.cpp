@@ -11,6 +11,10 @@ constexpr Duration catch_up_time = 100ms;
 SinkLoop::SinkLoop(Launch& launch)
     : ConsumerLoop(launch), context_(context()), sink_(launch.type.make_sink(context_, *this)) {}
 
+SinkLoop::SinkLoop(Launch& launch,
+                   const std::function<std::unique_ptr<Sink>(const DeviceContext&, SinkLoop&)>& make)
+    : ConsumerLoop(launch), context_(context()), sink_(make(context_, *this)) {}
+
 bool SinkLoop::must_hurry() const {
     // Such a sink starves its senders on purpose, so that they copy little.
     if (launch_.type.never_blocks) {
@@ -70,6 +74,11 @@ Instant SinkLoop::prepare_to_sleep(Instant time) {
 
 void SinkLoop::complete(Receipt receipt) {
     inputs_.complete(receipt, Fate::delivered);
+    page_.progress.add(receipt.count);
+}
+
+void SinkLoop::complete_with_drops(Receipt receipt, std::uint32_t queue_full, std::uint32_t no_subscriber) {
+    inputs_.complete_with_drops(receipt, queue_full, no_subscriber);
     page_.progress.add(receipt.count);
 }
 

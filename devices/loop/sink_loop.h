@@ -9,6 +9,13 @@ namespace weir {
 class SinkLoop final : public ConsumerLoop, private SinkHost {
 public:
     explicit SinkLoop(Launch& launch);
+    /// For a sink that needs more of its loop than SinkHost offers.
+    SinkLoop(Launch& launch,
+             const std::function<std::unique_ptr<Sink>(const DeviceContext&, SinkLoop&)>& make);
+
+    SinkHost& host() { return *this; }
+    /// See Inputs::complete_with_drops().
+    void complete_with_drops(Receipt receipt, std::uint32_t queue_full, std::uint32_t no_subscriber);
 
 private:
     bool work(Instant time) override;

@@ -68,7 +68,9 @@ def test_partitions_loss_and_dead_recorder_nodes_lose_and_repeat_nothing(tmp_pat
         hosts[2].cut_off()
         catch_up()
         reports = [node.stop().expect(0).report for node in readouts]
-        assert all(node.stop().expect(0).report["balanced"] for node in stores)
+        # The store that is cut off never hears that its senders have ended.
+        stores[2].wait_for(lambda status: status["devices"]["disk.in.0"]["lost_senders"] == 2)
+        assert all(node.stop().expect(status).report["balanced"] for node, status in zip(stores, (0, 0, 1)))
 
     wanted = []
     for name, report in zip("ab", reports):

@@ -19,7 +19,7 @@ void set_up(zeromq::ZmqHandle& socket, const SocketConfig& config, bool binds) {
     socket.set(ZMQ_SNDHWM, longest_send_queue);
     socket.set(ZMQ_RCVHWM, longest_receive_queue);
     // Above this libzmq closes the connection. Below it, a message that is too large can be named.
-    const ByteCount cap = 2 * std::clamp(config.max_message_size, 32 * mib, 1024 * gib);
+    const ByteCount cap = 2 * std::clamp(config.max_message_size, 8 * gib, 1024 * gib);
     socket.set_wide(ZMQ_MAXMSGSIZE, static_cast<std::int64_t>(cap));
     // Without a domain libzmq takes any garbage for ZMTP 1.0.
     socket.set_text(ZMQ_ZAP_DOMAIN, "plain");

@@ -226,7 +226,7 @@ void Neighbours::follow(std::size_t index) {
     });
     due_ = std::min(due_, line.end->monitor.deadline());
     for (auto& [route, neighbour] : line.neighbours) {
-        const KernelStream& stream = neighbour.stream_;
+        const zeromq::KernelStream& stream = neighbour.stream_;
         if (line.dial ? hung_up : !line.end->monitor.is_open(stream.descriptor()) || !stream.is_open()) {
             neighbour.closed_ = true;
             suspect(neighbour);
@@ -299,7 +299,7 @@ bool Neighbours::receive(std::size_t index) {
 
 /// Learns what a connection's first frame tells of it.
 void Neighbours::inspect(Neighbour& neighbour, ZmqFrame& frame) {
-    neighbour.stream_ = KernelStream(zmq_msg_get(frame.get(), ZMQ_SRCFD));
+    neighbour.stream_ = zeromq::KernelStream(zmq_msg_get(frame.get(), ZMQ_SRCFD));
     if (const char* address = frame.property("Peer-Address");
         address != nullptr && neighbour.address.empty()) {
         neighbour.address = address;

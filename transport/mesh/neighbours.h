@@ -6,9 +6,9 @@
 #include "core/queue.h"
 #include "transport/channel/zeromq/addresses.h"
 #include "transport/channel/zeromq/curve_keys.h"
+#include "transport/channel/zeromq/kernel_stream.h"
 #include "transport/mesh/complaints.h"
 #include "transport/mesh/line.h"
-#include "transport/mesh/stream.h"
 #include "transport/mesh/wire.h"
 
 namespace weir::mesh {
@@ -37,7 +37,7 @@ private:
     std::size_t line_ = 0;
     /// A ROUTER's name for the connection.
     std::string route_;
-    KernelStream stream_;
+    zeromq::KernelStream stream_;
     Instant heard_{};
     bool refused_ = false;
     bool closed_ = false;

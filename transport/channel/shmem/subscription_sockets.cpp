@@ -21,6 +21,7 @@ public:
                 chosen_.push_back(peer);
             }
         }
+        counters_.unwanted.add(chosen_.empty() ? 1 : 0);
         return send_or_drop(chosen_, message.parts);
     }
 

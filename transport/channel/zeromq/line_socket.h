@@ -15,7 +15,11 @@ namespace weir::zeromq {
 /// discards what a peer has sent as soon as that peer leaves. With a line for each, an absent peer is just
 /// passed over.
 struct ZmqLine {
-    ZmqLine(const ZmqContext& context, int type) : socket(context, type), monitor(context, socket) {}
+    /// Plain ZeroMQ has no heartbeats, so a peer is given up when its host has not answered for this long.
+    static constexpr Duration host_patience = 8s;
+
+    ZmqLine(const ZmqContext& context, int type)
+        : socket(context, type), monitor(context, socket, host_patience) {}
 
     ZmqHandle socket;
     ZmqMonitor monitor;

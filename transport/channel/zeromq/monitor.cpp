@@ -1,6 +1,9 @@
 #include "transport/channel/zeromq/monitor.h"
 
+#include <algorithm>
+
 #include "core/error.h"
+#include "transport/channel/zeromq/kernel_stream.h"
 
 namespace weir::zeromq {
 namespace {
@@ -11,11 +14,20 @@ constexpr int followed = failures | ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_CONNECTED | Z
                          ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED;
 /// By then the handshakes that were under way have shown which they are.
 constexpr Duration longest_doubt = 1s;
+constexpr Duration look_interval = 1s;
 
 }  // namespace
 
-ZmqMonitor::ZmqMonitor(const ZmqContext& context, ZmqHandle& socket)
-    : socket_(socket), reader_(context, ZMQ_PAIR) {
+ZmqMonitor::ZmqMonitor(const ZmqContext& context, ZmqHandle& socket, std::optional<Duration> patience)
+    : socket_(socket), reader_(context, ZMQ_PAIR), patience_(patience) {
+    if (patience) {
+        // The kernel then probes an idle connection each second. A host that has rebooted answers with a
+        // reset.
+        socket.set(ZMQ_TCP_KEEPALIVE, 1);
+        socket.set(ZMQ_TCP_KEEPALIVE_IDLE, 1);
+        socket.set(ZMQ_TCP_KEEPALIVE_INTVL, 1);
+        socket.set(ZMQ_TCP_KEEPALIVE_CNT, static_cast<int>(*patience / 1s));
+    }
     static std::atomic<std::uint64_t> made{0};
     const std::string url = "inproc://monitor-" + std::to_string(++made);
     // A full queue would block libzmq's thread, and with it every socket.
@@ -40,6 +52,28 @@ void ZmqMonitor::poll(const Listener& listener) {
         settle(listener);
     }
     settle(listener);
+    close_unanswered();
+}
+
+/// Keepalive does not cover a connection with data under way, which TCP would try for a quarter of an hour.
+/// TCP_USER_TIMEOUT would, but it also closes the connection to a healthy peer that does not read for a
+/// while.
+void ZmqMonitor::close_unanswered() {
+    if (next_look_ == never || now() < next_look_) {
+        return;
+    }
+    next_look_ = joined_.empty() && greeting_.empty() ? never : now() + look_interval;
+    for (const std::set<int>* descriptors : {&joined_, &greeting_}) {
+        for (const int descriptor : *descriptors) {
+            if (const KernelStream stream(descriptor); patience_ && stream.is_unanswered_for(*patience_)) {
+                stream.shut_down();
+            }
+        }
+    }
+}
+
+Instant ZmqMonitor::deadline() const {
+    return std::min(doubtful_ != 0 ? doubt_ends_ : never, next_look_);
 }
 
 void ZmqMonitor::forget() {
@@ -52,6 +86,9 @@ void ZmqMonitor::take(int event, int descriptor, const Listener& listener) {
     const bool failed = std::exchange(after_failure_, (event & failures) != 0);
     if (event == ZMQ_EVENT_ACCEPTED || event == ZMQ_EVENT_CONNECTED) {
         greeting_.insert(descriptor);
+        if (patience_ && address_.starts_with("tcp://")) {
+            next_look_ = std::min(next_look_, now() + look_interval);
+        }
     } else if (event == ZMQ_EVENT_CONNECT_RETRIED) {
         listener(News::retrying, address_);
     } else if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED && greeting_.size() + doubtful_ > successes_) {

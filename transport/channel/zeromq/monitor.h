@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <set>
 
 #include "core/clock.h"
@@ -25,8 +26,9 @@ public:
     /// `address` is the one that the socket binds or connects to.
     using Listener = std::function<void(News, std::string_view address)>;
 
-    /// Make it before the socket binds or connects, and let it go before the socket.
-    ZmqMonitor(const ZmqContext& context, ZmqHandle& socket);
+    /// Make it before the socket binds or connects, and let it go before the socket. With `patience`, it
+    /// closes each TCP connection whose peer's host has not answered for that long, as after a power cut.
+    ZmqMonitor(const ZmqContext& context, ZmqHandle& socket, std::optional<Duration> patience = {});
     ZmqMonitor(const ZmqMonitor&) = delete;
     ZmqMonitor& operator=(const ZmqMonitor&) = delete;
     ~ZmqMonitor();
@@ -34,7 +36,7 @@ public:
     void poll(const Listener& listener);
     /// Readable when poll() has work.
     int fd() const { return reader_.fd(); }
-    Instant deadline() const { return doubtful_ != 0 ? doubt_ends_ : never; }
+    Instant deadline() const;
 
     bool is_open(int descriptor) const {
         return joined_.contains(descriptor) || greeting_.contains(descriptor);
@@ -45,6 +47,7 @@ public:
 private:
     void take(int event, int descriptor, const Listener& listener);
     void settle(const Listener& listener);
+    void close_unanswered();
 
     ZmqHandle& socket_;
     ZmqHandle reader_;
@@ -57,6 +60,9 @@ private:
     std::size_t doubtful_ = 0;
     Instant doubt_ends_ = never;
     bool after_failure_ = false;
+    std::optional<Duration> patience_;
+    /// When to look at the connections next. It is `never` until one has used TCP.
+    Instant next_look_ = never;
 };
 
 }  // namespace weir::zeromq

@@ -14,8 +14,8 @@ namespace {
 using News = ZmqMonitor::News;
 
 /// libzmq takes a part into memory whole. One above the cap, this or twice `max_message_size`, ends the
-/// connection instead.
-constexpr ByteCount least_hard_cap = 256 * mib;
+/// connection instead, of which a socket that binds hears no cause. So the cap lies above any real message.
+constexpr ByteCount least_hard_cap = 16 * gib;
 constexpr ByteCount longest_command = 64 * kib;
 constexpr Duration redial_delay = 1s;
 constexpr Duration sweep_interval = 1s;

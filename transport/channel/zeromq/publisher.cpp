@@ -171,10 +171,12 @@ private:
     /// To each subscriber that wants it, or to the one of the publication `only`.
     Sent publish(const Message& message, std::uint64_t only) {
         chosen_.clear();
+        bool wanted = false;
         for (auto& [route, peer] : subscribers_) {
             if ((only != 0 && peer.publication != only) || !has_prefix_of(peer.prefixes, message)) {
                 continue;
             }
+            wanted = true;
             note_queue(peer.full, is_full(peer), peer.address);
             if (!peer.full) {
                 chosen_.push_back(&peer);
@@ -185,6 +187,7 @@ private:
             }
         }
         if (chosen_.empty()) {
+            counters_.unwanted.add(wanted ? 0 : 1);
             return Sent::done;
         }
         const std::span<const Part> pieces = encoder_.encode(message);

@@ -1,4 +1,4 @@
-#include "transport/mesh/stream.h"
+#include "transport/channel/zeromq/kernel_stream.h"
 
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -8,7 +8,7 @@
 
 #include "core/fd.h"
 
-namespace weir::mesh {
+namespace weir::zeromq {
 namespace {
 
 ino_t socket_inode(int descriptor) {
@@ -33,6 +33,21 @@ std::optional<Duration> KernelStream::quiet_for() const {
     return std::chrono::milliseconds(info.tcpi_last_data_recv);
 }
 
+bool KernelStream::is_unanswered_for(Duration time) const {
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    if (::getsockopt(descriptor_, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
+        std::chrono::milliseconds(info.tcpi_last_ack_recv) < time) {
+        return false;
+    }
+    // The pauses between tries grow, so an old answer counts only if a later try has had time to be answered.
+    constexpr std::uint32_t answer_milliseconds = 1000;
+    const bool resent_in_vain = info.tcpi_retransmits >= 2 &&
+                                info.tcpi_last_data_sent >= answer_milliseconds &&
+                                info.tcpi_last_data_sent + answer_milliseconds < info.tcpi_last_ack_recv;
+    return resent_in_vain || info.tcpi_probes >= 2;
+}
+
 void KernelStream::shut_down() const {
     if (!is_open()) {
         return;
@@ -47,4 +62,4 @@ void KernelStream::shut_down() const {
     }
 }
 
-}  // namespace weir::mesh
+}  // namespace weir::zeromq
