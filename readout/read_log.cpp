@@ -42,10 +42,11 @@ ByteView ReadLog::earlier(std::uint64_t offset, std::uint64_t length) const {
     if (length == 0) {
         return {};
     }
-    if (!earlier_ || offset > earlier_->bytes().size() || length > earlier_->bytes().size() - offset) {
+    const ByteView pool = earlier_pool();
+    if (offset > pool.size() || length > pool.size() - offset) {
         throw Error("the log of reads names a pool that is gone");
     }
-    return earlier_->bytes().subspan(offset, length);
+    return pool.subspan(offset, length);
 }
 
 }  // namespace weir

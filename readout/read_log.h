@@ -54,7 +54,9 @@ public:
     std::uint64_t reads() const { return checkpoint_.commits(); }
     Read last() const;
 
-    /// A part of the pool that a predecessor's last read went into. Throws Error if there is no such part.
+    /// The pool that a predecessor's last read went into, if any, until begin() is called.
+    ByteView earlier_pool() const { return earlier_ ? earlier_->bytes() : ByteView(); }
+    /// A part of it. Throws Error if there is no such part.
     ByteView earlier(std::uint64_t offset, std::uint64_t length) const;
     /// Whether that is the pool of `generation`, and begin() has not let it go yet.
     bool holds(std::uint32_t generation) const { return earlier_ && last().generation == generation; }

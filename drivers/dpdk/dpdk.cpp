@@ -12,6 +12,7 @@ BoardNeeds needs(const Value& options, const std::string& /*device*/) {
     constexpr ByteCount usual_share = 30 * mib;
     const ByteCount buffers = settings.zero_copy ? 2 * settings.reserve() * settings.buffer_size() : 0;
     return {.can_wait = settings.plays_file(),
+            .resumes = settings.file_ends(),
             .borrowed_slots = buffers > usual_share ? buffers / mib + 1 : 0,
             .prompt_bytes = 64 * kib};
 }

@@ -115,8 +115,8 @@ const Schema& registers_schema() {
         {.name = "on_restart",
          .kind = OptionKind::choice,
          .help =
-             "Whether a readout that was restarted runs `on_start` again on a board that had been set up.",
-         .fallback = "on_start",
+             "Whether a readout that was restarted runs `on_start` again on a board that had been set up. "
+             "By default it does, unless the driver loses nothing in a restart, as `udp` and `tcp` do.",
          .choices = {"on_start", "skip"}},
         {.name = "poll",
          .kind = OptionKind::section,
@@ -161,7 +161,7 @@ RegisterConfig read_register_config(const Value& given, const Value& driver, con
     std::set<std::uint64_t> written;
     config.on_start = read_sequence(keys, "on_start", config.map, written);
     config.on_stop = read_sequence(keys, "on_stop", config.map, written);
-    config.skip_on_restart = keys["on_restart"].as_text() == "skip";
+    config.skip_on_restart = !keys["on_restart"].is_null() && keys["on_restart"].as_text() == "skip";
     if (keys.has("poll")) {
         config.polled = read_polled(keys["poll"]["registers"], config.map);
         config.poll_every = keys["poll"]["every"].as_duration();

@@ -180,13 +180,17 @@ private:
             watch_->arm();
             return stopping_ ? Poll::ended : Poll::idle;
         }
-        // A socket reports its error once. After that, as in a successor, a broken connection reads as a
-        // closed one, but it has hung up in both directions.
-        const bool orderly = read.result == Result::closed && (readiness() & (POLLHUP | POLLERR)) != POLLHUP;
+        // recvmmsg reports a broken connection once, ahead of the bytes that came before the break.
+        if (read.result == Result::failed && std::exchange(error_, read.error) == 0) {
+            return Poll::busy;
+        }
+        // EPIPE follows an orderly close. If a predecessor took the error, only the hang-up is left to show
+        // it.
+        const bool orderly = error_ == 0 ? (readiness() & POLLHUP) == 0 : error_ == EPIPE;
         state_.end = context_.intake.progress().delivered;
         state_.phase = orderly && !context_.options["reconnect"].as_flag() ? Phase::closed : Phase::broken;
         return end_connection(orderly ? "the board closed it"
-                                      : errno_text(read.error != 0 ? read.error : ECONNRESET));
+                                      : errno_text(error_ != 0 ? error_ : ECONNRESET));
     }
 
     Poll end_connection(const std::string& cause) {
@@ -213,6 +217,7 @@ private:
         state_.phase = Phase::away;
         watch_.reset();
         socket_.reset();
+        error_ = 0;
         context_.keep_connection(-1);
         due_ = now() + std::exchange(pause_, std::min(2 * pause_, longest_retry));
     }
@@ -236,6 +241,8 @@ private:
     StreamReader reader_;
     Fd socket_;
     std::optional<BoardWatch> watch_;
+    /// Why the connection broke.
+    int error_ = 0;
     bool recovered_ = false;
     /// When to try again, or to give up the present try.
     Instant due_{};

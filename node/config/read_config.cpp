@@ -93,8 +93,12 @@ std::optional<HttpAddress> read_listen(const Value& listen) {
 }
 
 void add_registers(DeviceConfig& device, const std::string& folder) {
-    const auto registers = std::make_shared<const RegisterConfig>(
+    const auto registers = std::make_shared<RegisterConfig>(
         read_register_config(device.options["registers"], device.options["driver"], device.name, folder));
+    if (registers->document["on_restart"].is_null()) {
+        // Setting the board up again could lose data that the restart itself has not.
+        registers->skip_on_restart = device.readout->needs.resumes;
+    }
     device.options.set("registers", registers->document);
     device.readout->open_wrapped = [registers, driver = device.readout->driver](
                                        const BoardContext& context, std::function<void()> end_run) {

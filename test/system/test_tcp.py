@@ -25,6 +25,7 @@ class TcpRig(Rig):
 
     def transmit(self, unit):
         self.client = self.client or self.server.accept()[0]
+        self.client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.client.sendall(unit)
 
     def hang_up(self):
