@@ -47,10 +47,17 @@ Process::Process(const Settings& settings) : own_group_(settings.own_group) {
     ::posix_spawnattr_init(&attributes);
     sigset_t signals;
     ::sigemptyset(&signals);
+    if (settings.shielded) {
+        ::sigprocmask(SIG_BLOCK, nullptr, &signals);
+        // systemd's watchdog sends it to the whole unit. It is to end the supervisor, so that the devices
+        // drain.
+        ::sigaddset(&signals, SIGQUIT);
+    }
     ::posix_spawnattr_setsigmask(&attributes, &signals);
+    ::sigemptyset(&signals);
     ::sigaddset(&signals, SIGPIPE);
     ::posix_spawnattr_setsigdefault(&attributes, &signals);
-    const int flags = (settings.shielded ? 0 : POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF) |
+    const int flags = POSIX_SPAWN_SETSIGMASK | (settings.shielded ? 0 : POSIX_SPAWN_SETSIGDEF) |
                       (own_group_ ? POSIX_SPAWN_SETPGROUP : 0);
     ::posix_spawnattr_setflags(&attributes, static_cast<short>(flags));
 

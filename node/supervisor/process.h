@@ -32,7 +32,7 @@ public:
         int pass = -1;
         /// Out of reach of the terminal's Ctrl-C. kill() then ends its children too.
         bool own_group = false;
-        /// The stop signals stay blocked in it. Otherwise it starts with none blocked.
+        /// The stop signals stay blocked in it, and so is SIGQUIT. Otherwise it starts with none blocked.
         bool shielded = false;
     };
     static constexpr int passed_fd = 3;

@@ -56,9 +56,9 @@ class Host:
         return report
 
 
-def configure(name, source=None, folder="data"):
+def configure(name, source=None, folder="data", **recorder):
     devices = {"board": {"pool": {"size": "4 MiB"}, **(source or board("50 Hz"))},
-               "disk": {"type": "recorder", "directory": Path("/var/lib/weir", name, folder)}}
+               "disk": {"type": "recorder", "directory": Path("/var/lib/weir", name, folder), **recorder}}
     write_config("/etc/weir", {"devices": devices, "links": [{"from": "board", "to": "disk"}],
                                "control": {"socket": "overruled"},
                                "supervision": {"heartbeat": "5 min", "drain": "5 min"}}, f"{name}.yaml")
@@ -144,6 +144,21 @@ def test_a_killed_node_comes_back_and_takes_data_again(host):
     host.wait_for_frames("auto")
     host.systemctl("stop", "weir@auto")
     assert stored(host.report("auto", 2)) > 0
+    # The devices had drained and closed their file before systemd went on.
+    assert [path.suffix for path in Path("/var/lib/weir/auto/data/run-000001").glob("*.weir*")] == [".weir"]
+
+
+def test_a_stop_lets_a_running_on_close_command_finish(host):
+    state = Path("/var/lib/weir/closing")
+    wait = f"touch {state}/began; until [ -e {state}/go ]; do sleep 0.1; done"
+    configure("closing", board(frames=5), on_close=["sh", "-c", wait])
+    take_data(host, "closing")
+    wait_until((state / "began").exists, PATIENCE)
+    host.systemctl("stop", "--no-block", "weir@closing")
+    wait_until(lambda: "stopping" in LOG.read_text(), PATIENCE)
+    (state / "go").touch()
+    wait_until(lambda: host.shows("closing", ActiveState="inactive", Result="success"), PATIENCE)
+    assert host.report("closing", 1)["errors"] == []
 
 
 @pytest.mark.parametrize("rig_type", [Fx3Rig, XdmaRig])
