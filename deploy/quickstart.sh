@@ -11,7 +11,8 @@ step() {
 step "Building build/bin/weir"
 deploy/install-packages.sh build
 cmake --preset release -DWEIR_TESTS=OFF --log-level=WARNING
-cmake --build --preset release --target weir
+# With the modules and the man page too, since `cmake --install` needs them.
+cmake --build --preset release
 
 # Recordings go beside the configuration, so a copy keeps them out of the source tree.
 folder=build/quickstart

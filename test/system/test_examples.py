@@ -1,10 +1,11 @@
 """Every file in examples/ is valid. Those with simulated boards run, and do what their comments say."""
 
+import re
 import shutil
 
 import pytest
 
-from support import ROOT, run_node, weir
+from support import BIN_DIR, ROOT, run_node, weir
 
 EXAMPLES = sorted(path.name for path in (ROOT / "examples").glob("*.yaml"))
 # A sanitizer build has no modules.
@@ -37,6 +38,19 @@ def test_the_quickstarts_replay_gives_what_was_recorded(tmp_path):
     assert replayed["sources"] == recorded["sources"]
     assert replayed["devices"]["disk"]["frames_out"] == 20000
     assert replayed["devices"]["check"]["corrupt"] == 0
+
+
+@pytest.mark.unsanitized
+def test_the_quickstart_builds_all_that_is_installed():
+    build = BIN_DIR.parent
+    line, = re.findall(r"^cmake --build .*", (ROOT / "deploy/quickstart.sh").read_text(), re.MULTILINE)
+    targets = line.partition("--target")[2].split() or ["all"]
+    commands = weir("-C", build, "-t", "commands", *targets, program="ninja", expect=0).stdout
+    scripts = "".join(path.read_text() for path in [build / "cmake_install.cmake",
+                                                    *build.glob("*/cmake_install.cmake")])
+    installed = re.findall(rf'FILES "{re.escape(str(build))}/((?:bin|lib|share)/[^"]+)"', scripts)
+    assert "share/weir.1" in installed
+    assert [path for path in installed if path not in commands] == []
 
 
 def test_workers_share_the_frames(tmp_path):
