@@ -8,6 +8,8 @@ namespace weir {
 struct KafkaModule {
     /// Has librdkafka check the key `properties`. Throws UsageError with the place.
     void (*check)(const Value& options);
+    /// The property `message.max.bytes`, or 0 if the user has not set it.
+    ByteCount (*stated_limit)(const Value& options);
     std::unique_ptr<Sink> (*make_sink)(const DeviceContext& context, SinkHost& host);
 };
 

@@ -16,7 +16,7 @@ from timed import LiveBoard
 
 # A sanitizer build has no modules.
 pytestmark = pytest.mark.unsanitized
-PRODUCE, MESSAGE_TOO_LARGE = 0, 10
+PRODUCE, UNKNOWN_TOPIC, MESSAGE_TOO_LARGE = 0, 3, 10
 
 
 class Cluster:
@@ -122,6 +122,15 @@ def test_a_frame_that_the_broker_refuses_fails_the_run(tmp_path, cluster):
     result = run_node(tmp_path, config, "--set=supervision.restarts=0", expect=1)
     assert "max.message.bytes" in result.stderr
     assert stored(result.report, "farm") == 0
+
+
+def test_a_missing_topic_is_named_and_its_frames_wait_for_it(tmp_path, cluster):
+    cluster.call("topic_set_error", b"frames", UNKNOWN_TOPIC)
+    with Node(tmp_path, node(cluster.brokers, board(frames=5))) as running:
+        status = running.wait_for(lambda status: status["devices"]["farm"].get("trouble"))
+        assert "topic 'frames' does not exist" in status["devices"]["farm"]["trouble"]
+        cluster.call("topic_set_error", b"frames", 0)
+        assert stored(running.wait().expect(0).report, "farm") == 5
 
 
 def test_a_file_of_properties_stays_out_of_the_report(tmp_path, cluster):

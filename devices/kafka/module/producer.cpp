@@ -3,6 +3,7 @@
 #include <array>
 #include <deque>
 #include <iterator>
+#include <optional>
 
 #include "core/error.h"
 #include "core/fd.h"
@@ -159,29 +160,44 @@ private:
     }
 
     void watch_brokers(Instant time) {
-        if (std::exchange(answered_, false) || (time >= look_at_ && waiting_ == 0 && probe())) {
+        const bool answered = std::exchange(answered_, false);
+        if (!answered && time < look_at_) {
+            return;
+        }
+        const std::optional<rd_kafka_resp_err_t> topic = answered ? RD_KAFKA_RESP_ERR_NO_ERROR : probe();
+        if (answered || (waiting_ == 0 && topic)) {
             look_at_ = waiting_ == 0 ? never : time + broker_patience;
             if (std::exchange(troubled_, false)) {
                 trouble_.set("");
             }
-        } else if (time >= look_at_) {
-            look_at_ = time + 1s;
-            if (!std::exchange(troubled_, true)) {
-                trouble_.set("no Kafka broker takes records: none has answered for " +
-                             duration_text(broker_patience));
-            }
+            return;
+        }
+        look_at_ = time + 1s;
+        const bool was_troubled = std::exchange(troubled_, true);
+        if (topic.value_or(RD_KAFKA_RESP_ERR_NO_ERROR) != RD_KAFKA_RESP_ERR_NO_ERROR) {
+            trouble_.set(refusal_text(*topic));
+        } else if (topic) {
+            trouble_.set(fmt::format("a Kafka broker answers, but has acknowledged no record for {}",
+                                     duration_text(broker_patience)));
+        } else if (!was_troubled) {
+            trouble_.set("no Kafka broker takes records: none has answered for " +
+                         duration_text(broker_patience));
         }
     }
 
-    /// librdkafka does not tell when a broker is back, and without records nothing else would show it.
-    bool probe() const {
+    /// What a broker says of the topic, or nothing if none answers. librdkafka does not tell when a broker is
+    /// back, and holds the records for a missing topic for 30 s without a word.
+    std::optional<rd_kafka_resp_err_t> probe() const {
         const rd_kafka_metadata_t* answer = nullptr;
         if (rd_kafka_metadata(client_.get(), 0, nullptr, &answer, probe_milliseconds) !=
             RD_KAFKA_RESP_ERR_NO_ERROR) {
-            return false;
+            return std::nullopt;
         }
+        // It covers the one topic that has been produced to, if any.
+        const rd_kafka_resp_err_t code =
+            answer->topic_cnt != 0 ? answer->topics[0].err : RD_KAFKA_RESP_ERR_NO_ERROR;
         rd_kafka_metadata_destroy(answer);
-        return true;
+        return code;
     }
 
     void hear_error(int code, const char* cause) {
@@ -193,12 +209,17 @@ private:
         }
     }
 
-    /// A successor gets the open frames again.
-    [[noreturn]] void fail(rd_kafka_resp_err_t code) const {
-        throw Error(fmt::format(
+    std::string refusal_text(rd_kafka_resp_err_t code) const {
+        if (code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART || code == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC) {
+            return fmt::format("the Kafka topic '{}' does not exist: create it, or correct 'topic'", topic_);
+        }
+        return fmt::format(
             "the topic {} refuses a frame: {}{}", topic_, rd_kafka_err2str(code),
-            code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE ? " (raise its max.message.bytes)" : ""));
+            code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE ? " (raise its max.message.bytes)" : "");
     }
+
+    /// A successor gets the open frames again.
+    [[noreturn]] void fail(rd_kafka_resp_err_t code) const { throw Error(refusal_text(code)); }
 
     /// In order, so that a resend does not complete before its first copy.
     bool complete() {
@@ -248,6 +269,7 @@ private:
 
 extern "C" const weir::KafkaModule weir_module_entry{
     .check = [](const weir::Value& options) { weir::kafka::make_conf(options); },
+    .stated_limit = weir::kafka::stated_limit,
     .make_sink = [](const weir::DeviceContext& context, weir::SinkHost& host) -> std::unique_ptr<weir::Sink> {
         return std::make_unique<weir::kafka::Producer>(context, host);
     }};

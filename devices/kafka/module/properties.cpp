@@ -1,6 +1,7 @@
 #include "devices/kafka/module/properties.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -20,11 +21,13 @@ constexpr std::array<Property, 4> fixed{{{"delivery.report.only.error", "false"}
                                          {"queue.buffering.max.kbytes", "2147483647"},
                                          {"transactional.id", ""}}};
 
+/// So high that the broker's limit decides. It is no round number, to tell it from a user's.
+constexpr std::string_view no_limit = "999999999";
+
 constexpr std::array<Property, 5> usual{{{"enable.idempotence", "true"},
                                          // A frame waits through an outage of any length.
                                          {"message.timeout.ms", "0"},
-                                         // The broker's limit decides.
-                                         {"message.max.bytes", "1000000000"},
+                                         {"message.max.bytes", no_limit},
                                          {"reconnect.backoff.max.ms", "1000"},
                                          {"client.id", "weir"}}};
 
@@ -109,6 +112,19 @@ void add_properties_file(const Conf& conf, const Value& options) {
         }
         set_for_user(conf, {trimmed(line.substr(0, equals)), trimmed(line.substr(equals + 1))}, place);
     }
+}
+
+ByteCount stated_limit(const Value& options) {
+    const Conf conf = make_conf(options);
+    if (const Value& file = options["properties_file"]; !file.is_null()) {
+        // Whoever checks a configuration may not be allowed to read its secrets. The run then checks again.
+        if (::access(file.as_text().c_str(), R_OK) != 0) {
+            return UINT64_MAX;
+        }
+        add_properties_file(conf, options);
+    }
+    const std::string limit = value_of(conf, "message.max.bytes");
+    return limit == no_limit ? 0 : std::stoull(limit);
 }
 
 }  // namespace weir::kafka

@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "core/bytes.h"
 #include "core/value.h"
 
 namespace weir::kafka {
@@ -14,5 +15,8 @@ using Conf = std::unique_ptr<rd_kafka_conf_t, void (*)(rd_kafka_conf_t*)>;
 Conf make_conf(const Value& options);
 /// Adds the key `properties_file`, in the same way.
 void add_properties_file(const Conf& conf, const Value& options);
+
+/// See KafkaModule::stated_limit.
+ByteCount stated_limit(const Value& options);
 
 }  // namespace weir::kafka
