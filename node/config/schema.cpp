@@ -58,7 +58,8 @@ Schema supervision_keys() {
          .most = 500},
         {.name = "dead_letter_directory",
          .kind = OptionKind::path,
-         .help = "Where those files go. By default `dead-letter` in the first run directory, or beside this "
+         .help = "Where those files go. By default `dead-letter` in the first run directory. Without one it "
+                 "is in systemd's state directory, or beside this "
                  "file."},
         {.name = "heartbeat",
          .kind = OptionKind::duration,

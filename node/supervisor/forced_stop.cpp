@@ -17,7 +17,55 @@ bool waits_for(const Topology& topology, std::size_t from, std::size_t to) {
            });
 }
 
+bool is_over(const DeviceStatus& device) {
+    return device.state == DeviceState::finished || device.state == DeviceState::failed;
+}
+
+bool holds_frames(const DeviceStatus& device) {
+    return !is_over(device) &&
+           std::ranges::any_of(device.inputs, [](const PortStatus& input) { return input.queue_depth != 0; });
+}
+
+/// Why a device may be what a stop waits for, with the strongest reason last.
+enum class Suspicion { over, recorder, other, holds_frames, has_trouble, holds_frames_and_has_trouble };
+
+Suspicion suspicion_of(const NodeStatus& status, std::size_t index) {
+    const DeviceStatus& device = status.devices[index];
+    if (is_over(device)) {
+        return Suspicion::over;
+    }
+    // A stage holds frames for as long as its receivers do, through no fault of its own.
+    const bool holds =
+        holds_frames(device) && std::ranges::none_of(status.topology.edges, [&](const Edge& edge) {
+            return edge.from == index && !edge.lossy() && holds_frames(status.devices[edge.to]);
+        });
+    // A readout's trouble is with its board or its format, which keeps no frame from draining.
+    if (!device.trouble.empty() && !device.has_board) {
+        return holds ? Suspicion::holds_frames_and_has_trouble : Suspicion::has_trouble;
+    }
+    if (holds) {
+        return Suspicion::holds_frames;
+    }
+    return device.disks.empty() ? Suspicion::other : Suspicion::recorder;
+}
+
 }  // namespace
+
+std::vector<DeviceIndex> find_stuck_devices(const NodeStatus& status) {
+    std::vector<DeviceIndex> stuck;
+    Suspicion strongest = Suspicion::recorder;
+    for (std::size_t index = 0; index < status.devices.size(); ++index) {
+        const Suspicion suspicion = suspicion_of(status, index);
+        if (suspicion > strongest) {
+            strongest = suspicion;
+            stuck.clear();
+        }
+        if (suspicion == strongest) {
+            stuck.push_back(static_cast<DeviceIndex>(index));
+        }
+    }
+    return stuck;
+}
 
 std::string troubles_text(const NodeStatus& status) {
     std::string text;
@@ -38,7 +86,7 @@ std::vector<std::string> unwritten_frames(const NodeStatus& status) {
         if (status.topology.devices[sink].role != Role::sink || device.state != DeviceState::failed) {
             continue;
         }
-        std::uint64_t frames = 0;
+        std::uint64_t frames = ledger.devices[sink].unwanted_drops();
         for (std::size_t i = 0; i < status.devices.size(); ++i) {
             if (status.devices[i].readout && waits_for(status.topology, i, sink)) {
                 frames += status.devices[i].readout->in_flight;

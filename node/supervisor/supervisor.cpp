@@ -1,6 +1,10 @@
 #include "node/supervisor/supervisor.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -13,6 +17,15 @@ namespace weir {
 namespace {
 
 constexpr Duration tick = 100ms;
+
+/// Where a node without a recorder can keep files. A service or a container cannot write beside its
+/// configuration, in `folder`.
+std::string writable_folder(const std::string& folder) {
+    if (const char* state = std::getenv("STATE_DIRECTORY"); state != nullptr && *state == '/') {
+        return std::string(split(state, ':').front());
+    }
+    return ::access(folder.c_str(), W_OK) == 0 ? folder : std::filesystem::current_path().string();
+}
 
 }  // namespace
 
@@ -42,7 +55,8 @@ void Supervisor::begin(const RunClaim& claim) {
     state_.run = claim.number;
     state_.directories = claim.directories;
     state_.started = wall_time();
-    const std::string beside = claim.directories.empty() ? config_.folder : claim.directories.front();
+    const std::string beside =
+        claim.directories.empty() ? writable_folder(config_.folder) : claim.directories.front();
     for (std::size_t index = 0; index < devices_.size(); ++index) {
         devices_[index]->start(claim.number,
                                config_.supervision.dead_letter_directory.value_or(beside + "/dead-letter"),
@@ -276,7 +290,7 @@ void Supervisor::end_outputs(DeviceIndex device) {
     }
 }
 
-void Supervisor::device_over(DeviceIndex device) {
+void Supervisor::end_links(DeviceIndex device) {
     WriteMarks(write_marks_.bytes(), config_.topology, device).close();
     for (std::size_t index = 0; index < connections_.size(); ++index) {
         const Edge& edge = config_.topology.edges[index];
@@ -285,6 +299,10 @@ void Supervisor::device_over(DeviceIndex device) {
             other.send({Control::Kind::ended, static_cast<std::uint32_t>(index)});
         }
     }
+}
+
+void Supervisor::device_over(DeviceIndex device) {
+    end_links(device);
     if (devices_[device]->state() == DeviceState::failed) {
         state_.errors.push_back(devices_[device]->name() + ": " + devices_[device]->failure());
         log_error("{}", state_.errors.back());
@@ -353,13 +371,57 @@ void Supervisor::check_drain(Duration passed) {
                     troubles_text(status()), duration_text(limit));
     }
     if (stalled_ > limit) {
-        abort("the run could not drain: nothing moved for " + duration_text(limit));
+        give_up_stuck("the run could not drain: nothing moved for " + duration_text(limit));
+    }
+    // Only now is it known how many frames the devices that were given up will never get.
+    if (gave_up_ && only_sinks_are_left()) {
+        gave_up_ = false;
+        report_unwritten();
+    }
+}
+
+/// Ends only the devices that hold the stop up. The other branches then drain, and close their files.
+void Supervisor::give_up_stuck(const std::string& reason) {
+    show_state();
+    const std::vector<DeviceIndex> stuck = find_stuck_devices(status());
+    std::string names;
+    for (const DeviceIndex device : stuck) {
+        names += (names.empty() ? "" : ", ") + devices_[device]->name();
+        devices_[device]->abort();
+    }
+    add_error(fmt::format("{}. Given up: {}", reason, names));
+    for (const DeviceIndex device : stuck) {
+        end_links(device);
+    }
+    gave_up_ = true;
+}
+
+bool Supervisor::only_sinks_are_left() const {
+    for (std::size_t index = 0; index < devices_.size(); ++index) {
+        if (!devices_[index]->over() && config_.topology.devices[index].role != Role::sink) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void Supervisor::report_unwritten() {
+    show_state();
+    for (const std::string& line : unwritten_frames(status())) {
+        add_error(line);
     }
 }
 
 void Supervisor::stop_at_once(const std::string& reason) {
     stop();
-    abort(reason);
+    add_error(reason);
+    for (const auto& device : devices_) {
+        device->kill(reason);
+    }
+    for (const auto& device : devices_) {
+        device->abort();
+    }
+    report_unwritten();
     close_commands_.abort();
 }
 
@@ -387,21 +449,6 @@ void Supervisor::stop_those_due() {
         } else {
             devices_[index]->stop();
         }
-    }
-}
-
-void Supervisor::abort(const std::string& reason) {
-    log_error("{}", reason);
-    state_.errors.push_back(reason);
-    for (const auto& device : devices_) {
-        device->kill(reason);
-    }
-    for (const auto& device : devices_) {
-        device->abort();
-    }
-    show_state();
-    for (const std::string& line : unwritten_frames(status())) {
-        add_error(line);
     }
 }
 

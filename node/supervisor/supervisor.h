@@ -65,14 +65,17 @@ private:
 
     void look_at_devices(Instant time, Duration passed);
     bool is_stranded(DeviceIndex device) const;
+    void end_links(DeviceIndex device);
     void device_over(DeviceIndex device);
     void end_outputs(DeviceIndex device);
     bool strands_a_lane(DeviceIndex failed) const;
     void start_if_ready();
     void check_stop_after(Instant time);
     void check_drain(Duration passed);
+    void give_up_stuck(const std::string& reason);
+    bool only_sinks_are_left() const;
+    void report_unwritten();
     void stop_those_due();
-    void abort(const std::string& reason);
     void finish();
     void show_state();
 
@@ -97,6 +100,8 @@ private:
     Instant ended_ = never;
     bool is_run_ = true;
     bool stopping_ = false;
+    /// A device has been given up in the stop, and what that has lost is not yet among the errors.
+    bool gave_up_ = false;
     bool expects_senders_ = false;
     Instant paused_ = never;
     Instant stepped_ = now();

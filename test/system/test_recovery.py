@@ -1,6 +1,7 @@
 """What the supervisor does about each kind of faulty device. `weir-faulty` has the device types for it."""
 
 import os
+import resource
 import signal
 import subprocess
 import uuid
@@ -8,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from disks import disks_fixture  # noqa: F401
 from nodes import board, chain, descriptors, diamond, stored
-from support import BIN_DIR, WEIR, Node, run_node, wait_until, weir
+from support import BIN_DIR, WEIR, Node, run_node, wait_until, weir, write_config
 
 FAULTY = BIN_DIR / "weir-faulty"
 
@@ -44,6 +46,18 @@ def test_a_poison_frame_is_dead_lettered_and_the_run_goes_on(tmp_path, how):
     again = run_node(tmp_path, chain(board(), {"type": "discard"}, {"type": "verify"}),
                      "--replay", run / "dead-letter", expect=0).report
     assert (stored(again), again["devices"]["relay"]["corrupt"]) == (1, 0)
+
+
+@pytest.mark.parametrize("why", ["state directory", "read-only configuration"])
+def test_a_service_without_a_recorder_keeps_dead_letters_where_it_can_write(tmp_path, disks, why):
+    etc, state = disks.make("etc", "size=1m"), tmp_path / "state"
+    config = write_config(etc, chain(board(frames=50), {"type": "discard"}, fragile(how="throw", at=[7])))
+    disks.change(etc, "ro")
+    state.mkdir()
+    told = {"env": {**os.environ, "STATE_DIRECTORY": str(state)}}
+    place = told if why == "state directory" else {"cwd": state}
+    report = run_node(tmp_path, config, expect=1, program=FAULTY, **place).report
+    assert (stored(report), sequences(state / "dead-letter")) == (49, [7])
 
 
 def test_workers_share_what_they_learn_of_poison_frames(tmp_path):
@@ -138,6 +152,20 @@ def test_after_a_killed_supervisor_the_devices_drain_and_exit(tmp_path, stopped)
         wait_until(lambda: not node.processes(), what="the devices to exit")
     summary = weir("inspect", tmp_path / "data", "--json", expect=0).json()
     assert summary["complete"] and summary["frames"] >= acquired and summary["not_recorded"] == 0
+
+
+def test_the_devices_drain_through_the_signals_of_systemds_watchdog(tmp_path):
+    def no_core_file():
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
+    with Node(tmp_path, chain(board("5 MB/s")), preexec_fn=no_core_file) as node:
+        acquired = stored(node.wait_for(stored), "board")
+        os.killpg(node.pid, signal.SIGQUIT)
+        os.killpg(node.pid, signal.SIGTERM)
+        wait_until(lambda: not node.processes(), what="the devices to exit")
+    assert not list((tmp_path / "data").rglob("*.part"))
+    assert weir("inspect", tmp_path / "data", "--json").json()["frames"] >= acquired
 
 
 def test_a_hung_device_does_not_outlive_its_supervisor(tmp_path):
