@@ -28,6 +28,9 @@ enum class Fate : std::uint8_t {
     no_subscriber,
     /// A process upstream died, so this handle no longer counts. It never reaches a tally.
     voided,
+    /// The receiver cannot store the handle's last frames for now, and the sender must give them to another.
+    /// Only a blocking edge takes it, and it never reaches a tally.
+    returned,
 };
 inline constexpr std::size_t tallied_fates = 9;
 

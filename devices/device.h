@@ -7,6 +7,7 @@
 
 #include "core/counters.h"
 #include "core/options.h"
+#include "core/run_assessment.h"
 #include "core/topology.h"
 #include "core/waiter.h"
 #include "devices/verdict.h"
@@ -58,6 +59,9 @@ public:
 
     /// No more will come. It is called, between polls, until it returns true: all is written and closed.
     virtual bool finish() = 0;
+
+    /// Gets each assessment of the run as it changes, if the device's type asks for them.
+    virtual void take_assessment(const RunAssessment& /*assessment*/) {}
 };
 
 /// What a sink may ask of its process, from the thread that calls it.
@@ -78,6 +82,15 @@ public:
     /// Something is lost that the ledger cannot see. The run goes on, and ends with status 1 and this
     /// `cause`.
     virtual void fail_run(const std::string& cause) = 0;
+
+    /// Asks for the run's last assessment, and returns whether Sink::take_assessment() has had it.
+    virtual bool await_last_assessment() { return true; }
+
+    /// Whether a sender has other receivers that can take this one's share, as behind `push`.
+    virtual bool has_stand_in() const { return false; }
+    /// In place of complete(), if has_stand_in(): only the batch's first `stored` frames are delivered. The
+    /// sender gives the others to another receiver, and for a while sends no frames here.
+    virtual void give_back(Receipt /*receipt*/, std::uint32_t /*stored*/) {}
 };
 
 /// A kind of frames that can reach a device.
@@ -128,7 +141,16 @@ struct Product {
 class Collector;
 class CollectorHost;
 struct ChannelTable;
+struct DeviceType;
 struct Launch;
+
+/// One of a node's devices, as its other devices may know it.
+struct ConfiguredDevice {
+    std::string_view name;
+    const DeviceType* type = nullptr;
+    /// Its keys, after its schema.
+    const Value* options = nullptr;
+};
 
 /// What a device is given. All of it outlives the Stage or Sink.
 struct DeviceContext {
@@ -149,6 +171,8 @@ struct DeviceContext {
     std::span<const Upstream> upstream;
     /// For the counters of its channels.
     ChannelTable* channels = nullptr;
+    /// All the node's devices, this one too.
+    std::span<const ConfiguredDevice> devices;
 };
 
 /// A kind of device. Each defines one, and devices/device_types.cpp lists them.
@@ -182,6 +206,10 @@ struct DeviceType {
     const DeviceType& (*resolve)(const Value& options, const std::string& folder) = nullptr;
     /// For a type with a loop of its own, as a service has: runs one process of the device.
     void (*run)(Launch& launch) = nullptr;
+
+    /// Whether it gets the run's assessments, and when the last one comes. See AssessmentFeed.
+    enum class Assessments { none, until_inputs_end, until_run_ends };
+    Assessments assessments = Assessments::none;
 };
 
 /// The same for two devices that do the same to a frame, as `push` workers do.

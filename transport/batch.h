@@ -16,6 +16,8 @@ struct StreamInfo {
     std::string device;
     /// The frame format's description as JSON, with no preset left in it.
     std::string format;
+    /// The stage that last rewrote the readout's frames, or empty.
+    std::string stage;
 };
 
 /// Stands for a batch that a device has taken and not yet completed.

@@ -8,6 +8,9 @@
 namespace weir {
 namespace {
 
+/// How long a receiver that has returned frames gets no more.
+constexpr Duration rest_time = 1s;
+
 class BlockingLane final : public Lane {
 public:
     BlockingLane(const Wiring& wiring, std::span<const EdgeIndex> edges, Jobs& jobs, std::uint64_t tag)
@@ -19,13 +22,19 @@ public:
             sent_.emplace_back(credit);
         }
         bound_.resize(edges.size());
+        rests_until_.resize(edges.size(), never);
     }
 
     bool ready() const override {
         if (in_turn_) {
             return waiting() == 0;
         }
-        return backlog_.empty() && (std::ranges::any_of(peers_, &Peer::credit) || stranded());
+        for (std::size_t at = 0; at < peers_.size(); ++at) {
+            if (room(at) != 0) {
+                return backlog_.empty();
+            }
+        }
+        return backlog_.empty() && stranded();
     }
 
     void send(JobId job, const Batch& batch) override {
@@ -41,7 +50,7 @@ public:
             return;
         }
         jobs_.hold(job);
-        if (!backlog_.empty() || !try_send(pick(), part)) {
+        if (!backlog_.empty() || !try_send_to_any(part)) {
             backlog_.push_back(part);
         }
     }
@@ -53,9 +62,12 @@ public:
                 moved += reap(at);
                 peers_[at]->check_fault();
             }
+            if (rests_until_[at] != never && now() >= rests_until_[at]) {
+                rests_until_[at] = never;
+            }
             moved += send_bound(at);
         }
-        for (; !backlog_.empty() && try_send(pick(), backlog_.front()); ++moved) {
+        for (; !backlog_.empty() && try_send_to_any(backlog_.front()); ++moved) {
             backlog_.pop_front();
         }
         return moved != 0;
@@ -96,6 +108,16 @@ private:
     /// drain.
     bool stranded() const { return std::ranges::all_of(peers_, &Peer::given_up); }
 
+    std::size_t room(std::size_t at) const override {
+        return rests_until_[at] == never ? peers_[at]->credit() : 0;
+    }
+
+    bool try_send_to_any(const Part& part) {
+        const std::size_t at = pick();
+        const bool may_go = room(at) != 0 || stranded() || in_turn_ || jobs_.origin(part.job).retired();
+        return may_go && try_send(at, part);
+    }
+
     bool try_send(std::size_t at, const Part& part) {
         Peer& peer = *peers_[at];
         const Origin& origin = jobs_.origin(part.job);
@@ -124,8 +146,12 @@ private:
     std::size_t reap(std::size_t at) {
         return peers_[at]->link().reap([&](Ticket ticket, std::span<const Outcome> outcomes) {
             const JobId job = sent_[at][ticket].job;
+            if (outcomes.back().fate == Fate::returned) {
+                return take_back(at, sent_[at][ticket], outcomes);
+            }
             for (const Outcome& outcome : outcomes) {
-                if (outcome.fate == Fate::voided && !jobs_.origin(job).retired()) {
+                if (outcome.fate == Fate::returned ||
+                    (outcome.fate == Fate::voided && !jobs_.origin(job).retired())) {
                     return false;
                 }
             }
@@ -135,6 +161,29 @@ private:
             jobs_.release(job);
             return true;
         });
+    }
+
+    /// The receiver has stored only the first frames of `part`, if any. The others wait for whichever
+    /// receiver has room. Returns false if the outcomes cannot be right.
+    bool take_back(std::size_t at, Part part, std::span<const Outcome> outcomes) {
+        const Outcome& stored = outcomes.front();
+        const EdgeIndex edge = peers_[at]->index();
+        const std::uint32_t rest = outcomes.back().count;
+        if (outcomes.size() != 2 || stored.fate != Fate::delivered || stored.edge != edge ||
+            outcomes.back().edge != edge ||
+            (stored.count != 0 && (rest == 0 || part.handle.kind == HandleKind::packed))) {
+            return false;
+        }
+        if (stored.count != 0) {
+            jobs_.add(part.job, stored);
+            // A retired origin has no pool to read, and only the count of its frames still matters.
+            const Origin& origin = jobs_.origin(part.job);
+            part.handle = origin.retired() ? Handle{.count = rest}
+                                           : origin.view(part.handle).slice(stored.count, rest).handle();
+        }
+        backlog_.push_back(part);
+        rests_until_[at] = now() + rest_time;
+        return true;
     }
 
     /// The receiver is gone. What it completed stands. The rest is sent again at once, but stays pinned, and
@@ -174,6 +223,8 @@ private:
     std::vector<std::vector<Part>> sent_;
     /// By peer: the parts that only it may get.
     std::vector<Queue<Part>> bound_;
+    /// By peer: `never`, unless it has returned frames a short while ago.
+    std::vector<Instant> rests_until_;
     Queue<Part> backlog_;
     std::list<Lease> leases_;
 };

@@ -187,6 +187,13 @@ void Inputs::complete_with_drops(const Receipt& receipt, std::uint32_t queue_ful
     }
 }
 
+void Inputs::give_back(const Receipt& receipt, std::uint32_t delivered) {
+    if (const Input* input = input_of(receipt)) {
+        complete(receipt, std::array{Outcome{delivered, input->edge, Fate::delivered},
+                                     Outcome{receipt.count - delivered, input->edge, Fate::returned}});
+    }
+}
+
 void Inputs::flush() {
     for (Input& input : inputs_) {
         if (input.live()) {

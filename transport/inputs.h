@@ -38,6 +38,8 @@ public:
     void complete(const Receipt& receipt, Fate fate);
     /// For a gateway that publishes: all the frames are delivered but these.
     void complete_with_drops(const Receipt& receipt, std::uint32_t queue_full, std::uint32_t no_subscriber);
+    /// The first `delivered` frames are delivered, and the others are Fate::returned.
+    void give_back(const Receipt& receipt, std::uint32_t delivered);
 
     /// Shows the completions to the senders.
     void flush();

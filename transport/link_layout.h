@@ -94,7 +94,7 @@ struct Hello {
 };
 static_assert(sizeof(Hello) == 16);
 
-/// Followed by the stream's node, device and format. It carries the pool, then the leases. Origins are
+/// Followed by the stream's node, device, stage and format. It carries the pool, then the leases. Origins are
 /// numbered from 1 and no number is used twice.
 struct Attach {
     MessageKind kind = MessageKind::attach;
@@ -103,8 +103,10 @@ struct Attach {
     std::uint64_t branch = 0;
     std::uint32_t node_size = 0;
     std::uint32_t device_size = 0;
+    std::uint32_t stage_size = 0;
+    std::uint32_t reserved = 0;
 };
-static_assert(sizeof(Attach) == 32);
+static_assert(sizeof(Attach) == 40);
 
 /// The origin's handles no longer count: let them go, and close its pool and leases.
 struct Retire {

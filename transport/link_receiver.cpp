@@ -96,14 +96,15 @@ void LinkReceiver::take_hello(MessageSocket::Message& message) {
 void LinkReceiver::take_attach(MessageSocket::Message& message) {
     const auto head = head_of<link::Attach>(message);
     const std::string_view text = bytes_text(message.bytes).substr(sizeof head);
-    const std::size_t names = std::size_t{head.node_size} + head.device_size;
+    const std::size_t names = std::size_t{head.node_size} + head.device_size + head.stage_size;
     if (head.origin != last_attached_ + 1 || message.fds.size() < 2 || names > text.size()) {
         throw Error("it attached a pool with a malformed message");
     }
     auto origin = std::make_shared<Origin>();
     origin->stream = {head.stream, std::string(text.substr(0, head.node_size)),
                       std::string(text.substr(head.node_size, head.device_size)),
-                      std::string(text.substr(names))};
+                      std::string(text.substr(names)),
+                      std::string(text.substr(names - head.stage_size, head.stage_size))};
     origin->branch = head.branch;
     origin->pool = open_pool(std::move(message.fds[0]));
     std::move(message.fds.begin() + 1, message.fds.end(), std::back_inserter(origin->leases));

@@ -45,9 +45,10 @@ std::uint32_t LinkSender::attach(const Origin& origin, std::uint64_t branch) {
                             .stream = stream.id,
                             .branch = branch,
                             .node_size = static_cast<std::uint32_t>(stream.node.size()),
-                            .device_size = static_cast<std::uint32_t>(stream.device.size())};
+                            .device_size = static_cast<std::uint32_t>(stream.device.size()),
+                            .stage_size = static_cast<std::uint32_t>(stream.stage.size())};
     const std::string message =
-        std::string(bytes_text(bytes_of(head))) + stream.node + stream.device + stream.format;
+        std::string(bytes_text(bytes_of(head))) + stream.node + stream.device + stream.stage + stream.format;
     std::vector<int> fds = {origin.pool->fd(), lease_.write.get()};
     for (const Fd& lease : origin.leases) {
         fds.push_back(lease.get());
@@ -66,7 +67,7 @@ void LinkSender::retire(std::uint32_t origin) {
 }
 
 bool LinkSender::gather(const link::Completion& record) {
-    if (record.edge >= settings_.edges || record.fate > Fate::voided || record.last > 1 ||
+    if (record.edge >= settings_.edges || record.fate > Fate::returned || record.last > 1 ||
         (!group_.empty() && record.ticket != group_ticket_) ||
         group_.size() >= settings_.edges * (tallied_fates + 1)) {
         return false;

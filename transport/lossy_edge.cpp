@@ -125,7 +125,8 @@ bool LossyEdge::try_send(Peer& peer, Stream& stream, const Batch& batch) {
 
 std::size_t LossyEdge::reap(Peer& peer) {
     const std::size_t completed = peer.link().reap([this](Ticket ticket, std::span<const Outcome> outcomes) {
-        if (std::ranges::find(outcomes, Fate::voided, &Outcome::fate) != outcomes.end()) {
+        if (std::ranges::any_of(outcomes,
+                                [](const Outcome& outcome) { return outcome.fate >= Fate::voided; })) {
             return false;
         }
         for (const Outcome& outcome : outcomes) {

@@ -7,7 +7,7 @@ namespace weir {
 void pack_stream(Packer& out, const StreamInfo& info, std::uint64_t branch) {
     out.put(info.id);
     out.put(branch);
-    for (const std::string* text : {&info.node, &info.device, &info.format}) {
+    for (const std::string* text : {&info.node, &info.device, &info.format, &info.stage}) {
         out.put_list(std::vector<char>(text->begin(), text->end()));
     }
 }
@@ -15,7 +15,11 @@ void pack_stream(Packer& out, const StreamInfo& info, std::uint64_t branch) {
 std::pair<StreamInfo, std::uint64_t> unpack_stream(Unpacker& in) {
     StreamInfo info{.id = in.get<std::uint64_t>()};
     const auto branch = in.get<std::uint64_t>();
-    for (std::string* text : {&info.node, &info.device, &info.format}) {
+    for (std::string* text : {&info.node, &info.device, &info.format, &info.stage}) {
+        // The wire format lets a sender leave the stage out.
+        if (text == &info.stage && in.rest().empty()) {
+            break;
+        }
         const std::vector<char> letters = in.get_list<char>();
         text->assign(letters.begin(), letters.end());
     }

@@ -22,6 +22,9 @@ struct Control {
         ended,
         /// An operator's command, in `text`.
         command,
+        /// `text` is a RunAssessment, and `number` is 1 for the last that the device will get. A downlink
+        /// sends it to the supervisor, with what a sender has said.
+        assessment,
 
         // To the supervisor.
 
@@ -38,6 +41,8 @@ struct Control {
         run_error,
         /// All that it sent has completed and it sends no more, so its receivers may end before it does.
         sent_all,
+        /// It has done its work, and asks for the last assessment.
+        await_assessment,
         /// Carries a descriptor of the board's, to keep for later processes and runs.
         keep_board,
         /// Carries the connection to the board, to keep for later processes. Without one it lets that go.

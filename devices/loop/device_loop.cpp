@@ -1,5 +1,7 @@
 #include "devices/loop/device_loop.h"
 
+#include "core/log.h"
+
 namespace weir {
 
 DeviceLoop::DeviceLoop(Launch& launch)
@@ -21,9 +23,9 @@ DeviceLoop::DeviceLoop(Launch& launch)
 }
 
 DeviceContext DeviceLoop::context() {
-    return {launch_.node,          launch_.name(),   launch_.run,    launch_.options,
-            launch_.configuration, page_.counters,   page_.trouble,  waiter_,
-            launch_.memory,        launch_.upstream, &page_.channels};
+    return {launch_.node,          launch_.name(),   launch_.run,     launch_.options,
+            launch_.configuration, page_.counters,   page_.trouble,   waiter_,
+            launch_.memory,        launch_.upstream, &page_.channels, launch_.devices};
 }
 
 void DeviceLoop::run() {
@@ -72,6 +74,21 @@ void DeviceLoop::keep_pool(const SharedMemory& pool) {
     tell(message);
 }
 
+bool DeviceLoop::has_last_assessment() {
+    if (!std::exchange(asked_for_assessment_, true)) {
+        tell({Control::Kind::await_assessment});
+    }
+    if (orphaned() && !std::exchange(got_last_assessment_, true)) {
+        take_assessment({.id = random_assessment_id(),
+                         .node = launch_.node,
+                         .run = launch_.run,
+                         .ended = true,
+                         .assessment = {Quality::failed},
+                         .errors = {launch_.name() + ": the supervisor died before the end of the run"}});
+    }
+    return got_last_assessment_;
+}
+
 void DeviceLoop::read_control() {
     const bool was_stopping = stopping_;
     Control message;
@@ -84,12 +101,18 @@ void DeviceLoop::read_control() {
             end(edge);
         } else if (message.kind == Control::Kind::command) {
             command(message.text);
+        } else if (message.kind == Control::Kind::assessment) {
+            take_assessment(decode_assessment(message.text).value());
+            got_last_assessment_ |= message.number != 0;
         }
         started_ |= message.kind == Control::Kind::start;
         stopping_ |= message.kind == Control::Kind::stop;
     }
     if (result == MessageSocket::Result::closed) {
         control_watch_.reset();
+        if (const std::string trouble = page_.trouble.get(); !trouble.empty()) {
+            log_warning("the supervisor has died, and this device may not be able to drain: {}", trouble);
+        }
         stopping_ = true;
     }
     if (stopping_ && !was_stopping) {

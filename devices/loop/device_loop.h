@@ -32,6 +32,8 @@ protected:
     virtual void connect(EdgeIndex edge, Fd socket, ConnectionId connection) = 0;
     virtual void end(EdgeIndex edge) = 0;
     virtual void command(const std::string& /*text*/) {}
+    /// For a type that asks for DeviceType::assessments.
+    virtual void take_assessment(const RunAssessment& /*assessment*/) {}
     /// Called once, inside a wait, when stopping() comes true.
     virtual void on_stop() {}
 
@@ -48,6 +50,9 @@ protected:
     void drop_pool(std::uint32_t generation) {
         tell({.kind = Control::Kind::drop_pool, .number = generation});
     }
+
+    /// Asks the supervisor for the last assessment, and returns whether take_assessment() has had it.
+    bool has_last_assessment();
 
     DeviceContext context();
 
@@ -70,6 +75,8 @@ private:
     Instant next_look_{};
     bool started_ = false;
     bool stopping_ = false;
+    bool asked_for_assessment_ = false;
+    bool got_last_assessment_ = false;
 };
 
 }  // namespace weir

@@ -45,6 +45,8 @@ struct Launch {
     ByteSpan write_marks;
     bool deterministic = false;
     std::span<const Upstream> upstream;
+    /// In the order of `topology.devices`.
+    std::vector<ConfiguredDevice> devices;
 
     // For a stage.
     std::vector<Suspect> suspects;

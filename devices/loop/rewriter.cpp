@@ -19,6 +19,15 @@ bool same_ticket(const Receipt& one, const Receipt& other) {
     return one.link == other.link && one.stamp == other.stamp;
 }
 
+/// Workers that do the same thing make one stream, which is named after the first of them.
+std::string stage_name(const Launch& launch, const StreamInfo& input) {
+    const std::string work = work_of(launch.type, launch.options);
+    const auto first = std::ranges::find_if(launch.devices, [&](const ConfiguredDevice& device) {
+        return device.name != input.stage && work_of(*device.type, *device.options) == work;
+    });
+    return first != launch.devices.end() ? std::string(first->name) : launch.name();
+}
+
 }  // namespace
 
 Rewriter::Rewriter(const Launch& launch, Outputs& outputs)
@@ -38,6 +47,7 @@ const std::shared_ptr<Origin>& Rewriter::origin_for(const Origin& input) {
         // Readers merge by key, so changed frames must not share keys with the originals. Workers that do the
         // same thing must arrive at the same id.
         stream.id = mix(stream.id, crc32c(text_bytes(work_of(launch_.type, launch_.options))));
+        stream.stage = stage_name(launch_, input.stream);
     }
     if (launch_.product.format) {
         stream.format = to_json(launch_.product.format->description());

@@ -1,5 +1,7 @@
 #include "devices/loop/sink_loop.h"
 
+#include <algorithm>
+
 namespace weir {
 namespace {
 
@@ -80,6 +82,24 @@ void SinkLoop::complete(Receipt receipt) {
 void SinkLoop::complete_with_drops(Receipt receipt, std::uint32_t queue_full, std::uint32_t no_subscriber) {
     inputs_.complete_with_drops(receipt, queue_full, no_subscriber);
     page_.progress.add(receipt.count);
+}
+
+bool SinkLoop::has_stand_in() const {
+    const std::vector<Edge>& edges = launch_.topology.edges;
+    const auto is_shared_input = [&](const Edge& own) {
+        return own.to == launch_.self && std::ranges::any_of(edges, [&](const Edge& other) {
+                   return other.from == own.from && other.lane == own.lane && other.to != own.to;
+               });
+    };
+    // A lossy edge takes nothing back, and in a deterministic run each frame has its one receiver.
+    const auto is_lossy_input = [this](const Edge& edge) { return edge.to == launch_.self && edge.lossy(); };
+    return !launch_.deterministic && std::ranges::none_of(edges, is_lossy_input) &&
+           std::ranges::any_of(edges, is_shared_input);
+}
+
+void SinkLoop::give_back(Receipt receipt, std::uint32_t stored) {
+    inputs_.give_back(receipt, stored);
+    page_.progress.add(stored);
 }
 
 void SinkLoop::file_closed(const std::string& path) {

@@ -24,6 +24,7 @@ private:
     bool ready() const override { return sink_->ready(); }
     void take(const Inputs::Delivery& delivery) override;
     void connect(EdgeIndex edge, Fd socket, ConnectionId connection) override;
+    void take_assessment(const RunAssessment& assessment) override { sink_->take_assessment(assessment); }
 
     void complete(Receipt receipt) override;
     void set_held(std::uint64_t frames) override { page_.held.set(frames); }
@@ -31,6 +32,9 @@ private:
     void fail_run(const std::string& cause) override {
         tell({.kind = Control::Kind::run_error, .text = cause});
     }
+    bool await_last_assessment() override { return has_last_assessment(); }
+    bool has_stand_in() const override;
+    void give_back(Receipt receipt, std::uint32_t stored) override;
 
     bool must_hurry() const;
     void sync_if_wanted();

@@ -187,6 +187,9 @@ private:
         if (head.kind == Kind::hurry || head.kind == Kind::end) {
             hurry_until_ = publisher_.next_serial();
         }
+        if (head.kind == Kind::hurry && !landing_.body().empty()) {
+            tell({.kind = Control::Kind::assessment, .text = std::string(bytes_text(landing_.body()))});
+        }
         owe(head);
         delivery_.message.parts.clear();
         in_hand_ = false;

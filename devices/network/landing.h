@@ -18,6 +18,7 @@ public:
     /// malformed, having changed nothing.
     void begin(PeerId peer, const Message& message);
     const frame_wire::Head& head() const { return reader_->head(); }
+    ByteView body() const { return reader_->body(); }
     /// Of a message with frames or a note.
     const StreamInfo& stream() const { return streams_.all()[stream_].info; }
     /// The most bytes of it that must lie together, and how many may.

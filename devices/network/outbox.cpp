@@ -110,6 +110,12 @@ void Outbox::describe(PeerId peer, const StreamInfo& stream, std::uint64_t branc
 
 bool Outbox::poll(Instant time) {
     bool moved = sender_.poll();
+    for (const auto& [peer, receiver] : receivers_) {
+        // Messages to a receiver without credit would pile up.
+        if (!receiver.owed_assessments.empty() && sender_.credit(peer) != 0) {
+            send_assessments(peer);
+        }
+    }
     for (; !waiting_.empty() && try_send(waiting_.front(), time); moved = true) {
         waiting_.pop_front();
     }
@@ -130,6 +136,10 @@ void Outbox::joined(const Mesh::Peer& peer) {
         describe(peer.id, note.stream, key.second);
         sender_.send(peer.id, untracked, note.parts);
     }
+    for (const auto& [id, assessment] : assessments_.all()) {
+        receivers_[peer.id].owed_assessments.insert(id);
+    }
+    send_assessments(peer.id);
     if (ended_) {
         send_end(peer.id);
     }
@@ -213,6 +223,21 @@ void Outbox::forgo_notes() {
     }
 }
 
+void Outbox::pass_on(const RunAssessment& assessment) {
+    if (assessments_.learn(assessment)) {
+        for (auto& [peer, receiver] : receivers_) {
+            receiver.owed_assessments.insert(assessment.id);
+        }
+    }
+}
+
+void Outbox::send_assessments(PeerId peer) {
+    for (const std::uint64_t id : std::exchange(receivers_[peer].owed_assessments, {})) {
+        const std::string text = encode_assessment(assessments_.all().at(id));
+        sender_.send(peer, untracked, frame_wire::encode({.kind = Kind::hurry}, text_bytes(text)));
+    }
+}
+
 void Outbox::hurry() {
     for (auto& [peer, receiver] : receivers_) {
         if (std::exchange(receiver.unhurried, false)) {
@@ -275,6 +300,7 @@ void Outbox::end(bool cut_short) {
 }
 
 void Outbox::send_end(PeerId peer) {
+    send_assessments(peer);
     ++receivers_[peer].sync_requests;
     const std::uint64_t how = cut_short_ ? frame_wire::cut_short : 0;
     sender_.send(peer, end_token, frame_wire::encode({.kind = Kind::end, .stream = id_, .first = how}));

@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "core/run_assessment.h"
 #include "devices/held_keys.h"
 #include "devices/network/mesh_port.h"
 #include "devices/network/receiver_marks.h"
@@ -44,6 +45,8 @@ public:
 
     /// Counts the waiting notes as done, unless frames wait too. Later receivers get each stream's last.
     void forgo_notes();
+    /// Tells each receiver, those that join later too, what a node says of its run.
+    void pass_on(const RunAssessment& assessment);
     /// Asks the receivers not to hold back what they have been sent so far.
     void hurry();
     /// Tells the receivers whether this node is paused or held back. Call it in each round.
@@ -94,6 +97,8 @@ private:
     struct Receiver {
         std::set<StreamKey> streams;
         bool unhurried = false;
+        /// The ids of the assessments that it has yet to get.
+        std::set<std::uint64_t> owed_assessments;
         bool told_stalled = false;
         /// How often it has been sent `sync` or `end`, and the last argument of sync().
         std::uint64_t sync_requests = 0;
@@ -115,6 +120,7 @@ private:
     bool try_send(Token token, Instant time);
     void send_to(PeerId peer, Token token, Parcel& parcel);
     void describe(PeerId peer, const StreamInfo& stream, std::uint64_t branch);
+    void send_assessments(PeerId peer);
     void send_end(PeerId peer);
     /// One receiver has acknowledged the parcel, or has parted. Returns false if it must be sent again.
     bool settle(Token token, bool arrived);
@@ -133,6 +139,7 @@ private:
     std::map<PeerId, Receiver> receivers_;
     /// For receivers that join late, so that their recordings have each stream's totals.
     std::map<StreamKey, LastNote> last_notes_;
+    RunAssessments assessments_;
     bool ended_ = false;
     bool cut_short_ = false;
     /// By Mesh::Peer::endpoint.

@@ -130,7 +130,7 @@ private:
 
     // A ticket that is still open here came on a lossy link, whose sender has given it up and counted it.
     bool finished(Instant time) override {
-        if (!inputs_over()) {
+        if (!inputs_over() || !has_last_assessment()) {
             return false;
         }
         if (ended_ == never) {
@@ -171,6 +171,7 @@ private:
                (totals_.misses_receiver || time - ended_ < absent_patience);
     }
 
+    void take_assessment(const RunAssessment& assessment) override { outbox_.pass_on(assessment); }
     void on_stop() override { stopped_ = now(); }
 
     std::size_t expected_receivers() const {
@@ -261,6 +262,7 @@ const DeviceType& uplink_type() {
         .check = check_uplink,
         .takes_packed = true,
         .run = [](Launch& launch) { UplinkLoop(launch).run(); },
+        .assessments = DeviceType::Assessments::until_inputs_end,
     };
     return type;
 }

@@ -50,12 +50,15 @@ FileSeries::FileSeries(RecorderSettings settings, ByteSpan memory, NamedCounters
 
 std::string FileSeries::path_of(FileId file) const {
     const RecordingOrigin& origin = settings_.origin;
-    return settings_.directories[file.directory] + "/" +
-           recording_name(origin.node, origin.device, origin.run, file.part);
+    std::string name = recording_name(origin.node, origin.device, origin.run, file.part);
+    if (file.variant != 0) {
+        name.insert(name.size() - recording_suffix.size(), "." + std::to_string(file.variant));
+    }
+    return settings_.directories[file.directory] + "/" + name;
 }
 
-std::string FileSeries::open_path() const {
-    return path_of(position_.file) + std::string(open_suffix);
+std::string FileSeries::open_path_of(FileId file) const {
+    return path_of({file.directory, file.part}) + std::string(open_suffix);
 }
 
 void FileSeries::commit() {
@@ -95,6 +98,9 @@ void FileSeries::roll_back() {
 /// Makes the disk agree with the last commit. Afterwards a file is open if and only if one is claimed.
 /// Death anywhere in here: the successor does the same.
 void FileSeries::resume() {
+    if (file_ && !file_->is_intact()) {
+        lose_file();
+    }
     if (file_ || !position_.claimed) {
         return;
     }
@@ -104,9 +110,7 @@ void FileSeries::resume() {
         position_.claimed = false;
         commit();
     } else if (size_of(path).value_or(0) < position_.size) {
-        losses_.push_back(path + " was removed or cut by someone else while it was open");
-        leave_file();
-        commit();
+        lose_file();
     } else {
         file_ = BlockFile::resume(path, position_.size);
     }
@@ -130,8 +134,9 @@ void FileSeries::create() {
         commit();
         throw;
     }
-    file_->append(encode_header(settings_.origin, position_.file.part, position_.tag));
-    file_->append(catalog_.descriptions());
+    file_->append(encode_header(settings_.origin, position_.file.part, position_.tag,
+                                SeriesPlace{position_.previous, settings_.beside[position_.file.directory]}));
+    file_->append(catalog_.opening_chunks());
 }
 
 void FileSeries::leave_file() {
@@ -139,8 +144,17 @@ void FileSeries::leave_file() {
     index_.clear();
     sync_due_ = never;
     position_.claimed = false;
+    if (position_.size != 0) {
+        position_.previous = position_.file.part;
+    }
     position_.bytes += std::exchange(position_.size, 0);
     ++position_.file.part;
+}
+
+void FileSeries::lose_file() {
+    losses_.push_back(open_path() + " was removed, moved, replaced or cut by someone else while it was open");
+    leave_file();
+    commit();
 }
 
 /// Death after this commit and before the parcel's: the catalog is ahead of the file, which does no harm.
@@ -243,6 +257,26 @@ std::size_t FileSeries::write(const Parcel& parcel, std::size_t offset, std::siz
     return end;
 }
 
+void FileSeries::add_assessment(const RunAssessment& assessment) {
+    Bytes chunk;
+    append_chunk(chunk,
+                 {.kind = ChunkKind::assessment,
+                  .tag = position_.tag,
+                  .stream = assessment.id,
+                  .first = assessment.serial},
+                 text_bytes(encode_assessment(assessment)));
+    resume();
+    // It will stand in the file twice: here, in case the file is never closed, and in the footer.
+    if (file_ &&
+        file_->size() + 2 * chunk.size() + footer_size(catalog_, index_.size()) > settings_.rotate_size) {
+        close();
+    }
+    learn(chunk);
+    if (file_) {
+        file_->append(chunk);
+    }
+}
+
 Instant FileSeries::close_due() const {
     return position_.size != 0 && settings_.rotate_age != 0ns ? position_.opened + settings_.rotate_age
                                                               : never;
@@ -250,11 +284,15 @@ Instant FileSeries::close_due() const {
 
 void FileSeries::close() {
     resume();
-    if (!file_) {
-        return;
+    if (file_) {
+        close_file(false);
     }
+}
+
+void FileSeries::close_file(bool is_last) {
     // Death before the commit: the successor cuts the footer off, and goes on in the file.
-    file_->write(encode_footer(catalog_, index_, file_->size(), position_.tag));
+    file_->write(
+        encode_footer(catalog_, index_, file_->size(), position_.tag, is_last ? ChunkHead::last_file : 0));
     try {
         file_->finish();
     } catch (const SyncError& error) {
@@ -263,6 +301,7 @@ void FileSeries::close() {
     }
     position_.size = file_->size();
     ++position_.files;
+    position_.ended = is_last;
     closed_.push_back(position_.file);
     leave_file();
     // Death after it: the successor renames the file if that is still to do, and announces it.
@@ -271,10 +310,10 @@ void FileSeries::close() {
 
 void FileSeries::finish() {
     resume();
-    if (!file_ && position_.files == 0) {
+    if (!file_) {
         create();
     }
-    close();
+    close_file(true);
 }
 
 void FileSeries::sync() {
@@ -290,6 +329,15 @@ void FileSeries::sync() {
     sync_due_ = never;
 }
 
+void FileSeries::settle() {
+    try {
+        sync();
+    } catch (const SyncError&) {
+        // The loss is noted, and trying again would bring nothing back.
+        sync_due_ = never;
+    }
+}
+
 void FileSeries::note_failed_sync(const SyncError& error) {
     if (std::exchange(unsynced_path_, open_path()) != open_path()) {
         losses_.push_back(std::string(error.what()) + "; frames in that file may be lost");
@@ -298,12 +346,18 @@ void FileSeries::note_failed_sync(const SyncError& error) {
 
 std::vector<std::string> FileSeries::publish() {
     std::vector<std::string> paths;
-    for (const FileId file : std::span(closed_).subspan(published_ - forgotten_)) {
-        paths.push_back(path_of(file));
+    for (FileId& file : std::span(closed_).subspan(published_ - forgotten_)) {
         // Death after the rename: the successor finds no `.part`, and only announces the file.
-        if (size_of(paths.back() + std::string(open_suffix))) {
-            publish_file(paths.back());
+        if (size_of(open_path_of(file))) {
+            while (size_of(path_of(file))) {
+                log_warning("someone else has made {}, so the file that was to have that name gets another",
+                            path_of(file));
+                ++file.variant;
+                commit();
+            }
+            publish_file(open_path_of(file), path_of(file));
         }
+        paths.push_back(path_of(file));
     }
     published_ += paths.size();
     return paths;

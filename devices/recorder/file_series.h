@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/checkpoint.h"
+#include "core/run_assessment.h"
 #include "devices/recorder/parcel.h"
 #include "devices/recorder/settings.h"
 #include "devices/recorder/space_watch.h"
@@ -32,16 +33,23 @@ public:
     /// but at least one. Returns the offset of the rest. It may close a full file instead.
     std::size_t write(const Parcel& parcel, std::size_t offset, std::size_t most);
 
+    /// Stores it with the next write, and in each file from then on. It may close a full file first.
+    void add_assessment(const RunAssessment& assessment);
+
     /// When the open file is old enough to close.
     Instant close_due() const;
     void close();
-    /// Closes the last file, which is an empty one if there has been none.
+    /// Closes the run's last file, and marks it as that. It is an empty one if none is open.
     void finish();
-    bool finished() const { return !position_.claimed && position_.files != 0; }
+    bool finished() const { return position_.ended; }
+    /// Whether it has ever committed a write.
+    bool has_written() const { return position_.bytes + position_.size != 0; }
 
     /// When written data has waited long enough for sync().
     Instant sync_due() const { return sync_due_; }
     void sync();
+    /// Syncs, and leaves any harm that has come to the open file for take_losses().
+    void settle();
 
     /// When the free space is to be looked at again.
     Instant look_due() const { return space_.due(); }
@@ -64,6 +72,8 @@ private:
     struct FileId {
         std::uint32_t directory = 0;
         std::uint32_t part = 0;
+        /// Not 0 if someone took the file's final name while it was open. It then ends in ".N.weir".
+        std::uint32_t variant = 0;
     };
 
     struct Position {
@@ -77,16 +87,23 @@ private:
         std::uint64_t files = 0;
         /// In the files before this one.
         ByteCount bytes = 0;
+        /// The part of the last file before this one.
+        std::optional<std::uint32_t> previous;
+        /// The last file is closed.
+        bool ended = false;
     };
 
     std::string path_of(FileId file) const;
-    std::string open_path() const;
+    std::string open_path_of(FileId file) const;
+    std::string open_path() const { return open_path_of(position_.file); }
     void restore();
     void commit();
     void show_counts();
     void resume();
     void create();
+    void close_file(bool is_last);
     void leave_file();
+    void lose_file();
     std::size_t fitting(ByteView chunks, std::size_t most) const;
     void learn(ByteView chunks);
     void align(ByteView chunks);

@@ -13,6 +13,12 @@ struct Parcel {
         std::size_t offset;
     };
 
+    /// A batch that went into the parcel, or whose frames were held already.
+    struct Taken {
+        Receipt receipt;
+        HeldKeys::Range keys;
+    };
+
     ChunkBuffer buffer;
     /// The buffer's content, once it is handed over.
     ByteView chunks;
@@ -20,7 +26,7 @@ struct Parcel {
     std::vector<Entry> entries;
     /// To complete once this parcel is written. Those before it are written by then, so the receipt of a
     /// resend never overtakes the write of its original.
-    std::vector<Receipt> receipts;
+    std::vector<Taken> receipts;
 };
 
 }  // namespace weir

@@ -16,6 +16,19 @@ constexpr std::size_t parcel_batches = 16384;
 /// The longest that a frame waits for a parcel to fill.
 constexpr Duration linger = 100ms;
 
+/// The node's other recorders that begin their run in `directory`.
+std::vector<std::string> recorders_in(const std::string& directory, const DeviceContext& context) {
+    std::vector<std::string> names;
+    for (const ConfiguredDevice& device : context.devices) {
+        if (device.type == &recorder_type() && device.name != context.name &&
+            run_directory((*device.options)["directory"].items().front().as_text(), context.run) ==
+                directory) {
+            names.emplace_back(device.name);
+        }
+    }
+    return names;
+}
+
 RecorderSettings read_settings(const DeviceContext& context) {
     const Value& rotate = context.options["rotate"];
     RecorderSettings settings{.origin = {context.node, context.name, context.run, context.configuration},
@@ -24,6 +37,7 @@ RecorderSettings read_settings(const DeviceContext& context) {
                               .sync = context.options["sync"].as_duration()};
     for (const Value& directory : context.options["directory"].items()) {
         settings.directories.push_back(run_directory(directory.as_text(), context.run));
+        settings.beside.push_back(recorders_in(settings.directories.back(), context));
     }
     return settings;
 }
@@ -49,7 +63,7 @@ public:
           series_(read_settings(context), context.memory, context.counters),
           held_(series_.held()),
           parcels_(make_parcels(series_)),
-          writer_(series_, parcels_, context) {
+          writer_(series_, parcels_, context, host.has_stand_in()) {
         fresh_.reserve(max_handle_frames);
         host_.set_held(held_.count());
     }
@@ -70,7 +84,8 @@ public:
         } else {
             add_fresh_frames(parcel, batch);
         }
-        parcel.receipts.push_back(receipt);
+        parcel.receipts.push_back(
+            {receipt, {batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()}});
         if (due_ == never) {
             due_ = now() + linger;
         }
@@ -89,7 +104,12 @@ public:
             complete(parcels_[completed_ % parcels_.size()]);
             worked = true;
         }
-        if (due_ != never && writer_idle() && (hurry || time >= due_)) {
+        if (std::optional<HeldKeys> committed = writer_.take_refusal()) {
+            give_back(std::move(*committed));
+            worked = true;
+        }
+        // While the disk is in doubt, frames do not wait for a write that is likely to fail.
+        if (due_ != never && writer_idle() && (hurry || writer_.in_doubt() || time >= due_)) {
             submit();
             worked = true;
         }
@@ -105,11 +125,18 @@ public:
         if (due_ != never) {
             submit();
         }
-        writer_.finish();
+        writer_.settle();
+        const bool settled = writer_.settled();
         const bool finished = writer_.finished();
         poll(now(), true);
+        // The last file waits for the verdict on the whole run, in which any harm to that file must count.
+        if (settled && host_.await_last_assessment()) {
+            writer_.finish();
+        }
         return finished;
     }
+
+    void take_assessment(const RunAssessment& assessment) override { writer_.add_assessment(assessment); }
 
 private:
     Parcel& filling() { return parcels_[writer_.submitted() % parcels_.size()]; }
@@ -155,9 +182,41 @@ private:
 
     // Death in here: what has not completed comes again, and the successor finds its keys held.
     void complete(Parcel& parcel) {
-        for (const Receipt receipt : parcel.receipts) {
-            host_.complete(receipt);
+        for (const Parcel::Taken& taken : parcel.receipts) {
+            host_.complete(taken.receipt);
         }
+        clear(parcel);
+    }
+
+    /// Returns to their senders all frames that are not `committed`, so that other recorders get them.
+    void give_back(HeldKeys committed) {
+        host_.set_held(committed.count());
+        held_ = committed;
+        const std::uint64_t end = writer_.submitted() + (due_ != never ? 1 : 0);
+        for (std::uint64_t serial = completed_; serial < end; ++serial) {
+            Parcel& parcel = parcels_[serial % parcels_.size()];
+            for (const auto& [receipt, keys] : parcel.receipts) {
+                if (keys.count == 0) {
+                    host_.give_back(receipt, 0);
+                    continue;
+                }
+                // A batch is written in order, so the frames before the first fresh one are stored.
+                HeldKeys probe = committed;
+                probe.add(keys, fresh_);
+                if (fresh_.empty()) {
+                    host_.complete(receipt);
+                } else {
+                    host_.give_back(receipt, fresh_.front().index);
+                }
+            }
+            clear(parcel);
+        }
+        completed_ = writer_.submitted();
+        due_ = never;
+        described_.clear();
+    }
+
+    static void clear(Parcel& parcel) {
         parcel.buffer.clear();
         parcel.entries.clear();
         parcel.receipts.clear();
@@ -245,7 +304,8 @@ const DeviceType& recorder_type() {
                                  .check = check_options,
                                  .make_sink = make_recorder,
                                  .buffers = parcel_count * 2 * parcel_size + 8 * mib,
-                                 .takes_packed = true};
+                                 .takes_packed = true,
+                                 .assessments = DeviceType::Assessments::until_run_ends};
     return type;
 }
 

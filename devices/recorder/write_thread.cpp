@@ -12,14 +12,18 @@ namespace weir {
 namespace {
 
 constexpr Duration retry_interval = 100ms;
+/// How long a file that has all its frames stays open for the run's last assessment.
+constexpr Duration assessment_patience = 5s;
 
 }  // namespace
 
-WriteThread::WriteThread(FileSeries& series, std::span<const Parcel> parcels, const DeviceContext& context)
+WriteThread::WriteThread(FileSeries& series, std::span<const Parcel> parcels, const DeviceContext& context,
+                         bool may_refuse)
     : series_(series),
       parcels_(parcels),
       trouble_(context.trouble),
       errors_(context.counters.get("write_errors", "Attempts to write, sync or close a file that failed")),
+      may_refuse_(may_refuse),
       watch_(context.waiter.watch(news_.fd(), [this] { news_.clear(); })),
       thread_([this] { run(); }) {}
 
@@ -43,6 +47,30 @@ bool WriteThread::sync() {
         sync_.store(Sync::idle);
     }
     return state == Sync::done;
+}
+
+std::optional<HeldKeys> WriteThread::take_refusal() {
+    if (!refusing_.load(std::memory_order_acquire)) {
+        return std::nullopt;
+    }
+    HeldKeys held = std::move(held_at_refusal_);
+    written_.store(submitted(), std::memory_order_relaxed);
+    refusing_.store(false, std::memory_order_release);
+    work_.ring();
+    return held;
+}
+
+void WriteThread::add_assessment(const RunAssessment& assessment) {
+    const std::lock_guard lock(news_mutex_);
+    assessments_.push_back(assessment);
+    has_assessments_.store(true);
+    work_.ring();
+}
+
+void WriteThread::settle() {
+    if (!settling_.exchange(true)) {
+        work_.ring();
+    }
 }
 
 void WriteThread::finish() {
@@ -87,13 +115,16 @@ void WriteThread::run() {
     while (!stopping_.load()) {
         try {
             if (!step()) {
-                recovered();
-                waiter.wait(std::min({series_.close_due(), series_.sync_due(), series_.look_due()}));
+                if (!in_doubt()) {
+                    recovered();
+                }
+                waiter.wait(
+                    std::min({early_close_, series_.close_due(), series_.sync_due(), series_.look_due()}));
             }
         } catch (const Error& error) {
             fail(error);
             // Each directory gets one try at once.
-            if (failures_ % series_.settings().directories.size() == 0) {
+            if (failures_ % series_.settings().directories.size() == 0 && !(may_refuse_ && refuse())) {
                 const Instant retry = now() + retry_interval;
                 while (now() < retry && !stopping_.load()) {
                     waiter.wait(retry);
@@ -122,10 +153,12 @@ bool WriteThread::step() {
         series_.look();
     }
 
-    // Read before `submitted_`, so that the last parcel is seen too.
+    // Read before `submitted_` and the assessments, so that the last of each is seen too.
+    const bool settling = settling_.load();
     const bool finishing = finishing_.load();
     const Instant time = now();
-    if (time >= series_.close_due()) {
+    if (time >= std::min(series_.close_due(), early_close_)) {
+        early_close_ = time >= early_close_ ? never : early_close_;
         series_.close();
     } else if (time >= series_.sync_due()) {
         series_.sync();
@@ -135,19 +168,77 @@ bool WriteThread::step() {
         }
         sync_.store(Sync::done);
         news_.ring();
-    } else if (written() != submitted_.load(std::memory_order_acquire)) {
+    } else if (store_assessment()) {
+        return true;
+    } else if (has_parcel()) {
         write_some();
-    } else if (finishing && !series_.finished()) {
-        series_.finish();
     } else {
-        if (finishing && !finished()) {
-            recovered();
-            finished_.store(true, std::memory_order_release);
-            news_.ring();
-        }
-        return false;
+        return settling && wind_up(finishing);
     }
     return true;
+}
+
+bool WriteThread::has_parcel() const {
+    return !refusing_.load(std::memory_order_acquire) &&
+           written() != submitted_.load(std::memory_order_acquire);
+}
+
+bool WriteThread::store_assessment() {
+    if (!has_assessments_.load()) {
+        return false;
+    }
+    std::unique_lock lock(news_mutex_);
+    const RunAssessment next = assessments_.front();
+    lock.unlock();
+    series_.add_assessment(next);
+    lock.lock();
+    assessments_.pop_front();
+    has_assessments_.store(!assessments_.empty());
+    return true;
+}
+
+/// Takes the next step towards the end, once all parcels are written. Returns whether there was one.
+bool WriteThread::wind_up(bool finishing) {
+    if (finished() || (settled() && !finishing)) {
+        return false;
+    }
+    if (!settled()) {
+        series_.settle();
+        pass_on({});
+        early_close_ = now() + assessment_patience;
+        settled_.store(true, std::memory_order_release);
+    } else if (!series_.finished()) {
+        series_.finish();
+    } else {
+        recovered();
+        finished_.store(true, std::memory_order_release);
+    }
+    news_.ring();
+    return true;
+}
+
+/// Every directory has failed, and other recorders can take the frames. Returns whether that left less to do.
+bool WriteThread::refuse() {
+    if (has_parcel()) {
+        offset_ = 0;
+        held_at_refusal_ = series_.held();
+        in_doubt_.store(true);
+        refusing_.store(true, std::memory_order_release);
+        news_.ring();
+        return true;
+    }
+    // With no frame left to write, the run need not wait for this disk to come back.
+    if (finishing_.load() && !finished()) {
+        if (series_.has_written()) {
+            const std::lock_guard lock(news_mutex_);
+            losses_.push_back("its last file could not be written: " + trouble_.get());
+            has_news_.store(true, std::memory_order_release);
+        }
+        finished_.store(true, std::memory_order_release);
+    }
+    settled_.store(settling_.load(), std::memory_order_release);
+    news_.ring();
+    return false;
 }
 
 void WriteThread::write_some() {
@@ -174,7 +265,8 @@ void WriteThread::fail(const std::exception& error) {
     const std::string cause = series_.directory() + message.substr(message.rfind(':') + 1);
     if (std::find(logged_.begin(), logged_.end(), cause) == logged_.end()) {
         logged_.push_back(cause);
-        log_error("{}; keeping the frames that are not yet written, and trying again", message);
+        log_error("{}; {} the frames that are not yet written, and trying again", message,
+                  may_refuse_ ? "offering other recorders" : "keeping");
     }
     series_.roll_back();
     series_.move_on();
@@ -186,6 +278,7 @@ void WriteThread::fail(const std::exception& error) {
 void WriteThread::recovered() {
     if (failures_ != 0) {
         failures_ = 0;
+        in_doubt_.store(false);
         logged_.clear();
         trouble_.set("");
         log_info("writing again, in {}", series_.directory());

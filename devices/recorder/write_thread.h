@@ -1,7 +1,9 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "devices/recorder/file_series.h"
@@ -13,7 +15,9 @@ namespace weir {
 class WriteThread {
 public:
     /// `parcels` is a ring: parcel n of the run is parcels[n % size]. All three outlive this object.
-    WriteThread(FileSeries& series, std::span<const Parcel> parcels, const DeviceContext& context);
+    /// With `may_refuse`, it does not wait for a disk that fails: see take_refusal().
+    WriteThread(FileSeries& series, std::span<const Parcel> parcels, const DeviceContext& context,
+                bool may_refuse);
     /// Waits for the write that is under way, and leaves the rest to a successor.
     ~WriteThread();
 
@@ -33,6 +37,19 @@ public:
     /// Asks for a sync of all that is written, unless one has been asked for. Returns true once that is done.
     bool sync();
 
+    /// Returns the committed keys if no directory takes the next parcel. All parcels that are submitted then
+    /// count as written, and the caller must give back what is not among those keys.
+    std::optional<HeldKeys> take_refusal();
+    /// Whether it has refused parcels, and has written none since.
+    bool in_doubt() const { return in_doubt_.load(std::memory_order_relaxed); }
+
+    void add_assessment(const RunAssessment& assessment);
+
+    /// No more parcels will come. Asks for all to be synced, so that any harm to the file is known.
+    void settle();
+    /// After this is true, one more announce() gives that harm.
+    bool settled() const { return settled_.load(std::memory_order_acquire); }
+
     /// Asks for the last file to be closed, once all is written.
     void finish();
     /// After this is true, one more announce() gives every file.
@@ -42,7 +59,11 @@ private:
     void run();
     bool step();
     void pass_on(const std::vector<std::string>& closed);
+    bool store_assessment();
+    bool wind_up(bool finishing);
+    bool has_parcel() const;
     void write_some();
+    bool refuse();
     void fail(const std::exception& error);
     void recovered();
 
@@ -50,6 +71,7 @@ private:
     std::span<const Parcel> parcels_;
     SharedText& trouble_;
     Counter& errors_;
+    bool may_refuse_;
 
     Bell work_;
     /// Wakes the device's thread.
@@ -61,6 +83,11 @@ private:
     /// Only the device's thread leaves `idle` and `done`, and only the writing thread leaves `wanted`.
     enum class Sync : std::uint8_t { idle, wanted, done };
     std::atomic<Sync> sync_{Sync::idle};
+    /// While it is set, the writing thread leaves the parcels and `written_` to the device's thread.
+    std::atomic<bool> refusing_{false};
+    std::atomic<bool> in_doubt_{false};
+    std::atomic<bool> settling_{false};
+    std::atomic<bool> settled_{false};
     std::atomic<bool> finishing_{false};
     std::atomic<bool> finished_{false};
     std::atomic<bool> stopping_{false};
@@ -70,6 +97,10 @@ private:
     std::vector<std::string> closed_;
     std::vector<std::string> losses_;
     std::atomic<std::uint64_t> announced_{0};
+    HeldKeys held_at_refusal_;
+    /// Those that the series has yet to get.
+    std::deque<RunAssessment> assessments_;
+    std::atomic<bool> has_assessments_{false};
 
     // The writing thread's own.
     /// How much of the current parcel is committed.
@@ -77,6 +108,8 @@ private:
     /// Failures since the last success, and the messages that they gave.
     std::uint64_t failures_ = 0;
     std::vector<std::string> logged_;
+    /// When to close the open file if the rest of the node has still not ended.
+    Instant early_close_ = never;
 
     std::thread thread_;
 };

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "core/error.h"
@@ -74,30 +75,80 @@ std::size_t add_parts(std::span<const Value> items, std::vector<Track>& parts, c
     return paths.size();
 }
 
-/// Whose streams to take from the recordings.
-std::string chosen_readout(const std::vector<Track>& parts, const Value& options, const std::string& device) {
-    std::set<std::string> names;
-    for (const Track& part : parts) {
-        if (part.recording) {
-            names.insert(part.recorded().info.device);
-        }
-    }
-    const Value& given = options["device"];
-    const std::string wanted = given.is_null() ? device : given.as_text();
-    if (names.empty() || names.contains(wanted)) {
-        return wanted;
-    }
-    if (given.is_null() && names.size() == 1) {
-        return *names.begin();
-    }
+std::string quoted_list(const std::set<std::string>& names) {
     std::string list;
     for (const std::string& name : names) {
         list += fmt::format("{}'{}'", list.empty() ? "" : ", ", name);
     }
+    return list;
+}
+
+void keep_chosen_node(std::vector<Track>& parts, const Value& given) {
+    std::set<std::string> nodes;
+    for (const Track& part : parts) {
+        if (part.recording) {
+            nodes.insert(part.recorded().info.node);
+        }
+    }
+    const std::string wanted = given.as_text();
+    if (!nodes.empty() && !nodes.contains(wanted)) {
+        given.fail(
+            fmt::format("the recording has no stream of node '{}', but of {}", wanted, quoted_list(nodes)));
+    }
+    std::erase_if(parts,
+                  [&](const Track& part) { return part.recording && part.recorded().info.node != wanted; });
+}
+
+/// Whose streams to take from the recordings.
+std::string chosen_readout(const std::vector<Track>& parts, const Value& options, const std::string& device) {
+    std::set<std::string> readouts;
+    std::set<std::string> names;
+    for (const Track& part : parts) {
+        if (part.recording) {
+            readouts.insert(part.recorded().info.device);
+            names.insert(part.recorded().name());
+        }
+    }
+    const Value& given = options["device"];
+    const std::string wanted = given.is_null() ? device : given.as_text();
+    if (names.empty() || names.contains(wanted) || readouts.contains(wanted)) {
+        return wanted;
+    }
+    if (given.is_null() && readouts.size() == 1) {
+        return *readouts.begin();
+    }
     const Value& blamed = given.is_null() ? options["replay"].items().front() : given;
     blamed.fail(
         fmt::format("the recording has no readout '{}', but {}. Choose one with the driver's key 'device'",
-                    wanted, list));
+                    wanted, quoted_list(names)));
+}
+
+/// One readout must not get the streams of two nodes or two stages in one run, as their counters would mix.
+void refuse_rivals(const std::vector<Track>& parts, const Value& options, const std::string& readout) {
+    std::map<std::pair<const Recording*, std::uint64_t>,
+             std::pair<std::set<std::string>, std::set<std::string>>>
+        by_run;
+    for (const Track& part : parts) {
+        if (part.recording) {
+            auto& [nodes, names] = by_run[{part.recording.get(), part.recorded().run}];
+            nodes.insert(part.recorded().info.node);
+            names.insert(part.recorded().name());
+        }
+    }
+    const Value& blamed = options["replay"].items().front();
+    for (const auto& [run, rivals] : by_run) {
+        if (rivals.first.size() > 1) {
+            blamed.fail(fmt::format(
+                "the recording has a '{}' of each of the nodes {}. Choose one with the driver's key 'node'",
+                readout, quoted_list(rivals.first)));
+        }
+        if (rivals.second.size() > 1) {
+            blamed.fail(
+                fmt::format("the recording has the frames of '{}' as rewritten by each of {}. Choose one "
+                            "with the driver's key 'device'",
+                            readout, quoted_list(rivals.second)));
+        }
+    }
 }
 
 }  // namespace
@@ -108,9 +159,16 @@ std::vector<Track> make_playlist(const Value& options, const std::string& device
     for (auto items = options["replay"].items(); !items.empty();) {
         items = items.subspan(add_parts(items, parts, on_fault));
     }
+    if (!options["node"].is_null()) {
+        keep_chosen_node(parts, options["node"]);
+    }
     const std::string readout = chosen_readout(parts, options, device);
-    std::erase_if(
-        parts, [&](const Track& part) { return part.recording && part.recorded().info.device != readout; });
+    std::erase_if(parts, [&](const Track& part) {
+        return part.recording && !answers_to(part.recording->streams(), part.recorded(), readout);
+    });
+    if (!parts.empty()) {
+        refuse_rivals(parts, options, readout);
+    }
     return parts;
 }
 

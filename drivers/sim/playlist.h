@@ -23,8 +23,8 @@ struct Track {
 
 using FaultHandler = std::function<void(const std::string& path)>;
 
-/// What `replay` and `device` in the driver's options name, in order, each told by its content. Recordings
-/// that follow one another are read as one, so that a frame which several of them hold comes once.
+/// What `replay`, `node` and `device` in the driver's options name, in order, each told by its content.
+/// Recordings that follow one another are read as one, so that a frame which several of them hold comes once.
 /// `on_fault` is told of a recording that is so damaged that it gives no part.
 /// Throws UsageError with the place.
 std::vector<Track> make_playlist(const Value& options, const std::string& device,

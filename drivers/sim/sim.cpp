@@ -34,6 +34,7 @@ Schema schema() {
          .many = true},
         {"device", OptionKind::text,
          "Whose streams to take from a recording; this readout's, or the only one's."},
+        {"node", OptionKind::text, "Which node's streams to take from a recording that has several."},
         {.name = "udp_port",
          .kind = OptionKind::count,
          .help = "Takes from a capture only the datagrams sent to this port.",
@@ -57,7 +58,7 @@ FaultPlan fault_plan(const Value& options) {
 }
 
 BoardNeeds generator_needs(const Value& options, const Pace& pace) {
-    for (const char* key : {"device", "udp_port", "loops"}) {
+    for (const char* key : {"device", "node", "udp_port", "loops"}) {
         if (!options[key].is_null()) {
             options[key].fail(fmt::format("'{}' goes with 'replay', not with 'generate'", key));
         }

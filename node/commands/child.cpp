@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <linux/mempolicy.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -6,7 +7,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
+#include <cstring>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -29,15 +32,29 @@ void check_for_supervisor(int /*signal*/) {
     }
 }
 
+/// The logger cannot be used in a signal handler, so the line is made beforehand.
+std::array<char, 512> last_words{};
+
+void give_up(int /*signal*/) {
+    [[maybe_unused]] const ssize_t written =
+        ::write(STDERR_FILENO, last_words.data(), std::strlen(last_words.data()));
+    ::_exit(1);
+}
+
 /// When the supervisor dies, the device's loop sees its socket close, and drains. SIGCONT gets a stopped
 /// device there too, and the alarm ends one that hangs or cannot drain.
-void end_with_supervisor(const MessageSocket& control, Duration drain) {
+void end_with_supervisor(const MessageSocket& control, const std::string& name, Duration drain) {
     ucred peer{};
     socklen_t size = sizeof peer;
     ::getsockopt(control.fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
     supervisor_pid = peer.pid;
     orphan_seconds = static_cast<int>(std::clamp<Duration>(drain, 1s, 24h) / 1s);
-    std::signal(SIGALRM, SIG_DFL);
+    fmt::format_to_n(
+        last_words.data(), last_words.size() - 1,
+        "error {}: giving up {} s after the supervisor died (supervision.drain); frames that were "
+        "not yet stored are lost\n",
+        name, static_cast<int>(orphan_seconds));
+    std::signal(SIGALRM, give_up);
     std::signal(SIGCONT, check_for_supervisor);
     ::prctl(PR_SET_PDEATHSIG, SIGCONT);
     check_for_supervisor(0);
@@ -70,7 +87,7 @@ void run_ordered(const MessageSocket& control, Control& message, CounterPage& pa
     const SharedMemory marks = SharedMemory::open(std::move(message.fds[3]), SharedMemory::Access::write);
     const NodeConfig config = read_config(order.configuration, order.folder, order.instance);
     const DeviceConfig& device = config.devices.at(order.device);
-    end_with_supervisor(control, config.supervision.drain);
+    end_with_supervisor(control, device.name, config.supervision.drain);
     place_on_host(device);
 
     const bool counted = config.stop_after.device.value_or(order.device) == order.device;
@@ -98,6 +115,9 @@ void run_ordered(const MessageSocket& control, Control& message, CounterPage& pa
                   .plan = device.pool(),
                   .stream = order.stream,
                   .frame_limit = counted ? config.stop_after.frames : std::nullopt};
+    for (const DeviceConfig& each : config.devices) {
+        launch.devices.push_back({each.name, each.type, &each.options});
+    }
     for (std::size_t at = 0; at < order.pools.size(); ++at) {
         launch.earlier_pools[order.pools[at]] = open_pool(std::move(message.fds.at(4 + at)));
     }

@@ -16,6 +16,7 @@
 #include "readout/capture/pcap_headers.h"
 #include "readout/recording/census.h"
 #include "readout/recording/paths.h"
+#include "readout/recording/quality.h"
 
 namespace weir {
 namespace {
@@ -88,9 +89,12 @@ std::vector<Selection> select(const Recording& recording, const Arguments& argum
     std::vector<std::string_view> readouts;
     std::vector<std::string_view> fields;
     for (std::size_t i = 0; i < recording.streams().size(); ++i) {
-        const std::string& device = recording.streams()[i].info.device;
-        readouts.push_back(device);
-        if (devices.empty() || std::find(devices.begin(), devices.end(), device) != devices.end()) {
+        const RecordedStream& stream = recording.streams()[i];
+        readouts.insert(readouts.end(), {stream.name(), stream.info.device});
+        const auto names_it = [&](const std::string& device) {
+            return answers_to(recording.streams(), stream, device);
+        };
+        if (devices.empty() || std::ranges::any_of(devices, names_it)) {
             const std::vector<std::string_view> names =
                 selections.emplace_back(recording, i, sources).format().field_names();
             fields.insert(fields.end(), names.begin(), names.end());
@@ -124,22 +128,28 @@ void protect_recordings(const Recording& recording, const std::string& output) {
     }
 }
 
+/// The name of a stream's device, and its node.
+using Maker = std::pair<std::string, std::string>;
+
+Maker maker_of(const RecordedStream& stream) {
+    return {stream.name(), stream.info.node};
+}
+
 /// A port for each readout, so that a replay can tell them apart.
-std::map<std::string, std::uint16_t> assign_ports(const Recording& recording,
-                                                  const std::vector<Selection>& selections,
-                                                  std::size_t first) {
-    std::map<std::string, std::uint16_t> ports;
+std::map<Maker, std::uint16_t> assign_ports(const Recording& recording,
+                                            const std::vector<Selection>& selections, std::size_t first) {
+    std::map<Maker, std::uint16_t> ports;
     for (const Selection& selection : selections) {
-        ports[recording.streams()[selection.stream()].info.device];
+        ports[maker_of(recording.streams()[selection.stream()])];
     }
     if (first + ports.size() > UINT16_MAX + 1) {
         throw UsageError(
             fmt::format("--udp-port: {} readouts need as many ports from {} on", ports.size(), first));
     }
-    for (auto& [device, port] : ports) {
+    for (auto& [maker, port] : ports) {
         port = static_cast<std::uint16_t>(first++);
         if (ports.size() > 1) {
-            log_info("the frames of '{}' go to UDP port {}", device, port);
+            log_info("the frames of '{}' go to UDP port {} (node '{}')", maker.first, port, maker.second);
         }
     }
     return ports;
@@ -158,7 +168,7 @@ std::uint64_t write_frames(const Recording& recording, const Selection& selectio
             if (port && frame.bytes.size() > longest_udp_payload) {
                 throw Error(fmt::format(
                     "frame {} of '{}' has {} bytes, and a UDP datagram holds at most {}; use --to raw",
-                    frame.number, recording.streams()[selection.stream()].info.device,
+                    frame.number, recording.streams()[selection.stream()].name(),
                     count_text(frame.bytes.size()), count_text(longest_udp_payload)));
             }
             if (port) {
@@ -173,7 +183,7 @@ std::uint64_t write_frames(const Recording& recording, const Selection& selectio
 
 std::uint64_t write_plain(const Recording& recording, const std::vector<Selection>& selections,
                           std::optional<std::uint16_t> pcap_port, const std::string& path) {
-    std::map<std::string, std::uint16_t> ports;
+    std::map<Maker, std::uint16_t> ports;
     if (pcap_port) {
         ports = assign_ports(recording, selections, *pcap_port);
     }
@@ -183,8 +193,8 @@ std::uint64_t write_plain(const Recording& recording, const std::vector<Selectio
     }
     std::uint64_t frames = 0;
     for (const Selection& selection : selections) {
-        const std::string& device = recording.streams()[selection.stream()].info.device;
-        frames += write_frames(recording, selection, pcap_port ? std::optional(ports[device]) : std::nullopt,
+        const Maker maker = maker_of(recording.streams()[selection.stream()]);
+        frames += write_frames(recording, selection, pcap_port ? std::optional(ports[maker]) : std::nullopt,
                                output);
     }
     output.close();
@@ -253,7 +263,8 @@ int export_frames(const Arguments& arguments) {
         throw UsageError("--udp-port goes with --to pcap");
     }
 
-    const Recording recording(arguments.all("PATH"));
+    Recording recording(arguments.all("PATH"));
+    recording.choose_nodes(arguments.all("--node"));
     const std::vector<Selection> selections = select(recording, arguments);
     const std::string path = output_path(arguments, kind);
     protect_recordings(recording, path);
@@ -266,6 +277,9 @@ int export_frames(const Arguments& arguments) {
     const std::vector<std::string> faults = recording.faults();
     for (const std::string& fault : faults) {
         log_warning("{}", fault);
+    }
+    if (const Quality quality = judge(recording).quality; faults.empty() && quality != Quality::good) {
+        log_warning("the recording's quality is '{}': `weir inspect` says why", to_text(quality));
     }
     return faults.empty() ? 0 : 1;
 }
@@ -287,7 +301,11 @@ Command export_command() {
               .value = "FILE",
               .required = true},
              {.names = "--device",
-              .help = "Only this readout's frames; may be repeated",
+              .help = "Only this readout's or stage's frames; may be repeated",
+              .value = "NAME",
+              .repeats = true},
+             {.names = "--node",
+              .help = "Only the frames that come from this node; may be repeated",
               .value = "NAME",
               .repeats = true},
              {.names = "--source",

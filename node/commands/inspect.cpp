@@ -2,6 +2,8 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <map>
+#include <tuple>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -12,6 +14,7 @@
 #include "readout/capture/file_census.h"
 #include "readout/recording/census.h"
 #include "readout/recording/paths.h"
+#include "readout/recording/quality.h"
 
 namespace weir {
 namespace {
@@ -21,11 +24,26 @@ constexpr std::size_t most_faults_shown = 50;
 
 /// The counts of all streams together.
 struct Sums {
-    explicit Sums(const std::vector<StreamCensus>& streams) {
-        for (const StreamCensus& stream : streams) {
+    Sums(const Recording& recording, const std::vector<StreamCensus>& streams) {
+        // A stage that rewrites frames passes its readout's counts on. Those count once: from the readout's
+        // own stream if that is here.
+        std::map<std::tuple<std::uint64_t, std::string, std::string>, std::string> counted_stage;
+        for (const RecordedStream& stream : recording.streams()) {
+            std::string& stage =
+                counted_stage
+                    .try_emplace({stream.run, stream.info.node, stream.info.device}, stream.info.stage)
+                    .first->second;
+            stage = std::min(stage, stream.info.stage);
+        }
+        for (std::size_t i = 0; i < streams.size(); ++i) {
+            const StreamCensus& stream = streams[i];
+            const RecordedStream& about = recording.streams()[i];
             frames += stream.frames;
             bytes += stream.bytes;
             not_recorded += stream.not_recorded;
+            if (counted_stage.at({about.run, about.info.node, about.info.device}) != about.info.stage) {
+                continue;
+            }
             if (stream.missing) {
                 missing = missing.value_or(0) + *stream.missing;
             }
@@ -65,7 +83,8 @@ Value stream_json(const RecordedStream& stream, const StreamCensus& census) {
     Value entry;
     entry.set("id", fmt::format("{:016x}", stream.info.id));
     entry.set("node", stream.info.node);
-    entry.set("device", stream.info.device);
+    entry.set("device", stream.name());
+    entry.set("readout", stream.info.device);
     entry.set("run", stream.run);
     entry.set("whole", census.totals.has_value());
     entry.set("frames", census.frames);
@@ -86,12 +105,13 @@ Value stream_json(const RecordedStream& stream, const StreamCensus& census) {
 }
 
 Value recording_json(const Recording& recording, const std::vector<StreamCensus>& streams) {
-    const Sums sums(streams);
+    const Sums sums(recording, streams);
     Value json;
     json.set("frames", sums.frames);
     json.set("bytes", sums.bytes);
     json.set("stored_bytes", stored_size(recording));
     json.set("complete", recording.complete());
+    write_quality(judge(recording), json);
     json.set("damaged_chunks", recording.damage().size());
     json.set("missing", if_known(sums.missing.has_value(), sums.missing.value_or(0)));
     json.set("not_recorded", sums.not_recorded);
@@ -132,9 +152,31 @@ std::string counted(std::uint64_t count, std::string_view thing) {
     return fmt::format("{} {}{}", count_text(count), thing, count == 1 ? "" : "s");
 }
 
-std::string stream_text(const RecordedStream& stream, const StreamCensus& census) {
-    std::string text = fmt::format("Run {}, {}: {}, {}", stream.run, stream.info.device,
-                                   counted(census.frames, "frame"), size_text(census.bytes));
+/// The stream's name, with as much more as it takes to tell where its frames come from.
+std::string title_of(const Recording& recording, const RecordedStream& stream) {
+    const bool is_foreign = std::ranges::any_of(recording.files(), [&](const RecordedFile& file) {
+        return !file.node.empty() && file.node != stream.info.node;
+    });
+    return stream.name() + (stream.info.stage.empty() ? "" : " (from " + stream.info.device + ")") +
+           (is_foreign && !stream.info.node.empty() ? " of node " + stream.info.node : "");
+}
+
+std::string quality_text(const RecordingQuality& verdict) {
+    std::string text = fmt::format("Quality: {}\n", to_text(verdict.quality));
+    for (const auto& [node, losses] : verdict.nodes) {
+        for (const Loss& loss : losses) {
+            text += fmt::format("  {}{}\n", node.empty() ? "" : "node '" + node + "', ", describe(loss));
+        }
+    }
+    for (const std::string& error : verdict.errors) {
+        text += fmt::format("  {}\n", error);
+    }
+    return text;
+}
+
+std::string stream_text(const std::string& title, const RecordedStream& stream, const StreamCensus& census) {
+    std::string text = fmt::format("Run {}, {}: {}, {}", stream.run, title, counted(census.frames, "frame"),
+                                   size_text(census.bytes));
     if (census.frames != 0) {
         const auto span =
             static_cast<std::int64_t>(std::min<WallTime>(census.latest - census.earliest, INT64_MAX));
@@ -154,7 +196,7 @@ std::string stream_text(const RecordedStream& stream, const StreamCensus& census
 }
 
 void print_recording(const Recording& recording, const std::vector<StreamCensus>& streams) {
-    const Sums sums(streams);
+    const Sums sums(recording, streams);
     const std::size_t damaged = recording.damage().size();
     const char* const lack = recording.absent().empty() ? "unfinished" : "incomplete";
     fmt::print("{}, {}, {}: {}, {}\n", counted(recording.files().size(), "file"),
@@ -165,9 +207,11 @@ void print_recording(const Recording& recording, const std::vector<StreamCensus>
                stored < sums.bytes ? fmt::format(", compressed {:.2f} to 1", static_cast<double>(sums.bytes) /
                                                                                  static_cast<double>(stored))
                                    : "");
+    fmt::print("{}", quality_text(judge(recording)));
     for (std::size_t i = 0; i < streams.size(); ++i) {
-        fmt::print("\n{}", stream_text(recording.streams()[i], streams[i]));
-        if (const std::vector<std::size_t>& files = recording.streams()[i].files; !files.empty()) {
+        const RecordedStream& stream = recording.streams()[i];
+        fmt::print("\n{}", stream_text(title_of(recording, stream), stream, streams[i]));
+        if (const std::vector<std::size_t>& files = stream.files; !files.empty()) {
             const RecordedFile& file = recording.files()[files.front()];
             fmt::print("{}", remarks_text(file.comment, file.tags));
         }
@@ -189,7 +233,8 @@ int inspect_recording(const Arguments& arguments) {
         throw UsageError(
             "--format and --udp-port are for a capture or a raw stream; a recording has its format");
     }
-    const Recording recording(arguments.all("PATH"));
+    Recording recording(arguments.all("PATH"));
+    recording.choose_nodes(arguments.all("--node"));
     const std::vector<StreamCensus> streams = take_census(recording);
     if (arguments.has("--json")) {
         fmt::print("{}\n", to_json(recording_json(recording, streams), 2));
@@ -218,6 +263,9 @@ Value file_json(const FileCensus& census) {
 }
 
 int inspect_file(const std::string& path, const Arguments& arguments) {
+    if (arguments.has("--node")) {
+        throw UsageError("--node is for a recording, and " + path + " is none");
+    }
     const std::optional<std::string> format = arguments.get("--format");
     if (!format && !is_capture(path)) {
         throw UsageError(path +
@@ -271,6 +319,10 @@ Command inspect_command() {
                             .required = true,
                             .repeats = true},
                            {"--json", "Print JSON"},
+                           {.names = "--node",
+                            .help = "Only the streams that come from this node; may be repeated",
+                            .value = "NAME",
+                            .repeats = true},
                            {"--format", "The frames of a capture or stream: a preset, a YAML file or YAML",
                             "FORMAT"},
                            {"--udp-port", "Take only a capture's datagrams to this port", "PORT"}},

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "core/error.h"
@@ -27,6 +28,8 @@ struct Input {
     bool recorded = false;
     /// The readouts whose streams a recording holds.
     std::set<std::string> streams;
+    /// The nodes of those streams, by run and readout.
+    std::map<std::pair<std::uint64_t, std::string>, std::set<std::string>> nodes;
 };
 
 bool has_type(const Value& map, std::string_view type) {
@@ -66,6 +69,7 @@ Input read_input(const std::string& text, const std::vector<std::string_view>& r
         const Recording recording({whole});
         for (const RecordedStream& stream : recording.streams()) {
             input.streams.insert(stream.info.device);
+            input.nodes[{stream.run, stream.info.device}].insert(stream.info.node);
         }
     }
     return input;
@@ -85,7 +89,8 @@ Value udp_port(const Value& driver) {
 
 class Replayer {
 public:
-    Replayer(Value& devices, const std::vector<std::string>& arguments) : devices_(devices) {
+    Replayer(Value& devices, const std::vector<std::string>& arguments, std::string node)
+        : devices_(devices), node_(std::move(node)) {
         for (const Value::Entry& entry : devices.entries()) {
             if (has_type(entry.value, "readout")) {
                 readouts_.push_back(entry.key);
@@ -162,6 +167,13 @@ private:
         }
     }
 
+    /// Whether the input has this readout's stream both of this node and of another.
+    bool shares_its_name(const Input& input, std::string_view readout) const {
+        return std::ranges::any_of(input.nodes, [&](const auto& entry) {
+            return entry.first.second == readout && entry.second.size() > 1 && entry.second.contains(node_);
+        });
+    }
+
     Value make_driver(std::string_view readout) const {
         const Value& live = devices_[readout]["driver"];
         Value driver = Value::map();
@@ -171,6 +183,9 @@ private:
         for (const Input& input : inputs_) {
             if (feeds(input, readout)) {
                 paths.push(input.path);
+                if (shares_its_name(input, readout) && !live["node"].place().is_flag()) {
+                    driver.set("node", node_);
+                }
             }
         }
         if (paths.is_null()) {
@@ -183,8 +198,9 @@ private:
         driver.set("udp_port", udp_port(live));
         if (live.is_map()) {
             for (const Value::Entry& entry : live.entries()) {
-                if (is_from_flag(entry) && (entry.key == "rate" || entry.key == "loops" ||
-                                            entry.key == "device" || entry.key == "faults")) {
+                if (is_from_flag(entry) &&
+                    (entry.key == "rate" || entry.key == "loops" || entry.key == "device" ||
+                     entry.key == "node" || entry.key == "faults")) {
                     driver.append(entry);
                 }
             }
@@ -193,6 +209,7 @@ private:
     }
 
     Value& devices_;
+    std::string node_;
     std::vector<std::string_view> readouts_;
     std::vector<Input> inputs_;
 };
@@ -262,7 +279,8 @@ void apply_replay(Value& document, const Overrides& overrides, const std::string
     if (!overrides.replay.empty()) {
         flatten_for_replay(document, folder);
         devices = document.find("devices");
-        Replayer(*devices, overrides.replay).replace_drivers();
+        Replayer(*devices, overrides.replay, document["name"].is_scalar() ? document["name"].as_text() : "")
+            .replace_drivers();
         for (const Value::Entry& entry : devices->entries()) {
             isolate(*devices->find(entry.key), folder);
         }

@@ -33,7 +33,7 @@ LossyEnds::LossyEnds(const NodeConfig& config) : drain_(config.supervision.drain
 }
 
 std::vector<DeviceIndex> LossyEnds::find_stuck(std::span<const std::unique_ptr<SupervisedDevice>> devices,
-                                               Duration passed) {
+                                               const AssessmentFeed& assessments, Duration passed) {
     std::vector<DeviceIndex> stuck;
     for (Sink& sink : sinks_) {
         const SupervisedDevice& device = *devices[sink.device];
@@ -42,7 +42,7 @@ std::vector<DeviceIndex> LossyEnds::find_stuck(std::span<const std::unique_ptr<S
         const bool is_due = !device.over() && std::ranges::all_of(sink.senders, [&](DeviceIndex sender) {
             return devices[sender]->has_sent_all();
         });
-        sink.stalled = is_due && !moved ? sink.stalled + passed : 0ns;
+        sink.stalled = is_due && !moved && !assessments.is_waiting(sink.device) ? sink.stalled + passed : 0ns;
         if (sink.stalled > sink.patience ||
             (sink.stalled > troubled_patience && !page.trouble.get().empty())) {
             stuck.push_back(sink.device);

@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 
+#include "node/supervisor/assessment_feed.h"
 #include "node/supervisor/supervised_device.h"
 
 namespace weir {
@@ -14,9 +15,9 @@ public:
     explicit LossyEnds(const NodeConfig& config);
 
     /// Returns the sinks that are stuck although their lossy links have ended. `passed` is the time since the
-    /// last call.
+    /// last call. A recorder that only waits for the run's last assessment is not stuck.
     std::vector<DeviceIndex> find_stuck(std::span<const std::unique_ptr<SupervisedDevice>> devices,
-                                        Duration passed);
+                                        const AssessmentFeed& assessments, Duration passed);
 
     /// How long a stop may stand still. The senders of lossy links get time to give up, even if the drain is
     /// shorter.

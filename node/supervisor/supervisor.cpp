@@ -91,6 +91,7 @@ void Supervisor::step() {
     check_drain(passed);
     rates_.log(time);
     close_commands_.look();
+    assessments_.step(time);
     ended_ = all_over() ? std::min(ended_, time) : never;
     if (all_over() && !close_commands_.busy()) {
         finish();
@@ -108,6 +109,7 @@ void Supervisor::finish() {
 }
 
 void Supervisor::take_message(DeviceIndex from, const Control& message) {
+    assessments_.take_message(from, message);
     if (message.kind == Control::Kind::ready) {
         introduce(from);
     } else if (message.kind == Control::Kind::file_closed) {
@@ -266,7 +268,7 @@ void Supervisor::look_at_devices(Instant time, Duration passed) {
             }
         }
     }
-    for (const DeviceIndex sink : lossy_ends_.find_stuck(devices_, passed)) {
+    for (const DeviceIndex sink : lossy_ends_.find_stuck(devices_, assessments_, passed)) {
         log_warning("{} is stuck, and is not waited for because its link is lossy", devices_[sink]->name());
         devices_[sink]->dismiss();
         device_over(sink);
@@ -467,6 +469,15 @@ void Supervisor::show_state() {
     }
     const std::lock_guard lock(mutex_);
     shown_ = {state_, started_, std::min(ended_, paused_)};
+}
+
+NodeStatus Supervisor::status_for_assessment() {
+    show_state();
+    NodeStatus present = status();
+    if (const std::string failure = close_commands_.failure(); !failure.empty()) {
+        present.errors.push_back(failure);
+    }
+    return present;
 }
 
 NodeStatus Supervisor::status() const {

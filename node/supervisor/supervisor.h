@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "node/supervisor/assessment_feed.h"
 #include "node/supervisor/close_commands.h"
 #include "node/supervisor/edge_rates.h"
 #include "node/supervisor/endings.h"
@@ -78,6 +79,7 @@ private:
     void stop_those_due();
     void finish();
     void show_state();
+    NodeStatus status_for_assessment();
 
     const NodeConfig config_;
     /// By device type and options.
@@ -92,6 +94,7 @@ private:
     /// See WriteMarks.
     SharedMemory write_marks_;
     EdgeRates rates_;
+    AssessmentFeed assessments_{config_, devices_, [this] { return status_for_assessment(); }};
 
     /// What the supervisor itself knows; the devices' own counts are added for each reader.
     NodeStatus state_;

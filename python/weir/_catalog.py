@@ -5,7 +5,8 @@ import struct
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ._chunks import END, FRAMES, INDEX, NOTE, STREAM, Head
+from ._assessment import Assessment, read_assessment
+from ._chunks import ASSESSMENT, END, FRAMES, INDEX, LAST_FILE, NOTE, STREAM, Head
 from ._file import File, Reader
 from ._format import Description
 from ._frame import as_description
@@ -32,7 +33,11 @@ class Entry:
 
     id: int
     node: str = ""
-    device: str = "unknown"
+    readout: str = "unknown"
+    # The stage that last rewrote the readout's frames, if any did.
+    stage: str = ""
+    # When a recorder first met it, or 0 if that is not known.
+    seen: int = 0
     format: Description = field(default_factory=lambda: as_description(None))
     run: int = 0
     files: list[File] = field(default_factory=list)
@@ -40,10 +45,16 @@ class Entry:
     # The latest note that has the sources.
     account: Note | None = None
 
+    @property
+    def device(self) -> str:
+        return self.stage or self.readout
+
 
 class Catalog:
     def __init__(self) -> None:
         self.entries: dict[int, Entry] = {}
+        # The latest of each node's run, by id.
+        self.assessments: dict[str, Assessment] = {}
 
     def add(self, file: File) -> None:
         """Of a finished file, it reads only the header and the footer."""
@@ -70,11 +81,19 @@ class Catalog:
             try:
                 about = json.loads(body)
                 values = str(about["node"]), str(about["device"]), as_description(about["format"])
+                stage, seen = str(about.get("stage", "")), int(about.get("seen", 0))
             except (ValueError, KeyError, TypeError, RecursionError):
                 file.pass_over(head.offset, head.end, "a stream's description makes no sense")
                 return
             entry = self._meet(head.stream, file)
-            entry.node, entry.device, entry.format = values
+            entry.node, entry.readout, entry.format = values
+            entry.stage, entry.seen = stage, min(entry.seen or seen, seen)
+        elif head.kind == ASSESSMENT and (assessment := read_assessment(file, reader, head)):
+            file.assessments.add(assessment.id)
+            if assessment.serial >= self.assessments.get(assessment.id, assessment).serial:
+                self.assessments[assessment.id] = assessment
+        elif head.kind == END:
+            file.complete, file.is_last = True, bool(head.flags & LAST_FILE)
         elif head.kind == NOTE and head.stream in self.entries and (note := read_note(file, reader, head)):
             entry = self._meet(head.stream, file)
             if (note.source_rows or note.totals.ended) and (not entry.account
@@ -99,7 +118,6 @@ class Catalog:
         growing: dict[int, int] = {}
         for head in reader.walk(file.start, file.size):
             self._learn(file, reader, head)
-            file.complete |= head.kind == END
             if head.kind != FRAMES:
                 continue
             position = growing.get(head.stream)

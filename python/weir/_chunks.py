@@ -11,10 +11,12 @@ from ._crc import crc32c
 from ._errors import require
 from ._format import Counts
 
-FRAMES, STREAM, NOTE, INDEX, END = 1, 2, 3, 4, 5
+FRAMES, STREAM, NOTE, INDEX, END, ASSESSMENT = 1, 2, 3, 4, 5, 7
+# In the flags of an end mark: the recorder wrote no later file in this run.
+LAST_FILE = 1
 PLAIN, LZ4, ZSTD = 0, 1, 2
 MAGIC = b"WCHK"
-HEAD = struct.Struct("<4xHHIIQQQIII4xI4x")
+HEAD = struct.Struct("<4xHHIIQQQIIIII4x")
 MOST_IN_A_ROW = 4096
 
 
@@ -32,6 +34,7 @@ class Head(NamedTuple):
     frames: int
     longest: int
     table: int
+    flags: int
     checksum: int
 
     @property

@@ -5,14 +5,14 @@ import os
 import struct
 import warnings
 from contextlib import contextmanager
-from typing import Any, BinaryIO, Iterator
+from typing import Any, BinaryIO, Iterator, NamedTuple
 
 from ._chunks import END, FRAMES, HEAD, MAGIC, Head, decompress, is_sealed
 from ._crc import crc32c
 from ._errors import DamageWarning, Error
 
 FILE_MAGIC = b"\x89WEIR\r\n\x1a"
-FILE_HEAD = struct.Struct("<8xIIQ8x4xII4x")
+FILE_HEAD = struct.Struct("<8xIIQ8xIII4x")
 SUFFIXES = (".weir", ".weir.part")
 VERSION = 1
 WINDOW = 64 * 1024
@@ -30,15 +30,32 @@ def open_file(path: str) -> BinaryIO:
         return open(finished, "rb", buffering=0)
 
 
+class SeriesPlace(NamedTuple):
+    """What the header of a recorder's file says of the files that belong with it."""
+
+    previous: int | None
+    beside: list[str]
+
+
 class File:
     """What is known of a file. It is open only inside `reader()`, so a run may have any number."""
 
-    def __init__(self, path: str, size: int) -> None:
+    def __init__(self, path: str, size: int, listed: bool = False) -> None:
         self.path = path
         self.size = size
+        # It was found in a directory, and not named by itself.
+        self.listed = listed
+        self.node = ""
+        self.device = ""
         self.run = 0
+        self.part = 0
+        self.series: SeriesPlace | None = None
         self.configuration: Any = None
         self.complete = False
+        # Its recorder wrote no later file in the run.
+        self.is_last = False
+        # The ids of the assessments that it holds.
+        self.assessments: set[str] = set()
         self.tag: int | None = None
         # Where the chunks begin: 0 if the header is damaged.
         self.start = 0
@@ -79,16 +96,21 @@ class Reader:
             if not head.startswith(FILE_MAGIC) and not file.path.endswith(SUFFIXES):
                 raise Error(f"{file.path} is not a recording")
             return
-        version, length, file.run, file.tag, checksum = FILE_HEAD.unpack(head)
+        version, length, file.run, file.part, file.tag, checksum = FILE_HEAD.unpack(head)
         if version != VERSION:
             raise Error(f"{file.path}: the recording has format version {version}, "
                         f"and this package reads version {VERSION}")
         text = self._read(FILE_HEAD.size, length)
         try:
             if crc32c(text) == checksum:
-                file.configuration = json.loads(text).get("configuration")
+                origin = json.loads(text)
+                file.node, file.device = str(origin["node"]), str(origin["device"])
+                file.configuration = origin.get("configuration")
+                if "previous" in origin:
+                    previous = None if origin["previous"] is None else int(origin["previous"])
+                    file.series = SeriesPlace(previous, [str(name) for name in origin.get("beside", [])])
                 file.start = FILE_HEAD.size + length
-        except (ValueError, AttributeError, RecursionError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             file.start = 0
 
     def find_footer(self) -> int | None:

@@ -13,17 +13,21 @@ from ._errors import Error
 from ._format import Description, named_fields, read_one, terms
 
 SLICE_HEAD = struct.Struct("<4sIqQII")
-SLICE_ROW = struct.Struct("<QqIII4x")
+SLICE_ROW = struct.Struct("<QqIIIi")
 
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """What an assembler made. `mask[i]` is True if part i is missing, and its pixels are then 0."""
+    """What an assembler made. `mask[i]` is True if part i is missing, and its pixels are then 0.
+
+    If the parts vary in size, `data` has one axis, and `sizes` gives the bytes of each part.
+    """
 
     key: int
     fields: dict[str, int]
     data: NDArray[Any] = field(repr=False)
     mask: NDArray[np.bool_] = field(repr=False)
+    sizes: NDArray[np.uint32] | None = field(default=None, repr=False)
 
     @property
     def complete(self) -> bool:
@@ -39,6 +43,7 @@ class Slice:
     piece: int
     frames: list["Frame"] = field(repr=False)
     times: NDArray[np.int64] = field(repr=False)
+    epoch: int = 0
 
 
 @dataclass(frozen=True)
@@ -69,24 +74,29 @@ class Frame:
     def image(self) -> Image:
         """The frame as an assembler's image. The pixels are a read-only view of `data`."""
         layout = self._contents("image", "an assembler")
+        rest = max(0, len(self.data) - layout["offset"])
+        shape = layout.get("shape") or [rest // np.dtype(layout["dtype"]).itemsize]
+        sizes = None
         try:
-            pixels = np.frombuffer(self.data, layout["dtype"], math.prod(layout["shape"]), layout["offset"])
+            pixels = np.frombuffer(self.data, layout["dtype"], math.prod(shape), layout["offset"])
+            if layout.get("sizes_offset") is not None:
+                sizes = np.frombuffer(self.data, "<u4", layout["parts"], layout["sizes_offset"])
             bits = np.frombuffer(self.data, np.uint8, (layout["parts"] + 7) // 8, layout["mask_offset"])
         except ValueError as error:
             raise Error(f"frame {self.number} of '{self.device}' is too short for its image") from error
         mask = np.unpackbits(bits, count=layout["parts"], bitorder="little").astype(bool)
         fields = self.fields
-        return Image(fields["key"], fields, pixels.reshape(layout["shape"]), mask)
+        return Image(fields["key"], fields, pixels.reshape(shape), mask, sizes)
 
     def slice(self) -> Slice:
         """The frame as a slicer's time slice. The frames inside have the slice's `arrival`."""
         readouts = [(readout["name"], as_description(readout["format"]))
                     for readout in self._contents("slice", "a slicer")["readouts"]]
-        frames, times = [], []
+        frames, times, epoch = [], [], 0
         try:
             _, _, index, width, count, piece = SLICE_HEAD.unpack_from(self.data)
             for row in range(count):
-                number, time, offset, length, readout = SLICE_ROW.unpack_from(
+                number, time, offset, length, readout, epoch = SLICE_ROW.unpack_from(
                     self.data, SLICE_HEAD.size + row * SLICE_ROW.size)
                 name, description = readouts[readout]
                 if offset + length > len(self.data):
@@ -96,7 +106,7 @@ class Frame:
                 times.append(time)
         except (struct.error, IndexError) as error:
             raise Error(f"frame {self.number} of '{self.device}' is not a whole slice: {error}") from error
-        return Slice(index, width, piece, frames, np.array(times, np.int64))
+        return Slice(index, width, piece, frames, np.array(times, np.int64), epoch)
 
     def _contents(self, key: str, maker: str) -> Any:
         if key not in self.format:

@@ -1,20 +1,21 @@
 """Some recording files, read as one."""
 
 import os
-import re
 import warnings
 from typing import Iterable
 
-from ._catalog import Catalog
+from ._assessment import Loss
+from ._catalog import Catalog, Entry
 from ._chunks import FRAMES, NOTE
 from ._errors import DamageWarning, Error
 from ._file import SUFFIXES, File, open_file
+from ._membership import find_absent
 from ._notes import read_note
+from ._quality import Verdict
 from ._stream import Stream
 
 Path = str | os.PathLike[str]
 DEAD_LETTERS = "dead-letter"
-PART_NAME = re.compile(r"(.*-run[0-9]+)-([0-9]+)\.weir(?:\.part)?", re.DOTALL)
 
 
 def _members(directory: str) -> list[str]:
@@ -29,46 +30,38 @@ def _members(directory: str) -> list[str]:
     return sorted(found)
 
 
-def _absent(paths: list[str], listed: set[str]) -> list[str]:
-    """The holes in each recorder's series. Whoever names files one by one has chosen them."""
-    parts = sorted((name[1], int(name[2]), path) for path in paths
-                   if (name := PART_NAME.fullmatch(os.path.basename(path))))
-    lines = []
-    for (series, before, path), (other, after, _) in zip(parts, parts[1:]):
-        if series == other and after > before + 1 and path in listed:
-            first, last = before + 1, after - 1
-            which = f"file {first:04} is" if first == last else f"files {first:04} to {last:04} are"
-            lines.append(f"{series}: {which} absent: removed, archived or in another directory")
-    return lines
+def _place(entry: Entry) -> tuple[int, str, str, str, int, tuple[str, int]]:
+    # Where the files do not say when a stream was first seen, its place in them does.
+    start = (entry.extents[0][0].path, entry.extents[0][1].begin) if entry.extents else ("", 0)
+    return entry.run, entry.device, entry.node, entry.readout, entry.seen, start
 
 
 class Recording:
     """Made by weir.open(). It keeps no file open, and sees each as long as it was at that call.
 
-    `streams` are in the order of the paths, then by run, then by device. `files` are their paths.
+    `streams` are in the order of the paths, then by run, by device and by node, and then as they came.
+    `files` are their paths.
     """
 
     def __init__(self, paths: Iterable[Path]) -> None:
         catalog = Catalog()
         files: dict[object, File] = {}
-        listed: set[str] = set()
         order: list[int] = []
         for path in [os.fspath(given) for given in paths]:
-            members = [path]
-            if os.path.isdir(path):
-                members = _members(path)
+            is_directory = os.path.isdir(path)
+            for member in _members(path) if is_directory else [path]:
                 # Dead letters are not numbered in a row.
-                listed.update([] if DEAD_LETTERS in path else members)
-            for member in members:
-                self._add(member, files, catalog)
+                self._add(member, is_directory and DEAD_LETTERS not in path, files, catalog)
             new = list(catalog.entries.values())[len(order):]
-            order += [entry.id for entry in sorted(new, key=lambda entry: (entry.run, entry.device))]
+            order += [entry.id for entry in sorted(new, key=_place)]
         if not files:
             raise Error("no recording was named")
         self._files = list(files.values())
         self.files = [file.path for file in self._files]
         self.streams = [Stream(catalog.entries[stream]) for stream in order]
-        self._lacks = _absent(self.files, listed) + [
+        self._verdict = Verdict(self._files, [catalog.entries[stream] for stream in order],
+                                catalog.assessments)
+        self._lacks = find_absent(self._files) + [
             f"{file.path}: unfinished: it is still being written, or was cut short"
             for file in self._files if not file.complete]
         # Every file has its end mark, and none is absent.
@@ -77,7 +70,7 @@ class Recording:
             warnings.warn(line, DamageWarning, stacklevel=3)
 
     @staticmethod
-    def _add(path: str, files: dict[object, File], catalog: Catalog) -> None:
+    def _add(path: str, listed: bool, files: dict[object, File], catalog: Catalog) -> None:
         if os.path.exists(path) and not os.path.isfile(path):
             raise Error(f"{path} is not a regular file")
         with open_file(path) as handle:
@@ -85,20 +78,44 @@ class Recording:
         # Some network file systems give no inode numbers.
         identity = (status.st_dev, status.st_ino or path)
         if identity not in files:
-            files[identity] = File(path, status.st_size)
+            files[identity] = File(path, status.st_size, listed)
             catalog.add(files[identity])
 
     def __repr__(self) -> str:
         return f"<weir.Recording of {len(self.files)} files, with {self.streams}>"
 
-    def stream(self, device: str | None = None, run: int | None = None) -> Stream:
-        """The one stream that fits. Raises Error if there is none, or more."""
-        found = [stream for stream in self.streams
-                 if device in (None, stream.device) and run in (None, stream.run)]
+    def stream(self, device: str | None = None, run: int | None = None, node: str | None = None) -> Stream:
+        """The one stream that fits. Raises Error if there is none, or more.
+
+        A readout's name stands for what a stage made of its frames only where its own are absent.
+        """
+        near = [stream for stream in self.streams
+                if run in (None, stream.run) and node in (None, stream.node)]
+        found = ([stream for stream in near if device in (None, stream.device)]
+                 or [stream for stream in near if device == stream.readout])
         if len(found) != 1:
-            choice = ", ".join(f"'{stream.device}' of run {stream.run}" for stream in self.streams) or "none"
-            raise Error(f"{len(found)} streams fit device={device!r}, run={run}; the recording has {choice}")
+            several = len({stream.node for stream in self.streams}) > 1
+            choice = ", ".join(f"'{stream.device}' of run {stream.run}"
+                               + (f" on node '{stream.node}'" if several else "")
+                               for stream in self.streams) or "none"
+            raise Error(f"{len(found)} streams fit device={device!r}, run={run}, node={node!r}; "
+                        f"the recording has {choice}")
         return found[0]
+
+    @property
+    def quality(self) -> str:
+        """One of "good", "degraded" and "failed". Damage counts once it has been met, as by `check()`."""
+        return "failed" if self.faults else self._verdict.quality
+
+    @property
+    def losses(self) -> list[Loss]:
+        """As in the run's report: a dict with `device`, `kind`, `count` and `effect` for each."""
+        return self._verdict.losses
+
+    @property
+    def errors(self) -> list[str]:
+        """The reasons for `quality` that are neither among `losses` nor among `faults`."""
+        return self._verdict.errors
 
     @property
     def faults(self) -> list[str]:

@@ -31,6 +31,7 @@ class Stream:
         self.id = entry.id
         self.node = entry.node
         self.device = entry.device
+        self.readout = entry.readout
         self.run = entry.run
         self.format = entry.format
         self.configuration: Any = next((file.configuration for file in entry.files if file.start), None)

@@ -132,6 +132,19 @@ void BlockFile::write(ByteView data) {
     append(rest);
 }
 
+bool BlockFile::is_intact() const {
+    struct stat ours {};
+    struct stat named {};
+    if (::fstat(fd_.get(), &ours) != 0) {
+        return true;
+    }
+    if (::stat(path_.c_str(), &named) != 0) {
+        return errno != ENOENT && errno != ENOTDIR;
+    }
+    return named.st_dev == ours.st_dev && named.st_ino == ours.st_ino &&
+           static_cast<ByteCount>(ours.st_size) >= written_;
+}
+
 void BlockFile::sync() {
     if (::fdatasync(fd_.get()) != 0) {
         const std::string cause = errno_text();

@@ -42,6 +42,9 @@ public:
     /// Appends `data`, and returns when the file has everything.
     void write(ByteView data);
 
+    /// Whether its path still leads to this file, and nobody has cut it short. True if that cannot be told.
+    bool is_intact() const;
+
     /// Throws SyncError, also if the file has been removed.
     void sync();
     /// Cuts off the zeros behind the last write(), and syncs.

@@ -50,13 +50,22 @@ bool starts_with_the_run(const Recording& recording, const RecordedStream& strea
     for (const std::size_t file : stream.files) {
         parts[recording.files()[file].device];
     }
+    const auto counts = [&](const RecordedFile& file) {
+        return file.run == stream.run && parts.contains(file.device);
+    };
     for (const RecordedFile& file : recording.files()) {
-        if (file.run == stream.run && parts.contains(file.device)) {
+        if (counts(file)) {
             parts[file.device].insert(file.part);
         }
     }
-    return std::all_of(parts.begin(), parts.end(), [](const auto& recorder) {
-        return recorder.second.empty() || *recorder.second.rbegin() == recorder.second.size() - 1;
+    return std::ranges::all_of(recording.files(), [&](const RecordedFile& file) {
+        if (!counts(file)) {
+            return true;
+        }
+        if (file.series) {
+            return !file.series->previous || parts[file.device].contains(*file.series->previous);
+        }
+        return file.part == 0 || parts[file.device].contains(file.part - 1);
     });
 }
 

@@ -28,7 +28,8 @@ void ChunkBuffer::add_chunk(ChunkHead head, ByteView body) {
 }
 
 void ChunkBuffer::add_stream(const StreamInfo& stream) {
-    add_chunk({.kind = ChunkKind::stream, .stream = stream.id}, text_bytes(encode_stream(stream)));
+    add_chunk({.kind = ChunkKind::stream, .stream = stream.id},
+              text_bytes(encode_stream({stream, wall_time()})));
 }
 
 void ChunkBuffer::add_note(const Batch& note) {

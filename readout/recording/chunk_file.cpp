@@ -19,6 +19,17 @@ constexpr std::size_t window_size = 64 * kib;
 /// How far into a file without a header the first chunk may lie.
 constexpr ByteCount search_limit = 64 * mib;
 
+SeriesPlace read_series_place(const Value& origin) {
+    SeriesPlace place;
+    if (!origin["previous"].is_null()) {
+        place.previous = static_cast<std::uint32_t>(origin["previous"].as_count());
+    }
+    for (const Value& recorder : origin["beside"].items()) {
+        place.beside.push_back(recorder.as_text());
+    }
+    return place;
+}
+
 }  // namespace
 
 ChunkFile::ChunkFile(FileState& state) : state_(state) {
@@ -104,6 +115,7 @@ bool ChunkFile::read_header() {
     }
     about.run = head.run;
     about.part = head.part;
+    about.tag = head.tag;
     state_.tag = head.tag;
     state_.start = std::min<ByteCount>(sizeof head + ByteCount{head.length}, about.size);
 
@@ -119,6 +131,9 @@ bool ChunkFile::read_header() {
         about.comment = comment.is_null() ? "" : comment.as_text();
         for (const Value& tag : origin["configuration"]["tags"].items()) {
             about.tags.push_back(tag.as_text());
+        }
+        if (origin.has("previous")) {
+            about.series = read_series_place(origin);
         }
     } catch (const Error&) {
         state_.start = 0;

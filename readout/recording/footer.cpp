@@ -13,6 +13,16 @@ void append_all(Bytes& out, const std::map<std::uint64_t, Bytes>& chunks) {
     }
 }
 
+/// Replaces `latest` with the chunk if that has a higher serial, and returns whether it did.
+bool keep_if_later(Bytes& latest, const ChunkHead& head, ByteView body) {
+    if (!latest.empty() && load<ChunkHead>(latest.data()).first >= head.first) {
+        return false;
+    }
+    latest.clear();
+    append_chunk(latest, head, body);
+    return true;
+}
+
 }  // namespace
 
 void index_chunk(std::vector<Extent>& index, const ChunkHead& head, ByteCount offset) {
@@ -33,34 +43,32 @@ bool Catalog::learn(const ChunkHead& head, ByteView body) {
         append_chunk(descriptions_[head.stream], head, body);
         return true;
     }
+    if (head.kind == ChunkKind::assessment) {
+        return keep_if_later(assessments_[head.stream], head, body);
+    }
     const std::optional<Note> note = head.kind == ChunkKind::note ? decode_note(body) : std::nullopt;
     if (!note || (note->sources.empty() && note->totals.ended == 0)) {
         return false;
     }
-    Bytes& latest = totals_[head.stream];
-    if (!latest.empty() && load<ChunkHead>(latest.data()).first >= head.first) {
-        return false;
-    }
-    latest.clear();
-    append_chunk(latest, head, body);
-    return true;
+    return keep_if_later(totals_[head.stream], head, body);
 }
 
-Bytes Catalog::descriptions() const {
+Bytes Catalog::opening_chunks() const {
     Bytes out;
     append_all(out, descriptions_);
+    append_all(out, assessments_);
     return out;
 }
 
 Bytes Catalog::chunks() const {
-    Bytes out = descriptions();
+    Bytes out = opening_chunks();
     append_all(out, totals_);
     return out;
 }
 
 ByteCount Catalog::size() const {
     ByteCount size = 0;
-    for (const auto* chunks : {&descriptions_, &totals_}) {
+    for (const auto* chunks : {&descriptions_, &totals_, &assessments_}) {
         for (const auto& [stream, chunk] : *chunks) {
             size += chunk.size();
         }
@@ -69,10 +77,13 @@ ByteCount Catalog::size() const {
 }
 
 Bytes encode_footer(const Catalog& catalog, const std::vector<Extent>& index, ByteCount offset,
-                    std::uint32_t tag) {
+                    std::uint32_t tag, std::uint32_t flags) {
     Bytes out = catalog.chunks();
     append_chunk(out, {.kind = ChunkKind::index, .tag = tag}, std::as_bytes(std::span(index)));
-    append_chunk(out, {.kind = ChunkKind::end, .tag = tag, .first = offset, .last = offset + out.size()}, {});
+    append_chunk(
+        out,
+        {.kind = ChunkKind::end, .tag = tag, .first = offset, .last = offset + out.size(), .flags = flags},
+        {});
     return out;
 }
 

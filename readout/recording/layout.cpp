@@ -117,10 +117,18 @@ std::uint32_t random_tag() {
     return tag;
 }
 
-Bytes encode_header(const RecordingOrigin& origin, std::uint32_t part, std::uint32_t tag) {
+Bytes encode_header(const RecordingOrigin& origin, std::uint32_t part, std::uint32_t tag,
+                    const std::optional<SeriesPlace>& place) {
     Value about = Value::map();
     about.set("node", origin.node);
     about.set("device", origin.device);
+    if (place) {
+        about.set("previous", place->previous ? Value(*place->previous) : Value());
+        Value& beside = about.set("beside", Value::list());
+        for (const std::string& recorder : place->beside) {
+            beside.push(recorder);
+        }
+    }
     about.set("configuration", origin.configuration);
     const std::string json = to_json(about);
 
@@ -137,18 +145,25 @@ Bytes encode_header(const RecordingOrigin& origin, std::uint32_t part, std::uint
     return out;
 }
 
-std::string encode_stream(const StreamInfo& stream) {
+std::string encode_stream(const StreamDescription& stream) {
     Value about = Value::map();
-    about.set("node", stream.node);
-    about.set("device", stream.device);
-    about.set("format", stream.format);
+    about.set("node", stream.info.node);
+    about.set("device", stream.info.device);
+    if (!stream.info.stage.empty()) {
+        about.set("stage", stream.info.stage);
+    }
+    about.set("seen", stream.seen);
+    about.set("format", stream.info.format);
     return to_json(about);
 }
 
-std::optional<StreamInfo> decode_stream(std::uint64_t id, ByteView body) {
+std::optional<StreamDescription> decode_stream(std::uint64_t id, ByteView body) {
     try {
         const Value about = parse_json(bytes_text(body));
-        return StreamInfo{id, about["node"].as_text(), about["device"].as_text(), about["format"].as_text()};
+        return StreamDescription{
+            {id, about["node"].as_text(), about["device"].as_text(), about["format"].as_text(),
+             about.has("stage") ? about["stage"].as_text() : ""},
+            about.has("seen") ? about["seen"].as_count() : 0};
     } catch (const Error&) {
         return std::nullopt;
     }

@@ -33,10 +33,21 @@ struct FileHead {
 };
 static_assert(sizeof(FileHead) == 48 && offsetof(FileHead, run) == 16 && offsetof(FileHead, head_crc) == 44);
 
-enum class ChunkKind : std::uint16_t { frames = 1, stream = 2, note = 3, index = 4, end = 5, padding = 6 };
+enum class ChunkKind : std::uint16_t {
+    frames = 1,
+    stream = 2,
+    note = 3,
+    index = 4,
+    end = 5,
+    padding = 6,
+    assessment = 7
+};
 
 /// The start of a chunk. `length` bytes of body follow.
 struct ChunkHead {
+    /// In the `flags` of an end mark: the recorder wrote no later file in this run.
+    static constexpr std::uint32_t last_file = 1;
+
     std::array<char, 4> magic = chunk_magic;
     ChunkKind kind = ChunkKind::padding;
     /// How the body is encoded. 0 is plain.
@@ -45,14 +56,14 @@ struct ChunkHead {
     std::uint32_t length = 0;
     std::uint64_t stream = 0;
     /// Frames: the lowest and the highest number. A note: its serial, and 0. The end mark: the offset of the
-    /// footer, and its own.
+    /// footer, and its own. An assessment has its id in `stream`, and its serial in `first`.
     std::uint64_t first = 0;
     std::uint64_t last = 0;
     std::uint32_t frames = 0;
     std::uint32_t longest = 0;
     /// The size of the frame table, which ends the body.
     std::uint32_t table = 0;
-    std::uint32_t reserved = 0;
+    std::uint32_t flags = 0;
     std::uint32_t body_crc = 0;
     std::uint32_t head_crc = 0;
 
@@ -103,10 +114,18 @@ bool is_sound(const FileHead& head);
 void append_chunk(Bytes& out, const ChunkHead& head, ByteView body);
 
 std::uint32_t random_tag();
-Bytes encode_header(const RecordingOrigin& origin, std::uint32_t part, std::uint32_t tag);
+Bytes encode_header(const RecordingOrigin& origin, std::uint32_t part, std::uint32_t tag,
+                    const std::optional<SeriesPlace>& place = std::nullopt);
+
+/// What a stream chunk says.
+struct StreamDescription {
+    StreamInfo info;
+    /// When the recorder first met the stream, or 0 if that is not known.
+    WallTime seen = 0;
+};
 
 /// The body of a stream chunk.
-std::string encode_stream(const StreamInfo& stream);
-std::optional<StreamInfo> decode_stream(std::uint64_t id, ByteView body);
+std::string encode_stream(const StreamDescription& stream);
+std::optional<StreamDescription> decode_stream(std::uint64_t id, ByteView body);
 
 }  // namespace weir

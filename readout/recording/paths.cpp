@@ -19,11 +19,15 @@ std::string run_directory(const std::string& directory, std::uint64_t run) {
     return fmt::format("{}{}run-{:06}", directory, directory.ends_with('/') ? "" : "/", run);
 }
 
-std::string recording_name(std::string_view node, std::string_view device, std::uint64_t run,
-                           std::uint32_t part) {
-    std::string name = fmt::format("{}-{}-run{:06}-{:04}{}", node, device, run, part, recording_suffix);
+std::string series_name(std::string_view node, std::string_view device, std::uint64_t run) {
+    std::string name = fmt::format("{}-{}-run{:06}", node, device, run);
     std::replace(name.begin(), name.end(), '/', '_');
     return name;
+}
+
+std::string recording_name(std::string_view node, std::string_view device, std::uint64_t run,
+                           std::uint32_t part) {
+    return fmt::format("{}-{:04}{}", series_name(node, device, run), part, recording_suffix);
 }
 
 std::optional<PartName> parse_recording_name(std::string_view path) {
@@ -81,8 +85,7 @@ void make_directories(const std::string& directory) {
     }
 }
 
-void publish_file(const std::string& path) {
-    const std::string from = path + std::string(open_suffix);
+void publish_file(const std::string& from, const std::string& path) {
     int result = ::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE);
     if (result != 0 && (errno == EINVAL || errno == ENOSYS) && ::access(path.c_str(), F_OK) != 0) {
         // Network file systems lack the flag.

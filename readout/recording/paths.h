@@ -17,7 +17,10 @@ inline constexpr std::string_view dead_letter_folder = "dead-letter";
 /// "DIRECTORY/run-000001".
 std::string run_directory(const std::string& directory, std::uint64_t run);
 
-/// "NODE-DEVICE-run000001-0000.weir". A slash in a name becomes an underscore.
+/// "NODE-DEVICE-run000001". A slash in a name becomes an underscore.
+std::string series_name(std::string_view node, std::string_view device, std::uint64_t run);
+
+/// "NODE-DEVICE-run000001-0000.weir".
 std::string recording_name(std::string_view node, std::string_view device, std::uint64_t run,
                            std::uint32_t part);
 
@@ -39,7 +42,7 @@ std::vector<std::string> find_recordings(const std::string& directory);
 /// Makes the directory and its parents, where they are absent. Throws Error.
 void make_directories(const std::string& directory);
 
-/// Gives the file at `path` + ".part" the name `path`, unless that is taken. Throws Error.
-void publish_file(const std::string& path);
+/// Gives the file at `from` the name `path`, unless that is taken. Throws Error.
+void publish_file(const std::string& from, const std::string& path);
 
 }  // namespace weir

@@ -5,11 +5,14 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "core/error.h"
+#include "core/options.h"
 #include "readout/recording/codec.h"
 #include "readout/recording/contents.h"
 #include "readout/recording/footer.h"
+#include "readout/recording/membership.h"
 #include "readout/recording/paths.h"
 
 namespace weir {
@@ -29,33 +32,6 @@ struct stat status_of(std::string path) {
         }
     }
     throw UsageError(problem);
-}
-
-/// It goes by names, as a header may be damaged. Files before the first and after the last may have been
-/// archived, and whoever names files one by one has chosen them. So a hole must follow one of `listed`.
-std::vector<std::string> find_absent(const std::vector<RecordedFile>& files,
-                                     const std::set<std::string>& listed) {
-    std::map<std::string, std::map<std::uint32_t, std::string>> all;
-    for (const RecordedFile& file : files) {
-        if (const std::optional<PartName> name = parse_recording_name(file.path)) {
-            all[name->series].emplace(name->part, file.path);
-        }
-    }
-    std::vector<std::string> lines;
-    for (const auto& [series, parts] : all) {
-        for (auto before = parts.begin(), after = std::next(before); after != parts.end(); before = after++) {
-            const std::uint32_t first = before->first + 1;
-            const std::uint32_t last = after->first - 1;
-            if (first <= last && listed.contains(before->second)) {
-                const std::string which = first == last
-                                              ? fmt::format("file {:04} is", first)
-                                              : fmt::format("files {:04} to {:04} are", first, last);
-                lines.push_back(
-                    fmt::format("{}: {} absent: removed, archived or in another directory", series, which));
-            }
-        }
-    }
-    return lines;
 }
 
 /// Callers make room for the longest frame, so a head may claim no more than its chunk can hold.
@@ -92,11 +68,18 @@ bool is_recording(const std::string& path) {
     }
 }
 
+bool answers_to(std::span<const RecordedStream> all, const RecordedStream& stream, std::string_view device) {
+    const auto is_own = [&](const RecordedStream& other) {
+        return other.name() == device && other.run == stream.run && other.info.node == stream.info.node;
+    };
+    return stream.name() == device || (stream.info.device == device && std::ranges::none_of(all, is_own));
+}
+
 RecordedStream& Recording::Contents::meet(std::uint64_t id) {
     auto stream = std::find_if(streams.begin(), streams.end(),
                                [id](const RecordedStream& known) { return known.info.id == id; });
     if (stream == streams.end()) {
-        stream = streams.insert(stream, {{id, "", "unknown", "null"}});
+        stream = streams.insert(stream, RecordedStream{.info = {id, "", "unknown", "null"}});
     }
     stream->run = std::max(stream->run, states.back().about.run);
     if (stream->files.empty() || stream->files.back() != states.size() - 1) {
@@ -110,11 +93,71 @@ void Recording::Contents::read_description(ChunkFile& file, const ChunkHead& hea
     if (!file.read_body(head, offset, body)) {
         return;
     }
-    if (std::optional<StreamInfo> info = decode_stream(head.stream, body)) {
-        meet(head.stream).info = std::move(*info);
+    if (std::optional<StreamDescription> description = decode_stream(head.stream, body)) {
+        RecordedStream& stream = meet(head.stream);
+        stream.info = std::move(description->info);
+        stream.seen = stream.seen == 0 ? description->seen : std::min(stream.seen, description->seen);
     } else {
         file.pass_over(offset, head.size(), "a stream's description makes no sense");
     }
+}
+
+void Recording::Contents::read_note(ChunkFile& file, const ChunkHead& head, ByteCount offset) {
+    const auto stream =
+        std::ranges::find(streams, head.stream, [](const auto& each) { return each.info.id; });
+    Bytes body;
+    if (stream == streams.end() || (stream->account && stream->account_serial >= head.first) ||
+        !file.read_body(head, offset, body)) {
+        return;
+    }
+    if (std::optional<Note> note = decode_note(body);
+        note && (!note->sources.empty() || note->totals.ended != 0)) {
+        stream->account = std::move(note);
+        stream->account_serial = head.first;
+    }
+}
+
+void Recording::Contents::read_assessment(ChunkFile& file, const ChunkHead& head, ByteCount offset) {
+    Bytes body;
+    if (!file.read_body(head, offset, body)) {
+        return;
+    }
+    if (const std::optional<RunAssessment> assessment = decode_assessment(bytes_text(body))) {
+        assessments.learn(*assessment);
+        states.back().about.assessments.insert(assessment->id);
+    } else {
+        file.pass_over(offset, head.size(), "a run's assessment makes no sense");
+    }
+}
+
+void Recording::Contents::learn(ChunkFile& file, const ChunkHead& head, ByteCount offset) {
+    if (head.kind == ChunkKind::stream) {
+        read_description(file, head, offset);
+    } else if (head.kind == ChunkKind::note) {
+        read_note(file, head, offset);
+    } else if (head.kind == ChunkKind::assessment) {
+        read_assessment(file, head, offset);
+    } else if (head.kind == ChunkKind::end) {
+        states.back().about.complete = true;
+        states.back().about.is_last = (head.flags & ChunkHead::last_file) != 0;
+    }
+}
+
+void Recording::Contents::sort_streams(std::size_t first) {
+    // Where the files do not say when a stream was first seen, its place in them does.
+    const auto start_of = [this](const RecordedStream& stream) {
+        const std::vector<Stretch>& own = stretches[stream.info.id];
+        return own.empty() ? std::pair<std::size_t, ByteCount>()
+                           : std::pair(own[0].file, own[0].extent.begin);
+    };
+    const auto key_of = [](const RecordedStream& stream) {
+        return std::tie(stream.run, stream.name(), stream.info.node, stream.info.device, stream.seen);
+    };
+    std::stable_sort(streams.begin() + static_cast<std::ptrdiff_t>(first), streams.end(),
+                     [&](const RecordedStream& left, const RecordedStream& right) {
+                         return key_of(left) != key_of(right) ? key_of(left) < key_of(right)
+                                                              : start_of(left) < start_of(right);
+                     });
 }
 
 /// Returns whether the footer is whole, so that the rest of the file need not be scanned.
@@ -123,9 +166,8 @@ bool Recording::Contents::read_footer(ChunkFile& file, ByteCount offset, std::ve
     bool indexed = false;
     file.walk(offset, UINT64_MAX, [&](const ChunkHead& head, ByteCount at) {
         Bytes body;
-        if (head.kind == ChunkKind::stream) {
-            read_description(file, head, at);
-        } else if (head.kind == ChunkKind::index && file.read_body(head, at, body)) {
+        learn(file, head, at);
+        if (head.kind == ChunkKind::index && file.read_body(head, at, body)) {
             indexed = body.size() % sizeof(Extent) == 0;
             for (std::size_t row = 0; row < body.size() / sizeof(Extent); ++row) {
                 index.push_back(load<Extent>(body.data() + row * sizeof(Extent)));
@@ -139,12 +181,13 @@ bool Recording::Contents::read_footer(ChunkFile& file, ByteCount offset, std::ve
            std::all_of(index.begin(), index.end(), plausible);
 }
 
-void Recording::Contents::add_file(const std::string& path) {
+void Recording::Contents::add_file(const std::string& path, bool listed) {
     const struct stat status = status_of(path);
     if (!S_ISREG(status.st_mode)) {
         throw UsageError(path + " is not a regular file");
     }
     FileState& state = states.emplace_back(FileState{{path, static_cast<ByteCount>(status.st_size)}});
+    state.about.listed = listed;
     ChunkFile file(state);
     // A file that was cut to nothing, or wiped, is still a part of its run.
     if (!file.read_header() && !has_recording_name(path)) {
@@ -164,11 +207,8 @@ void Recording::Contents::add_file(const std::string& path) {
         file.walk(state.start, UINT64_MAX, [&](const ChunkHead& head, ByteCount offset) {
             if (head.kind == ChunkKind::frames) {
                 index_chunk(index, with_credible_longest(head), offset);
-            } else if (head.kind == ChunkKind::stream) {
-                read_description(file, head, offset);
-            } else if (head.kind == ChunkKind::end) {
-                state.about.complete = true;
             }
+            learn(file, head, offset);
         });
     }
     for (const Extent& extent : index) {
@@ -181,8 +221,6 @@ void Recording::Contents::add_file(const std::string& path) {
 
 Recording::Recording(const std::vector<std::string>& paths) : contents_(std::make_unique<Contents>()) {
     std::set<std::pair<dev_t, ino_t>> seen;
-    std::set<std::string> listed;
-    std::vector<RecordedStream>& streams = contents_->streams;
     for (const std::string& path : paths) {
         const bool is_directory = S_ISDIR(status_of(path).st_mode);
         const std::vector<std::string> members = is_directory ? find_recordings(path) : std::vector{path};
@@ -190,21 +228,17 @@ Recording::Recording(const std::vector<std::string>& paths) : contents_(std::mak
             throw UsageError(path + " holds no recording (no file named *.weir or *.weir.part)");
         }
         // Dead letters are not numbered in a row.
-        if (is_directory && path.find(dead_letter_folder) == std::string::npos) {
-            listed.insert(members.begin(), members.end());
-        }
-        const auto known = static_cast<std::ptrdiff_t>(streams.size());
+        const bool listed = is_directory && path.find(dead_letter_folder) == std::string::npos;
+        const std::size_t known = contents_->streams.size();
         for (const std::string& member : members) {
             const struct stat status = status_of(member);
             if (seen.emplace(status.st_dev, status.st_ino).second) {
-                contents_->add_file(member);
+                contents_->add_file(member, listed);
             }
         }
-        std::stable_sort(streams.begin() + known, streams.end(), [](const auto& left, const auto& right) {
-            return std::tie(left.run, left.info.device) < std::tie(right.run, right.info.device);
-        });
+        contents_->sort_streams(known);
     }
-    contents_->absent = find_absent(contents_->files, listed);
+    contents_->absent = find_absent(contents_->files);
 }
 
 Recording::Recording(Recording&&) noexcept = default;
@@ -217,6 +251,27 @@ const std::vector<RecordedFile>& Recording::files() const {
 
 const std::vector<RecordedStream>& Recording::streams() const {
     return contents_->streams;
+}
+
+void Recording::choose_nodes(const std::vector<std::string>& nodes) {
+    std::set<std::string_view> known;
+    for (const RecordedStream& stream : streams()) {
+        known.insert(stream.info.node);
+    }
+    for (const std::string& node : nodes) {
+        if (!known.contains(node)) {
+            const std::vector<std::string_view> names(known.begin(), known.end());
+            throw UsageError(fmt::format("--node: the recording has no stream of node '{}'{}", node,
+                                         names.empty() ? "" : suggestion(node, names)));
+        }
+    }
+    std::erase_if(contents_->streams, [&nodes](const RecordedStream& stream) {
+        return !nodes.empty() && std::ranges::find(nodes, stream.info.node) == nodes.end();
+    });
+}
+
+const RunAssessments& Recording::assessments() const {
+    return contents_->assessments;
 }
 
 void Recording::survey(const NoteVisitor& visit) const {

@@ -2,10 +2,14 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "core/run_assessment.h"
 #include "readout/note.h"
+#include "readout/recording/writer.h"
 #include "transport/batch.h"
 
 namespace weir {
@@ -28,6 +32,17 @@ struct RecordedFile {
     /// What the operator gave the run.
     std::string comment;
     std::vector<std::string> tags;
+
+    /// It was found in a directory, and not named by itself.
+    bool listed = false;
+    /// The same in all of one recorder's files in one run.
+    std::uint32_t tag = 0;
+    /// Nothing if the header does not say, as in a dead-letter file or an older one.
+    std::optional<SeriesPlace> series;
+    /// Its end mark says that the recorder wrote no later file in the run.
+    bool is_last = false;
+    /// The ids of the assessments that it holds.
+    std::set<std::uint64_t> assessments;
 };
 
 struct RecordedStream {
@@ -38,7 +53,19 @@ struct RecordedStream {
     ByteCount longest = 0;
     /// The positions in Recording::files() of the files that tell of it.
     std::vector<std::size_t> files;
+    /// When a recorder first met it, or 0 if that is not known.
+    WallTime seen = 0;
+    /// The readout's latest note with its sources, and that note's serial.
+    std::optional<Note> account;
+    std::uint64_t account_serial = 0;
+
+    /// The device that made these frames: the readout, or the stage that rewrote them.
+    const std::string& name() const { return info.stage.empty() ? info.device : info.stage; }
 };
+
+/// Whether a user who asks for `device` means `stream`, which is one of `all`. A readout's name stands for
+/// its own frames, and for those that a stage made of them only where its own are absent.
+bool answers_to(std::span<const RecordedStream> all, const RecordedStream& stream, std::string_view device);
 
 struct RecordedFrame {
     std::uint64_t number;
@@ -77,7 +104,7 @@ private:
 class Recording {
 public:
     /// Each path is a file, finished or `.part`, or a directory that has such files at any depth. Of a
-    /// finished file only the header and the index are read. Throws UsageError for a path that is absent or
+    /// finished file only the header and the footer are read. Throws UsageError for a path that is absent or
     /// holds no recording, and Error for one that cannot be read.
     explicit Recording(const std::vector<std::string>& paths);
     Recording(Recording&&) noexcept;
@@ -85,8 +112,15 @@ public:
     ~Recording();
 
     const std::vector<RecordedFile>& files() const;
-    /// In the order of the paths, then by run, then by the readout's name.
+    /// In the order of the paths, then by run, then by name, then by node, and then in the order in which
+    /// they came.
     const std::vector<RecordedStream>& streams() const;
+    /// What the nodes that wrote or sent the frames have said of their runs.
+    const RunAssessments& assessments() const;
+
+    /// Forgets the streams that come from other nodes than these. With no nodes it keeps all. Throws
+    /// UsageError, which names the flag --node, for a node that has no stream.
+    void choose_nodes(const std::vector<std::string>& nodes);
 
     /// The frames of streams()[stream] whose numbers are `from` or more.
     FrameCursor frames(std::size_t stream, std::uint64_t from = 0) const;
@@ -97,7 +131,7 @@ public:
 
     /// What has been passed over so far, by file and offset.
     std::vector<Damage> damage() const;
-    /// A line for each stretch of files that a directory lacks between two of one recorder's files.
+    /// A line for each stretch of files that belongs in one of the directories, and is in none of the paths.
     const std::vector<std::string>& absent() const;
     /// Whether every file has its end mark, and none is absent.
     bool complete() const;

@@ -44,7 +44,7 @@ void write_recording(const std::string& path, const RecordingOrigin& origin, std
         file.append(buffer.seal());
         file.write(encode_footer(catalog, index, file.size(), tag));
         file.finish();
-        publish_file(path);
+        publish_file(open_path, path);
     } catch (...) {
         ::unlink(open_path.c_str());
         throw;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "core/value.h"
 #include "transport/batch.h"
@@ -13,6 +15,14 @@ struct RecordingOrigin {
     std::string device;
     std::uint64_t run = 0;
     Value configuration;
+};
+
+/// What the header of a recorder's file says of the files that belong with it.
+struct SeriesPlace {
+    /// The part of the recorder's file before this one, if there is one.
+    std::optional<std::uint32_t> previous;
+    /// The node's other recorders that begin their run in this file's directory.
+    std::vector<std::string> beside;
 };
 
 /// Writes frames and notes as one complete recording, and returns once it is on the disk. It blocks and holds

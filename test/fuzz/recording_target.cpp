@@ -6,12 +6,13 @@
 #include "readout/recording/chunk_buffer.h"
 #include "readout/recording/codec.h"
 #include "readout/recording/footer.h"
+#include "readout/recording/quality.h"
 #include "target.h"
 
 namespace weir::fuzz {
 namespace {
 
-/// Bits of a chunk's `reserved`, with which an input keeps some of its damage.
+/// Bits of a chunk's `flags`, with which an input keeps some of its damage.
 constexpr std::uint32_t keep_checksums = 1;
 constexpr std::uint32_t keep_extent = 2;
 
@@ -27,10 +28,10 @@ std::string resealed(std::string file) {
         }
         auto head = load<ChunkHead>(&bytes[at]);
         const ByteView rest = bytes.subspan(at + sizeof head);
-        const bool mend = (head.reserved & keep_extent) == 0;
+        const bool mend = (head.flags & keep_extent) == 0;
         head.last = mend && head.kind == ChunkKind::end ? at : head.last;
         const std::size_t length = mend ? end - at - sizeof head : head.length;
-        if ((head.reserved & keep_checksums) == 0) {
+        if ((head.flags & keep_checksums) == 0) {
             store(&bytes[at], sealed(head, rest.first(std::min(length, rest.size()))));
         }
         end = at;
@@ -92,6 +93,8 @@ bool read_all(const std::string& content) {
         for (const Damage& damage : recording.damage()) {
             require(damage.offset + damage.size <= content.size(), "damage lies in its file");
         }
+        require(judge(recording).quality == Quality::failed || recording.faults().empty(),
+                "a fault is a failure");
         return recording.faults().empty();
     } catch (const Error&) {
         return false;

@@ -2,11 +2,16 @@
 
 import json
 import sys
+import warnings
+
+import h5py
 
 import support
 from support import ROOT, SAMPLES, run_node
 
 sys.path.insert(0, str(ROOT / "python"))
+
+import weir  # noqa: E402
 
 VERSION_1 = ROOT / "test" / "data" / "version1.weir"
 EXPECTED = SAMPLES / "expected.json"
@@ -53,3 +58,26 @@ def record_images(folder, dtype):
              "shape": [10, 32 // int(dtype[2:])]}
     images = [b"".join(parts.get((key, index), bytes(32)) for index in range(10)) for key in range(3)]
     return record(folder, replayed(folder / "parts", description), stage), images
+
+
+def verdict_of(folder, *paths, expect=0):
+    """What `weir inspect --json` gives, once its text, the HDF5 export and Python are seen to agree."""
+    found = support.weir("inspect", *paths, "--json", expect=expect).json()
+    verdict = found["quality"], found["losses"], found["errors"]
+    text = support.weir("inspect", *paths, expect=expect).stdout
+    assert f"Quality: {found['quality']}\n" in text
+    assert all(f"{loss['device']}: {loss['count']:,} {loss['kind']}" in text for loss in found["losses"])
+    assert all(line in text for line in found["errors"] + found["absent"])
+
+    support.weir("export", *paths, "--to", "hdf5", "-o", folder / "verdict.h5", expect=expect)
+    with h5py.File(folder / "verdict.h5") as file:
+        losses, errors, faults = (json.loads(file.attrs[key]) for key in ("losses", "errors", "faults"))
+        assert (file.attrs["quality"], losses, errors) == verdict
+
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always", weir.DamageWarning)
+        recording = weir.open(*paths)
+    assert set(found["absent"]) <= {str(warning.message) for warning in warned}
+    assert (recording.check(), recording.complete) == (faults, found["complete"])
+    assert (recording.quality, recording.losses, recording.errors) == verdict
+    return found

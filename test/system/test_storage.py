@@ -117,7 +117,8 @@ def test_recorder_goes_on_in_the_next_directory(tmp_path, disks, source, fault):
     result = run_node(tmp_path, node({"replay": source[0]}, [directory, "second"]), expect=0)
     assert (FULL if fault in ("fills", "full") else "read-only file system") in result.stderr
     used = [first] * (fault == "fills") + [tmp_path / "second"]
-    assert all(inspect(each)["frames"] > 0 for each in used)
+    # Where there are two, neither is whole without the other.
+    assert all(inspect(each, expect=len(used) - 1)["frames"] > 0 for each in used)
     assert exported_hash(tmp_path, *used) == source[1]
     assert (tmp_path / "second" / "run-000001" / "report.json").exists()
     assert all(path.stat().st_size > 0 for path in first.rglob("report.json"))
@@ -315,9 +316,8 @@ def test_absent_middle_file_is_named(tmp_path, rotated):
     frames, _ = export(tmp_path, *files)
     expect_readers_give(tmp_path, run, frames, "test-disk-run000001: file 0001 is absent")
     assert not inspect(run, expect=1)["complete"]
-    # An archiver takes the oldest first.
     files[0].unlink()
-    assert inspect(run)["complete"]
+    assert "files 0000 to 0001 are absent" in inspect(run, expect=1)["absent"][0]
 
 
 def test_dead_letters_are_read_only_when_named(tmp_path, rotated):
@@ -326,7 +326,7 @@ def test_dead_letters_are_read_only_when_named(tmp_path, rotated):
     first = sorted(run.glob("*.weir"))[0]
     frames = PlainRecording(first).raw()
     letter = first.rename(run / "dead-letter" / "stage.weir")
-    assert inspect(run)["frames"] == 250 - len(frames) // SIZE
+    assert inspect(run, expect=1)["frames"] == 250 - len(frames) // SIZE
     for path in (letter, letter.parent):
         assert export(tmp_path, path)[0] == frames
         report = run_node(tmp_path, node({"replay": path}), expect=0).report

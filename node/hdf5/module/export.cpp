@@ -8,12 +8,14 @@
 
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/secrets.h"
 #include "core/version.h"
 #include "node/hdf5/hdf5_export.h"
 #include "node/hdf5/module/objects.h"
 #include "readout/format/layout.h"
 #include "readout/recording/census.h"
 #include "readout/recording/layout.h"
+#include "readout/recording/quality.h"
 
 namespace weir::hdf5 {
 namespace {
@@ -136,15 +138,51 @@ private:
         return frame.bytes.subspan(offset, size);
     }
 
+    void add_arrays(const Value& image, const std::vector<hsize_t>& shape) {
+        Dataset& images = add(group_, "images", numpy_type(image["dtype"].as_text()), shape);
+        writers_.emplace_back([&images, offset = image["offset"].as_count()](const RecordedFrame& frame) {
+            images.append(part_of_image(frame, offset, images.row_size()));
+        });
+    }
+
+    /// An image without a shape is the rest of its frame.
+    void add_shapeless(const Value& image) {
+        const ByteCount offset = image["offset"].as_count();
+        const Id type = numpy_type(image["dtype"].as_text());
+        const ByteCount item = H5Tget_size(type);
+        if (measure_.longest > offset && measure_.bytes == measure_.frames * measure_.longest) {
+            add_arrays(image, {(measure_.longest - offset) / item});
+            return;
+        }
+        Dataset& pixels = datasets_.emplace_back(group_, "pixels", type, measure_.bytes / item);
+        Dataset& offsets = datasets_.emplace_back(group_, "offsets", H5T_NATIVE_UINT64, measure_.frames + 1);
+        offsets.append_row(std::uint64_t{0});
+        writers_.emplace_back(
+            [&pixels, &offsets, offset, item, end = std::uint64_t{0}](const RecordedFrame& frame) mutable {
+                const ByteCount items = (frame.bytes.size() - std::min(frame.bytes.size(), offset)) / item;
+                pixels.append(part_of_image(frame, offset, items * item));
+                end += items;
+                offsets.append_row(end);
+            });
+    }
+
     void add_images(const Value& image) {
         std::vector<hsize_t> shape;
         for (const Value& length : image["shape"].items()) {
             shape.push_back(length.as_count());
         }
-        Dataset& images = add(group_, "images", numpy_type(image["dtype"].as_text()), shape);
-        writers_.emplace_back([&images, offset = image["offset"].as_count()](const RecordedFrame& frame) {
-            images.append(part_of_image(frame, offset, images.row_size()));
-        });
+        if (shape.empty()) {
+            add_shapeless(image);
+        } else {
+            add_arrays(image, shape);
+        }
+        if (!image["sizes_offset"].is_null()) {
+            Dataset& sizes = add(group_, "sizes", H5T_STD_U32LE, {image["parts"].as_count()});
+            writers_.emplace_back(
+                [&sizes, offset = image["sizes_offset"].as_count()](const RecordedFrame& frame) {
+                    sizes.append(part_of_image(frame, offset, sizes.row_size()));
+                });
+        }
 
         Dataset& masks = add(group_, "masks", flag_type(), {image["parts"].as_count()});
         writers_.emplace_back(
@@ -178,7 +216,7 @@ std::string configuration_of(const Recording& recording, const RecordedStream& s
         }
         std::string json(head.length, '\0');
         if (::pread(fd.get(), json.data(), json.size(), sizeof head) == std::ssize(json)) {
-            return to_json(parse_json(json)["configuration"]);
+            return to_json(without_secrets(parse_json(json)["configuration"]));
         }
     }
     return "null";
@@ -197,7 +235,8 @@ std::uint64_t write_stream(hid_t group, const Recording& recording, const Export
     tables.flush();
 
     set_text(group, "node", stream.info.node);
-    set_text(group, "device", stream.info.device);
+    set_text(group, "device", stream.name());
+    set_text(group, "readout", stream.info.device);
     set_count(group, "run", stream.run);
     set_text(group, "stream", fmt::format("{:016x}", stream.info.id));
     set_text(group, "format", stream.info.format);
@@ -299,7 +338,7 @@ std::uint64_t write_contents(hid_t root, const Recording& recording,
     std::map<std::string, std::size_t> uses;
     std::map<std::size_t, StreamGroup> groups;
     for (const ExportedStream& chosen : streams) {
-        std::string name = link_name(recording.streams()[chosen.stream].info.device);
+        std::string name = link_name(recording.streams()[chosen.stream].name());
         if (const std::size_t use = ++uses[name]; use > 1) {
             name += fmt::format("#{}", use);
         }
@@ -321,6 +360,11 @@ std::uint64_t write_contents(hid_t root, const Recording& recording,
     }
     set_text(root, "weir_version", std::string(version()));
     set_text(root, "faults", to_json(faults));
+    Value verdict;
+    write_quality(judge(recording), verdict);
+    set_text(root, "quality", verdict["quality"].as_text());
+    set_text(root, "losses", to_json(verdict["losses"]));
+    set_text(root, "errors", to_json(verdict["errors"]));
     return frames;
 }
 
