@@ -280,7 +280,7 @@ private:
             }
             // A sender that missed its last mark would count written frames as lost.
             all_marked_ = std::min(all_marked_, time);
-            if (!failed_ && senders_.any_unsettled() && time - all_marked_ < longest_absence) {
+            if (!failed_ && senders_.any_unsettled() && time - all_marked_ < longest_absence(launch_.drain)) {
                 page_.progress.add();
                 return false;
             }

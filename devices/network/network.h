@@ -3,6 +3,8 @@
 // The two gateways of a link with `protocol: weir`. Only the configuration's expansion makes them. Each has
 // its sub-channel as LoneChannel::describe() gives it: an uplink in `socket`, a downlink in `driver.socket`.
 
+#include <algorithm>
+
 #include "devices/device.h"
 #include "readout/board.h"
 
@@ -10,9 +12,12 @@ namespace weir {
 
 /// A peer that has been away for this long counts as dead, unless it comes back. A restart takes less.
 inline constexpr Duration absence_grace = 2500ms;
-/// At the end of a run, a peer that is away is waited for until it has been away for this long. That covers a
-/// gateway that hung and was restarted.
-inline constexpr Duration longest_absence = 10s;
+
+/// At the end of a run, a peer that is away is waited for until it has been away for this long. With the
+/// usual `supervision.drain`, that covers a gateway that hung and was restarted.
+constexpr Duration longest_absence(Duration drain) {
+    return std::clamp<Duration>(drain, 3s, 10s);
+}
 
 /// A sink whose tickets complete when another node has acknowledged their frames.
 const DeviceType& uplink_type();

@@ -35,7 +35,7 @@ public:
           port_(launch.options["socket"], page_.channels),
           lossy_(is_on_lossy_branch(launch.topology, launch.self)),
           receivers_(launch.memory.first(marks_memory),
-                     {std::min(absence_grace, launch.drain / 2), longest_absence}),
+                     {std::min(absence_grace, launch.drain / 2), longest_absence(launch.drain)}),
           outbox_(port_, launch.stream, launch.node + "/" + launch.name(), receivers_, !lossy_),
           watch_(port_.open(outbox_.mesh(), waiter_)),
           keys_(launch.memory.subspan(marks_memory)),

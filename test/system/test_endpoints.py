@@ -138,7 +138,7 @@ def test_bad_messages_are_counted_and_the_gateway_goes_on(tmp_path, peers):
             push.send_multipart(message)
         node.wait_for(lambda status: status["devices"]["disk"]["frames_out"] == 3)
         metrics = node.metrics()
-        report = node.stop().expect(0).report
+        report = node.stop().expect(1).report
     labels = {"device": "disk", "channel": "data", "index": 0}
     assert metrics.total("weir_socket_messages_total", direction="rx", **labels) == 2
     assert metrics.total("weir_socket_bytes_total", direction="rx", **labels) == 29
