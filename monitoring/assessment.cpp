@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/branches.h"
 #include "core/units.h"
 #include "monitoring/sources.h"
 
@@ -16,15 +17,6 @@ using enum LossEffect;
 std::uint64_t counter_of(const DeviceStatus& device, std::string_view name) {
     const auto found = std::ranges::find(device.counters, name, &CounterReading::name);
     return found != device.counters.end() ? found->value : 0;
-}
-
-/// The row that a device's own counter stands for, or nullptr.
-const LossKind* kind_of(const CounterReading& counter) {
-    const std::span<const LossKind> kinds = loss_kinds();
-    const auto found = std::ranges::find_if(kinds, [&](const LossKind& kind) {
-        return kind.origin != LossKind::Origin::accounts && kind.name == counter.name;
-    });
-    return found != kinds.end() && counter.kind == CounterKind::counter ? &*found : nullptr;
 }
 
 /// Whether a readout will take nothing more from its board.
@@ -102,19 +94,59 @@ bool gets_only_copies(const Topology& topology, DeviceIndex device) {
                                [&](const Edge& edge) { return !leads_here(edge) || edge.lossy(); });
 }
 
+/// How many of a producer's frames in flight each end of its branches has stored already. A handle stays in
+/// flight until its last frame is stored. Where another producer has frames in flight too, nobody knows whose
+/// frames those are.
+std::uint64_t stored_ahead(const NodeStatus& status, const Ledger& ledger, DeviceIndex producer) {
+    const Topology& topology = status.topology;
+    const std::vector<DeviceIndex> behind = devices_behind(topology, producer, false);
+    for (std::size_t other = 0; other < status.devices.size(); ++other) {
+        const std::optional<ReadoutStatus>& readout = status.devices[other].readout;
+        if (other != producer && readout && readout->in_flight != 0 &&
+            std::ranges::find_first_of(
+                behind, devices_behind(topology, static_cast<DeviceIndex>(other), false)) != behind.end()) {
+            return 0;
+        }
+    }
+    std::optional<std::uint64_t> least;
+    for (const DeviceIndex end : behind) {
+        if (topology.devices[end].role == Role::sink || topology.devices[end].collects) {
+            const std::uint64_t held = status.devices[end].held;
+            least =
+                std::min(least.value_or(UINT64_MAX), held - std::min(held, ledger.devices[end].delivered));
+        }
+    }
+    return least.value_or(0);
+}
+
+/// The frames that a readout or a holding stage still answered for when it was given up.
+std::uint64_t abandoned_frames(const NodeStatus& status, const Ledger& ledger, DeviceIndex index) {
+    const DeviceStatus& device = status.devices[index];
+    const bool cut_short = is_over(status.state) && !status.complete;
+    const bool has_failed = cut_short || device.state == DeviceState::failed;
+    const std::uint64_t waiting = device.collected && has_failed ? device.collected->waiting : 0;
+    // Until the end, the receivers of a producer that has failed may still store what it sent.
+    const std::uint64_t in_flight = cut_short ? device.readout->in_flight : 0;
+    return waiting +
+           (in_flight == 0 ? 0 : in_flight - std::min(in_flight, stored_ahead(status, ledger, index)));
+}
+
 /// Gathers the entries of one device.
 class DeviceLosses {
 public:
     DeviceLosses(const NodeStatus& status, DeviceIndex index)
         : status_(status), index_(index), device_(status.devices[index]) {}
 
-    std::vector<Loss> gather(const DeviceFlow& flow) && {
+    std::vector<Loss> gather(const Ledger& ledger) && {
         for (const CounterReading& counter : device_.counters) {
             if (const LossKind* kind = kind_of(counter)) {
                 add(kind->name, kind->effect, counter.value);
             }
         }
-        add_flow(flow);
+        add_flow(ledger.devices[index_]);
+        if (device_.readout) {
+            add("abandoned", failed, abandoned_frames(status_, ledger, index_));
+        }
         if (device_.collected) {
             add("repeated", chosen, device_.collected->count(Use::repeated));
         } else if (device_.readout) {
@@ -213,8 +245,16 @@ std::string failure_text(const Loss& loss, std::string_view word) {
 
 }  // namespace
 
+const LossKind* kind_of(const CounterReading& counter) {
+    const std::span<const LossKind> kinds = loss_kinds();
+    const auto found = std::ranges::find_if(kinds, [&](const LossKind& kind) {
+        return kind.origin != LossKind::Origin::accounts && kind.name == counter.name;
+    });
+    return found != kinds.end() && counter.kind == CounterKind::counter ? &*found : nullptr;
+}
+
 std::vector<Loss> possible_losses(const NodeStatus& status, const Ledger& ledger, DeviceIndex device) {
-    return DeviceLosses(status, device).gather(ledger.devices[device]);
+    return DeviceLosses(status, device).gather(ledger);
 }
 
 std::uint64_t explained_gaps(const NodeStatus& status, DeviceIndex device) {

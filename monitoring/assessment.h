@@ -9,6 +9,9 @@ namespace weir {
 /// The quality of the run so far, and its losses. Every view takes them from here.
 Assessment assess(const NodeStatus& status);
 
+/// The row that a device's own counter stands for, or nullptr.
+const LossKind* kind_of(const CounterReading& counter);
+
 /// Each kind of loss that one device can have, also where its count is 0.
 std::vector<Loss> possible_losses(const NodeStatus& status, const Ledger& ledger, DeviceIndex device);
 

@@ -98,14 +98,22 @@ void add_node(Page& page, const NodeStatus& status, const Ledger& ledger) {
     }
 }
 
+/// A counter must not fall, so it keeps the highest count that its loss has had.
+std::uint64_t at_least_peak(std::uint64_t count, const DeviceStatus& device, std::string_view kind,
+                            std::optional<LossEffect> effect) {
+    for (const Loss& peak : device.load.peak_losses) {
+        count = peak.kind == kind && effect.value_or(peak.effect) == peak.effect ? std::max(count, peak.count)
+                                                                                 : count;
+    }
+    return count;
+}
+
 /// A series starts at 0, so that Prometheus sees its first rise.
 void add_losses(Page& page, const DeviceStatus& device, const std::vector<Loss>& losses) {
     for (const Loss& loss : losses) {
-        // The final count of missing frames may be lower than an estimate that was shown during the run.
-        const std::uint64_t shown = loss.kind == "missing" ? device.load.missing.value_or(0) : 0;
         const LossKind* const kind = find_loss_kind(loss.kind, loss.effect);
         page.counter("weir_losses_total", "Data that was lost or spoiled, by kind.",
-                     std::max(loss.count, shown),
+                     at_least_peak(loss.count, device, loss.kind, loss.effect),
                      {{"kind", loss.kind},
                       {"effect", to_text(loss.effect)},
                       {"unit", kind != nullptr ? kind->unit : ""}});
@@ -305,7 +313,10 @@ std::string metrics_text(const NodeStatus& status) {
         } else if (device.readout) {
             add_readout(page, *device.readout);
         }
-        for (const CounterReading& reading : device.counters) {
+        for (CounterReading reading : device.counters) {
+            reading.value = kind_of(reading) != nullptr
+                                ? at_least_peak(reading.value, device, reading.name, {})
+                                : reading.value;
             add_own_counter(page, device.type, reading);
         }
     }

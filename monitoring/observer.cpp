@@ -202,7 +202,7 @@ void Observer::tell_losses(const NodeStatus& status, Instant time) {
     for (const Loss& loss : assess(status).losses) {
         const bool chosen = loss.effect == LossEffect::chosen;
         ToldLoss& told = losses_[{loss.device, loss.kind, loss.effect}];
-        const bool rises = loss.count > std::exchange(told.seen, loss.count);
+        const bool rises = loss.count > std::exchange(told.peak, std::max(told.peak, loss.count));
         const bool is_steady = std::exchange(told.rose, rises) && rises;
         const bool is_due = told.count == 0 || is_over(status.state) ||
                             (!chosen && time - told.time >= (is_steady ? repeat_interval : burst_interval));
@@ -236,6 +236,15 @@ void Observer::note(Level level, std::string device, std::string text) {
 void Observer::complete(NodeStatus& status) const {
     for (std::size_t i = 0; i < std::min(devices_.size(), status.devices.size()); ++i) {
         status.devices[i].load = devices_[i].load;
+    }
+    for (const auto& [key, told] : losses_) {
+        const auto& [device, kind, effect] = key;
+        const std::vector<Topology::Device>& names = status.topology.devices;
+        if (const auto named = std::ranges::find(names, device, &Topology::Device::name);
+            named != names.end()) {
+            status.devices[static_cast<std::size_t>(named - names.begin())].load.peak_losses.push_back(
+                {device, kind, told.peak, effect});
+        }
     }
     status.edge_rates = edge_rates_;
     status.events = events_;

@@ -40,8 +40,8 @@ private:
         std::uint64_t count = 0;
         std::string text;
         Instant time{};
-        /// The count at the last look, and whether it had risen.
-        std::uint64_t seen = 0;
+        /// The highest count so far, and whether the last look raised it.
+        std::uint64_t peak = 0;
         bool rose = false;
     };
 

@@ -7,6 +7,7 @@
 
 #include "core/counters.h"
 #include "core/latency.h"
+#include "core/losses.h"
 #include "core/notices.h"
 #include "core/outcome.h"
 #include "core/source_counts.h"
@@ -132,6 +133,8 @@ struct DeviceLoad {
     Duration silence{};
     /// A running readout's entry `missing` among the losses. It never falls.
     std::optional<std::uint64_t> missing;
+    /// The highest count that each of its losses has had. A few can fall, as when a lost peer comes back.
+    std::vector<Loss> peak_losses;
 };
 
 /// What a live board sent while the node took no run, since the node started.

@@ -1,4 +1,4 @@
-// `weir` with three more device types, each faulty in a way that no real one should be.
+// `weir` with more device types, each faulty in a way that no real one should be.
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -99,6 +99,25 @@ private:
     std::vector<Verdict::Run> fresh_;
 };
 
+/// Claims a loss of each kind in `kinds`, as drivers do whose hardware a test lacks.
+class Claimant final : public Stage {
+public:
+    explicit Claimant(const DeviceContext& context) {
+        for (const Value& kind : context.options["kinds"].items()) {
+            context.counters.get(kind.as_text(), "A claimed loss").set(7);
+        }
+    }
+
+    void process(const Batch& batch, Verdict& verdict) override { verdict.keep(0, batch.size()); }
+};
+
+const DeviceType claimant{.name = "claimant",
+                          .output_optional = true,
+                          .schema = {{.name = "kinds", .many = true}},
+                          .make_stage = [](const DeviceContext& context) -> std::unique_ptr<Stage> {
+                              return std::make_unique<Claimant>(context);
+                          }};
+
 const DeviceType fragile{.name = "fragile",
                          .output_optional = true,
                          .schema = {{.name = "how",
@@ -127,7 +146,7 @@ const DeviceType stillborn{
 int main(int argc, char** argv) {
     const rlimit no_core{0, 0};
     ::setrlimit(RLIMIT_CORE, &no_core);
-    for (const weir::DeviceType* type : {&weir::fragile, &weir::leaky, &weir::stillborn}) {
+    for (const weir::DeviceType* type : {&weir::claimant, &weir::fragile, &weir::leaky, &weir::stillborn}) {
         weir::device_types().push_back(type);
     }
     return weir::run_cli(argc, argv);

@@ -191,6 +191,14 @@ TEST_F(Views, TheServerAnswersBesideSilentClients) {
     EXPECT_TRUE(holds(ask(server, "POST /metrics"), "HTTP/1.1 405"));
 }
 
+TEST_F(Views, TheServerRefusesWhatIsNoRequestOrTooLong) {
+    const HttpServer server({.port = 0}, [&] { return status; });
+    EXPECT_TRUE(holds(ask(server, "\x01\x02"), "HTTP/1.1 400"));
+    EXPECT_TRUE(holds(ask(server, "GET /" + std::string(40000, 'a')), "HTTP/1.1 431"));
+    EXPECT_TRUE(ask(server, "HEAD /metrics").ends_with("\r\n\r\n"));
+    EXPECT_EQ(fetch_report(server.url() + "/")["run"].as_count(), 7U);
+}
+
 TEST_F(Views, AStatusThatCannotBeReadIsAnErrorPage) {
     const HttpServer server({.port = 0}, []() -> NodeStatus { throw Error("torn page"); });
     EXPECT_TRUE(holds(ask(server, "GET /metrics"), "HTTP/1.1 500"));

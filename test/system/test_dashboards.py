@@ -1,26 +1,25 @@
 """deploy/monitoring/: the dashboards' queries on a real Prometheus and node, and the alert rules."""
 
-import json
-import math
 import re
+import socket
 import subprocess
-from urllib.parse import urlencode
+import time
 
 import pytest
 import yaml
 
 from manual import anchors, links
-from support import ROOT, Node, http_get, wait_until, weir
+from support import ROOT, Node, wait_until, weir
+from timed import LiveBoard, frame
+from watchers import DASHBOARDS, MONITORING, alertmanager, shipped_prometheus
 
-FOLDER = ROOT / "deploy" / "monitoring"
 CASES = ROOT / "test" / "monitoring" / "alerts_test.yml"
 
 
 def load(name):
-    return yaml.safe_load((FOLDER / name).read_text())
+    return yaml.safe_load((MONITORING / name).read_text())
 
 
-DASHBOARDS = {path.name: json.loads(path.read_text()) for path in FOLDER.glob("grafana/dashboards/*.json")}
 RULES = [rule for group in load("prometheus/alerts.yml")["groups"] for rule in group["rules"]]
 ALERTS = {rule["alert"]: rule for rule in RULES if "alert" in rule}
 
@@ -42,53 +41,17 @@ def promtool(*arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-class Prometheus:
-    def __init__(self, address):
-        self.address = address
-
-    def get(self, route, parameters):
-        code, body = http_get(f"http://{self.address}/api/v1/{route}?{urlencode(parameters)}")
-        assert code == 200, f"{parameters}: {body}"
-        return json.loads(body)["data"]
-
-    def query(self, text):
-        """The labels of each series whose value is a number."""
-        rows = self.get("query", {"query": text})["result"]
-        return [row["metric"] for row in rows if math.isfinite(float(row["value"][1]))]
-
-    def label_values(self, text):
-        """Answers a variable's query as Grafana does."""
-        selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", text).groups()
-        return self.get(f"label/{label}/values", {"match[]": selector})
-
-
 @pytest.fixture(scope="module")
 def prometheus(tmp_path_factory):
-    """Debian's server with the shipped configuration, only quicker, once it has seen a frame lost."""
+    """A server that has seen a frame lost."""
     folder = tmp_path_factory.mktemp("prometheus")
-    config = load("prometheus/prometheus.yml")
-    config["global"].update(scrape_interval="500ms", evaluation_interval="500ms")
-    (folder / "prometheus.yml").write_text(json.dumps(config))
-    (folder / "alerts.yml").symlink_to(FOLDER / "prometheus" / "alerts.yml")
-    log = folder / "prometheus.log"
-    with Node(folder, NODE, "--idle") as node, open(log, "w") as output:
+    with Node(folder, NODE, "--idle") as node:
         wait_until(lambda: weir("ctl", "status", "--socket", "control", cwd=folder).status == 0)
         weir("ctl", "start", "--socket", "control", cwd=folder, expect=0)
-        (folder / "nodes.yml").write_text(json.dumps([{"targets": [node.url.removeprefix("http://")]}]))
-        process = subprocess.Popen(["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=tsdb",
-                                    "--web.listen-address=127.0.0.1:0"],
-                                   cwd=folder, stdout=output, stderr=output)
-        try:
-            address = wait_until(lambda: re.search(r'"Listening on" address=(\S+)\s', log.read_text()),
-                                 what=log.read_text)[1]
-            wait_until(lambda: http_get(f"http://{address}/-/ready")[0] == 200, what=log.read_text)
-            server = Prometheus(address)
+        with shipped_prometheus(folder, node) as server:
             wait_until(lambda: server.query('ALERTS{alertname="WeirFramesLost", reason="missing"}'),
                        what="the alert for the lost frame")
             yield server
-        finally:
-            process.kill()
-            process.wait()
 
 
 def filled(text, variables):
@@ -133,8 +96,29 @@ def test_a_real_board_that_never_sent_counts_as_silent(prometheus):
 
 
 @pytest.mark.unsanitized
+def test_alertmanager_delivers_an_alert_for_three_frames_lost_at_two_hertz(tmp_path):
+    board = LiveBoard(sequence={"offset": 4, "size": 4})
+    config = {"devices": {"board": board.config, "end": {"type": "discard"}},
+              "links": [{"from": "board", "to": "end"}]}
+    with (Node(tmp_path, config) as node, alertmanager(tmp_path) as (address, delivered),
+          shipped_prometheus(tmp_path, node, address) as server,
+          socket.socket(type=socket.SOCK_DGRAM) as wire):
+        wait_until(lambda: server.query('weir_node_state{state="running"} == 1'))
+        for serial in range(8):
+            assert serial > 5 or not delivered
+            if serial not in (2, 3, 4):
+                wire.sendto(frame(serial * 500_000_000, serial=serial), board.address)
+            # This is the board's pace, and no wait for weir.
+            time.sleep(0.5)
+        [alert] = wait_until(lambda: delivered)
+        assert server.values("sum(weir_losses_total)") == [({}, 3)]
+    wanted = {"alertname": "WeirFramesLost", "device": "board", "reason": "missing", "severity": "critical"}
+    assert alert["status"] == "firing" and wanted.items() <= alert["labels"].items()
+
+
+@pytest.mark.unsanitized
 def test_each_alert_fires_and_clears():
-    promtool("check", "config", FOLDER / "prometheus" / "prometheus.yml")
+    promtool("check", "config", MONITORING / "prometheus" / "prometheus.yml")
     promtool("test", "rules", CASES)
     cleared = set()
     for case in yaml.safe_load(CASES.read_text())["tests"]:
@@ -167,7 +151,7 @@ def test_the_compose_file_and_the_provisioning_agree():
     def outside(service, path):
         """The file that a container sees at `path`."""
         mounts = [volume.split(":")[:2] for volume in services[service]["volumes"]]
-        [found] = [FOLDER / (source + path.removeprefix(target)) for source, target in mounts
+        [found] = [MONITORING / (source + path.removeprefix(target)) for source, target in mounts
                    if path.startswith(target)]
         return found
 
@@ -178,6 +162,6 @@ def test_the_compose_file_and_the_provisioning_agree():
     [provider] = load(outside("grafana", provisioning.format("dashboards")))["providers"]
     assert source["url"] == "http://" + flags["--web.listen-address"]
     assert source["jsonData"]["timeInterval"] == config["global"]["scrape_interval"]
-    assert outside("grafana", provider["options"]["path"]) == FOLDER / "grafana" / "dashboards"
+    assert outside("grafana", provider["options"]["path"]) == MONITORING / "grafana" / "dashboards"
     home = services["grafana"]["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]
     assert outside("grafana", home).is_file()

@@ -3,18 +3,18 @@
 import contextlib
 import json
 import os
-import shutil
+import resource
 import signal
 import socket
 import subprocess
 import uuid
+from pathlib import Path
 
 import pytest
-from selenium import webdriver
-from selenium.webdriver.chrome.service import Service
 
 from nodes import board, stored
 from support import WEIR, Node, wait_until, weir
+from watchers import Browser
 
 MARKUP = "<script>"
 
@@ -62,21 +62,8 @@ def test_the_bottleneck_is_the_device_that_frames_wait_for(node):
 
 @pytest.mark.unsanitized
 def test_the_page_shows_a_healthy_node_a_stalled_one_and_one_that_has_gone(node, tmp_path):
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
-                 "--disable-background-networking", "--disable-component-update", "--no-proxy-server",
-                 f"--user-data-dir={tmp_path}/profile", *(["--no-sandbox"] if os.geteuid() == 0 else [])]:
-        options.add_argument(flag)
-    options.ignore_local_proxy_environment_variables()
-    with webdriver.Chrome(service=Service(shutil.which("chromedriver")), options=options) as browser:
-        def texts(selector):
-            return browser.execute_script(
-                "return [...document.querySelectorAll(arguments[0])].map(each => each.textContent)", selector)
-
-        def shows(selector, text):
-            wait_until(lambda: any(text in each for each in texts(selector)), what=lambda: texts(selector))
-
+    with Browser(tmp_path) as browser:
+        texts, shows = browser.texts, browser.shows
         browser.get(node.url)
         shows("#verdict", "board: 1 missing (frames). The board's counter")
         shows("#ledger", "balanced")
@@ -150,3 +137,36 @@ def test_clients_that_stall_keep_nobody_away(node):
         before = stored(node.status(), "end")
         node.wait_for(lambda status: stored(status, "end") > before)
         node.stop().expect(0)
+
+
+def test_clients_that_stall_leave_the_descriptors_that_a_restart_needs(node):
+    host, port = node.url.removeprefix("http://").split(":")
+    victim = node.pid_of("end")
+    limit = len(os.listdir(f"/proc/{node.pid}/fd")) + 48
+    resource.prlimit(node.pid, resource.RLIMIT_NOFILE, (limit, limit))
+    with contextlib.ExitStack() as stack:
+        for _ in range(64):
+            stack.enter_context(socket.create_connection((host, port))).send(b"GET /metrics HTTP/1.1\r\nX: ")
+        # The server takes clients in turn, so by this answer it has taken all of them.
+        before = stored(node.status(), "end")
+        os.kill(victim, signal.SIGKILL)
+        node.wait_for(lambda status: status["devices"]["end"]["restarts"] == 1
+                      and status["devices"]["end"]["state"] == "running" and stored(status, "end") > before)
+        node.stop().expect(0)
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("start, endless", [
+    (b"GET /", b"a"), (b"GET / HTTP/1.1\r\n", b"X: a\r\n"),
+    (b"POST / HTTP/1.1\r\nContent-Length: 99999999999\r\n\r\n", b"a")])
+def test_an_endless_request_is_cut_off_and_takes_no_memory(node, start, endless):
+    def peak_kib():
+        return int(Path(f"/proc/{node.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+
+    before = peak_kib()
+    with socket.create_connection(tuple(node.url.removeprefix("http://").split(":"))) as client:
+        client.sendall(start)
+        with pytest.raises(ConnectionError):
+            for _ in range(100):
+                client.sendall(endless * (2**20 // len(endless)))
+    assert peak_kib() - before < 4096 and node.get("/healthz")[0] == 200
