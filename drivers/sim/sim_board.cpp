@@ -15,7 +15,7 @@ SimBoard::SimBoard(const BoardContext& context, std::unique_ptr<Feed> feed, Pace
       trouble_(context.trouble),
       feed_(std::move(feed)),
       pours_(pace.kind == Pace::Kind::max && faults.empty()),
-      splitter_(*feed_, context.format, std::min(context.format.longest(), intake_.slot_size() - least_room),
+      splitter_(*feed_, context.format, intake_.slot_size() - least_room,
                 faults.empty() ? Splitter::Mode::keep : Splitter::Mode::frames,
                 Progress::from(context.resume).splitter),
       injector_(std::move(faults), context, Progress::from(context.resume).faults),

@@ -2,240 +2,16 @@
 
 #include <fmt/core.h>
 
-#include <cstring>
-
 #include "core/error.h"
-#include "readout/format/layout.h"
+#include "readout/format/frame_rules.h"
 
 namespace weir {
 namespace {
 
-using Length = Format::Length;
-
-/// Looking for a run of like frames costs a mispredicted branch where lengths vary, so it is done seldom.
-constexpr std::size_t frames_between_runs = 256;
-
-/// What stands at one position.
-struct Finding {
-    enum Kind { frame, no_frame, too_large, undecided };
-    Kind kind;
-    std::size_t length = 0;
-    std::size_t stride = 0;
-};
-
-[[gnu::always_inline]] inline bool all_hold(const auto& tests, const std::byte* region) {
-    for (const auto& test : tests) {
-        if (!test.holds(region)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-/// The rules of a format, for frames of at most `limit` bytes.
-class Rules {
-public:
-    Rules(const Layout& layout, std::size_t limit)
-        : layout_(layout),
-          limit_(limit),
-          shortest_(layout.shortest),
-          word_(layout.word),
-          trailer_size_(layout.trailer.bytes.size()),
-          probes_(layout.probes),
-          choices_(layout.choices) {}
-
-    /// Looks at the `size` bytes from `at` on. `bounded` says that a datagram or a transfer ends with them.
-    /// No trailer ends within the first `searched` of them, which this moves on.
-    template <Length kind>
-    [[gnu::always_inline]] Finding examine(const std::byte* at, std::size_t size, bool bounded,
-                                           std::size_t& searched) const {
-        if (size < shortest_) {
-            return {Finding::undecided};
-        }
-        if (!header_holds(at)) {
-            return {Finding::no_frame};
-        }
-        if constexpr (kind == Length::fixed) {
-            return check(at, size, layout_.length.of(0));
-        } else if constexpr (kind == Length::field) {
-            return check(at, size, layout_.length.of(layout_.length.field->read(at)));
-        } else if constexpr (kind == Length::any) {
-            return check(at, size, whole_words(std::min(size, limit_)));
-        } else if constexpr (kind == Length::trailer) {
-            if (const std::size_t end = find_trailer(at, std::min(size, limit_), searched)) {
-                return check(at, size, end);
-            }
-            return size < limit_ ? Finding{Finding::undecided} : endless();
-        } else {
-            if (size > limit_) {
-                return endless();
-            }
-            return bounded ? check(at, size, size) : Finding{Finding::undecided};
-        }
-    }
-
-    /// How far from `at`, where no frame stands, the next one may start. `size` is at least the shortest
-    /// frame.
-    std::size_t next_candidate(const std::byte* at, std::size_t size) const {
-        const std::vector<std::byte>& magic = layout_.magic;
-        const std::size_t last = whole_words(size - shortest_);
-        if (magic.empty() || last == 0) {
-            return word_;
-        }
-        const std::byte* base = at + layout_.magic_offset;
-        const void* hit = ::memmem(base + word_, last - word_ + magic.size(), magic.data(), magic.size());
-        return hit == nullptr ? last + word_ : round_up(static_cast<const std::byte*>(hit) - base, word_);
-    }
-
-    /// Takes the frames from `offset` on that are shaped like `model`, which was found just before them, and
-    /// returns how many. Here a frame's position does not wait for the load of the length before it.
-    std::size_t take_alike(ByteView data, std::size_t offset, Finding model,
-                           std::span<FrameSpan> found) const {
-        const std::byte* at = data.data() + offset;
-        const Probe same_length = unchanged(layout_.length, at - model.stride);
-        const Probe same_stride = unchanged(layout_.stride.value_or(LengthRule()), at - model.stride);
-        const std::size_t most = std::min(found.size(), (data.size() - offset) / model.stride);
-        std::size_t count = 0;
-        if (choices_.empty() && probes_.size() <= 1 && same_stride.mask == 0 && trailer_size_ == 0) {
-            // Most formats: all that is tested stays in registers.
-            const Probe magic = probes_.empty() ? same_length : probes_.front();
-            for (; count < most && magic.holds(at) && same_length.holds(at); at += model.stride) {
-                found[count++] = {static_cast<std::uint32_t>(at - data.data()),
-                                  static_cast<std::uint32_t>(model.length)};
-            }
-            return count;
-        }
-        while (count < most && (same_length.mask == 0 || same_length.holds(at)) &&
-               (same_stride.mask == 0 || same_stride.holds(at)) && header_holds(at) &&
-               trailer_holds(at + model.length)) {
-            found[count++] = {static_cast<std::uint32_t>(at - data.data()),
-                              static_cast<std::uint32_t>(model.length)};
-            at += model.stride;
-        }
-        return count;
-    }
-
-    /// For a datagram as long as one that was a frame, where lengths are fixed.
-    [[gnu::always_inline]] bool is_alike(const std::byte* at, std::size_t size) const {
-        return header_holds(at) && trailer_holds(at + size);
-    }
-
-    /// Whether a good header and a length field are all that make a frame.
-    bool is_plain() const {
-        return layout_.length.field && !layout_.stride && trailer_size_ == 0 && word_ == 1;
-    }
-
-    /// Takes the frames of a plain format that follow one another from `offset` on, and moves `offset` past
-    /// them. Each position waits for the length before it, so that path has no step that it can do without.
-    template <bool scaled>
-    [[gnu::noinline]] std::size_t take_varied(ByteView data, std::size_t& offset,
-                                              std::span<FrameSpan> found) const {
-        const Field field = *layout_.length.field;
-        const std::uint64_t unit = scaled ? layout_.length.unit : 1;
-        const auto add = static_cast<std::uint64_t>(layout_.length.add);
-        const std::byte* at = data.data() + offset;
-        std::size_t left = data.size() - offset;
-        std::size_t count = 0;
-        while (count < found.size() && left >= shortest_ && header_holds(at)) {
-            const std::uint64_t value = field.read(at);
-            const ByteCount length = value * unit + add;
-            if (value > UINT32_MAX || length < shortest_ || length > std::min(left, limit_)) {
-                break;
-            }
-            found[count++] = {static_cast<std::uint32_t>(data.size() - left),
-                              static_cast<std::uint32_t>(length)};
-            at += length;
-            left -= length;
-        }
-        offset = data.size() - left;
-        return count;
-    }
-
-    /// Takes what the short loops can of the frames after `model`, which was the last one found.
-    void take_run(ByteView data, Finding model, std::span<FrameSpan> found, Framer::Scan& scan) const {
-        const std::size_t alike = take_alike(data, scan.consumed, model, found.subspan(scan.frames));
-        scan.frames += alike;
-        scan.consumed += alike * model.stride;
-        if (is_plain()) {
-            const auto room =
-                found.subspan(scan.frames, std::min(found.size() - scan.frames, frames_between_runs));
-            scan.frames += layout_.length.unit == 1 ? take_varied<false>(data, scan.consumed, room)
-                                                    : take_varied<true>(data, scan.consumed, room);
-        }
-    }
-
-private:
-    static Probe unchanged(const LengthRule& extent, const std::byte* frame) {
-        return extent.field ? extent.field->equals(extent.field->read(frame)) : Probe{Word(0, 1), 0, 0};
-    }
-
-    [[gnu::always_inline]] bool header_holds(const std::byte* at) const {
-        return all_hold(probes_, at) && all_hold(choices_, at);
-    }
-
-    [[gnu::always_inline]] bool trailer_holds(const std::byte* end) const {
-        return trailer_size_ == 0 || all_hold(layout_.trailer.probes, end - trailer_size_);
-    }
-
-    std::size_t whole_words(std::size_t size) const {
-        // A division would cost more than all the rest of a small frame.
-        return (word_ & (word_ - 1)) == 0 ? size & ~(word_ - 1) : size - size % word_;
-    }
-
-    /// A good header whose frame has no end within the limit.
-    Finding endless() const { return {limit_ < layout_.longest ? Finding::too_large : Finding::no_frame}; }
-
-    [[gnu::always_inline]] Finding check(const std::byte* at, std::size_t size, ByteCount length) const {
-        ByteCount stride = length;
-        if (layout_.stride) {
-            stride = layout_.stride->read(at);
-            if (stride < length || whole_words(stride) != stride) {
-                return {Finding::no_frame};
-            }
-        }
-        if (length < shortest_ || length < trailer_size_ || stride > layout_.max_length ||
-            whole_words(length) != length) {
-            return {Finding::no_frame};
-        }
-        if (length > limit_) {
-            return {Finding::too_large};
-        }
-        if (length > size) {
-            return {Finding::undecided};
-        }
-        return trailer_holds(at + length) ? Finding{Finding::frame, length, stride}
-                                          : Finding{Finding::no_frame};
-    }
-
-    /// Where the first trailer after the header ends, or 0 if none does within `size` bytes.
-    std::size_t find_trailer(const std::byte* at, std::size_t size, std::size_t& searched) const {
-        std::size_t end = std::max(searched + 1, layout_.header + trailer_size_);
-        while ((end = whole_words(end + word_ - 1)) <= size) {
-            if (trailer_holds(at + end)) {
-                searched = end - 1;
-                return end;
-            }
-            ++end;
-            if (const auto anchor = layout_.trailer_anchor; anchor && end <= size) {
-                const std::byte* from = at + end - trailer_size_ + *anchor;
-                const int wanted = std::to_integer<int>(layout_.trailer.bytes[*anchor]);
-                const void* hit = std::memchr(from, wanted, size - end + 1);
-                end = hit == nullptr ? size + 1 : end + (static_cast<const std::byte*>(hit) - from);
-            }
-        }
-        searched = std::max(searched, size);
-        return 0;
-    }
-
-    const Layout& layout_;
-    std::size_t limit_;
-    // Copies, which the compiler can keep in registers.
-    std::size_t shortest_;
-    std::size_t word_;
-    std::size_t trailer_size_;
-    std::span<const Probe> probes_;
-    std::span<const Choice> choices_;
-};
+using framing::frames_between_runs;
+using framing::Length;
+using framing::Rules;
+using framing::Sighting;
 
 /// Calls `use` with the kind of length as a constant, so that each kind has a loop of its own.
 auto with_kind(Length kind, const auto& use) {
@@ -253,33 +29,165 @@ auto with_kind(Length kind, const auto& use) {
     }
 }
 
-/// Scans from `start` on. `consumed` passes the end of the data when padding is still to come.
+/// Consumes `size` bytes that are no frame.
+void count_passed(std::size_t size, Framer::Slip& slip, Framer::Scan& scan) {
+    const std::size_t of_known_length = std::min<std::size_t>(size, slip.too_large_left);
+    const std::size_t too_large = slip.unended == Framer::Slip::Unended::too_large ? size : of_known_length;
+    slip.too_large_left -= static_cast<std::uint32_t>(of_known_length);
+    scan.too_large_bytes += too_large;
+    scan.skipped += size - too_large;
+    scan.consumed += size;
+}
+
+/// Passes over the bytes that are no frame, up to the next frame.
+template <Length kind>
+class Search {
+public:
+    /// `reach` is the most bytes that the caller can show in one piece.
+    Search(const Rules& rules, ByteView data, Ending ending, std::size_t reach, Framer::Slip& slip,
+           std::size_t& searched)
+        : rules_(rules),
+          layout_(rules.layout()),
+          data_(data),
+          ending_(ending),
+          reach_(reach),
+          slip_(slip),
+          searched_(searched) {}
+
+    /// Returns true when a frame stands at `scan.consumed`, and false when that takes more data.
+    [[gnu::noinline]] bool run(Framer::Scan& scan) {
+        while (scan.consumed < data_.size()) {
+            const ByteView rest = data_.subspan(scan.consumed);
+            if (slip_.unended != Unended::no) {
+                if (!pass_unended(rest, scan)) {
+                    return false;
+                }
+                continue;
+            }
+            if (slip_.too_large_left != 0 && !can_resync()) {
+                pass(std::min<std::size_t>(rest.size(), slip_.too_large_left), scan);
+                continue;
+            }
+            const Sighting sighting = examine(rest);
+            if (sighting.kind == Sighting::undecided) {
+                return false;
+            }
+            if (sighting.kind == Sighting::frame) {
+                slip_ = {};
+                return true;
+            }
+            pass(leave(sighting, rest, scan), scan);
+        }
+        return false;
+    }
+
+private:
+    using Unended = Framer::Slip::Unended;
+
+    /// Whether the format can tell the start of a frame from other bytes.
+    bool can_resync() const {
+        return !layout_.probes.empty() || !layout_.choices.empty() ||
+               (kind != Length::trailer && kind != Length::transfer && !layout_.trailer.bytes.empty());
+    }
+
+    /// Between two words, or inside a frame that is too large, a header may be payload that only looks like
+    /// one. There a frame counts only if the header of another follows it.
+    Sighting examine(ByteView rest) const {
+        Sighting sighting =
+            rules_.examine<kind>(rest.data(), rest.size(), ending_ == Ending::transfer, searched_);
+        if ((slip_.phase == 0 && slip_.too_large_left == 0) || rest.size() < layout_.shortest) {
+            return sighting;
+        }
+        const std::size_t both = sighting.stride + layout_.shortest;
+        if (sighting.kind == Sighting::frame && both <= reach_) {
+            sighting.kind = both > rest.size()                                   ? Sighting::undecided
+                            : rules_.header_holds(rest.data() + sighting.stride) ? Sighting::frame
+                                                                                 : Sighting::no_frame;
+        }
+        const bool may_hold = sighting.kind == Sighting::frame ||
+                              (sighting.kind == Sighting::undecided && ending_ != Ending::closed);
+        return may_hold ? sighting : Sighting{Sighting::no_frame};
+    }
+
+    /// Takes note of what stands in place of a frame, and returns how far to move on.
+    std::size_t leave(const Sighting& sighting, ByteView rest, Framer::Scan& scan) {
+        if (sighting.kind == Sighting::too_large) {
+            ++scan.too_large;
+            slip_.too_large_left = static_cast<std::uint32_t>(sighting.stride);
+            return layout_.word;
+        }
+        const bool too_large = rules_.limit() < layout_.longest;
+        const bool trailer_fits =
+            round_up(layout_.header + layout_.trailer.bytes.size(), layout_.word) <= rules_.limit();
+        if (sighting.kind == Sighting::endless && (too_large || !can_resync()) && trailer_fits) {
+            // The end of this frame must not pass for a frame of its own.
+            scan.too_large += too_large ? 1 : 0;
+            slip_.unended = too_large ? Unended::too_large : Unended::skipped;
+            return kind == Length::trailer ? before_next_trailer(rules_.limit()) : rest.size();
+        }
+        return rules_.next_candidate(rest.data(), rest.size(),
+                                     kind != Length::transfer && kind != Length::any);
+    }
+
+    /// Of `size` bytes in which no trailer ends, the whole words that the next trailer cannot start in.
+    std::size_t before_next_trailer(std::size_t size) const {
+        return rules_.whole_words(size) + layout_.word - round_up(layout_.trailer.bytes.size(), layout_.word);
+    }
+
+    /// Returns false when it needs more data.
+    bool pass_unended(ByteView rest, Framer::Scan& scan) {
+        if constexpr (kind == Length::trailer) {
+            if (rules_.whole_words(rest.size()) < layout_.trailer.bytes.size()) {
+                return false;
+            }
+            searched_ = 0;
+            const std::size_t end = rules_.find_trailer(rest.data(), rest.size(), 0, searched_);
+            pass(end != 0 ? end : before_next_trailer(rest.size()), scan);
+            slip_.unended = end != 0 ? Unended::no : slip_.unended;
+        } else {
+            pass(rest.size(), scan);
+        }
+        return true;
+    }
+
+    void pass(std::size_t size, Framer::Scan& scan) {
+        count_passed(size, slip_, scan);
+        const std::size_t shift = kind == Length::transfer ? 0 : size % layout_.word;
+        slip_.phase = static_cast<std::uint32_t>((slip_.phase + shift) % layout_.word);
+        // Trailers end on words, so a search at another alignment says nothing.
+        searched_ = shift != 0 ? 0 : searched_ - std::min(searched_, size);
+    }
+
+    const Rules& rules_;
+    const Layout& layout_;
+    ByteView data_;
+    Ending ending_;
+    std::size_t reach_;
+    Framer::Slip& slip_;
+    std::size_t& searched_;
+};
+
+/// Takes the frames that follow one another from `start` on. `consumed` passes the end of the data when
+/// padding is still to come.
 template <Length kind>
 Framer::Scan scan_from(const Rules rules, ByteView data, std::size_t start, bool bounded,
                        std::span<FrameSpan> found, std::size_t& searched) {
     std::size_t next_run = 1;
     Framer::Scan scan{.consumed = start};
     while (scan.consumed < data.size() && scan.frames < found.size()) {
-        const std::byte* at = data.data() + scan.consumed;
-        const std::size_t size = data.size() - scan.consumed;
-        const Finding finding = rules.examine<kind>(at, size, bounded, searched);
-        std::size_t advance = finding.stride;
-        if (finding.kind == Finding::frame) [[likely]] {
-            found[scan.frames++] = {static_cast<std::uint32_t>(scan.consumed),
-                                    static_cast<std::uint32_t>(finding.length)};
-        } else if (finding.kind == Finding::undecided) {
+        const Sighting sighting =
+            rules.examine<kind>(data.data() + scan.consumed, data.size() - scan.consumed, bounded, searched);
+        if (sighting.kind != Sighting::frame) [[unlikely]] {
             break;
-        } else {
-            advance = rules.next_candidate(at, size);
-            scan.skipped += advance;
-            scan.too_large += finding.kind == Finding::too_large ? 1 : 0;
         }
-        scan.consumed += advance;
+        found[scan.frames++] = {static_cast<std::uint32_t>(scan.consumed),
+                                static_cast<std::uint32_t>(sighting.length)};
+        scan.consumed += sighting.stride;
         if constexpr (kind == Length::trailer) {
-            searched -= std::min(searched, advance);
+            searched = 0;
         } else if constexpr (kind == Length::fixed || kind == Length::field) {
             if (scan.frames == next_run && scan.consumed < data.size()) {
-                rules.take_run(data, finding, found, scan);
+                rules.take_run(data, sighting, found, scan);
                 next_run = scan.frames + (rules.is_plain() ? 1 : frames_between_runs);
             }
         }
@@ -287,10 +195,15 @@ Framer::Scan scan_from(const Rules rules, ByteView data, std::size_t start, bool
     return scan;
 }
 
+// The bits of Framer::state(). No length in a format is over 2^30.
+constexpr unsigned phase_shift = 31;
+constexpr unsigned unended_shift = 61;
+constexpr unsigned too_large_shift = 63;
+
 }  // namespace
 
 Framer::Framer(const Format& format, std::size_t longest)
-    : format_(format), limit_(std::min<ByteCount>(longest, format.longest())) {
+    : format_(format), reach_(longest), limit_(std::min<ByteCount>(longest, format.longest())) {
     if (longest < format.layout().shortest) {
         throw UsageError(fmt::format("there is room for frames of {} bytes, but the format's shortest has {}",
                                      longest, format.layout().shortest));
@@ -303,9 +216,16 @@ Framer::Scan Framer::scan(ByteView data, Ending ending, std::span<FrameSpan> fou
         return scan(data.first(UINT32_MAX), Ending::open, found);
     }
     const Layout& layout = format_.layout();
-    Scan result = with_kind(layout.length_kind, [&](auto kind) {
-        return scan_from<kind()>(Rules(layout, limit_), data, padding_, ending == Ending::transfer, found,
-                                 searched_);
+    const Rules rules(layout, limit_);
+    Scan result{.consumed = padding_};
+    with_kind(layout.length_kind, [&](auto kind) {
+        Search<kind()> search(rules, data, ending, reach_, slip_, searched_);
+        while (result.frames < found.size() && search.run(result)) {
+            const Scan run = scan_from<kind()>(rules, data, result.consumed, ending == Ending::transfer,
+                                               found.subspan(result.frames), searched_);
+            result.frames += run.frames;
+            result.consumed = run.consumed;
+        }
     });
     padding_ = result.consumed - std::min(result.consumed, data.size());
     result.consumed -= padding_;
@@ -315,8 +235,7 @@ Framer::Scan Framer::scan(ByteView data, Ending ending, std::span<FrameSpan> fou
     const bool nothing_follows =
         ending == Ending::closed || (ending == Ending::transfer && ends_with_transfer);
     if (nothing_follows && (result.frames < found.size() || result.consumed == data.size())) {
-        result.skipped += data.size() - result.consumed;
-        result.consumed = data.size();
+        count_passed(data.size() - result.consumed, slip_, result);
         resume(0);
     }
     return result;
@@ -328,14 +247,15 @@ bool Framer::split(ByteView datagram, std::vector<FrameSpan>& found) const {
     return with_kind(format_.layout().length_kind, [&](auto kind) {
         for (std::size_t offset = 0; offset < datagram.size();) {
             std::size_t searched = 0;
-            const Finding finding =
+            const Sighting sighting =
                 rules.examine<kind()>(datagram.data() + offset, datagram.size() - offset, true, searched);
-            if (finding.kind != Finding::frame) {
+            if (sighting.kind != Sighting::frame) {
                 found.clear();
                 break;
             }
-            found.push_back({static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(finding.length)});
-            offset += finding.stride;
+            found.push_back(
+                {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(sighting.length)});
+            offset += sighting.stride;
         }
         return !found.empty();
     });
@@ -353,9 +273,9 @@ std::size_t Framer::count_whole(ByteView memory, std::span<const FrameSpan> data
                 continue;
             }
             std::size_t searched = 0;
-            const Finding finding =
+            const Sighting sighting =
                 rules.examine<kind()>(memory.data() + datagram.offset, datagram.length, true, searched);
-            if (finding.kind != Finding::frame || finding.length != datagram.length) {
+            if (sighting.kind != Sighting::frame || sighting.length != datagram.length) {
                 break;
             }
             ++count;
@@ -368,13 +288,32 @@ bool Framer::is_frame(ByteView frame) const {
     const Rules rules(format_.layout(), limit_);
     return with_kind(format_.layout().length_kind, [&](auto kind) {
         std::size_t searched = 0;
-        const Finding finding = rules.examine<kind()>(frame.data(), frame.size(), true, searched);
-        return finding.kind == Finding::frame && finding.length == frame.size();
+        const Sighting sighting = rules.examine<kind()>(frame.data(), frame.size(), true, searched);
+        return sighting.kind == Sighting::frame && sighting.length == frame.size();
     });
 }
 
+std::size_t Framer::padding_after(ByteView frame) const {
+    const std::optional<LengthRule>& stride = format_.layout().stride;
+    return stride ? stride->read(frame.data()) - frame.size() : 0;
+}
+
+std::uint64_t Framer::state() const {
+    // Padding follows a frame, so it is never due inside one that is too large.
+    return padding_ | slip_.too_large_left | std::uint64_t{slip_.phase} << phase_shift |
+           static_cast<std::uint64_t>(slip_.unended) << unended_shift |
+           std::uint64_t{slip_.too_large_left != 0 ? 1U : 0U} << too_large_shift;
+}
+
 void Framer::resume(std::uint64_t state) {
-    padding_ = state;
+    const auto bits = [state](unsigned from, unsigned to) {
+        return static_cast<std::uint32_t>(state >> from & ((std::uint64_t{1} << (to - from)) - 1));
+    };
+    const bool too_large = state >> too_large_shift != 0;
+    padding_ = too_large ? 0 : bits(0, phase_shift);
+    slip_ = {.phase = bits(phase_shift, unended_shift),
+             .too_large_left = too_large ? bits(0, phase_shift) : 0,
+             .unended = static_cast<Slip::Unended>(bits(unended_shift, too_large_shift))};
     searched_ = 0;
 }
 

@@ -58,7 +58,7 @@ public:
 private:
     void collect(ByteView data, const Framer::Scan& scan) {
         std::size_t end = 0;
-        std::size_t bytes = scan.skipped;
+        std::size_t bytes = scan.skipped + scan.too_large_bytes;
         for (const FrameSpan span : std::span(spans_).first(scan.frames)) {
             require(span.offset >= end, "frames do not overlap");
             end = std::size_t{span.offset} + span.length;
@@ -70,7 +70,7 @@ private:
             found.frames.emplace_back(start_ + span.offset, span.length);
         }
         require(format_.layout().stride ? bytes <= scan.consumed : bytes == scan.consumed,
-                "each byte is in a frame, skipped, or padding");
+                "each byte is in a frame, skipped, too large, or padding");
         found.skipped += scan.skipped;
         found.too_large += scan.too_large;
         start_ += scan.consumed;

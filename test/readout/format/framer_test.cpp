@@ -47,6 +47,7 @@ public:
             }
             skipped += scan.skipped;
             too_large += scan.too_large;
+            too_large_bytes += scan.too_large_bytes;
             held.erase(0, scan.consumed);
         } while (scan.frames == room);
         return *this;
@@ -61,6 +62,7 @@ public:
     Frames frames;
     std::size_t skipped = 0;
     std::size_t too_large = 0;
+    std::size_t too_large_bytes = 0;
     std::string held;
 
 private:
@@ -140,6 +142,16 @@ TEST(Framer, FramesStartAndEndAtWords) {
     expect_stream(fmt::format("{}, word: 3", counted), "x<3xxx<4a<3a<3", {"<3a"}, 11);
 }
 
+TEST(Framer, AlignsItsWordsAnewWhereTwoFramesFollowAMagic) {
+    const std::string keys = fmt::format("{}, word: 2", counted);
+    expect_stream(keys, "<4abx<4cd<2<2", {"<4ab", "<4cd", "<2", "<2"}, 1);
+    expect_stream(keys, "x<4cdy<2", {"<2"}, 6);
+    // A false header near the end must not take the frames behind it along.
+    expect_stream(keys, "x<8y<2", {"<2"}, 4);
+    expect_stream("header: 1, magic: {offset: 0, text: <}, length: trailer, trailer: {text: ;}, word: 2",
+                  "x<a;;<;", {"<a;;", "<;"}, 1);
+}
+
 TEST(Framer, ATrailerEndsAFrame) {
     expect_stream("header: 0, length: trailer, trailer: {text: ';!'}", "a;b;;!;!cd;", {"a;b;;!", ";!"}, 3);
     expect_stream("header: 0, length: trailer, trailer: {text: ';!'}, word: 2", "a;!b;!", {"a;!b;!"}, 0);
@@ -193,7 +205,42 @@ TEST(Framer, CountsFramesThatOnlyTheCallerCannotHold) {
     reader.feed("<5abc<8abcdef<4ab", Ending::open);
     EXPECT_EQ(reader.frames, Frames{"<4ab"});
     EXPECT_EQ(reader.too_large, 1U);
+    EXPECT_EQ(reader.too_large_bytes, 5U);
+    EXPECT_EQ(reader.skipped, 8U);
     EXPECT_THROW(Reader(counted, 1), UsageError);
+}
+
+TEST(Framer, AFrameThatIsTooLargeCountsOnceHoweverItEndsAndIsCut) {
+    const std::vector<std::array<std::string_view, 4>> cases = {
+        {counted, "<3a", "<9<2x<8yz", "<2"},
+        {"header: 1, length: {offset: 0, size: 1, add: -48}", "2a", "9121212ab", "3bc"},
+        {"header: 0, length: trailer, trailer: {text: ';!'}", "a;!", "abc;def;ghijk;!", "b;!"},
+        {"header: 0, length: trailer, trailer: {text: ';!'}, word: 2", "ab;!", "abcdefg;!h;!", "cd;!"},
+        {"header: 1, magic: {offset: 0, text: <}, length: trailer, trailer: {text: ;}", "<;", "<abcdefg<h;",
+         "<b;"}};
+    for (const auto& [keys, before, large, after] : cases) {
+        const std::string stream = fmt::format("{}{}{}", before, large, after);
+        for (const std::size_t step : {1, 2, 5, 100}) {
+            Reader reader(keys, 5);
+            for (std::size_t at = 0; at < stream.size(); at += step) {
+                reader.feed(stream.substr(at, step), Ending::open).restart();
+            }
+            EXPECT_EQ(reader.frames, (Frames{std::string(before), std::string(after)})) << stream;
+            EXPECT_EQ(std::tuple(reader.too_large, reader.too_large_bytes, reader.skipped),
+                      std::tuple(1U, large.size(), 0U))
+                << stream;
+        }
+    }
+    Reader transfers("header: 0, length: transfer", 4);
+    transfers.feed("abcdef", Ending::open).feed("gh", Ending::transfer).feed("ij", Ending::transfer);
+    EXPECT_EQ(transfers.frames, Frames{"ij"});
+    EXPECT_EQ(std::tuple(transfers.too_large, transfers.too_large_bytes, transfers.skipped),
+              std::tuple(1U, 8U, 0U));
+}
+
+TEST(Framer, TheEndOfAHeaderlessFrameThatOutgrowsMaxLengthIsNoFrame) {
+    expect_stream("header: 0, length: trailer, trailer: {text: ;}, max_length: 4", "a;bcdefgh;i;",
+                  {"a;", "i;"}, 8);
 }
 
 TEST(Framer, ADatagramIsWholeFramesAndNothingMore) {
@@ -284,24 +331,50 @@ struct Model {
         return end;
     }
 
+    /// The length of the frame at the start of `rest`, 0 if there is none, or SIZE_MAX if the stream ends
+    /// first.
+    std::size_t frame_at(std::string_view rest) const {
+        const std::size_t size = length_of(rest);
+        const std::size_t step = step_of(rest);
+        const bool marked = !magic || rest[1] == '6';
+        const bool good =
+            marked && 3 <= size && size <= step && step <= max_length && size % word == 0 && step % word == 0;
+        if (size > rest.size() && (good || (marked && length == 2 && rest.size() < longest()))) {
+            return SIZE_MAX;
+        }
+        return good && (!trailer || trailer_ends(rest.substr(0, size))) ? size : 0;
+    }
+
+    std::size_t step_of(std::string_view rest) const { return stride ? rest[2] - '0' : length_of(rest); }
+
+    /// Whether a second header follows, where a reader that holds `max_length` bytes can see that.
+    bool is_followed(std::string_view rest) const {
+        const std::size_t both = step_of(rest) + round_up(3, word);
+        return both > max_length || (both <= rest.size() && rest[step_of(rest) + 1] == '6');
+    }
+
     std::pair<Frames, std::size_t> frame(std::string_view rest) const {
         Frames frames;
         std::size_t skipped = 0;
+        std::size_t slip = 0;
         while (rest.size() >= round_up(3, word)) {
-            const std::size_t size = length_of(rest);
-            const std::size_t step = stride ? rest[2] - '0' : size;
-            const bool marked = !magic || rest[1] == '6';
-            const bool good = marked && 3 <= size && size <= step && step <= max_length && size % word == 0 &&
-                              step % word == 0;
-            if (size > rest.size() && (good || (marked && length == 2 && rest.size() < longest()))) {
+            const std::size_t size = frame_at(rest);
+            const bool aligned = slip % word == 0;
+            if (size == SIZE_MAX && aligned) {
                 break;
             }
-            const bool taken = good && (!trailer || trailer_ends(rest.substr(0, size)));
-            if (taken) {
+            std::size_t step = magic ? 1 : word;
+            if (size != 0 && size != SIZE_MAX && (aligned || is_followed(rest))) {
                 frames.emplace_back(rest.substr(0, size));
+                step = step_of(rest);
+                slip = 0;
+            } else {
+                const bool endless = !magic && length == 2 && length_of(rest) > longest();
+                step = endless ? std::min(rest.size(), length_of(rest)) : step;
+                skipped += step;
+                slip += step;
             }
-            skipped += taken ? 0 : word;
-            rest.remove_prefix(std::min(rest.size(), taken ? step : word));
+            rest.remove_prefix(std::min(rest.size(), step));
         }
         return {frames, skipped + rest.size()};
     }
