@@ -46,6 +46,8 @@ constexpr LossKind table[] = {
     {"abandoned", "frames", failed,
      "They were still on their way, or waiting in a stage, when their device failed or the stop was forced.",
      accounts},
+    {"wrong_format", "readouts", failed,
+     "Less than half of the data fits the format. Mend the format, and replay the recording."},
     {"oversized", "messages", failed, "They are larger than the channel takes.", accounts},
     {"unrecorded", "messages", failed, "The channel's `record` file could not take them.", accounts},
     {"peer_gone", "messages", failed, "Their peer had gone, or `linger` ran out before it took them.",
@@ -54,6 +56,7 @@ constexpr LossKind table[] = {
     // Absent or wrong before it came here.
     {"missing", "frames", degraded, "The board's counter skipped them, so they never reached this host.",
      accounts},
+    {"cut_captures", "files", degraded, "A capture ends inside a packet, so its end may be missing."},
     {"fragment_drops", "datagrams", degraded, "One of their IP fragments never came, or was wrong.", intake},
     {"malformed", "packets", degraded, "They do not fit the format, or the channel's protocol.", accounts},
     {"skipped_bytes", "bytes", degraded, "They lie between frames, and fit no frame of the format.",

@@ -73,7 +73,6 @@ void HeldKeys::add(const Range& keys, std::vector<Verdict::Run>& fresh) {
     const bool joins_floor = key == lane.floor;
     if (joins_floor && lane.blocks.empty()) {
         append_run(fresh, key - keys.first, end - key);
-        count_ += end - key;
         key = end;
     }
     while (key < end) {
@@ -83,11 +82,13 @@ void HeldKeys::add(const Range& keys, std::vector<Verdict::Run>& fresh) {
         const std::uint64_t unseen = ~(word >> shift) & low_bits(count);
         word |= unseen << shift;
         append_runs(fresh, key - keys.first, unseen);
-        count_ += std::popcount(unseen);
         key += count;
     }
     if (joins_floor) {
         lane.raise_floor(end);
+    }
+    for (const Verdict::Run& run : fresh) {
+        count_ += keys.branch == uncounted ? 0 : run.count;
     }
 }
 

@@ -11,6 +11,9 @@ namespace weir {
 /// room, so the set grows with the frames in flight and not with the run.
 class HeldKeys {
 public:
+    /// The keys on this branch are not those of frames, so count() leaves them out.
+    static constexpr std::uint64_t uncounted = UINT64_MAX;
+
     /// The keys of one batch.
     struct Range {
         std::uint64_t stream;

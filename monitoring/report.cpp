@@ -143,7 +143,11 @@ Value device_report(const DeviceStatus& device, const DeviceFlow& flow) {
             entry.set("evicted", collected->count(Use::evicted));
             entry.set("waiting", collected->waiting);
         } else {
-            entry.set("malformed", readout->malformed);
+            // The other traffic in a capture does not fit the format either, though it is no loss.
+            const auto foreign =
+                std::ranges::find(device.counters, "foreign_datagrams", &CounterReading::name);
+            entry.set("malformed",
+                      readout->malformed + (foreign != device.counters.end() ? foreign->value : 0));
             entry.set("skipped_bytes", readout->skipped_bytes);
             entry.set("interruptions", readout->interruptions);
         }

@@ -31,10 +31,16 @@ struct Piece {
         interruption,
         /// One datagram, which must hold whole frames and nothing else.
         datagram,
-        /// A datagram that was cut short, and so is malformed. Its data is not looked at.
+        /// What arrived of a datagram that was cut short, and so is malformed.
         cut_datagram,
         /// One frame without its padding, as a recording holds it.
         frame,
+        /// Bytes that a recording holds as skipped. They are counted and kept again, but not searched.
+        skipped,
+        /// Bytes that a recording holds behind a frame, and that were no loss. They are only kept.
+        padding,
+        /// A captured datagram that is not the board's, since nothing on its port fits the format.
+        foreign_datagram,
     };
 
     ByteView data;

@@ -1,5 +1,7 @@
 #include "readout/note.h"
 
+#include <algorithm>
+
 namespace weir {
 namespace {
 
@@ -10,6 +12,9 @@ struct NoteHead {
     std::uint32_t sources;
 };
 static_assert(sizeof(NoteHead) == 72);
+
+/// Stands for Note::in_datagrams in the flags of each stored source.
+constexpr std::uint64_t datagram_flag = 0x100;
 
 template <class Row>
 const std::byte* read_rows(const std::byte* from, std::size_t count, std::vector<Row>& rows) {
@@ -26,7 +31,7 @@ ByteCount note_size(std::size_t gaps, std::size_t sources) {
 }
 
 void encode_note(ByteSpan out, const StreamTotals& totals, std::span<const Gap> gaps,
-                 std::span<const SourceState> sources) {
+                 std::span<const SourceState> sources, bool in_datagrams) {
     std::byte* next = out.data();
     const auto append = [&next](const auto& record) {
         store(next, record);
@@ -38,7 +43,9 @@ void encode_note(ByteSpan out, const StreamTotals& totals, std::span<const Gap> 
         append(gap);
     }
     for (const SourceState& source : sources) {
-        append(source.counts);
+        SourceCounts counts = source.counts;
+        counts.flags |= in_datagrams ? datagram_flag : 0;
+        append(counts);
     }
 }
 
@@ -52,6 +59,11 @@ std::optional<Note> decode_note(ByteView bytes) {
     }
     Note note{head.totals};
     read_rows(read_rows(bytes.data() + sizeof head, head.gaps, note.gaps), head.sources, note.sources);
+    const auto has_flag = [](const SourceCounts& counts) { return (counts.flags & datagram_flag) != 0; };
+    note.in_datagrams = !note.sources.empty() && std::ranges::all_of(note.sources, has_flag);
+    for (SourceCounts& counts : note.sources) {
+        counts.flags &= note.in_datagrams ? ~datagram_flag : UINT64_MAX;
+    }
     return note;
 }
 

@@ -35,13 +35,15 @@ struct Note {
     std::vector<Gap> gaps;
     /// Every source, in the tracker's order: once a second while data flows, and at the end. Otherwise empty.
     std::vector<SourceCounts> sources;
+    /// Whether the frames came in datagrams. Only a note with sources can tell.
+    bool in_datagrams = false;
 };
 
 ByteCount note_size(std::size_t gaps, std::size_t sources);
 
 /// `out` has note_size() bytes.
 void encode_note(ByteSpan out, const StreamTotals& totals, std::span<const Gap> gaps,
-                 std::span<const SourceState> sources);
+                 std::span<const SourceState> sources, bool in_datagrams = false);
 
 /// Nothing if the bytes are no note.
 std::optional<Note> decode_note(ByteView bytes);

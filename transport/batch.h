@@ -68,6 +68,13 @@ public:
     bool is_note() const { return handle_.kind == HandleKind::note; }
     ByteView note() const { return pool_.subspan(handle_.offset, handle_.bytes); }
 
+    /// A note with bytes of the board: see readout/unframed.h. Like a frame, it is data that one receiver of
+    /// a lane gets, and that no later note replaces.
+    bool is_unframed() const { return is_note() && handle_.length != 0; }
+    bool is_always_needed() const {
+        return is_note() && handle_.length == static_cast<std::uint32_t>(UnframedNeed::always);
+    }
+
     bool is_tick() const { return is_note() && handle_.bytes == 0; }
     /// A tick that stands for this batch.
     Batch tick() const {

@@ -39,7 +39,7 @@ public:
 
     void send(JobId job, const Batch& batch) override {
         const Part part{batch.handle(), job};
-        if (batch.is_note() || in_turn_) {
+        if (is_bound(part.handle)) {
             const std::size_t chosen = batch.is_note() ? 0 : turn_++ % peers_.size();
             for (std::size_t at = 0; at < peers_.size(); ++at) {
                 jobs_.hold(job);
@@ -104,6 +104,11 @@ private:
         std::vector<JobId> jobs;
     };
 
+    /// Whether the handle is for one certain peer. Frames and unframed notes go to any that has room.
+    bool is_bound(const Handle& handle) const {
+        return in_turn_ || (handle.kind == HandleKind::note && handle.length == 0);
+    }
+
     /// Every receiver has failed for good. The frames are then counted as dropped, so that other lanes can
     /// drain.
     bool stranded() const { return std::ranges::all_of(peers_, &Peer::given_up); }
@@ -121,7 +126,7 @@ private:
     bool try_send(std::size_t at, const Part& part) {
         Peer& peer = *peers_[at];
         const Origin& origin = jobs_.origin(part.job);
-        if (origin.retired() || (peer.given_up() && (part.handle.count == 0 || in_turn_ || stranded()))) {
+        if (origin.retired() || (peer.given_up() && (is_bound(part.handle) || stranded()))) {
             const Fate fate = origin.retired() ? Fate::voided : Fate::receiver_gone;
             jobs_.add(part.job, {part.handle.count, peer.index(), fate});
             jobs_.release(part.job);
@@ -200,7 +205,7 @@ private:
             const Part& part = sent_[at][*ticket];
             jobs_.hold(part.job);
             lease->jobs.push_back(part.job);
-            (part.handle.kind == HandleKind::note || in_turn_ ? bound_[at] : backlog_).push_front(part);
+            (is_bound(part.handle) ? bound_[at] : backlog_).push_front(part);
         }
         // With no event asked for, only the closing of the last write end counts, and not bytes in the pipe.
         lease->watch = waiter_.watch(

@@ -23,6 +23,14 @@ enum class HandleKind : std::uint32_t {
     packed,
 };
 
+/// The `length` of a note that carries what a board sent besides its frames. Other notes have 0 there.
+enum class UnframedNeed : std::uint32_t {
+    /// Padding and borders, which mean nothing without the stream's frames.
+    with_frames = 1,
+    /// It has data that fits no frame, which must be stored also where frames are made into other ones.
+    always = 2,
+};
+
 /// One row of a frame table, in the pool.
 struct FrameEntry {
     std::uint64_t offset;

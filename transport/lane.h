@@ -5,7 +5,8 @@
 
 namespace weir {
 
-/// A set of edges from one device, of which each frame takes exactly one and each note takes all.
+/// A set of edges from one device, of which each frame or unframed note takes exactly one, and each other
+/// note takes all.
 class Lane {
 public:
     virtual ~Lane() = default;

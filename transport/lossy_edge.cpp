@@ -60,6 +60,11 @@ void LossyEdge::hold(const Batch& batch, Held& held) {
 
 void LossyEdge::offer(Peer& peer, const Batch& batch) {
     Stream& stream = stream_of(batch);
+    if (batch.is_unframed()) {
+        // It waits nowhere, so it pushes out neither frames nor the totals. A reader sees that it is absent.
+        try_send(peer, stream, batch);
+        return;
+    }
     if (batch.is_note()) {
         if (!try_send(peer, stream, batch) && (!stream.note || stream.note->handle.first < batch.first())) {
             hold(batch, stream.note.emplace());

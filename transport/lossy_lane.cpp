@@ -20,6 +20,11 @@ public:
     bool ready() const override { return true; }
 
     void send(JobId job, const Batch& batch) override {
+        if (batch.is_unframed()) {
+            const std::size_t at = pick();
+            edges_[at]->offer(*peers_[at], batch);
+            return;
+        }
         if (batch.is_note()) {
             for (std::size_t at = 0; at < peers_.size(); ++at) {
                 edges_[at]->offer(*peers_[at], batch);

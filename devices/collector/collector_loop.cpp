@@ -89,10 +89,10 @@ void CollectorLoop::take(const Inputs::Delivery& delivery) {
     merger_.follow(store_.streams(), stream, batch.floor(), clock_);
     dirty_ = true;
     settled_ = false;
-    if (batch.is_note() && marks_.are_read()) {
+    if (batch.is_note()) {
         look_for_end(batch, stream);
     }
-    if (batch.is_note() && !batch.is_tick() && passes_ && !side) {
+    if (batch.is_note() && !batch.is_tick() && (passes_ || batch.is_always_needed()) && !side) {
         note_ = {delivery.receipt, stream, batch.handle(), {batch.note().begin(), batch.note().end()}};
         return;
     }

@@ -67,7 +67,7 @@ void Rewriter::retire(const Origin& input) {
 
 void Rewriter::send_note(JobId job, const Receipt& receipt, const Batch& note) {
     // The readout's sources are those of its own format.
-    if (!launch_.product.format || note.is_tick()) {
+    if (!launch_.product.format || note.is_tick() || note.is_always_needed()) {
         place(job, receipt, note);
     }
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "readout/unframed.h"
+
 namespace weir {
 namespace {
 
@@ -69,7 +71,7 @@ void Landing::begin(PeerId peer, const Message& message) {
         if (reader_->shortest() < streams_.all()[stream_].format.header()) {
             throw Error("a frame is shorter than its format's header");
         }
-        if (head.kind == Kind::note && !decode_note(body)) {
+        if (head.kind == Kind::note && (head.length != 0 ? !decode_unframed(body) : !decode_note(body))) {
             throw Error("its note cannot be read");
         }
     }
@@ -87,10 +89,13 @@ std::uint64_t Landing::wanted() const {
 bool Landing::resume() {
     const frame_wire::Head& head = reader_->head();
     if (head.kind == Kind::note) {
-        return publisher_.add_passed_note(
-            stream_,
-            {.first = head.first, .arrival = head.arrival, .bytes = head.bytes, .kind = HandleKind::note},
-            reader_->body());
+        return publisher_.add_passed_note(stream_,
+                                          {.first = head.first,
+                                           .arrival = head.arrival,
+                                           .bytes = head.bytes,
+                                           .length = head.length,
+                                           .kind = HandleKind::note},
+                                          reader_->body());
     }
     if (head.count != 0 && !(head.kind == Kind::frames ? take_frames() : take_whole())) {
         return false;

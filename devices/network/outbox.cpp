@@ -59,7 +59,10 @@ void Outbox::add(const Batch& batch, const Origin& origin, Receipt receipt) {
     const HeldKeys::Range keys{batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()};
     const auto ticket = std::make_shared<Ticket>(Ticket{{receipt, keys}, pin_of(origin)});
     tickets_.insert(ticket);
-    if (batch.is_note()) {
+    if (batch.is_unframed()) {
+        add_parcel(ticket, batch, Routing::anywhere);
+        parcels_[waiting_.back()].unframed = true;
+    } else if (batch.is_note()) {
         add_parcel(ticket, batch, Routing::anywhere);
         last_notes_[{keys.stream, keys.branch}] = {batch.stream(), parcels_[waiting_.back()].parts};
     }

@@ -90,8 +90,10 @@ private:
         /// How many receivers it is on its way to.
         std::size_t under_way = 0;
         bool arrived = false;
+        /// An unframed note is data, and goes as frames do.
+        bool unframed = false;
 
-        bool is_note() const { return ticket->done.keys.count == 0; }
+        bool is_note() const { return ticket->done.keys.count == 0 && !unframed; }
     };
 
     struct Receiver {

@@ -8,6 +8,21 @@
 
 namespace weir {
 
+/// What a readout counts of its input beside the StreamTotals, which it tells its receivers.
+struct InputCounts {
+    /// Those that divided into frames.
+    std::uint64_t datagrams = 0;
+    std::uint64_t foreign_datagrams = 0;
+    ByteCount malformed_bytes = 0;
+    ByteCount too_large_bytes = 0;
+    std::uint64_t unframed_notes = 0;
+    std::uint64_t stream_ends = 0;
+    /// How many of the stream's ends and interruptions an unframed note has told of.
+    std::uint64_t noted_breaks = 0;
+
+    bool operator==(const InputCounts&) const = default;
+};
+
 /// How far a readout has got in its board's data. A place counts units: a byte of a stream, a datagram, a
 /// frame, or a break in the stream.
 struct BoardPlace {
@@ -20,6 +35,7 @@ struct BoardPlace {
     std::uint64_t has_mark = 0;
     std::uint64_t mark_units = 0;
     Mark mark{};
+    InputCounts counts;
 };
 
 /// One commit of a readout.
@@ -35,7 +51,7 @@ struct ReadoutRecord {
     std::uint64_t floor = 0;
     std::uint64_t sources = 0;
 };
-static_assert(sizeof(ReadoutRecord) == 400);
+static_assert(sizeof(ReadoutRecord) == 456);
 
 /// All that a readout's successor needs, in memory that the supervisor keeps: the numbering, the place in the
 /// board's data, each source's state, the outcomes so far and the open handles. One word commits them

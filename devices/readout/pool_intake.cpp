@@ -3,9 +3,15 @@
 #include <algorithm>
 
 #include "core/copy.h"
+#include "readout/format/layout.h"
 
 namespace weir {
 namespace {
+
+/// A board that stopped in mid-frame this long before the run did has sent a frame that is short.
+constexpr Duration longest_pause_in_frame = 1s;
+/// A scan finds one frame for so many bytes of a slot at most, so that its unframed pieces fit the pool.
+constexpr std::size_t slot_bytes_a_frame = 256;
 
 bool lies_in(ByteView data, ByteView memory) {
     const auto offset =
@@ -27,15 +33,26 @@ PoolIntake::PoolIntake(const ReadoutPlan& plan, Publisher& publisher,
       limit_(frame_limit.value_or(UINT64_MAX)),
       deterministic_(deterministic),
       wait_(std::move(wait)),
-      framer_(plan.format, plan.longest),
-      keeper_(publisher.committed().place) {
+      framer_(plan.format,
+              std::max(plan.longest, plan.slot_size - std::min(plan.slot_size, plan.needs.room))),
+      keeper_(publisher.committed().place),
+      counts_(publisher.committed().place.counts),
+      unframed_(plan, publisher, counts_.unframed_notes) {
     if (publisher.committed().place.has_mark != 0 || plan.needs.resumes) {
         framer_.resume(publisher.committed().place.framer_state);
     }
 }
 
+BoardPlace PoolIntake::close_place() {
+    unframed_.close_note();
+    unframed_.published();
+    BoardPlace place = keeper_.place(framer_.state());
+    place.counts = counts_;
+    return place;
+}
+
 void PoolIntake::publish() {
-    publisher_.publish(keeper_.place(framer_.state()));
+    publisher_.publish(close_place());
     if (ignored_ != nullptr) {
         ignored_->set(keeper_.ignored());
     }
@@ -50,7 +67,7 @@ void PoolIntake::publish_if_full() {
     const StreamTotals& all = publisher_.totals();
     const StreamTotals& sent = publisher_.committed().totals;
     if (deterministic_ || all.frames - sent.frames >= max_handle_frames ||
-        all.bytes - sent.bytes >= plan_.slot_size) {
+        all.bytes - sent.bytes + unframed_.unpublished() >= plan_.slot_size) {
         publish();
     }
 }
@@ -100,9 +117,9 @@ void PoolIntake::give_back(ByteSpan slot) {
 }
 
 std::size_t PoolIntake::free_slots() const {
-    const bool idle =
-        !slot_.empty() && tail_ == filled_ && publisher_.next_serial() == publisher_.committed().oldest;
-    return publisher_.slots().free() + (idle ? 1 : 0);
+    const bool idle = publisher_.next_serial() == publisher_.committed().oldest;
+    return publisher_.slots().free() + (idle && !slot_.empty() && tail_ == filled_ ? 1 : 0) +
+           (idle && unframed_.has_slot() ? 1 : 0);
 }
 
 void PoolIntake::deliver(std::span<const Piece> pieces) {
@@ -173,6 +190,7 @@ std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
     if (const ByteView last = pieces[count - 1].data; lies_in(last, slot_)) {
         filled_ = tail_ = static_cast<std::size_t>(last.data() - slot_.data()) + last.size();
     }
+    counts_.datagrams += count;
     keeper_.receive(count);
     keeper_.consume(count);
     publish_if_full();
@@ -241,11 +259,15 @@ ByteView PoolIntake::scan(ByteView data, WallTime arrival, Ending ending) {
         while (!publisher_.has_room(found_.size())) {
             wait();
         }
-        const std::size_t most = std::min({found_.size(), publisher_.handle_room(), wanted()});
+        const std::size_t most = std::min(
+            {found_.size(), publisher_.handle_room(), wanted(), plan_.slot_size / slot_bytes_a_frame});
+        const ScanStart before{framer_.state(), framer_.padding_due()};
         const Framer::Scan result = framer_.scan(data, ending, std::span(found_).first(most));
+        keep_unframed(data, result, before, arrival, ending);
         publisher_.add(data, std::span(found_).first(result.frames), arrival);
-        totals.skipped_bytes += result.skipped;
+        totals.skipped_bytes += cut_by_stop_ ? 0 : result.skipped;
         totals.too_large += result.too_large;
+        counts_.too_large_bytes += result.too_large_bytes;
         keeper_.consume(result.consumed);
         data = data.subspan(result.consumed);
         publish_if_full();
@@ -257,6 +279,57 @@ ByteView PoolIntake::scan(ByteView data, WallTime arrival, Ending ending) {
     return {};
 }
 
+void PoolIntake::keep_unframed(ByteView data, const Framer::Scan& result, ScanStart before, WallTime arrival,
+                               Ending ending) {
+    const std::uint64_t breaks = counts_.stream_ends + publisher_.totals().interruptions;
+    const bool follows_break = result.consumed != 0 && breaks != counts_.noted_breaks;
+    const bool has_gaps = result.skipped + result.too_large_bytes != 0 ||
+                          (result.consumed != 0 && plan_.format.layout().stride);
+    const bool ends_transfer = ending == Ending::transfer && result.frames == 0 &&
+                               plan_.format.length() == Format::Length::transfer &&
+                               (result.consumed != 0 || before.framer_state != 0);
+    if (!follows_break && !has_gaps && !ends_transfer) [[likely]] {
+        return;
+    }
+    const std::span<const FrameSpan> frames = std::span(found_).first(result.frames);
+    ByteCount bytes = result.consumed;
+    for (const FrameSpan& frame : frames) {
+        bytes -= frame.length;
+    }
+    const ByteCount room = UnframedKeeper::room_for(2 * frames.size() + 4, bytes);
+    if (!unframed_.fits_slot(room) || !unframed_.has_room(room, frames.size())) {
+        // A commit in here must not show this scan, of which nothing is added yet.
+        const std::uint64_t after = framer_.state();
+        framer_.resume(before.framer_state);
+        while (!has_unframed_room(room, frames.size())) {
+            wait();
+        }
+        framer_.resume(after);
+    }
+    const auto head = [&](UnframedKind kind) {
+        return UnframedHead{.frame = numbered(), .arrival = arrival, .kind = kind};
+    };
+    if (follows_break) {
+        unframed_.add(head(UnframedKind::stream_break), {});
+        counts_.noted_breaks = breaks;
+    }
+    const UnframedKind kind = cut_by_stop_                  ? UnframedKind::unfinished
+                              : result.too_large_bytes != 0 ? UnframedKind::too_large
+                                                            : UnframedKind::skipped;
+    unframed_.add_between(head(kind), data.first(result.consumed), frames, before.padding_due, framer_);
+    if (ends_transfer) {
+        unframed_.add(head(UnframedKind::transfer_end), {});
+    }
+}
+
+bool PoolIntake::has_unframed_room(ByteCount room, std::size_t frames) {
+    if (deterministic_ && !unframed_.fits_slot(room) && publisher_.has_unpublished()) {
+        // Otherwise only a wait would publish here, and so end a handle at a place that depends on timing.
+        publish();
+    }
+    return unframed_.has_room(room, frames) && publisher_.has_room(frames);
+}
+
 void PoolIntake::break_stream(WallTime arrival) {
     if (tail_ != filled_ || framer_.state() != 0) {
         scan_tail(arrival, Ending::closed);
@@ -264,19 +337,60 @@ void PoolIntake::break_stream(WallTime arrival) {
 }
 
 void PoolIntake::take_whole(const Piece& piece) {
+    using Kind = Piece::Kind;
     break_stream(last_arrival_);
     StreamTotals& totals = publisher_.totals();
-    split_.clear();
-    if (piece.kind == Piece::Kind::frame && framer_.is_frame(piece.data)) {
-        split_.push_back({0, static_cast<std::uint32_t>(piece.data.size())});
-    } else if (piece.kind == Piece::Kind::interruption) {
+    if (piece.kind == Kind::frame && framer_.is_frame(piece.data)) {
+        split_.assign(1, {0, static_cast<std::uint32_t>(piece.data.size())});
+        take_frames(piece);
+    } else if (piece.kind == Kind::datagram && framer_.split(piece.data, split_)) {
+        take_frames(piece);
+        ++counts_.datagrams;
+    } else if (piece.kind == Kind::interruption) {
         ++totals.interruptions;
-    } else if (piece.kind == Piece::Kind::frame && piece.data.size() > plan_.longest) {
-        ++totals.too_large;
-    } else if (piece.kind != Piece::Kind::stream_end &&
-               (piece.kind != Piece::Kind::datagram || !framer_.split(piece.data, split_))) {
-        ++totals.malformed;
+    } else if (piece.kind == Kind::stream_end) {
+        ++counts_.stream_ends;
+    } else if (piece.kind == Kind::foreign_datagram) {
+        ++counts_.foreign_datagrams;
+    } else if (piece.kind == Kind::skipped) {
+        take_unframed(piece, UnframedKind::skipped, totals.skipped_bytes, piece.data.size());
+    } else if (piece.kind == Kind::padding) {
+        take_unframed(piece, UnframedKind::padding, totals.skipped_bytes, 0);
+    } else if (piece.kind == Kind::frame && piece.data.size() > plan_.longest) {
+        take_unframed(piece, UnframedKind::too_large, totals.too_large, 1);
+    } else {
+        take_unframed(piece, UnframedKind::malformed, totals.malformed, 1);
+        counts_.malformed_bytes += piece.data.size();
     }
+    keeper_.receive(1);
+    keeper_.consume(1);
+    publish_if_full();
+}
+
+void PoolIntake::take_unframed(const Piece& piece, UnframedKind kind, std::uint64_t& count,
+                               std::uint64_t amount) {
+    const ByteCount room = UnframedKeeper::room_for(1, piece.data.size());
+    if (!unframed_.can_hold(room)) {
+        ++publisher_.totals().too_large;
+        return;
+    }
+    while (!has_unframed_room(room, 0)) {
+        if (!plan_.needs.can_wait) {
+            ++publisher_.totals().pool_full;
+            return;
+        }
+        wait();
+    }
+    const std::uint8_t flags = piece.kind == Piece::Kind::cut_datagram ? UnframedHead::cut_short : 0;
+    unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = kind, .flags = flags}, piece.data);
+    count += amount;
+    if (lies_in(piece.data, slot_)) {
+        // A driver must commit before it reads over a datagram, which would make a note of each one.
+        filled_ = tail_ = static_cast<std::size_t>(piece.data.data() - slot_.data()) + piece.data.size();
+    }
+}
+
+void PoolIntake::take_frames(const Piece& piece) {
     if (ignored_ != nullptr) {
         for (const FrameSpan& frame : split_) {
             publisher_.ignore(piece.data.subspan(frame.offset, frame.length), piece.arrival);
@@ -284,26 +398,44 @@ void PoolIntake::take_whole(const Piece& piece) {
         keeper_.ignore(split_.size());
         split_.clear();
     }
+    const ByteView data = split_.size() > wanted() ? piece.data.first(split_[wanted()].offset) : piece.data;
     split_.resize(std::min<std::uint64_t>(split_.size(), wanted()));
-    const bool too_large = piece.data.size() > plan_.slot_size;
-    const std::byte* placed = split_.empty() || too_large ? nullptr : place_whole(piece.data);
+    if (split_.empty()) {
+        return;
+    }
+    // Unless the datagram is just one frame, a replay needs its borders and its padding.
+    ByteCount padding = data.size();
+    for (const FrameSpan& frame : split_) {
+        padding -= frame.length;
+    }
+    const bool is_plain = split_.size() == 1 && padding == 0;
+    const ByteCount room =
+        is_plain ? 0 : UnframedKeeper::room_for(2 + std::min(split_.size(), padding), padding);
+    const bool too_large = data.size() > plan_.slot_size || !unframed_.can_hold(room);
+    const std::byte* placed = too_large ? nullptr : place_whole(data, room);
+    if (placed != nullptr && !is_plain) {
+        unframed_.add_borders(numbered(), static_cast<std::uint32_t>(split_.size()), piece.arrival);
+        if (padding != 0) {
+            unframed_.add_between({.frame = numbered(), .arrival = piece.arrival}, data, split_, 0, framer_);
+        }
+    }
+    StreamTotals& totals = publisher_.totals();
     for (const FrameSpan& frame : split_) {
         if (placed != nullptr) {
             publisher_.add({placed + frame.offset, frame.length}, piece.arrival);
         } else {
-            publisher_.pass_over(piece.data.subspan(frame.offset, frame.length), piece.arrival);
+            publisher_.pass_over(data.subspan(frame.offset, frame.length), piece.arrival);
             ++(too_large ? totals.too_large : totals.pool_full);
         }
     }
-    keeper_.receive(1);
-    keeper_.consume(1);
-    publish_if_full();
 }
 
-const std::byte* PoolIntake::place_whole(ByteView data) {
+const std::byte* PoolIntake::place_whole(ByteView data, ByteCount unframed) {
     const bool in_pool = lies_in(data, pool());
     // In this order, since beginning a slot publishes, and a note may then take the tables' room.
-    while ((!in_pool && room(data.size()).empty()) || !publisher_.has_room(split_.size())) {
+    while (
+        (!in_pool && room(data.size()).empty()) ||
+        !(unframed == 0 ? publisher_.has_room(split_.size()) : has_unframed_room(unframed, split_.size()))) {
         if (!plan_.needs.can_wait) {
             return nullptr;
         }
@@ -320,13 +452,14 @@ const std::byte* PoolIntake::place_whole(ByteView data) {
 }
 
 void PoolIntake::finish(bool stopped) {
-    // The rest of a file is still there, so the frame that a stop cuts in two is no loss. From a live board
-    // it is.
+    // The rest of a file is still there, so the frame that a stop cuts in two need not even be kept.
     if (stopped && keeper_.place(framer_.state()).has_mark != 0) {
         filled_ = tail_;
     }
+    cut_by_stop_ = stopped && numbered() != 0 && framer_.state() == 0 &&
+                   Duration(wall_time() - last_arrival_) < longest_pause_in_frame;
     break_stream(last_arrival_);
-    while (!publisher_.publish_end(keeper_.place(framer_.state()))) {
+    while (!publisher_.publish_end(close_place())) {
         wait();
     }
 }

@@ -2,11 +2,13 @@
 
 #include "devices/readout/place_keeper.h"
 #include "devices/readout/publisher.h"
+#include "devices/readout/unframed_keeper.h"
 #include "readout/format/framer.h"
 
 namespace weir {
 
-/// Finds the frames in what a driver delivers, and gives them to the publisher.
+/// Finds the frames in what a driver delivers, and gives them to the publisher. All else that the board
+/// sent goes there too, through the UnframedKeeper.
 ///
 /// It fills one slot at a time. The bytes of a stream that are not a whole frame yet, the tail, are always at
 /// the end of what that slot holds, and move along when the next slot is begun.
@@ -33,8 +35,8 @@ public:
     bool has_unpublished() const {
         return publisher_.has_unpublished() || keeper_.ignored() != publisher_.committed().place.ignored;
     }
-    /// The board has ended: deals with the tail, and publishes the end of the stream. Where a replay was
-    /// `stopped`, the frame that it had begun is not part of the run, and so is no damage to count.
+    /// The board has ended: deals with the tail, and publishes the end of the stream. Where the run was
+    /// `stopped`, the frame that the board had begun is not part of it, and so is no damage to count.
     void finish(bool stopped);
 
     /// While there is a counter, the frames in datagrams are only counted there, once that is committed.
@@ -44,21 +46,37 @@ public:
     std::size_t free_slots() const;
 
 private:
+    struct ScanStart {
+        std::uint64_t framer_state;
+        std::size_t padding_due;
+    };
+
     /// Takes together the leading datagrams that lie in the pool and are one frame each. Returns how many.
     std::size_t take_datagrams(std::span<const Piece> pieces);
     void take_stream(ByteView data, WallTime arrival, Ending ending);
     void take_in_slot(ByteView data, WallTime arrival, Ending ending);
     void take_whole(const Piece& piece);
+    /// Takes the frames in `split_`.
+    void take_frames(const Piece& piece);
+    /// Keeps a piece that has no frame, and adds `amount` to `count`. If it cannot be kept, it counts as
+    /// dropped.
+    void take_unframed(const Piece& piece, UnframedKind kind, std::uint64_t& count, std::uint64_t amount);
     void break_stream(WallTime arrival);
 
     /// Finds the frames at the front of `data`, which lies in the pool, and returns the rest.
     ByteView scan(ByteView data, WallTime arrival, Ending ending);
+    /// Keeps what a scan of `data` has consumed besides its frames. `before` is where the scan started.
+    void keep_unframed(ByteView data, const Framer::Scan& result, ScanStart before, WallTime arrival,
+                       Ending ending);
     void scan_tail(WallTime arrival, Ending ending);
     /// Copies the front of `data` behind the tail, waiting for room if need be. Returns how many bytes.
     std::size_t append(ByteView data);
     /// Where a datagram or frame lies in the pool, after a copy if need be. Null when there is no room for it
-    /// and the board cannot wait.
-    const std::byte* place_whole(ByteView data);
+    /// and for `unframed` more, and the board cannot wait.
+    const std::byte* place_whole(ByteView data, ByteCount unframed);
+    bool has_unframed_room(ByteCount room, std::size_t frames);
+    /// The place to commit. It closes the open unframed note, which belongs to the same commit.
+    BoardPlace close_place();
     void publish_if_full();
     void wait();
 
@@ -69,6 +87,8 @@ private:
     std::function<void()> wait_;
     Framer framer_;
     PlaceKeeper keeper_;
+    InputCounts counts_;
+    UnframedKeeper unframed_;
     std::array<FrameSpan, 512> found_{};
     std::vector<FrameSpan> split_;
 
@@ -77,6 +97,8 @@ private:
     std::size_t tail_ = 0;
     std::size_t filled_ = 0;
     WallTime last_arrival_ = 0;
+    /// The tail is the start of a frame that the end of the run has cut.
+    bool cut_by_stop_ = false;
     std::size_t borrowed_ = 0;
     Counter* ignored_ = nullptr;
 };

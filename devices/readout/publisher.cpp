@@ -63,6 +63,12 @@ void Publisher::drop_unused_pools() {
     }
 }
 
+bool Publisher::has_window_room(std::size_t handles, std::size_t frames) const {
+    // At worst each short run closes a handle; so do the limits on a handle's frames, bytes and times.
+    handles += frames / HandleBuilder::short_run + 4;
+    return closed_ - record_.oldest + handles + window_reserve <= Journal::window;
+}
+
 bool Publisher::has_room(std::size_t frames) {
     if (launch_.deterministic) {
         // A wait publishes, and so would end a handle at a place that depends on timing.
@@ -71,9 +77,7 @@ bool Publisher::has_room(std::size_t frames) {
         }
         frames = whole_handle;
     }
-    // At worst each short run closes a handle; so do the limits on a handle's frames, bytes and times.
-    const std::size_t handles = frames / HandleBuilder::short_run + 4;
-    if (closed_ - record_.oldest + handles + window_reserve > Journal::window) {
+    if (!has_window_room(0, frames)) {
         return false;
     }
     const ByteCount rows = (frames + HandleBuilder::short_run) * sizeof(FrameEntry);
@@ -114,6 +118,18 @@ void Publisher::add(ByteView data, std::span<const FrameSpan> frames, WallTime a
         next_number_ += alike;
         frames = frames.subspan(1 + alike);
     }
+}
+
+void Publisher::add_unframed(ByteView note, UnframedNeed need) {
+    // Slots are let go by serial, and count on the open handle getting the next one.
+    close_handle();
+    append({.first = closed_,
+            .offset = static_cast<ByteCount>(note.data() - pool_->bytes().data()),
+            .arrival = wall_time(),
+            .bytes = static_cast<std::uint32_t>(note.size()),
+            .length = static_cast<std::uint32_t>(need),
+            .kind = HandleKind::note},
+           0);
 }
 
 void Publisher::add_passed_stream(const StreamInfo& stream, std::uint64_t branch) {
@@ -161,7 +177,7 @@ bool Publisher::add_passed_note(std::uint16_t stream, Handle handle, ByteView no
     return offset.has_value();
 }
 
-bool Publisher::add_note(bool with_sources) {
+bool Publisher::add_note(bool with_sources, const BoardPlace& place) {
     const std::span<const SourceState> sources =
         with_sources ? tracker_.sources() : std::span<const SourceState>();
     const ByteCount size = note_size(tracker_.gaps().size(), sources.size());
@@ -169,7 +185,8 @@ bool Publisher::add_note(bool with_sources) {
     if (!offset) {
         return false;
     }
-    encode_note(pool_->bytes().subspan(*offset, size), totals_, tracker_.gaps(), sources);
+    encode_note(pool_->bytes().subspan(*offset, size), totals_, tracker_.gaps(), sources,
+                place.counts.datagrams != 0);
     tracker_.forget_gaps();
     append({.first = closed_,
             .offset = *offset,
@@ -185,11 +202,11 @@ void Publisher::publish(const BoardPlace& place) {
     totals_changed_ |= has_unpublished() && launch_.product.kind != Product::Kind::passed;
     const Instant time = now();
     if (time >= note_deadline()) {
-        totals_changed_ = !add_note(true);
+        totals_changed_ = !add_note(true, place);
         next_totals_ = time + totals_interval;
     } else if (!tracker_.gaps().empty()) {
         // Without room the gaps wait for a later note. The counts are exact whatever becomes of them.
-        add_note(false);
+        add_note(false, place);
     }
     commit_published(place);
 }
@@ -205,7 +222,7 @@ bool Publisher::publish_end(const BoardPlace& place) {
     tracker_.finish();
     totals_.ended = 1;
     if (launch_.product.kind != Product::Kind::passed) {
-        add_note(true);
+        add_note(true, place);
     }
     totals_changed_ = false;
     commit_published(place);
@@ -221,6 +238,7 @@ void Publisher::commit_published(const BoardPlace& place) {
         open_[record_.newest % Journal::window].published = time;
         record_.in_flight += journal_.handle(record_.newest).count;
     }
+    expects_unframed_ = false;
     record_.totals = totals_;
     record_.place = place;
     record_.sources = tracker_.sources().size();

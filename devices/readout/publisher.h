@@ -42,6 +42,13 @@ public:
     /// The same for the frames in `data`.
     void add(ByteView data, std::span<const FrameSpan> frames, WallTime arrival);
 
+    /// Whether the window has room for that many handles, and for `frames` frames beside them.
+    bool has_window_room(std::size_t handles, std::size_t frames) const;
+    /// Adds an unframed note that lies in the pool.
+    void add_unframed(ByteView note, UnframedNeed need);
+    /// Says that an unframed note is being filled, so that a publish() is due though no total has changed.
+    void expect_unframed() { expects_unframed_ = true; }
+
     // For a stage that passes frames of other streams on, and has none of its own.
 
     /// Streams are known by their place in the order added.
@@ -64,7 +71,9 @@ public:
     /// The serial below which all frames so far lie.
     std::uint64_t next_serial() const { return closed_ + (builder_.size() != 0 ? 1 : 0); }
     bool has_full_handle() const { return closed_ != record_.newest || handle_room() == 0; }
-    bool has_unpublished() const { return std::memcmp(&totals_, &record_.totals, sizeof totals_) != 0; }
+    bool has_unpublished() const {
+        return expects_unframed_ || std::memcmp(&totals_, &record_.totals, sizeof totals_) != 0;
+    }
     /// When publish() is next due to tell the receivers the totals.
     Instant note_deadline() const { return totals_changed_ ? next_totals_ : never; }
 
@@ -115,7 +124,7 @@ private:
     /// Takes room for a note behind the tables, if the window has room for it too.
     std::optional<ByteCount> take_note_room(ByteCount size);
     const std::shared_ptr<Origin>& origin_of(const Handle& handle);
-    bool add_note(bool with_sources);
+    bool add_note(bool with_sources, const BoardPlace& place);
     void commit_published(const BoardPlace& place);
     bool send_committed();
     void commit_completions();
@@ -149,6 +158,7 @@ private:
     /// The stream of the handle being filled, and the number after its last frame.
     std::uint32_t filling_ = 0;
     std::uint64_t next_number_ = 0;
+    bool expects_unframed_ = false;
     bool totals_changed_ = false;
     Instant next_totals_{};
 };

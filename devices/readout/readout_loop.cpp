@@ -115,6 +115,7 @@ bool ReadoutLoop::poll_board() {
             intake_.publish();
         }
         intake_.finish(board_stopped_);
+        format_watch_.update(publisher_.committed(), now());
         board_.reset();
         board_context_.keep_connection(-1);
     }
@@ -226,17 +227,7 @@ void ReadoutLoop::announce(Instant time) {
                                       time);
     }
     warn_of_drops();
-    warn_of_no_match();
-}
-
-void ReadoutLoop::warn_of_no_match() {
-    const StreamTotals& totals = publisher_.totals();
-    // A stream may start inside a frame, so it takes more than a slot of skipped bytes to tell.
-    const bool sure = totals.skipped_bytes > (ended() ? 0 : 2 * plan_.slot_size);
-    if (sure && totals.frames == 0 && totals.too_large == 0 && !std::exchange(warned_of_format_, true)) {
-        log_warning("nothing in {} of the stream matches the format: check its magic, byte_order and length",
-                    size_text(totals.skipped_bytes));
-    }
+    format_watch_.update(publisher_.committed(), time);
 }
 
 void ReadoutLoop::warn_of_drops() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "devices/loop/device_loop.h"
+#include "devices/readout/format_watch.h"
 #include "devices/readout/pool_intake.h"
 #include "readout/read_log.h"
 
@@ -36,7 +37,6 @@ private:
     Instant publish_deadline();
     void wait_for_room();
     void warn_of_drops();
-    void warn_of_no_match();
 
     const ReadoutPlan& plan_;
     ReadLog reads_;
@@ -57,7 +57,7 @@ private:
     Instant unpublished_since_ = never;
     bool warned_of_size_ = false;
     bool warned_of_pool_ = false;
-    bool warned_of_format_ = false;
+    FormatWatch format_watch_{page_};
 };
 
 }  // namespace weir

@@ -178,7 +178,7 @@ std::size_t FileSeries::fitting(ByteView chunks, std::size_t most) const {
     while (size < chunks.size() && size < most) {
         const auto head = load<ChunkHead>(chunks.data() + size);
         const ByteCount grown = size + head.size();
-        const bool is_frames = head.kind == ChunkKind::frames;
+        const bool is_frames = head.has_data();
         // A frame chunk may add a row to the index, and any other may be repeated in the footer.
         overhead += is_frames ? sizeof(Extent) : head.size();
         const ByteCount padding = grown >= BlockFile::large ? longest_padding : 0;
@@ -237,7 +237,7 @@ std::size_t FileSeries::write(const Parcel& parcel, std::size_t offset, std::siz
     file_->write(chunks);
 
     for_each_chunk(chunks, [&](const ChunkHead& head, ByteView, std::size_t at) {
-        if (head.kind == ChunkKind::frames) {
+        if (head.has_data()) {
             index_chunk(index_, head, start + at);
         }
     });

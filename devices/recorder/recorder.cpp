@@ -4,6 +4,7 @@
 #include "devices/device_types.h"
 #include "devices/recorder/write_thread.h"
 #include "readout/recording/paths.h"
+#include "readout/unframed.h"
 
 namespace weir {
 namespace {
@@ -15,6 +16,8 @@ constexpr std::size_t parcel_size = 4 * mib;
 constexpr std::size_t parcel_batches = 16384;
 /// The longest that a frame waits for a parcel to fill.
 constexpr Duration linger = 100ms;
+/// No unframed note is overtaken by this many, as that is 16 times what a sender can have open.
+constexpr std::uint64_t most_notes_late = 1U << 18U;
 
 /// The node's other recorders that begin their run in `directory`.
 std::vector<std::string> recorders_in(const std::string& directory, const DeviceContext& context) {
@@ -77,7 +80,9 @@ public:
             described_.push_back(batch.stream().id);
             parcel.buffer.add_stream(batch.stream());
         }
-        if (batch.is_note()) {
+        if (batch.is_unframed()) {
+            add_unframed(parcel, batch);
+        } else if (batch.is_note()) {
             parcel.buffer.add_note(batch);
         } else if (batch.is_packed()) {
             add_packed(parcel, batch);
@@ -157,6 +162,18 @@ private:
             }
         }
         duplicates_.add(batch.size() - stored);
+    }
+
+    /// An unframed note that is resent, or that comes by two branches, is stored once.
+    void add_unframed(Parcel& parcel, const Batch& batch) {
+        const std::uint64_t index = unframed_index(batch.note());
+        const HeldKeys::Range key{batch.stream().id, HeldKeys::uncounted,
+                                  index - std::min(index, most_notes_late), index, 1};
+        held_.add(key, fresh_);
+        if (!fresh_.empty()) {
+            parcel.entries.push_back({key, parcel.buffer.seal().size()});
+            parcel.buffer.add_note(batch);
+        }
     }
 
     /// It cannot be taken apart here, so resent frames are stored again beside a fresh one. Readers take each

@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bitset>
 
+#include "drivers/sim/recording_feed.h"
 #include "readout/capture/capture.h"
 #include "readout/capture/input_file.h"
 #include "readout/format/framer.h"
@@ -40,6 +42,8 @@ public:
     FeedPosition position() const override { return {.inner = {std::max(start_, input_.offset())}}; }
     bool found_data() const override { return input_.offset() != 0; }
 
+    bool is_damaged() const override { return !input_.flaw().empty(); }
+
     std::vector<std::string> warnings() const override {
         if (!input_.flaw().empty()) {
             return {fmt::format("{}: the file {}; all before that was read", path_, input_.flaw())};
@@ -66,10 +70,48 @@ private:
     bool ended_ = false;
 };
 
+/// Where the user names no port, a capture may hold other traffic than the board's. A port is foreign if none
+/// of its datagrams fits the format, while one on another port does.
+class PortJudge {
+public:
+    PortJudge(const std::string& path, const Format& format)
+        : path_(path), framer_(format, format.longest()) {}
+
+    void learn(const UdpDatagram& datagram) {
+        if (!fits_[datagram.port] && !datagram.cut && framer_.split(datagram.payload, frames_)) {
+            fits_[datagram.port] = any_fits_ = true;
+        }
+    }
+
+    bool any_fits() const { return any_fits_; }
+
+    /// Nothing means "not yet". To tell, it reads the file on its own, one packet in each call.
+    std::optional<bool> is_foreign(std::uint16_t port) {
+        if (fits_[port] || (scout_ && scout_->ended())) {
+            return any_fits_ && !fits_[port];
+        }
+        if (!scout_) {
+            scout_.emplace(path_);
+        }
+        if (const std::optional<UdpDatagram> datagram = scout_->step()) {
+            learn(*datagram);
+        }
+        return std::nullopt;
+    }
+
+private:
+    const std::string& path_;
+    Framer framer_;
+    std::vector<FrameSpan> frames_;
+    std::bitset<UINT16_MAX + 1> fits_;
+    bool any_fits_ = false;
+    std::optional<CaptureReader> scout_;
+};
+
 class CaptureFeed final : public FileFeed {
 public:
     CaptureFeed(const Track& part, const ReadSettings& settings, const FeedPosition& from)
-        : reader_(part.path, settings.udp_port), framer_(settings.format, settings.format.longest()) {
+        : settings_(settings), reader_(part.path, settings.udp_port), ports_(part.path, settings.format) {
         if (from.inner != FeedPosition().inner) {
             reader_.seek(std::bit_cast<CaptureReader::Position>(from.inner));
             found_data_ = true;
@@ -77,89 +119,53 @@ public:
     }
 
     std::optional<Piece> next() override {
-        const std::optional<UdpDatagram> datagram = reader_.step();
-        if (!datagram) {
+        if (!waiting_) {
+            before_waiting_ = reader_.position();
+            waiting_ = reader_.step();
+            if (!waiting_) {
+                return {};
+            }
+            found_data_ = true;
+            ports_.learn(*waiting_);
+        }
+        const std::optional<bool> foreign =
+            settings_.udp_port ? std::optional(false) : ports_.is_foreign(waiting_->port);
+        if (!foreign) {
             return {};
         }
-        found_data_ = true;
-        matched_ = matched_ || (!datagram->cut && framer_.split(datagram->payload, frames_));
-        return Piece{datagram->payload, datagram->arrival,
-                     datagram->cut ? Piece::Kind::cut_datagram : Piece::Kind::datagram};
+        const UdpDatagram datagram = *std::exchange(waiting_, std::nullopt);
+        const Piece::Kind kind = datagram.cut ? Piece::Kind::cut_datagram : Piece::Kind::datagram;
+        return Piece{datagram.payload, datagram.arrival, *foreign ? Piece::Kind::foreign_datagram : kind};
     }
 
-    bool ended() const override { return reader_.ended(); }
+    bool ended() const override { return !waiting_ && reader_.ended(); }
     FeedPosition position() const override {
-        return {.inner = std::bit_cast<decltype(FeedPosition::inner)>(reader_.position())};
+        return {.inner = std::bit_cast<decltype(FeedPosition::inner)>(waiting_ ? before_waiting_
+                                                                               : reader_.position())};
     }
     bool found_data() const override { return found_data_; }
-    std::vector<std::string> warnings() const override { return reader_.warnings(matched_); }
+    std::vector<std::string> warnings() const override { return reader_.warnings(ports_.any_fits()); }
+    bool is_damaged() const override { return reader_.is_damaged(); }
+
+    void count_losses(NamedCounters& counters) const override {
+        if (reader_.is_cut()) {
+            counters.get("cut_captures", "Captures that end inside a packet").add();
+        }
+        // Where the frames have a counter, these are `missing`, and those of other traffic are not.
+        if (reader_.lost_in_fragments() != 0 && !settings_.format.has_sequence()) {
+            counters.get("fragment_drops", "Datagrams with an IP fragment missing or wrong")
+                .add(reader_.lost_in_fragments());
+        }
+    }
 
 private:
+    const ReadSettings& settings_;
     CaptureReader reader_;
-    Framer framer_;
-    std::vector<FrameSpan> frames_;
+    PortJudge ports_;
+    /// A datagram of which it is not yet known whether it is the board's.
+    std::optional<UdpDatagram> waiting_;
+    CaptureReader::Position before_waiting_;
     bool found_data_ = false;
-    bool matched_ = false;
-};
-
-class RecordingFeed final : public FileFeed {
-public:
-    RecordingFeed(const Track& part, const ReadSettings& settings, const FeedPosition& from)
-        : recording_(*part.recording),
-          cursor_(recording_.frames(part.stream, from.inner[0])),
-          kind_(kind_for(Format::parse(parse_json(part.recorded().info.format)), settings.format)),
-          number_(from.inner[0]) {
-        pieces_.reserve(burst_pieces);
-    }
-
-    std::optional<Piece> next() override {
-        if (unread_.empty()) {
-            unread_ = cursor_.next();
-            ended_ = unread_.empty();
-        }
-        if (ended_) {
-            return {};
-        }
-        const RecordedFrame& frame = unread_.front();
-        if (kind_ == Piece::Kind::bytes && frame.number != number_) {
-            // The bytes on the two sides of a hole must not pass for one frame.
-            number_ = frame.number;
-            return Piece{.kind = Piece::Kind::stream_end};
-        }
-        number_ = frame.number + 1;
-        unread_ = unread_.subspan(1);
-        return Piece{frame.bytes, frame.arrival, kind_};
-    }
-
-    bool pour(Intake& intake) override {
-        pieces_.clear();
-        ByteCount bytes = 0;
-        // Reading on from the cursor would end the life of the frames gathered so far.
-        while (const std::optional<Piece> piece = next()) {
-            pieces_.push_back(*piece);
-            bytes += piece->data.size();
-            if (unread_.empty() || pieces_.size() == burst_pieces || bytes >= burst_bytes) {
-                break;
-            }
-        }
-        intake.deliver(pieces_);
-        return true;
-    }
-
-    bool ended() const override { return ended_; }
-    FeedPosition position() const override { return {.inner = {number_}}; }
-    bool found_data() const override { return number_ != 0; }
-    std::vector<std::string> warnings() const override { return recording_.faults(); }
-
-private:
-    const Recording& recording_;
-    FrameCursor cursor_;
-    Piece::Kind kind_;
-    /// The least number that the next frame can have.
-    std::uint64_t number_;
-    std::span<const RecordedFrame> unread_;
-    std::vector<Piece> pieces_;
-    bool ended_ = false;
 };
 
 }  // namespace
@@ -167,7 +173,7 @@ private:
 std::unique_ptr<FileFeed> open_part(const Track& part, const ReadSettings& settings,
                                     const FeedPosition& from) {
     if (part.kind == Track::Kind::recording) {
-        return std::make_unique<RecordingFeed>(part, settings, from);
+        return open_recording(part, settings, from);
     }
     if (part.kind == Track::Kind::capture) {
         return std::make_unique<CaptureFeed>(part, settings, from);

@@ -14,8 +14,10 @@ struct ReadSettings {
     std::optional<std::uint16_t> udp_port;
     /// The size of the pieces that next() reads from a raw stream.
     std::size_t piece_size = 64 * kib;
-    /// Is told of a recording that is damaged or unfinished.
-    std::function<void(const std::string& path)> on_fault = [](const std::string&) {};
+    /// Is told of a file that is damaged, or a recording that is unfinished.
+    FaultHandler on_fault = [](const std::string&) {};
+    /// Takes the losses that files show. Null if nobody counts them.
+    NamedCounters* counters = nullptr;
 };
 
 /// The feed of one part of a playlist. It uses only FeedPosition::inner.
@@ -25,6 +27,10 @@ public:
     virtual bool found_data() const = 0;
     /// What the user should know of the part, once it has ended.
     virtual std::vector<std::string> warnings() const = 0;
+    /// Whether the file is damaged, as far as it has been read.
+    virtual bool is_damaged() const = 0;
+    /// Adds the losses that the file shows, once it has ended.
+    virtual void count_losses(NamedCounters& /*counters*/) const {}
 };
 
 /// `part` and `settings` must outlive the feed. Throws Error.

@@ -27,13 +27,16 @@ void Replay::warn(const Track& part, const std::vector<std::string>& warnings) {
             log_line(LogLevel::warning, warning);
         }
     }
-    if (start_.loop == 0 && part.recording && !warnings.empty()) {
+    if (start_.loop == 0 && current_->is_damaged()) {
         settings_.on_fault(part.path);
     }
 }
 
 Piece Replay::advance() {
     warn(parts_[start_.part], current_->warnings());
+    if (start_.loop == 0 && settings_.counters != nullptr) {
+        current_->count_losses(*settings_.counters);
+    }
     const bool found_data = start_.found_data != 0 || current_->found_data();
     start_ = {.loop = start_.loop, .part = start_.part + 1, .found_data = found_data ? 1U : 0U};
     if (start_.part == parts_.size() && found_data && start_.loop + 1 != loops_) {

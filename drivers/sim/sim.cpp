@@ -121,8 +121,9 @@ std::unique_ptr<Feed> open_feed(const BoardContext& context, const Pace& pace) {
     }
     const std::uint64_t loops = options["loops"].is_null() ? 1 : options["loops"].as_count();
     settings.on_fault = [fail_run = context.fail_run](const std::string& path) {
-        fail_run("the recording " + path + " is damaged or unfinished");
+        fail_run("the input " + path + " is damaged or unfinished");
     };
+    settings.counters = &context.counters;
     std::vector<Track> parts = make_playlist(options, context.device, settings.on_fault);
     return std::make_unique<Replay>(std::move(parts), std::move(settings), loops, from);
 }

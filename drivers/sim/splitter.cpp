@@ -5,7 +5,11 @@
 namespace weir::sim {
 
 Splitter::Splitter(Feed& feed, const Format& format, std::size_t longest, Mode mode, const Position& from)
-    : feed_(feed), framer_(format, longest), mode_(mode), done_(from.done) {
+    : feed_(feed),
+      framer_(format, longest),
+      mode_(mode),
+      by_transfer_(format.length() == Format::Length::transfer),
+      done_(from.done) {
     framer_.resume(from.framer);
 }
 
@@ -46,7 +50,7 @@ std::optional<Step> Splitter::take(const Piece& piece, const FeedPosition& posit
         return {};
     }
     piece_ = piece;
-    if (piece.kind == Piece::Kind::bytes) {
+    if (piece.kind == Piece::Kind::bytes && !by_transfer_) {
         // After a resume, the start of the first piece is done already.
         const ByteView fresh = piece.data.subspan(held_.empty() ? std::min(done_, piece.data.size()) : 0);
         stream_.erase(stream_.begin(), stream_.end() - static_cast<std::ptrdiff_t>(unread_));
@@ -59,7 +63,7 @@ std::optional<Step> Splitter::take(const Piece& piece, const FeedPosition& posit
     }
     if (piece.kind != Piece::Kind::datagram) {
         const bool whole = piece.kind == Piece::Kind::frame && framer_.is_frame(piece.data);
-        return Step{.piece = piece, .frames = whole ? 1U : 0U};
+        return Step{.piece = piece, .frames = whole || piece.kind == Piece::Kind::transfer_end ? 1U : 0U};
     }
     if (!framer_.split(piece.data, frames_) || mode_ == Mode::keep) {
         return Step{.piece = piece, .frames = frames_.size()};
@@ -84,6 +88,7 @@ std::optional<Step> Splitter::next_of_stream() {
         stuck_ = true;
         return {};
     }
+    scan.skipped += scan.too_large_bytes;
     if (mode_ == Mode::frames && scan.frames != 0 && scan.skipped != 0) {
         // The skipped bytes are a step of their own, and the next scan finds the frame again.
         scan = {.consumed = frame.offset, .skipped = scan.skipped};

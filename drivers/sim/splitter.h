@@ -55,6 +55,8 @@ private:
     Feed& feed_;
     Framer framer_;
     Mode mode_;
+    /// Frames end with transfers, whose pieces therefore pass as they are.
+    bool by_transfer_;
 
     std::vector<Held> held_;
     /// How much of the first of `held_` is done.

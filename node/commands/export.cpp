@@ -10,6 +10,7 @@
 #include "core/module.h"
 #include "core/options.h"
 #include "core/units.h"
+#include "node/commands/as_sent.h"
 #include "node/commands/flag_values.h"
 #include "node/commands/output_file.h"
 #include "node/hdf5/hdf5_export.h"
@@ -181,8 +182,11 @@ std::uint64_t write_frames(const Recording& recording, const Selection& selectio
     return count;
 }
 
+/// With `lacks`, it writes all that the boards sent, and adds a line for each stream of which that is not all
+/// there.
 std::uint64_t write_plain(const Recording& recording, const std::vector<Selection>& selections,
-                          std::optional<std::uint16_t> pcap_port, const std::string& path) {
+                          std::optional<std::uint16_t> pcap_port, const std::string& path,
+                          std::vector<std::string>* lacks) {
     std::map<Maker, std::uint16_t> ports;
     if (pcap_port) {
         ports = assign_ports(recording, selections, *pcap_port);
@@ -194,8 +198,16 @@ std::uint64_t write_plain(const Recording& recording, const std::vector<Selectio
     std::uint64_t frames = 0;
     for (const Selection& selection : selections) {
         const Maker maker = maker_of(recording.streams()[selection.stream()]);
-        frames += write_frames(recording, selection, pcap_port ? std::optional(ports[maker]) : std::nullopt,
-                               output);
+        const auto port = pcap_port ? std::optional(ports[maker]) : std::nullopt;
+        if (lacks == nullptr) {
+            frames += write_frames(recording, selection, port, output);
+            continue;
+        }
+        const AsSent written = write_as_sent(recording, selection.stream(), port, output);
+        frames += written.pieces;
+        if (!written.lack.empty()) {
+            lacks->push_back(written.lack);
+        }
     }
     output.close();
     // A chunk whose head is damaged may lie outside the stretches that the cursors have walked.
@@ -263,18 +275,26 @@ int export_frames(const Arguments& arguments) {
         throw UsageError("--udp-port goes with --to pcap");
     }
 
+    const bool as_sent = arguments.has("--as-sent");
+    if (as_sent && (kind == "hdf5" || arguments.has("--source"))) {
+        throw UsageError("--as-sent goes with --to raw or --to pcap, and not with --source");
+    }
+
     Recording recording(arguments.all("PATH"));
     recording.choose_nodes(arguments.all("--node"));
     const std::vector<Selection> selections = select(recording, arguments);
     const std::string path = output_path(arguments, kind);
     protect_recordings(recording, path);
-    const std::uint64_t frames = kind == "hdf5" ? write_hdf5(recording, selections, path)
-                                                : write_plain(recording, selections, port, path);
+    std::vector<std::string> lacks;
+    const std::uint64_t frames =
+        kind == "hdf5" ? write_hdf5(recording, selections, path)
+                       : write_plain(recording, selections, port, path, as_sent ? &lacks : nullptr);
     if (frames == 0) {
         log_warning("there was no frame to export");
     }
 
-    const std::vector<std::string> faults = recording.faults();
+    std::vector<std::string> faults = recording.faults();
+    faults.insert(faults.end(), lacks.begin(), lacks.end());
     for (const std::string& fault : faults) {
         log_warning("{}", fault);
     }
@@ -312,6 +332,7 @@ Command export_command() {
               .help = "Only this source's frames, such as fec=2; may be repeated",
               .value = "ID",
               .repeats = true},
+             {"--as-sent", "Also what fits no frame, in its place: all that the board sent"},
              {"--udp-port", "The first readout's port in a pcap (default 6006)", "PORT"}},
         .run = export_frames,
         .footer =

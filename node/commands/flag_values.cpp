@@ -70,7 +70,11 @@ Value format_description(const std::string& text) {
     const bool exists = ::stat(text.c_str(), &status) == 0 && !S_ISDIR(status.st_mode);
     const bool is_yaml = text.find_first_of(":{") != std::string::npos;
     if (!is_preset && (exists || (!is_yaml && text.find_first_of("./") != std::string::npos))) {
-        return load_yaml(text);
+        Value description = load_yaml(text);
+        if (description.is_null()) {
+            throw UsageError(fmt::format("--format: {} is empty, and so describes no format", text));
+        }
+        return description;
     }
     return is_yaml ? parse_yaml(text, "--format") : flag_value("--format", text);
 }

@@ -292,7 +292,7 @@ int inspect_file(const std::string& path, const Arguments& arguments) {
             fmt::print("\n{}", sources_text(census.sources));
         }
     }
-    return census.frames != 0 ? 0 : 1;
+    return census.frames != 0 && !census.is_damaged ? 0 : 1;
 }
 
 int inspect(const Arguments& arguments) {

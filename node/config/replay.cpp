@@ -12,6 +12,8 @@
 #include "core/text.h"
 #include "devices/device_types.h"
 #include "devices/plugin/plugin.h"
+#include "drivers/drivers.h"
+#include "drivers/sim/sim.h"
 #include "node/config/expansion.h"
 #include "node/config/overrides.h"
 #include "readout/capture/capture.h"
@@ -39,6 +41,37 @@ bool has_type(const Value& map, std::string_view type) {
 /// Whether `--set` gave the key, which the user then means for the replay.
 bool is_from_flag(const Value::Entry& entry) {
     return entry.value.place().is_flag();
+}
+
+/// Refuses a key that `--set` has added to `map`, or to a section of it, and that `schema` lacks.
+void refuse_unknown_flags(const Schema& schema, const Value& map, const std::string& where) {
+    for (const Value::Entry& entry : map.entries()) {
+        const auto option = std::ranges::find(schema, entry.key, &Option::name);
+        if (option == schema.end() && entry.key_place.is_flag()) {
+            Value alone = Value::map();
+            alone.append(entry);
+            // This throws, with the keys that the user may have meant.
+            apply_schema(schema, alone, where, "");
+        }
+        if (option != schema.end() && option->kind == OptionKind::section && entry.value.is_map()) {
+            refuse_unknown_flags(option->keys, entry.value, in_quotes(entry.key) + " of " + where);
+        }
+    }
+}
+
+/// The driver is replaced unread, so a misspelt `--set` would otherwise do nothing, without a word.
+void check_driver_flags(const Value& driver, std::string_view readout) {
+    if (!driver.is_map()) {
+        return;
+    }
+    Schema schema = {{.name = "type"}};
+    for (const DriverType* type : driver_types()) {
+        if (type != &sim_driver() && has_type(driver, type->name)) {
+            schema.insert(schema.end(), type->schema.begin(), type->schema.end());
+        }
+    }
+    schema.insert(schema.end(), sim_driver().schema.begin(), sim_driver().schema.end());
+    refuse_unknown_flags(schema, driver, "the driver of device " + in_quotes(readout));
 }
 
 Input read_input(const std::string& text, const std::vector<std::string_view>& readouts) {
@@ -107,6 +140,7 @@ public:
         }
         std::vector<Value> drivers;
         for (const std::string_view readout : readouts_) {
+            check_driver_flags(devices_[readout]["driver"], readout);
             drivers.push_back(make_driver(readout));
         }
         for (std::size_t i = 0; i < readouts_.size(); ++i) {

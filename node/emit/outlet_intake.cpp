@@ -69,7 +69,9 @@ void OutletIntake::take_whole(const Piece& piece) {
         add(piece.data, stride_of(piece.data), 1);
     } else if (piece.kind == Piece::Kind::datagram && framer_.split(piece.data, found_)) {
         add(piece.data, piece.data.size(), found_.size());
-    } else if (piece.kind != Piece::Kind::stream_end) {
+    } else if (piece.kind == Piece::Kind::skipped && datagram_limit_ != 0) {
+        totals_.stray_bytes += piece.data.size();
+    } else if (piece.kind != Piece::Kind::stream_end && piece.kind != Piece::Kind::padding) {
         add(piece.data, piece.data.size(), 0);
     }
 }
@@ -107,7 +109,7 @@ void OutletIntake::scan(Ending ending) {
         if (datagram_limit_ == 0 && done < result.consumed) {
             add(rest.subspan(done, result.consumed - done), result.consumed - done, 0);
         }
-        totals_.stray_bytes += result.skipped;
+        totals_.stray_bytes += result.skipped + result.too_large_bytes;
         rest = rest.subspan(result.consumed);
         more = result.frames == found_.size();
     }

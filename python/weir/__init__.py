@@ -18,7 +18,8 @@ from ._notes import Source, Totals
 from ._recording import Recording, open
 from ._stream import Stream
 from ._tap import Sample, Subscription, subscribe
+from ._unframed import Unframed
 
 __version__ = "0.1.0"
 __all__ = ["Batch", "DamageWarning", "Error", "Frame", "Image", "Node", "Nodes", "Recording", "Sample",
-           "Slice", "Source", "Stream", "Subscription", "Totals", "open", "subscribe"]
+           "Slice", "Source", "Stream", "Subscription", "Totals", "Unframed", "open", "subscribe"]

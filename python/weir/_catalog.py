@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ._assessment import Assessment, read_assessment
-from ._chunks import ASSESSMENT, END, FRAMES, INDEX, LAST_FILE, NOTE, STREAM, Head
+from ._chunks import ASSESSMENT, END, FRAMES, INDEX, LAST_FILE, NOTE, STREAM, UNFRAMED, UNFRAMED_INDEX, Head
 from ._file import File, Reader
 from ._format import Description
 from ._frame import as_description
@@ -18,13 +18,14 @@ EXTENT_SIZE = 16 << 20
 
 
 class Extent(NamedTuple):
-    """A stretch of a file, and the range of one stream's frame numbers in it."""
+    """A stretch of a file, and the range of one stream's frame numbers in it, or of its unframed serials."""
 
     stream: int
     begin: int
     end: int
     first: int
     last: int
+    unframed: bool = False
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Entry:
     run: int = 0
     files: list[File] = field(default_factory=list)
     extents: list[tuple[File, Extent]] = field(default_factory=list)
+    unframed: list[tuple[File, Extent]] = field(default_factory=list)
     # The latest note that has the sources.
     account: Note | None = None
 
@@ -67,7 +69,8 @@ class Catalog:
             file.complete = footer is not None
             index = None if footer is None else self._read_footer(file, reader, footer)
             for extent in self._scan(file, reader) if index is None else index:
-                self._meet(extent.stream, file).extents.append((file, extent))
+                entry = self._meet(extent.stream, file)
+                (entry.unframed if extent.unframed else entry.extents).append((file, extent))
 
     def _meet(self, stream: int, file: File) -> Entry:
         entry = self.entries.setdefault(stream, Entry(stream))
@@ -103,27 +106,30 @@ class Catalog:
     def _read_footer(self, file: File, reader: Reader, offset: int) -> list[Extent] | None:
         """The index, if the footer is whole."""
         damage = len(file.damage)
-        index = None
+        indexes = {}
         for head in reader.walk(offset, file.size):
             self._learn(file, reader, head)
-            body = reader.body(head) if head.kind == INDEX else None
+            body = reader.body(head) if head.kind in (INDEX, UNFRAMED_INDEX) else None
             if body is not None and len(body) % EXTENT.size == 0:
-                index = [Extent(*row) for row in EXTENT.iter_unpack(body)]
-        plausible = all(row.begin < row.end <= offset for row in index or [])
+                indexes[head.kind] = [Extent(*row)._replace(unframed=head.kind == UNFRAMED_INDEX)
+                                      for row in EXTENT.iter_unpack(body)]
+        index = [row for rows in indexes.values() for row in rows]
+        plausible = INDEX in indexes and all(row.begin < row.end <= offset for row in index)
         return index if plausible and len(file.damage) == damage else None
 
     def _scan(self, file: File, reader: Reader) -> list[Extent]:
         """Makes the index from the chunks' heads."""
         index: list[Extent] = []
-        growing: dict[int, int] = {}
+        growing: dict[tuple[int, int], int] = {}
         for head in reader.walk(file.start, file.size):
             self._learn(file, reader, head)
-            if head.kind != FRAMES:
+            if head.kind not in (FRAMES, UNFRAMED):
                 continue
-            position = growing.get(head.stream)
+            position = growing.get((head.stream, head.kind))
             if position is None or head.offset - index[position].begin >= EXTENT_SIZE:
-                growing[head.stream] = len(index)
-                index.append(Extent(head.stream, head.offset, head.end, head.first, head.last))
+                growing[head.stream, head.kind] = len(index)
+                index.append(Extent(head.stream, head.offset, head.end, head.first, head.last,
+                                    head.kind == UNFRAMED))
             else:
                 row = index[position]
                 index[position] = row._replace(end=head.end, first=min(row.first, head.first),

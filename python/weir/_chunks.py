@@ -14,6 +14,7 @@ from ._format import Counts
 FRAMES, STREAM, NOTE, INDEX, END, ASSESSMENT = 1, 2, 3, 4, 5, 7
 # In the flags of an end mark: the recorder wrote no later file in this run.
 LAST_FILE = 1
+UNFRAMED, UNFRAMED_INDEX = 8, 10
 PLAIN, LZ4, ZSTD = 0, 1, 2
 MAGIC = b"WCHK"
 HEAD = struct.Struct("<4xHHIIQQQIIIII4x")

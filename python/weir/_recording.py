@@ -57,6 +57,8 @@ class Recording:
         if not files:
             raise Error("no recording was named")
         self._files = list(files.values())
+        self._only_unframed = {entry.id for entry in catalog.entries.values()
+                               if entry.unframed and not entry.extents and not entry.account}
         self.files = [file.path for file in self._files]
         self.streams = [Stream(catalog.entries[stream]) for stream in order]
         self._verdict = Verdict(self._files, [catalog.entries[stream] for stream in order],
@@ -93,6 +95,9 @@ class Recording:
                 if run in (None, stream.run) and node in (None, stream.node)]
         found = ([stream for stream in near if device in (None, stream.device)]
                  or [stream for stream in near if device == stream.readout])
+        if device is None:
+            # Behind a stage that makes new frames, a readout's stream has only what fitted no frame.
+            found = [stream for stream in found if stream.id not in self._only_unframed] or found
         if len(found) != 1:
             several = len({stream.node for stream in self.streams}) > 1
             choice = ", ".join(f"'{stream.device}' of run {stream.run}"

@@ -1,6 +1,7 @@
 """One device's frames in one run."""
 
 import copy
+import heapq
 import operator
 from typing import Any, Iterator, Mapping
 
@@ -15,6 +16,7 @@ from ._format import named_fields
 from ._frame import Frame, Image, Slice
 from ._merge import NO_LIMIT, merge
 from ._notes import GAP, Source, Totals, read_note
+from ._unframed import Unframed, read_unframed
 
 
 class Stream:
@@ -104,6 +106,17 @@ class Stream:
         for batch in self.batches():
             data += batch.tobytes(skip)
         return np.frombuffer(data, dtype, len(data) // np.dtype(dtype).itemsize)
+
+    def unframed(self) -> Iterator[Unframed]:
+        """What the board sent besides its frames, in order. `between()` applies to it, and `select()` not."""
+        return (piece for piece in read_unframed(self._entry) if self._start <= piece.frame < self._stop)
+
+    def as_sent(self) -> Iterator[bytes]:
+        """The frames and what `unframed()` gives, in the order in which the board sent them."""
+        pieces = ((piece.frame, piece.data) for piece in self.unframed())
+        frames = ((frame.number, bytes(frame.data)) for frame in self)
+        # The merge is stable, so a piece comes before the frame whose number it has.
+        return (data for _, data in heapq.merge(pieces, frames, key=operator.itemgetter(0)))
 
     def gaps(self) -> NDArray[Any]:
         """The jumps in the sources' counters, as records.

@@ -48,6 +48,12 @@ public:
     std::optional<UdpDatagram> step();
     bool ended() const { return ended_; }
 
+    /// Once it has ended: whether the file ends inside a packet, and whether it has any other flaw.
+    bool is_cut() const { return file_->is_only_cut(); }
+    bool is_damaged() const { return !file_->flaw().empty() && !is_cut(); }
+    /// The datagrams that were left out as their IP fragments were missing or wrong.
+    std::uint64_t lost_in_fragments() const { return decoder_.fragments().abandoned(); }
+
     Position position() const { return position_; }
     /// For a reader that has read nothing yet. ports() and warnings() then cover only the rest. It returns at
     /// once, and leaves to step() what must be read to get there.

@@ -15,7 +15,7 @@ public:
     explicit Counting(const Format& format)
         : format_(format),
           longest_(std::min(format.longest(), gib)),
-          framer_(format, longest_),
+          framer_(format, longest_ + mib / 2),
           tracker_(format) {}
 
     void read_capture(const std::string& path, std::optional<std::uint16_t> udp_port) {
@@ -29,6 +29,7 @@ public:
             }
         }
         census_.is_capture = true;
+        census_.is_damaged = reader.is_damaged();
         census_.ports = reader.ports();
         census_.warnings = reader.warnings(census_.frames != 0);
     }
@@ -52,7 +53,8 @@ public:
             } while (scan.frames == found.size());
         }
         if (!file.flaw().empty()) {
-            census_.warnings.push_back(path + ": the gzip data " + file.flaw());
+            census_.is_damaged = true;
+            census_.warnings.push_back(path + ": the file " + file.flaw());
         }
         if (census_.frames == 0) {
             census_.warnings.push_back(path + ": nothing in it matches the format");

@@ -9,6 +9,7 @@ namespace weir {
 /// What a readout would find in a capture or a raw stream.
 struct FileCensus {
     bool is_capture = false;
+    bool is_damaged = false;
     std::uint64_t frames = 0;
     ByteCount bytes = 0;
     std::uint64_t malformed = 0;

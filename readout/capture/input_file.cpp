@@ -50,7 +50,7 @@ InputFile::InputFile(const std::string& path)
         const std::size_t size = unpack(trial);
         const bool sound = !gzip_->damaged && (size != 0 || flaw_.empty());
         rewind();
-        if (!sound) {
+        if (!sound && !has_usual_header()) {
             gzip_.reset();
         }
     }
@@ -82,6 +82,25 @@ bool InputFile::starts_member(std::uint64_t offset) const {
     return bytes_text(start) == "\x1f\x8b\x08";
 }
 
+/// Whether the flags, the compression level and the system have values that RFC 1952 names.
+bool InputFile::has_usual_header() const {
+    std::array<std::uint8_t, 10> header{};
+    if (read_at(0, std::as_writable_bytes(std::span(header))) != header.size()) {
+        return false;
+    }
+    constexpr std::uint8_t on_unix = 3;
+    constexpr std::uint8_t on_unknown = 255;
+    return header[3] < 32 && (header[8] == 0 || header[8] == 2 || header[8] == 4) &&
+           (header[9] == on_unix || header[9] == on_unknown);
+}
+
+/// Tapes and some archivers fill the last block with zeros, so only a block's worth is looked at.
+bool InputFile::is_zero_from(std::uint64_t offset) const {
+    std::array<std::byte, 16 * kib> rest{};
+    read_at(offset, rest);
+    return std::ranges::all_of(rest, [](std::byte each) { return each == std::byte{0}; });
+}
+
 void InputFile::rewind() {
     gzip_ = std::make_unique<Gzip>();
     offset_ = 0;
@@ -104,7 +123,11 @@ std::size_t InputFile::unpack(ByteSpan into) {
         done += room - stream.avail_out;
         if (result == Z_STREAM_END) {
             // Members follow one another in the output of cat and bgzip.
-            gzip_->ended = !starts_member(gzip_->fetched - stream.avail_in);
+            const std::uint64_t next = gzip_->fetched - stream.avail_in;
+            gzip_->ended = !starts_member(next);
+            if (gzip_->ended && !is_zero_from(next)) {
+                flaw_ = "has other bytes behind its gzip data";
+            }
             ::inflateReset(&stream);
         } else if (result != Z_OK) {
             gzip_->ended = true;

@@ -11,7 +11,7 @@ namespace weir {
 /// The content of a regular file, unpacked if it is gzipped.
 ///
 /// A raw stream may start with gzip's signature by chance, so a file counts as gzipped only if its start
-/// also unpacks without an error.
+/// also unpacks without an error, or if all of its header is as gzip writes it.
 class InputFile {
 public:
     /// Throws Error, with the path, when it is no regular file or cannot be read.
@@ -35,6 +35,8 @@ private:
     std::size_t read_at(std::uint64_t offset, ByteSpan into) const;
     std::size_t unpack(ByteSpan into);
     bool starts_member(std::uint64_t offset) const;
+    bool has_usual_header() const;
+    bool is_zero_from(std::uint64_t offset) const;
     void rewind();
 
     std::string path_;

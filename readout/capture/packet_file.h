@@ -41,9 +41,12 @@ public:
 
     /// Why it ended early, such as "is cut short". Empty if it did not.
     const std::string& flaw() const { return flaw_; }
+    /// Whether the only flaw is that it ends inside a packet, as when the capturing program was killed.
+    bool is_only_cut() const { return only_cut_; }
 
 protected:
     std::string flaw_;
+    bool only_cut_ = false;
 };
 
 /// `input` stands at its start.

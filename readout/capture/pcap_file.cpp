@@ -38,9 +38,14 @@ public:
         }
         pcap_pkthdr* header = nullptr;
         const u_char* data = nullptr;
+        record_start_ = position().offset;
         const int result = ::pcap_next_ex(pcap_.get(), &header, &data);
         if (result != 1) {
             note_flaw(::pcap_file(pcap_.get()), result == PCAP_ERROR ? ::pcap_geterr(pcap_.get()) : "");
+            return {};
+        }
+        if (header->len == 0 && header->caplen == 0 && header->ts.tv_sec == 0) {
+            flaw_ = fmt::format("is damaged: it has zeros for the packet at byte {}", record_start_);
             return {};
         }
         // The file's seconds are unsigned, but libpcap widens them as if they were not.
@@ -69,8 +74,28 @@ private:
         if (message.empty() || !input_->flaw().empty()) {
             flaw_ = input_->flaw();
         } else {
-            flaw_ = std::feof(stream) != 0 ? "is cut short" : fmt::format("is damaged ({})", message);
+            only_cut_ = std::feof(stream) != 0 && pcap_ && !has_false_record();
+            flaw_ = only_cut_ || (!pcap_ && std::feof(stream) != 0) ? "is cut short"
+                                                                    : fmt::format("is damaged ({})", message);
         }
+    }
+
+    /// A garbled length can also point past the end of the file, but leaves a header that contradicts itself.
+    bool has_false_record() {
+        // Going back in a gzipped file unpacks it again, which must not stop the readout's heartbeat.
+        if (input_->gzipped() && record_start_ > 64 * mib) {
+            return false;
+        }
+        std::array<std::uint32_t, 4> words{};
+        input_->seek(record_start_);
+        if (input_->read(std::as_writable_bytes(std::span(words))) != sizeof words) {
+            return false;
+        }
+        for (std::uint32_t& word : words) {
+            word = ::pcap_is_swapped(pcap_.get()) != 0 ? __builtin_bswap32(word) : word;
+        }
+        const auto [seconds, fraction, captured, length] = words;
+        return fraction >= 1'000'000'000 || captured > length || length > 16 * mib;
     }
 
     // An exception must not pass through stdio and libpcap, so these two keep it for note_flaw().
@@ -102,6 +127,7 @@ private:
     };
 
     std::unique_ptr<InputFile> input_;
+    std::uint64_t record_start_ = 0;
     std::exception_ptr failure_;
     std::array<char, 128 * kib> buffer_;
     std::unique_ptr<std::FILE, Close> stream_;

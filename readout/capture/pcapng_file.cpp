@@ -106,15 +106,32 @@ private:
         buffer_.resize(std::max(buffer_.size(), size));
         unread_ = ByteView(buffer_).first(kept + input_->read(ByteSpan(buffer_).subspan(kept)));
         if (unread_.size() < size) {
-            flaw_ = input_->flaw().empty() && !unread_.empty() ? "is cut short" : input_->flaw();
+            only_cut_ = input_->flaw().empty() && !unread_.empty();
+            flaw_ = only_cut_ ? "is cut short" : input_->flaw();
         }
         return unread_.size() >= size;
     }
 
     /// Returns false, for the caller to pass on.
     bool damaged() {
+        only_cut_ = false;
         flaw_ = fmt::format("is damaged in the block at byte {}", block_start_);
         return false;
+    }
+
+    /// Whether the block that seems to pass the end of the file has its closing length before that. Then it
+    /// is the opening length that is wrong.
+    bool ends_earlier() const {
+        constexpr std::size_t captured_at = 20;
+        constexpr std::size_t packet_frame = 32;
+        std::size_t size = block_frame;
+        if (type_ == enhanced_packet_block && unread_.size() >= packet_frame) {
+            size = packet_frame + round_up(get<std::uint32_t>(&unread_[captured_at]), 4);
+        }
+        while (size <= unread_.size() && get<std::uint32_t>(&unread_[size - 4]) != size) {
+            size += 4;
+        }
+        return size <= unread_.size();
     }
 
     /// Sets `type_` and `body_`, and takes note of sections and interfaces.
@@ -137,7 +154,7 @@ private:
             return damaged();
         }
         if (!fetch(size)) {
-            return false;
+            return only_cut_ && (size % 4 != 0 || ends_earlier()) ? damaged() : false;
         }
         if (get<std::uint32_t>(&unread_[size - 4]) != size) {
             return damaged();

@@ -33,7 +33,8 @@ void ChunkBuffer::add_stream(const StreamInfo& stream) {
 }
 
 void ChunkBuffer::add_note(const Batch& note) {
-    add_chunk({.kind = ChunkKind::note, .stream = note.stream().id, .first = note.first()}, note.note());
+    const ChunkKind kind = note.is_unframed() ? ChunkKind::unframed : ChunkKind::note;
+    add_chunk({.kind = kind, .stream = note.stream().id, .first = note.first()}, note.note());
 }
 
 void ChunkBuffer::add_packed(const Batch& batch) {

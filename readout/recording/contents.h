@@ -30,6 +30,7 @@ struct Recording::Contents {
     RunAssessments assessments;
     /// By stream id.
     std::map<std::uint64_t, std::vector<Stretch>> stretches;
+    std::map<std::uint64_t, std::vector<Stretch>> unframed;
 };
 
 }  // namespace weir

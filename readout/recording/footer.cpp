@@ -1,6 +1,7 @@
 #include "readout/recording/footer.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "readout/note.h"
 
@@ -26,16 +27,24 @@ bool keep_if_later(Bytes& latest, const ChunkHead& head, ByteView body) {
 }  // namespace
 
 void index_chunk(std::vector<Extent>& index, const ChunkHead& head, ByteCount offset) {
-    const auto latest = std::find_if(index.rbegin(), index.rend(),
-                                     [&head](const Extent& extent) { return extent.stream == head.stream; });
+    const bool unframed = head.kind == ChunkKind::unframed;
+    const Extent added{head.stream,
+                       offset,
+                       offset + head.size(),
+                       head.first,
+                       unframed ? head.first : head.last,
+                       unframed ? Extent::unframed : head.longest};
+    const auto latest = std::find_if(index.rbegin(), index.rend(), [&](const Extent& extent) {
+        return extent.stream == head.stream && extent.is_unframed() == unframed;
+    });
     if (latest == index.rend() || offset - latest->begin >= std::max(16 * mib, offset / 64)) {
-        index.push_back({head.stream, offset, offset + head.size(), head.first, head.last, head.longest});
+        index.push_back(added);
         return;
     }
-    latest->end = offset + head.size();
-    latest->first = std::min(latest->first, head.first);
-    latest->last = std::max(latest->last, head.last);
-    latest->longest = std::max<std::uint64_t>(latest->longest, head.longest);
+    latest->end = added.end;
+    latest->first = std::min(latest->first, added.first);
+    latest->last = std::max(latest->last, added.last);
+    latest->longest = std::max(latest->longest, added.longest);
 }
 
 bool Catalog::learn(const ChunkHead& head, ByteView body) {
@@ -79,7 +88,15 @@ ByteCount Catalog::size() const {
 Bytes encode_footer(const Catalog& catalog, const std::vector<Extent>& index, ByteCount offset,
                     std::uint32_t tag, std::uint32_t flags) {
     Bytes out = catalog.chunks();
-    append_chunk(out, {.kind = ChunkKind::index, .tag = tag}, std::as_bytes(std::span(index)));
+    std::vector<Extent> unframed;
+    std::vector<Extent> frames;
+    std::ranges::partition_copy(index, std::back_inserter(unframed), std::back_inserter(frames),
+                                &Extent::is_unframed);
+    if (!unframed.empty()) {
+        append_chunk(out, {.kind = ChunkKind::unframed_index, .tag = tag},
+                     std::as_bytes(std::span(unframed)));
+    }
+    append_chunk(out, {.kind = ChunkKind::index, .tag = tag}, std::as_bytes(std::span(frames)));
     append_chunk(
         out,
         {.kind = ChunkKind::end, .tag = tag, .first = offset, .last = offset + out.size(), .flags = flags},
@@ -88,7 +105,7 @@ Bytes encode_footer(const Catalog& catalog, const std::vector<Extent>& index, By
 }
 
 ByteCount footer_size(const Catalog& catalog, std::size_t extents) {
-    return catalog.size() + extents * sizeof(Extent) + 2 * sizeof(ChunkHead);
+    return catalog.size() + extents * sizeof(Extent) + 3 * sizeof(ChunkHead);
 }
 
 }  // namespace weir

@@ -40,7 +40,9 @@ enum class ChunkKind : std::uint16_t {
     index = 4,
     end = 5,
     padding = 6,
-    assessment = 7
+    assessment = 7,
+    unframed = 8,
+    unframed_index = 10
 };
 
 /// The start of a chunk. `length` bytes of body follow.
@@ -68,12 +70,17 @@ struct ChunkHead {
     std::uint32_t head_crc = 0;
 
     ByteCount size() const { return sizeof(ChunkHead) + ByteCount{length}; }
+    /// Whether it holds what a board sent. Such chunks are indexed.
+    bool has_data() const { return kind == ChunkKind::frames || kind == ChunkKind::unframed; }
 };
 static_assert(sizeof(ChunkHead) == 64 && offsetof(ChunkHead, stream) == 16 &&
               offsetof(ChunkHead, frames) == 40 && offsetof(ChunkHead, head_crc) == 60);
 
 /// One row of the index: a stretch of the file with some of a stream's frame chunks, among others.
 struct Extent {
+    /// Stands in `longest` for a stretch of unframed chunks, whose `first` and `last` are serials.
+    static constexpr std::uint64_t unframed = UINT64_MAX;
+
     std::uint64_t stream;
     ByteCount begin;
     ByteCount end;
@@ -81,6 +88,8 @@ struct Extent {
     std::uint64_t first;
     std::uint64_t last;
     std::uint64_t longest;
+
+    bool is_unframed() const { return longest == unframed; }
 };
 static_assert(sizeof(Extent) == 48);
 

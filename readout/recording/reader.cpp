@@ -167,15 +167,17 @@ bool Recording::Contents::read_footer(ChunkFile& file, ByteCount offset, std::ve
     file.walk(offset, UINT64_MAX, [&](const ChunkHead& head, ByteCount at) {
         Bytes body;
         learn(file, head, at);
-        if (head.kind == ChunkKind::index && file.read_body(head, at, body)) {
-            indexed = body.size() % sizeof(Extent) == 0;
+        const bool is_index = head.kind == ChunkKind::index || head.kind == ChunkKind::unframed_index;
+        if (is_index && file.read_body(head, at, body)) {
+            indexed = head.kind == ChunkKind::index && body.size() % sizeof(Extent) == 0;
             for (std::size_t row = 0; row < body.size() / sizeof(Extent); ++row) {
                 index.push_back(load<Extent>(body.data() + row * sizeof(Extent)));
             }
         }
     });
     const auto plausible = [&](const Extent& row) {
-        return row.begin < row.end && row.end <= offset && has_credible_longest(file, row);
+        return row.begin < row.end && row.end <= offset &&
+               (row.is_unframed() || has_credible_longest(file, row));
     };
     return indexed && states.back().damage.size() == damage_before &&
            std::all_of(index.begin(), index.end(), plausible);
@@ -205,7 +207,7 @@ void Recording::Contents::add_file(const std::string& path, bool listed) {
     if (!footer || !read_footer(file, *footer, index)) {
         index.clear();
         file.walk(state.start, UINT64_MAX, [&](const ChunkHead& head, ByteCount offset) {
-            if (head.kind == ChunkKind::frames) {
+            if (head.has_data()) {
                 index_chunk(index, with_credible_longest(head), offset);
             }
             learn(file, head, offset);
@@ -213,6 +215,11 @@ void Recording::Contents::add_file(const std::string& path, bool listed) {
     }
     for (const Extent& extent : index) {
         RecordedStream& stream = meet(extent.stream);
+        if (extent.is_unframed()) {
+            stream.has_unframed = true;
+            unframed[extent.stream].push_back({extent, states.size() - 1});
+            continue;
+        }
         stream.longest = std::max(stream.longest, extent.longest);
         stretches[extent.stream].push_back({extent, states.size() - 1});
     }

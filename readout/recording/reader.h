@@ -58,6 +58,8 @@ struct RecordedStream {
     /// The readout's latest note with its sources, and that note's serial.
     std::optional<Note> account;
     std::uint64_t account_serial = 0;
+    /// The files hold some of what the board sent besides its frames. A SentCursor gives it.
+    bool has_unframed = false;
 
     /// The device that made these frames: the readout, or the stage that rewrote them.
     const std::string& name() const { return info.stage.empty() ? info.device : info.stage; }
@@ -140,6 +142,7 @@ public:
 
 private:
     friend class FrameCursor;
+    friend class UnframedCursor;
     struct Contents;
 
     std::unique_ptr<Contents> contents_;

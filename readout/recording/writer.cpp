@@ -32,7 +32,7 @@ void write_recording(const std::string& path, const RecordingOrigin& origin, std
     std::vector<Extent> index;
     for_each_chunk(buffer.seal(), [&](const ChunkHead& head, ByteView body, std::size_t offset) {
         catalog.learn(head, body);
-        if (head.kind == ChunkKind::frames) {
+        if (head.has_data()) {
             index_chunk(index, head, header.size() + offset);
         }
     });

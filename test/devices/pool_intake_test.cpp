@@ -71,6 +71,10 @@ protected:
                 const std::string frame(bytes_text(batch.frame(i)));
                 ASSERT_EQ(received_.emplace(batch.first() + i, frame).first->second, frame);
             }
+            if (batch.is_unframed()) {
+                const std::string note(bytes_text(batch.note()));
+                ASSERT_EQ(notes_.emplace(batch.first(), note).first->second, note);
+            }
             inputs_.complete(delivery.receipt, Fate::delivered);
         }
         inputs_.flush();
@@ -128,17 +132,41 @@ protected:
     std::string with_noise(const std::vector<std::string>& frames) {
         std::string stream;
         for (const std::string& frame : frames) {
-            const std::size_t noise = random_() % 100 == 0 ? random_() % 20 : 0;
+            const std::size_t noise =
+                random_() % 100 == 0 ? random_() % (random_() % 4 == 0 ? 8 * slot : 20) : 0;
             stream += std::string(noise, '?') + frame;
             noise_ += noise;
         }
         return stream;
     }
 
+    /// The frames and the unframed pieces, each in its place.
+    std::string as_sent() const {
+        std::vector<std::byte> sent;
+        auto frame = received_.begin();
+        const auto add_frames = [&](std::uint64_t before) {
+            for (; frame != received_.end() && frame->first < before; ++frame) {
+                std::ranges::copy(text_bytes(frame->second), std::back_inserter(sent));
+            }
+        };
+        std::uint64_t index = 0;
+        for (const auto& [serial, bytes] : notes_) {
+            const UnframedNote note = decode_unframed(text_bytes(bytes)).value();
+            EXPECT_EQ(note.index, index++);
+            for (const UnframedPiece& piece : note.pieces) {
+                add_frames(piece.head.frame);
+                piece.append_to(sent);
+            }
+        }
+        add_frames(UINT64_MAX);
+        return std::string(bytes_text(sent));
+    }
+
     Journal::Snapshot last_commit() { return Journal(memory_.bytes(), 1).read(); }
 
     std::mt19937 random_{1};
     ReadoutPlan plan_{
+        .needs = {.room = most_read},
         .format = Format::parse(parse_yaml("{byte_order: little, header: 8, magic: {offset: 0, hex: FEED},"
                                            " length: {offset: 2, size: 2}, sequence: {offset: 4, size: 4}}",
                                            "test")),
@@ -169,6 +197,8 @@ protected:
     std::optional<Publisher> publisher_;
     std::optional<PoolIntake> intake_;
     Frames received_;
+    /// The unframed ones, by serial.
+    Frames notes_;
     std::size_t noise_ = 0;
     bool mortal_ = false;
 };
@@ -176,8 +206,10 @@ protected:
 TEST_F(Readout, FramesAreTheSameHoweverTheDriverCutsAndPlacesTheStream) {
     const std::vector<std::string> frames = make_frames(random_, 5000, plan_.longest);
     launch();
-    play(with_noise(frames) + "\xfe\xed");
+    const std::string stream = with_noise(frames) + "\xfe\xed";
+    play(stream);
     finish();
+    EXPECT_TRUE(as_sent() == stream);
     EXPECT_TRUE(received_ == numbered(frames));
     EXPECT_EQ(last_commit().record.totals.skipped_bytes, noise_ + 2);
     EXPECT_EQ(intake_->free_slots(), plan_.slots);
@@ -198,6 +230,7 @@ TEST_F(Readout, ASuccessorGoesOnInPlaceAndCountsNothingTwice) {
         }
     }
     EXPECT_GT(generation_, 20U);
+    EXPECT_TRUE(as_sent() == stream);
     EXPECT_TRUE(received_ == numbered(frames));
     const Journal::Snapshot last = last_commit();
     EXPECT_EQ(last.record.totals.skipped_bytes, noise_);
@@ -228,6 +261,22 @@ TEST_F(Readout, ABoardThatCannotWaitHasItsDropsCountedAndNotTakenForMissing) {
     EXPECT_GT(last.record.totals.pool_full, 0U);
     EXPECT_EQ(last.record.totals.pool_full + received_.size(), frames.size());
     EXPECT_EQ(last.sources.at(0).counts.missing, 0U);
+}
+
+TEST_F(Readout, AMalformedDatagramIsKeptOrElseCountedAsDropped) {
+    plan_.needs.can_wait = false;
+    launch();
+    const std::string datagram(1000, '?');
+    for (int count = 0; count < 200; ++count) {
+        intake_->deliver(std::array{Piece{text_bytes(datagram), 1, Piece::Kind::datagram}});
+    }
+    finish();
+    const StreamTotals totals = last_commit().record.totals;
+    EXPECT_GT(totals.malformed, plan_.slots * slot / datagram.size() * 3 / 4);
+    EXPECT_GT(totals.pool_full, 0U);
+    EXPECT_EQ(totals.malformed + totals.pool_full, 200U);
+    EXPECT_EQ(as_sent().size(), totals.malformed * datagram.size());
+    EXPECT_EQ(intake_->free_slots(), plan_.slots);
 }
 
 TEST_F(Readout, ASlotCannotBeGivenBackTwice) {

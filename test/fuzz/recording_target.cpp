@@ -7,6 +7,7 @@
 #include "readout/recording/codec.h"
 #include "readout/recording/footer.h"
 #include "readout/recording/quality.h"
+#include "readout/recording/sent_cursor.h"
 #include "target.h"
 
 namespace weir::fuzz {
@@ -73,6 +74,15 @@ bool check_frames(const Recording& recording, std::size_t stream) {
     return true;
 }
 
+void check_sent(const Recording& recording, std::size_t stream) {
+    SentCursor cursor(recording, stream, {});
+    for (auto pieces = cursor.next(); !pieces.empty(); pieces = cursor.next()) {
+        for (const SentCursor::Sent& sent : pieces) {
+            touch(sent.bytes);
+        }
+    }
+}
+
 /// Returns whether the file is whole and sound.
 bool read_all(const std::string& content) {
     const MemoryFile file(content);
@@ -83,6 +93,7 @@ bool read_all(const std::string& content) {
             if (!check_frames(recording, stream)) {
                 return false;
             }
+            check_sent(recording, stream);
         }
         // A census costs many times all the rest, so only some inputs get one.
         if (crc32c(text_bytes(content)) % 8 == 0) {
@@ -111,7 +122,7 @@ std::string encoded(const Note& note) {
         sources.push_back({counts});
     }
     Bytes bytes(note_size(note.gaps.size(), sources.size()));
-    encode_note(bytes, note.totals, note.gaps, sources);
+    encode_note(bytes, note.totals, note.gaps, sources, note.in_datagrams);
     return std::string(bytes_text(bytes));
 }
 
@@ -157,6 +168,20 @@ Seeds recording_seeds() {
         if (stream.id == 1) {
             const Handle note{.bytes = static_cast<std::uint32_t>(pool.size()), .kind = HandleKind::note};
             buffer.add_note(Batch(stream, 0, text_bytes(pool), note));
+            const std::string pieces =
+                raw(std::uint64_t{0}, UnframedHead{.length = 3, .kind = UnframedKind::malformed}) + "odd" +
+                raw(UnframedHead{.frame = 2, .length = 8, .kind = UnframedKind::borders},
+                    DatagramBorders{2, 2},
+                    UnframedHead{.frame = 6,
+                                 .length = 9,
+                                 .kind = UnframedKind::padding,
+                                 .flags = UnframedHead::uniform},
+                    '.');
+            const Handle unframed{.first = 1,
+                                  .bytes = static_cast<std::uint32_t>(pieces.size()),
+                                  .length = 1,
+                                  .kind = HandleKind::note};
+            buffer.add_note(Batch(stream, 0, text_bytes(pieces), unframed));
         }
     }
     // Not encode_header(), whose time would make each run differ.
@@ -165,7 +190,7 @@ Seeds recording_seeds() {
     std::vector<Extent> index;
     for_each_chunk(buffer.seal(), [&](const ChunkHead& head, ByteView body, std::size_t offset) {
         catalog.learn(head, body);
-        if (head.kind == ChunkKind::frames) {
+        if (head.has_data()) {
             index_chunk(index, head, header.size() + offset);
         }
     });

@@ -70,6 +70,8 @@ class PlainRecording:
         self.origin = json.loads(data[48:offset])
         self.frames, self.streams, self.totals, self.chunks, self.extents = {}, {}, {}, [], []
         self.codecs = set()
+        # (the next frame's number, serial, bytes)
+        self.unframed = []
         while offset < len(data):
             offset += self._read_chunk(data, offset)
         assert self.chunks[-1][:2] == (5, len(data) - 64)
@@ -97,9 +99,21 @@ class PlainRecording:
             if ended:
                 missing = sum(row[13] for row in struct.iter_unpack("<19Q", body[72 + 32 * gaps:]))
                 self.totals[stream] = {"frames": totals[0], "bytes": totals[1], "missing": missing}
+        elif kind == 8:
+            at = 8
+            while at < length:
+                frame, _, size, piece_kind, flags = struct.unpack_from("<QQIBB", body, at)
+                stored = body[at + 24:at + 24 + (1 if flags & 2 else size)]
+                if piece_kind <= 5:
+                    self.unframed.append((frame, first, stored * size if flags & 2 else stored))
+                at += 24 + len(stored)
         elif kind == 4:
             self.extents = list(struct.iter_unpack("<6Q", body))
         return 64 + length
 
     def raw(self):
         return b"".join(self.frames[key][1] for key in sorted(self.frames))
+
+    def as_sent(self):
+        frames = [(number, 2**64, data) for (_, number), (_, data) in self.frames.items()]
+        return b"".join(item[2] for item in sorted(self.unframed + frames, key=lambda item: item[:2]))

@@ -112,7 +112,9 @@ private:
             for (const FrameSpan& frame : found) {
                 keep(piece.data.subspan(frame.offset, frame.length));
             }
-        } else {
+        } else if (piece.kind == Kind::skipped) {
+            skipped_bytes += piece.data.size();
+        } else if (piece.kind != Kind::padding) {
             ++malformed;
         }
     }
