@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/clock.h"
+#include "core/ip_address.h"
 
 namespace weir {
 
@@ -19,6 +20,11 @@ struct SourceCounts {
     static constexpr std::uint64_t has_sequence = 1;
     /// The entry of all sources past the cap. Its `id` means nothing, and it has no sequence counts.
     static constexpr std::uint64_t is_overflow = 2;
+    /// A board that is known by its IP address, which takes the first two words of `id`.
+    static constexpr std::uint64_t has_address = 4;
+    /// An address that may yet turn out to be a board of its own. Users are not shown it, and it is not
+    /// stored.
+    static constexpr std::uint64_t is_on_trial = 8;
 
     /// The values of the format's `source` fields, in the description's order.
     std::array<std::uint64_t, max_source_fields> id{};
@@ -28,12 +34,16 @@ struct SourceCounts {
     std::uint64_t first_sequence = 0;
     std::uint64_t last_sequence = 0;
     std::uint64_t missing = 0;
-    /// The part of `missing` that can no longer arrive late. It never falls.
+    /// The frames that were missing for too long to be just late. It never falls, so it is above `missing` if
+    /// one came after all.
     std::uint64_t missing_for_good = 0;
     std::uint64_t repeated = 0;
     std::uint64_t reordered = 0;
     std::uint64_t resets = 0;
     WallTime last_arrival = 0;
+
+    /// Empty unless the flag `has_address` is set.
+    IpAddress address() const { return (flags & has_address) != 0 ? IpAddress{{id[0], id[1]}} : IpAddress(); }
 };
 static_assert(sizeof(SourceCounts) == 152);
 

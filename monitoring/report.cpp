@@ -28,6 +28,9 @@ Value source_report(const NamedSource& source) {
     for (std::size_t i = 0; i < source.fields.size() && !is_overflow(counts); ++i) {
         id.set(source.fields[i], counts.id.at(i));
     }
+    if (!counts.address().empty()) {
+        id.set("address", counts.address().text());
+    }
     entry.set("id", std::move(id));
     if (is_overflow(counts)) {
         entry.set("overflow", true);

@@ -19,6 +19,9 @@ std::string source_label(const NamedSource& source) {
     if (is_overflow(source.counts)) {
         return "overflow";
     }
+    if (!source.counts.address().empty()) {
+        return "address=" + source.counts.address().text();
+    }
     std::string label;
     for (std::size_t i = 0; i < source.fields.size(); ++i) {
         label += fmt::format("{}{}={}", i == 0 ? "" : ",", source.fields[i], source.counts.id.at(i));
@@ -42,7 +45,12 @@ std::uint64_t source_total(const DeviceStatus& device, std::uint64_t SourceCount
 
 void sort_sources(std::vector<NamedSource>& sources) {
     const auto key = [](const NamedSource& source) {
-        return std::tuple(std::string_view(source.device), is_overflow(source.counts), source.counts.id);
+        auto id = source.counts.id;
+        if (!source.counts.address().empty()) {
+            // Its first byte is the most significant.
+            id = {__builtin_bswap64(id[0]), __builtin_bswap64(id[1])};
+        }
+        return std::tuple(std::string_view(source.device), is_overflow(source.counts), id);
     };
     std::stable_sort(sources.begin(), sources.end(),
                      [&](const NamedSource& a, const NamedSource& b) { return key(a) < key(b); });

@@ -6,8 +6,8 @@ namespace weir {
 namespace {
 
 // The kept memory: the journal, the streams, two copies of the state, and then the ring of frames.
-constexpr ByteCount streams_offset = 16 * mib;
-constexpr ByteCount state_offset = 64 * mib;
+constexpr ByteCount streams_offset = Journal::size;
+constexpr ByteCount state_offset = streams_offset + 48 * mib;
 constexpr ByteCount state_size = (kept_memory_size - state_offset) / 2;
 static_assert(streams_offset + StreamTable::memory_size <= state_offset);
 

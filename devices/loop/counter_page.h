@@ -40,6 +40,6 @@ struct CounterPage {
 static_assert(offsetof(CounterPage, trouble) == 64 && offsetof(CounterPage, in_sockets) == 1088);
 
 /// The size of DeviceContext::memory, and of a readout's journal.
-inline constexpr ByteCount kept_memory_size = 256 * mib;
+inline constexpr ByteCount kept_memory_size = 336 * mib;
 
 }  // namespace weir

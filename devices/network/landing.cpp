@@ -10,8 +10,8 @@ namespace {
 using frame_wire::Kind;
 
 // The kept memory: the journal, the streams, and two copies of the state.
-constexpr ByteCount streams_offset = 16 * mib;
-constexpr ByteCount state_offset = 64 * mib;
+constexpr ByteCount streams_offset = Journal::size;
+constexpr ByteCount state_offset = streams_offset + 48 * mib;
 constexpr ByteCount state_size = (kept_memory_size - state_offset) / 2;
 
 /// Stands in the journal where a readout has its board's mark.

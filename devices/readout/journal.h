@@ -60,11 +60,13 @@ class Journal {
 public:
     /// At most this many handles are open.
     static constexpr std::size_t window = 16384;
+    /// It uses no more than this of its memory, and touches only what its sources need.
+    static constexpr ByteCount size = 96 * mib;
 
     struct Snapshot {
         ReadoutRecord record;
         Tally tally;
-        std::vector<SourceState> sources;
+        std::vector<SourceCounts> sources;
     };
 
     /// `memory` starts out zeroed. `edges` is the size of the tally.
@@ -73,6 +75,10 @@ public:
     /// The last commit. Another process may call it while the readout runs; a source may then be a little
     /// ahead.
     Snapshot read() const;
+    /// For a successor's SourceTracker: the last commit's states, of which ReadoutRecord::sources has the
+    /// `count`, and the memory for the prints of frames, which is written without a commit.
+    std::vector<SourceState> read_states(std::size_t count) const;
+    std::span<FramePrint> prints() const;
 
     /// For a successor, before all else: wipes what its predecessor wrote for a commit that never came.
     void roll_back();
@@ -92,7 +98,9 @@ private:
         SourceState state;
     };
 
-    SourceState read_source(std::size_t index) const;
+    /// Returns what `part_of` takes from the committed state.
+    template <class Part>
+    auto read_source(std::size_t index, Part part_of) const;
 
     Checkpoint checkpoint_;
     Handle* handles_;

@@ -125,6 +125,7 @@ std::size_t PoolIntake::free_slots() const {
 void PoolIntake::deliver(std::span<const Piece> pieces) {
     for (std::size_t at = 0; at < pieces.size() && wanted() != 0; ++at) {
         Piece piece = pieces[at];
+        publisher_.set_sender(piece.sender);
         if (const std::size_t taken = take_datagrams(pieces.subspan(at)); taken != 0) {
             at += taken - 1;
             continue;
@@ -164,8 +165,10 @@ void PoolIntake::deliver(std::span<const Piece> pieces) {
 std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
     const ByteView memory = pool().first(std::min<ByteCount>(pool().size(), UINT32_MAX));
     const WallTime arrival = pieces.front().arrival;
+    const bool any_sender = !plan_.format.tells_senders_apart();
     const auto is_fit = [&](const Piece& piece) {
-        return piece.kind == Piece::Kind::datagram && piece.arrival == arrival && lies_in(piece.data, memory);
+        return piece.kind == Piece::Kind::datagram && piece.arrival == arrival &&
+               lies_in(piece.data, memory) && (any_sender || piece.sender == pieces.front().sender);
     };
     const auto span_of = [&memory](const Piece& piece) {
         return FrameSpan{static_cast<std::uint32_t>(piece.data.data() - memory.data()),

@@ -11,6 +11,8 @@ namespace weir {
 namespace {
 
 constexpr Duration totals_interval = 1s;
+/// A frame is missing for good once it has been missing for between one and two of these.
+constexpr Duration settling_interval = 600ms;
 /// The entries of the window that frames leave free, for the handle being filled and for notes.
 constexpr std::size_t window_reserve = 8;
 /// In the journal, Handle::origin is the pool's generation, and in these low bits the stream.
@@ -29,8 +31,8 @@ Publisher::Publisher(Launch& launch, const Wiring& wiring, std::function<void(st
       tables_(launch.plan->slots * launch.plan->slot_size, launch.plan->table_size()),
       builder_(pool_->bytes(), tables_, launch.plan->slot_size,
                launch.deterministic ? launch.plan->latency : Duration::max()),
-      tracker_(launch.plan->format),
       journal_(launch.memory, launch.topology.edges.size()),
+      tracker_(launch.plan->format, journal_.prints()),
       outputs_(wiring, *this),
       open_(Journal::window, Open{.published = now()}) {
     if (launch.generation != 0) {
@@ -40,8 +42,12 @@ Publisher::Publisher(Launch& launch, const Wiring& wiring, std::function<void(st
     record_ = last.record;
     tally_ = std::move(last.tally);
     totals_ = record_.totals;
-    tracker_.restore(last.sources);
-    tracker_.forget_changes();
+    tracker_.restore(journal_.read_states(record_.sources));
+    next_settling_ = tracker_.is_unsettled() ? now() + settling_interval : never;
+    if (launch.plan->driver != nullptr) {
+        // A file's bytes arrive as fast as they are read, but a capture knows when its packets came.
+        tracker_.check_rate(launch.plan->driver->name == "sim");
+    }
     sent_ = record_.oldest;
     closed_ = record_.newest;
 
@@ -197,11 +203,27 @@ bool Publisher::add_note(bool with_sources, const BoardPlace& place) {
     return true;
 }
 
+void Publisher::update_sources(Instant time) {
+    tracker_.update();
+    if (time >= next_settling_) {
+        tracker_.settle();
+        next_settling_ = never;
+    }
+    if (tracker_.is_unsettled()) {
+        next_settling_ = std::min(next_settling_, time + settling_interval);
+    }
+    totals_.interruptions += tracker_.take_interruptions();
+    if (const std::optional<std::string> warning = tracker_.take_rate_warning()) {
+        launch_.page.notices.add(*warning);
+    }
+}
+
 void Publisher::publish(const BoardPlace& place) {
     close_handle();
-    totals_changed_ |= has_unpublished() && launch_.product.kind != Product::Kind::passed;
     const Instant time = now();
-    if (time >= note_deadline()) {
+    update_sources(time);
+    totals_changed_ |= has_unpublished() && launch_.product.kind != Product::Kind::passed;
+    if (totals_changed_ && time >= next_totals_) {
         totals_changed_ = !add_note(true, place);
         next_totals_ = time + totals_interval;
     } else if (!tracker_.gaps().empty()) {
@@ -215,11 +237,12 @@ bool Publisher::publish_end(const BoardPlace& place) {
     if (launch_.deterministic) {
         close_handle();
     }
+    tracker_.finish();
     if (!has_room(note_size(tracker_.gaps().size(), tracker_.sources().size()) / sizeof(FrameEntry) + 1)) {
         return false;
     }
     close_handle();
-    tracker_.finish();
+    update_sources(now());
     totals_.ended = 1;
     if (launch_.product.kind != Product::Kind::passed) {
         add_note(true, place);
@@ -231,7 +254,7 @@ bool Publisher::publish_end(const BoardPlace& place) {
 
 void Publisher::commit_published(const BoardPlace& place) {
     for (const std::uint32_t source : tracker_.changed()) {
-        journal_.stage_source(source, tracker_.sources()[source]);
+        journal_.stage_source(source, tracker_.states()[source]);
     }
     tracker_.forget_changes();
     for (const Instant time = now(); record_.newest != closed_; ++record_.newest) {
@@ -241,7 +264,7 @@ void Publisher::commit_published(const BoardPlace& place) {
     expects_unframed_ = false;
     record_.totals = totals_;
     record_.place = place;
-    record_.sources = tracker_.sources().size();
+    record_.sources = tracker_.states().size();
     // Death before this commit: these frames never had a number, and nobody has seen them. A replay gives
     // them again; from a live board they show as missing. Death after it: the successor sends them.
     journal_.commit(record_, tally_);

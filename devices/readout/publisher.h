@@ -33,6 +33,9 @@ public:
     /// How many more frames the handle that is being filled takes.
     std::size_t handle_room() const { return max_handle_frames - builder_.size(); }
 
+    /// Says where the next frames come from.
+    void set_sender(const IpAddress& sender) { tracker_.set_sender(sender); }
+
     /// Numbers a frame that lies in the pool.
     void add(ByteView frame, WallTime arrival) {
         tracker_.count(frame, totals_.frames, arrival);
@@ -74,8 +77,8 @@ public:
     bool has_unpublished() const {
         return expects_unframed_ || std::memcmp(&totals_, &record_.totals, sizeof totals_) != 0;
     }
-    /// When publish() is next due to tell the receivers the totals.
-    Instant note_deadline() const { return totals_changed_ ? next_totals_ : never; }
+    /// When publish() is next due to tell the receivers the totals, or to settle what is missing.
+    Instant note_deadline() const { return std::min(totals_changed_ ? next_totals_ : never, next_settling_); }
 
     /// Commits all that was added, with the place in the board's data that it came up to, and sends it.
     void publish(const BoardPlace& place);
@@ -125,6 +128,7 @@ private:
     std::optional<ByteCount> take_note_room(ByteCount size);
     const std::shared_ptr<Origin>& origin_of(const Handle& handle);
     bool add_note(bool with_sources, const BoardPlace& place);
+    void update_sources(Instant time);
     void commit_published(const BoardPlace& place);
     bool send_committed();
     void commit_completions();
@@ -144,8 +148,8 @@ private:
     Slots slots_;
     FifoSpace tables_;
     HandleBuilder builder_;
-    SourceTracker tracker_;
     Journal journal_;
+    SourceTracker tracker_;
     Outputs outputs_;
 
     ReadoutRecord record_;
@@ -161,6 +165,7 @@ private:
     bool expects_unframed_ = false;
     bool totals_changed_ = false;
     Instant next_totals_{};
+    Instant next_settling_ = never;
 };
 
 }  // namespace weir

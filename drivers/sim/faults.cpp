@@ -183,7 +183,7 @@ bool Injector::send(const Piece& frame, std::uint64_t position) {
         return false;
     }
     if (plan_.hits(FaultPlan::corrupt, position) && make_corrupt(frame.data, position)) {
-        pass({corrupt_bytes_, frame.arrival, frame.kind});
+        pass({corrupt_bytes_, frame.arrival, frame.kind, frame.sender});
         ++state_.injected[FaultPlan::corrupt];
     } else {
         pass(frame);

@@ -135,7 +135,8 @@ public:
         }
         const UdpDatagram datagram = *std::exchange(waiting_, std::nullopt);
         const Piece::Kind kind = datagram.cut ? Piece::Kind::cut_datagram : Piece::Kind::datagram;
-        return Piece{datagram.payload, datagram.arrival, *foreign ? Piece::Kind::foreign_datagram : kind};
+        return Piece{datagram.payload, datagram.arrival, *foreign ? Piece::Kind::foreign_datagram : kind,
+                     datagram.sender};
     }
 
     bool ended() const override { return !waiting_ && reader_.ended(); }

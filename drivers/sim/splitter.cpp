@@ -76,7 +76,8 @@ std::optional<Step> Splitter::take(const Piece& piece, const FeedPosition& posit
 Step Splitter::next_of_datagram() {
     const FrameSpan frame = frames_[done_];
     advance(1);
-    return {.piece = {piece_.data.subspan(frame.offset, frame.length), piece_.arrival, Piece::Kind::frame},
+    return {.piece = {piece_.data.subspan(frame.offset, frame.length), piece_.arrival, Piece::Kind::frame,
+                      piece_.sender},
             .frames = 1};
 }
 

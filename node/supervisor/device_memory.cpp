@@ -109,8 +109,8 @@ ReadoutStatus read_readout(Journal::Snapshot last, const DeviceConfig& device, c
     if (!status.has_sources) {
         return status;
     }
-    for (const SourceState& source : last.sources) {
-        status.sources.push_back({device.name, device.readout->format.source_names(), source.counts});
+    for (const SourceCounts& counts : last.sources) {
+        status.sources.push_back({device.name, device.readout->format.source_names(), counts});
     }
     return status;
 }

@@ -1,5 +1,6 @@
 """A readout's own account of its stream."""
 
+import ipaddress
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ NOTE_HEAD = struct.Struct("<8QII")
 SOURCE = struct.Struct("<19Q")
 GAP = np.dtype({"names": ["frame", "sequence", "count", "source"], "formats": ["<u8", "<u8", "<u8", "<u4"],
                 "itemsize": 32})
-HAS_SEQUENCE, IS_OVERFLOW = 1, 2
+HAS_SEQUENCE, IS_OVERFLOW, HAS_ADDRESS = 1, 2, 4
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Totals:
 class Source:
     """As in the run's report. `id` is None for the entry that all sources past the first 4,096 share."""
 
-    id: dict[str, int] | None
+    id: dict[str, int | str] | None
     frames: int
     bytes: int
     first_sequence: int | None = None
@@ -58,7 +59,10 @@ class Note:
         for row in SOURCE.iter_unpack(self.source_rows):
             flags, frames, size, first, last, missing, _, repeated, reordered, resets, _ = row[8:]
             counts = (first, last, missing, repeated, reordered, resets) if flags & HAS_SEQUENCE else ()
-            values = None if flags & IS_OVERFLOW else dict(zip(names, row))
+            values: dict[str, int | str] | None = None if flags & IS_OVERFLOW else dict(zip(names, row))
+            if flags & HAS_ADDRESS:
+                address = ipaddress.IPv6Address(struct.pack("<2Q", *row[:2]))
+                values = {"address": str(address.ipv4_mapped or address)}
             found.append(Source(values, frames, size, *counts))
         return found
 

@@ -16,14 +16,17 @@ public:
         : format_(format),
           longest_(std::min(format.longest(), gib)),
           framer_(format, longest_ + mib / 2),
-          tracker_(format) {}
+          tracker_(format) {
+        tracker_.check_rate(true);
+    }
 
     void read_capture(const std::string& path, std::optional<std::uint16_t> udp_port) {
         CaptureReader reader(path, udp_port);
         std::vector<FrameSpan> found;
         while (const std::optional<UdpDatagram> datagram = reader.next()) {
             if (!datagram->cut && framer_.split(datagram->payload, found)) {
-                count(datagram->payload, found);
+                tracker_.set_sender(datagram->sender);
+                count(datagram->payload, found, datagram->arrival);
             } else {
                 ++census_.malformed;
             }
@@ -63,6 +66,9 @@ public:
 
     FileCensus finish() {
         tracker_.finish();
+        if (const std::optional<std::string> warning = tracker_.take_rate_warning()) {
+            census_.warnings.push_back(*warning);
+        }
         for (const SourceState& source : tracker_.sources()) {
             census_.sources.push_back({"", format_.source_names(), source.counts});
         }
@@ -70,9 +76,9 @@ public:
     }
 
 private:
-    void count(ByteView data, std::span<const FrameSpan> frames) {
+    void count(ByteView data, std::span<const FrameSpan> frames, WallTime arrival = 0) {
         for (const FrameSpan frame : frames) {
-            tracker_.count(data.subspan(frame.offset, frame.length), census_.frames++, 0);
+            tracker_.count(data.subspan(frame.offset, frame.length), census_.frames++, arrival);
             census_.bytes += frame.length;
         }
     }

@@ -74,6 +74,14 @@ public:
         return (ordered(word_.read(frame)) >> shift_) & mask_;
     }
 
+    /// The same without a branch, for a header of at least 8 bytes and a byte order that the caller knows.
+    template <bool is_big_endian>
+    std::uint64_t read_long(const std::byte* frame) const {
+        const auto word = load<std::uint64_t>(frame + word_.offset());
+        return (is_big_endian ? __builtin_bswap64(word) : word) >> shift_ & mask_;
+    }
+
+    ByteOrder order() const { return order_; }
     bool operator==(const Field&) const = default;
 
     std::uint64_t largest() const { return mask_; }

@@ -11,7 +11,6 @@
 #include "readout/format/contents.h"
 #include "readout/format/presets.h"
 #include "readout/format/section.h"
-#include "readout/format/source_tracker.h"
 
 namespace weir {
 namespace {
@@ -424,7 +423,7 @@ private:
         section.omit_if(sequence.step == 1, "step");
         const Ticks values = modulus / sequence.step;
         sequence.narrow = values <= narrow_values;
-        sequence.window = static_cast<std::uint16_t>(std::min<Ticks>(values / 4, SourceState::max_window));
+        sequence.window = static_cast<std::uint16_t>(std::min<Ticks>(values, narrow_values) / 4);
         if (section.has("restarts_with")) {
             read_period(section, sequence);
         }

@@ -62,8 +62,9 @@ struct Sequence {
     std::uint64_t top = 0;
     std::optional<Field> restarts_with;
     Seconds seconds = Seconds::unknown;
+    /// Whether the counter has so few values that a loss may take it to any of them.
     bool narrow = false;
-    /// How many numbers before the expected one a source remembers.
+    /// For a narrow counter: how many numbers before the expected one are taken to lie behind it.
     std::uint16_t window = 0;
 };
 
@@ -100,6 +101,18 @@ struct Layout {
     std::optional<Sequence> sequence;
     std::optional<Timestamp> time;
 };
+
+/// (to - from) modulo `modulus`, between minus and plus half of it.
+inline std::int64_t short_way(std::uint64_t from, std::uint64_t to, Ticks modulus) {
+    if (modulus > UINT64_MAX) {
+        return static_cast<std::int64_t>(to - from);
+    }
+    const auto wrap = static_cast<std::uint64_t>(modulus);
+    from = from < wrap ? from : from % wrap;
+    to = to < wrap ? to : to % wrap;
+    const std::uint64_t ahead = to >= from ? to - from : to - from + wrap;
+    return static_cast<std::int64_t>(ahead <= wrap / 2 ? ahead : ahead - wrap);
+}
 
 /// Checks and compiles a description, which is a map that may name a preset. Throws UsageError.
 Layout compile_layout(const Value& description);

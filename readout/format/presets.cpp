@@ -178,9 +178,12 @@ Value placed_at(const Value& value, const Place& place) {
     return copy;
 }
 
-bool names_a_whole_field(const Value& keys) {
+/// Whether `keys` say by themselves where a `time` or a `sequence` lies, or say it in the other way than
+/// `base`.
+bool replaces_field(const Value& keys, const Value& base) {
+    const bool is_compound = keys.has("coarse") && keys.has("fine");
     return (keys.has("offset") && keys.has("size")) ||
-           (keys.has("coarse") && keys.has("fine") && keys.has("factor"));
+           (is_compound && (keys.has("factor") || base.has("offset")));
 }
 
 }  // namespace
@@ -191,7 +194,7 @@ Value with_changes(Value base, const Value& changes) {
         const std::string& key = entry.key;
         const Value& given = entry.value;
         const bool is_partial = (key == "time" || key == "sequence") && given.is_map() &&
-                                base[key].is_map() && !names_a_whole_field(given);
+                                base[key].is_map() && !replaces_field(given, base[key]);
         Value value = is_partial ? with_changes(base[key], given) : given;
         base.erase(key);
         base.append({key, entry.key_place, std::move(value)});

@@ -1,7 +1,11 @@
 #include "readout/format/source_tracker.h"
 
+#include <new>
+#include <utility>
+
 #include "core/hash.h"
-#include "readout/format/layout.h"
+#include "readout/format/counter_judge.h"
+#include "readout/format/in_order_counter.h"
 
 namespace weir {
 namespace {
@@ -12,120 +16,9 @@ constexpr std::size_t table_size = std::size_t{1} << table_bits;
 constexpr std::uint16_t vacant = UINT16_MAX;
 static_assert(table_size >= 4 * max_sources && max_sources < vacant);
 
-constexpr std::size_t plain_batch = 256;
-
 std::size_t home_of(std::uint64_t key) {
     // Fibonacci hashing spreads consecutive ids evenly.
     return (key * 0x9e3779b97f4a7c15U) >> (64 - table_bits);
-}
-
-/// (to - from) modulo the counter's modulus.
-std::uint64_t distance(const Sequence& rule, std::uint64_t from, std::uint64_t to) {
-    return to >= from ? to - from : to - from + rule.top + 1;
-}
-
-std::uint64_t successor(const Sequence& rule, std::uint64_t value) {
-    return value <= rule.top - rule.step ? value + rule.step : value + rule.step - rule.top - 1;
-}
-
-/// The marks on the numbers before a source's expected one. A number's age is 1 for the latest.
-class Window {
-public:
-    Window(SourceState& source, std::size_t size) : source_(source), size_(size) {}
-
-    bool is_marked(std::uint64_t age) const { return age != 0 && age <= source_.marked; }
-
-    /// Marks a number as arrived, and returns whether it was missing.
-    bool fill(std::size_t age) {
-        const std::size_t bit = bit_of(age);
-        const bool was_missing = (source_.missing[bit / 64] >> (bit % 64) & 1U) != 0;
-        if (was_missing) {
-            flip(bit);
-            --source_.awaited;
-        }
-        return was_missing;
-    }
-
-    /// Moves on by `lost` numbers that are missing, and then one that arrived.
-    void advance(std::uint64_t lost) {
-        for (std::uint64_t left = std::min<std::uint64_t>(lost, size_); left != 0; --left) {
-            slide();
-            flip(bit_of(1));
-            ++source_.awaited;
-        }
-        if (size_ != 0) {
-            slide();
-        }
-        settle();
-    }
-
-    void clear() {
-        source_.missing = {};
-        source_.awaited = 0;
-        source_.marked = 0;
-        settle();
-    }
-
-private:
-    std::size_t bit_of(std::size_t age) const { return (source_.head - age) % SourceState::max_window; }
-    void flip(std::size_t bit) { source_.missing[bit / 64] ^= std::uint64_t{1} << (bit % 64); }
-
-    void slide() {
-        fill(size_);
-        source_.head = (source_.head + 1) % SourceState::max_window;
-        source_.marked += source_.marked < size_ ? 1 : 0;
-    }
-
-    void settle() {
-        SourceCounts& counts = source_.counts;
-        counts.missing_for_good = std::max(counts.missing_for_good, counts.missing - source_.awaited);
-    }
-
-    SourceState& source_;
-    std::size_t size_;
-};
-
-/// Counts a frame of the current period whose counter is `value`, and returns how many it passed over.
-[[gnu::noinline]] std::uint64_t judge(const Sequence& rule, SourceState& source, std::uint64_t value) {
-    SourceCounts& counts = source.counts;
-    Window window(source, rule.window);
-    const std::uint64_t behind = distance(rule, value, source.expected);
-    if (behind != 0 && behind % rule.step == 0 && window.is_marked(behind / rule.step)) {
-        if (window.fill(behind / rule.step)) {
-            ++counts.reordered;
-            counts.missing = std::max(counts.missing - 1, counts.missing_for_good);
-        } else {
-            ++counts.repeated;
-        }
-        return 0;
-    }
-    const std::uint64_t ahead = distance(rule, source.expected, value);
-    std::uint64_t lost = 0;
-    if (ahead != 0 && ahead % rule.step == 0 && (rule.narrow || ahead <= rule.top / 2)) {
-        lost = ahead / rule.step;
-        // A few garbled 64-bit counters would otherwise wrap the count.
-        counts.missing += std::min(lost, UINT64_MAX - counts.missing);
-    } else if (ahead != 0) {
-        ++counts.resets;
-        window.clear();
-    }
-    window.advance(lost);
-    source.expected = successor(rule, value);
-    return lost;
-}
-
-/// Handles a frame whose period is not the current one. Returns false if it is of the period before.
-[[gnu::noinline]] bool open_period(const Sequence& rule, SourceState& source, std::uint64_t period) {
-    if (source.has_period_before != 0 && period == source.period_before) {
-        ++source.counts.reordered;
-        return false;
-    }
-    source.has_period_before = 1;
-    source.period_before = source.period;
-    source.period = period;
-    source.expected = 0;
-    Window(source, rule.window).clear();
-    return true;
 }
 
 std::uint64_t reduced(const Sequence& rule, Ticks counter) {
@@ -133,9 +26,18 @@ std::uint64_t reduced(const Sequence& rule, Ticks counter) {
     return static_cast<std::uint64_t>(needs_division ? counter % (rule.top + 1) : counter);
 }
 
+void settle_up_to(SourceState& source, std::uint64_t missing) {
+    if (missing > source.missing_settled) {
+        std::uint64_t& for_good = source.counts.missing_for_good;
+        for_good += std::min(missing - source.missing_settled, UINT64_MAX - for_good);
+        source.missing_settled = missing;
+    }
+}
+
 }  // namespace
 
-SourceTracker::SourceTracker(const Format& format) : format_(format), table_(table_size, vacant) {
+SourceTracker::SourceTracker(const Format& format, std::span<FramePrint> prints)
+    : format_(format), printer_(format.header()), table_(table_size, vacant), prints_(prints.data()) {
     const auto fields = format.fields().first(format.source_names().size());
     unsigned bits = 0;
     for (const NamedField& entry : fields) {
@@ -144,13 +46,26 @@ SourceTracker::SourceTracker(const Format& format) : format_(format), table_(tab
         key_is_exact_ = bits <= 64;
         key_parts_.push_back({entry.field, key_is_exact_ ? std::uint64_t{1} << below : mix(0, bits) | 1U});
     }
-    const std::size_t most = fields.empty() ? 1 : max_sources + 1;
+    const std::size_t most = fields.empty() && !format.has_sequence() ? 1 : max_sources + 1;
     sources_.reserve(most);
     keys_.reserve(most);
     is_changed_.reserve(most);
     changed_.reserve(most);
     gaps_.reserve(format.has_sequence() ? max_gaps : 0);
+    trial_gaps_.reserve(format.tells_senders_apart() ? max_gaps : 0);
+    sender_changes_.reserve(format.tells_senders_apart() ? max_sender_changes : 0);
+    if (prints.empty() && format.has_sequence()) {
+        own_prints_.reset(static_cast<FramePrint*>(std::calloc(all_prints, sizeof(FramePrint))));
+        prints_ = own_prints_ ? own_prints_.get() : throw std::bad_alloc();
+    }
+    if (InOrderCounter::suits(format_.layout())) {
+        in_order_ = std::make_unique<InOrderCounter>(format_.layout());
+    }
 }
+
+SourceTracker::SourceTracker(SourceTracker&&) noexcept = default;
+SourceTracker& SourceTracker::operator=(SourceTracker&&) noexcept = default;
+SourceTracker::~SourceTracker() = default;
 
 [[gnu::always_inline]] inline std::uint32_t SourceTracker::find(const std::byte* frame) {
     std::uint64_t key = 0;
@@ -164,7 +79,11 @@ SourceTracker::SourceTracker(const Format& format) : format_(format), table_(tab
             return position;
         }
     }
-    return admit(frame);
+    SourceCounts identity;
+    for (std::size_t index = 0; index < key_parts_.size(); ++index) {
+        identity.id[index] = key_parts_[index].field.read(frame);
+    }
+    return admit(frame, identity);
 }
 
 [[gnu::noinline]] bool SourceTracker::same_id(const std::byte* frame, const SourceCounts& counts) const {
@@ -176,172 +95,239 @@ SourceTracker::SourceTracker(const Format& format) : format_(format), table_(tab
     return true;
 }
 
-[[gnu::noinline]] std::uint32_t SourceTracker::admit(const std::byte* frame) {
+[[gnu::noinline]] std::uint32_t SourceTracker::admit(const std::byte* frame, const SourceCounts& identity) {
     if (sources_.size() >= max_sources) {
         if (sources_.size() == max_sources) {
             append({.counts = {.flags = SourceCounts::is_overflow}});
         }
         return max_sources;
     }
-    SourceState source;
-    for (std::size_t index = 0; index < key_parts_.size(); ++index) {
-        source.counts.id[index] = key_parts_[index].field.read(frame);
-    }
+    SourceState source{.counts = identity, .ring = sources_.empty() ? 0 : sources_.back().ring + 1};
     if (const std::optional<Sequence>& rule = format_.layout().sequence) {
-        const Ticks counter = rule->counter.read(frame);
-        source.counts.flags = SourceCounts::has_sequence;
-        source.counts.first_sequence = static_cast<std::uint64_t>(counter);
-        source.expected = reduced(*rule, counter);
-        source.period = rule->restarts_with ? rule->restarts_with->read(frame) : 0;
+        source.counts.flags |= SourceCounts::has_sequence;
+        source.counts.first_sequence = static_cast<std::uint64_t>(rule->counter.read(frame));
     }
     append(source);
     return static_cast<std::uint32_t>(sources_.size() - 1);
 }
 
 void SourceTracker::append(const SourceState& source) {
+    sources_.push_back(source);
+    keys_.push_back(0);
+    is_changed_.push_back(0);
+    enter(static_cast<std::uint32_t>(sources_.size() - 1));
+}
+
+void SourceTracker::enter(std::uint32_t position) {
+    const SourceState& source = sources_[position];
     std::uint64_t key = 0;
     for (std::size_t index = 0; index < key_parts_.size(); ++index) {
         key += source.counts.id[index] * key_parts_[index].weight;
+    }
+    if ((source.counts.flags & SourceCounts::has_address) != 0) {
+        key = mix(source.counts.id[0], source.counts.id[1]);
     }
     if ((source.counts.flags & SourceCounts::is_overflow) == 0) {
         std::size_t slot = home_of(key);
         while (table_[slot] != vacant) {
             slot = (slot + 1) % table_size;
         }
-        table_[slot] = static_cast<std::uint16_t>(sources_.size());
+        table_[slot] = static_cast<std::uint16_t>(position);
     }
-    keys_.push_back(key);
-    sources_.push_back(source);
-    is_changed_.push_back(0);
+    keys_[position] = key;
 }
 
-[[gnu::always_inline]] inline void SourceTracker::touch(std::uint32_t position) {
-    if (is_changed_[position] == 0) {
-        is_changed_[position] = 1;
-        changed_.push_back(position);
+std::uint32_t SourceTracker::find_sender(const std::byte* frame) {
+    const auto [high, low] = sender_.words;
+    for (std::size_t slot = home_of(mix(high, low)); table_[slot] != vacant; slot = (slot + 1) % table_size) {
+        if (sources_[table_[slot]].counts.address() == sender_) {
+            return table_[slot];
+        }
     }
+    const std::uint64_t trial_flag = stage() == SenderTrial::Stage::open ? SourceCounts::is_on_trial : 0;
+    return admit(frame, {.id = {high, low}, .flags = SourceCounts::has_address | trial_flag});
 }
 
-[[gnu::always_inline]] inline void SourceTracker::follow(std::uint32_t position, const std::byte* frame,
-                                                         std::uint64_t number) {
-    const Sequence& rule = *format_.layout().sequence;
-    SourceState& source = sources_[position];
-    const Ticks counter = rule.counter.read(frame);
-    source.counts.last_sequence = static_cast<std::uint64_t>(counter);
-    if (rule.restarts_with) {
-        const std::uint64_t period = rule.restarts_with->read(frame);
-        if (period != source.period && !open_period(rule, source, period)) {
-            return;
-        }
-    }
-    const std::uint64_t value = reduced(rule, counter);
-    const std::uint64_t expected = source.expected;
-    if (value == expected && source.awaited == 0) [[likely]] {
-        source.expected = successor(rule, value);
-        source.marked += source.marked < rule.window ? 1 : 0;
-    } else if (const std::uint64_t lost = judge(rule, source, value); lost != 0 && gaps_.size() < max_gaps) {
-        gaps_.push_back({.frame = number, .sequence = expected, .count = lost, .source = position});
-    }
-}
-
-void SourceTracker::count(ByteView frame, std::uint64_t number, WallTime arrival) {
-    const std::uint32_t position = find(frame.data());
-    SourceCounts& counts = sources_[position].counts;
-    ++counts.frames;
-    counts.bytes += frame.size();
-    counts.last_arrival = arrival;
-    if ((counts.flags & SourceCounts::has_sequence) != 0) {
-        follow(position, frame.data(), number);
-    }
-    touch(position);
-}
-
-void SourceTracker::count(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number,
-                          WallTime arrival) {
-    const std::optional<Sequence>& stated = format_.layout().sequence;
-    const bool is_plain =
-        stated && !stated->counter.coarse && !stated->restarts_with && key_parts_.size() <= 1;
-    if (!is_plain) {
-        for (const FrameSpan& frame : frames) {
-            count(data.subspan(frame.offset, frame.length), number++, arrival);
-        }
-        return;
-    }
-    for (; !frames.empty(); frames = frames.subspan(std::min(frames.size(), plain_batch))) {
-        count_plain(data, frames.first(std::min(frames.size(), plain_batch)), number, arrival);
-        number += plain_batch;
-    }
-}
-
-// In two passes, so that the look-ups of many frames overlap, and none waits for the stores of the last.
-void SourceTracker::count_plain(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number,
-                                WallTime arrival) {
-    // Copies, which the compiler can keep in registers.
-    const Sequence rule = *format_.layout().sequence;
-    const std::uint16_t* const table = table_.data();
-    const std::uint64_t* const keys = keys_.data();
-    SourceState* const sources = sources_.data();
-
-    std::array<std::uint16_t, plain_batch> positions;
-    std::array<std::uint64_t, plain_batch> values;
-    if (key_parts_.empty()) {
-        positions.fill(sources_.empty() ? vacant : 0);
-        for (std::size_t at = 0; at < frames.size(); ++at) {
-            values[at] = rule.counter.fine.read(data.data() + frames[at].offset);
-        }
-    } else {
-        const KeyPart key_part = key_parts_.front();
-        for (std::size_t at = 0; at < frames.size(); ++at) {
-            const std::byte* const frame = data.data() + frames[at].offset;
-            const std::uint64_t key = key_part.field.read(frame) * key_part.weight;
-            const std::uint16_t position = table[home_of(key)];
-            positions[at] = position != vacant && keys[position] == key ? position : vacant;
-            values[at] = rule.counter.fine.read(frame);
-        }
-    }
-    for (std::size_t at = 0; at < frames.size();) {
-        const std::uint16_t position = positions[at];
-        if (position == vacant || sources[position].expected != values[at] || sources[position].awaited != 0)
-            [[unlikely]] {
-            count(data.subspan(frames[at].offset, frames[at].length), number + at, arrival);
-            ++at;
-            continue;
-        }
-        const std::size_t first = at;
-        std::uint64_t expected = 0;
-        ByteCount bytes = 0;
-        do {
-            expected = successor(rule, values[at]);
-            bytes += frames[at].length;
-        } while (++at < frames.size() && positions[at] == position && values[at] == expected);
-        SourceState& source = sources[position];
-        source.counts.frames += at - first;
-        source.counts.bytes += bytes;
-        source.counts.last_arrival = arrival;
-        source.counts.last_sequence = values[at - 1];
-        source.expected = expected;
-        if (source.marked != rule.window) {
-            source.marked =
-                static_cast<std::uint16_t>(std::min<std::size_t>(source.marked + at - first, rule.window));
-        }
+void SourceTracker::keep_only(std::size_t first, std::size_t count) {
+    forget_changes();
+    // Within the capacity, so nothing is allocated.
+    sources_.erase(sources_.begin() + static_cast<std::ptrdiff_t>(first + count), sources_.end());
+    sources_.erase(sources_.begin(), sources_.begin() + static_cast<std::ptrdiff_t>(first));
+    keys_.resize(count);
+    is_changed_.resize(count);
+    std::ranges::fill(table_, vacant);
+    for (std::uint32_t position = 0; position < count; ++position) {
+        enter(position);
         touch(position);
     }
 }
 
+[[gnu::always_inline]] inline void SourceTracker::follow(std::uint32_t position, ByteView frame,
+                                                         std::uint64_t number) {
+    const Layout& layout = format_.layout();
+    const Sequence& rule = *layout.sequence;
+    SourceState& source = sources_[position];
+    const Ticks counter = rule.counter.read(frame.data());
+    source.counts.last_sequence = static_cast<std::uint64_t>(counter);
+    const Sighting sighting{
+        .value = reduced(rule, counter),
+        .period = rule.restarts_with ? rule.restarts_with->read(frame.data()) : 0,
+        .time = layout.time ? static_cast<std::uint64_t>(layout.time->ticks.read(frame.data())) : 0,
+        .frame = number,
+        .print = printer_(frame.data(), frame.size())};
+    CounterState& state = source.counter;
+    CounterCursor& next = state.current.next;
+    if (state.is_calm && sighting.value == next.value && sighting.period == next.period &&
+        (!layout.time || take_interval(*layout.time, state.pace, next.time, sighting.time))) [[likely]] {
+        next = {successor(rule, sighting.value), sighting.period, sighting.time};
+        ring_of(source)[state.current.position++ % CounterState::prints] = sighting.print;
+        return;
+    }
+    std::vector<Gap>& gaps = stage() == SenderTrial::Stage::open ? trial_gaps_ : gaps_;
+    CounterJudge(layout, state, ring_of(source), gaps, position).take(sighting);
+}
+
+void SourceTracker::count_for(std::uint32_t position, ByteView frame, std::uint64_t number,
+                              WallTime arrival) {
+    SourceCounts& counts = sources_[position].counts;
+    if (!is_ignoring_) {
+        ++counts.frames;
+        counts.bytes += frame.size();
+    }
+    counts.last_arrival = arrival;
+    if ((counts.flags & SourceCounts::has_sequence) != 0) {
+        follow(position, frame, number);
+    }
+    touch(position);
+}
+
+std::uint32_t SourceTracker::count_one(ByteView frame, std::uint64_t number, WallTime arrival) {
+    if (goes_by_sender_) [[unlikely]] {
+        return count_by_sender(frame, number, arrival);
+    }
+    const std::uint32_t position = find(frame.data());
+    count_for(position, frame, number, arrival);
+    return position;
+}
+
+void SourceTracker::count(ByteView frame, std::uint64_t number, WallTime arrival) {
+    const std::uint32_t position = count_one(frame, number, arrival);
+    if (rate_check_ && rate_check_->wants_frames() && !(rate_needs_sender_ && sender_.empty())) {
+        rate_check_->observe(position, frame.data(), arrival);
+    }
+}
+
+void SourceTracker::count(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number,
+                          WallTime arrival) {
+    if (frames.empty()) {
+        return;
+    }
+    // The last frame is the one that arrived nearest to `arrival`, so the rate is checked on it alone.
+    const FrameSpan last = frames.back();
+    frames = frames.first(frames.size() - 1);
+    if (in_order_ && !goes_by_sender_) {
+        count_in_order(data, frames, number, arrival);
+    } else {
+        for (std::size_t at = 0; at < frames.size(); ++at) {
+            count_one(data.subspan(frames[at].offset, frames[at].length), number + at, arrival);
+        }
+    }
+    count(data.subspan(last.offset, last.length), number + frames.size(), arrival);
+}
+
+void SourceTracker::count_in_order(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number,
+                                   WallTime arrival) {
+    for (std::size_t at = 0; (at += in_order_->count(data.data(), frames.subspan(at))) != frames.size();
+         ++at) {
+        // The first frame of each source in the batch comes here, and so does any that needs a judge.
+        const ByteView frame = data.subspan(frames[at].offset, frames[at].length);
+        in_order_->close(frame.data());
+        SourceState& source = sources_[count_one(frame, number + at, arrival)];
+        in_order_->open(frame.data(), source, ring_of(source));
+    }
+    in_order_->close_all();
+}
+
 void SourceTracker::ignore(ByteView frame, std::uint64_t number, WallTime arrival) {
-    count(frame, number, arrival);
-    SourceCounts& counts = sources_[find(frame.data())].counts;
-    --counts.frames;
-    counts.bytes -= frame.size();
+    is_ignoring_ = true;
+    count_one(frame, number, arrival);
+    is_ignoring_ = false;
+}
+
+void SourceTracker::show(SourceState& source, const CounterState::Counts& counts) {
+    source.counts.missing = counts.missing;
+    source.counts.repeated = counts.repeated;
+    source.counts.reordered = counts.reordered;
+    source.counts.resets = counts.resets;
+    source.missing_settled = std::min(source.missing_settled, counts.missing);
+    if ((source.counts.flags & SourceCounts::is_on_trial) == 0) {
+        is_unsettled_ = is_unsettled_ || counts.missing != source.missing_settled;
+        interruptions_ = std::max(interruptions_, source.counter.counts.interruptions);
+    }
+}
+
+void SourceTracker::update() {
+    for (const std::uint32_t position : changed_) {
+        SourceState& source = sources_[position];
+        if ((source.counts.flags & SourceCounts::has_sequence) == 0) {
+            continue;
+        }
+        const FramePrint* ring = ring_of(source);
+        show(source, CounterJudge::preview(format_.layout(), source.counter, ring).counts);
+        std::uint64_t back = source.counter.current.position;
+        for (FramePrint& print : source.last_prints) {
+            print = ring[--back % CounterState::prints];
+        }
+    }
+}
+
+void SourceTracker::settle() {
+    if (stage() == SenderTrial::Stage::open && weigh_trial(false) >= Evidence::some_for_split) {
+        // What is missing may only be the distance between two boards' counters.
+        return;
+    }
+    is_unsettled_ = false;
+    for (std::uint32_t position = 0; position < sources().size(); ++position) {
+        SourceState& source = sources_[position];
+        if (source.counts.missing == source.missing_settled && source.missing_at_mark == 0) {
+            continue;
+        }
+        const auto [counts, reached] =
+            CounterJudge::preview(format_.layout(), source.counter, ring_of(source));
+        const std::uint64_t came_late = std::min(source.missing_at_mark, counts.late_before_mark);
+        settle_up_to(source, std::min(source.missing_at_mark - came_late, counts.missing));
+        source.counter.mark = reached;
+        source.counter.counts.late_before_mark = 0;
+        // Late frames that are still waiting will be counted again when they are judged.
+        const std::uint64_t waiting_late =
+            CounterJudge::preview(format_.layout(), source.counter, ring_of(source)).counts.late_before_mark;
+        source.missing_at_mark = counts.missing > source.missing_settled ? counts.missing + waiting_late : 0;
+        show(source, counts);
+        touch(position);
+    }
 }
 
 void SourceTracker::finish() {
+    if (stage() == SenderTrial::Stage::open) {
+        close_trial(weigh_trial(true) == Evidence::split);
+    }
     for (std::uint32_t position = 0; position < sources_.size(); ++position) {
-        if (sources_[position].awaited != 0) {
-            Window(sources_[position], format_.layout().sequence->window).clear();
+        SourceState& source = sources_[position];
+        if ((source.counts.flags & SourceCounts::has_sequence) != 0) {
+            CounterJudge(format_.layout(), source.counter, ring_of(source), gaps_, position).finish();
+            show(source, source.counter.counts);
+            settle_up_to(source, source.counts.missing);
             touch(position);
         }
     }
+    is_unsettled_ = false;
+    if (rate_check_) {
+        rate_check_->finish();
+    }
+}
+
+std::span<const SourceState> SourceTracker::sources() const {
+    return states().first(stage() == SenderTrial::Stage::open ? 1 : sources_.size());
 }
 
 void SourceTracker::forget_changes() {
@@ -351,9 +337,39 @@ void SourceTracker::forget_changes() {
     changed_.clear();
 }
 
-void SourceTracker::restore(std::span<const SourceState> sources) {
-    for (const SourceState& source : sources) {
+std::uint64_t SourceTracker::take_interruptions() {
+    return interruptions_ - std::exchange(interruptions_taken_, interruptions_);
+}
+
+void SourceTracker::check_rate(bool needs_sender) {
+    // The sim board's clock counts frames, whatever their pace.
+    static const std::string sim = to_json(Format::parse("sim").description());
+    if (format_.time() != nullptr && to_json(format_.description()) != sim) {
+        rate_check_.emplace(*format_.time());
+        rate_needs_sender_ = needs_sender;
+    }
+}
+
+std::optional<std::string> SourceTracker::take_rate_warning() {
+    return rate_check_ ? rate_check_->take_warning() : std::nullopt;
+}
+
+void SourceTracker::restore(std::span<const SourceState> states) {
+    for (const SourceState& source : states) {
         append(source);
+        if ((source.counts.flags & SourceCounts::has_sequence) == 0) {
+            continue;
+        }
+        std::uint64_t back = source.counter.current.position;
+        for (const FramePrint print : source.last_prints) {
+            ring_of(source)[--back % CounterState::prints] = print;
+        }
+        show(sources_.back(),
+             CounterJudge::preview(format_.layout(), source.counter, ring_of(source)).counts);
+    }
+    interruptions_taken_ = interruptions_;
+    if (!sources_.empty()) {
+        set_sender(sources_.front().trial.sender);
     }
 }
 

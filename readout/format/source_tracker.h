@@ -1,55 +1,46 @@
 #pragma once
 
-#include <array>
+#include <cstdlib>
+#include <memory>
 #include <vector>
 
-#include "core/source_counts.h"
 #include "readout/format/framer.h"
+#include "readout/format/rate_check.h"
+#include "readout/format/source_state.h"
 
 namespace weir {
 
-/// All that is known of one source. Trivially copyable, so that a readout can commit it.
-struct SourceState {
-    static constexpr std::size_t max_window = 1024;
+class InOrderCounter;
 
-    SourceCounts counts;
-    std::uint64_t expected = 0;
-    /// How many of the numbers before `expected` are marked.
-    std::uint16_t marked = 0;
-    /// How many bits of `missing` are set.
-    std::uint16_t awaited = 0;
-    /// The bit of `missing` that stands for `expected`. It need not move while no bit is set.
-    std::uint16_t head = 0;
-    std::uint16_t has_period_before = 0;
-    /// The current value of `restarts_with`, and the one that it replaced.
-    std::uint64_t period = 0;
-    std::uint64_t period_before = 0;
-    /// A ring with one bit a number, set for those in the window that are marked missing.
-    std::array<std::uint64_t, max_window / 64> missing{};
-};
-static_assert(sizeof(SourceState) == 312 && std::is_trivially_copyable_v<SourceState>);
-
-/// A jump in one source's counter. This layout is stored.
-struct Gap {
-    /// The stream's number of the frame that showed the jump.
+/// The frames from number `frame` on came from `sender`. This layout is stored.
+struct SenderChange {
     std::uint64_t frame;
-    /// The first counter value that was passed over.
-    std::uint64_t sequence;
-    /// How many frames were passed over. Some may still arrive late.
-    std::uint64_t count;
-    /// The source's position in SourceTracker::sources().
-    std::uint32_t source;
-    std::uint32_t reserved;
+    IpAddress sender;
 };
-static_assert(sizeof(Gap) == 32);
+static_assert(sizeof(SenderChange) == 24);
 
 /// Counts frames by source, and those that are missing, repeated or out of order. One thread uses it.
 class SourceTracker {
 public:
-    /// gaps() holds at most this many. Later ones are still counted.
+    /// gaps() and sender_changes() hold at most this many. Later frames are still counted.
     static constexpr std::size_t max_gaps = 4096;
+    static constexpr std::size_t max_sender_changes = 8192;
+    /// Rings lie a cache line further apart than they are long, so that they do not share the cache's sets.
+    static constexpr std::size_t ring_stride = CounterState::prints + 16;
+    static constexpr std::size_t all_prints = (max_sources + 1) * ring_stride;
 
-    explicit SourceTracker(const Format& format);
+    /// `prints` is empty, or has room for `all_prints` and outlives this. A successor gets the same memory.
+    explicit SourceTracker(const Format& format, std::span<FramePrint> prints = {});
+    SourceTracker(SourceTracker&&) noexcept;
+    SourceTracker& operator=(SourceTracker&&) noexcept;
+    ~SourceTracker();
+
+    /// Says where the next frames come from. An empty address changes nothing.
+    void set_sender(const IpAddress& sender) {
+        if (sender != sender_ && !sender.empty()) {
+            change_sender(sender);
+        }
+    }
 
     /// Counts a frame that the framer found. `number` is its number in the stream.
     void count(ByteView frame, std::uint64_t number, WallTime arrival);
@@ -58,13 +49,21 @@ public:
     /// Follows the counter of a frame that is no part of the run, so that it does not read as missing.
     void ignore(ByteView frame, std::uint64_t number, WallTime arrival);
 
-    /// The stream has ended, so every missing frame is missing for good.
+    /// Brings the changed sources' counts up to date: to what they would be if the stream ended here.
+    void update();
+    /// Adds to `missing_for_good` what was missing at the last call and still is. Call it at a steady pace,
+    /// for as long as is_unsettled().
+    void settle();
+    bool is_unsettled() const { return is_unsettled_; }
+    /// The stream has ended, so the counts are final.
     void finish();
 
     /// In order of first appearance; at most max_sources + 1.
-    std::span<const SourceState> sources() const { return sources_; }
+    std::span<const SourceState> sources() const;
+    /// sources(), and after them the addresses of an open SenderTrial. This is what restore() needs.
+    std::span<const SourceState> states() const { return sources_; }
 
-    /// The positions of the sources that changed since forget_changes(), each once.
+    /// The positions of the states that changed since forget_changes(), each once.
     std::span<const std::uint32_t> changed() const { return changed_; }
     void forget_changes();
 
@@ -72,8 +71,21 @@ public:
     std::span<const Gap> gaps() const { return gaps_; }
     void forget_gaps() { gaps_.clear(); }
 
-    /// Goes on from another tracker's sources(). Call it before count().
-    void restore(std::span<const SourceState> sources);
+    /// What a replay needs to tell the boards apart in the same way, since forget_sender_changes().
+    std::span<const SenderChange> sender_changes() const { return sender_changes_; }
+    void forget_sender_changes() { sender_changes_.clear(); }
+
+    /// The gaps between scans since the last call. One that several sources show counts once.
+    std::uint64_t take_interruptions();
+
+    /// Starts to compare the format's clock with the arrival times. With `needs_sender`, it believes those
+    /// only of frames that have come from an address.
+    void check_rate(bool needs_sender);
+    /// A sentence for the user, once, if they disagree.
+    std::optional<std::string> take_rate_warning();
+
+    /// Goes on from another tracker's states(), as they were after update(). Call it before count().
+    void restore(std::span<const SourceState> states);
 
 private:
     /// A source field, and its weight in the key that stands for the whole id.
@@ -82,17 +94,48 @@ private:
         std::uint64_t weight;
     };
 
-    /// For a format with a counter of one field, and at most one source field.
-    void count_plain(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number,
-                     WallTime arrival);
+    void count_in_order(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number,
+                        WallTime arrival);
+    /// Returns the position of the frame's source.
+    std::uint32_t count_one(ByteView frame, std::uint64_t number, WallTime arrival);
+    void count_for(std::uint32_t position, ByteView frame, std::uint64_t number, WallTime arrival);
+    void follow(std::uint32_t position, ByteView frame, std::uint64_t number);
+
     std::uint32_t find(const std::byte* frame);
-    std::uint32_t admit(const std::byte* frame);
+    std::uint32_t find_sender(const std::byte* frame);
+    std::uint32_t admit(const std::byte* frame, const SourceCounts& identity);
     bool same_id(const std::byte* frame, const SourceCounts& counts) const;
     void append(const SourceState& source);
-    void touch(std::uint32_t position);
-    void follow(std::uint32_t position, const std::byte* frame, std::uint64_t number);
+    /// Puts a source into the hash table.
+    void enter(std::uint32_t position);
+    /// Drops all but `count` sources from position `first` on.
+    void keep_only(std::size_t first, std::size_t count);
+    void touch(std::uint32_t position) {
+        if (is_changed_[position] == 0) {
+            is_changed_[position] = 1;
+            changed_.push_back(position);
+        }
+    }
+    FramePrint* ring_of(const SourceState& source) const { return prints_ + source.ring * ring_stride; }
+    void show(SourceState& source, const CounterState::Counts& counts);
+
+    // Boards that are told apart by their addresses: sender_split.cpp.
+    void change_sender(const IpAddress& sender);
+    std::uint32_t count_by_sender(ByteView frame, std::uint64_t number, WallTime arrival);
+    void log_sender(std::uint64_t number);
+    void open_trial();
+    enum class Evidence { shared, none, some_for_split, split };
+    Evidence weigh_trial(bool at_end) const;
+    void close_trial(bool split);
+    void release_trial_gaps(bool split);
+    SenderTrial::Stage stage() const {
+        return sources_.empty() ? SenderTrial::Stage::one_address : sources_[0].trial.stage;
+    }
 
     Format format_;
+    FramePrinter printer_;
+    /// Null if the format does not suit it.
+    std::unique_ptr<InOrderCounter> in_order_;
     std::vector<KeyPart> key_parts_;
     /// Whether the id fits 64 bits, so that equal keys mean equal ids.
     bool key_is_exact_ = true;
@@ -103,6 +146,24 @@ private:
     std::vector<std::uint8_t> is_changed_;
     std::vector<std::uint32_t> changed_;
     std::vector<Gap> gaps_;
+
+    /// From calloc(), which touches no page until it is used.
+    std::unique_ptr<FramePrint, decltype(&std::free)> own_prints_{nullptr, &std::free};
+    FramePrint* prints_;
+    bool is_ignoring_ = false;
+    bool is_unsettled_ = false;
+    std::uint64_t interruptions_ = 0;
+    std::uint64_t interruptions_taken_ = 0;
+
+    IpAddress sender_;
+    /// Whether the next frame must go through count_by_sender().
+    bool goes_by_sender_ = false;
+    std::vector<SenderChange> sender_changes_;
+    /// The gaps that an open trial has seen, for both of its outcomes.
+    std::vector<Gap> trial_gaps_;
+
+    std::optional<RateCheck> rate_check_;
+    bool rate_needs_sender_ = false;
 };
 
 }  // namespace weir

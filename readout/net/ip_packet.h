@@ -58,6 +58,9 @@ inline bool is_vlan_type(std::uint16_t type) {
 }
 
 struct PlainDatagram {
+    /// The sender's 4 bytes of address lie this far before the payload.
+    static constexpr std::size_t sender_before = 16;
+
     ByteView payload;
     std::array<std::uint8_t, 4> destination;
     std::uint16_t port;

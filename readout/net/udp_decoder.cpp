@@ -21,7 +21,9 @@ std::optional<UdpDatagram> read_udp(const IpPacket& ip, WallTime arrival) {
     return UdpDatagram{.payload = ip.data.subspan(header, std::min(length, ip.data.size()) - header),
                        .arrival = arrival,
                        .port = load_big16(&ip.data[2]),
-                       .cut = length > ip.data.size()};
+                       .cut = length > ip.data.size(),
+                       .sender = ip.key.version == 4 ? IpAddress::v4(ip.key.addresses.data())
+                                                     : IpAddress::v6(ip.key.addresses.data())};
 }
 
 }  // namespace

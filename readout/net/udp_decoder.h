@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "core/clock.h"
+#include "core/ip_address.h"
 #include "readout/net/ip_packet.h"
 #include "readout/net/reassembler.h"
 
@@ -17,6 +18,7 @@ struct UdpDatagram {
     std::uint16_t port = 0;
     /// Its header promises more bytes than there are, so it is malformed.
     bool cut = false;
+    IpAddress sender;
 };
 
 /// Turns a link's packets into UDP datagrams, over IPv4 and IPv6. It allocates nothing once it is made. One

@@ -58,6 +58,7 @@ double from_description(ByteView data, ByteCount size, Duration duration) {
         tracker.forget_changes();
         return scan.consumed;
     });
+    tracker.finish();
     const auto is_clean = [](const SourceState& source) {
         return source.counts.missing + source.counts.resets == 0;
     };

@@ -235,8 +235,8 @@ TEST_F(Readout, ASuccessorGoesOnInPlaceAndCountsNothingTwice) {
     const Journal::Snapshot last = last_commit();
     EXPECT_EQ(last.record.totals.skipped_bytes, noise_);
     EXPECT_EQ(last.tally[0][static_cast<std::size_t>(Fate::delivered)], frames.size());
-    EXPECT_EQ(last.sources.at(0).counts.frames, frames.size());
-    EXPECT_EQ(last.sources.at(0).counts.repeated, 0U);
+    EXPECT_EQ(last.sources.at(0).frames, frames.size());
+    EXPECT_EQ(last.sources.at(0).repeated, 0U);
     EXPECT_EQ(pools_.size(), 1U);
 }
 
@@ -260,7 +260,7 @@ TEST_F(Readout, ABoardThatCannotWaitHasItsDropsCountedAndNotTakenForMissing) {
     const Journal::Snapshot last = last_commit();
     EXPECT_GT(last.record.totals.pool_full, 0U);
     EXPECT_EQ(last.record.totals.pool_full + received_.size(), frames.size());
-    EXPECT_EQ(last.sources.at(0).counts.missing, 0U);
+    EXPECT_EQ(last.sources.at(0).missing, 0U);
 }
 
 TEST_F(Readout, AMalformedDatagramIsKeptOrElseCountedAsDropped) {

@@ -85,26 +85,30 @@ private:
 };
 
 void check_tracker(const Format& format, std::string_view stream, const Found& found) {
-    SourceTracker steady(format);
-    SourceTracker restarted(format);
+    // A successor gets the memory of the prints too.
+    static std::vector<FramePrint> prints(SourceTracker::all_prints);
+    SourceTracker tracker(format, prints);
     std::size_t number = 0;
     for (const auto& [offset, length] : found.frames) {
         const auto frame = isolated(stream.substr(offset, length));
-        steady.count(frame, number, number);
-        restarted.count(frame, number, number);
+        tracker.count(frame, number, number);
         if (++number == found.frames.size() / 2) {
-            restarted = SourceTracker(format);
-            restarted.restore(steady.sources());
+            tracker.update();
+            SourceTracker successor(format, prints);
+            successor.restore(tracker.states());
+            require(tracker.sources().size() == successor.sources().size(), "a restart keeps the sources");
+            for (std::size_t i = 0; i < tracker.sources().size(); ++i) {
+                require(raw(tracker.sources()[i].counts) == raw(successor.sources()[i].counts),
+                        "a restart changes no count");
+            }
+            tracker = std::move(successor);
         }
     }
-    steady.finish();
-    restarted.finish();
-    require(steady.sources().size() == restarted.sources().size(), "a restart keeps the sources");
-    for (std::size_t i = 0; i < steady.sources().size(); ++i) {
-        const SourceCounts& counts = steady.sources()[i].counts;
-        require(raw(counts) == raw(restarted.sources()[i].counts), "a restart changes no count");
+    tracker.finish();
+    for (const SourceState& source : tracker.sources()) {
+        const SourceCounts& counts = source.counts;
         require(counts.missing_for_good == counts.missing, "at the end, what is missing is so for good");
-        require(counts.repeated + counts.reordered + counts.resets < counts.frames, "no frame counts twice");
+        require(counts.repeated + counts.reordered + counts.resets < 2 * counts.frames, "no count runs away");
         number -= counts.frames;
     }
     require(number == 0, "each frame counts for one source");

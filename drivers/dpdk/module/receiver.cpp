@@ -123,7 +123,8 @@ std::size_t PacketReceiver::take_plain(std::span<rte_mbuf* const> packets, WallT
     std::byte* next = room.data();
     for (std::size_t at = 0; at < count; ++at) {
         const ByteView payload(starts[at], sizes[at]);
-        pieces_.items[at] = {stay ? payload : ByteView(next, payload.size()), arrival, Piece::Kind::datagram};
+        pieces_.items[at] = {stay ? payload : ByteView(next, payload.size()), arrival, Piece::Kind::datagram,
+                             IpAddress::v4(starts[at] - PlainDatagram::sender_before)};
         next = stay ? next : copy_short(payload, next);
     }
     pieces_.size = count;
@@ -173,8 +174,8 @@ bool PacketReceiver::take_datagram(const UdpDatagram& datagram, const rte_mbuf* 
         copy_bytes(payload, scratch_.data());
         payload = {scratch_.data(), payload.size()};
     }
-    pieces_.add(
-        {payload, datagram.arrival, datagram.cut ? Piece::Kind::cut_datagram : Piece::Kind::datagram});
+    pieces_.add({payload, datagram.arrival, datagram.cut ? Piece::Kind::cut_datagram : Piece::Kind::datagram,
+                 datagram.sender});
     if (!in_buffer || must_leave) {
         // The next packet may overwrite it.
         flush();

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+
+namespace weir {
+
+/// How many ticks of the board's clock lie between one frame of a source and the next. It is learnt from
+/// frames whose numbers follow one another.
+class FramePace {
+public:
+    /// The short way to learn an interval like those before it. Returns false, having done nothing, for any
+    /// other.
+    bool take_usual(std::uint64_t interval) {
+        if (interval - usual_from_ >= usual_count_) {
+            return false;
+        }
+        span_ += interval;
+        ++intervals_;
+        return true;
+    }
+
+    /// Learns any interval. It is negative where the clock went back.
+    void take(std::int64_t interval);
+
+    /// Whether the latest intervals were all about the same, and not 0. A pause does not end that.
+    bool is_steady() const {
+        // Random triggers may give a short streak by chance, but not a close one.
+        return first_ != 0 && intervals_ >= (jitter_ <= first_ / 16 ? least_steady : 3 * least_steady);
+    }
+    /// Whether a steady board has paused before, so that time without frames proves no loss.
+    bool has_paused() const { return has_paused_; }
+    /// Whether too few intervals have come to say if the board is steady.
+    bool is_new() const { return earlier_intervals_ + intervals_ < 2 * least_steady && !is_steady(); }
+
+    /// The steady interval, or else the mean of all.
+    double mean() const;
+    /// For a steady board: how many intervals fit into that many ticks.
+    double intervals_in(std::int64_t ticks) const { return static_cast<double>(ticks) / mean(); }
+    /// For a steady board: by how much a result of intervals_in() may be off.
+    double uncertainty(double intervals) const;
+
+    static constexpr std::uint64_t least_steady = 8;
+
+private:
+    /// The intervals that take_usual() accepts.
+    std::uint64_t usual_from_ = 0;
+    std::uint64_t usual_count_ = 0;
+    /// The streak of like intervals: their sum and number, the first, and the furthest that any is from that.
+    std::uint64_t span_ = 0;
+    std::uint64_t intervals_ = 0;
+    std::uint64_t first_ = 0;
+    std::uint64_t jitter_ = 0;
+    /// The sum and the number of all other intervals.
+    double earlier_span_ = 0;
+    std::uint64_t earlier_intervals_ = 0;
+    /// How many intervals in a row have not fitted the streak, and whether the last of them was longer.
+    std::uint32_t misfits_ = 0;
+    bool was_longer_ = false;
+    bool has_paused_ = false;
+};
+
+}  // namespace weir
