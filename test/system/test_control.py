@@ -141,6 +141,25 @@ def test_a_pause_leaves_a_live_boards_frames_out_without_calling_them_missing(tm
     assert report["balanced"] and stored(report) == 20 and report["sources"][0]["missing"] == 0
 
 
+def test_frames_of_a_pause_are_not_missing_after_the_readout_is_killed_in_it(tmp_path):
+    with IdleNode(tmp_path, recording(UDP)) as node:
+        live = Board(node)
+        node.ctl("start")
+        live.send(10)
+        node.wait_for(lambda status: stored(status) == 10)
+        node.ctl("pause")
+        live.send(20)
+        node.wait_for(lambda status: status["devices"]["board"].get("paused_frames") == 20)
+        os.kill(node.pid_of("board"), signal.SIGKILL)
+        live.send(5)
+        node.wait_for(lambda status: status["devices"]["board"].get("paused_frames") == 25)
+        node.ctl("resume")
+        live.send(10)
+        report = node.ctl("stop", "--json").json()
+    assert stored(report) == 20 and report["sources"][0]["missing"] == 0
+    assert {loss["kind"]: loss["count"] for loss in report["losses"]} == {"paused_frames": 25}
+
+
 def test_a_pause_holds_a_board_that_can_wait_also_across_a_kill(tmp_path):
     config = recording(board("2 kHz"), name=uuid.uuid4().hex)
     with Node(tmp_path, config) as node:
