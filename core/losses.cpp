@@ -49,6 +49,8 @@ constexpr LossKind table[] = {
     {"wrong_format", "readouts", failed,
      "Less than half of the data fits the format. Mend the format, and replay the recording."},
     {"oversized", "messages", failed, "They are larger than the channel takes.", accounts},
+    {"channel_restarts", "restarts", failed,
+     "The device died, and with it any messages that it and its sockets held.", accounts},
     {"unrecorded", "messages", failed, "The channel's `record` file could not take them.", accounts},
     {"peer_gone", "messages", failed, "Their peer had gone, or `linger` ran out before it took them.",
      accounts},

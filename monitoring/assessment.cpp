@@ -155,6 +155,9 @@ public:
         for (const ChannelStatus& channel : device_.channels) {
             add_channel(channel);
         }
+        if (!gets_only_copies(status_.topology, index_)) {
+            add("channel_restarts", failed, device_.channel_restarts);
+        }
         return std::move(losses_);
     }
 
@@ -170,12 +173,16 @@ private:
     }
 
     void add_flow(const DeviceFlow& flow) {
+        const Role role = status_.topology.devices[index_].role;
+        // A sink that is given up may have stored a part of the handles that it never completed.
+        const bool sink_failed = role == Role::sink && device_.state == DeviceState::failed;
+        const std::uint64_t stored = sink_failed ? device_.held - std::min(device_.held, flow.delivered) : 0;
         for (const Drops& drops : flow.dropped) {
-            add(drops.reason, failed, drops.frames - drops.by_choice);
+            const std::uint64_t lost = drops.frames - drops.by_choice;
+            add(drops.reason, failed, lost - (drops.reason == "receiver_gone" ? std::min(lost, stored) : 0));
             add(drops.reason, chosen, drops.by_choice);
         }
-        if (const Role role = status_.topology.devices[index_].role;
-            role == Role::stage || role == Role::sink) {
+        if (role == Role::stage || role == Role::sink) {
             add("dead_lettered", failed, flow.dead_lettered);
             add("corrupt", degraded, flow.corrupt);
             add("filtered", chosen, flow.filtered);

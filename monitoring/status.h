@@ -161,6 +161,8 @@ struct DeviceStatus {
     /// 0 when it has no process.
     int pid = 0;
     std::uint64_t restarts = 0;
+    /// Those after a death that may have cost messages, which nobody sends again.
+    std::uint64_t channel_restarts = 0;
     /// What keeps it from working, or why it failed.
     std::string trouble;
     /// Why it was last restarted.

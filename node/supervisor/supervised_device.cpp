@@ -27,6 +27,25 @@ Duration start_allowance(const DeviceConfig& device) {
     return 10s + 1s * static_cast<std::int64_t>(device.memory() / (64 * mib));
 }
 
+/// Whether a dead device may have held messages that should have been delivered. With `protocol: weir` they
+/// come again, and a subscription or a socket that drops promises nothing.
+bool may_have_held_messages(const DeviceConfig& device, const ChannelTable& table) {
+    using enum SocketType;
+    for (std::size_t at = 0; at < device.channels.sockets.size(); ++at) {
+        const SocketConfig& socket = device.channels.sockets[at];
+        const ChannelCounters& counters = table.sockets[at];
+        const bool may_drop = socket.type == pub || socket.type == xpub || socket.type == sub ||
+                              socket.type == xsub ||
+                              socket.when_full.value_or(WhenFull::block) != WhenFull::block;
+        const bool was_in_use = counters.messages_tx.get() + counters.messages_rx.get() != 0 ||
+                                (can_receive(socket.type) && counters.peers.get() != 0);
+        if (was_in_use && !may_drop && !socket.has_presence()) {
+            return true;
+        }
+    }
+    return false;
+}
+
 }  // namespace
 
 SupervisedDevice::SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter, Blame& blame,
@@ -238,6 +257,7 @@ void SupervisedDevice::bury(const Exit& exit, Instant time) {
     log_warning("{}: {}; restarting it{}", name(), cause,
                 *delay == 0ns ? "" : " in " + duration_text(*delay));
     last_death_ = cause;
+    channel_restarts_ += may_have_held_messages(config_.devices[index_], memory_.page().channels) ? 1 : 0;
     state_ = DeviceState::restarting;
     restart_at_ = time + *delay;
 }
@@ -269,6 +289,7 @@ DeviceStatus SupervisedDevice::status() const {
             .state = state_,
             .pid = process_ ? process_->pid() : 0,
             .restarts = order_.generation,
+            .channel_restarts = channel_restarts_,
             .trouble = failure_,
             .last_death = last_death_};
 }

@@ -93,6 +93,7 @@ private:
     bool refused_ = false;
     std::string failure_;
     std::string last_death_;
+    std::uint64_t channel_restarts_ = 0;
     /// Set when the supervisor itself has killed the process.
     std::string kill_reason_;
     bool hung_ = false;

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "core/error.h"
 #include "made_up_node.h"
@@ -112,6 +113,8 @@ struct SmallNode : MadeUpNode {
             device(stage).type = "gateway";
             publish(board, 1);
             ++cell(readout(board).tally, edge, Fate::no_subscriber);
+        } else if (kind.name == "channel_restarts") {
+            device(stage).channel_restarts = 1;
         } else if (kind.name == "corrupt") {
             ++cell(readout(board).tally, edge, Fate::corrupt);
         } else if (kind.name == "missing") {
@@ -301,9 +304,13 @@ TEST_F(Losses, LiveMissingNeitherFallsNorTakesInKernelDrops) {
     }
 }
 
-TEST_F(Losses, FramesThatAreStoredButStillInFlightAreNotAbandoned) {
+TEST_F(Losses, FramesThatAreStoredButNeverCompletedAreNotLost) {
     cut_short(10, 4);
     EXPECT_EQ(listed("abandoned"), 6U);
+
+    device(stage).state = DeviceState::failed;
+    cell(readout(board).tally, edge, Fate::receiver_gone) = std::exchange(readout(board).in_flight, 0);
+    EXPECT_THAT(assess(status).losses, ElementsAre(Loss{"stage", "receiver_gone", 6, failed}));
 }
 
 TEST_F(Losses, ALossThatIsTakenBackLeavesTheListButNoMetricFalls) {

@@ -131,7 +131,10 @@ def test_killed_devices_are_restarted_and_messages_flow_again(folder, transport)
                           and status["devices"][name]["state"] == "running")
         flows()
         assert node.status()["devices"]["sink"]["channel_state"] == "run"
-        assert node.stop().expect(0).report["devices"]["sink"]["channel_state"] == "reset"
+        report = node.stop().expect(1).report
+    assert report["devices"]["sink"]["channel_state"] == "reset"
+    assert {(loss["device"], loss["count"]) for loss in report["losses"]
+            if loss["kind"] == "channel_restarts"} == {("sink", 1), ("sampler", 1)}
 
 
 @pytest.mark.quick
