@@ -1,10 +1,13 @@
 #include "devices/kafka/kafka.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <charconv>
 
 #include "core/module.h"
 #include "core/text.h"
+#include "core/units.h"
 #include "devices/device_types.h"
 
 namespace weir {
@@ -53,6 +56,25 @@ void check_options(const Value& options, std::span<const Upstream> /*upstream*/)
 
 }  // namespace
 
+void check_kafka_frame_size(const Value& options, const std::string& sender, ByteCount longest) {
+    // The broker cannot be asked here, so its limit is Kafka's default unless the user states another.
+    constexpr ByteCount usual_limit = mib + 12;
+    // A record's key and headers, and the head of its batch.
+    constexpr ByteCount overhead = 512;
+    const bool may_state = !options["properties"].is_null() ||
+                           (!options["properties_file"].is_null() && longest + overhead > usual_limit);
+    const ByteCount stated = may_state ? kafka_module().stated_limit(options) : 0;
+    const ByteCount limit = stated != 0 ? stated : usual_limit;
+    if (longest + overhead > limit) {
+        options.fail(fmt::format(
+            "{} sends frames of up to {} bytes, but {} is {} bytes for a frame with its headers. Raise the "
+            "topic's max.message.bytes, and state it here as 'properties: {{message.max.bytes: {}}}'",
+            in_quotes(sender), count_text(longest),
+            stated != 0 ? "the property 'message.max.bytes'" : "Kafka's usual limit", count_text(limit),
+            round_up(longest + overhead, mib)));
+    }
+}
+
 const DeviceType& kafka_type() {
     static const DeviceType type{
         .name = "kafka",
@@ -63,8 +85,7 @@ const DeviceType& kafka_type() {
                    {.name = "properties", .kind = OptionKind::any, .help = "librdkafka's own, by name."},
                    {.name = "properties_file",
                     .kind = OptionKind::path,
-                    .help = "More of them, as lines of `NAME=VALUE`. Put passwords here, since recordings "
-                            "hold the configuration."}},
+                    .help = "More of them, as lines of `NAME=VALUE`."}},
         .check = check_options,
         .make_sink = [](const DeviceContext& context,
                         SinkHost& host) { return kafka_module().make_sink(context, host); },

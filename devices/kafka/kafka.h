@@ -13,6 +13,9 @@ struct KafkaModule {
     std::unique_ptr<Sink> (*make_sink)(const DeviceContext& context, SinkHost& host);
 };
 
+/// Throws UsageError if the sink with these options cannot produce the `longest` frames of `sender`.
+void check_kafka_frame_size(const Value& options, const std::string& sender, ByteCount longest);
+
 /// The most bytes of frames that wait for the broker, but for the batch that passes it.
 inline constexpr ByteCount kafka_window = 32 * mib;
 

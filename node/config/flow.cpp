@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "devices/device_types.h"
+#include "devices/kafka/kafka.h"
 
 namespace weir {
 namespace {
@@ -45,6 +47,18 @@ void plan_device(DeviceConfig& device) {
     }
 }
 
+/// The length of the longest frame of that kind, as far as its format or its board's driver states it.
+ByteCount known_longest(const NodeConfig& config, const Upstream& kind) {
+    const auto origin = std::ranges::find(config.devices, kind.device, &DeviceConfig::name);
+    if (origin == config.devices.end() || !origin->has_board() ||
+        &origin->readout->format.layout() != &kind.format.layout()) {
+        // A stage states only how long its frames could get.
+        return kind.format.length() == Format::Length::fixed ? kind.format.longest() : 0;
+    }
+    return std::max(origin->readout->needs.longest,
+                    kind.format.longest_is_stated() ? kind.format.longest() : 0);
+}
+
 void trace(NodeConfig& config, DeviceIndex index, std::vector<bool>& done) {
     if (done[index]) {
         return;
@@ -61,6 +75,11 @@ void trace(NodeConfig& config, DeviceIndex index, std::vector<bool>& done) {
         }
     }
     plan_device(device);
+    if (device.type == &kafka_type()) {
+        for (const Upstream& kind : device.upstream) {
+            check_kafka_frame_size(device.options, kind.device, known_longest(config, kind));
+        }
+    }
 }
 
 }  // namespace

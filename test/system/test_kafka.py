@@ -133,6 +133,23 @@ def test_a_missing_topic_is_named_and_its_frames_wait_for_it(tmp_path, cluster):
         assert stored(running.wait().expect(0).report, "farm") == 5
 
 
+@pytest.mark.parametrize("source", [
+    board(size="2 MiB"), board(size="1 MiB"),
+    {"type": "readout", "driver": {"type": "tcp", "connect": "127.0.0.1:1"},
+     "format": {"byte_order": "big", "header": 0, "length": 2**21}}])
+def test_frames_above_kafkas_limit_are_refused_until_a_higher_one_is_stated(tmp_path, source):
+    def check(expect, **keys):
+        config = write_config(tmp_path, node("127.0.0.1:1", source, **keys))
+        return weir("check", config, expect=expect).stderr
+
+    assert "Kafka's usual limit" in check(2)
+    assert "message.max.bytes: " in check(2, properties={"linger.ms": 1})
+    assert "'message.max.bytes' is 500,000 bytes" in check(2, properties={"message.max.bytes": 500000})
+    check(0, properties={"message.max.bytes": 3 * 2**20})
+    (tmp_path / "limits").write_text("message.max.bytes=3000000")
+    check(0, properties_file="limits")
+
+
 def test_a_file_of_properties_stays_out_of_the_report(tmp_path, cluster):
     (tmp_path / "secret").write_bytes(b"\xef\xbb\xbf# ours\r\nclient.id = hunter2\r\n\r\nlinger.ms=1")
     result = run_node(tmp_path, node(cluster.brokers, board(frames=5), properties_file="secret"), expect=0)
