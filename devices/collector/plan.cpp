@@ -18,7 +18,7 @@ Option collector_buffer_option() {
         .name = "buffer",
         .kind = OptionKind::size,
         .help =
-            "Memory for the frames that wait, at 48 bytes more each. By default 128 MiB, or what they need.",
+            "Memory for the frames that wait, at 64 bytes more each. By default 128 MiB, or what they need.",
         .most = 1024 * gib};
 }
 

@@ -8,42 +8,17 @@
 #include "devices/collector.h"
 #include "devices/collector/frame_store.h"
 #include "devices/device_types.h"
+#include "devices/timing/clock_follower.h"
+#include "devices/timing/sent_log.h"
 #include "devices/timing/slice_frame.h"
+#include "devices/timing/slicer_progress.h"
 
 namespace weir {
 namespace {
 
-using Index = std::int64_t;
-
-constexpr Index no_event = std::numeric_limits<Index>::min();
-/// How many of the events that it has sent a builder remembers. Anything before them is late.
+/// How many of the events that it has sent a builder remembers.
 constexpr std::size_t remembered = 1024;
 constexpr std::size_t longest_name = 255;
-
-/// The start of an event. docs/builder.md describes the layout.
-struct EventHead {
-    std::array<char, 4> magic = {'W', 'E', 'V', 'T'};
-    std::uint32_t length = 0;
-    std::int64_t index = 0;
-    std::int64_t width = 0;
-    std::uint64_t start = 0;
-    std::uint32_t slices = 0;
-    std::uint32_t piece = 0;
-    std::uint32_t missing = 0;
-    std::uint32_t more = 0;
-};
-static_assert(sizeof(EventHead) == 48 && offsetof(EventHead, start) == 24 && offsetof(EventHead, more) == 44);
-
-/// One for each slice follows the head.
-struct EventRow {
-    std::uint64_t stream;
-    std::uint64_t number;
-    std::uint32_t offset;
-    std::uint32_t length;
-    std::uint32_t node_offset;
-    std::uint32_t node_length;
-};
-static_assert(sizeof(EventRow) == 32 && offsetof(EventRow, offset) == 16);
 
 /// 0 if there is none.
 Moment stated_width(const Value& options) {
@@ -51,7 +26,7 @@ Moment stated_width(const Value& options) {
 }
 
 /// No piece of a slice says that it is the last, so only a later slice shows that a source has given all.
-class Builder final : public Collector {
+class Builder final : public Collector, private ClockFollower::Receiver {
 public:
     Builder(const DeviceContext& context, CollectorHost& host)
         : host_(host),
@@ -61,14 +36,12 @@ public:
           max_size_(context.options["max_size"].as_size()),
           built_(host.counter("built", "Events that went out, complete or not.")),
           incomplete_(
-              host.counter("incomplete", "Events that went out before every source had reached them.")) {
+              host.counter("incomplete", "Events that went out before every source had reached them.")),
+          clocks_(context, host, {.resolution = stated_width(context.options), .only_slices = true}, *this) {
         saved_.width = stated_width(context.options);
-        sources_.reserve(wanted_);
-        sent_.reserve(remembered + 1);
     }
 
     void add(const Kept& frame, bool restored) override {
-        const StreamInfo& stream = host_.stream_of(frame).info;
         const SliceHead head = frame.size < sizeof head ? SliceHead{} : load<SliceHead>(frame.bytes().data());
         if (head.magic != SliceHead{}.magic || head.length != frame.size || head.width <= 0) {
             refuse(frame, 0);
@@ -79,59 +52,52 @@ public:
             refuse(frame, head.width);
             return;
         }
-        if (!restored) {
-            advance(stream.id, frame.number, head.index);
-            if (head.index <= saved_.forgotten || std::ranges::binary_search(sent_, head.index)) {
-                blame_sources();
-                host_.release(frame, Use::late);
-                return;
-            }
-        }
-        const Part part{std::string_view(stream.node).substr(0, longest_name), stream.id, &frame};
-        Event& event = events_[head.index];
-        event.insert(std::upper_bound(event.begin(), event.end(), part), part);
+        clocks_.add(frame, restored);
     }
 
     bool step(Instant time) override {
-        if (saved_.sending == no_event) {
-            if (events_.empty() || !(flushed_ || first_is_whole() || time >= deadline())) {
-                return false;
-            }
-            close_first();
+        if (saved_.sending) {
+            return send_piece(*saved_.sending);
+        }
+        if (clocks_.step(flushed_ ? never : time) || sources_.step(flushed_ ? never : time)) {
             return true;
         }
-        return send_piece();
+        if (events_.empty() || !(flushed_ || first_is_whole() || time >= first_deadline())) {
+            return false;
+        }
+        close_first();
+        return true;
     }
 
     Instant deadline() const override {
-        if (events_.empty()) {
-            return never;
-        }
-        Instant touched{};
-        for (const Part& part : events_.begin()->second) {
-            touched = std::max(touched, part.frame->taken);
-        }
-        return touched + timeout_;
+        return std::min({clocks_.deadline(), sources_.deadline(), first_deadline()});
     }
 
     void evict(const Kept& /*oldest*/) override {
-        if (saved_.sending == no_event) {
+        if (!saved_.sending) {
             close_first();
         }
     }
 
     void flush() override { flushed_ = true; }
 
+    void stream_ended(const KeptStream& stream, Instant time) override {
+        // Its last slices may still be on their way.
+        sources_.end(stream.info.id, time + std::min<Duration>(timeout_ / 2, 250ms));
+    }
+
     void save(Packer& state) const override {
         state.put(saved_);
-        state.put_list(sources_);
-        state.put_list(sent_);
+        sources_.save(state);
+        sent_.save(state);
+        clocks_.save(state);
     }
 
     void restore(Unpacker& state) override {
         saved_ = state.get<Saved>();
-        sources_ = state.get_list<Source>();
-        sent_ = state.get_list<Index>();
+        sources_.restore(state);
+        sent_.restore(state);
+        clocks_.restore(state);
     }
 
 private:
@@ -148,25 +114,47 @@ private:
     };
     using Event = std::pmr::vector<Part>;
 
-    /// A stream's newest slice. It is not the highest index, so that a wild timestamp does no lasting harm.
-    struct Source {
-        std::uint64_t stream;
-        std::uint64_t number;
-        Index index;
-    };
-
     struct Saved {
         Moment width = 0;
-        /// The highest index that has left `sent_`.
-        Index forgotten = no_event;
-        /// The highest index that went out because every source had passed it.
-        Index passed = no_event;
-        /// The event that is going out, and what its next piece says.
-        Index sending = no_event;
-        std::uint32_t piece = 0;
+        /// The highest event that went out because every source had passed it.
+        SliceKey passed;
+        /// The event that is going out, and what its pieces say.
+        std::optional<SliceKey> sending;
         std::uint32_t missing = 0;
         WallTime arrival = 0;
     };
+
+    /// The builder's own use of Kept::moment: whether the slice adds to an event that was already decided.
+    static bool is_straggler(const Kept& frame) { return frame.moment != 0; }
+
+    void place(const Kept& frame, ClockFollower::SourceId /*source*/, bool again) override {
+        const StreamInfo& stream = host_.stream_of(frame).info;
+        const std::int64_t index = load<SliceHead>(frame.bytes().data()).index;
+        SliceKey key = SliceKey::of(clocks_.epochs(), frame.epoch, index, saved_.width);
+        if (frame.epoch == no_epoch) {
+            // Wild slices of different sources have nothing in common, so each stream gets keys of its own.
+            key.order -= frame.stream;
+            frame.moment = 1;
+        } else if (!again && !admit(frame, key, stream.id)) {
+            blame_sources();
+            host_.release(frame, Use::late);
+            return;
+        }
+        const Part part{std::string_view(stream.node).substr(0, longest_name), stream.id, &frame};
+        Event& event = events_[key];
+        event.insert(std::upper_bound(event.begin(), event.end(), part), part);
+    }
+
+    /// Notes how far the source has come, and returns false if the slice is late: it comes in its turn, but
+    /// its event went out without waiting for it. What is out of turn through a clock's doing is never late.
+    bool admit(const Kept& frame, const SliceKey& key, std::uint64_t stream) {
+        const auto [in_turn, steps_back] = sources_.advance(stream, frame.number, key);
+        const SentLog::Entry* sent = sent_.find(key);
+        const bool forgotten = sent == nullptr && sent_.is_forgotten(key);
+        frame.moment = sent != nullptr || forgotten || (steps_back && key < saved_.passed) ? 1 : 0;
+        return !in_turn ||
+               !(forgotten || (sent != nullptr && (!sent->whole || sources_.running() > wanted_)));
+    }
 
     /// `width` is 0 for a frame that is no slice.
     void refuse(const Kept& frame, Moment width) {
@@ -182,60 +170,59 @@ private:
     }
 
     void blame_sources() {
-        if (sources_.size() > wanted_ && !std::exchange(complained_, true)) {
+        if (sources_.running() > wanted_ && !std::exchange(complained_, true)) {
             trouble_.set(fmt::format("it drops slices as late, and has met {} sources where 'sources' is {}",
-                                     sources_.size(), wanted_));
-        }
-    }
-
-    void advance(std::uint64_t stream, std::uint64_t number, Index index) {
-        const auto source = std::ranges::lower_bound(sources_, stream, {}, &Source::stream);
-        if (source == sources_.end() || source->stream != stream) {
-            sources_.insert(source, {stream, number, index});
-        } else if (number > source->number) {
-            *source = {stream, number, index};
+                                     sources_.running(), wanted_));
         }
     }
 
     /// How many sources have given the first event all that they have for it; or with `begun`, at least some.
     std::size_t sources_done(bool begun) const {
-        const auto& [index, event] = *events_.begin();
+        const auto& [key, event] = *events_.begin();
         std::size_t given = 0;
         for (std::size_t i = 0; i < event.size(); ++i) {
-            given += i == 0 || event[i].stream != event[i - 1].stream ? 1 : 0;
+            if (is_straggler(*event[i].frame)) {
+                return wanted_;
+            }
+            const bool is_next = i == 0 || event[i].stream != event[i - 1].stream;
+            given += is_next && sources_.is_running(event[i].stream) ? 1 : 0;
         }
         // These slices were meant for a builder that is away. They come out of turn, so what else their
         // sources have given says nothing.
-        if (index < saved_.passed) {
-            return given;
+        if (key < saved_.passed && key.epoch == saved_.passed.epoch) {
+            return given + sources_.ended(wanted_);
         }
-        const auto beyond = std::ranges::count_if(sources_, [first = index, begun](const Source& source) {
-            return source.index > first || (begun && source.index == first);
-        });
-        return std::max(static_cast<std::size_t>(beyond), begun ? given : 0);
+        return std::max(sources_.count_past(key, begun), begun ? given : 0) + sources_.ended(wanted_);
     }
 
     bool first_is_whole() const { return sources_done(false) >= wanted_; }
 
+    Instant first_deadline() const {
+        if (events_.empty()) {
+            return never;
+        }
+        Instant touched{};
+        for (const Part& part : events_.begin()->second) {
+            touched = std::max(touched, part.frame->taken);
+        }
+        return touched + timeout_;
+    }
+
     void close_first() {
-        const Index index = events_.begin()->first;
+        const SliceKey key = events_.begin()->first;
+        const bool whole = first_is_whole();
         saved_.missing = static_cast<std::uint32_t>(wanted_ - std::min(wanted_, sources_done(true)));
-        if (first_is_whole()) {
-            saved_.passed = std::max(saved_.passed, index);
+        saved_.passed = whole ? std::max(saved_.passed, key) : saved_.passed;
+        saved_.sending = key;
+        if (sent_.find(key) == nullptr) {
+            sent_.open(key).whole = whole;
+            ++built_;
         }
-        saved_.sending = index;
-        saved_.piece = 0;
-        sent_.insert(std::ranges::upper_bound(sent_, index), index);
-        if (sent_.size() > remembered) {
-            saved_.forgotten = std::max(saved_.forgotten, sent_.front());
-            sent_.erase(sent_.begin());
-        }
-        ++built_;
         incomplete_ += saved_.missing != 0 ? 1 : 0;
     }
 
-    bool send_piece() {
-        Event& event = events_.at(saved_.sending);
+    bool send_piece(SliceKey key) {
+        Event& event = events_.at(key);
         ByteCount size = sizeof(EventHead);
         WallTime arrival = saved_.arrival;
         auto end = event.begin();
@@ -248,29 +235,30 @@ private:
             return false;
         }
         const std::span<const Part> parts(event.begin(), end);
-        write(room, parts, end != event.end());
+        write(room, parts, key.index, sent_.open(key).pieces++, end != event.end());
         for (const Part& part : parts) {
             host_.release(*part.frame, Use::combined);
         }
         saved_.arrival = arrival;
-        ++saved_.piece;
         event.erase(event.begin(), end);
         if (event.empty()) {
-            events_.erase(std::exchange(saved_.sending, no_event));
+            events_.erase(key);
+            saved_.sending.reset();
         }
         return true;
     }
 
-    void write(ByteSpan out, std::span<const Part> parts, bool more) const {
-        store(out.data(), EventHead{.length = static_cast<std::uint32_t>(out.size()),
-                                    .index = saved_.sending,
-                                    .width = saved_.width,
-                                    .start = static_cast<std::uint64_t>(saved_.sending) *
-                                             static_cast<std::uint64_t>(saved_.width),
-                                    .slices = static_cast<std::uint32_t>(parts.size()),
-                                    .piece = saved_.piece,
-                                    .missing = saved_.missing,
-                                    .more = more ? 1U : 0U});
+    void write(ByteSpan out, std::span<const Part> parts, std::int64_t index, std::uint32_t piece,
+               bool more) const {
+        store(out.data(),
+              EventHead{.length = static_cast<std::uint32_t>(out.size()),
+                        .index = index,
+                        .width = saved_.width,
+                        .start = static_cast<std::uint64_t>(index) * static_cast<std::uint64_t>(saved_.width),
+                        .slices = static_cast<std::uint32_t>(parts.size()),
+                        .piece = piece,
+                        .missing = saved_.missing,
+                        .more = more ? 1U : 0U});
         std::byte* row = out.data() + sizeof(EventHead);
         auto offset = static_cast<std::uint32_t>(sizeof(EventHead) + parts.size() * sizeof(EventRow));
         for (const auto& [node, stream, frame] : parts) {
@@ -291,13 +279,13 @@ private:
     std::uint64_t& built_;
     std::uint64_t& incomplete_;
 
+    ClockFollower clocks_;
     Saved saved_;
-    /// Both are sorted: by stream, and by index.
-    std::vector<Source> sources_;
-    std::vector<Index> sent_;
+    SlicerProgress sources_;
+    SentLog sent_{remembered};
 
     std::pmr::unsynchronized_pool_resource nodes_;
-    std::pmr::map<Index, Event> events_{&nodes_};
+    std::pmr::map<SliceKey, Event> events_{&nodes_};
     bool flushed_ = false;
     bool complained_ = false;
 };

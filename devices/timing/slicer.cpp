@@ -3,30 +3,24 @@
 #include <algorithm>
 #include <map>
 #include <memory_resource>
-#include <unordered_map>
 
-#include "core/hash.h"
 #include "core/text.h"
 #include "devices/device_types.h"
+#include "devices/timing/offsets.h"
+#include "devices/timing/sent_log.h"
 #include "devices/timing/slice_frame.h"
 #include "devices/timing/timeline.h"
 
 namespace weir {
 namespace {
 
-using Index = std::int64_t;
+/// How many of the slices that it has sent a slicer remembers.
+constexpr std::size_t remembered = 256;
 
-constexpr Index no_slice = -moment_limit - 1;
-/// Any further sources count as one.
-constexpr std::size_t max_sources = 65536;
-constexpr std::size_t max_strays = 256;
-
-/// Each source holds the slice of its latest frame open, so the first slice is complete once nothing holds
-/// it. A timeout sends it anyway, and the sources that held it then hold nothing until they speak again.
-///
-/// A frame far ahead of its source's last proves nothing until a second frame agrees. A slice beyond all that
-/// is proven is a stray: sending it does not close the slices before it.
-class Slicer final : public Collector {
+/// Each source holds the slice that its clock has reached, so the first slice is complete once nothing holds
+/// it. A timeout sends it anyway, and the sources that held it then hold nothing until they speak again. A
+/// frame whose slice has gone opens that slice again, for a further piece.
+class Slicer final : public Collector, private ClockFollower::Receiver {
 public:
     Slicer(const DeviceContext& context, CollectorHost& host)
         : host_(host),
@@ -34,14 +28,20 @@ public:
           timeout_(context.options["timeout"].as_duration()),
           max_size_(context.options["max_size"].as_size()),
           readouts_(slice_readouts(context.upstream)),
-          heard_(readouts_.size()),
-          unheard_(readouts_.size()),
           timeouts_(host.counter("timeouts", "Slices that went out because their timeout had passed.")),
           cut_(host.counter("cut_slices", "Slices that went out in several pieces.")),
-          timeline_(context, host, {.grace = timeout_},
-                    [this](const Kept& frame, Moment moment, bool again) { place(frame, moment, again); }) {}
+          reopened_(host.counter("reopened", "Times that a frame came for a slice that had gone out.")),
+          timeline_(context, host, timeout_, {.patience = timeout_ / 2, .resolution = width_}, *this) {
+        await_all();
+    }
 
-    void add(const Kept& frame, bool restored) override { timeline_.add(frame, restored); }
+    void add(const Kept& frame, bool restored) override {
+        if (stream_of(frame).has_time) {
+            timeline_.add(frame, restored);
+        } else {
+            host_.release(frame, Use::malformed);
+        }
+    }
 
     bool step(Instant time) override {
         if (sent_ == out_.size()) {
@@ -65,182 +65,176 @@ public:
     }
 
     void evict(const Kept& oldest) override {
-        if (timeline_.drain()) {
+        // The oldest frame is in no slice if it is among those that wait in the timeline.
+        if (timeline_.close_gaps() || (timeline_.clocks().is_waiting(oldest) && timeline_.drain())) {
             return;
         }
-        const auto slice = slices_.find(index_of(timeline_.moment_of(oldest)));
-        if (slice != slices_.begin() && slice->first > saved_.proven) {
-            for (const SliceEntry& entry : slice->second.entries) {
-                release(*entry.frame, Use::evicted);
-            }
-            erase(slice);
-        } else if (slice == slices_.begin() && slice->first == saved_.proven) {
-            // No source has passed it, so more will come: it is larger than the buffer.
-            saved_.open_from = slice->first;
-            start_sending(slice);
-        } else {
-            stop_waiting();
-            close_first();
-        }
+        stop_waiting();
+        close_first();
     }
 
     void flush() override { flushed_ = true; }
 
     void save(Packer& state) const override {
         timeline_.save(state);
+        log_.save(state);
         state.put(saved_);
-        state.put_list(strays_);
     }
 
     void restore(Unpacker& state) override {
         timeline_.restore(state);
+        log_.restore(state);
         saved_ = state.get<Saved>();
-        strays_ = state.get_list<Index>();
     }
 
 private:
+    using SourceId = ClockFollower::SourceId;
+
     struct Slice {
+        /// Empty if it is only there to be held.
         std::vector<SliceEntry> entries;
         std::uint64_t serial = 0;
         std::size_t holders = 0;
         /// When its latest frame was taken in.
         Instant touched{};
     };
-    using Slices = std::pmr::map<Index, Slice>;
+    using Slices = std::pmr::map<SliceKey, Slice>;
 
-    struct Source {
-        /// The slice that it holds, if that is still there.
-        Index mark = no_slice;
+    /// The slice that a source holds, if that is still there.
+    struct Hold {
+        SliceKey key;
         std::uint64_t serial = 0;
-        /// The slice of its latest frame, and how far that was ahead of the one before.
-        Index latest = no_slice;
-        std::uint64_t stride = 0;
-        /// The `wait_` in which it was last found to be behind.
-        std::uint64_t behind_in = 0;
     };
 
     struct Stream {
         std::uint32_t readout = 0;
-        std::span<const NamedField> source_fields;
+        bool has_time = false;
+        /// The `pause_` after which it was last heard.
+        std::uint64_t heard = 0;
     };
 
     /// What a successor cannot tell from the frames.
     struct Saved {
-        /// Frames for slices before this are late.
-        Index open_from = no_slice;
-        /// The furthest slice that two frames agree has begun.
-        Index proven = no_slice;
-        /// The slice that is being sent, or was last, and its next piece.
-        Index sending = no_slice;
-        std::uint64_t piece = 0;
+        /// The slice that is being sent, if some of its pieces are still to come.
+        std::optional<SliceKey> sending;
         WallTime arrival = 0;
     };
 
-    Index index_of(Moment moment) const { return moment / width_ - (moment % width_ < 0 ? 1 : 0); }
-
-    const Stream& stream_of(const Kept& frame) {
-        std::optional<Stream>& known = streams_.at(frame.stream);
+    Stream& stream_of(const Kept& frame) {
+        if (frame.stream >= streams_.size()) {
+            streams_.resize(frame.stream + 1U);
+        }
+        std::optional<Stream>& known = streams_[frame.stream];
         if (!known) {
             const KeptStream& stream = host_.stream_of(frame);
-            const auto readout = std::ranges::find(readouts_, stream.info.device, &Upstream::device);
-            if (readout == readouts_.end()) {
-                throw Error(fmt::format("it got frames of {}, which is not upstream", stream.info.device));
+            const std::size_t readout = slice_readout_of(readouts_, stream);
+            known = {static_cast<std::uint32_t>(readout), stream.format.time() != nullptr};
+            if (!known->has_time || !same_format(readouts_[readout]->format, stream.format)) {
+                host_.notice(fmt::format("the format of {} on node {} {}", in_quotes(stream.info.device),
+                                         in_quotes(stream.info.node),
+                                         known->has_time
+                                             ? "is not the link's, which is the one that its slices name"
+                                             : "has no 'time', so its frames cannot be sliced"));
             }
-            known = {static_cast<std::uint32_t>(readout - readouts_.begin()),
-                     stream.format.fields().first(stream.format.source_names().size())};
         }
         return *known;
     }
 
-    Source& source_of(const Kept& frame, const Stream& stream) {
-        std::uint64_t key = mix(0, frame.stream);
-        for (const NamedField& entry : stream.source_fields) {
-            key = mix(key, entry.field.read(frame.bytes().data()));
-        }
-        return sources_[sources_.size() < max_sources || sources_.contains(key) ? key : 0];
-    }
-
-    void place(const Kept& frame, Moment moment, bool again) {
-        const Stream& stream = stream_of(frame);
-        const SliceEntry entry{moment, stream.readout, &frame};
-        const Index index = index_of(moment);
-        Source& source = source_of(frame, stream);
-        if (std::exchange(heard_[stream.readout], pause_) != pause_ && unheard_ != 0) {
+    void place(const Kept& frame, SourceId source, bool again) override {
+        Stream& stream = *streams_[frame.stream];
+        if (std::exchange(stream.heard, pause_) != pause_ && awaited_[stream.readout] != 0) {
+            --awaited_[stream.readout];
             --unheard_;
         }
-        if (index >= saved_.open_from && std::ranges::find(strays_, index) == strays_.end()) {
-            Slice& slice = open(index);
-            slice.entries.push_back(entry);
-            slice.touched = std::max(slice.touched, frame.taken);
-            move(source, index, slice);
-        } else if (again) {
+        const SliceEntry entry{frame.moment, stream.readout, &frame};
+        if (again && saved_.sending == key_of(frame.epoch, frame.moment)) {
             // The predecessor had begun to send this slice.
             out_.push_back(entry);
             sorted_ = false;
-        } else {
-            release(frame, Use::late);
-            // One that lags would stay late for good, unless the slices waited for it again.
-            if (source.mark < saved_.open_from && std::exchange(source.behind_in, wait_) != wait_) {
-                ++behind_;
-            }
-        }
-    }
-
-    Slice& open(Index index) {
-        if (recent_ == slices_.end() || recent_->first != index) {
-            recent_ = slices_.try_emplace(slices_.end(), index);
-            if (Slice& slice = recent_->second; slice.serial == 0) {
-                slice.serial = ++serial_;
-                slice.entries.swap(spare_);
-            }
-        }
-        return recent_->second;
-    }
-
-    /// Notes that the source's latest frame is in `slice`.
-    void move(Source& source, Index index, Slice& slice) {
-        if (std::exchange(source.behind_in, 0) == wait_) {
-            --behind_;
-        }
-        const Index before = std::exchange(source.latest, index);
-        const std::uint64_t stride =
-            index > before ? static_cast<std::uint64_t>(index) - static_cast<std::uint64_t>(before) : 0;
-        const bool proven = slice.entries.size() > 1 || (before != no_slice && stride / 4 <= source.stride);
-        source.stride = before == no_slice ? 0 : stride;
-        // Coming back from a wild timestamp proves nothing about the way there.
-        if (proven && (index >= before || slice.entries.size() > 1)) {
-            saved_.proven = std::max(saved_.proven, index);
-        }
-        if (source.serial == slice.serial) {
             return;
         }
-        if (const auto held = slices_.find(source.mark);
-            held != slices_.end() && held->second.serial == source.serial) {
-            if (!proven) {
-                return;
-            }
-            if (--held->second.holders == 0 && source.mark == saved_.proven && index < source.mark) {
-                saved_.proven = index;
+        const auto slice = open(frame.epoch, frame.moment, frame.taken);
+        if (slice->second.entries.empty()) {
+            slice->second.entries.swap(spare_);
+            if (!again && frame.epoch != no_epoch) {
+                note_if_sent(slice->first, frame);
             }
         }
-        source.mark = index;
-        source.serial = slice.serial;
+        slice->second.entries.push_back(entry);
+        if (frame.epoch != no_epoch) {
+            hold(source, frame.taken);
+        }
+    }
+
+    /// If its clock has started again, the slices of the new epoch must wait for this source too.
+    void doubt(const Kept& frame, SourceId source) override { hold(source, frame.taken); }
+
+    void note_if_sent(const SliceKey& key, const Kept& frame) {
+        if ((log_.find(key) != nullptr || log_.is_forgotten(key)) && ++reopened_ == 1) {
+            host_.notice(
+                fmt::format("frame {} of {} came after slice {} had gone out, so that slice gets a further "
+                            "piece: 'reopened' counts these",
+                            frame.number, in_quotes(host_.stream_of(frame).info.device), key.index));
+        }
+    }
+
+    SliceKey key_of(Epoch epoch, Moment moment) const {
+        return SliceKey::of(timeline_.epochs(), epoch, moment / width_ - (moment % width_ < 0 ? 1 : 0),
+                            width_);
+    }
+
+    Slices::iterator open(Epoch epoch, Moment moment, Instant time) {
+        if (recent_ == slices_.end() || recent_->first.epoch != epoch ||
+            static_cast<std::uint64_t>(moment) - static_cast<std::uint64_t>(recent_->first.index * width_) >=
+                static_cast<std::uint64_t>(width_)) {
+            recent_ = slices_.try_emplace(slices_.end(), key_of(epoch, moment));
+            recent_->second.serial = recent_->second.serial == 0 ? ++serial_ : recent_->second.serial;
+        }
+        recent_->second.touched = std::max(recent_->second.touched, time);
+        return recent_;
+    }
+
+    /// Makes the source hold the earliest slice for which it may still have a frame.
+    void hold(SourceId source, Instant time) {
+        const SourceClock& clock = timeline_.clocks().clock_of(source);
+        auto& [key, slice] = *open(clock.epoch, minus(clock.latest.moment, clock.disorder), time);
+        if (source >= holds_.size()) {
+            holds_.resize(source + 1U);
+        }
+        Hold& held = holds_[source];
+        if (held.serial == slice.serial) {
+            return;
+        }
+        if (const auto before = slices_.find(held.key);
+            before != slices_.end() && before->second.serial == held.serial) {
+            --before->second.holders;
+        }
+        held = {key, slice.serial};
         ++slice.holders;
     }
 
     bool first_is_complete() const {
-        const auto& [index, slice] = *slices_.begin();
-        return slice.holders == 0 && unheard_ == 0 && behind_ == 0 && index < saved_.proven;
+        const auto& [key, slice] = *slices_.begin();
+        return key.epoch == no_epoch || (slice.holders == 0 && unheard_ == 0);
+    }
+
+    /// No slice goes out before its timeout until each readout, and each sender on a link, has been heard.
+    void await_all() {
+        ++pause_;
+        awaited_.clear();
+        unheard_ = 0;
+        for (const Upstream* readout : readouts_) {
+            unheard_ += awaited_.emplace_back(std::max<std::uint64_t>(readout->senders, 1));
+        }
     }
 
     void stop_waiting() {
+        std::ranges::fill(awaited_, 0);
         unheard_ = 0;
-        behind_ = 0;
-        ++wait_;
     }
 
     bool time_out() {
-        if (timeline_.drain()) {
+        if (timeline_.close_gaps()) {
             return true;
         }
         ++timeouts_;
@@ -248,41 +242,22 @@ private:
         close_first();
         if (slices_.empty()) {
             // All have paused. Whichever readout is first to go on must wait for the others, as at the start.
-            ++pause_;
-            unheard_ = readouts_.size();
+            await_all();
         }
         return true;
     }
 
     void close_first() {
-        const Index index = slices_.begin()->first;
-        if (index <= saved_.proven) {
-            saved_.open_from = index + 1;
-            std::erase_if(strays_, [&](Index stray) { return stray < index; });
-        } else {
-            if (strays_.size() == max_strays) {
-                strays_.erase(strays_.begin());
-            }
-            strays_.push_back(index);
+        const auto first = slices_.begin();
+        if (!first->second.entries.empty()) {
+            saved_.sending = first->first;
+            out_.clear();
+            out_.swap(first->second.entries);
+            spare_.swap(first->second.entries);
+            sent_ = 0;
+            sorted_ = false;
         }
-        start_sending(slices_.begin());
-        erase(slices_.begin());
-    }
-
-    void start_sending(Slices::iterator slice) {
-        if (std::exchange(saved_.sending, slice->first) != slice->first) {
-            saved_.piece = 0;
-        }
-        out_.clear();
-        out_.swap(slice->second.entries);
-        sent_ = 0;
-        sorted_ = false;
-    }
-
-    void erase(Slices::iterator slice) {
-        spare_.swap(slice->second.entries);
-        spare_.clear();
-        slices_.erase(slice);
+        slices_.erase(first);
         recent_ = slices_.end();
     }
 
@@ -305,20 +280,19 @@ private:
         if (room.empty()) {
             return false;
         }
-        const auto piece = static_cast<std::uint32_t>(saved_.piece++);
-        write_slice(room, {.index = saved_.sending, .width = width_, .piece = piece},
+        const SliceKey key = saved_.sending.value_or(SliceKey{});
+        const std::uint32_t piece = log_.open(key).pieces++;
+        write_slice(room, {.index = key.index, .width = width_, .piece = piece}, key.epoch,
                     std::span(out_).subspan(sent_, end - sent_));
         for (; sent_ < end; ++sent_) {
-            release(*out_[sent_].frame, Use::combined);
+            host_.release(*out_[sent_].frame, Use::combined);
+        }
+        if (sent_ == out_.size()) {
+            saved_.sending.reset();
         }
         saved_.arrival = arrival;
         cut_ += piece == 1 ? 1 : 0;
         return true;
-    }
-
-    void release(const Kept& frame, Use use) {
-        timeline_.forget(frame);
-        host_.release(frame, use);
     }
 
     CollectorHost& host_;
@@ -327,23 +301,21 @@ private:
     ByteCount max_size_;
     std::vector<const Upstream*> readouts_;
 
-    /// By readout, the `pause_` after which it was last heard.
-    std::vector<std::uint64_t> heard_;
-    std::uint64_t pause_ = 1;
-    /// Readouts that have not spoken yet, and sources whose frames are late. Both hold every slice.
-    std::size_t unheard_;
-    std::size_t behind_ = 0;
-    std::uint64_t wait_ = 1;
+    /// The streams that have not spoken since the last pause, by readout and in all. They hold every slice.
+    std::vector<std::uint64_t> awaited_;
+    std::uint64_t unheard_ = 0;
+    std::uint64_t pause_ = 0;
 
     std::uint64_t& timeouts_;
     std::uint64_t& cut_;
+    std::uint64_t& reopened_;
     Timeline timeline_;
+    SentLog log_{remembered};
     Saved saved_;
-    /// The slices from `open_from` on that have been sent.
-    std::vector<Index> strays_;
 
-    std::array<std::optional<Stream>, 256> streams_;
-    std::unordered_map<std::uint64_t, Source> sources_;
+    std::vector<std::optional<Stream>> streams_;
+    /// By source.
+    std::vector<Hold> holds_;
     std::pmr::unsynchronized_pool_resource nodes_;
     Slices slices_{&nodes_};
     Slices::iterator recent_ = slices_.end();
@@ -360,8 +332,9 @@ private:
 void check(const Value& options, std::span<const Upstream> upstream) {
     for (const Upstream& source : upstream) {
         if (source.format.time() == nullptr) {
-            options.fail(fmt::format("a slicer goes by the format's 'time', and the format of {} has none",
-                                     in_quotes(source.device)));
+            options.fail(fmt::format("a slicer goes by the format's 'time', and the format of {} has none{}",
+                                     in_quotes(source.device),
+                                     source.is_remote() ? ": give the link the senders' 'format'" : ""));
         }
     }
     check_offsets(options, upstream);

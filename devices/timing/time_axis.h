@@ -1,12 +1,11 @@
 #pragma once
 
-#include <vector>
-
-#include "devices/collector.h"
+#include "core/clock.h"
+#include "readout/format/format.h"
 
 namespace weir {
 
-/// A place on the axis that all of a stage's inputs share, in nanoseconds.
+/// A place on a time axis, or the distance between two places, in nanoseconds.
 using Moment = std::int64_t;
 
 /// Moments are taken modulo 2^63, into the 146 years either side of 0. So adding a window or an offset to
@@ -15,59 +14,60 @@ inline constexpr Moment moment_limit = Moment{1} << 62U;
 /// The most that a key may add to a moment.
 inline constexpr Duration longest_span = 24h * 365 * 100;
 
-/// Turns the timestamps of one stream into moments, counting the wraps of its counter.
-///
-/// A timestamp means the moment nearest to its frame's anchor. Anchors follow the stream's time, each holds
-/// from one frame number to the next anchor's, and none goes while a frame that uses it is kept. So a frame
-/// has the same moment whenever it is asked for. All sources of the stream share the anchors: those that
-/// start on either side of a wrap agree, and so does one that was silent for many.
+/// The sum and the difference of two moments, modulo 2^63.
+constexpr Moment plus(Moment moment, Moment span) {
+    return static_cast<Moment>((static_cast<std::uint64_t>(moment) + static_cast<std::uint64_t>(span)) * 2) /
+           2;
+}
+constexpr Moment minus(Moment moment, Moment span) {
+    return static_cast<Moment>((static_cast<std::uint64_t>(moment) - static_cast<std::uint64_t>(span)) * 2) /
+           2;
+}
+
+constexpr Moment span_of(Duration time) {
+    return time.count();
+}
+
+/// Limits a span to between 0 and about a year, so that small multiples of it cannot overflow.
+constexpr Moment bounded(Moment span) {
+    return std::clamp<Moment>(span, 0, moment_limit / 128);
+}
+
+/// Turns the timestamps of one stream into moments. The caller keeps count of the counter's wraps.
 class TimeAxis {
 public:
+    struct Reading {
+        Moment moment = 0;
+        std::int64_t wraps = 0;
+    };
+
     /// Without a `stamp`, a frame's time is its arrival.
     TimeAxis(const Timestamp* stamp, Duration offset);
 
-    /// Moves the anchors for a frame with a higher number than any before it. The first anchor is as near
-    /// as it can be to `others`, the time that the other streams have reached.
-    void follow(const Kept& frame, std::optional<Moment> others);
-    /// Drops all anchors. No frame may be held.
-    void start_over() { anchors_.clear(); }
+    /// The frame's time if the counter has wrapped `wraps` times.
+    Moment read(ByteView frame, Moment arrival, std::int64_t wraps) const;
+    /// The frame's time in the wrap that puts it nearest to `near`. It is quickest if `guess` is that wrap.
+    Reading nearest(ByteView frame, Moment arrival, Moment near, std::int64_t guess) const;
 
-    /// These three need a call of follow() before them.
-    Moment moment_of(const Kept& frame) const;
-    void hold(const Kept& frame);
-    void let_go(const Kept& frame);
-
-    /// A successor must hold() each kept frame again.
-    void save(Packer& state) const;
-    void restore(Unpacker& state);
+    /// The time from one wrap to the next, or 0 if the counter outlasts the axis.
+    Moment period() const { return period_; }
+    /// What is added to each time. It is the moment at which the counter shows 0 in wrap 0.
+    Moment offset() const { return offset_; }
 
 private:
     using Wide = __int128;
 
-    struct Anchor {
-        Wide ticks;
-        /// What the counter shows then.
-        Wide phase;
-        std::uint64_t first_frame;
-        std::uint64_t holders;
-    };
-
-    Wide phase_of(const Kept& frame) const;
-    Wide distance(Wide from, Wide to) const;
-    Wide nanoseconds(Wide ticks) const;
-    Wide ticks_in(Wide time) const;
-    std::size_t anchor_of(const Kept& frame) const;
-    void add_anchor(Wide ticks, const Kept& frame);
+    Moment nanoseconds(Wide ticks) const;
 
     std::optional<Compound> counter_;
-    Duration offset_;
+    Moment offset_;
     /// A tick is numerator_ / denominator_ nanoseconds.
     std::int64_t numerator_ = 1;
     std::int64_t denominator_ = 1;
-    /// In ticks. 0 for a counter that outlasts the axis, which needs no anchors.
-    Wide period_ = 0;
-    std::vector<Anchor> anchors_;
-    WallTime last_arrival_ = 0;
+    /// In ticks, and 0 if period_ is.
+    Wide modulus_ = 0;
+    Moment period_ = 0;
+    double exact_period_ = 0;
 };
 
 }  // namespace weir

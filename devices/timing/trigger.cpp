@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <memory_resource>
 #include <set>
 
@@ -8,7 +9,9 @@
 #include "core/text.h"
 #include "devices/conditions.h"
 #include "devices/device_types.h"
+#include "devices/timing/offsets.h"
 #include "devices/timing/timeline.h"
+#include "devices/timing/trigger_windows.h"
 
 namespace weir {
 namespace {
@@ -16,49 +19,8 @@ namespace {
 constexpr Moment no_moment = -moment_limit;
 constexpr unsigned frames_a_step = 256;
 constexpr ByteCount bytes_an_eviction = 256 * kib;
-
-/// The times that triggers have asked for.
-class Windows {
-public:
-    /// Both ends are inside.
-    struct Window {
-        Moment from;
-        Moment to;
-    };
-
-    void add(Window window) {
-        const auto first = std::ranges::lower_bound(windows_, window.from, {}, &Window::to);
-        auto end = first;
-        for (; end != windows_.end() && end->from <= window.to; ++end) {
-            window = {std::min(window.from, end->from), std::max(window.to, end->to)};
-        }
-        windows_.insert(windows_.erase(first, end), window);
-    }
-
-    bool covers(Moment moment) const {
-        const auto window = std::ranges::lower_bound(windows_, moment, {}, &Window::to);
-        return window != windows_.end() && window->from <= moment;
-    }
-
-    /// Forgets windows that end before `past`, but for the last ones, which a lagging source may still need.
-    /// It does so only by halves, so that each window is moved about once.
-    void trim(Moment past) {
-        const std::size_t half = windows_.size() / 2;
-        if (half >= fewest && (windows_[half].to < past || half >= most)) {
-            windows_.erase(windows_.begin(), windows_.begin() + static_cast<std::ptrdiff_t>(half));
-        }
-    }
-
-    void save(Packer& state) const { state.put_list(windows_); }
-    void restore(Unpacker& state) { windows_ = state.get_list<Window>(); }
-
-private:
-    static constexpr std::size_t fewest = 1024;
-    static constexpr std::size_t most = 131072;
-
-    /// In rising order, and none overlaps another.
-    std::vector<Window> windows_;
-};
+/// The windows of so many epochs are kept at least, for a readout that lags.
+constexpr std::size_t fewest_epochs = 256;
 
 bool lacks_time(const Upstream& source) {
     return source.format.time() == nullptr;
@@ -82,7 +44,10 @@ Moment slice_extent(const DeviceContext& context) {
 
 /// A frame is held until the newest time is more than `before` past its own, which makes it old, and then
 /// for the timeout. A frame inside a window goes on at once, whichever of the two came first.
-class Trigger final : public Collector {
+///
+/// Its moments are in elapsed time (see EpochTable), so that frames go on ageing through a restart. But a
+/// window takes only the frames of its own epoch.
+class Trigger final : public Collector, private ClockFollower::Receiver {
 public:
     Trigger(const DeviceContext& context, CollectorHost& host)
         : host_(host),
@@ -90,10 +55,11 @@ public:
                            longest_span.count())),
           after_(context.options["after"].as_duration().count()),
           timeout_(context.options["timeout"].as_duration()),
+          behind_link_(std::ranges::any_of(context.upstream, &Upstream::is_remote)),
           conditions_(read_conditions(context.options, "when")),
           triggers_(host.counter("triggers", "Triggers from frames, the condition and commands.")),
-          timeline_(context, host, {.grace = timeout_ / 2, .by_arrival = by_arrival(context)},
-                    [this](const Kept& frame, Moment moment, bool again) { place(frame, moment, again); }) {}
+          timeline_(context, host, timeout_ / 2,
+                    {.patience = timeout_ / 4, .by_arrival = by_arrival(context)}, *this) {}
 
     void add(const Kept& frame, bool restored) override { timeline_.add(frame, restored); }
 
@@ -103,8 +69,12 @@ public:
             return pass_some() || placed;
         }
         // Not earlier: a successor tells from the windows which frames were wanted.
-        windows_.trim(expired_);
+        if (!ended_.empty() && ended_.front().due <= time) {
+            release_ended();
+            return true;
+        }
         note_age(time);
+        trim_windows();
         unsigned count = 0;
         for (; count < frames_a_step && !held_.empty() && (flushed_ || expiry() <= time); ++count) {
             release(held_.begin(), Use::filtered);
@@ -113,17 +83,19 @@ public:
     }
 
     Instant deadline() const override {
-        return std::min({timeline_.deadline(), held_.empty() ? never : expiry(),
+        return std::min({timeline_.deadline(), ended_.empty() ? never : ended_.front().due,
+                         held_.empty() ? never : expiry(),
                          ages_.empty() ? never : ages_.front().since + timeout_});
     }
 
     void evict(const Kept& oldest) override {
-        if (timeline_.drain()) {
+        if (timeline_.close_gaps() || (timeline_.clocks().is_waiting(oldest) && timeline_.drain())) {
             return;
         }
-        const Moment moment = timeline_.moment_of(oldest);
+        // A frame beyond the newest time has a wrong one, and would never become old.
+        const bool is_recent = oldest.moment >= old_before() && oldest.moment <= newest();
         ByteCount freed = oldest.size;
-        release(held_.find({moment, &oldest}), moment < old_before() ? Use::filtered : Use::evicted);
+        release(held_.find({oldest.moment, &oldest}), is_recent ? Use::evicted : Use::filtered);
         while (freed < bytes_an_eviction && !held_.empty() && held_.begin()->moment < old_before()) {
             freed += sizeof(Kept) + held_.begin()->frame->size;
             release(held_.begin(), Use::filtered);
@@ -132,32 +104,53 @@ public:
 
     void flush() override { flushed_ = true; }
 
+    /// A sender on another node waits until its frames are decided, and no later frame may make them old.
+    void stream_ended(const KeptStream& stream, Instant time) override {
+        if (behind_link_ && !stream.side) {
+            ended_.push_back({stream.info.id, time + Duration(before_) + timeout_});
+        }
+    }
+
     void command(std::string_view text, Instant /*time*/) override {
         if (text != "trigger") {
             return;
         }
-        timeline_.drain();
-        ++triggers_;
-        Moment newest = saved_.newest;
-        for (const Moment latest : saved_.latest) {
-            newest = std::max(newest, latest);
+        while (timeline_.drain()) {
         }
-        saved_.commanded = newest == no_moment;
-        if (!saved_.commanded) {
-            open_window(newest);
+        ++triggers_;
+        commanded_ = newest() == no_moment;
+        if (!commanded_) {
+            // A command comes from no clock, so it is meant for every epoch that has recent frames.
+            for (const EpochTable::Entry& epoch : timeline_.epochs().all()) {
+                if (plus(epoch.latest, epoch.offset) >= old_before() ||
+                    epoch.id == timeline_.epochs().count() - 1) {
+                    open_window(epoch.id, newest());
+                }
+            }
         }
     }
 
     void save(Packer& state) const override {
         timeline_.save(state);
-        windows_.save(state);
-        state.put(saved_);
+        state.put(commanded_);
+        state.put_list(ended_);
+        state.put(windows_.size());
+        for (const auto& [epoch, windows] : windows_) {
+            state.put(epoch);
+            windows.save(state);
+        }
     }
 
     void restore(Unpacker& state) override {
         timeline_.restore(state);
-        windows_.restore(state);
-        saved_ = state.get<Saved>();
+        commanded_ = state.get<bool>();
+        ended_ = state.get_list<EndedStream>();
+        for (EndedStream& stream : ended_) {
+            stream.due = Instant(Duration(before_) + timeout_);
+        }
+        for (auto left = state.get<std::size_t>(); left != 0; --left) {
+            windows_[state.get<Epoch>()].restore(state);
+        }
     }
 
 private:
@@ -182,27 +175,22 @@ private:
         Instant since;
     };
 
-    struct Saved {
-        Saved() { latest.fill(no_moment); }
-
-        /// The time that two frames in a row have reached, so that a wild one makes nothing old.
-        Moment newest = no_moment;
-        /// By stream.
-        std::array<Moment, 256> latest;
-        /// A command came before any frame, and takes the time of the first.
-        bool commanded = false;
+    struct EndedStream {
+        std::uint64_t id;
+        Instant due;
     };
 
-    Moment old_before() const { return saved_.newest - before_; }
+    Moment newest() const { return timeline_.epochs().newest().value_or(no_moment); }
+    Moment old_before() const { return newest() - before_; }
 
     /// When the earliest frame that is held may go.
     Instant expiry() const {
         const Held& first = *held_.begin();
-        return first.moment < expired_ ? first.frame->taken + timeout_ : never;
+        return first.moment < std::min(expired_, old_before()) ? first.frame->taken + timeout_ : never;
     }
 
     void note_age(Instant time) {
-        if (std::exchange(noted_, saved_.newest) != saved_.newest) {
+        if (std::exchange(noted_, newest()) != newest()) {
             // Rounded up, so that the list grows with the timeout and not with the frames.
             if (!ages_.empty() && ages_.back().since >= time) {
                 ages_.back().moment = old_before();
@@ -215,62 +203,111 @@ private:
         }
     }
 
+    void release_ended() {
+        if (timeline_.drain()) {
+            return;
+        }
+        for (auto held = held_.begin(); held != held_.end();) {
+            const auto each = held++;
+            if (host_.stream_of(*each->frame).info.id == ended_.front().id) {
+                release(each, Use::filtered);
+            }
+        }
+        ended_.erase(ended_.begin());
+    }
+
+    void trim_windows() {
+        for (auto& [epoch, windows] : windows_) {
+            windows.trim(expired_);
+        }
+        if (windows_.size() > 2 * fewest_epochs) {
+            std::erase_if(windows_, [&](const auto& entry) {
+                return entry.first < timeline_.epochs().count() - Epoch{fewest_epochs} &&
+                       entry.second.ends_before(expired_);
+            });
+        }
+    }
+
     bool fires(const Kept& frame) {
         if (conditions_.empty()) {
             return false;
         }
-        std::optional<Selection>& selection = selections_.at(frame.stream);
+        if (frame.stream >= selections_.size()) {
+            selections_.resize(frame.stream + 1U);
+        }
+        std::optional<Selection>& selection = selections_[frame.stream];
         if (!selection) {
             selection.emplace(conditions_, host_.stream_of(frame).format);
         }
         return selection->keeps(frame.bytes());
     }
 
-    void place(const Kept& frame, Moment moment, bool again) {
-        const bool side = host_.stream_of(frame).side;
-        if (!again && (side || fires(frame))) {
-            ++triggers_;
-            open_window(moment);
-        }
-        if (side) {
-            timeline_.forget(frame);
-            host_.release(frame, Use::combined);
-            return;
-        }
-        if (!again) {
-            const Moment previous = std::exchange(saved_.latest.at(frame.stream), moment);
-            saved_.newest = std::max(saved_.newest, std::min(previous, moment));
-            if (std::exchange(saved_.commanded, false)) {
-                open_window(moment);
+    /// Turns the frame's moment into elapsed time, and gives a wild frame an epoch.
+    void settle_time(const Kept& frame, ClockFollower::SourceId source, bool side) {
+        ClockFollower& clocks = timeline_.clocks();
+        if (const SourceClock& clock = clocks.clock_of(source); frame.epoch == no_epoch) {
+            if (side) {
+                // Triggers may be too rare to confirm each other, so the data decides.
+                frame.epoch = clocks.nearest_epoch(frame);
+            } else if (clock.epoch != no_epoch) {
+                // It was taken just after the frame before it, whatever it says.
+                frame.epoch = clock.epoch;
+                frame.moment = clock.latest.moment;
+            } else {
+                // A slice of wild frames goes with the newest data.
+                frame.epoch = std::max(clocks.epochs().count() - 1, 0);
+                frame.moment = newest();
+                return;
             }
         }
-        if (windows_.covers(moment)) {
+        frame.moment = plus(frame.moment, clocks.epochs().at(frame.epoch).offset);
+    }
+
+    void place(const Kept& frame, ClockFollower::SourceId source, bool again) override {
+        const bool side = host_.stream_of(frame).side;
+        if (!again) {
+            settle_time(frame, source, side);
+            if (side || fires(frame)) {
+                ++triggers_;
+                open_window(frame.epoch, frame.moment);
+            }
+            if (!side && std::exchange(commanded_, false)) {
+                open_window(frame.epoch, frame.moment);
+            }
+        }
+        if (side) {
+            host_.release(frame, Use::combined);
+        } else if (const auto windows = windows_.find(frame.epoch);
+                   windows != windows_.end() && windows->second.covers(frame.moment)) {
             wanted_.push_back(&frame);
         } else {
-            held_.insert(held_.end(), {moment, &frame});
+            held_.insert(held_.end(), {frame.moment, &frame});
         }
     }
 
-    void open_window(Moment moment) {
-        const Windows::Window window{moment - before_, moment + after_};
-        windows_.add(window);
+    void open_window(Epoch epoch, Moment moment) {
+        const TriggerWindows::Window window{moment - before_, moment + after_};
+        windows_[epoch].add(window);
         for (auto held = held_.lower_bound({window.from, nullptr});
-             held != held_.end() && held->moment <= window.to; held = held_.erase(held)) {
-            wanted_.push_back(held->frame);
+             held != held_.end() && held->moment <= window.to;) {
+            if (held->frame->epoch == epoch) {
+                wanted_.push_back(held->frame);
+                held = held_.erase(held);
+            } else {
+                ++held;
+            }
         }
     }
 
     bool pass_some() {
         unsigned count = 0;
         for (; count < frames_a_step && !wanted_.empty() && host_.pass(*wanted_.front()); ++count) {
-            timeline_.forget(*wanted_.front());
             wanted_.pop_front();
         }
         return count != 0;
     }
 
     void release(HeldFrames::iterator held, Use use) {
-        timeline_.forget(*held->frame);
         host_.release(*held->frame, use);
         held_.erase(held);
     }
@@ -279,18 +316,22 @@ private:
     Moment before_;
     Moment after_;
     Duration timeout_;
+    bool behind_link_;
     std::vector<Condition> conditions_;
-    std::array<std::optional<Selection>, 256> selections_;
+    std::vector<std::optional<Selection>> selections_;
     std::uint64_t& triggers_;
     Timeline timeline_;
-    Windows windows_;
-    Saved saved_;
+    std::map<Epoch, TriggerWindows> windows_;
+    /// A command came before any frame, and takes the time of the first.
+    bool commanded_ = false;
 
     std::pmr::unsynchronized_pool_resource nodes_;
     HeldFrames held_{&nodes_};
     /// Frames inside a window, which wait for room downstream.
     Queue<const Kept*> wanted_;
     Queue<Age> ages_;
+    /// In the order in which they are due.
+    std::vector<EndedStream> ended_;
     Moment noted_ = no_moment;
     /// Frames before this have been old for the timeout.
     Moment expired_ = no_moment;

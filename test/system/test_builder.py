@@ -91,3 +91,10 @@ def test_too_few_sources_are_named_as_the_cause_of_late_slices(tmp_path):
         stage_when(node, frames_out=1)
         right.send(node, frame(6))
         node.wait_for(lambda status: "2 sources where 'sources' is 1" in str(status["devices"]["stage"]))
+
+
+def test_boards_that_end_at_different_times_leave_no_event_incomplete(tmp_path):
+    boards = [file_board(tmp_path / f"in{count}", [frame(n * WIDTH) for n in range(count)])
+              for count in (5, 9)]
+    assert run_node(tmp_path, two_slicers(*boards), expect=0).report["quality"] == "good"
+    assert [(len(event.slices), event.missing) for event in events(tmp_path)] == [(2, 0)] * 5 + [(1, 0)] * 4

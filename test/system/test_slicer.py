@@ -104,8 +104,10 @@ def test_a_slice_goes_out_when_every_source_has_passed_it(tmp_path):
         assert right.send(node, frame(3), frame(1003))["frames_out"] == 0
         left.send(node, frame(2002, source=1))
         stage_when(node, frames_out=1, combined=3)
-        assert right.send(node, frame(4))["late"] == 1
-        assert node.stop().report["balanced"]
+        assert right.send(node, frame(4))["reopened"] == 1
+        assert node.stop().expect(0).report["balanced"]
+    assert [(piece, [row[0] for row in rows]) for index, piece, rows in pieces(tmp_path) if index == 0] == [
+        (0, [1, 2, 3]), (1, [4])]
 
 
 def test_a_silent_source_costs_one_timeout_and_may_come_back(tmp_path):
@@ -119,12 +121,12 @@ def test_a_silent_source_costs_one_timeout_and_may_come_back(tmp_path):
 
 
 @pytest.mark.parametrize("bits, wild", [(64, 2**60), (32, 2**31), (32, 2**31 - 10**6), (32, 10**6)])
-def test_one_wild_timestamp_makes_nothing_late(tmp_path, bits, wild):
+def test_one_wild_timestamp_costs_no_frame(tmp_path, bits, wild):
     board = LiveBoard(bits=bits)
     with Node(tmp_path, node_of(slicer(), board=board.config)) as node:
         for time in (100, 200, 300 + wild, 400, 1100, 1200, 2100):
             board.send(node, frame(time))
-        assert node.stop().report["devices"]["stage"]["late"] <= (wild == 2**31)
+        assert node.stop().report["devices"]["stage"]["combined"] == 7
     assert [len(rows) for index, rows in slices(tmp_path) if 0 <= index < 3] == [3, 2, 1]
 
 

@@ -82,7 +82,7 @@ def test_only_frames_older_than_before_go_at_the_timeout(tmp_path):
     board = LiveBoard()
     with Node(tmp_path, node_of(trigger(timeout="50 ms", when={"flag": 1}), board=board.config)) as node:
         board.send(node, frame(0), frame(2**60), frame(600), frame(1000), frame(1000))
-        stage_when(node, filtered=1)
+        stage_when(node, filtered=2)
         board.send(node, frame(1100, flag=1))
         node.stop().expect(0)
     assert [number for number, _ in recorded(tmp_path)] == [2, 3, 4, 5]
