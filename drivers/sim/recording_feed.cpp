@@ -30,13 +30,19 @@ bool frames_anew(const RecordedStream& stream, const Format& original, const For
            differ_in({"magic", "match", "word"}, original, format);
 }
 
+/// A gateway's message may be longer than this run's slots. If its frames stay the same, it can come in
+/// parts.
+std::size_t longest_datagram(const Format& original, const Format& format) {
+    return kind_for(original, format) == Kind::frame ? UINT16_MAX : SIZE_MAX;
+}
+
 class RecordingFeed final : public FileFeed {
 public:
     RecordingFeed(const Track& part, const Format& original, const Format& format, const FeedPosition& from)
         : recording_(*part.recording),
           position_{from.inner[0], from.inner[1], from.inner[2]},
           in_stream_(from.inner[3] != 0),
-          cursor_(recording_, part.stream, position_),
+          cursor_(recording_, part.stream, position_, longest_datagram(original, format)),
           length_(format.length()),
           frames_anew_(frames_anew(part.recorded(), original, format) && length_ != Format::Length::datagram),
           frame_kind_(frames_anew_ && length_ != Format::Length::any && length_ != Format::Length::transfer

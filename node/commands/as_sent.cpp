@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "readout/capture/pcap_headers.h"
+#include "readout/recording/quality.h"
 #include "readout/recording/sent_cursor.h"
 
 namespace weir {
@@ -23,6 +24,12 @@ struct Found {
 };
 
 std::string lack_of(const Recording& recording, const RecordedStream& stream, const Found& found) {
+    const auto has_made_frames = [&stream](const RecordedStream& other) {
+        return is_made_by_stage(other) && other.longest != 0 && other.run == stream.run;
+    };
+    if (!stream.account && found.frames == 0 && std::ranges::any_of(recording.streams(), has_made_frames)) {
+        return "its frames were recorded only as what a stage made of them";
+    }
     const bool from_start = std::ranges::any_of(
         stream.files, [&](std::size_t file) { return recording.files()[file].part == 0; });
     const bool whole_run = from_start && stream.account && stream.account->totals.ended != 0;
@@ -41,6 +48,10 @@ std::string lack_of(const Recording& recording, const RecordedStream& stream, co
 }
 
 }  // namespace
+
+bool is_made_by_stage(const RecordedStream& stream) {
+    return !stream.info.stage.empty() || is_derived(stream);
+}
 
 AsSent write_as_sent(const Recording& recording, std::size_t stream, std::optional<std::uint16_t> pcap_port,
                      OutputFile& output) {

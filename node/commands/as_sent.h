@@ -14,6 +14,9 @@ struct AsSent {
     std::string lack;
 };
 
+/// Whether a stream's frames are not those that a board sent.
+bool is_made_by_stage(const RecordedStream& stream);
+
 /// Writes what the board of one stream sent: its bytes end to end, or with a port, its datagrams for a pcap.
 /// Throws Error if a pcap is wanted of a byte stream.
 AsSent write_as_sent(const Recording& recording, std::size_t stream, std::optional<std::uint16_t> pcap_port,

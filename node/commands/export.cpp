@@ -282,7 +282,13 @@ int export_frames(const Arguments& arguments) {
 
     Recording recording(arguments.all("PATH"));
     recording.choose_nodes(arguments.all("--node"));
-    const std::vector<Selection> selections = select(recording, arguments);
+    std::vector<Selection> selections = select(recording, arguments);
+    const auto is_no_boards = [&](const Selection& selection) {
+        return is_made_by_stage(recording.streams()[selection.stream()]);
+    };
+    if (as_sent && std::erase_if(selections, is_no_boards) != 0 && selections.empty()) {
+        throw UsageError("--as-sent: these are frames that a stage has made, and not those of a board");
+    }
     const std::string path = output_path(arguments, kind);
     protect_recordings(recording, path);
     std::vector<std::string> lacks;

@@ -16,17 +16,6 @@ namespace {
 constexpr std::uint64_t enough_datagrams = 100;
 constexpr ByteCount enough_bytes = 64 * kib;
 
-/// Whether the stream is a stage's images or slices, whose notes say nothing of a board.
-bool is_derived(const RecordedStream& stream) {
-    try {
-        const Value format = parse_json(stream.info.format);
-        return format.has("image") || format.has("slice");
-    } catch (const Error&) {
-        // Its frames can still be exported as they are.
-        return false;
-    }
-}
-
 /// The losses that a readout's note shows.
 std::vector<Loss> losses_in(const Note& note, const std::string& device) {
     using enum LossEffect;
@@ -180,6 +169,16 @@ private:
 };
 
 }  // namespace
+
+bool is_derived(const RecordedStream& stream) {
+    try {
+        const Value format = parse_json(stream.info.format);
+        return format.has("image") || format.has("slice");
+    } catch (const Error&) {
+        // Its frames can still be exported as they are.
+        return false;
+    }
+}
 
 RecordingQuality judge(const Recording& recording) {
     return Judge(recording).judge();

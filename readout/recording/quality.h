@@ -30,4 +30,7 @@ RecordingQuality judge(const Recording& recording);
 /// Sets the keys `quality`, `losses` and `errors` of `map`.
 void write_quality(const RecordingQuality& quality, Value& map);
 
+/// Whether the stream is a stage's images or slices, whose notes say nothing of a board.
+bool is_derived(const RecordedStream& stream);
+
 }  // namespace weir

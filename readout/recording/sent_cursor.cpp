@@ -32,8 +32,10 @@ std::optional<SentCursor::Kind> stream_kind(UnframedKind kind) {
 
 }  // namespace
 
-SentCursor::SentCursor(const Recording& recording, std::size_t stream, Position from)
+SentCursor::SentCursor(const Recording& recording, std::size_t stream, Position from,
+                       std::size_t longest_datagram)
     : frame_kind_(frame_kind(recording.streams().at(stream))),
+      longest_datagram_(longest_datagram),
       position_(from),
       frames_(recording.frames(stream, from.frame)),
       notes_(recording, stream, from.note),
@@ -166,7 +168,8 @@ void SentCursor::give_datagram(const UnframedPiece& borders) {
         pop_piece();
     }
     joined_.clear();
-    for (; frame != nullptr && frame->number < end; frame = peek_frame()) {
+    for (; frame != nullptr && frame->number < end && joined_.size() <= longest_datagram_;
+         frame = peek_frame()) {
         joined_.insert(joined_.end(), frame->bytes.begin(), frame->bytes.end());
         pop_frame();
         for (const UnframedPiece* piece = nullptr;

@@ -41,7 +41,9 @@ public:
         Position after;
     };
 
-    SentCursor(const Recording& recording, std::size_t stream, Position from);
+    /// A datagram of several frames is cut behind the frame that takes it past `longest_datagram`.
+    SentCursor(const Recording& recording, std::size_t stream, Position from,
+               std::size_t longest_datagram = SIZE_MAX);
 
     /// The next pieces, or none at the end. They are valid until the next call. Damage is passed over as by a
     /// FrameCursor.
@@ -69,6 +71,7 @@ private:
     bool give_hole();
 
     Kind frame_kind_;
+    std::size_t longest_datagram_;
     Position position_;
     FrameCursor frames_;
     std::span<const RecordedFrame> unread_;

@@ -221,6 +221,8 @@ def test_a_stage_that_makes_other_frames_passes_on_what_fits_none(tmp_path):
     assert recording.stream().device == "stage0"
     assert next(recording.stream("board").unframed()).data == b"a title\n"
     assert weir("inspect", tmp_path / "noisy" / "data", "--json", expect=0).json()["quality"] == "degraded"
+    assert export(tmp_path / "noisy", "--as-sent", expect=1) == b"".join(recording.stream("board").as_sent())
+    export(tmp_path / "noisy", "--as-sent", "--device", "stage0", expect=2)
 
 
 def test_an_export_that_lacks_some_of_what_was_sent_says_so(tmp_path):
