@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "core/outcome.h"
 #include "core/packing.h"
 #include "devices/device.h"
@@ -42,6 +44,13 @@ public:
     virtual ~CollectorHost() = default;
 
     virtual const KeptStream& stream_of(const Kept& frame) const = 0;
+
+    /// Gives frames that stand for the same thing the same number, which looks random; or nothing.
+    using Identify = std::function<std::optional<std::uint64_t>(const Kept&)>;
+    /// Inside add(): the latest frame before this one that has its identity, even if it was let go. Null if
+    /// there is none, or if it is too old. `identify` is always the same, and also gets frames that are too
+    /// short.
+    virtual const Kept* earlier_like(const Kept& frame, const Identify& identify) = 0;
 
     /// Lets a frame go. Not for Use::passed.
     virtual void release(const Kept& frame, Use use) = 0;

@@ -1,7 +1,12 @@
+#include <fmt/core.h>
+
 #include <array>
+#include <deque>
 #include <set>
 
+#include "core/hash.h"
 #include "core/source_counts.h"
+#include "devices/assembler/clash.h"
 #include "devices/assembler/group.h"
 #include "devices/device_types.h"
 #include "readout/format/layout.h"
@@ -21,7 +26,10 @@ struct Binding {
     const Field* index = nullptr;
     const Field* period = nullptr;
     std::vector<const Field*> per;
-    ByteCount payload_offset = 0;
+    const Format* format = nullptr;
+    /// Where the mask is, if the packets are images themselves.
+    ByteCount mask_offset = 0;
+    ByteCount mask_size = 0;
     /// A recording may be replayed with another format than the one that was checked.
     bool usable = false;
 };
@@ -33,7 +41,15 @@ public:
           host_(host),
           plan_(options_, context.upstream),
           step_(options_["step"].as_count()),
-          shared_{host, plan_.parts(), plan_.last_key(), options_["timeout"].as_duration()},
+          first_(options_["first"].as_count()),
+          shared_{host,
+                  plan_.parts(),
+                  plan_.last_key(),
+                  options_["timeout"].as_duration(),
+                  [this](const Kept& frame) { return identify(frame); },
+                  [this](const Kept& kept, const Kept& other, bool in_turns) {
+                      report_clash(kept, other, in_turns);
+                  }},
           assembled_(host.counter("assembled", "Images that were sent with all their parts.")),
           incomplete_(host.counter("incomplete", "Images that were sent with parts missing.")),
           cut_short_(host.counter("cut_short", "Incomplete images that were sent early, to make room.")) {}
@@ -41,21 +57,9 @@ public:
     void add(const Kept& frame, bool /*restored*/) override {
         // There was room after all, and this packet may cause the oldest to be let go.
         oldest_ = nullptr;
-        const Binding& binding = binding_of(frame);
-        const std::byte* header = frame.bytes().data();
-        const std::optional<ByteView> payload = plan_.payload(frame.bytes(), binding.payload_offset);
-        const std::uint64_t index = binding.usable ? binding.index->read(header) : 0;
-        if (!binding.usable || !payload || index % step_ != 0 || index / step_ >= plan_.parts()) {
-            host_.release(frame, Use::malformed);
-            return;
-        }
-        const ImagePart part{.frame = &frame,
-                             .payload = *payload,
-                             .period = binding.period != nullptr ? binding.period->read(header) : 0,
-                             .index = static_cast<std::uint32_t>(index / step_)};
-        Entry& entry = entry_of(frame);
-        if (entry.second.group.add(binding.key->read(header) & plan_.last_key(), part)) {
-            reschedule(entry);
+        place(frame);
+        if (clashed_ && !by_sender_) {
+            regroup_by_sender();
         }
     }
 
@@ -73,25 +77,30 @@ public:
     void flush() override { flushed_ = true; }
 
     void save(Packer& state) const override {
+        state.put(by_sender_);
         state.put(groups_.size());
         for (const auto& [id, slot] : groups_) {
             for (const std::uint64_t value : values_of(id)) {
                 state.put(value);
             }
+            state.put(id.back());
             slot.group.save(state);
         }
     }
 
     void restore(Unpacker& state) override {
+        clashed_ = by_sender_ = state.get<bool>();
         for (auto left = state.get<std::size_t>(); left > 0; --left) {
             GroupId id{};
             std::generate_n(id.begin(), plan_.per().size(), [&] { return state.get<std::uint64_t>(); });
+            id.back() = state.get<std::uint64_t>();
             groups_.try_emplace(id, shared_).first->second.group.restore(state);
         }
     }
 
 private:
-    using GroupId = std::array<std::uint64_t, max_source_fields>;
+    /// The `per` values. The last word stands for the sender, if senders are kept apart.
+    using GroupId = std::array<std::uint64_t, max_source_fields + 1>;
 
     struct Slot {
         explicit Slot(GroupContext& context) : group(context) {}
@@ -115,6 +124,49 @@ private:
         return std::span(id).first(plan_.per().size());
     }
 
+    void place(const Kept& frame) {
+        const Binding& binding = binding_of(frame);
+        const std::byte* header = frame.bytes().data();
+        const std::optional<ByteView> payload = plan_.payload(frame.bytes(), *binding.format);
+        if (!binding.usable || !payload) {
+            host_.release(frame, Use::malformed);
+            return;
+        }
+        const std::uint64_t index = binding.index->read(header);
+        if (index < first_ || (index - first_) % step_ != 0 || (index - first_) / step_ >= plan_.parts()) {
+            report_index(index);
+            host_.release(frame, Use::malformed);
+            return;
+        }
+        const ImagePart part{.frame = &frame,
+                             .payload = *payload,
+                             .period = binding.period != nullptr ? binding.period->read(header) : 0,
+                             .index = static_cast<std::uint32_t>((index - first_) / step_),
+                             .has_holes = binding.mask_size != 0 && has_holes(frame, binding)};
+        Entry& entry = entry_of(frame);
+        if (entry.second.group.add(binding.key->read(header) & plan_.last_key(), part)) {
+            reschedule(entry);
+        }
+    }
+
+    /// The run has failed, but its images can still be right: from here on, each sender has groups of its
+    /// own.
+    void regroup_by_sender() {
+        std::vector<const Kept*> packets;
+        for (const auto& [id, slot] : groups_) {
+            slot.group.list_packets(packets);
+        }
+        std::ranges::sort(packets, {},
+                          [](const Kept* frame) { return std::pair(frame->stream, frame->number); });
+        schedule_.clear();
+        groups_.clear();
+        latest_ = nullptr;
+        by_sender_ = true;
+        for (const Kept* frame : packets) {
+            place(*frame);
+        }
+    }
+
     const Binding& binding_of(const Kept& frame) {
         if (frame.stream >= bindings_.size()) {
             bindings_.resize(frame.stream + 1U);
@@ -129,7 +181,11 @@ private:
     Binding bind(const Format& format) const {
         Binding binding{.key = format.field(options_["key"].as_text()),
                         .index = format.field(options_["index"].as_text()),
-                        .payload_offset = plan_.payload_offset(format)};
+                        .format = &format};
+        if (const Value& image = format.description()["image"]; !image.is_null()) {
+            binding.mask_offset = image["mask_offset"].as_size();
+            binding.mask_size = (image["parts"].as_count() + 7) / 8;
+        }
         const std::optional<Sequence>& sequence = format.layout().sequence;
         if (sequence && sequence->restarts_with) {
             binding.period = &*sequence->restarts_with;
@@ -141,10 +197,57 @@ private:
         return binding;
     }
 
+    static std::uint64_t sender_of(const Kept& frame, const Binding& binding) {
+        std::uint64_t sender = frame.stream;
+        const Format& format = *binding.format;
+        for (const NamedField& source : format.fields().first(format.source_names().size())) {
+            if (&source.field != binding.index && &source.field != binding.key) {
+                sender = mix(sender, source.field.read(frame.bytes().data()));
+            }
+        }
+        return sender;
+    }
+
+    static bool has_holes(const Kept& frame, const Binding& binding) {
+        return frame.size < binding.mask_offset + binding.mask_size ||
+               std::ranges::any_of(frame.bytes().subspan(binding.mask_offset, binding.mask_size),
+                                   [](std::byte bits) { return bits != std::byte{0}; });
+    }
+
+    std::optional<std::uint64_t> identify(const Kept& frame) {
+        const Binding& binding = binding_of(frame);
+        if (!binding.usable || frame.size < binding.format->header()) {
+            return std::nullopt;
+        }
+        const std::byte* header = frame.bytes().data();
+        std::uint64_t identity = mix(mix(0, binding.key->read(header)), binding.index->read(header));
+        for (const Field* field : binding.per) {
+            identity = mix(identity, field->read(header));
+        }
+        return by_sender_ ? mix(identity, sender_of(frame, binding)) : identity;
+    }
+
+    void report_clash(const Kept& kept, const Kept& other, bool in_turns) {
+        const std::string cause = clashed_ ? "" : describe_clash(host_, options_, kept, other, in_turns);
+        if (!cause.empty()) {
+            clashed_ = true;
+            host_.fail_run(cause);
+        }
+    }
+
+    void report_index(std::uint64_t index) {
+        if (!std::exchange(reported_index_, true)) {
+            host_.notice(fmt::format(
+                "{} {} is no part of an image, which has {} to {}: check 'first', 'step' and 'parts'",
+                options_["index"].as_text(), index, first_, first_ + (plan_.parts() - 1) * step_));
+        }
+    }
+
     Entry& entry_of(const Kept& frame) {
         GroupId id{};
         std::ranges::transform(binding_of(frame).per, id.begin(),
                                [&](const Field* field) { return field->read(frame.bytes().data()); });
+        id.back() = by_sender_ ? sender_of(frame, binding_of(frame)) : 0;
         if (latest_ == nullptr || latest_->first != id) {
             if (groups_.size() > most_groups_) {
                 std::erase_if(groups_, [](const Entry& entry) { return entry.second.due == never; });
@@ -206,15 +309,15 @@ private:
         const Kept& lowest = *image.parts.front().frame;
         const Timestamp* stamp = host_.stream_of(lowest).format.time();
         const Ticks time = stamp != nullptr ? stamp->ticks.read(lowest.bytes().data()) : 0;
-        plan_.write(frame, static_cast<std::uint64_t>(image.position) & plan_.last_key(),
-                    static_cast<std::uint64_t>(time), values_of(id), image.parts);
+        const bool complete =
+            plan_.write(frame, static_cast<std::uint64_t>(image.position) & plan_.last_key(),
+                        static_cast<std::uint64_t>(time), values_of(id), image.parts);
         for (const ImagePart& part : image.parts) {
             host_.release(*part.frame, Use::combined);
         }
         bytes_sent_ += frame.size();
-        const bool complete = image.parts.size() == plan_.parts();
         ++(complete ? assembled_ : incomplete_);
-        cut_short_ += !complete && oldest_ != nullptr ? 1 : 0;
+        cut_short_ += image.parts.size() != plan_.parts() && oldest_ != nullptr ? 1 : 0;
         return true;
     }
 
@@ -222,12 +325,14 @@ private:
     CollectorHost& host_;
     ImagePlan plan_;
     std::uint64_t step_;
+    std::uint64_t first_;
     GroupContext shared_;
     std::uint64_t& assembled_;
     std::uint64_t& incomplete_;
     std::uint64_t& cut_short_;
 
-    std::vector<std::optional<Binding>> bindings_;
+    /// A deque, since identify() may add one while add() uses another.
+    std::deque<std::optional<Binding>> bindings_;
     std::map<GroupId, Slot> groups_;
     std::size_t most_groups_ = usual_groups;
     Entry* latest_ = nullptr;
@@ -237,6 +342,10 @@ private:
     const Kept* oldest_ = nullptr;
     ByteCount bytes_sent_ = 0;
     bool flushed_ = false;
+    /// Two senders have claimed the same part; and the groups have been split for that.
+    bool clashed_ = false;
+    bool by_sender_ = false;
+    bool reported_index_ = false;
 };
 
 Schema assembler_schema() {
@@ -244,6 +353,10 @@ Schema assembler_schema() {
     return {
         {.name = "key", .help = "The field that all packets of one image agree in.", .required = true},
         {.name = "index", .help = "The field that gives a packet's place in its image.", .required = true},
+        {.name = "first",
+         .kind = OptionKind::count,
+         .help = "The `index` of an image's first part.",
+         .fallback = "0"},
         {.name = "step",
          .kind = OptionKind::count,
          .help = "What `index` adds from one part to the next.",

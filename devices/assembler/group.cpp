@@ -3,331 +3,242 @@
 namespace weir {
 namespace {
 
-/// How long a complete image waits for a lower key of which nothing has come.
-constexpr Duration grace = 200ms;
 /// A part that falls back by more keys than this has restarted, as a format's `sequence` does.
 constexpr Position furthest_back = 1024;
-/// Copies that a network makes are of keys this near the highest, and a restart goes further back.
-constexpr Position recent = 16;
-/// So many new keys show that a pass goes on, even with packets out of order.
-constexpr std::uint64_t going_on = 4;
-/// An image with the highest key that is older than the lowest by so many images has a stray key.
-constexpr std::uint64_t stray_age = 1024;
-
-Position distance(Position one, Position other) {
-    return one < other ? other - one : one - other;
-}
-
-/// The entries of a history, so that it saves to a few KiB at most.
-std::size_t history_limit(std::uint32_t parts) {
-    return std::clamp<std::size_t>(16384 / parts, 2, 32);
-}
-
-/// Most packets are for the highest key or a new one, which need no search.
-Images::iterator find_image(Images& images, Position position) {
-    if (images.empty()) {
-        return images.end();
-    }
-    const auto last = std::prev(images.end());
-    if (position < last->first) {
-        return images.find(position);
-    }
-    return position == last->first ? last : images.end();
-}
-
-void include(Image& image, const ImagePart& part) {
-    image.parts.push_back(part);
-    image.present.add(part.index);
-}
 
 }  // namespace
 
-Position Group::position_of(std::uint64_t key) const {
-    const Pass& pass = passes_.back();
-    if (pass.opened == 0) {
-        return key;
+Pass& Group::add_pass() {
+    Pass& pass = passes_.emplace_back();
+    pass.reach.resize(context_.parts);
+    return pass;
+}
+
+Image& Group::open(Images& images, Position position, Instant time) {
+    Image* image = nullptr;
+    if (context_.spare.empty()) {
+        image = &images.try_emplace(images.end(), position)->second;
+    } else {
+        context_.spare.back().key() = position;
+        image = &images.insert(images.end(), std::move(context_.spare.back()))->second;
+        context_.spare.pop_back();
     }
-    const std::uint64_t last = context_.last_key;
-    const std::uint64_t ahead = (key - static_cast<std::uint64_t>(pass.top)) & last;
-    return pass.top + ahead - (ahead > last / 2 + 1 ? Position{last} + 1 : 0);
+    image->reset(position, context_.parts, time);
+    image->serial = passes_.back().progress;
+    return *image;
+}
+
+Image& Group::open_in(Pass& pass, Position position, Instant time) {
+    dense_ |= pass.used && distance(position, pass.top) == 1;
+    pass.note_image(position);
+    return open(pass.open, position, time);
+}
+
+void Group::doubt(const Pass& pass, Image& image, ImagePart& part, Doubt reason) {
+    part.doubt = reason;
+    image.doubted = part.frame->taken;
+    image.doubt_serial = pass.progress;
+}
+
+/// Puts a packet into a free place of the current pass, and opens the image if that is null. Returns whether
+/// due() may have changed.
+bool Group::fill(Pass& pass, Image* image, Position position, const ImagePart& part) {
+    const Pass::Reach& reach = pass.reach[part.index];
+    const bool in_order =
+        (!reach.seen || position > reach.position) && (image == nullptr || part.index > image->highest);
+    if (image == nullptr) {
+        image = &open_in(pass, position, part.frame->taken);
+        pass.progress += in_order ? 1 : 0;
+    }
+    image->add(part);
+    pass.note_part(position, part);
+    if (!in_order) {
+        doubt(pass, *image, image->parts.back(), Doubt::out_of_order);
+    } else {
+        ordered_stream_ = part.frame->stream;
+        ordered_number_ = part.frame->number;
+    }
+    if (pass.differs && pass.progress <= going_on && equals_earlier(part)) {
+        doubt(pass, *image, image->parts.back(), Doubt::copy);
+    }
+    const bool changed = image->parts.size() == 1 || is_complete(*image) || passes_.size() > 1;
+    if (Image* echo = in_order ? find_image(trial_, position) : nullptr) {
+        echo->stale |= echo->parts[0].frame->stream == part.frame->stream;
+    }
+    // Here and not in decide(), so that the outcome does not depend on how the input is cut into batches.
+    while (!trial_.empty() && pass.progress - trial_order_.front()->serial >= going_on) {
+        end_trial();
+    }
+    return changed;
+}
+
+bool Group::equals_earlier(const ImagePart& part) const {
+    const Kept* earlier = context_.host.earlier_like(*part.frame, context_.identify);
+    return earlier != nullptr && same_bytes(*earlier, *part.frame);
 }
 
 bool Group::has_left_behind(const Pass& pass, const Packet& packet) const {
-    if (pass.reach.empty()) {
-        return false;
-    }
-    const Reach& reach = pass.reach[packet.part.index];
+    const Pass::Reach& reach = pass.reach[packet.part.index];
     return reach.seen && packet.position <= reach.position &&
            (packet.part.period > reach.period ||
             (dense_ && reach.position - packet.position > furthest_back));
 }
 
-/// The image of the pass before the current one that the packet belongs to, if any.
-Image* Group::straggler_of(const Packet& packet) {
-    if (passes_.size() < 2) {
-        return nullptr;
+/// Gives the packet to a pass that is not the last, if it fits there.
+bool Group::place_in_closed(std::list<Pass>::iterator pass, Packet packet, bool doubtful) {
+    const Pass& next = *std::next(pass);
+    Image* image = find_image(pass->open, packet.position);
+    if (has_left_behind(*pass, packet) || packet.position > pass->closed_at + going_on) {
+        return false;
     }
-    Pass& old = *std::next(passes_.rbegin());
-    const auto found = old.open.find(packet.position);
-    const std::uint32_t index = packet.part.index;
-    if (found == old.open.end() || found->second.present.has(index) || has_left_behind(old, packet)) {
-        return nullptr;
-    }
-    const Reach& before = old.reach[index];
-    const Reach& after = passes_.back().reach[index];
-    const bool belongs = !after.seen || packet.part.period < after.period ||
-                         (before.seen && distance(packet.position, before.position) <
-                                             distance(packet.position, after.position));
-    return belongs ? &found->second : nullptr;
-}
-
-Image& Group::open(Images& images, const Packet& packet) {
-    Image* image = nullptr;
-    if (context_.spare.empty()) {
-        image = &images.try_emplace(images.end(), packet.position)->second;
-    } else {
-        context_.spare.back().key() = packet.position;
-        image = &images.insert(images.end(), std::move(context_.spare.back()))->second;
-        context_.spare.pop_back();
-    }
-    image->position = packet.position;
-    image->parts.clear();
-    image->present.reset(context_.parts);
-    image->opened = packet.part.frame->taken;
-    image->serial = passes_.back().opened;
-    image->echoes = 0;
-    image->convincing = false;
-    return *image;
-}
-
-void Group::count_opening(Pass& pass, Image& image) {
-    dense_ |= pass.opened != 0 && distance(image.position, pass.top) == 1;
-    pass.top = pass.opened == 0 ? image.position : std::max(pass.top, image.position);
-    pass.bottom = pass.opened == 0 ? image.position : std::min(pass.bottom, image.position);
-    pass.reach.resize(context_.parts);
-    image.serial = pass.opened++;
-}
-
-void Group::advance(Pass& pass, Position position, const ImagePart& part) {
-    Reach& reach = pass.reach[part.index];
-    if (!reach.seen || position > reach.position) {
-        reach = {position, part.period, true};
-    }
-}
-
-/// Returns whether the packet is the image's first or last.
-bool Group::put(Pass& pass, Image& image, const Packet& packet) const {
-    include(image, packet.part);
-    advance(pass, packet.position, packet.part);
-    return image.parts.size() == 1 || is_complete(image);
-}
-
-bool Group::add(std::uint64_t key, const ImagePart& part) {
-    const Packet packet{position_of(key), part};
-    if (Image* image = straggler_of(packet)) {
-        return put(*std::next(passes_.rbegin()), *image, packet);
-    }
-    Pass& pass = passes_.back();
-    const auto found = find_image(pass.open, packet.position);
-    if (has_left_behind(pass, packet)) {
-        put_on_trial(packet);
-        return true;
-    }
-    if (found != pass.open.end()) {
-        Image& image = found->second;
-        if (!image.present.has(part.index)) {
-            return put(pass, image, packet);
+    if (image != nullptr && image->present.has(packet.part.index)) {
+        const bool is_copy =
+            next.differs && same_bytes(*image->part(packet.part.index).frame, *packet.part.frame);
+        if (is_copy) {
+            release(packet.part, Use::repeated);
         }
-        if (!is_complete(image) && packet.position + 1 >= pass.top) {
-            // No board starts again in the middle of its latest image.
-            context_.host.release(*part.frame, Use::repeated);
-            return false;
-        }
-    } else if ((pass.history.empty() || packet.position > pass.history.last()) &&
-               !trial_.contains(packet.position)) {
-        Image& image = open(pass.open, packet);
-        count_opening(pass, image);
-        // Here and not in decide(), so that the outcome does not depend on how the input is cut into batches.
-        while (!trial_.empty() && pass.opened - trial_order_.front()->serial >= going_on) {
-            end_trial();
-        }
-        return put(pass, image, packet);
+        return is_copy;
     }
-    put_on_trial(packet);
+    if (image == nullptr && !pass->is_ahead(packet.position)) {
+        const PartSet* sent = pass->history.find(packet.position);
+        const bool is_late = sent != nullptr && !sent->has(packet.part.index) && !doubtful;
+        if (is_late) {
+            release(packet.part, Use::late);
+        }
+        return is_late;
+    }
+    if (image == nullptr) {
+        image = &open_in(*pass, packet.position, packet.part.frame->taken);
+    }
+    image->add(packet.part);
+    pass->note_part(packet.position, packet.part);
+    // Where the next pass began, its sender may have begun it too, and lost the packet of this one.
+    if (doubtful || distance(packet.position, next.bottom) <= going_on) {
+        doubt(*pass, *image, image->parts.back(), Doubt::out_of_order);
+    }
     return true;
 }
 
-const PartSet* Group::earlier_parts(Position position) const {
-    const Pass& pass = passes_.back();
-    const auto found = pass.open.find(position);
-    return found != pass.open.end() ? &found->second.present : pass.history.find(position);
-}
-
-void Group::put_on_trial(const Packet& packet) {
-    const auto found = trial_.find(packet.position);
-    if (found != trial_.end() && found->second.present.has(packet.part.index)) {
-        if (is_complete(found->second) && passes_.back().opened == 1) {
-            // A loop over a single image has no second key to show.
-            begin_pass();
-        } else {
-            context_.host.release(*packet.part.frame, Use::repeated);
-            return;
+/// For a packet of a readout that has not reached the current pass. Returns whether another has taken it.
+bool Group::place_lagging(std::uint64_t key, const ImagePart& part) {
+    auto pass = std::prev(passes_.end());
+    while (pass != passes_.begin() && !pass->has_stream(part.frame->stream)) {
+        --pass;
+    }
+    for (; std::next(pass) != passes_.end(); ++pass) {
+        const Position position = pass->position_of(key, context_.last_key);
+        const Pass::Reach& reach = pass->reach[part.index];
+        const bool starts_again =
+            reach.seen && position <= reach.position && pass->has_stream(part.frame->stream) &&
+            distance(position, std::next(pass)->bottom) <= distance(position, reach.position);
+        if (!starts_again && place_in_closed(pass, {position, part}, false)) {
+            return true;
         }
     }
-    const bool is_new = !trial_.contains(packet.position);
-    Image& image = is_new ? open(trial_, packet) : found->second;
-    if (is_new) {
-        trial_order_.push_back(&image);
-    }
-    include(image, packet.part);
-
-    const PartSet* earlier = earlier_parts(packet.position);
-    image.echoes += earlier == nullptr || earlier->has(packet.part.index) ? 1 : 0;
-    if (!image.convincing && is_convincing(image, earlier)) {
-        image.convincing = true;
-        if (++convincing_ == 2) {
-            begin_pass();
-        }
-    }
+    return false;
 }
 
-bool Group::is_convincing(const Image& image, const PartSet* earlier) const {
+/// Returns whether the packet belongs to the pass before the current one, which has then taken it.
+bool Group::place_straggler(std::uint64_t key, const ImagePart& part) {
+    const auto old = std::prev(passes_.end(), 2);
     const Pass& pass = passes_.back();
-    const Position back = pass.top - image.position;
-    if (back <= recent && image.position - pass.bottom > std::max<Position>(back, 1)) {
+    const Packet packet{old->position_of(key, context_.last_key), part};
+    const Position position = pass.position_of(key, context_.last_key);
+    const Pass::Reach& before = old->reach[part.index];
+    const Pass::Reach& after = pass.reach[part.index];
+    if (part.period < pass.period && before.seen && part.period >= before.period) {
+        return place_in_closed(old, packet, false);
+    }
+    if (find_image(pass.open, position) != nullptr && (after.seen || position <= pass.bottom + 1)) {
         return false;
     }
-    const std::size_t known = earlier == nullptr ? context_.parts : earlier->count();
-    return is_complete(image) || image.echoes > std::max<std::size_t>(known / 2, 1);
-}
-
-/// Whether an image on trial, after which no new key came, is a pass of its own.
-bool Group::stands_alone(const Image& image) const {
-    const PartSet* earlier = earlier_parts(image.position);
-    return image.convincing && image.serial == passes_.back().opened &&
-           (is_complete(image) || (earlier != nullptr && *earlier == image.present));
-}
-
-void Group::begin_pass() {
-    if (passes_.back().open.empty()) {
-        passes_.pop_back();
+    if (packet.position > old->top && !pass.open.empty() && is_complete(pass.open.rbegin()->second)) {
+        return false;
     }
-    Pass& pass = passes_.emplace_back();
-    pass.open.swap(trial_);
-    convincing_ = 0;
-    for (; !trial_order_.empty(); trial_order_.pop_front()) {
-        Image& image = *trial_order_.front();
-        count_opening(pass, image);
-        for (const ImagePart& part : image.parts) {
-            advance(pass, image.position, part);
+    const bool is_nearer = distance(packet.position, before.seen ? before.position : old->top) <
+                               distance(position, after.seen ? after.position : pass.bottom) &&
+                           (!after.seen || position > pass.top + 1);
+    // A pass that a garbled packet has begun jumps to where the old one was, which may still have holes.
+    const bool was_skipped = pass.top > old->top && pass.top > position && pass.progress <= going_on &&
+                             find_image(old->open, packet.position) != nullptr;
+    return (is_nearer || was_skipped) && place_in_closed(old, packet, after.seen);
+}
+
+/// Gives the packet a place whose holder turns out to be of the pass before. Returns whether it did.
+bool Group::take_place_over(Image& image, const Packet& packet) {
+    const std::uint32_t index = packet.part.index;
+    const ImagePart& holder = image.part(index);
+    if (same_bytes(*holder.frame, *packet.part.frame)) {
+        return false;
+    }
+    if (holder.doubt == Doubt::copy && !is_complete(image)) {
+        release(image.remove(index), Use::repeated);
+    } else {
+        Image* old =
+            passes_.size() > 1 ? find_image(std::next(passes_.rbegin())->open, image.position) : nullptr;
+        const bool came_early =
+            &holder != &image.parts.front() && &holder != &image.parts.back() && (&holder)[1].index < index;
+        if (!came_early || (holder.doubt != Doubt::copy && (old == nullptr || old->present.has(index)))) {
+            return false;
         }
-    }
-}
-
-/// Decides the oldest image on trial, which no second one has confirmed.
-void Group::end_trial() {
-    Image& image = *trial_order_.front();
-    trial_order_.pop_front();
-    convincing_ -= image.convincing ? 1 : 0;
-    Pass& pass = passes_.back();
-    const PartSet* earlier = earlier_parts(image.position);
-    Images::node_type node = trial_.extract(image.position);
-    if (earlier == nullptr && !pass.history.has_forgotten(image.position)) {
-        // It was overtaken, but its key is still free: better out of order than lost.
-        pass.reach.resize(context_.parts);
-        pass.open.insert(std::move(node));
-        return;
-    }
-    const auto waiting = pass.opened > image.serial ? pass.open.find(image.position) : pass.open.end();
-    for (const ImagePart& part : image.parts) {
-        const bool is_copy = earlier != nullptr && earlier->has(part.index);
-        if (is_copy || waiting == pass.open.end()) {
-            context_.host.release(*part.frame, is_copy ? Use::repeated : Use::late);
+        const ImagePart early = image.remove(index);
+        if (early.doubt == Doubt::copy) {
+            release(early, Use::repeated);
         } else {
-            // The pass went on, so what made this part look far behind was a stray key.
-            include(waiting->second, part);
-            pass.reach[part.index] = {image.position, part.period, true};
+            old->add(early);
         }
     }
-    context_.spare.push_back(std::move(node));
+    image.add(packet.part);
+    return true;
 }
 
-Instant Group::trial_due() const {
-    return trial_.empty() ? never : trial_order_.front()->opened + context_.timeout;
-}
-
-Instant Group::head_due() const {
-    const Pass& pass = passes_.front();
-    if (pass.open.empty()) {
-        return never;
+bool Group::add(std::uint64_t key, const ImagePart& part) {
+    if (passes_.size() > 1 && (passes_.back().has_stream(part.frame->stream) ? place_straggler(key, part)
+                                                                             : place_lagging(key, part))) {
+        return true;
     }
-    const Image& head = pass.open.begin()->second;
-    if (!is_complete(head)) {
-        return head.opened + context_.timeout;
-    }
-    const bool follows = !pass.history.empty() && head.position <= pass.history.last() + 1;
-    return head.opened + (follows ? Duration{} : std::min(grace, context_.timeout));
-}
-
-/// A stray key far ahead never becomes the lowest, so it leaves out of turn.
-Instant Group::tail_due() const {
-    const Images& open = passes_.front().open;
-    return open.empty() ? never : open.rbegin()->second.opened + 2 * context_.timeout;
-}
-
-Instant Group::due() const {
-    return std::min({trial_due(), head_due(), tail_due()});
-}
-
-Image* Group::decide(Instant time, const Kept* oldest) {
-    Images& open = passes_.front().open;
-    const bool trial_first =
-        !trial_.empty() && (oldest != nullptr ? trial_order_.front()->parts[0].frame == oldest
-                                              : trial_due() <= std::min(head_due(), tail_due()));
-    if (trial_first || open.empty()) {
-        if (stands_alone(*trial_order_.front())) {
-            begin_pass();
-        } else {
-            end_trial();
+    for (bool placed = false; !placed;) {
+        Pass& pass = passes_.back();
+        const Packet packet{pass.position_of(key, context_.last_key), part};
+        Image* image = find_image(pass.open, packet.position);
+        const Image* on_trial = find_image(trial_, packet.position);
+        if (!has_left_behind(pass, packet) && (on_trial == nullptr || on_trial->conflicts == 0)) {
+            if (image != nullptr ? !image->present.has(part.index)
+                                 : on_trial == nullptr && pass.is_ahead(packet.position)) {
+                return fill(pass, image, packet.position, part);
+            }
+            placed = image != nullptr && take_place_over(*image, packet);
         }
-        return nullptr;
+        placed = placed || put_on_trial(packet);
     }
-    Image& head = open.begin()->second;
-    Image& tail = open.rbegin()->second;
-    if (oldest != nullptr) {
-        return tail.parts[0].frame == oldest && head.serial > tail.serial + stray_age ? &tail : &head;
-    }
-    return head_due() <= time ? &head : &tail;
+    return true;
 }
 
-void Group::sent(const Image& image) {
-    Pass& pass = passes_.front();
-    const bool in_turn = image.position == pass.open.begin()->first;
-    if (in_turn) {
-        pass.history.add(image.position, image.present, history_limit(context_.parts));
-    }
-    context_.spare.push_back(pass.open.extract(image.position));
-    if (!in_turn) {
-        pass.top = pass.open.rbegin()->first;
-        std::ranges::fill(pass.reach, Reach{});
-    } else if (pass.open.empty() && passes_.size() > 1) {
-        passes_.pop_front();
+void Group::list_packets(std::vector<const Kept*>& packets) const {
+    const auto list = [&](const Image& image) {
+        std::ranges::transform(image.parts, std::back_inserter(packets), &ImagePart::frame);
+    };
+    std::ranges::for_each(loose_, list);
+    std::ranges::for_each(trial_, list, &Images::value_type::second);
+    for (const Pass& pass : passes_) {
+        std::ranges::for_each(pass.open, list, &Images::value_type::second);
     }
 }
 
 void Group::save(Packer& state) const {
     state.put(dense_);
+    state.put(disorderly_);
     passes_.front().history.save(state);
 }
 
 void Group::restore(Unpacker& state) {
     dense_ = state.get<bool>();
+    disorderly_ = state.get<bool>();
     Pass& pass = passes_.front();
     pass.history.restore(state);
     if (!pass.history.empty()) {
-        pass.bottom = pass.history.first();
-        pass.top = pass.history.last();
-        pass.opened = pass.bottom == pass.top ? 1 : 2;
+        pass.note_image(pass.history.first());
+        pass.note_image(pass.history.last());
     }
 }
 

@@ -5,6 +5,7 @@
 #include "core/copy.h"
 #include "core/source_counts.h"
 #include "readout/format/contents.h"
+#include "readout/format/layout.h"
 
 namespace weir {
 namespace {
@@ -57,6 +58,10 @@ Value common_time(std::span<const Upstream> upstream) {
 
 }  // namespace
 
+bool same_bytes(const Kept& one, const Kept& other) {
+    return one.size == other.size && std::memcmp(one.bytes().data(), other.bytes().data(), one.size) == 0;
+}
+
 std::size_t PartSet::count() const {
     std::size_t total = 0;
     for (const std::uint64_t word : words_) {
@@ -107,10 +112,11 @@ void ImagePlan::check_fields(const Value& options, const Upstream& source) {
     }
     const std::uint64_t largest = field_of(source, options["index"]).largest();
     const std::uint64_t step = options["step"].as_count();
-    if (parts_ - 1 > largest / step) {
-        options["parts"].fail(
-            fmt::format("no image could have {} parts with a 'step' of {}: the field '{}' of '{}' ends at {}",
-                        parts_, step, options["index"].as_text(), source.device, largest));
+    const std::uint64_t first = options["first"].as_count();
+    if (first > largest || parts_ - 1 > (largest - first) / step) {
+        options["parts"].fail(fmt::format(
+            "no image could have {} parts from {} with a 'step' of {}: the field '{}' of '{}' ends at {}",
+            parts_, first, step, options["index"].as_text(), source.device, largest));
     }
 }
 
@@ -122,7 +128,10 @@ void ImagePlan::read_payload(const Value& options, std::span<const Upstream> ups
     const ByteCount stated = given["size"].is_null() ? 0 : given["size"].as_size();
     for (const Upstream& source : upstream) {
         const Format& format = source.format;
-        const ByteCount offset = payload_offset(format);
+        const PayloadRule& rule = format.layout().payload;
+        const bool offset_varies = !payload_offset_ && rule.field.has_value();
+        const ByteCount offset = payload_offset_.value_or(
+            offset_varies || rule.starts.empty() ? format.header() : rule.starts.front());
         if (offset + std::max<ByteCount>(stated, 1) > format.longest()) {
             (given.is_null() ? options : given)
                 .fail(fmt::format("a 'payload' of {} bytes at offset {} does not fit the frames of '{}', "
@@ -137,7 +146,7 @@ void ImagePlan::read_payload(const Value& options, std::span<const Upstream> ups
         if (!format.longest_is_stated()) {
             size = std::min(size, std::max(usual_image / parts_, jumbo_packet));
         }
-        varies_ |= stated == 0 && (!fixed || (part_size_ != 0 && part_size_ != size));
+        varies_ |= stated == 0 && (!fixed || offset_varies || (part_size_ != 0 && part_size_ != size));
         part_size_ = std::max(part_size_, size);
         packet_size_ = std::max(packet_size_, fixed ? format.longest() : offset + stated);
     }
@@ -215,7 +224,8 @@ Product ImagePlan::product() const {
             .holds = parts_ * (sizeof(Kept) + round_up(packet_size_, alignof(Kept)))};
 }
 
-std::optional<ByteView> ImagePlan::payload(ByteView packet, ByteCount offset) const {
+std::optional<ByteView> ImagePlan::payload(ByteView packet, const Format& format) const {
+    const ByteCount offset = payload_offset_ ? *payload_offset_ : format.payload_start(packet);
     if (packet.size() < offset) {
         return std::nullopt;
     }
@@ -237,14 +247,15 @@ ByteCount ImagePlan::length(std::span<const ImagePart> parts) const {
     return offset_ + parts_ * round_up(largest, element_size_);
 }
 
-void ImagePlan::write(ByteSpan frame, std::uint64_t key, std::uint64_t time,
+bool ImagePlan::write(ByteSpan frame, std::uint64_t key, std::uint64_t time,
                       std::span<const std::uint64_t> per, std::span<const ImagePart> parts) const {
     std::byte* const start = frame.data();
     std::memset(start, 0, offset_);
+    const auto present = static_cast<std::uint32_t>(std::ranges::count(parts, false, &ImagePart::has_holes));
     store(start, ImageHead{.length = static_cast<std::uint32_t>(frame.size()),
                            .key = key,
                            .parts = parts_,
-                           .present = static_cast<std::uint32_t>(parts.size()),
+                           .present = present,
                            .time = time});
     copy_bytes(std::as_bytes(per), start + sizeof(ImageHead));
     std::byte* const mask = start + mask_offset_;
@@ -255,7 +266,9 @@ void ImagePlan::write(ByteSpan frame, std::uint64_t key, std::uint64_t time,
     const ByteCount stride = (frame.size() - offset_) / parts_;
     std::byte* filled = start + offset_;
     for (const ImagePart& part : parts) {
-        mask[part.index / 8] &= ~static_cast<std::byte>(1U << (part.index % 8));
+        if (!part.has_holes) {
+            mask[part.index / 8] &= ~static_cast<std::byte>(1U << (part.index % 8));
+        }
         if (varies_) {
             store(start + sizes_offset_ + ByteCount{4} * part.index,
                   static_cast<std::uint32_t>(part.payload.size()));
@@ -265,6 +278,7 @@ void ImagePlan::write(ByteSpan frame, std::uint64_t key, std::uint64_t time,
         filled = std::copy(part.payload.begin(), part.payload.end(), place);
     }
     std::fill(filled, start + frame.size(), std::byte{0});
+    return present == parts_;
 }
 
 }  // namespace weir

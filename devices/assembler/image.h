@@ -24,6 +24,7 @@ public:
     void reset(std::size_t parts) { words_.assign((parts + 63) / 64, 0); }
     bool has(std::uint32_t part) const { return (words_[part / 64] >> (part % 64) & 1U) != 0; }
     void add(std::uint32_t part) { words_[part / 64] |= std::uint64_t{1} << (part % 64); }
+    void remove(std::uint32_t part) { words_[part / 64] &= ~(std::uint64_t{1} << (part % 64)); }
     std::size_t count() const;
 
     void save(Packer& state) const { state.put_list(words_); }
@@ -34,6 +35,17 @@ private:
     std::vector<std::uint64_t> words_;
 };
 
+/// Why a packet may belong to another acquisition than the image that holds it.
+enum class Doubt : std::uint8_t {
+    none,
+    /// It filled a hole out of order, so it may be of the next acquisition.
+    out_of_order,
+    /// It did so, and the next acquisition went on from it.
+    leading,
+    /// It equals the packet that had its place before, so the network may have repeated that.
+    copy,
+};
+
 /// A packet that has been found fit for an image.
 struct ImagePart {
     const Kept* frame = nullptr;
@@ -41,7 +53,12 @@ struct ImagePart {
     /// The value of the format's `restarts_with` field, or 0.
     std::uint64_t period = 0;
     std::uint32_t index = 0;
+    /// It is itself an image, and has parts missing.
+    bool has_holes = false;
+    Doubt doubt = Doubt::none;
 };
+
+bool same_bytes(const Kept& one, const Kept& other);
 
 /// What the options and the formats upstream make of an image.
 class ImagePlan {
@@ -55,15 +72,14 @@ public:
     const std::vector<std::string>& per() const { return per_; }
     Product product() const;
 
-    /// Where the payload starts in a packet of that format.
-    ByteCount payload_offset(const Format& format) const { return payload_offset_.value_or(format.header()); }
     /// Nothing if the packet is too short, or too long for an image to take.
-    std::optional<ByteView> payload(ByteView packet, ByteCount offset) const;
+    std::optional<ByteView> payload(ByteView packet, const Format& format) const;
 
     /// The length of the frame that holds these parts.
     ByteCount length(std::span<const ImagePart> parts) const;
-    /// Fills all of `frame`, whose size is length(). `parts` are in rising order.
-    void write(ByteSpan frame, std::uint64_t key, std::uint64_t time, std::span<const std::uint64_t> per,
+    /// Fills all of `frame`, whose size is length(). `parts` are in rising order. Returns whether the
+    /// image is complete.
+    bool write(ByteSpan frame, std::uint64_t key, std::uint64_t time, std::span<const std::uint64_t> per,
                std::span<const ImagePart> parts) const;
 
 private:

@@ -51,6 +51,7 @@ void CollectorLoop::restore() {
             shown->set(value);
         }
         collector_->restore(state);
+        index_.restore(state);
         merger_.restore(state);
         held_.restore(state.rest());
     }
@@ -136,6 +137,7 @@ void CollectorLoop::take_frames(const Batch& batch, std::uint16_t stream) {
 ByteCount CollectorLoop::keep_frames(const Batch& batch, std::uint16_t stream, Verdict::Run run,
                                      ByteCount most) {
     const std::size_t header = store_.streams()[stream].format.header();
+    index_.expect(run.count);
     ByteCount kept = 0;
     for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
         const ByteView bytes = batch.frame(index);
@@ -308,6 +310,7 @@ BoardPlace CollectorLoop::write_state() {
         state.put(value);
     }
     collector_->save(state);
+    index_.save(state);
     const std::size_t merger_size = merger_.save(state.rest());
     record_.state_size = state.size() + merger_size + held_.save(state.rest().subspan(merger_size));
     record_.store = store_.bounds();

@@ -2,6 +2,7 @@
 
 #include "devices/collector/branch_merger.h"
 #include "devices/collector/emitter.h"
+#include "devices/collector/frame_index.h"
 #include "devices/collector/plan.h"
 #include "devices/collector/unwritten_frames.h"
 #include "devices/held_keys.h"
@@ -27,6 +28,9 @@ private:
     void command(const std::string& text) override;
 
     const KeptStream& stream_of(const Kept& frame) const override { return store_.streams()[frame.stream]; }
+    const Kept* earlier_like(const Kept& frame, const Identify& identify) override {
+        return index_.earlier_like(frame, identify);
+    }
     void release(const Kept& frame, Use use) override;
     ByteSpan emit(std::size_t size, WallTime arrival) override;
     bool pass(const Kept& frame) override;
@@ -58,6 +62,7 @@ private:
     CollectorRecord record_;
     std::uint64_t commits_;
     FrameStore store_;
+    FrameIndex index_{store_};
     WriteMarks marks_{launch_.write_marks, launch_.topology, launch_.self};
     UnwrittenFrames unwritten_{marks_, store_, publisher_, launch_.topology};
     HeldKeys held_;

@@ -33,6 +33,11 @@ std::uint16_t FrameStore::stream_of(const Batch& batch, bool side) {
     return place;
 }
 
+std::uint64_t FrameStore::position_of(const Kept& frame) const {
+    const auto offset = static_cast<std::uint64_t>(reinterpret_cast<const std::byte*>(&frame) - ring_.data());
+    return bounds_.head - 1 - (bounds_.head - 1 - offset) % ring_.size();
+}
+
 Kept* FrameStore::at(std::uint64_t position) const {
     const std::size_t offset = position % ring_.size();
     auto* frame = reinterpret_cast<Kept*>(ring_.data() + offset);

@@ -67,11 +67,13 @@ public:
     /// bounds() have been committed, so the room before their tail may be used again.
     void committed();
 
-private:
+    ByteCount size() const { return ring_.size(); }
+    std::uint64_t position_of(const Kept& frame) const;
     /// Null for the filler before the wrap.
     Kept* at(std::uint64_t position) const;
     std::uint64_t after(std::uint64_t position) const;
 
+private:
     ByteSpan ring_;
     Bounds bounds_;
     std::uint64_t committed_tail_;
