@@ -11,6 +11,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -59,7 +60,8 @@ class Checker:
     def mark_of(self, command: str) -> Path | None:
         """The file whose presence says that this very input has passed, wherever the tree stood."""
         words = shlex.split(command)
-        inputs = [self.build / name for name in self.inputs.get(words[words.index("-o") + 1], [])]
+        inputs = [self.build / name for name in self.inputs.get(words[words.index("-o") + 1], [])
+                  if "cmake_pch" not in name]
         if not inputs or not all(path.exists() for path in inputs):
             return None
         key = self.setup + command.replace(str(ROOT), "").encode() + b"".join(map(digest, inputs))
@@ -69,7 +71,10 @@ class Checker:
         mark = self.mark_of(entry["command"])
         if mark and mark.exists():
             return "unchanged"
-        done = subprocess.run([self.tidy, *FLAGS, "-p", str(self.build), entry["file"]],
+        # clang cannot read the headers that GCC has precompiled.
+        arguments = shlex.split(re.sub(r"-include \S+/cmake_pch\.hxx", "", entry["command"]))[1:]
+        arguments.remove(entry["file"])
+        done = subprocess.run([self.tidy, *FLAGS, entry["file"], "--", *arguments], cwd=self.build,
                               capture_output=True, text=True)
         if done.returncode != 0:
             print(done.stdout or done.stderr, flush=True)
@@ -82,7 +87,8 @@ class Checker:
 def main(folder: str, *prefixes: str) -> int:
     build = Path(folder).resolve()
     entries = [entry for entry in json.loads((build / "compile_commands.json").read_text())
-               if os.path.relpath(Path(entry["file"]).resolve(), ROOT).startswith(prefixes or "")]
+               if os.path.relpath(Path(entry["file"]).resolve(), ROOT).startswith(prefixes or "")
+               and "cmake_pch" not in entry["file"]]
     CACHE.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(Checker(build).check, entries))

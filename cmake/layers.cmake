@@ -1,9 +1,8 @@
 # weir_precompile(TARGET [header...])
 #
-# Takes a third off the time of a sanitizer's build. The release build does without, since clang-tidy must be
-# able to read its commands.
+# Takes a third off the time of a build. clang-tidy checks without it, and so finds a missing include.
 function(weir_precompile target)
-    if(WEIR_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
         target_precompile_headers(${target} PRIVATE <algorithm> <array> <atomic> <chrono> <deque> <filesystem>
                                   <functional> <map> <memory> <optional> <span> <string> <vector> <fmt/core.h>
                                   ${ARGN})

@@ -1,5 +1,7 @@
 #include "devices/timing/source_clock.h"
 
+#include <utility>
+
 namespace weir {
 namespace {
 
