@@ -253,7 +253,7 @@ def test_each_loss_reaches_the_metrics_the_alerts_and_the_dashboards(run, tmp_pa
 
 def test_each_loss_reaches_the_recording_inspect_the_hdf5_export_and_python(run, tmp_path):
     def entries(view):
-        return sorted((loss["device"], loss["kind"], loss["effect"], loss["count"]) for loss in view["losses"])
+        return sorted(sorted(loss.items()) for loss in view["losses"])
 
     stored = verdict_of(tmp_path, run.data)
     assert (stored["quality"], entries(stored)) == ("failed", entries(run.report))
