@@ -50,7 +50,7 @@ install(DIRECTORY deploy/udev/ DESTINATION lib/udev/rules.d COMPONENT service)
 install(DIRECTORY deploy/sysctl/ DESTINATION lib/sysctl.d COMPONENT service)
 
 # Laid out as in the source tree, so that the manual's links hold. Left out is what trying an example leaves.
-install(FILES README.md CONTRIBUTING.md TYPE DOC COMPONENT manual)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md TYPE DOC COMPONENT manual)
 install(DIRECTORY docs examples TYPE DOC COMPONENT manual
         REGEX "/examples/(.*/)?(data|build|dead-letter|__pycache__)$" EXCLUDE)
 install(DIRECTORY deploy/ansible deploy/monitoring DESTINATION "${CMAKE_INSTALL_DOCDIR}/deploy" COMPONENT manual)
