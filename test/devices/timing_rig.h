@@ -139,6 +139,7 @@ private:
     std::uint64_t& counter(std::string_view name, std::string_view /*help*/) override {
         return counts[std::string(name)];
     }
+    const Kept* earlier_like(const Kept& /*frame*/, const Identify& /*identify*/) override { return nullptr; }
     void fail_run(const std::string& cause) override { throw Error(cause); }
     void notice(std::string_view text) override { notices.emplace_back(text); }
 
