@@ -14,9 +14,11 @@ NOT_STORED = {"kernel_drops", "pool_full", "too_large", "dead_lettered", "late",
 class Evidence:
     def __init__(self, trial):
         self.scenario, self.history, self.results = trial.scenario, trial.history, trial.results
-        self.folders = [path for disk in trial.disks.values() for path in disk.glob("run-*")]
+        # A store may die before it has begun a file.
+        files = [path for disk in trial.disks.values() for path in disk.glob("run-*/*.weir*")]
+        self.folders = {path.parent for path in files}
         self.sent = [frame for board in self.scenario.boards for frame in board.frames]
-        self.stored = Stored([path for folder in self.folders for path in folder.glob("*.weir*")], self.sent)
+        self.stored = Stored(files, self.sent)
         self.absent = Counter(self.sent) - Counter(self.stored.frames)
         self.losses = [loss | {"node": name} for name, result in self.results.items()
                        for loss in result.report["losses"]]
