@@ -5,6 +5,8 @@ namespace {
 
 /// A part that falls back by more keys than this has restarted, as a format's `sequence` does.
 constexpr Position furthest_back = 1024;
+/// The limit of Group::direction_.
+constexpr int most_votes = 16;
 
 }  // namespace
 
@@ -44,8 +46,17 @@ void Group::doubt(const Pass& pass, Image& image, ImagePart& part, Doubt reason)
 /// due() may have changed.
 bool Group::fill(Pass& pass, Image* image, Position position, const ImagePart& part) {
     const Pass::Reach& reach = pass.reach[part.index];
-    const bool in_order =
-        (!reach.seen || position > reach.position) && (image == nullptr || part.index > image->highest);
+    bool in_order = !reach.seen || position > reach.position;
+    // Whether the network repeats packets is asked of boards that send their parts in any order, too.
+    const bool grows = in_order;
+    if (image != nullptr && !image->parts.empty()) {
+        const std::uint32_t before = image->parts.back().index;
+        if (in_order && distance(part.index, before) == 1) {
+            direction_ = std::clamp(direction_ + (part.index > before ? 1 : -1), -most_votes, most_votes);
+        }
+        in_order &= rank_of(part.index) > rank_of(before) &&
+                    (position == pass.top || part.frame->stream != ordered_stream_);
+    }
     if (image == nullptr) {
         image = &open_in(pass, position, part.frame->taken);
         pass.progress += in_order ? 1 : 0;
@@ -62,11 +73,12 @@ bool Group::fill(Pass& pass, Image* image, Position position, const ImagePart& p
         doubt(pass, *image, image->parts.back(), Doubt::copy);
     }
     const bool changed = image->parts.size() == 1 || is_complete(*image) || passes_.size() > 1;
-    if (Image* echo = in_order ? find_image(trial_, position) : nullptr) {
+    if (Image* echo = grows ? find_image(trial_, position) : nullptr) {
         echo->stale |= echo->parts[0].frame->stream == part.frame->stream;
     }
     // Here and not in decide(), so that the outcome does not depend on how the input is cut into batches.
-    while (!trial_.empty() && pass.progress - trial_order_.front()->serial >= going_on) {
+    while (!trial_.empty() && pass.progress - trial_order_.front()->serial >= going_on &&
+           trial_order_.front()->parts[0].frame->stream == part.frame->stream) {
         end_trial();
     }
     return changed;
@@ -152,6 +164,10 @@ bool Group::place_straggler(std::uint64_t key, const ImagePart& part) {
     if (find_image(pass.open, position) != nullptr && (after.seen || position <= pass.bottom + 1)) {
         return false;
     }
+    const bool lags = !after.seen && (!before.seen || packet.position > before.position);
+    if (!lags && (position == pass.top || position == pass.top + 1)) {
+        return false;
+    }
     if (packet.position > old->top && !pass.open.empty() && is_complete(pass.open.rbegin()->second)) {
         return false;
     }
@@ -160,6 +176,8 @@ bool Group::place_straggler(std::uint64_t key, const ImagePart& part) {
                            (!after.seen || position > pass.top + 1);
     // A pass that a garbled packet has begun jumps to where the old one was, which may still have holes.
     const bool was_skipped = pass.top > old->top && pass.top > position && pass.progress <= going_on &&
+                             position > pass.bottom && pass.open.begin()->second.parts.size() <= 2 &&
+                             old->top - packet.position <= going_on &&
                              find_image(old->open, packet.position) != nullptr;
     return (is_nearer || was_skipped) && place_in_closed(old, packet, after.seen);
 }
@@ -176,8 +194,8 @@ bool Group::take_place_over(Image& image, const Packet& packet) {
     } else {
         Image* old =
             passes_.size() > 1 ? find_image(std::next(passes_.rbegin())->open, image.position) : nullptr;
-        const bool came_early =
-            &holder != &image.parts.front() && &holder != &image.parts.back() && (&holder)[1].index < index;
+        const bool came_early = &holder != &image.parts.front() && &holder != &image.parts.back() &&
+                                rank_of((&holder)[1].index) < rank_of(index) && std::abs(direction_) > 1;
         if (!came_early || (holder.doubt != Doubt::copy && (old == nullptr || old->present.has(index)))) {
             return false;
         }
@@ -227,13 +245,13 @@ void Group::list_packets(std::vector<const Kept*>& packets) const {
 
 void Group::save(Packer& state) const {
     state.put(dense_);
-    state.put(disorderly_);
+    state.put(direction_);
     passes_.front().history.save(state);
 }
 
 void Group::restore(Unpacker& state) {
     dense_ = state.get<bool>();
-    disorderly_ = state.get<bool>();
+    direction_ = state.get<int>();
     Pass& pass = passes_.front();
     pass.history.restore(state);
     if (!pass.history.empty()) {

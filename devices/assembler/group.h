@@ -4,6 +4,7 @@
 #include <list>
 
 #include "core/queue.h"
+#include "devices/assembler/cut.h"
 #include "devices/assembler/pass.h"
 
 namespace weir {
@@ -78,6 +79,9 @@ private:
     bool equals_earlier(const ImagePart& part) const;
     void release(const ImagePart& part, Use use) const { context_.host.release(*part.frame, use); }
     bool is_complete(const Image& image) const { return image.parts.size() == context_.parts; }
+    std::uint32_t rank_of(std::uint32_t index) const {
+        return direction_ < -1 ? context_.parts - 1 - index : index;
+    }
 
     const PartSet* earlier_parts(Position position) const;
     /// Returns false if it has begun a pass, and the packet is still to be placed.
@@ -87,7 +91,9 @@ private:
     void watch_for_turns(const Image& earlier, const Packet& packet);
     bool came_last(const ImagePart& part) const;
     void begin_pass(const Packet& cause);
-    void find_leading_parts(Pass& old, Image& image, const Packet& cause);
+    Cut cut_before(const Packet& cause) const;
+    void adopt(Images::node_type node);
+    void mark_doubts(const Pass& old, Image& image, const Packet& cause, const Cut& cut);
     void move_leading_parts(Image& image, Pass& next);
     void end_trial();
 
@@ -114,8 +120,8 @@ private:
     std::uint64_t ordered_number_ = 0;
     /// Keys have been seen to count in ones, so a distance between them is a number of images.
     bool dense_ = false;
-    /// Packets have been seen out of order, other than at the start of a pass.
-    bool disorderly_ = false;
+    /// Rises when a part follows the one below it, and falls when it follows the one above it.
+    int direction_ = 0;
     /// Rises when two senders seem to take turns, and falls with each pass.
     unsigned turns_ = 0;
 };

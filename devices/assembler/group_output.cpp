@@ -15,10 +15,7 @@ std::size_t history_limit(std::uint32_t parts) {
 
 /// Whether the part may be one that the next image of its key lacks.
 bool is_disputed(const ImagePart& part, const Image* successor) {
-    if (successor == nullptr) {
-        return part.doubt == Doubt::leading;
-    }
-    return (part.doubt == Doubt::leading || part.doubt == Doubt::out_of_order) &&
+    return (part.doubt == Doubt::leading || part.doubt == Doubt::out_of_order) && successor != nullptr &&
            !successor->present.has(part.index);
 }
 

@@ -109,40 +109,68 @@ bool Group::came_last(const ImagePart& part) const {
     return part.frame->stream != ordered_stream_ || part.frame->number > ordered_number_;
 }
 
-/// Finds the parts of an old image that look like the first packets of the pass that `cause` begins: they
-/// filled holes just before it, and lead up to it in order.
-void Group::find_leading_parts(Pass& old, Image& image, const Packet& cause) {
-    const auto leads = [&](const ImagePart& part) {
-        return part.frame->stream == cause.part.frame->stream && came_last(part) &&
-               std::pair(image.position, part.index) < std::pair(cause.position, cause.part.index);
-    };
-    const bool is_settled =
-        old.progress - image.doubt_serial >= going_on ||
-        (is_complete(image) && cause.part.frame->taken - image.doubted >= context_.grace());
-    bool all_lead = true;
-    std::optional<std::uint32_t> previous;
-    for (const ImagePart& part : image.parts) {
-        if (part.doubt == Doubt::out_of_order) {
-            all_lead &= leads(part) && previous < part.index;
-            previous = part.index;
+Cut Group::cut_before(const Packet& cause) const {
+    const Pass& pass = passes_.back();
+    const Kept& frame = *cause.part.frame;
+    std::vector<Arrival> arrivals;
+    for (const Images* images : {&pass.open, &trial_}) {
+        const bool on_trial = images == &trial_;
+        for (const auto& [position, image] : *images) {
+            for (const ImagePart& part : image.parts) {
+                if (part.frame->stream == frame.stream) {
+                    arrivals.push_back({part.frame, position, rank_of(part.index), on_trial,
+                                        on_trial && part.doubt == Doubt::copy});
+                }
+            }
         }
     }
-    disorderly_ |= !all_lead;
+    std::ranges::sort(arrivals, {}, [](const Arrival& arrival) { return arrival.frame->number; });
+
+    std::uint64_t earliest = 0;
+    if (const Image* image = find_image(pass.open, cause.position)) {
+        const auto holder = std::ranges::find(image->parts, cause.part.index, &ImagePart::index);
+        if (holder != image->parts.end() && holder->frame->stream == frame.stream) {
+            earliest = holder->frame->number + 1;
+        }
+    }
+    return find_cut(arrivals, frame.number, earliest, context_.parts,
+                    pass.history.empty() ? std::nullopt : std::optional(pass.history.last()));
+}
+
+/// Marks the parts of an old image that may be the first packets of the pass that `cause` begins.
+void Group::mark_doubts(const Pass& old, Image& image, const Packet& cause, const Cut& cut) {
+    const bool is_settled = is_complete(image) && image.doubted != never &&
+                            cause.part.frame->taken - image.doubted >= context_.grace();
+    image.doubted = never;
     for (ImagePart& part : image.parts) {
-        if (is_settled || part.doubt == Doubt::copy) {
-            part.doubt = Doubt::none;
-        } else if (all_lead && part.doubt == Doubt::out_of_order) {
-            part.doubt = Doubt::leading;
+        const Doubt before = std::exchange(part.doubt, Doubt::none);
+        if (is_settled) {
+            continue;
+        }
+        if (part.frame->stream != cause.part.frame->stream) {
+            if (before == Doubt::out_of_order && distance(image.position, cause.position) <= going_on) {
+                doubt(old, image, part, before);
+            }
+        } else if (part.frame->number >= cut.first && part.frame->number < cause.part.frame->number) {
+            doubt(old, image, part, Doubt::leading);
+            passes_.back().note_part(image.position, part);
+        } else if (part.frame->number >= cut.unsure && image.position == cause.position) {
+            doubt(old, image, part, Doubt::out_of_order);
         }
     }
-    image.doubted = is_settled ? never : image.doubted;
 }
 
 void Group::move_leading_parts(Image& image, Pass& next) {
+    // Where the next pass has nothing of this key, only the very last parts could have led up to it.
+    std::uint32_t last_ranks = context_.parts;
     for (std::size_t at = image.parts.size(); at-- > 0;) {
         ImagePart part = image.parts[at];
         Image* target = find_image(next.open, image.position);
-        if (part.doubt == Doubt::leading && (target == nullptr || !target->present.has(part.index))) {
+        if (part.doubt != Doubt::leading || (target != nullptr && target->present.has(part.index))) {
+            continue;
+        }
+        const bool leads_up = image.position + 1 == next.bottom && rank_of(part.index) == --last_ranks;
+        if (target != nullptr || leads_up || (image.position >= next.bottom && image.position <= next.top)) {
             image.remove(part.index);
             part.doubt = Doubt::none;
             (target != nullptr ? *target : open_in(next, image.position, part.frame->taken)).add(part);
@@ -150,7 +178,44 @@ void Group::move_leading_parts(Image& image, Pass& next) {
     }
 }
 
+/// Makes the image one of the pass that has just begun.
+void Group::adopt(Images::node_type node) {
+    Pass& pass = passes_.back();
+    Image& image = node.mapped();
+    if (image.parts.empty()) {
+        context_.spare.push_back(std::move(node));
+        return;
+    }
+    image.doubted = never;
+    for (ImagePart& part : image.parts) {
+        pass.note_part(image.position, part);
+        if (part.doubt == Doubt::copy && pass.differs) {
+            doubt(pass, image, part, Doubt::copy);
+        } else {
+            part.doubt = Doubt::none;
+        }
+    }
+    image.serial = pass.progress++;
+    pass.note_image(image.position);
+    pass.open.insert(std::move(node));
+}
+
 void Group::begin_pass(const Packet& cause) {
+    const Cut cut = cut_before(cause);
+    const std::uint16_t stream = cause.part.frame->stream;
+    const auto is_after_cut = [&](const ImagePart& part) {
+        return part.frame->stream == stream && part.frame->number >= cut.first;
+    };
+    // What was on trial before the cut for no other reason than being late is of the old pass.
+    const auto is_late = [&](const Image& image) {
+        return image.conflicts == 0 && !image.convincing && image.position != cause.position &&
+               image.serial != passes_.back().progress && image.parts.back().frame->stream == stream &&
+               !is_after_cut(image.parts.back());
+    };
+    while (is_late(*trial_order_.front())) {
+        end_trial();
+    }
+
     const auto old = std::prev(passes_.end());
     Pass& pass = add_pass();
     pass.differs = conflicts_ != 0;
@@ -160,41 +225,38 @@ void Group::begin_pass(const Packet& cause) {
     convincing_ = 0;
     conflicts_ = 0;
 
-    for (; !trial_order_.empty(); trial_order_.pop_front()) {
-        Images::node_type node = trial_.extract(trial_order_.front()->position);
-        Image& image = node.mapped();
-        const bool is_beyond = image.position > cause.position && image.conflicts == 0 && !image.convincing;
-        for (std::size_t at = image.parts.size(); at-- > 0;) {
-            ImagePart& part = image.parts[at];
-            if (part.doubt == Doubt::copy && (is_beyond || (pass.differs && !came_last(part)))) {
-                release(image.remove(part.index), Use::repeated);
-                continue;
-            }
-            pass.note_part(image.position, part);
-            if (part.doubt == Doubt::copy && pass.differs) {
-                doubt(pass, image, part, Doubt::copy);
-            } else {
-                part.doubt = Doubt::none;
-            }
-        }
-        if (image.parts.empty()) {
-            context_.spare.push_back(std::move(node));
-        } else {
-            image.serial = pass.progress++;
-            pass.note_image(image.position);
-            pass.open.insert(std::move(node));
+    // These keys were free in the old pass, so nothing showed that they were of a new one.
+    for (auto each = old->open.begin(); each != old->open.end();) {
+        const auto entry = each++;
+        const Image& image = entry->second;
+        const Image* on_trial = find_image(trial_, image.position);
+        if (!image.parts.empty() && is_after_cut(image.parts.front()) && image.position != cause.position &&
+            image.parts.front().frame->number < cause.part.frame->number &&
+            (on_trial == nullptr || on_trial->echoes == on_trial->parts.size())) {
+            adopt(old->open.extract(entry));
         }
     }
 
-    for (auto& [position, image] : old->open) {
-        if (image.doubted == never) {
-            continue;
+    for (; !trial_order_.empty(); trial_order_.pop_front()) {
+        Images::node_type node = trial_.extract(trial_order_.front()->position);
+        Image& image = node.mapped();
+        const bool is_spare = pass.open.contains(image.position) ||
+                              (image.position > cause.position && image.conflicts == 0 && !image.convincing);
+        for (std::size_t at = image.parts.size(); at-- > 0;) {
+            const ImagePart& part = image.parts[at];
+            const bool is_old = part.frame->stream == stream ? !is_after_cut(part) : !came_last(part);
+            if (part.doubt == Doubt::copy && (is_spare || (pass.differs && is_old))) {
+                release(image.remove(part.index), Use::repeated);
+            }
         }
-        find_leading_parts(*old, image, cause);
+        adopt(std::move(node));
+    }
+
+    for (auto& [position, image] : old->open) {
+        mark_doubts(*old, image, cause, cut);
         // When one key comes over and over, each image would fill its hole from the next, without end.
         Image* before = old != passes_.begin() ? find_image(std::prev(old)->open, position) : nullptr;
-        if (!disorderly_ && before != nullptr &&
-            std::ranges::count(before->parts, Doubt::leading, &ImagePart::doubt) != 0) {
+        if (before != nullptr && std::ranges::count(before->parts, Doubt::leading, &ImagePart::doubt) != 0) {
             move_leading_parts(image, pass);
             move_leading_parts(*before, *old);
         }
