@@ -30,6 +30,14 @@ Container container_of(InputFile& input) {
     return has(0, 0x0a0d0d0a) && has(8, 0x1a2b3c4d) ? Container::pcapng : Container::none;
 }
 
+std::unique_ptr<PacketFile> open_packets(std::unique_ptr<InputFile> input, const std::string& path) {
+    const Container container = container_of(*input);
+    if (container == Container::none) {
+        throw Error(path + " is no pcap or pcapng capture");
+    }
+    return container == Container::pcap ? open_pcap(std::move(input)) : open_pcapng(std::move(input));
+}
+
 std::optional<LinkLayer> link_layer(int type) {
     constexpr int linktype_raw = 101;
     switch (type) {
@@ -63,6 +71,10 @@ bool is_capture(const std::string& path) {
     return container_of(input) != Container::none;
 }
 
+std::unique_ptr<PacketFile> open_capture(const std::string& path) {
+    return open_packets(std::make_unique<InputFile>(path), path);
+}
+
 std::string ports_text(const PortCounts& ports) {
     constexpr std::size_t most = 12;
     std::vector<std::pair<std::uint16_t, std::uint64_t>> sorted(ports.begin(), ports.end());
@@ -79,12 +91,8 @@ std::string ports_text(const PortCounts& ports) {
 CaptureReader::CaptureReader(const std::string& path, std::optional<std::uint16_t> udp_port)
     : path_(path), udp_port_(udp_port) {
     auto input = std::make_unique<InputFile>(path);
-    const Container container = container_of(*input);
-    if (container == Container::none) {
-        throw Error(path + " is no pcap or pcapng capture");
-    }
     gzipped_ = input->gzipped();
-    file_ = container == Container::pcap ? open_pcap(std::move(input)) : open_pcapng(std::move(input));
+    file_ = open_packets(std::move(input), path);
     position_.file = file_->position();
 }
 

@@ -15,6 +15,9 @@ namespace weir {
 /// cannot be read.
 bool is_capture(const std::string& path);
 
+/// The packets of such a file. Throws Error when it cannot be read or is no capture.
+std::unique_ptr<PacketFile> open_capture(const std::string& path);
+
 /// How many datagrams went to each UDP port.
 using PortCounts = std::map<std::uint16_t, std::uint64_t>;
 

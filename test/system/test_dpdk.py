@@ -175,6 +175,34 @@ def test_buffers_are_used_again_and_long_packets_and_fragments_are_joined(tmp_pa
     assert 0 < board["copied_datagrams"] < len(frames) - 2500
 
 
+def test_a_lost_fragment_spoils_no_other_datagram_of_its_ip_id(tmp_path):
+    frames = make_frames(range(10), 24)
+    packets = [ethernet(ipv4(udp(frame)[at:at + 16], place=at // 8 | 0x2000 * (at + 8 < len(frame))))
+               for number, frame in enumerate(frames) for at in range(0, 8 + len(frame), 16)
+               if (number, at) != (3, 0)]
+    run_node(tmp_path, capture_node(write_capture(tmp_path / "in.pcap", packets), FRAMED), expect=0)
+    assert exported(tmp_path) == b"".join(frames[:3] + frames[4:])
+
+
+def block(kind, body):
+    size = struct.pack("<I", 12 + len(body) + -len(body) % 4)
+    return struct.pack("<I", kind) + size + body + bytes(-len(body) % 4) + size
+
+
+@pytest.mark.parametrize("flaw, quality, cause", [("cut", "degraded", "cut_captures"),
+                                                  ("damaged", "failed", "is damaged"),
+                                                  ("mixed", "failed", "only 128 of the 256 packets")])
+def test_a_file_that_net_pcap_cannot_read_to_its_end_is_not_good(tmp_path, flaw, quality, cause):
+    packets = [ethernet(ipv4(udp(frame))) for frame in make_frames(range(128), 99)]
+    whole = block(0x0A0D0D0A, struct.pack("<IHHq", 0x1A2B3C4D, 1, 0, -1)) + block(1, struct.pack("<II", 1, 0))
+    records = b"".join(block(6, struct.pack("<12xII", len(each), len(each)) + each) for each in packets)
+    rest = {"cut": records[:50], "damaged": struct.pack("<II", 6, 1) + records,
+            "mixed": block(1, struct.pack("<II", 101, 0)) + records}
+    (tmp_path / "in").write_bytes(whole + records + rest[flaw])
+    result = run_node(tmp_path, capture_node(tmp_path / "in", FRAMED), expect=int(quality == "failed"))
+    assert (result.report["quality"], stored(result.report)) == (quality, 128) and cause in result.stdout
+
+
 @pytest.mark.parametrize("driver, reason", [({"zero_copy": False}, "`zero_copy` is off"),
                                             ({"descriptors": 4096}, "Raise pool.size to")])
 def test_the_copy_path_is_named_with_its_reason_and_an_endless_file_stops(tmp_path, driver, reason):

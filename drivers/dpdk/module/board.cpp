@@ -1,9 +1,12 @@
+#include <filesystem>
+
 #include "core/error.h"
 #include "core/log.h"
 #include "drivers/dpdk/dpdk.h"
 #include "drivers/dpdk/host_checks.h"
 #include "drivers/dpdk/module/eal.h"
 #include "drivers/dpdk/module/receiver.h"
+#include "readout/capture/capture.h"
 
 namespace weir {
 namespace {
@@ -34,6 +37,51 @@ private:
     Counter& counter_;
     std::string_view warning_;
     std::uint64_t total_ = 0;
+};
+
+/// `net_pcap` does not say why it could not read on, and in older releases not even that it could not. This
+/// reads its file again to tell.
+class CaptureCheck {
+public:
+    explicit CaptureCheck(std::string path) : path_(std::move(path)) {}
+
+    /// Reads on a little, and returns whether it has given its verdict. `played` packets came from DPDK.
+    bool step(std::uint64_t played, const BoardContext& context) {
+        if (!file_) {
+            // A pipe cannot be read twice.
+            if (!std::filesystem::is_regular_file(path_)) {
+                return true;
+            }
+            file_ = open_capture(path_);
+        }
+        for (std::size_t left = DpdkSettings::burst; left != 0; --left, ++packets_) {
+            if (!file_->next()) {
+                judge(played, context);
+                return true;
+            }
+        }
+        return false;
+    }
+
+    bool found_flaw() const { return file_ && !file_->flaw().empty(); }
+
+private:
+    void judge(std::uint64_t played, const BoardContext& context) const {
+        if (file_->is_only_cut()) {
+            context.counters.get("cut_captures", "Captures that end inside a packet").set(1);
+        } else if (!file_->flaw().empty()) {
+            context.fail_run(fmt::format("the input {} {}", path_, file_->flaw()));
+        }
+        if (played < packets_) {
+            context.fail_run(
+                fmt::format("DPDK read only {} of the {} packets in {}: play it with the sim driver", played,
+                            packets_, path_));
+        }
+    }
+
+    std::string path_;
+    std::unique_ptr<PacketFile> file_;
+    std::uint64_t packets_ = 0;
 };
 
 /// All that lives as long as DPDK has the NIC.
@@ -99,9 +147,13 @@ public:
         if (time >= next_look_ && !stopping_) {
             look(time);
         }
-        const std::size_t packets = nic_ ? nic_->receiver.receive(time) : 0;
+        const std::size_t packets = nic_ && !check_ ? nic_->receiver.receive(time) : 0;
+        received_ += packets;
         left_ -= std::min(left_, packets);
         if (stopping_ ? packets == 0 || left_ == 0 : nic_ && packets == 0 && settings_.file_ends()) {
+            if (!stopping_ && !has_checked_file()) {
+                return Poll::busy;
+            }
             finish();
             return Poll::ended;
         }
@@ -140,7 +192,7 @@ private:
             nic_.emplace(settings_, context_);
         }
         watch_link(time);
-        count_drops();
+        count_drops(!settings_.file_ends());
         if (nic_->station.rival() && !std::exchange(warned_of_rival_, true)) {
             log_warning("{} claims the same IP address, and may get the board's data: change `ip`",
                         mac_text(*nic_->station.rival()));
@@ -175,19 +227,27 @@ private:
         }
     }
 
-    void count_drops() {
+    /// `net_pcap` counts a flaw of its file among the errors, so those wait for the CaptureCheck.
+    void count_drops(bool with_errors) {
         if (const std::optional<rte_eth_stats> statistics = nic_->port.statistics()) {
             missed_.update(statistics->imissed);
-            errors_.update(statistics->ierrors);
+            errors_.update(with_errors ? statistics->ierrors : 0);
             shortages_.update(statistics->rx_nombuf);
         }
         fragments_.update(nic_->receiver.fragments().abandoned());
     }
 
+    bool has_checked_file() {
+        if (!check_) {
+            check_.emplace(settings_.vdev_parameter("rx_pcap").value_or(""));
+        }
+        return check_->step(received_, context_);
+    }
+
     void finish() {
         if (nic_) {
             nic_->receiver.finish();
-            count_drops();
+            count_drops(!check_ || !check_->found_flaw());
             nic_->station.leave();
         }
     }
@@ -201,6 +261,9 @@ private:
     Tally fragments_;
     /// Empty while a successor waits for the NIC to return.
     std::optional<OpenNic> nic_;
+    /// Set once a file has ended.
+    std::optional<CaptureCheck> check_;
+    std::uint64_t received_ = 0;
     std::uint64_t attachments_ = 0;
     Instant next_look_{};
     Instant last_packet_{};
