@@ -133,6 +133,22 @@ def test_the_manuals_keys_keep_the_halves_of_a_jungfrau_apart(tmp_path):
     assert "`per: [module, row]`" in run_node(tmp_path, config, expect=1).stderr
 
 
+def test_a_jungfrau_on_two_interfaces_misses_only_what_was_lost(tmp_path):
+    units = [jungfrau(frame, number, row) for frame in (1, 2, 3) for number in range(64) for row in (0, 1)]
+    del units[201]
+    options = {"key": "frame", "index": "packet", "parts": 64, "per": ["module", "row", "column"]}
+    report = run(tmp_path, node_of(replay_of(tmp_path, units), "jungfrau_half", **options))
+    assert [(source["id"]["row"], source["missing"]) for source in report["sources"]] == [(0, 0), (1, 1)]
+
+
+@pytest.mark.parametrize("version, header", [(0, 30), (1, 32)])
+def test_the_parts_of_ess_packets_start_after_the_header_of_their_version(tmp_path, version, header):
+    units = [struct.pack("<BB3sBHB17xI", 0, version, b"ESS", 7, header + 4, queue, 0).ljust(header, b"?")
+             + bytes([queue + 1]) * 4 for queue in range(2)]
+    _, [found] = assemble(tmp_path, units, "ess", key="instrument", index="queue", parts=2)
+    assert found[64:] == bytes([1] * 4 + [2] * 4)
+
+
 def test_a_module_that_sends_only_its_middle_parts_completes_its_images(tmp_path):
     units = [jungfrau(frame, number) for frame in (1, 2) for number in range(32, 96)]
     options = {"key": "frame", "index": "packet", "parts": 64}
