@@ -1,5 +1,7 @@
 #include "readout/unframed.h"
 
+#include "core/ip_address.h"
+
 namespace weir {
 namespace {
 
@@ -39,7 +41,10 @@ std::optional<UnframedNote> decode_unframed(ByteView bytes) {
         }
         note.pieces.push_back({head, bytes.first(head.stored_size())});
         bytes = bytes.subspan(head.stored_size());
-        if (head.kind == UnframedKind::borders && !has_sound_borders(note.pieces.back())) {
+        const bool is_address =
+            head.kind == UnframedKind::sender || head.kind == UnframedKind::malformed_sender;
+        if ((head.kind == UnframedKind::borders && !has_sound_borders(note.pieces.back())) ||
+            (is_address && head.stored_size() != sizeof(IpAddress))) {
             return std::nullopt;
         }
     }

@@ -34,6 +34,10 @@ enum class UnframedKind : std::uint8_t {
     transfer_end = 7,
     /// Its data is a DatagramBorders.
     borders = 8,
+    /// Its data is the IpAddress that sent the frames from here on. Only a stream from several has these.
+    sender = 9,
+    /// The same for the malformed datagrams from here on, which a mended format may have to tell apart.
+    malformed_sender = 10,
 };
 
 /// From the piece's frame on, `datagrams` datagrams held `frames_each` frames each.

@@ -46,6 +46,7 @@ PoolIntake::PoolIntake(const ReadoutPlan& plan, Publisher& publisher,
 BoardPlace PoolIntake::close_place() {
     unframed_.close_note();
     unframed_.published();
+    noted_sender_ = noted_malformed_sender_ = {};
     BoardPlace place = keeper_.place(framer_.state());
     place.counts = counts_;
     return place;
@@ -176,7 +177,7 @@ std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
     };
     // The first is tried alone, so that datagrams of several frames cost little here.
     if (!is_fit(pieces.front()) || deterministic_ || ignored_ != nullptr || keeper_.catching_up() ||
-        tail_ != filled_ || framer_.state() != 0 ||
+        tail_ != filled_ || framer_.state() != 0 || has_new_sender(pieces.front()) ||
         framer_.count_whole(memory, std::array{span_of(pieces.front())}) == 0) {
         return 0;
     }
@@ -372,7 +373,10 @@ void PoolIntake::take_whole(const Piece& piece) {
 
 void PoolIntake::take_unframed(const Piece& piece, UnframedKind kind, std::uint64_t& count,
                                std::uint64_t amount) {
-    const ByteCount room = UnframedKeeper::room_for(1, piece.data.size());
+    const bool has_sender =
+        kind == UnframedKind::malformed && !piece.sender.empty() && plan_.format.tells_senders_apart();
+    const ByteCount room = UnframedKeeper::room_for(1, piece.data.size()) +
+                           (has_sender ? UnframedKeeper::room_for(1, sizeof piece.sender) : 0);
     if (!unframed_.can_hold(room)) {
         ++publisher_.totals().too_large;
         return;
@@ -383,6 +387,10 @@ void PoolIntake::take_unframed(const Piece& piece, UnframedKind kind, std::uint6
             return;
         }
         wait();
+    }
+    if (has_sender && std::exchange(noted_malformed_sender_, piece.sender) != piece.sender) {
+        unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = UnframedKind::malformed_sender},
+                      bytes_of(piece.sender));
     }
     const std::uint8_t flags = piece.kind == Piece::Kind::cut_datagram ? UnframedHead::cut_short : 0;
     unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = kind, .flags = flags}, piece.data);
@@ -412,10 +420,17 @@ void PoolIntake::take_frames(const Piece& piece) {
         padding -= frame.length;
     }
     const bool is_plain = split_.size() == 1 && padding == 0;
+    const bool notes_sender = has_new_sender(piece);
     const ByteCount room =
-        is_plain ? 0 : UnframedKeeper::room_for(2 + std::min(split_.size(), padding), padding);
+        (is_plain ? 0 : UnframedKeeper::room_for(2 + std::min(split_.size(), padding), padding)) +
+        (notes_sender ? UnframedKeeper::room_for(1, sizeof piece.sender) : 0);
     const bool too_large = data.size() > plan_.slot_size || !unframed_.can_hold(room);
     const std::byte* placed = too_large ? nullptr : place_whole(data, room);
+    if (placed != nullptr && notes_sender) {
+        noted_sender_ = piece.sender;
+        unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = UnframedKind::sender},
+                      bytes_of(noted_sender_));
+    }
     if (placed != nullptr && !is_plain) {
         unframed_.add_borders(numbered(), static_cast<std::uint32_t>(split_.size()), piece.arrival);
         if (padding != 0) {

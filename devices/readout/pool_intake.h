@@ -62,6 +62,10 @@ private:
     /// dropped.
     void take_unframed(const Piece& piece, UnframedKind kind, std::uint64_t& count, std::uint64_t amount);
     void break_stream(WallTime arrival);
+    /// Whether the recording must be told who sent this piece.
+    bool has_new_sender(const Piece& piece) const {
+        return piece.sender != noted_sender_ && publisher_.is_one_of_several(piece.sender);
+    }
 
     /// Finds the frames at the front of `data`, which lies in the pool, and returns the rest.
     ByteView scan(ByteView data, WallTime arrival, Ending ending);
@@ -97,6 +101,10 @@ private:
     std::size_t tail_ = 0;
     std::size_t filled_ = 0;
     WallTime last_arrival_ = 0;
+    /// The last that was noted since the last commit. Each commit says it anew, so that a file can stand
+    /// alone.
+    IpAddress noted_sender_;
+    IpAddress noted_malformed_sender_;
     /// The tail is the start of a frame that the end of the run has cut.
     bool cut_by_stop_ = false;
     std::size_t borrowed_ = 0;

@@ -35,6 +35,8 @@ public:
 
     /// Says where the next frames come from.
     void set_sender(const IpAddress& sender) { tracker_.set_sender(sender); }
+    /// See SourceTracker::is_one_of_several().
+    bool is_one_of_several(const IpAddress& sender) const { return tracker_.is_one_of_several(sender); }
 
     /// Numbers a frame that lies in the pool.
     void add(ByteView frame, WallTime arrival) {

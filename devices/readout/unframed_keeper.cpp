@@ -9,7 +9,8 @@ namespace weir {
 namespace {
 
 /// A piece is begun only where there is this much room.
-constexpr std::size_t least_room = sizeof(std::uint64_t) + sizeof(UnframedHead) + sizeof(DatagramBorders);
+constexpr std::size_t least_room = sizeof(std::uint64_t) + sizeof(UnframedHead) + sizeof(IpAddress);
+static_assert(sizeof(DatagramBorders) <= sizeof(IpAddress), "neither may be cut in two");
 
 bool is_uniform(ByteView data) {
     return data.size() > 1 && std::memcmp(data.data(), data.data() + 1, data.size() - 1) == 0;

@@ -69,7 +69,8 @@ public:
         in_stream_ = kind == Kind::bytes;
         position_ = sent.after;
         unread_ = unread_.subspan(1);
-        return kind == Kind::stream_end ? std::nullopt : std::optional(Piece{sent.bytes, sent.arrival, kind});
+        return kind == Kind::stream_end ? std::nullopt
+                                        : std::optional(Piece{sent.bytes, sent.arrival, kind, sent.sender});
     }
 
     bool pour(Intake& intake) override {

@@ -76,7 +76,7 @@ AsSent write_as_sent(const Recording& recording, std::size_t stream, std::option
                     fmt::format("'{}' did not send UDP datagrams; use --to raw", recorded.info.device));
             }
             if (pcap_port) {
-                output.write(pcap_datagram_header(sent.bytes.size(), *pcap_port, sent.arrival));
+                output.write(pcap_datagram_header(sent.bytes.size(), *pcap_port, sent.arrival, sent.sender));
             }
             output.write(sent.bytes);
             ++result.pieces;

@@ -37,7 +37,8 @@ std::array<std::byte, 24> pcap_file_header() {
     return out;
 }
 
-std::array<std::byte, 58> pcap_datagram_header(std::size_t size, std::uint16_t port, WallTime arrival) {
+std::array<std::byte, 58> pcap_datagram_header(std::size_t size, std::uint16_t port, WallTime arrival,
+                                               const IpAddress& sender) {
     const ether_header ethernet{{2, 0, 0, 0, 0, 2}, {2, 0, 0, 0, 0, 1}, htons(ETHERTYPE_IP)};
     // The UDP checksum stays 0, which says that there is none.
     udphdr udp{};
@@ -49,7 +50,7 @@ std::array<std::byte, 58> pcap_datagram_header(std::size_t size, std::uint16_t p
     ip.tot_len = htons(static_cast<std::uint16_t>(sizeof ip + sizeof udp + size));
     ip.ttl = 64;
     ip.protocol = IPPROTO_UDP;
-    ip.saddr = htonl(test_net + 1);
+    ip.saddr = sender.empty() ? htonl(test_net + 1) : static_cast<std::uint32_t>(sender.words[1] >> 32U);
     ip.daddr = htonl(test_net + 2);
     ip.check = checksum(ip);
 

@@ -4,6 +4,7 @@
 
 #include "core/bytes.h"
 #include "core/clock.h"
+#include "core/ip_address.h"
 
 // What it takes to write UDP datagrams as a pcap file, with Ethernet framing and nanosecond times.
 
@@ -14,7 +15,9 @@ inline constexpr std::size_t longest_udp_payload = 65507;
 
 std::array<std::byte, 24> pcap_file_header();
 
-/// All that stands before a payload of `size` bytes, sent to `port` from 192.0.2.1 to 192.0.2.2.
-std::array<std::byte, 58> pcap_datagram_header(std::size_t size, std::uint16_t port, WallTime arrival);
+/// All that stands before a payload of `size` bytes, sent to `port` of 192.0.2.2. It comes from the last
+/// four bytes of `sender`, or without one from 192.0.2.1.
+std::array<std::byte, 58> pcap_datagram_header(std::size_t size, std::uint16_t port, WallTime arrival,
+                                               const IpAddress& sender = {});
 
 }  // namespace weir

@@ -48,7 +48,6 @@ std::uint32_t SourceTracker::count_by_sender(ByteView frame, std::uint64_t numbe
     if (trial.stage == Stage::one_address && !trial.sender.empty() && trial.sender != sender_) {
         open_trial();
     }
-    log_sender(number);
     if (trial.sender != sender_) {
         trial.sender = sender_;
         ++trial.changes;
@@ -80,15 +79,13 @@ std::uint32_t SourceTracker::count_by_sender(ByteView frame, std::uint64_t numbe
     return 0;
 }
 
-void SourceTracker::log_sender(std::uint64_t number) {
-    if (!sender_changes_.empty() && sender_changes_.back().frame == number) {
-        // The frame before got no number.
-        sender_changes_.pop_back();
+bool SourceTracker::is_one_of_several(const IpAddress& sender) const {
+    if (sender.empty() || sources_.empty()) {
+        return false;
     }
-    const bool is_known = !sender_changes_.empty() && sender_changes_.back().sender == sender_;
-    if (!is_known && sender_changes_.size() < max_sender_changes) {
-        sender_changes_.push_back({number, sender_});
-    }
+    const SenderTrial& trial = sources_.front().trial;
+    return trial.stage == Stage::one_address ? !trial.sender.empty() && trial.sender != sender
+                                             : trial.stage != Stage::shared;
 }
 
 void SourceTracker::open_trial() {

@@ -53,7 +53,6 @@ SourceTracker::SourceTracker(const Format& format, std::span<FramePrint> prints)
     changed_.reserve(most);
     gaps_.reserve(format.has_sequence() ? max_gaps : 0);
     trial_gaps_.reserve(format.tells_senders_apart() ? max_gaps : 0);
-    sender_changes_.reserve(format.tells_senders_apart() ? max_sender_changes : 0);
     if (prints.empty() && format.has_sequence()) {
         own_prints_.reset(static_cast<FramePrint*>(std::calloc(all_prints, sizeof(FramePrint))));
         prints_ = own_prints_ ? own_prints_.get() : throw std::bad_alloc();

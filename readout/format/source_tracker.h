@@ -12,19 +12,11 @@ namespace weir {
 
 class InOrderCounter;
 
-/// The frames from number `frame` on came from `sender`. This layout is stored.
-struct SenderChange {
-    std::uint64_t frame;
-    IpAddress sender;
-};
-static_assert(sizeof(SenderChange) == 24);
-
 /// Counts frames by source, and those that are missing, repeated or out of order. One thread uses it.
 class SourceTracker {
 public:
-    /// gaps() and sender_changes() hold at most this many. Later frames are still counted.
+    /// gaps() holds at most this many. Later frames are still counted.
     static constexpr std::size_t max_gaps = 4096;
-    static constexpr std::size_t max_sender_changes = 8192;
     /// Rings lie a cache line further apart than they are long, so that they do not share the cache's sets.
     static constexpr std::size_t ring_stride = CounterState::prints + 16;
     static constexpr std::size_t all_prints = (max_sources + 1) * ring_stride;
@@ -71,9 +63,9 @@ public:
     std::span<const Gap> gaps() const { return gaps_; }
     void forget_gaps() { gaps_.clear(); }
 
-    /// What a replay needs to tell the boards apart in the same way, since forget_sender_changes().
-    std::span<const SenderChange> sender_changes() const { return sender_changes_; }
-    void forget_sender_changes() { sender_changes_.clear(); }
+    /// Whether a frame from `sender` would be counted apart from those of other addresses, at least on trial.
+    /// A replay then needs its address.
+    bool is_one_of_several(const IpAddress& sender) const;
 
     /// The gaps between scans since the last call. One that several sources show counts once.
     std::uint64_t take_interruptions();
@@ -122,7 +114,6 @@ private:
     // Boards that are told apart by their addresses: sender_split.cpp.
     void change_sender(const IpAddress& sender);
     std::uint32_t count_by_sender(ByteView frame, std::uint64_t number, WallTime arrival);
-    void log_sender(std::uint64_t number);
     void open_trial();
     enum class Evidence { shared, none, some_for_split, split };
     Evidence weigh_trial(bool at_end) const;
@@ -158,7 +149,6 @@ private:
     IpAddress sender_;
     /// Whether the next frame must go through count_by_sender().
     bool goes_by_sender_ = false;
-    std::vector<SenderChange> sender_changes_;
     /// The gaps that an open trial has seen, for both of its outcomes.
     std::vector<Gap> trial_gaps_;
 

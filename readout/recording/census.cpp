@@ -85,7 +85,10 @@ void conclude(StreamCensus& census, const Recording& recording, const RecordedSt
         census.not_recorded = census.last - census.first + 1 - census.frames;
     }
 
-    const bool sparse = !whole && census.not_recorded != 0;
+    // The frames alone do not say from which address they came, so their counters would seem to clash.
+    const bool by_address = stream.account && !stream.account->sources.empty() &&
+                            !stream.account->sources.front().address().empty();
+    const bool sparse = !whole && (census.not_recorded != 0 || by_address);
     std::uint64_t missing = 0;
     for (NamedSource& source : census.sources) {
         missing += source.counts.missing;

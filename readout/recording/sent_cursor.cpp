@@ -43,6 +43,14 @@ SentCursor::SentCursor(const Recording& recording, std::size_t stream, Position 
     if (note_ && notes_.serial() == from.note) {
         next_piece_ = std::min<std::uint64_t>(from.pieces, note_->pieces.size());
     }
+    if (const auto& account = recording.streams().at(stream).account; account && !account->sources.empty()) {
+        const IpAddress first = account->sources.front().address();
+        gives_senders_ = !first.empty();
+        if (from.frame == 0 && from.pieces == 0) {
+            // No address is noted until a second one comes.
+            sender_ = first;
+        }
+    }
 }
 
 const RecordedFrame* SentCursor::peek_frame() {
@@ -125,6 +133,12 @@ void SentCursor::give_piece(const UnframedPiece& piece) {
         give(Kind::hole, {}, 0);
     } else if (head.kind == UnframedKind::malformed) {
         give_malformed();
+    } else if (head.kind == UnframedKind::malformed_sender) {
+        malformed_sender_ = load<IpAddress>(piece.stored.data());
+        pop_piece();
+    } else if (head.kind == UnframedKind::sender) {
+        sender_ = gives_senders_ ? load<IpAddress>(piece.stored.data()) : IpAddress();
+        pop_piece();
     } else {
         pop_piece();
         if (const std::optional<Kind> kind = stream_kind(head.kind)) {
@@ -147,6 +161,7 @@ void SentCursor::give_malformed() {
              !lacks_note_);
     const bool is_cut = (head.flags & (UnframedHead::cut_short | UnframedHead::continued)) != 0;
     give(is_cut ? Kind::cut_datagram : Kind::malformed, joined_, head.arrival);
+    sent_.back().sender = malformed_sender_;
 }
 
 void SentCursor::give_datagram(const UnframedPiece& borders) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/ip_address.h"
 #include "readout/recording/unframed_cursor.h"
 
 namespace weir {
@@ -39,6 +40,9 @@ public:
         ByteView bytes;
         WallTime arrival;
         Position after;
+        /// Only where boards were told apart by address. It is empty while it is that of the pieces before
+        /// the cursor's start.
+        IpAddress sender;
     };
 
     /// A datagram of several frames is cut behind the frame that takes it past `longest_datagram`.
@@ -60,7 +64,7 @@ private:
     void pop_piece();
 
     void give(Kind kind, ByteView bytes, WallTime arrival) {
-        sent_.push_back({kind, bytes, arrival, position_});
+        sent_.push_back({kind, bytes, arrival, position_, sender_});
     }
     /// Each of these moves on, but may give nothing.
     void give_frames(std::uint64_t before);
@@ -82,6 +86,11 @@ private:
     std::size_t next_piece_ = 0;
     /// A note is absent just before the next piece.
     bool lacks_note_ = false;
+
+    /// A stream that ended as one source must not be split by the addresses of its trial.
+    bool gives_senders_ = true;
+    IpAddress sender_;
+    IpAddress malformed_sender_;
 
     Bytes joined_;
     std::vector<Sent> sent_;

@@ -170,7 +170,7 @@ TEST(SourceTracker, AFormatWithASourceFieldIgnoresAddresses) {
     }
     board.end();
     EXPECT_EQ(board.tracker.sources().size(), 1U);
-    EXPECT_TRUE(board.tracker.sender_changes().empty());
+    EXPECT_FALSE(board.tracker.is_one_of_several(host(2)));
 }
 
 /// The warning for a clock that ticks `factor` times as fast as its format says.
