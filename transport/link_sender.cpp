@@ -1,5 +1,7 @@
 #include "transport/link_sender.h"
 
+#include <poll.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -59,11 +61,25 @@ std::uint32_t LinkSender::attach(const Origin& origin, std::uint64_t branch) {
     }
     // Death of the receiver with this message unread: the kernel closes the leases in it.
     say(text_bytes(message), fds);
+    catch_up();
     return head.origin;
 }
 
 void LinkSender::retire(std::uint32_t origin) {
-    say(bytes_of(link::Retire{.origin = origin}));
+    retiring_.push_back(origin);
+    catch_up();
+}
+
+void LinkSender::catch_up() {
+    const auto has_room = [this] {
+        // The socket counts as writable while three quarters of its buffer are free, and after a hang-up.
+        pollfd watched{.fd = socket_.fd(), .events = POLLOUT};
+        return ::poll(&watched, 1, 0) == 1;
+    };
+    for (; !retiring_.empty() && has_room(); retiring_.pop_back()) {
+        say(bytes_of(link::Retire{.origin = retiring_.back()}));
+    }
+    congested_ = !retiring_.empty() || !has_room();
 }
 
 bool LinkSender::gather(const link::Completion& record) {

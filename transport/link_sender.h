@@ -33,7 +33,8 @@ public:
     /// Tells the receiver to let go of an origin. Its open tickets still complete, perhaps as `voided`.
     void retire(std::uint32_t origin);
 
-    std::uint32_t credit() const { return free_count_; }
+    /// There is none while the receiver has many messages to read, as when hundreds of streams begin at once.
+    std::uint32_t credit() const { return congested_ ? 0 : free_count_; }
     std::uint32_t open() const { return settings_.credit - free_count_; }
 
     /// The ticket that send() will return next. There must be credit.
@@ -108,6 +109,8 @@ private:
         free_[(free_head_ + free_count_++) & mask_] = ticket;
     }
     void say(ByteView message, std::span<const int> fds = {});
+    /// Sends the retirements that the socket has room for, and finds out whether it has room for more.
+    void catch_up();
 
     Settings settings_;
     MessageSocket socket_;
@@ -134,12 +137,19 @@ private:
     Ticket group_ticket_ = 0;
     LinkState state_;
     bool unflushed_ = false;
+    bool congested_ = false;
+    std::vector<std::uint32_t> retiring_;
     std::string_view fault_;
 };
 
 template <class OnComplete>
 std::size_t LinkSender::reap(OnComplete&& on_complete) {
     const std::uint64_t written = completions_->written.load(std::memory_order_acquire);
+    if (congested_) [[unlikely]] {
+        // After the load, since a receiver has read the socket by the time that it completes a stream's
+        // handle.
+        catch_up();
+    }
     if (written == read_ || !fault_.empty()) {
         return 0;
     }

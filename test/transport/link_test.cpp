@@ -110,6 +110,27 @@ TEST_F(Link, HandlesOfARetiredOriginComeBackUnread) {
     EXPECT_EQ(sender_.reap([](Ticket, auto outcomes) { return outcomes[0].fate == Fate::voided; }), 1U);
 }
 
+TEST_F(Link, ABusyReceiverIsNotAtFaultWhenManyStreamsBeginOrEnd) {
+    std::vector<std::uint32_t> origins;
+    while (origins.size() < 300) {
+        if (sender_.credit() == 0) {
+            receiver_.read_socket();
+            sender_.reap(accept_all);
+        }
+        origins.push_back(sender_.attach(origin_, 5));
+    }
+    for (const std::uint32_t origin : origins) {
+        sender_.retire(origin);
+    }
+    for (int round = 0; round < 400 && sender_.credit() == 0; ++round) {
+        receiver_.read_socket();
+        sender_.reap(accept_all);
+    }
+    EXPECT_EQ(sender_.fault(), "");
+    EXPECT_EQ(receiver_.fault(), "");
+    EXPECT_EQ(sender_.credit(), 4U);
+}
+
 TEST(LinkPeer, AnotherUsersSocketIsRefusedByBothEnds) {
     if (::geteuid() != 0) {
         GTEST_SKIP() << "only root can act as another user";
