@@ -57,6 +57,7 @@ Cut find_cut(std::span<const Arrival> arrivals, std::uint64_t cause, std::uint64
     std::optional<Position> before = front;
     std::optional<std::uint64_t> first;
     Position furthest = 0;
+    bool in_order = true;
     std::size_t key_from = 0;
     std::size_t at = 0;
     for (; at < arrivals.size() && arrivals[at].frame->number <= cause; ++at) {
@@ -75,10 +76,14 @@ Cut find_cut(std::span<const Arrival> arrivals, std::uint64_t cause, std::uint64
                    *before - place >= furthest) {
             first = packet.frame->number;
             furthest = *before - place;
+            in_order = true;
+        } else if (before && place < *before) {
+            in_order = false;
         }
         before = packet.is_copy ? before : place;
     }
-    return first ? Cut{*first, *first} : cut_within_key(arrivals.subspan(key_from, at - key_from), earliest);
+    return first ? Cut{*first, *first, in_order}
+                 : cut_within_key(arrivals.subspan(key_from, at - key_from), earliest);
 }
 
 }  // namespace weir

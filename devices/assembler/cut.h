@@ -24,6 +24,8 @@ struct Cut {
     std::uint64_t first = 0;
     /// From here to `first`, they may be of either.
     std::uint64_t unsure = 0;
+    /// It stepped back to a lower key and has gone on in order, so later packets need not confirm the cut.
+    bool is_clear = false;
 };
 
 /// A packet for a used place proves that an acquisition has begun, but earlier packets of that may have found

@@ -165,7 +165,7 @@ bool Group::place_straggler(std::uint64_t key, const ImagePart& part) {
         return false;
     }
     const bool lags = !after.seen && (!before.seen || packet.position > before.position);
-    if (!lags && (position == pass.top || position == pass.top + 1)) {
+    if (!lags && (position == pass.top || position == pass.top + 1 || pass.progress > going_on)) {
         return false;
     }
     if (packet.position > old->top && !pass.open.empty() && is_complete(pass.open.rbegin()->second)) {
@@ -219,6 +219,12 @@ bool Group::add(std::uint64_t key, const ImagePart& part) {
         Pass& pass = passes_.back();
         const Packet packet{pass.position_of(key, context_.last_key), part};
         Image* image = find_image(pass.open, packet.position);
+        if (image != nullptr && packet.position < pass.top && passes_.size() > 1) {
+            // The pass has left this key, so what its image still lacks is what the pass before has taken.
+            if (Image* old = find_image(std::next(passes_.rbegin())->open, packet.position)) {
+                move_leading_parts(*old, pass);
+            }
+        }
         const Image* on_trial = find_image(trial_, packet.position);
         if (!has_left_behind(pass, packet) && (on_trial == nullptr || on_trial->conflicts == 0)) {
             if (image != nullptr ? !image->present.has(part.index)

@@ -26,8 +26,10 @@ bool Group::put_on_trial(Packet packet) {
     const bool is_used =
         earlier != nullptr ? earlier->has(part.index) : pass.history.has_forgotten(packet.position);
     const Kept* holder = is_used && waiting != nullptr ? waiting->part(part.index).frame : nullptr;
-    const bool is_copy =
-        is_used && (holder != nullptr ? same_bytes(*holder, *part.frame) : equals_earlier(part));
+    const Kept* gone =
+        is_used && holder == nullptr ? context_.host.earlier_like(*part.frame, context_.identify) : nullptr;
+    const Kept* former = holder != nullptr ? holder : gone;
+    const bool is_copy = former != nullptr && same_bytes(*former, *part.frame);
     const Pass::Reach& reach = pass.reach[part.index];
     const bool is_conflict = !is_copy && (is_used || (reach.seen && part.period > reach.period));
 
@@ -56,6 +58,8 @@ bool Group::put_on_trial(Packet packet) {
     conflicts_ += is_conflict ? 1 : 0;
     if (is_conflict && holder != nullptr) {
         watch_for_turns(*waiting, packet);
+    } else if (is_conflict && gone != nullptr && part.frame->taken - gone->taken < context_.timeout) {
+        context_.on_clash(*gone, *part.frame, false);
     }
     if (!image->convincing && is_convincing(*image, earlier)) {
         image->convincing = true;
@@ -64,7 +68,10 @@ bool Group::put_on_trial(Packet packet) {
 
     // One packet for an older image may be garbled. One for the latest image leaves no time to find out.
     const bool is_latest = packet.position >= (reach.seen ? reach.position : pass.top);
-    const bool differs = conflicts_ > 1 || (is_conflict && is_latest) ||
+    // Nor is it alone if the packet before it has just filled a hole in that image.
+    const bool follows_filler = holder != nullptr && waiting->parts.back().doubt == Doubt::out_of_order &&
+                                came_last(waiting->parts.back());
+    const bool differs = conflicts_ > 1 || (is_conflict && (is_latest || follows_filler)) ||
                          (image->conflicts != 0 && image->parts.size() > image->echoes + 1);
     const bool came_again = is_complete(*image) && is_used && !image->stale;
     if (differs || came_again || convincing_ == 2) {
@@ -78,7 +85,8 @@ void Group::watch_for_turns(const Image& earlier, const Packet& packet) {
     const std::uint32_t index = packet.part.index;
     const Image* before =
         passes_.size() > 1 ? find_image(std::next(passes_.rbegin())->open, packet.position) : nullptr;
-    if (before != nullptr && before->highest < index && earlier.parts.front().index != index) {
+    if (before != nullptr && before->highest < index && earlier.parts.front().index != index &&
+        passes_.back().top - passes_.back().bottom <= 1) {
         turns_ += turn_weight;
     }
     const auto holder = std::ranges::find(earlier.parts, index, &ImagePart::index);
@@ -240,12 +248,15 @@ void Group::begin_pass(const Packet& cause) {
     for (; !trial_order_.empty(); trial_order_.pop_front()) {
         Images::node_type node = trial_.extract(trial_order_.front()->position);
         Image& image = node.mapped();
+        Image* const held = find_image(old->open, image.position);
         const bool is_spare = pass.open.contains(image.position) ||
                               (image.position > cause.position && image.conflicts == 0 && !image.convincing);
         for (std::size_t at = image.parts.size(); at-- > 0;) {
             const ImagePart& part = image.parts[at];
             const bool is_old = part.frame->stream == stream ? !is_after_cut(part) : !came_last(part);
-            if (part.doubt == Doubt::copy && (is_spare || (pass.differs && is_old))) {
+            const bool repeats_new = part.doubt == Doubt::copy && held != nullptr &&
+                                     held->present.has(part.index) && is_after_cut(held->part(part.index));
+            if (part.doubt == Doubt::copy && (is_spare || repeats_new || (pass.differs && is_old))) {
                 release(image.remove(part.index), Use::repeated);
             }
         }
@@ -254,6 +265,9 @@ void Group::begin_pass(const Packet& cause) {
 
     for (auto& [position, image] : old->open) {
         mark_doubts(*old, image, cause, cut);
+        if (cut.is_clear || (position < cause.position && !pass.open.contains(position))) {
+            move_leading_parts(image, pass);
+        }
         // When one key comes over and over, each image would fill its hole from the next, without end.
         Image* before = old != passes_.begin() ? find_image(std::prev(old)->open, position) : nullptr;
         if (before != nullptr && std::ranges::count(before->parts, Doubt::leading, &ImagePart::doubt) != 0) {

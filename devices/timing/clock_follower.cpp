@@ -304,6 +304,13 @@ bool ClockFollower::decide_due(Instant time) {
 
 bool ClockFollower::step(Instant time) {
     bool any = decide_due(time);
+    if (time == never && epochs_.count() > 1 && !std::exchange(noted_end_, true)) {
+        for (const Source& source : sources_) {
+            if (source.stated == no_epoch && !host_.stream_of({.stream = source.stream}).side) {
+                epochs_.note_end(source.clock.epoch, source.clock.latest.moment);
+            }
+        }
+    }
     const auto latest = [this](SourceId id) {
         const SourceClock& clock = sources_[id].clock;
         return clock.epoch == 0 ? std::optional(SkewWatch::Sample{clock.latest.moment, clock.arrival})

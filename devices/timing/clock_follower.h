@@ -141,6 +141,7 @@ private:
     std::vector<std::vector<const Kept*>> waiting_;
     /// No frame that waits is due before this.
     Instant due_ = never;
+    bool noted_end_ = false;
 };
 
 /// Whether the node runs a deterministic replay.

@@ -168,6 +168,7 @@ Epoch EpochTable::enter(const ClockBreak& broken) {
         if (from.successor == no_epoch) {
             from.successor = known.value_or(fresh.id);
             from.follow_by = plus(broken.left, std::max(broken.gap, broken.stride) + fresh.above);
+            from.follow_by_end = plus(broken.left, std::max(broken.gap, broken.stride) + 4 * broken.stride);
             if (from.latest > from.follow_by) {
                 note_split(from);
             }
@@ -181,6 +182,13 @@ Epoch EpochTable::enter(const ClockBreak& broken) {
         insert(fresh);
     }
     return known.value_or(fresh.id);
+}
+
+void EpochTable::note_end(Epoch epoch, Moment moment) {
+    Entry& entry = entries_[position_of(epoch)];
+    if (entry.id == epoch && entry.follow_by != moment_limit && moment > entry.follow_by_end) {
+        note_split(entry);
+    }
 }
 
 void EpochTable::note_split(Entry& entry) {

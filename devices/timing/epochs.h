@@ -61,6 +61,9 @@ public:
         Moment lead = 0;
         /// A source that passes this time has not followed the one that left.
         Moment follow_by = moment_limit;
+        /// The same for a source that is still here at the end of the run, when no doubt is left to allow
+        /// for.
+        Moment follow_by_end = moment_limit;
         /// Whether `latest` comes from data, and not only from a trigger channel.
         bool has_data = false;
 
@@ -85,6 +88,8 @@ public:
     std::optional<Epoch> match(const ClockBreak& broken) const;
     /// Moves the source to that epoch, or else to a new one.
     Epoch enter(const ClockBreak& broken);
+    /// The run has ended, with a source of this epoch at `moment`.
+    void note_end(Epoch epoch, Moment moment);
     /// What the clock of `epoch` should show at the source's first frame after the break.
     Moment expected(Epoch epoch, const ClockBreak& broken) const;
 

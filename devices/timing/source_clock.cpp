@@ -58,7 +58,13 @@ void SourceClock::vote(Votes& votes, const Step& doubtful, Moment moment, bool j
     const Moment beyond = minus(moment, doubtful.reading.moment);
     const Moment ahead = minus(moment, latest.moment);
     ++votes.all;
-    if (is_near(ahead) || (doubtful.size < 0 && ahead >= 0 && ahead <= 64 * stride)) {
+    const Moment onward = minus(moment, votes.all == 1 ? doubtful.reading.moment : votes.last);
+    votes.last = moment;
+    // A clock that starts again after a few frames soon passes its old time, but it does not leap back to it.
+    votes.counts_on &= jump && doubtful.size < 0 && onward >= 0 && onward <= size / 4;
+    if (votes.counts_on) {
+        ++votes.near;
+    } else if (is_near(ahead) || (doubtful.size < 0 && ahead >= 0 && ahead <= 64 * stride)) {
         ++votes.returned;
     } else {
         votes.returned = 0;

@@ -30,6 +30,10 @@ struct SourceClock {
         std::size_t all = 0;
         /// How many in a row, at the end, are back at the clock's time.
         std::size_t returned = 0;
+        /// The time of the last one, and whether all so far have gone on from the doubtful time in small
+        /// steps.
+        Moment last = 0;
+        bool counts_on = true;
 
         bool refute() const { return returned >= 2; }
         bool confirm_gap() const { return returned == 0 && (near != 0 || all == 0); }

@@ -115,6 +115,8 @@ public:
         if (text != "trigger") {
             return;
         }
+        // Times that still wait for witnesses may be wild, so the last sure time gets a window too.
+        const Moment sure = newest();
         while (timeline_.drain()) {
         }
         ++triggers_;
@@ -125,6 +127,9 @@ public:
                 if (plus(epoch.latest, epoch.offset) >= old_before() ||
                     epoch.id == timeline_.epochs().count() - 1) {
                     open_window(epoch.id, newest());
+                    if (sure != no_moment && newest() - sure > span_of(1s)) {
+                        open_window(epoch.id, sure);
+                    }
                 }
             }
         }

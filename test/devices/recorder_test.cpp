@@ -236,7 +236,8 @@ TEST_F(RecorderTest, OldFileClosesThoughNothingArrives) {
     send(frames_.batch(5, 5));
     run_until([this] { return closed_.size() == 2; });
     finish();
-    EXPECT_EQ(closed_.size(), 2U);
+    // The last file has no frame, and says that the run has ended.
+    EXPECT_EQ(closed_.size(), 3U);
     expect_exactly(frames_, 10);
 }
 

@@ -263,6 +263,22 @@ TEST(Slicer, SeparateRestartsAreSeparateEpochsUntilACommonOne) {
     EXPECT_THAT(epochs, ElementsAre(1, 0, 1, 2, 3, 3));
 }
 
+TEST(Slicer, AClockMayStartAgainAfterAFewFrames) {
+    TimingRig slicer(slicer_type(), ten_ms);
+    play(slicer, {{0, 15, 0}}, 100);
+    slicer.finish();
+    for (const auto& [serial, found] : sliced(slicer)) {
+        ASSERT_EQ(found.epoch, serial < 15 ? 0 : 1);
+    }
+}
+
+TEST(Slicer, ASourceThatBreaksAloneJustBeforeTheEndIsCounted) {
+    TimingRig slicer(slicer_type(), ten_ms);
+    play(slicer, {{600 * second}, {600 * second, 400, 0}}, 420);
+    slicer.finish();
+    EXPECT_EQ(slicer.counts["split_clocks"], 1);
+}
+
 TEST(Slicer, AFewWildTimesBeginNoEpoch) {
     for (const std::uint64_t wild : {std::uint64_t{0}, 630 * second, std::uint64_t{1} << 50U}) {
         TimingRig slicer(slicer_type(), ten_ms);
@@ -340,16 +356,16 @@ TEST(Slicer, WarnsOfClocksThatAreFarApartButNotOfASourceThatBeginsLater) {
     EXPECT_THAT(later.notices, ElementsAre());
 }
 
-TEST(Timing, SlicersAndTriggersTakeAThousandStreams) {
+TEST(Timing, SlicersAndTriggersTakeAllTheStreamsOfALink) {
     TimingRig slicer(slicer_type(), ten_ms);
     TimingRig trigger(trigger_type(), "{before: 1 ms, when: {flag: 1}}");
-    for (std::uint16_t stream = 0; stream < 1000; ++stream) {
+    for (std::uint16_t stream = 0; stream < 4095; ++stream) {
         slicer.add({0, 0, 5, stream}, stream);
-        trigger.add({0, stream == 999 ? 1U : 0U, 5, stream}, stream);
+        trigger.add({0, stream == 4094 ? 1U : 0U, 5, stream}, stream);
     }
     slicer.finish();
-    EXPECT_EQ(sliced(slicer).size(), 1000);
-    EXPECT_EQ(passed(trigger), from_to(0, 999));
+    EXPECT_EQ(sliced(slicer).size(), 4095);
+    EXPECT_EQ(passed(trigger), from_to(0, 4094));
 }
 
 TEST(Trigger, AWindowTakesOnlyTheFramesOfItsEpoch) {
