@@ -176,7 +176,7 @@ public:
             while (moved < burst && step()) {
                 ++moved;
             }
-            if (!flush_output() || (finished() && channels_.flushed())) {
+            if (!flush_output() || (finished() && (is_plain_ || channels_.flushed()))) {
                 return 0;
             }
             if (now() >= end_) {
@@ -346,6 +346,9 @@ private:
     Waiter::Watch stop_;
     Channels channels_;
     std::optional<Message> next_;
+    /// Nothing wakes this loop when libzmq's queue has emptied, so that is left to the linger.
+    bool is_plain_ = channels_.config().sockets[the_socket].transport == Transport::zeromq &&
+                     !channels_.config().sockets[the_socket].has_presence();
     bool acknowledges_ = type_ == SocketType::pull && channels_.config().sockets[the_socket].has_presence();
 };
 
@@ -374,10 +377,17 @@ int channel(const Arguments& arguments) {
         throw UsageError("weir channel: give TYPE and ADDRESS, or --show FILE (see 'weir channel --help')");
     }
     const auto table = std::make_unique<ChannelTable>();
-    const int status = Conversation(arguments, config_of(arguments), *table).run();
+    const ChannelsConfig config = config_of(arguments);
+    const int status = Conversation(arguments, config, *table).run();
     log_totals(table->sockets[the_socket]);
     if (const std::uint64_t unrecorded = table->sockets[the_socket].unrecorded.get(); unrecorded != 0) {
         throw Error(fmt::format("the message file lacks the last {} messages", unrecorded));
+    }
+    const SocketConfig& socket = config.sockets[the_socket];
+    if (const std::uint64_t gone = table->sockets[the_socket].peer_gone.get();
+        gone != 0 && socket.type == SocketType::push &&
+        socket.when_full.value_or(WhenFull::block) == WhenFull::block) {
+        throw Error(fmt::format("{} messages did not reach a peer", gone));
     }
     return status;
 }

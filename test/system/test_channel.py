@@ -9,7 +9,9 @@ import time
 from contextlib import contextmanager
 
 import pytest
+import zmq
 
+from peers import peers_fixture  # noqa: F401
 from support import TIMEOUT, WEIR, Result, weir
 
 
@@ -99,6 +101,17 @@ def test_playing_keeps_the_recorded_pace_unless_told_otherwise(tmp_path):
 ])
 def test_the_status_says_whether_the_work_was_done(arguments, status, text):
     assert text in weir("channel", *arguments, expect=status).stderr
+
+
+def test_messages_that_a_plain_peer_has_not_taken_when_the_linger_ends_are_counted(tmp_path_factory, peers):
+    address = f"ipc://{tmp_path_factory.mktemp('c')}/s"
+    pull = peers.context.socket(zmq.PULL)
+    pull.rcvhwm = 1
+    pull.bind(address)
+    result = weir("channel", "push", address, "--set", "linger=100ms", expect=1, stdin=None,
+                  input=("x" * 50_000 + "\n") * 100)
+    assert 50 < int(re.search(r"peer_gone (\d+)", result.stderr)[1]) <= 100
+    pull.close()
 
 
 def test_a_message_file_that_cannot_be_written_fails_the_command(tmp_path):

@@ -51,7 +51,8 @@ def test_it_takes_more_than_256_streams(tmp_path, tmp_path_factory, peers, stage
     assert len(recorded(tmp_path)) == outputs
 
 
-def test_its_timeout_stands_still_while_another_branch_holds_its_sender_back(tmp_path):
+@pytest.mark.parametrize("cause", ["held back", "restarting"])
+def test_its_timeout_stands_still_with_its_sender(tmp_path, cause):
     board = file_board(tmp_path / "in", [frame(n) for n in range(2000)], "2 kHz")
     config = node_of({"type": "slicer", "width": "1 h", "timeout": "1 s"}, board=board)
     config["devices"]["other"] = {"type": "discard"}
@@ -59,10 +60,13 @@ def test_its_timeout_stands_still_while_another_branch_holds_its_sender_back(tmp
     config["supervision"] = {"heartbeat": "5 min"}
     with Node(tmp_path, config) as node:
         node.wait_for(lambda status: status["devices"]["stage"]["frames_in"] > 0)
-        other = node.pid_of("other")
-        os.kill(other, signal.SIGSTOP)
+        sender = node.pid_of("board")
+        stopped = node.pid_of("other") if cause == "held back" else node.process.pid
+        os.kill(stopped, signal.SIGSTOP)
+        if cause == "restarting":
+            os.kill(sender, signal.SIGKILL)
         # The stall itself is the input here: it lasts longer than the slicer's timeout.
         time.sleep(1.5)
-        os.kill(other, signal.SIGCONT)
+        os.kill(stopped, signal.SIGCONT)
         stage = node.wait().expect(0).report["devices"]["stage"]
     assert (stage["timeouts"], stage["reopened"], len(recorded(tmp_path))) == (0, 0, 1)

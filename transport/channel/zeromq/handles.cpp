@@ -25,6 +25,32 @@ void need_memory(int result) {
     }
 }
 
+class QueuedPart final : public PartOwner {
+public:
+    QueuedPart(const Part& part, QueuedCount count)
+        : part_(part.size() >= zero_copy_size ? part.kept() : Part::copy_of(part.bytes())),
+          count_(std::move(count)) {
+        ++*count_;
+    }
+
+    ByteView bytes() const { return part_.bytes(); }
+
+private:
+    void released() override {
+        --*count_;
+        delete this;
+    }
+
+    Part part_;
+    QueuedCount count_;
+};
+
+ZmqFrame counted_frame(const Part& part, const QueuedCount& count) {
+    auto* const owner = new QueuedPart(part, count);
+    const Part held(owner->bytes(), owner);
+    return {held.bytes(), *owner};
+}
+
 }  // namespace
 
 ZmqContext::ZmqContext() : context_(zmq_ctx_new(), end_context) {
@@ -102,10 +128,10 @@ int ZmqHandle::send(ZmqFrame& frame, bool more) {
     return 0;
 }
 
-int ZmqHandle::send(std::span<const Part> parts) {
+int ZmqHandle::send(std::span<const Part> parts, const QueuedCount& queued) {
     int failure = 0;
     for (const Part& part : parts) {
-        ZmqFrame frame(part);
+        ZmqFrame frame = queued && &part == &parts.back() ? counted_frame(part, queued) : ZmqFrame(part);
         const int code = send(frame, &part != &parts.back());
         if (code != 0 && &part == &parts.front()) {
             return code;

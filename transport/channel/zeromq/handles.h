@@ -54,6 +54,10 @@ private:
     zmq_msg_t frame_;
 };
 
+/// How many messages libzmq still holds. It may let go of them on its own thread, after their socket has
+/// closed.
+using QueuedCount = std::shared_ptr<std::atomic<std::uint64_t>>;
+
 /// A socket. No call blocks, and those that set it up throw Error.
 class ZmqHandle {
 public:
@@ -67,8 +71,9 @@ public:
 
     /// Returns 0 and empties the frame, or returns the errno value.
     int send(ZmqFrame& frame, bool more);
-    /// The same for a whole message. After a failure no part of it has gone.
-    int send(std::span<const Part> parts);
+    /// The same for a whole message. After a failure no part of it has gone. If there is a count, the message
+    /// is in it until libzmq has written or dropped its last part.
+    int send(std::span<const Part> parts, const QueuedCount& queued = {});
     bool receive(ZmqFrame& frame);
 
     /// ZMQ_POLLIN and ZMQ_POLLOUT. It takes a system call.

@@ -28,11 +28,19 @@ int linger_of(const SocketConfig& config) {
     return static_cast<int>(std::min<std::int64_t>(time.count(), INT_MAX));
 }
 
+/// Within a process a message stays libzmq's while its receiver keeps it, so there nothing can be told.
+bool counts_its_queue(const SocketConfig& config) {
+    using enum SocketType;
+    return (config.type == push || config.type == pair || config.type == dealer) && config.linger &&
+           std::ranges::count(config.addresses, ChannelAddress::Scheme::inproc, &ChannelAddress::scheme) == 0;
+}
+
 }  // namespace
 
 LineSocket::LineSocket(const ZmqContext& zmq, const SocketContext& context, int type)
     : config_(context.config),
       counters_(context.counters),
+      queued_(counts_its_queue(config_) ? std::make_shared<QueuedCount::element_type>() : nullptr),
       on_event_(context.on_event),
       epoll_(::epoll_create1(EPOLL_CLOEXEC)) {
     if (!epoll_) {
@@ -49,9 +57,13 @@ LineSocket::LineSocket(const ZmqContext& zmq, const SocketContext& context, int 
 }
 
 LineSocket::~LineSocket() {
+    // The owner has waited for these for as long as it would.
+    const std::uint64_t unsent = queued_ ? queued_->load() : 0;
+    counters_.peer_gone.add(unsent);
     for (const auto& line : lines_) {
         // Subscriptions wait in the queue of an xsub that has no peer, and are not worth waiting for.
-        const int linger = config_.type == SocketType::xsub && line->peers == 0 ? 0 : linger_of(config_);
+        const bool gives_up = unsent != 0 || (config_.type == SocketType::xsub && line->peers == 0);
+        const int linger = gives_up ? 0 : linger_of(config_);
         zmq_setsockopt(line->socket.get(), ZMQ_LINGER, &linger, sizeof linger);
     }
     counters_.peers.set(0);

@@ -43,7 +43,7 @@ public:
     bool prepare_to_sleep(Readiness wanted) override;
     int fd() const override { return epoll_.get(); }
     Instant deadline() const override;
-    bool flushed() const override { return true; }
+    bool flushed() const override { return !queued_ || *queued_ == 0; }
 
 protected:
     /// `type` is libzmq's.
@@ -68,6 +68,8 @@ protected:
     ChannelCounters& counters_;
     /// The one that binds comes first.
     std::vector<std::unique_ptr<ZmqLine>> lines_;
+    /// Null unless the end of `linger` could lose messages that a peer is owed.
+    QueuedCount queued_;
 
 private:
     ZmqLine& add_line(const ZmqContext& zmq, int type);

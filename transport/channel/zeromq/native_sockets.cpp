@@ -118,7 +118,7 @@ protected:
 
     ZmqLine* send_in_turn(const Message& message) {
         const auto send = [&](ZmqLine& line) {
-            return may_have_peer(line) && line.socket.send(message.parts) == 0;
+            return may_have_peer(line) && line.socket.send(message.parts, queued_) == 0;
         };
         ZmqLine* line = take_turn(sending_, send);
         if (line == nullptr && counters_.peers.get() == 0) {
