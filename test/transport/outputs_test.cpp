@@ -83,8 +83,11 @@ protected:
         for (; count > 0; --count, ++next_) {
             store(origin_->pool->bytes().data() + next_ * 8, next_);
             const std::uint32_t frames = kind == HandleKind::note ? 0 : 1;
+            // A note with a length would be an unframed one, which goes to one receiver.
+            const std::uint32_t length = 8 * frames;
             const JobId job = at(0).outputs.jobs().open(origin_, {});
-            at(0).outputs.send(job, origin_->view({next_, next_, next_ * 8, 0, 8, frames, 8, 8, 0, kind}));
+            at(0).outputs.send(job,
+                               origin_->view({next_, next_, next_ * 8, 0, 8, frames, length, 8, 0, kind}));
             at(0).outputs.jobs().release(job);
         }
     }
