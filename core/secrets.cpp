@@ -27,56 +27,70 @@ bool names_secret(std::string_view name) {
 
 /// Whether the word of a command that follows this one is a secret.
 bool announces_secret(std::string_view word) {
-    return (word.starts_with('-') && word.find('=') == word.npos && names_secret(word)) || word == "Bearer" ||
-           word == "Basic";
+    const bool is_flag = word.starts_with('-') && word.find_first_of("=:") == word.npos;
+    return (is_flag && (names_secret(word) || word == "--pass")) || word == "Bearer" || word == "Basic" ||
+           word == "sshpass";
 }
 
-/// Hides the password in "scheme://user:password@host" and in "password=value".
-std::string hide_in_word(std::string word) {
-    if (const std::size_t scheme = word.find("://"); scheme != word.npos) {
-        const std::size_t colon = word.find_first_of(":/,", scheme + 3);
-        const std::size_t at = word.rfind('@', word.find('/', colon));
-        // In a list of channel addresses, an @ after a comma means "bind".
-        if (colon != word.npos && word[colon] == ':' && at != word.npos && at > colon &&
-            word[at - 1] != ',') {
-            word.replace(colon + 1, at - colon - 1, hidden);
-        }
+/// Hides the password in "scheme://user:password@host", and the token in "https://token@host".
+std::string hide_in_url(std::string word) {
+    const std::size_t scheme = word.find("://");
+    const std::size_t at = word.rfind('@');
+    // In a list of channel addresses, an @ after a comma means "bind".
+    if (scheme == word.npos || at == word.npos || at < scheme || word[at - 1] == ',') {
+        return word;
     }
-    for (std::size_t start = 0, equals = 0; (equals = word.find('=', start)) != word.npos;
-         start = equals + 1) {
-        const std::string_view before = std::string_view(word).substr(start, equals - start);
-        if (names_secret(before.substr(before.find_last_of("?&;,/") + 1))) {
-            return word.substr(0, equals + 1).append(hidden);
-        }
+    const std::size_t user = scheme + 3;
+    const std::size_t end = word.find_first_of(":/@", user);
+    if (word[end] == ':') {
+        word.replace(end + 1, at - end - 1, hidden);
+    } else if (word[end] == '@' && word.find("http") < scheme) {
+        word.replace(user, end - user, hidden);
     }
     return word;
+}
+
+/// Where the secret starts in "password=value", "X-Api-Key:value" or "--user=name:password", or npos.
+std::size_t secret_in(std::string_view word, std::string_view previous) {
+    const bool has_user =
+        previous == "-u" || previous == "--user" || word.starts_with("-u") || word.starts_with("--user=");
+    if (const std::size_t colon = word.find(':'); has_user && colon != word.npos) {
+        return colon + 1;
+    }
+    for (std::size_t start = 0, end = 0; (end = word.find_first_of("=:", start)) != word.npos;
+         start = end + 1) {
+        const std::string_view before = word.substr(start, end - start);
+        if (names_secret(before.substr(before.find_last_of("?&;,/") + 1))) {
+            return end + 1;
+        }
+    }
+    return word.npos;
 }
 
 /// Takes the words of a command in turn, whether they are the items of a list or stand in one text.
 class WordFilter {
 public:
+    /// A secret may be quoted and hold spaces, so all of the text from its start on is hidden.
     std::string hide(std::string_view text) {
+        constexpr std::string_view spaces = " \t\r\n";
         std::string result;
-        for (std::size_t start = 0; start <= text.size();) {
-            const std::size_t end = std::min(text.find(' ', start), text.size());
-            result += start == 0 ? "" : " ";
-            if (const std::string word(text.substr(start, end - start)); !word.empty()) {
-                result += hide_word(word);
-                previous_ = word;
+        for (std::size_t done = 0, start = 0; (start = text.find_first_not_of(spaces, done)) != text.npos;) {
+            result += text.substr(done, start - done);
+            done = std::min(text.find_first_of(spaces, start), text.size());
+            const std::string word = hide_in_url(std::string(text.substr(start, done - start)));
+            const std::size_t secret = announces_secret(previous_) ? 0 : secret_in(word, previous_);
+            if (secret != word.npos) {
+                // After "sshpass", the password follows its flag.
+                previous_ = word == "-p" && done == text.size() ? "--password" : "";
+                return result.append(word.substr(0, secret)).append(hidden);
             }
-            start = end + 1;
+            result += word;
+            previous_ = word;
         }
-        return result;
+        return result.append(text.substr(text.find_last_not_of(spaces) + 1));
     }
 
 private:
-    std::string hide_word(const std::string& word) const {
-        if ((previous_ == "-u" || previous_ == "--user") && word.find(':') != word.npos) {
-            return word.substr(0, word.find(':') + 1).append(hidden);
-        }
-        return announces_secret(previous_) ? std::string(hidden) : hide_in_word(word);
-    }
-
     std::string previous_;
 };
 

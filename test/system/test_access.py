@@ -107,6 +107,29 @@ def absent_broker():
         yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
+@pytest.mark.parametrize("words", [
+    ["--password", "my SECRET"], ["--password=my SECRET"], ["sh -c 'PASSWORD=\"my SECRET\" copy'"],
+    ["copy --token\tSECRET\nsync"], ["-H", "X-Api-Key: SECRET"], ["Authorization: token SECRET"],
+    ['{"password":"SECRET"}'], ["--user=daq:SECRET"], ["-udaq:SECRET"], ["sshpass", "-p", "SECRET"],
+    ["https://daq:a/SECRET@archive/in"], ["https://SECRET@archive/in"]], ids=" ".join)
+def test_a_secret_in_a_command_is_hidden_however_it_is_written(tmp_path, words):
+    plain = ["rsync", "-a", "ssh://daq@archive:22/in", " a  b "]
+    config = {"devices": {"board": board(frames=10), "disk": {**DISK, "on_close": ["true", *words, *plain]}},
+              "links": [{"from": "board", "to": "disk"}]}
+    checked = weir("check", write_config(tmp_path, config), "--json", expect=0).stdout
+    assert "SECRET" not in checked
+    assert json.loads(checked)["devices"]["disk"]["on_close"][-4:] == plain
+
+
+def test_a_properties_file_with_colons_is_read_and_shows_no_password(tmp_path):
+    (tmp_path / "p").write_text("! Java's form\nsasl.password: SECRET==\nsasl.pasword: SECRET==\n")
+    farm = {"type": "kafka", "brokers": "127.0.0.1:1", "topic": "t", "properties_file": tmp_path / "p"}
+    source = board(frames=10) | {"format": {"preset": "sim", "max_length": "2 MiB"}}
+    config = {"devices": {"board": source, "farm": farm}, "links": [{"from": "board", "to": "farm"}]}
+    error = weir("check", write_config(tmp_path, config), expect=2).stderr
+    assert "p:3" in error and "sasl.pasword" in error and "SECRET" not in error
+
+
 def test_no_output_holds_a_secret(tmp_path, absent_broker):
     secret = "made-up-secret"
     upload = ["true", f"https://daq:{secret}@archive/in", "--token", secret, f"--api-key={secret}", "-u",

@@ -103,14 +103,17 @@ void add_properties_file(const Conf& conf, const Value& options) {
     for (std::string whole; std::getline(file, whole);) {
         ++place.line;
         const std::string_view line = trimmed(whole.starts_with("\xef\xbb\xbf") ? whole.erase(0, 3) : whole);
-        if (line.empty() || line.starts_with('#')) {
+        if (line.empty() || line.starts_with('#') || line.starts_with('!')) {
             continue;
         }
-        const std::size_t equals = line.find('=');
-        if (equals == std::string_view::npos) {
+        // As in Java's files, a colon will do too. An error shows the name, which must not reach into a
+        // password.
+        const std::string_view name = line.substr(0, line.find_first_of("=: \t"));
+        const std::string_view rest = trimmed(line.substr(name.size()));
+        if (!rest.starts_with('=') && !rest.starts_with(':')) {
             place.fail("expected NAME=VALUE");
         }
-        set_for_user(conf, {trimmed(line.substr(0, equals)), trimmed(line.substr(equals + 1))}, place);
+        set_for_user(conf, {name, trimmed(rest.substr(1))}, place);
     }
 }
 
