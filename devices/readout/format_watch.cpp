@@ -5,12 +5,11 @@
 
 #include "core/log.h"
 #include "core/units.h"
+#include "readout/format/wrong_format.h"
 
 namespace weir {
 namespace {
 
-constexpr std::uint64_t fewest_datagrams = 100;
-constexpr ByteCount fewest_bytes = 64 * kib;
 /// A stream may start inside a large frame, so the next frames get this long to outweigh its rest.
 constexpr Duration patience = 1s;
 
@@ -21,14 +20,14 @@ constexpr std::string_view trouble_text =
 bool frames_too_little(const StreamTotals& totals, const InputCounts& counts) {
     // Frames that were found and then dropped do not speak against the format.
     if (totals.pool_full != 0 && totals.frames != 0) {
-        return totals.malformed >= fewest_datagrams && totals.malformed > totals.frames + totals.pool_full;
+        return is_wrong_format({.datagrams = totals.frames + totals.pool_full},
+                               {.datagrams = totals.malformed});
     }
     const std::uint64_t framed = counts.datagrams != 0 ? counts.datagrams : totals.frames;
     // Where no frame is found at all, one that is too large may be a trailer that never comes.
     const ByteCount unframed =
         totals.skipped_bytes + counts.malformed_bytes + (framed == 0 ? counts.too_large_bytes : 0);
-    return (totals.malformed > framed && totals.malformed + framed >= fewest_datagrams) ||
-           (unframed > totals.bytes && unframed + totals.bytes >= fewest_bytes);
+    return is_wrong_format({framed, totals.bytes}, {totals.malformed, unframed});
 }
 
 }  // namespace

@@ -250,6 +250,7 @@ Value file_json(const FileCensus& census) {
     json.set("bytes", census.bytes);
     json.set("malformed", census.malformed);
     json.set("skipped_bytes", census.skipped_bytes);
+    write_assessment(census.assessment, json);
     json.set("sources", sources_report(census.sources));
     Value& ports = json.set("udp_ports", Value::map());
     for (const auto& [port, datagrams] : census.ports) {
@@ -273,8 +274,12 @@ int inspect_file(const std::string& path, const Arguments& arguments) {
     }
     FileCensus census = take_census(path, format ? Format::parse(format_description(*format)) : Format(),
                                     udp_port_of(arguments));
+    const char* const device = census.is_capture ? "capture" : "stream";
     for (NamedSource& source : census.sources) {
-        source.device = census.is_capture ? "capture" : "stream";
+        source.device = device;
+    }
+    for (Loss& loss : census.assessment.losses) {
+        loss.device = device;
     }
     for (const std::string& warning : census.warnings) {
         log_warning("{}", warning);
@@ -287,6 +292,10 @@ int inspect_file(const std::string& path, const Arguments& arguments) {
                                      : counted(census.skipped_bytes, "skipped byte"));
         if (census.is_capture) {
             fmt::print("{}\n", ports_text(census.ports));
+        }
+        fmt::print("Quality: {}\n", to_text(census.assessment.quality));
+        for (const Loss& loss : census.assessment.losses) {
+            fmt::print("  {}\n", describe(loss));
         }
         if (!census.sources.empty()) {
             fmt::print("\n{}", sources_text(census.sources));

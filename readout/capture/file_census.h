@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/losses.h"
 #include "core/source_counts.h"
 #include "readout/capture/capture.h"
 #include "readout/format/format.h"
@@ -17,6 +18,8 @@ struct FileCensus {
     /// Their `device` is empty.
     std::vector<NamedSource> sources;
     PortCounts ports;
+    /// The verdict of a run that replays the file. The `device` of its losses is empty.
+    Assessment assessment;
     /// Lines for the user.
     std::vector<std::string> warnings;
 };

@@ -8,13 +8,10 @@
 #include <tuple>
 
 #include "core/error.h"
+#include "readout/format/wrong_format.h"
 
 namespace weir {
 namespace {
-
-/// A readout that has had this much, and has framed less than half of it, had a wrong format.
-constexpr std::uint64_t enough_datagrams = 100;
-constexpr ByteCount enough_bytes = 64 * kib;
 
 /// The losses that a readout's note shows.
 std::vector<Loss> losses_in(const Note& note, const std::string& device) {
@@ -37,9 +34,8 @@ std::vector<Loss> losses_in(const Note& note, const std::string& device) {
 
 bool framed_less_than_half(const StreamTotals& totals) {
     const std::uint64_t frames = totals.frames + totals.pool_full + totals.too_large;
-    return (totals.malformed > frames && totals.malformed + frames >= enough_datagrams) ||
-           (frames == totals.frames && totals.skipped_bytes > totals.bytes &&
-            totals.skipped_bytes + totals.bytes >= enough_bytes);
+    return is_wrong_format({frames, totals.bytes},
+                           {totals.malformed, frames == totals.frames ? totals.skipped_bytes : 0});
 }
 
 class Judge {

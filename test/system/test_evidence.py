@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import json
 import struct
 
 import pytest
@@ -119,3 +120,29 @@ def test_a_swap_of_the_first_frame_is_no_reset(tmp_path):
     source["driver"]["faults"] = {"swap": {"at": [0]}}
     [counts] = run_node(tmp_path, chain(source), expect=0).report["sources"]
     assert (counts["reordered"], counts["resets"], counts["missing"]) == (1, 0, 0)
+
+
+def counted(numbers):
+    return [frame(0, serial=number) for number in numbers]
+
+
+def scans():
+    return b"".join(struct.pack("<4I48x", 1000 + at // 10, at % 10, 8 | 1 << 29, 1)
+                    for at in [*range(30), *range(80, 120)])
+
+
+@pytest.mark.parametrize("data, description, quality, losses", [
+    (pcap(counted(range(9))) + pcap([b"other"] * 200, port=53)[24:], COUNTED, "good", {}),
+    (pcap([*counted([0, 1, 4]), b"?", *counted([5, 6])])[:-3], COUNTED, "degraded",
+     {"missing": 2, "malformed": 1, "cut_captures": 1}),
+    (pcap([b"?"] * 100), COUNTED, "failed", {"malformed": 100, "wrong_format": 1}),
+    (scans() + b"?", "vdif", "degraded", {"interruptions": 1, "skipped_bytes": 1}),
+], ids=["other traffic", "cut capture", "wrong format", "scans"])
+def test_inspect_gives_a_file_the_verdict_of_its_replay(tmp_path, data, description, quality, losses):
+    (tmp_path / "in").write_bytes(data)
+    status = int(quality == "failed")
+    report = run_node(tmp_path, replay_of(tmp_path / "in", description), expect=status).report
+    (tmp_path / "format").write_text(json.dumps(description))
+    for view in report, weir("inspect", tmp_path / "in", "--json", "--format", tmp_path / "format").json():
+        assert view["quality"] == quality
+        assert {loss["kind"]: loss["count"] for loss in view["losses"]} == losses
