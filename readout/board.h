@@ -41,6 +41,8 @@ struct Piece {
         padding,
         /// A captured datagram that is not the board's, since nothing on its port fits the format.
         foreign_datagram,
+        /// A recorded run was paused here, so the frames that it left out are not missing. It has no data.
+        pause,
     };
 
     ByteView data;

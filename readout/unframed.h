@@ -38,6 +38,8 @@ enum class UnframedKind : std::uint8_t {
     sender = 9,
     /// The same for the malformed datagrams from here on, which a mended format may have to tell apart.
     malformed_sender = 10,
+    /// The run was paused here, and left frames out. It has no data.
+    pause = 11,
 };
 
 /// From the piece's frame on, `datagrams` datagrams held `frames_each` frames each.

@@ -19,6 +19,8 @@ struct InputCounts {
     std::uint64_t stream_ends = 0;
     /// How many of the stream's ends and interruptions an unframed note has told of.
     std::uint64_t noted_breaks = 0;
+    /// 1 if a pause has left frames out, and no unframed note has told of that yet.
+    std::uint64_t owes_pause = 0;
 
     bool operator==(const InputCounts&) const = default;
 };
@@ -51,7 +53,7 @@ struct ReadoutRecord {
     std::uint64_t floor = 0;
     std::uint64_t sources = 0;
 };
-static_assert(sizeof(ReadoutRecord) == 456);
+static_assert(sizeof(ReadoutRecord) == 464);
 
 /// All that a readout's successor needs, in memory that the supervisor keeps: the numbering, the place in the
 /// board's data, each source's state, the outcomes so far and the open handles. One word commits them

@@ -178,7 +178,7 @@ std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
     // The first is tried alone, so that datagrams of several frames cost little here.
     if (!is_fit(pieces.front()) || deterministic_ || ignored_ != nullptr || keeper_.catching_up() ||
         tail_ != filled_ || framer_.state() != 0 || has_new_sender(pieces.front()) ||
-        framer_.count_whole(memory, std::array{span_of(pieces.front())}) == 0) {
+        counts_.owes_pause != 0 || framer_.count_whole(memory, std::array{span_of(pieces.front())}) == 0) {
         return 0;
     }
     const std::size_t most = std::min({pieces.size(), found_.size(), wanted()});
@@ -354,6 +354,9 @@ void PoolIntake::take_whole(const Piece& piece) {
         ++totals.interruptions;
     } else if (piece.kind == Kind::stream_end) {
         ++counts_.stream_ends;
+    } else if (piece.kind == Kind::pause) {
+        publisher_.pass_pause();
+        counts_.owes_pause = 1;
     } else if (piece.kind == Kind::foreign_datagram) {
         ++counts_.foreign_datagrams;
     } else if (piece.kind == Kind::skipped) {
@@ -407,6 +410,7 @@ void PoolIntake::take_frames(const Piece& piece) {
             publisher_.ignore(piece.data.subspan(frame.offset, frame.length), piece.arrival);
         }
         keeper_.ignore(split_.size());
+        counts_.owes_pause = 1;
         split_.clear();
     }
     const ByteView data = split_.size() > wanted() ? piece.data.first(split_[wanted()].offset) : piece.data;
@@ -423,9 +427,13 @@ void PoolIntake::take_frames(const Piece& piece) {
     const bool notes_sender = has_new_sender(piece);
     const ByteCount room =
         (is_plain ? 0 : UnframedKeeper::room_for(2 + std::min(split_.size(), padding), padding)) +
-        (notes_sender ? UnframedKeeper::room_for(1, sizeof piece.sender) : 0);
+        (notes_sender ? UnframedKeeper::room_for(1, sizeof piece.sender) : 0) +
+        (counts_.owes_pause != 0 ? UnframedKeeper::room_for(1, 0) : 0);
     const bool too_large = data.size() > plan_.slot_size || !unframed_.can_hold(room);
     const std::byte* placed = too_large ? nullptr : place_whole(data, room);
+    if (placed != nullptr && std::exchange(counts_.owes_pause, 0) != 0) {
+        unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = UnframedKind::pause}, {});
+    }
     if (placed != nullptr && notes_sender) {
         noted_sender_ = piece.sender;
         unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = UnframedKind::sender},

@@ -72,6 +72,8 @@ public:
 
     /// The same for one that came during a pause, but without counting it.
     void ignore(ByteView frame, WallTime arrival) { tracker_.ignore(frame, totals_.frames, arrival); }
+    /// See SourceTracker::pass_pause().
+    void pass_pause() { tracker_.pass_pause(); }
 
     /// The serial below which all frames so far lie.
     std::uint64_t next_serial() const { return closed_ + (builder_.size() != 0 ? 1 : 0); }

@@ -116,6 +116,8 @@ private:
                 return Kind::bytes;
             case SentCursor::Kind::transfer_end:
                 return in_stream_ ? Kind::transfer_end : Kind::stream_end;
+            case SentCursor::Kind::pause:
+                return Kind::pause;
             default:
                 return Kind::stream_end;
         }

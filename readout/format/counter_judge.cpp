@@ -1,10 +1,14 @@
 #include "readout/format/counter_judge.h"
 
+#include <utility>
+
 namespace weir {
 namespace {
 
 /// A frame may still come for this many numbers before the first of an acquisition.
 constexpr std::uint64_t head_room = 64;
+/// Frames that come shuffled lie no further than this from their places.
+constexpr Steps deepest_shuffle = 2 * far_jump;
 /// A gap takes no more positions than this, so that wild counters cannot make them wrap.
 constexpr std::uint64_t longest_hole = std::uint64_t{1} << 40U;
 constexpr Steps lookahead = CounterState::lookahead;
@@ -42,9 +46,9 @@ CounterJudge::Preview CounterJudge::preview(const Layout& layout, const CounterS
 }
 
 void CounterJudge::take(const Sighting& frame) {
-    if (current_.position == 0) {
+    if (current_.position == 0 || std::exchange(state_.follows_pause, false)) {
         begin(frame);
-        state_.is_calm = true;
+        state_.is_calm = !may_hide_laps();
         return;
     }
     auto& waiting = state_.waiting;
@@ -60,7 +64,8 @@ void CounterJudge::take(const Sighting& frame) {
     waiting.push_back(frame);
     while (!waiting.empty() && judge_first(false)) {
     }
-    state_.is_calm = waiting.empty() && state_.garbled == 0;
+    state_.is_shuffled = state_.is_shuffled && !waiting.empty();
+    state_.is_calm = waiting.empty() && state_.garbled == 0 && !may_hide_laps();
 }
 
 void CounterJudge::finish() {
@@ -79,18 +84,44 @@ void CounterJudge::finish() {
     state_.second_ends.clear();
 }
 
+void CounterJudge::pass_pause() {
+    finish();
+    state_.follows_pause = true;
+    state_.is_calm = false;
+}
+
 bool CounterJudge::judge_first(bool at_end) {
     const Sighting frame = state_.waiting[0];
     ruler_.use_pace(state_.pace);
     Steps steps = ruler_.steps(frame);
     if (steps == 0 && frame.period == current_.next.period) {
-        advance(state_.waiting.take(0), 0);
+        if (may_hide_laps()) {
+            if (!at_end && !state_.waiting.full()) {
+                return false;
+            }
+            const FramePace later_pace = pace_of_waiting_frames();
+            ruler_.use_pace(later_pace);
+            steps = std::max<Steps>(ruler_.steps(frame), 0);
+            ruler_.use_pace(state_.pace);
+        }
+        advance(state_.waiting.take(0), steps);
         return true;
     }
     if (ruler_.is_repeat(frame, steps)) {
         state_.waiting.take(0);
         ++counts_.repeated;
         return true;
+    }
+    if (const std::size_t descents = deep_descents(); descents != 0 || state_.is_shuffled) {
+        if (!at_end && !state_.waiting.full()) {
+            return false;
+        }
+        const bool is_ending = state_.is_shuffled && !state_.waiting.full();
+        state_.is_shuffled = is_ending || (descents >= 3 && 5 * descents >= state_.waiting.size());
+        if (state_.is_shuffled && take_shuffled(frame, steps)) {
+            state_.waiting.take(0);
+            return true;
+        }
     }
     FramePace later_pace;
     if (ruler_.lacks_pace()) {
@@ -107,6 +138,53 @@ bool CounterJudge::judge_first(bool at_end) {
     }
     ruler_.use_pace(state_.pace);
     return can_judge;
+}
+
+Steps CounterJudge::shuffle_reach() const {
+    return rule_.narrow ? rule_.window : deepest_shuffle;
+}
+
+std::size_t CounterJudge::deep_descents() const {
+    constexpr Steps shallow = 4;
+    std::size_t descents = 0;
+    for (std::size_t index = 1; index < state_.waiting.size(); ++index) {
+        const Steps steps = ruler_.steps(ruler_.after(state_.waiting[index - 1]), state_.waiting[index]);
+        descents += steps < -shallow && steps >= -shuffle_reach() ? 1 : 0;
+    }
+    return descents;
+}
+
+// Among shuffled frames, those that follow say nothing about this one. So its number is believed if it is
+// free.
+bool CounterJudge::take_shuffled(const Sighting& frame, Steps steps) {
+    if (steps > shuffle_reach() || steps < -shuffle_reach() || ruler_.is_past_second(frame)) {
+        return false;
+    }
+    if (steps >= 0) {
+        // A period must not end before its last frames have had their turn.
+        const bool is_in_period = frame.period == current_.next.period;
+        if (is_in_period) {
+            advance(frame, steps);
+        }
+        return is_in_period;
+    }
+    if (take_end_of_period(frame)) {
+        return true;
+    }
+    const std::uint64_t position = CounterRuler::position_behind(current_, steps);
+    if (position == 0) {
+        return take_before_start(frame, steps, deepest_shuffle);
+    }
+    const bool is_late = state_.holes.has(position) || ruler_.was_given_to_garbled(position) ||
+                         state_.holes.fill_forgotten(position);
+    if (is_late) {
+        take_late(frame, position);
+    }
+    return is_late;
+}
+
+bool CounterJudge::may_hide_laps() const {
+    return rule_.narrow && ruler_.lacks_pace();
 }
 
 FramePace CounterJudge::pace_of_waiting_frames() const {
@@ -161,7 +239,8 @@ void CounterJudge::judge_overtaker(Steps steps, const Sequel& sequel) {
     if (sequel.has_expected()) {
         const bool is_lone = is_left_out && sequel.followers == 0 && sequel.returns >= 2 &&
                              (is_far || state_.early < current_.position);
-        if (is_false || is_lone || (is_far && !in_time && !sequel.is_mixed)) {
+        const bool is_abandoned = sequel.last_returns >= 8 || (!in_time && !sequel.is_mixed);
+        if (is_false || is_lone || (is_far && is_abandoned)) {
             take_extra(state_.waiting.take(0), steps);
             return;
         }
@@ -236,13 +315,20 @@ void CounterJudge::judge_behind(Steps steps, const Sequel& sequel) {
 bool CounterJudge::take_if_late(const Sighting& frame, Steps steps, const Sequel& sequel) {
     const bool is_out_of_time =
         ruler_.pace().is_steady() && sequel.followers >= 4 && !ruler_.clock_agrees(frame, steps);
+    const std::uint64_t position = CounterRuler::position_behind(current_, steps);
+    // A new acquisition counts on in order. Frames that are sent again to fill old gaps lie far apart.
+    const bool is_scattered =
+        !rule_.narrow && sequel.close_followers == 0 && sequel.returns == 0 && state_.waiting.size() >= 2;
+    if (is_scattered && position != 0 && !ruler_.is_hole(steps) && state_.holes.fill_forgotten(position)) {
+        take_late(frame, position);
+        return true;
+    }
     if (sequel.confirms() && (sequel.clashes() || is_out_of_time)) {
         return false;
     }
     if (take_end_of_period(frame)) {
         return true;
     }
-    const std::uint64_t position = CounterRuler::position_behind(current_, steps);
     if (ruler_.was_given_to_garbled(position)) {
         // So that frame stood for another number, which has been counted as missing.
         take_late(frame, position);
@@ -268,8 +354,12 @@ bool CounterJudge::take_if_late(const Sighting& frame, Steps steps, const Sequel
 bool CounterJudge::take_lone_behind(const Sighting& frame, Steps steps, const Sequel& sequel) {
     const bool has_next_time = ruler_.clock_agrees(frame, 0);
     const bool is_extra = sequel.has_expected() || (steps < -far_jump && ruler_.clock_agrees(frame, steps));
-    const bool is_young = current_.position - current_.start <= lookahead && !has_next_time;
-    if (take_straggler(frame, steps, sequel) || ((is_extra || is_young) && take_before_start(frame, steps))) {
+    const std::uint64_t length = current_.position - current_.start;
+    // It would open a gap before the first frame, while the count leaves out just one number for it.
+    const bool fills_gap = sequel.returns != 0 && sequel.lowest_return == 1 && -steps > length + 1;
+    const bool is_young = length <= lookahead && !has_next_time && !fills_gap;
+    if (take_straggler(frame, steps, sequel) ||
+        ((is_extra || is_young) && take_before_start(frame, steps, head_room))) {
         return true;
     }
     if (is_extra) {
@@ -322,9 +412,9 @@ bool CounterJudge::take_end_of_period(const Sighting& frame) {
     return true;
 }
 
-bool CounterJudge::take_before_start(const Sighting& frame, Steps steps) {
+bool CounterJudge::take_before_start(const Sighting& frame, Steps steps, Steps most) {
     const Steps before = -steps - (current_.position - current_.start);
-    if (before <= 0 || before > head_room || current_.start - before <= state_.former.position) {
+    if (before <= 0 || before > most || current_.start - before <= state_.former.position) {
         return false;
     }
     const std::uint64_t between = saturated(before - 1);
@@ -348,7 +438,12 @@ bool CounterJudge::take_back_restart(const Sighting& frame, Steps steps) {
         return false;
     }
     --counts_.resets;
-    counts_.repeated += from_former == 0 ? since : 0;
+    if (from_former == 0) {
+        const Sighting next{current_.next.value, current_.next.period, current_.next.time, 0, 0};
+        const bool came_before =
+            -ruler_.steps(state_.former.next, next) < state_.former.position - state_.former.start;
+        (came_before ? counts_.repeated : counts_.reordered) += since;
+    }
     begin(frame);
     state_.former = {};
     return true;
@@ -366,9 +461,14 @@ void CounterJudge::take_extra(const Sighting& frame, Steps steps) {
         ++counts_.reordered;
     } else if (position == 0) {
         ++counts_.strays;
-        state_.early = steps <= far_jump || ruler_.clock_agrees(frame, steps)
-                           ? current_.position + saturated(steps)
-                           : state_.early;
+        const std::uint64_t ahead = current_.position + saturated(steps);
+        if (ahead == state_.early + state_.early_count && state_.early_count < lookahead) {
+            ++state_.early_count;
+        } else if (steps <= far_jump || ruler_.clock_agrees(frame, steps) ||
+                   state_.early < current_.position) {
+            state_.early = ahead;
+            state_.early_count = 1;
+        }
         // It may also be garbled, and have changed places with the next.
         state_.garbled += ruler_.clock_agrees(frame, 1) ? 1 : 0;
     } else if (state_.holes.fill_forgotten(position)) {
@@ -403,10 +503,11 @@ void CounterJudge::restart(const Sighting& frame) {
 }
 
 void CounterJudge::begin(const Sighting& frame) {
-    const std::uint64_t start = current_.position + 2 * head_room;
+    const std::uint64_t start =
+        current_.position + (current_.position == 0 ? saturated(2 * deepest_shuffle) : 2 * head_room);
     current_ = {.next = ruler_.after(frame), .position = start + 1, .start = start};
     state_.garbled = 0;
-    state_.early = 0;
+    state_.early = state_.early_count = 0;
     state_.period_before_span = 0;
     remember(start, frame);
 }
@@ -434,10 +535,12 @@ void CounterJudge::pass_over(std::uint64_t count, const Sighting& frame) {
         remember(position, {.print = CounterState::garbled_print});
     }
     std::uint64_t lost = count - garbled;
-    if (state_.early >= first && state_.holes.has(state_.early)) {
-        state_.holes.fill(state_.early);
-        ++counts_.reordered;
-        --lost;
+    for (std::uint64_t early = state_.early; early != state_.early + state_.early_count; ++early) {
+        if (early >= first && state_.holes.has(early)) {
+            state_.holes.fill(early);
+            ++counts_.reordered;
+            --lost;
+        }
     }
     Ticks value = current_.next.value;
     if (frame.period != current_.next.period && count == frame.value / rule_.step) {

@@ -21,6 +21,8 @@ public:
     void take(const Sighting& frame);
     /// No more frames will come: judges those that wait.
     void finish();
+    /// Frames were left out on purpose, so the next one may have any number.
+    void pass_pause();
 
     struct Preview {
         CounterState::Counts counts;
@@ -40,6 +42,11 @@ private:
     void judge_behind(Steps steps, const Sequel& sequel);
     bool is_lone_and_garbled(const Sighting& frame, Steps steps, const Sequel& sequel) const;
     bool jump_is_restart(const Sighting& frame, Steps steps) const;
+    /// How many of the waiting frames lie well behind the one before them, but within shuffle_reach().
+    std::size_t deep_descents() const;
+    Steps shuffle_reach() const;
+    /// Until the pace is known, whole laps may lie before a frame that has the next number.
+    bool may_hide_laps() const;
     FramePace pace_of_waiting_frames() const;
 
     // Each of these returns whether the frame was of its kind, and is counted.
@@ -47,7 +54,8 @@ private:
     bool take_lone_behind(const Sighting& frame, Steps steps, const Sequel& sequel);
     bool take_straggler(const Sighting& frame, Steps steps, const Sequel& sequel);
     bool take_end_of_period(const Sighting& frame);
-    bool take_before_start(const Sighting& frame, Steps steps);
+    bool take_before_start(const Sighting& frame, Steps steps, Steps most);
+    bool take_shuffled(const Sighting& frame, Steps steps);
     bool take_back_restart(const Sighting& frame, Steps steps);
 
     void take_garbled();

@@ -73,7 +73,7 @@ Steps CounterRuler::with_wraps(const CounterCursor& from, const Sighting& to, St
     // A pause may last for any time. So the clock must hit the counter's value too well for that to be
     // chance.
     const double most_error = std::max(0.3, numbers / 64);
-    const double error = 2 * pace_->uncertainty(by_clock);
+    const double error = pace_->is_whole(elapsed(from, to)) ? 0.1 : 2 * pace_->uncertainty(by_clock);
     const bool is_rough = error > 0.6;
     const bool may_be_pause = error > numbers / 4 || (steps == 0 && wraps > 0 && pace_->has_paused()) ||
                               (is_rough && (steps == 0 || to.value == 0));

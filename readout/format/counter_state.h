@@ -86,6 +86,10 @@ struct CounterState {
     Acquisition current;
     /// Whether a frame with the next number needs no judge: there has been a frame, and none is in doubt.
     bool is_calm = false;
+    /// Whether the waiting frames came in no order at all.
+    bool is_shuffled = false;
+    /// Whether the frames before the next one were left out of a recording by a pause.
+    bool follows_pause = false;
     /// The frames that are not judged yet, in the order in which they came.
     FixedList<Sighting, lookahead> waiting;
     FramePace pace;
@@ -96,8 +100,9 @@ struct CounterState {
     Acquisition former;
     /// Frames with a garbled counter since the last good one. Each stands for one number of the next gap.
     std::uint64_t garbled = 0;
-    /// The position of a lone frame that came far too early, or 0.
+    /// The position of a frame that came far too early, or 0, and how many such frames lie from there on.
     std::uint64_t early = 0;
+    std::uint64_t early_count = 0;
 
     /// The period before the current one, and how many positions lie between their starts; 0 for none.
     std::uint64_t period_before = 0;

@@ -38,6 +38,11 @@ public:
     double intervals_in(std::int64_t ticks) const { return static_cast<double>(ticks) / mean(); }
     /// For a steady board: by how much a result of intervals_in() may be off.
     double uncertainty(double intervals) const;
+    /// For a steady board: whether its intervals are all equal, and that many ticks are a whole number of
+    /// them. With a coarse clock that would prove nothing.
+    bool is_whole(std::int64_t ticks) const {
+        return jitter_ == 0 && first_ >= 64 && ticks > 0 && static_cast<std::uint64_t>(ticks) % first_ == 0;
+    }
 
     static constexpr std::uint64_t least_steady = 8;
 

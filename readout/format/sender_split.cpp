@@ -14,7 +14,7 @@ namespace {
 
 using Stage = SenderTrial::Stage;
 
-/// An address has kept a counter once it has sent this many frames.
+/// An address has kept a counter once it has sent this many frames, or one fewer in the whole stream.
 constexpr std::uint64_t least_frames = 3;
 /// After a new address the evidence is weighed for each of this many frames, and then once in so many.
 constexpr std::uint64_t first_frames = 64;
@@ -110,7 +110,7 @@ SourceTracker::Evidence SourceTracker::weigh_trial(bool at_end) const {
         const bool is_address = &source != &sources_.front();
         (is_address ? apart : together)
             .add(CounterJudge::preview(format_.layout(), source.counter, ring_of(source)).counts);
-        counters += is_address && source.counts.frames >= least_frames ? 1 : 0;
+        counters += is_address && source.counts.frames >= least_frames - (at_end ? 1 : 0) ? 1 : 0;
     }
     const Steps more_missing = together.missing - apart.missing;
     const Steps more_clashes = together.clashes - apart.clashes;

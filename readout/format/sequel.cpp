@@ -115,12 +115,15 @@ private:
 
     void follow(const Sighting& frame, Steps from_next) {
         sequel_.others = 0;
+        sequel_.last_returns = 0;
+        const bool is_close = frame.value == new_.value;
         new_ = ruler_.after(frame);
         if (sequel_.returns != 0) {
             sequel_.is_mixed = true;
             return;
         }
         ++sequel_.followers;
+        sequel_.close_followers += is_close ? 1 : 0;
         const bool clashes = frame.period == doubtful_.period &&
                              CounterRuler::position_behind(state_.current, from_next) != 0 &&
                              !ruler_.is_hole(from_next) && !ruler_.is_repeat(frame, from_next) &&
@@ -131,6 +134,7 @@ private:
     void take_return(std::size_t index, Steps from_next, Steps from_old) {
         const Sighting& frame = state_.waiting[index];
         sequel_.others = 0;
+        ++sequel_.last_returns;
         sequel_.first_return = sequel_.returns++ == 0 ? from_next : sequel_.first_return;
         if (sequel_.lowest_at == 0 || from_next < sequel_.lowest_return) {
             sequel_.lowest_return = from_next;
@@ -146,7 +150,8 @@ private:
             return true;
         }
         if (sequel_.returns != 0) {
-            return steps_ < 0 ? sequel_.returns >= 2 : sequel_.is_mixed && sequel_.has_expected();
+            return steps_ < 0 ? sequel_.returns >= 2
+                              : steps_ <= far_jump && sequel_.is_mixed && sequel_.has_expected();
         }
         const bool is_short = rule_.narrow || (steps_ >= 0 && steps_ <= short_jump);
         // At the start of a stream the followers must also show the pace.

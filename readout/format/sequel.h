@@ -11,8 +11,12 @@ struct Sequel {
     std::size_t followers = 0;
     /// How many of those have the number of an earlier frame, and other contents.
     std::size_t clashing = 0;
+    /// How many of them have the very next number after the one before.
+    std::size_t close_followers = 0;
 
     std::size_t returns = 0;
+    /// How many returned after the last that counted on.
+    std::size_t last_returns = 0;
     /// How many numbers the first that returned has passed over.
     Steps first_return = 0;
     /// The same for the lowest that returned, and where it is waiting.

@@ -253,6 +253,17 @@ void SourceTracker::ignore(ByteView frame, std::uint64_t number, WallTime arriva
     is_ignoring_ = false;
 }
 
+void SourceTracker::pass_pause() {
+    std::vector<Gap>& gaps = stage() == SenderTrial::Stage::open ? trial_gaps_ : gaps_;
+    for (std::uint32_t position = 0; position < sources_.size(); ++position) {
+        SourceState& source = sources_[position];
+        if ((source.counts.flags & SourceCounts::has_sequence) != 0) {
+            CounterJudge(format_.layout(), source.counter, ring_of(source), gaps, position).pass_pause();
+            touch(position);
+        }
+    }
+}
+
 void SourceTracker::show(SourceState& source, const CounterState::Counts& counts) {
     source.counts.missing = counts.missing;
     source.counts.repeated = counts.repeated;

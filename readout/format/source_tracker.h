@@ -40,6 +40,8 @@ public:
     void count(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number, WallTime arrival);
     /// Follows the counter of a frame that is no part of the run, so that it does not read as missing.
     void ignore(ByteView frame, std::uint64_t number, WallTime arrival);
+    /// A recording lacks the frames of a pause here. They are not missing.
+    void pass_pause();
 
     /// Brings the changed sources' counts up to date: to what they would be if the stream ended here.
     void update();

@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <set>
 
 #include "core/error.h"
+#include "readout/recording/unframed_cursor.h"
 
 namespace weir {
 namespace {
@@ -18,11 +20,26 @@ struct Hearsay {
     std::uint64_t gaps = 0;
 };
 
+/// The numbers of the frames that follow a pause, in rising order.
+std::deque<std::uint64_t> ends_of_pauses(const Recording& recording, std::size_t stream) {
+    std::deque<std::uint64_t> frames;
+    UnframedCursor notes(recording, stream, 0);
+    while (const std::optional<UnframedNote> note = notes.next()) {
+        for (const UnframedPiece& piece : note->pieces) {
+            if (piece.head.kind == UnframedKind::pause) {
+                frames.push_back(piece.head.frame);
+            }
+        }
+    }
+    return frames;
+}
+
 StreamCensus count_frames(const Recording& recording, std::size_t index) {
     const RecordedStream& stream = recording.streams()[index];
     const Format format = format_of(stream);
     SourceTracker tracker(format);
     StreamCensus census;
+    std::deque<std::uint64_t> pauses = ends_of_pauses(recording, index);
     FrameCursor cursor = recording.frames(index);
     for (auto frames = cursor.next(); !frames.empty(); frames = cursor.next()) {
         census.first = census.frames == 0 ? frames.front().number : census.first;
@@ -32,6 +49,9 @@ StreamCensus count_frames(const Recording& recording, std::size_t index) {
             census.bytes += frame.bytes.size();
             census.earliest = std::min(census.earliest, frame.arrival);
             census.latest = std::max(census.latest, frame.arrival);
+            for (; !pauses.empty() && pauses.front() <= frame.number; pauses.pop_front()) {
+                tracker.pass_pause();
+            }
             if (frame.bytes.size() >= format.header()) {
                 tracker.count(frame.bytes, frame.number, frame.arrival);
             }

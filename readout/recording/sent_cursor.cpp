@@ -25,6 +25,8 @@ std::optional<SentCursor::Kind> stream_kind(UnframedKind kind) {
             return SentCursor::Kind::stream_break;
         case UnframedKind::transfer_end:
             return SentCursor::Kind::transfer_end;
+        case UnframedKind::pause:
+            return SentCursor::Kind::pause;
         default:
             return std::nullopt;
     }

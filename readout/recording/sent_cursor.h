@@ -31,6 +31,7 @@ public:
         padding,
         stream_break,
         transfer_end,
+        pause,
         /// The recording lacks frames or other bytes here.
         hole,
     };

@@ -119,6 +119,11 @@ def test_a_pause_is_in_the_recording_and_leaves_it_good(tmp_path):
         weir("ctl", "resume", "--node", name, expect=0)
         udp.send(range(30, 40))
         assert agreed(tmp_path, node.stop().expect(0).report) == ("good", {"paused_frames": 20})
+    recording = tmp_path / "data"
+    for folder in tmp_path / "replay", tmp_path / "replay of the replay":
+        report = run_node(folder, line(replayed(recording, udp.readout["format"]), disk=DISK), expect=0).report
+        assert (report["quality"], report["losses"], stored(report)) == ("good", [], 20)
+        recording = folder / "data"
 
 
 def test_a_run_that_failed_without_a_loss_says_why(tmp_path):

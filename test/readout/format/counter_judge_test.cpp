@@ -1,5 +1,8 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <random>
+
 #include "support/counted_board.h"
 
 namespace weir {
@@ -91,6 +94,58 @@ TEST(Counting, AGarbledCounterChangesNothing) {
     }
     EXPECT_EQ(Board(bits32).count({1U << 30U}).run(1, 100).end(), Counts{});
     EXPECT_EQ(Board(bits32).run(0, 50).run((1U << 20U) + 50, (1U << 20U) + 60).run(60, 100).end(), Counts{});
+}
+
+TEST(Counting, ACounterThatIsGarbledToBeforeTheFirstOpensNoGap) {
+    EXPECT_EQ(Board(bits32).count({5000, 4993}).run(5002, 5100).end(), Counts{});
+    EXPECT_EQ(Board(bits32).count({5000, 5001, 4994}).run(5003, 5100).end(), Counts{});
+}
+
+TEST(Counting, SeveralFramesFromFarAheadAreTakenBack) {
+    for (const std::string_view clock : {std::string_view("time: null"), microseconds}) {
+        EXPECT_EQ(Board(bits32, clock).run(0, 100).run(90000, 90003).run(100, 200).end(), Counts{});
+        EXPECT_EQ(Board(bits32, clock).run(0, 100).count({90000, 100, 90001}).run(101, 200).end(), Counts{});
+        EXPECT_EQ(Board(bits32, clock).run(0, 100).run(3000, 3003).run(100, 3000).run(3003, 3100).end(),
+                  (Counts{0, 0, 3, 0}));
+    }
+}
+
+TEST(Counting, FramesThatFillManyOldGapsAreLate) {
+    Board board(bits32);
+    std::vector<std::uint64_t> late;
+    for (std::uint64_t first = 0; first < 9000; first += 100) {
+        board.run(first, first + 5).run(first + 6, first + 100);
+        late.push_back(first + 5);
+    }
+    EXPECT_EQ(board.count(late).run(9000, 9100).end(), (Counts{0, 0, 90, 0}));
+}
+
+TEST(Counting, DeeplyShuffledFramesLoseOnlyWhatWasLost) {
+    for (const std::size_t depth : {30, 100, 300, 1000}) {
+        std::vector<std::uint64_t> numbers;
+        for (std::uint64_t number = 0; number < 3158; ++number) {
+            if (number % 20 != 10) {
+                numbers.push_back(number);
+            }
+        }
+        std::mt19937_64 random(depth);
+        for (std::size_t at = 0; at < numbers.size(); at += depth) {
+            std::ranges::shuffle(std::span(numbers).subspan(at, depth), random);
+        }
+        const Counts counts = Board(bits32).count(numbers).end();
+        EXPECT_EQ(counts, (Counts{158, 0, counts[2], 0})) << depth;
+    }
+}
+
+TEST(Counting, AFirstBurstThatComesLateIsNoRepeat) {
+    EXPECT_EQ(Board(bits32).run(100, 6000).run(0, 100).run(6000, 6100).end(), (Counts{0, 0, 100, 0}));
+}
+
+TEST(Counting, AnExactClockShowsWholeLapsFromTheFirstFrameOn) {
+    for (const std::uint64_t at : {1, 3, 8, 80}) {
+        EXPECT_EQ(Board(bits4, microseconds).run(0, at).run(at + 32, 300).end(), (Counts{32, 0, 0, 0})) << at;
+    }
+    EXPECT_EQ(Board(bits16, microseconds).run(0, 20).run(20 + 65536, 65600).end(), (Counts{65536, 0, 0, 0}));
 }
 
 TEST(Counting, AtTheEndAJumpStandsUnlessTheClockContradictsIt) {
