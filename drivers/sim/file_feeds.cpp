@@ -152,8 +152,10 @@ public:
         if (reader_.is_cut()) {
             counters.get("cut_captures", "Captures that end inside a packet").add();
         }
-        // Where the frames have a counter, these are `missing`, and those of other traffic are not.
-        if (reader_.lost_in_fragments() != 0 && !settings_.format.has_sequence()) {
+        // Where the frames have a counter, these are `missing`, and those of other traffic are not. But no
+        // counter shows a loss before its first frame or after its last.
+        if (reader_.lost_in_fragments() != 0 &&
+            (!settings_.format.has_sequence() || reader_.lost_at_an_end())) {
             counters.get("fragment_drops", "Datagrams with an IP fragment missing or wrong")
                 .add(reader_.lost_in_fragments());
         }

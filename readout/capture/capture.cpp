@@ -152,6 +152,8 @@ std::optional<UdpDatagram> CaptureReader::step() {
     if (udp_port_ && datagram->port != *udp_port_) {
         return {};
     }
+    unfinished_ = lost_in_fragments() + decoder_.fragments().waiting();
+    began_unfinished_ |= from_start_ && given_ == 0 && unfinished_ != 0;
     ++given_;
     cut_ += datagram->cut ? 1 : 0;
     return datagram;

@@ -56,6 +56,10 @@ public:
     bool is_damaged() const { return !file_->flaw().empty() && !is_cut(); }
     /// The datagrams that were left out as their IP fragments were missing or wrong.
     std::uint64_t lost_in_fragments() const { return decoder_.fragments().abandoned(); }
+    /// Once it has ended: whether one of those came before the first whole datagram or after the last.
+    bool lost_at_an_end() const {
+        return (began_unfinished_ && lost_in_fragments() != 0) || lost_in_fragments() > unfinished_;
+    }
 
     Position position() const { return position_; }
     /// For a reader that has read nothing yet. ports() and warnings() then cover only the rest. It returns at
@@ -92,6 +96,10 @@ private:
     PortCounts ports_;
     bool from_start_ = true;
     std::uint64_t given_ = 0;
+    /// The datagrams that were lost or still waited when the latest was given, and whether any did at the
+    /// first.
+    std::uint64_t unfinished_ = 0;
+    bool began_unfinished_ = false;
     std::uint64_t cut_ = 0;
     std::size_t snap_length_ = 0;
     std::uint64_t unknown_packets_ = 0;

@@ -72,15 +72,34 @@ const PartialDatagram::Fragment* PartialDatagram::find_copy(const IpPacket& frag
     return nullptr;
 }
 
-/// How many fragments came before the first one of the datagram. 0 while that is missing.
+/// Whether most fragments came from the last to the first. Two fragments cannot show that.
+bool PartialDatagram::came_backwards() const {
+    int rising = 0;
+    for (std::size_t at = 1; at < count_; ++at) {
+        const Fragment& before = fragments_[at - 1];
+        const Fragment& known = fragments_[at];
+        if (before.end == known.offset) {
+            ++rising;
+        } else if (known.end == before.offset && (before.more || known.offset != 0)) {
+            --rising;
+        }
+    }
+    return rising < 0;
+}
+
+/// How many fragments came before the one that the board sends first. 0 while that is missing.
 std::size_t PartialDatagram::early() const {
     const std::span<const Fragment> all = fragments();
-    const auto first = std::ranges::find(all, 0, &Fragment::offset);
+    const auto first = is_backwards() ? std::ranges::find(all, false, &Fragment::more)
+                                      : std::ranges::find(all, 0, &Fragment::offset);
     return first == all.end() ? 0 : static_cast<std::size_t>(first - all.begin());
 }
 
 /// Whether a board that has just sent the latest fragment would send this one next.
 bool PartialDatagram::continues(const IpPacket& fragment) const {
+    if (is_backwards()) {
+        return fragments().back().offset == fragment.offset + fragment.length;
+    }
     return count_ != 0 && fragments().back().more && fragments().back().end == fragment.offset;
 }
 
@@ -92,7 +111,8 @@ bool PartialDatagram::clashes_only_with_repeats(const IpPacket& fragment) const 
 bool PartialDatagram::is_concerned(const IpPacket& fragment) const {
     const Fragment* copy = find_copy(fragment);
     return copy == &fragments().back() || continues(fragment) ||
-           (copy == nullptr && fragment.offset != 0 && clashes_only_with_repeats(fragment));
+           (copy == nullptr && (is_backwards() ? fragment.more : fragment.offset != 0) &&
+            clashes_only_with_repeats(fragment));
 }
 
 /// Removes the chosen fragments without counting a loss.
@@ -144,6 +164,7 @@ void PartialDatagram::add(const IpPacket& fragment, const PartialDatagram* previ
     if (fragment.offset == 0) {
         has_checksum_ = states_checksum(udp_of(fragment));
     }
+    follows_backwards_ = previous != nullptr && previous->came_backwards();
     if (const Fragment* copy = find_copy(fragment)) {
         // It may also be the next datagram's, with the same bytes, so it counts as having come just now.
         Fragment* const place = fragments_.data() + (copy - fragments_.data());

@@ -10,9 +10,9 @@ namespace weir {
 /// The fragments that have come under one FragmentKey, and the decision whether they are one datagram.
 ///
 /// Many FPGA stacks give every datagram the same IP id, so what is left of one datagram can fill the holes of
-/// the next. A UDP checksum exposes that. Without one, the order must tell: a board sends the first fragment
-/// first, so a fragment that came before it may be a leftover. The datagram is then `doubtful` until the next
-/// fragment shows whether the board is still sending it.
+/// the next. A UDP checksum exposes that. Without one, the order must tell: a board sends its fragments
+/// in order, so a fragment that came before its first may be a leftover. The datagram is then `doubtful`
+/// until the next fragment shows whether the board is still sending it.
 class PartialDatagram {
 public:
     static constexpr std::size_t longest = 65535;
@@ -56,6 +56,8 @@ private:
 
     std::span<const Fragment> fragments() const { return {fragments_.data(), count_}; }
     const Fragment* find_copy(const IpPacket& fragment) const;
+    bool came_backwards() const;
+    bool is_backwards() const { return follows_backwards_ && came_backwards(); }
     std::size_t early() const;
     bool continues(const IpPacket& fragment) const;
     bool clashes_only_with_repeats(const IpPacket& fragment) const;
@@ -71,6 +73,8 @@ private:
     std::uint8_t protocol_ = 0;
     /// The latest first fragment had one.
     bool has_checksum_ = false;
+    /// The previous datagram came backwards.
+    bool follows_backwards_ = false;
     std::size_t count_ = 0;
     FragmentKey key_;
     /// The blocks that were discarded of the latest datagram that counted as lost.

@@ -151,6 +151,23 @@ TEST_F(Capture, ALostFragmentCostsOnlyItsDatagramEvenWhenIdsAreAllTheSame) {
     EXPECT_TRUE(says(got, "left out 1 datagram with IP fragments missing"));
 }
 
+TEST_F(Capture, ItTellsOfALostFragmentThatNoCounterCouldShow) {
+    const TempDir folder;
+    const CaptureForm form;
+    for (std::size_t lost = 0; lost < 12; ++lost) {
+        Strings packets;
+        for (std::uint16_t index = 0; index < 3; ++index) {
+            const Strings parts = fragments(4, udp(noise(2000, index)), 1480, lost < 6 ? 0 : index);
+            packets.insert(packets.end(), parts.begin(), parts.end());
+        }
+        packets.erase(packets.begin() + static_cast<std::ptrdiff_t>(lost % 6));
+        CaptureReader reader(folder.write("lost.pcap", form.file(on_ethernet(packets))));
+        while (reader.next()) {
+        }
+        EXPECT_EQ(reader.lost_at_an_end(), lost % 6 / 2 != 1) << lost;
+    }
+}
+
 TEST_F(Capture, AnOldFragmentDoesNotJoinALaterDatagramOfItsId) {
     const Strings old = fragments(4, udp(noise(2000, 1)), 1480, 9);
     const Strings fresh = fragments(4, udp(noise(2000, 2)), 1480, 9);

@@ -64,12 +64,16 @@ protected:
                 checksum ? with_checksum(version, udp(sent[index])) : udp(sent[index]);
             const auto id = static_cast<std::uint16_t>(same_id ? 0 : index);
             std::ranges::copy(fragments(version, datagram, fragment_size, id), std::back_inserter(all));
+            if (backwards) {
+                std::reverse(all.end() - static_cast<std::ptrdiff_t>(pieces), all.end());
+            }
         }
         return all;
     }
 
     void expect_each_loss_to_cost_one_datagram(Duration apart) const {
-        for (std::size_t lost = 0; lost < datagrams * pieces; ++lost) {
+        // The first datagrams show in which order the board sends.
+        for (std::size_t lost = backwards ? 2 * pieces : 0; lost < datagrams * pieces; ++lost) {
             Strings some = packets();
             some.erase(some.begin() + static_cast<std::ptrdiff_t>(lost));
             Strings wanted = sent;
@@ -85,6 +89,7 @@ protected:
     const bool same_id = std::get<2>(GetParam());
     const std::size_t pieces = std::get<3>(GetParam());
     Strings sent;
+    bool backwards = false;
 };
 
 TEST_P(Fragments, ALostOneCostsOnlyItsDatagramWhichCountsOnce) {
@@ -96,6 +101,15 @@ TEST_P(Fragments, ALostOneSpoilsNothingWhenDatagramsDifferInLength) {
     for (std::size_t index = 0; index < datagrams; ++index) {
         sent[index].resize(sent[index].size() - 5 * index);
     }
+    expect_each_loss_to_cost_one_datagram(1us);
+}
+
+TEST_P(Fragments, ALostOneSpoilsNothingWhenTheLastIsSentFirst) {
+    if (pieces == 2 && same_id && !checksum) {
+        // This looks the same as fragments in order without the very first.
+        return;
+    }
+    backwards = true;
     expect_each_loss_to_cost_one_datagram(1us);
 }
 
