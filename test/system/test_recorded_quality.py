@@ -121,7 +121,8 @@ def test_a_pause_is_in_the_recording_and_leaves_it_good(tmp_path):
         assert agreed(tmp_path, node.stop().expect(0).report) == ("good", {"paused_frames": 20})
     recording = tmp_path / "data"
     for folder in tmp_path / "replay", tmp_path / "replay of the replay":
-        report = run_node(folder, line(replayed(recording, udp.readout["format"]), disk=DISK), expect=0).report
+        config = line(replayed(recording, udp.readout["format"]), disk=DISK)
+        report = run_node(folder, config, expect=0).report
         assert (report["quality"], report["losses"], stored(report)) == ("good", [], 20)
         recording = folder / "data"
 
