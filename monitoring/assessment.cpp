@@ -318,10 +318,13 @@ std::vector<std::string> failures(const NodeStatus& status) {
                 lines.push_back(failure_text(loss, word));
             }
         }
-        if (const std::uint64_t resets = source_total(device, &SourceCounts::resets);
-            resets != 0 && status.fail_on.has("resets")) {
-            lines.push_back(fmt::format("{}: {} resets (fail_on: resets)", status.topology.devices[i].name,
-                                        count_text(resets)));
+        for (const auto& [word, member] :
+             {std::pair("resets", &SourceCounts::resets), std::pair("repeated", &SourceCounts::repeated)}) {
+            if (const std::uint64_t count = source_total(device, member);
+                count != 0 && status.fail_on.has(word)) {
+                lines.push_back(fmt::format("{0}: {1} {2} (fail_on: {2})", status.topology.devices[i].name,
+                                            count_text(count), word));
+            }
         }
     }
     return lines;

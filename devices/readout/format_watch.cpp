@@ -37,8 +37,9 @@ void FormatWatch::update(const ReadoutRecord& record, Instant time) {
     show_count(datagrams_, counts.datagrams, "datagrams", "Datagrams that divided into frames");
     show_count(foreign_, counts.foreign_datagrams, "foreign_datagrams",
                "Captured datagrams to ports on which nothing fits the format");
-    if (record.totals.ended != 0 && record.totals.frames == 0 && record.totals.skipped_bytes != 0 &&
-        !std::exchange(warned_of_no_frame_, true)) {
+    // A stream may never end, so the verdict that the format is wrong is reason enough.
+    if ((record.totals.ended != 0 || wrong_ != nullptr) && record.totals.frames == 0 &&
+        record.totals.skipped_bytes != 0 && !std::exchange(warned_of_no_frame_, true)) {
         log_warning("nothing in {} of the stream matches the format: check its magic, byte_order and length",
                     size_text(record.totals.skipped_bytes));
     }

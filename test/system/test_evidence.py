@@ -146,3 +146,10 @@ def test_inspect_gives_a_file_the_verdict_of_its_replay(tmp_path, data, descript
     for view in report, weir("inspect", tmp_path / "in", "--json", "--format", tmp_path / "format").json():
         assert view["quality"] == quality
         assert {loss["kind"]: loss["count"] for loss in view["losses"]} == losses
+
+
+def test_fail_on_repeated_covers_the_frames_that_a_board_sends_twice(tmp_path):
+    (tmp_path / "in").write_bytes(pcap(counted([0, 1, 1, 2])))
+    config = replay_of(tmp_path / "in", COUNTED) | {"fail_on": ["repeated"]}
+    report = run_node(tmp_path, config, expect=1).report
+    assert report["failures"] == ["board: 1 repeated (fail_on: repeated)"]
