@@ -226,7 +226,10 @@ bool Group::add(std::uint64_t key, const ImagePart& part) {
             }
         }
         const Image* on_trial = find_image(trial_, packet.position);
-        if (!has_left_behind(pass, packet) && (on_trial == nullptr || on_trial->conflicts == 0)) {
+        // A readout that lags has yet to fill the image whose key another one uses again.
+        const bool joins_trial =
+            on_trial != nullptr && on_trial->conflicts != 0 && on_trial->has_stream(part.frame->stream);
+        if (!has_left_behind(pass, packet) && !joins_trial) {
             if (image != nullptr ? !image->present.has(part.index)
                                  : on_trial == nullptr && pass.is_ahead(packet.position)) {
                 return fill(pass, image, packet.position, part);

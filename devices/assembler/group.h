@@ -87,6 +87,7 @@ private:
     /// Returns false if it has begun a pass, and the packet is still to be placed.
     bool put_on_trial(Packet packet);
     bool is_convincing(const Image& image, const PartSet* earlier) const;
+    bool has_looped(const Image& image, const ImagePart& copy) const;
     bool stands_alone(const Image& image) const;
     void watch_for_turns(const Image& earlier, const Packet& packet);
     bool came_last(const ImagePart& part) const;

@@ -34,12 +34,21 @@ bool Group::put_on_trial(Packet packet) {
     const bool is_conflict = !is_copy && (is_used || (reach.seen && part.period > reach.period));
 
     Image* image = find_image(trial_, packet.position);
+    if (image != nullptr && image->stale && image->serial != pass.progress &&
+        image->echoes == image->parts.size() && image->present.has(part.index)) {
+        // The network made those copies, which says nothing of the ones that come now.
+        while (!image->parts.empty()) {
+            release(image->remove(image->parts.back().index), Use::repeated);
+        }
+        image->echoes = 0;
+        image->stale = false;
+    }
     if (image != nullptr && image->present.has(part.index)) {
         const ImagePart& rival = image->part(part.index);
-        if (rival.doubt == Doubt::copy) {
+        if (rival.doubt == Doubt::copy && !has_looped(*image, rival)) {
             release(image->remove(part.index), Use::repeated);
             --image->echoes;
-        } else if (is_copy || same_bytes(*rival.frame, *part.frame)) {
+        } else if (rival.doubt != Doubt::copy && (is_copy || same_bytes(*rival.frame, *part.frame))) {
             release(part, Use::repeated);
             return true;
         } else {
@@ -102,6 +111,16 @@ bool Group::is_convincing(const Image& image, const PartSet* earlier) const {
     const std::size_t known = earlier == nullptr ? context_.parts : earlier->count();
     const std::size_t echoes = earlier == nullptr ? image.parts.size() : image.echoes;
     return is_complete(image) || echoes > std::max<std::size_t>(known / 2, 1);
+}
+
+/// For a copy whose place on trial is claimed again: whether its readout has sent copies of the next key too.
+/// Then it is ahead of the others in a loop, and has too few parts to convince by itself.
+bool Group::has_looped(const Image& image, const ImagePart& copy) const {
+    const Image* next = find_image(trial_, image.position + 1);
+    return !image.stale && next != nullptr && image.position == passes_.back().bottom &&
+           std::ranges::any_of(next->parts, [&](const ImagePart& part) {
+               return part.index == copy.index && part.frame->number > copy.frame->number;
+           });
 }
 
 /// Whether an image on trial, after which no new key came, is a pass of its own.
@@ -181,7 +200,10 @@ void Group::move_leading_parts(Image& image, Pass& next) {
         if (target != nullptr || leads_up || (image.position >= next.bottom && image.position <= next.top)) {
             image.remove(part.index);
             part.doubt = Doubt::none;
-            (target != nullptr ? *target : open_in(next, image.position, part.frame->taken)).add(part);
+            target = target != nullptr ? target : &open_in(next, image.position, part.frame->taken);
+            target->add(part);
+            // It was taken before the others.
+            std::rotate(target->parts.begin(), target->parts.end() - 1, target->parts.end());
         }
     }
 }
@@ -245,12 +267,15 @@ void Group::begin_pass(const Packet& cause) {
         }
     }
 
+    bool before_cause = true;
     for (; !trial_order_.empty(); trial_order_.pop_front()) {
+        before_cause &= trial_order_.front()->position != cause.position;
         Images::node_type node = trial_.extract(trial_order_.front()->position);
         Image& image = node.mapped();
         Image* const held = find_image(old->open, image.position);
-        const bool is_spare = pass.open.contains(image.position) ||
-                              (image.position > cause.position && image.conflicts == 0 && !image.convincing);
+        const bool is_spare =
+            pass.open.contains(image.position) ||
+            (before_cause && image.position > cause.position && image.conflicts == 0 && !image.convincing);
         for (std::size_t at = image.parts.size(); at-- > 0;) {
             const ImagePart& part = image.parts[at];
             const bool is_old = part.frame->stream == stream ? !is_after_cut(part) : !came_last(part);

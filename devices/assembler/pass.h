@@ -21,6 +21,10 @@ struct Image {
     /// The part must be present.
     ImagePart& part(std::uint32_t index);
     ImagePart remove(std::uint32_t index);
+    bool has_stream(std::uint16_t stream) const {
+        return std::ranges::any_of(parts,
+                                   [&](const ImagePart& each) { return each.frame->stream == stream; });
+    }
 
     Position position = 0;
     /// In the order taken.

@@ -102,6 +102,19 @@ def test_two_boards_may_start_again_at_different_times(tmp_path):
     assert recorded(tmp_path) == [each for salt in range(3) for each in images(range(2000), salt=salt)]
 
 
+@pytest.mark.parametrize("salts", [(0, 1, 2), (0, 0, 0)])
+def test_boards_with_one_part_each_may_be_whole_acquisitions_apart(tmp_path, salts):
+    runs = list(zip([range(3), range(3), range(2 if salts[1] == 0 else 1)], salts))
+    config = node_of({}, **JOIN)
+    board = config["devices"].pop("board")
+    for part in ALL:
+        units = [unit for keys, salt in runs for unit in packets(keys, [part], salt=salt)]
+        config["devices"][f"board{part}"] = {**board, "driver": replay_of(tmp_path, units, f"{part}.bin")}
+    config["links"][:1] = [{"from": f"board{part}", "to": "join"} for part in ALL]
+    run(tmp_path, config)
+    assert recorded(tmp_path) == [each for keys, salt in runs for each in images(keys, salt=salt)]
+
+
 def test_a_successor_tells_a_copy_from_the_next_acquisition(tmp_path, wire):
     driver, send = wire
     with Node(tmp_path, node_of(driver, **JOIN)) as node:
@@ -216,9 +229,7 @@ def test_no_image_mixes_acquisitions_and_no_packet_vanishes(tmp_path, seed, loss
     join = run(tmp_path, config, *replay, "--output", tmp_path / "data")["devices"]["join"]
     found = [parts_of(each) for each in recorded(tmp_path)]
 
-    mixed = [parts for parts in found if len({(key, unit, salt) for key, _, unit, salt in parts}) != 1]
-    # With every fifth packet lost and the rest out of order, the remains of two images may fit together.
-    assert [parts for parts in mixed if len(parts) == 4 or loss < 0.2] == []
+    assert [parts for parts in found if len({(key, unit, salt) for key, _, unit, salt in parts}) != 1] == []
     assert {part for parts in found for part in parts} == {struct.unpack("<4H", each[8:]) for each in units}
     assert sum(map(len, found)) == join["combined"] == len(units) - join["repeated"]
     assert join["assembled"] == sum(len(parts) == 4 for parts in found)
