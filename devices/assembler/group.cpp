@@ -175,10 +175,10 @@ bool Group::place_straggler(std::uint64_t key, const ImagePart& part) {
                                distance(position, after.seen ? after.position : pass.bottom) &&
                            (!after.seen || position > pass.top + 1);
     // A pass that a garbled packet has begun jumps to where the old one was, which may still have holes.
-    const bool was_skipped = pass.top > old->top && pass.top > position && pass.progress <= going_on &&
-                             position > pass.bottom && pass.open.begin()->second.parts.size() <= 2 &&
-                             old->top - packet.position <= going_on &&
-                             find_image(old->open, packet.position) != nullptr;
+    const bool was_skipped =
+        pass.top > old->top && pass.top > position && pass.progress <= going_on && position > pass.bottom &&
+        !pass.open.empty() && pass.open.begin()->second.parts.size() <= 2 &&
+        old->top - packet.position <= going_on && find_image(old->open, packet.position) != nullptr;
     return (is_nearer || was_skipped) && place_in_closed(old, packet, after.seen);
 }
 

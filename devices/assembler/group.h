@@ -37,7 +37,8 @@ struct GroupContext {
 /// A packet that fills a hole out of order could be the first of the next pass. It gets a Doubt, and its
 /// image waits until the pass goes on, or until the next pass shows whether it has a packet of its own there.
 ///
-/// group.cpp places the packets, group_trial.cpp begins passes, and group_output.cpp chooses what goes out.
+/// group.cpp places the packets, group_trial.cpp begins passes where find_cut() says, and group_output.cpp
+/// chooses what goes out.
 class Group {
 public:
     explicit Group(GroupContext& context) : context_(context) { add_pass(); }
