@@ -31,7 +31,7 @@ inline Format timed_format(std::string_view more_time_keys = "") {
 class TimingRig final : private CollectorHost {
 public:
     using Bytes = std::vector<std::byte>;
-    static constexpr std::uint16_t side = 4000;
+    static constexpr std::uint16_t side = 4095;
 
     TimingRig(const DeviceType& type, std::string_view options, const Format& format = timed_format())
         : type_(type),
