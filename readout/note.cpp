@@ -5,7 +5,7 @@
 namespace weir {
 namespace {
 
-/// Followed by the gaps, then the sources.
+/// Followed by the gaps, then the sources, then Note::foreign unless it is 0.
 struct NoteHead {
     StreamTotals totals;
     std::uint32_t gaps;
@@ -26,12 +26,13 @@ const std::byte* read_rows(const std::byte* from, std::size_t count, std::vector
 
 }  // namespace
 
-ByteCount note_size(std::size_t gaps, std::size_t sources) {
-    return sizeof(NoteHead) + gaps * sizeof(Gap) + sources * sizeof(SourceCounts);
+ByteCount note_size(std::size_t gaps, std::size_t sources, std::uint64_t foreign) {
+    return sizeof(NoteHead) + gaps * sizeof(Gap) + sources * sizeof(SourceCounts) +
+           (foreign != 0 ? sizeof foreign : 0);
 }
 
 void encode_note(ByteSpan out, const StreamTotals& totals, std::span<const Gap> gaps,
-                 std::span<const SourceState> sources, bool in_datagrams) {
+                 std::span<const SourceState> sources, bool in_datagrams, std::uint64_t foreign) {
     std::byte* next = out.data();
     const auto append = [&next](const auto& record) {
         store(next, record);
@@ -47,6 +48,9 @@ void encode_note(ByteSpan out, const StreamTotals& totals, std::span<const Gap> 
         counts.flags |= in_datagrams ? datagram_flag : 0;
         append(counts);
     }
+    if (foreign != 0) {
+        append(foreign);
+    }
 }
 
 std::optional<Note> decode_note(ByteView bytes) {
@@ -54,10 +58,14 @@ std::optional<Note> decode_note(ByteView bytes) {
         return std::nullopt;
     }
     const auto head = load<NoteHead>(bytes.data());
-    if (bytes.size() != note_size(head.gaps, head.sources)) {
+    Note note{head.totals};
+    if (const ByteCount end = note_size(head.gaps, head.sources); bytes.size() == end + sizeof note.foreign) {
+        note.foreign = load<std::uint64_t>(bytes.data() + end);
+    }
+    if (bytes.size() != note_size(head.gaps, head.sources, note.foreign) ||
+        note.foreign > note.totals.malformed) {
         return std::nullopt;
     }
-    Note note{head.totals};
     read_rows(read_rows(bytes.data() + sizeof head, head.gaps, note.gaps), head.sources, note.sources);
     const auto has_flag = [](const SourceCounts& counts) { return (counts.flags & datagram_flag) != 0; };
     note.in_datagrams = !note.sources.empty() && std::ranges::all_of(note.sources, has_flag);

@@ -37,13 +37,22 @@ struct Note {
     std::vector<SourceCounts> sources;
     /// Whether the frames came in datagrams. Only a note with sources can tell.
     bool in_datagrams = false;
+    /// The part of `totals.malformed` that was a capture's other traffic, and so is no loss.
+    std::uint64_t foreign = 0;
+
+    /// The totals of what the board itself sent.
+    StreamTotals own_totals() const {
+        StreamTotals own = totals;
+        own.malformed -= foreign;
+        return own;
+    }
 };
 
-ByteCount note_size(std::size_t gaps, std::size_t sources);
+ByteCount note_size(std::size_t gaps, std::size_t sources, std::uint64_t foreign = 0);
 
 /// `out` has note_size() bytes.
 void encode_note(ByteSpan out, const StreamTotals& totals, std::span<const Gap> gaps,
-                 std::span<const SourceState> sources, bool in_datagrams = false);
+                 std::span<const SourceState> sources, bool in_datagrams = false, std::uint64_t foreign = 0);
 
 /// Nothing if the bytes are no note.
 std::optional<Note> decode_note(ByteView bytes);

@@ -50,6 +50,10 @@ void check_options(const Value& options, std::span<const Upstream> /*upstream*/)
         check_brokers(broker);
     }
     if (!options["properties"].is_null()) {
+        if (!options["properties"].is_map()) {
+            // The message does not repeat the value, which may hold a password.
+            options["properties"].fail("'properties' needs keys with values, as in {linger.ms: 5}");
+        }
         kafka_module().check(options);
     }
 }

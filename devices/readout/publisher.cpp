@@ -186,13 +186,16 @@ bool Publisher::add_passed_note(std::uint16_t stream, Handle handle, ByteView no
 bool Publisher::add_note(bool with_sources, const BoardPlace& place) {
     const std::span<const SourceState> sources =
         with_sources ? tracker_.sources() : std::span<const SourceState>();
-    const ByteCount size = note_size(tracker_.gaps().size(), sources.size());
+    const std::uint64_t foreign = place.counts.foreign_datagrams;
+    const ByteCount size = note_size(tracker_.gaps().size(), sources.size(), foreign);
     const std::optional<ByteCount> offset = take_note_room(size);
     if (!offset) {
         return false;
     }
-    encode_note(pool_->bytes().subspan(*offset, size), totals_, tracker_.gaps(), sources,
-                place.counts.datagrams != 0);
+    StreamTotals totals = totals_;
+    totals.malformed += foreign;
+    encode_note(pool_->bytes().subspan(*offset, size), totals, tracker_.gaps(), sources,
+                place.counts.datagrams != 0, foreign);
     tracker_.forget_gaps();
     append({.first = closed_,
             .offset = *offset,

@@ -41,7 +41,8 @@ std::string lack_of(const Recording& recording, const RecordedStream& stream, co
     if (totals.frames > found.frames) {
         return fmt::format("{} frames are not in these files", count_text(totals.frames - found.frames));
     }
-    if (totals.malformed > found.malformed || totals.skipped_bytes > found.stray_bytes) {
+    if (stream.account->own_totals().malformed > found.malformed ||
+        totals.skipped_bytes > found.stray_bytes) {
         return "bytes that fit no frame are not in these files";
     }
     return found.holes != 0 ? fmt::format("these files lack data in {} places", count_text(found.holes)) : "";

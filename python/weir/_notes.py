@@ -2,7 +2,7 @@
 
 import ipaddress
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,11 @@ class Note:
     totals: Totals
     gaps: NDArray[Any]
     source_rows: bytes
+    # The part of `totals.malformed` that was a capture's other traffic, and so is no loss.
+    foreign: int
+
+    def own_totals(self) -> Totals:
+        return replace(self.totals, malformed=self.totals.malformed - self.foreign)
 
     def sources(self, names: list[str]) -> list[Source]:
         found = []
@@ -75,8 +80,10 @@ def read_note(file: File, reader: Reader, head: Head) -> Note | None:
     values = NOTE_HEAD.unpack_from(body.ljust(NOTE_HEAD.size))
     frames, size, malformed, skipped, pool_full, too_large, interruptions, ended, gaps, sources = values
     rows = NOTE_HEAD.size + gaps * GAP.itemsize
-    if len(body) != rows + sources * SOURCE.size:
+    end = rows + sources * SOURCE.size
+    foreign = int.from_bytes(body[end:end + 8], "little")
+    if len(body) != end + (8 if foreign else 0) or foreign > malformed:
         file.pass_over(head.offset, head.end, "a note makes no sense")
         return None
     totals = Totals(frames, size, malformed, skipped, pool_full, too_large, interruptions, bool(ended))
-    return Note(head.first, totals, np.frombuffer(body[NOTE_HEAD.size:rows], GAP), body[rows:])
+    return Note(head.first, totals, np.frombuffer(body[NOTE_HEAD.size:rows], GAP), body[rows:end], foreign)

@@ -11,7 +11,7 @@ ENOUGH_BYTES = 64 * 1024
 
 
 def _losses_in(note: Note, device: str) -> list[Loss]:
-    totals = note.totals
+    totals = note.own_totals()
     got_some = (totals.frames or totals.pool_full or totals.too_large or totals.malformed
                 or totals.skipped_bytes)
     rows = [("pool_full", totals.pool_full, "failed"),
@@ -97,7 +97,7 @@ class Verdict:
                           or (loss["kind"] == "missing" and other["effect"] == "failed"))
             loss["count"] = max(0, loss["count"] - covered)
             self._add_loss(stream.node, loss)
-        if note.totals.ended and _framed_less_than_half(note.totals):
+        if note.totals.ended and _framed_less_than_half(note.own_totals()):
             self._add_error("failed", stream.node, stream.run,
                             f"{stream.readout}: less than half of its data fits its format")
 

@@ -16,7 +16,7 @@ namespace {
 /// The losses that a readout's note shows.
 std::vector<Loss> losses_in(const Note& note, const std::string& device) {
     using enum LossEffect;
-    const StreamTotals& totals = note.totals;
+    const StreamTotals totals = note.own_totals();
     std::uint64_t missing = 0;
     for (const SourceCounts& source : note.sources) {
         missing += (source.flags & SourceCounts::has_sequence) != 0 ? source.missing : 0;
@@ -136,7 +136,7 @@ private:
             }
             of_node(stream.info.node).add(loss);
         }
-        if (note.totals.ended != 0 && framed_less_than_half(note.totals)) {
+        if (note.totals.ended != 0 && framed_less_than_half(note.own_totals())) {
             add_error(Quality::failed, stream.info.node, stream.run,
                       stream.info.device + ": less than half of its data fits its format");
         }

@@ -121,8 +121,8 @@ std::string encoded(const Note& note) {
     for (const SourceCounts& counts : note.sources) {
         sources.push_back({counts});
     }
-    Bytes bytes(note_size(note.gaps.size(), sources.size()));
-    encode_note(bytes, note.totals, note.gaps, sources, note.in_datagrams);
+    Bytes bytes(note_size(note.gaps.size(), sources.size(), note.foreign));
+    encode_note(bytes, note.totals, note.gaps, sources, note.in_datagrams, note.foreign);
     return std::string(bytes_text(bytes));
 }
 

@@ -165,7 +165,7 @@ def test_an_ftdi_overrun_is_counted(plug):
     with start(rig) as node:
         bench = Bench(rig, node)
         assert rig.order("T", frames[0]) and rig.order("O", frames[1])
-        assert bench.finish(frames)["devices"]["board"]["overrun_drops"] == 1
+        assert bench.finish(frames, expect=1)["devices"]["board"]["overrun_drops"] == 1
 
 
 def test_registers_are_set_up_again_after_a_replug_and_reached_beside_a_run(plug):

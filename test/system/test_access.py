@@ -121,8 +121,17 @@ def test_a_secret_in_a_command_is_hidden_however_it_is_written(tmp_path, words):
     assert json.loads(checked)["devices"]["disk"]["on_close"][-4:] == plain
 
 
-def test_a_properties_file_with_colons_is_read_and_shows_no_password(tmp_path):
-    (tmp_path / "p").write_text("! Java's form\nsasl.password: SECRET==\nsasl.pasword: SECRET==\n")
+def test_properties_that_are_no_map_show_no_password(tmp_path):
+    farm = {"type": "kafka", "brokers": "127.0.0.1:1", "topic": "t", "properties": "sasl.password=SECRET"}
+    config = {"devices": {"board": board(), "farm": farm}, "links": [{"from": "board", "to": "farm"}]}
+    error = weir("check", write_config(tmp_path, config), expect=2).stderr
+    assert "needs keys with values" in error and "SECRET" not in error
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_properties_file_with_colons_is_read_and_shows_no_password(tmp_path, line_end):
+    (tmp_path / "p").write_text("! Java's form\nsasl.password: SECRET==\nsasl.pasword: SECRET==\n",
+                                newline=line_end)
     farm = {"type": "kafka", "brokers": "127.0.0.1:1", "topic": "t", "properties_file": tmp_path / "p"}
     source = board(frames=10) | {"format": {"preset": "sim", "max_length": "2 MiB"}}
     config = {"devices": {"board": source, "farm": farm}, "links": [{"from": "board", "to": "farm"}]}

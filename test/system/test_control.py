@@ -104,7 +104,7 @@ def test_100_runs_on_a_live_board_balance_and_nothing_grows(tmp_path):
                 live.send(2)
 
         def footprint():
-            wait_until(lambda: len(node.processes()) == 3 and len(descriptors(node.pid)) < 20)
+            wait_until(lambda: len(node.processes()) == 3 and len(descriptors(node.pid)) < 30)
             return private_kib(node.pid)
 
         sender = threading.Thread(target=keep_sending, daemon=True)

@@ -254,7 +254,7 @@ def test_what_a_full_queue_drops_is_counted(tmp_path):
         for frame in make_frames(range(500), 1400):
             rig.transmit(frame)
         os.kill(readout, signal.SIGCONT)
-        result = node.stop().expect(0)
+        result = node.stop().expect(1)
     board = result.report["devices"]["board"]
     assert board["nic_drops"] > 0 and board["nic_drops"] + board["frames_in"] == 500
     assert "the NIC is dropping packets" in result.stderr and "nic_drops" in result.stdout

@@ -9,22 +9,21 @@ from support import Node, weir
 FULL = "no space left on device"
 
 
-def two_disks(full, pattern, relay):
+def two_disks(full, relay):
     sender = "relay" if relay else "board"
     devices = {"board": {**board(size=1000), "pool": {"size": "16 MiB"}},
                "full": {"type": "recorder", "directory": full},
                "healthy": {"type": "recorder", "directory": "data", "on_close": ["touch", "closed"]}}
-    links = [{"from": sender, "to": ["full", "healthy"], "pattern": pattern}]
+    links = [{"from": sender, "to": ["full", "healthy"], "pattern": "pub"}]
     if relay:
         devices["relay"] = {"type": "relay"}
         links.append({"from": "board", "to": "relay"})
     return {"devices": devices, "links": links, "supervision": {"drain": "2 s"}}
 
 
-@pytest.mark.parametrize("pattern, relay", [pytest.param("pub", False, marks=pytest.mark.quick),
-                                            ("pub", True), ("push", False)])
-def test_a_full_disk_does_not_take_the_healthy_recorder_with_it(tmp_path, disks, pattern, relay):
-    config = two_disks(disks.make("small", "size=1m"), pattern, relay)
+@pytest.mark.parametrize("relay", [pytest.param(False, marks=pytest.mark.quick), True])
+def test_a_full_disk_does_not_take_the_healthy_recorder_with_it(tmp_path, disks, relay):
+    config = two_disks(disks.make("small", "size=1m"), relay)
     with Node(tmp_path, config, "--frames", 8000) as node:
         node.wait_for_log(FULL)
         report = node.stop().expect(1).report
@@ -33,5 +32,4 @@ def test_a_full_disk_does_not_take_the_healthy_recorder_with_it(tmp_path, disks,
     assert not [error for error in report["errors"] if "healthy" in error]
     assert (tmp_path / "closed").exists() and not list((tmp_path / "data").rglob("*.part"))
     assert weir("inspect", tmp_path / "data", "--json").json()["frames"] == stored(report, "healthy")
-    lacking = stored(report, "board") - stored(report, "healthy")
-    assert lacking == 0 if pattern == "pub" else lacking <= stored(report, "full")
+    assert stored(report, "healthy") == stored(report, "board")

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <iterator>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -100,9 +101,11 @@ void add_properties_file(const Conf& conf, const Value& options) {
     if (!file) {
         throw UsageError(fmt::format("cannot read {}: {}", *place.file, errno_text()));
     }
-    for (std::string whole; std::getline(file, whole);) {
+    // A line may end in LF, in CR or in both, and the file may start with a byte order mark.
+    const std::string text{std::istreambuf_iterator<char>(file), {}};
+    const std::string_view lines = std::string_view(text).substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+    for (const std::string_view line : split(lines, lines.find('\n') != std::string::npos ? '\n' : '\r')) {
         ++place.line;
-        const std::string_view line = trimmed(whole.starts_with("\xef\xbb\xbf") ? whole.erase(0, 3) : whole);
         if (line.empty() || line.starts_with('#') || line.starts_with('!')) {
             continue;
         }
