@@ -33,7 +33,7 @@ std::string lack_of(const Recording& recording, const RecordedStream& stream, co
     const bool from_start = std::ranges::any_of(
         stream.files, [&](std::size_t file) { return recording.files()[file].part == 0; });
     const bool whole_run = from_start && stream.account && stream.account->totals.ended != 0;
-    const StreamTotals totals = whole_run ? stream.account->totals : StreamTotals();
+    const StreamTotals totals = whole_run ? stream.account->own_totals() : StreamTotals();
     if (totals.pool_full != 0) {
         return fmt::format("the readout dropped {} frames or datagrams as its pool was full",
                            count_text(totals.pool_full));
@@ -41,8 +41,7 @@ std::string lack_of(const Recording& recording, const RecordedStream& stream, co
     if (totals.frames > found.frames) {
         return fmt::format("{} frames are not in these files", count_text(totals.frames - found.frames));
     }
-    if (stream.account->own_totals().malformed > found.malformed ||
-        totals.skipped_bytes > found.stray_bytes) {
+    if (totals.malformed > found.malformed || totals.skipped_bytes > found.stray_bytes) {
         return "bytes that fit no frame are not in these files";
     }
     return found.holes != 0 ? fmt::format("these files lack data in {} places", count_text(found.holes)) : "";
