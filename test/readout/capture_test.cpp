@@ -152,7 +152,6 @@ TEST_F(Capture, ALostFragmentCostsOnlyItsDatagramEvenWhenIdsAreAllTheSame) {
 }
 
 TEST_F(Capture, ItTellsOfALostFragmentThatNoCounterCouldShow) {
-    const TempDir folder;
     const CaptureForm form;
     for (std::size_t lost = 0; lost < 12; ++lost) {
         Strings packets;

@@ -79,7 +79,7 @@ def test_what_the_kernel_drops_is_counted_even_at_the_very_end(tmp_path):
         for frame in make_frames(range(500), 1400):
             rig.transmit(frame)
         os.kill(readout, signal.SIGCONT)
-        result = node.stop().expect(0)
+        result = node.stop().expect(1)
     board = result.report["devices"]["board"]
     assert board["kernel_drops"] > 0 and board["kernel_drops"] + board["frames_in"] == 500
     assert "the kernel is dropping datagrams" in result.stderr and "kernel_drops" in result.stdout

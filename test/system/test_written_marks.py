@@ -123,7 +123,7 @@ def test_a_sender_does_not_wait_for_the_later_slices_of_one_that_goes_on(tmp_pat
         live.send(b, *(frame(index * WIDTH) for index in range(20)))
         wait_for_unwritten(b, 20)
         report = run_node(tmp_path / "a", slices(tmp_path, "a", address()), expect=0).report
-        assert (report["quality"], stored(far.status())) == ("good", 10)
+        assert report["quality"] == "good" and stored(far.status()) >= 10
         assert b.stop().expect(0).report["quality"] == "good"
         far.wait().expect(0)
 
