@@ -20,7 +20,7 @@ namespace {
 
 using Level = NodeEvent::Level;
 
-constexpr std::size_t most_events = 50;
+constexpr std::size_t most_events = 100;
 /// The least times between two lines on the same matter, so that none floods the log.
 constexpr Duration repeat_interval = 1min;
 constexpr Duration burst_interval = 1500ms;

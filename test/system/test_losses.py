@@ -72,7 +72,8 @@ class Misfortunes:
             "holder": {"type": "trigger", "before": "1 h", "buffer": "12 MiB"}, "spare": DISCARD,
             "slow": DISCARD, "viewer": DISCARD, "doomed": {"type": "fragile"}, "disk": DISK,
             "inbox": DISCARD | {"channels": {"in": {"type": "pull", "address": f"@ipc://{folder}/in",
-                                                    "max_message_size": "1 KiB", "record": "in.cbor"}}}}
+                                                    "transport": "zeromq", "max_message_size": "1 KiB",
+                                                    "record": "in.cbor"}}}}
         devices["flood"]["pool"] = {"size": "2 MiB"}
         devices["pusher"]["channels"] = {
             "sure": {"type": "push", "address": f"@ipc://{folder}/sure", "transport": "shmem"},
@@ -101,8 +102,10 @@ class Misfortunes:
         send(self.live["packets"], frame(0, flag=9))
         self.suffered("packets", "paused_frames")
         self.ctl("resume")
+        send(self.live["poison"], frame(0))
+        self.suffered("doomed", "dead_lettered")
         # The stage fails for good on the second frame, which ends the run.
-        send(self.live["poison"], frame(0), frame(1))
+        send(self.live["poison"], frame(1))
         return node.wait_for(lambda status: status["state"] == "finished")
 
     def ctl(self, action):
@@ -156,9 +159,11 @@ class Misfortunes:
     def upset_channels(self):
         resource.prlimit(self.node.pid_of("inbox.in.0"), resource.RLIMIT_FSIZE, (1, 1))
         with zmq.Context() as context, context.socket(zmq.PUSH) as sender:
+            sender.linger = 0
             sender.connect(f"ipc://{self.folder}/in")
             sender.send(bytes(2048))
-            self.suffered("inbox", "unrecorded", lambda: sender.send(b"short"))
+            self.suffered("inbox", "oversized")
+            self.suffered("inbox", "unrecorded", lambda: sender.send(b"short", zmq.NOBLOCK))
         self.signal("inbox.in.0", signal.SIGKILL)
 
         def channel(status):
