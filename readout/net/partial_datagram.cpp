@@ -164,7 +164,7 @@ void PartialDatagram::add(const IpPacket& fragment, const PartialDatagram* previ
     if (fragment.offset == 0) {
         has_checksum_ = states_checksum(udp_of(fragment));
     }
-    follows_backwards_ = previous != nullptr && previous->came_backwards();
+    follows_backwards_ = previous != nullptr && !previous->has_checksum_ && previous->came_backwards();
     if (const Fragment* copy = find_copy(fragment)) {
         // It may also be the next datagram's, with the same bytes, so it counts as having come just now.
         Fragment* const place = fragments_.data() + (copy - fragments_.data());

@@ -73,7 +73,7 @@ private:
     std::uint8_t protocol_ = 0;
     /// The latest first fragment had one.
     bool has_checksum_ = false;
-    /// The previous datagram came backwards.
+    /// The previous datagram came backwards, and had no checksum to go by.
     bool follows_backwards_ = false;
     std::size_t count_ = 0;
     FragmentKey key_;

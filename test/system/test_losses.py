@@ -325,7 +325,8 @@ def test_a_board_that_falls_silent_is_told_of_and_the_run_stays_good(tmp_path):
 
 
 def test_a_node_that_has_not_run_is_good_and_has_an_empty_pool(tmp_path):
-    with Node(tmp_path, chain(LiveBoard().config, DISCARD), "--idle") as node:
+    config = chain(LiveBoard().config, DISCARD) | {"control": {"socket": "control"}}
+    with Node(tmp_path, config, "--idle") as node:
         status = node.wait_for(lambda status: status["state"] == "idle")
         assert (status["quality"], status["losses"]) == ("good", [])
         assert node.metrics().total("weir_pool_slots", state="used") == 0
