@@ -18,11 +18,15 @@ find_package(fmt REQUIRED)
 
 add_subdirectory(core)
 add_subdirectory(transport)
+add_subdirectory(format)
+add_subdirectory(recording)
+add_subdirectory(runtime)
 add_subdirectory(readout)
 add_subdirectory(drivers)
 add_subdirectory(devices)
 add_subdirectory(monitoring)
 add_subdirectory(node)
+add_subdirectory(cli)
 
 include(cmake/install.cmake)
 

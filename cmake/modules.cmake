@@ -22,7 +22,7 @@ endfunction()
 # does not call itself.
 function(weir_loads_modules program)
     target_link_options(${program} PRIVATE LINKER:--export-dynamic)
-    foreach(layer core transport readout drivers devices)
+    foreach(layer core transport format recording runtime readout drivers devices)
         set_property(TARGET ${program} PROPERTY LINK_LIBRARY_OVERRIDE_weir_${layer} WHOLE_ARCHIVE)
     endforeach()
 endfunction()

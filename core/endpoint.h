@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "core/value.h"
+#include "core/options/value.h"
 
 namespace weir {
 

@@ -6,8 +6,8 @@
 #include <array>
 
 #include "core/error.h"
-#include "core/units.h"
-#include "core/value.h"
+#include "core/options/units.h"
+#include "core/options/value.h"
 
 namespace weir {
 namespace {

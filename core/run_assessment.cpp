@@ -7,7 +7,7 @@
 #include <random>
 
 #include "core/error.h"
-#include "core/value.h"
+#include "core/options/value.h"
 
 namespace weir {
 namespace {

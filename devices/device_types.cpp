@@ -1,6 +1,6 @@
 #include "devices/device_types.h"
 
-#include "devices/service/proxy.h"
+#include "devices/services/proxy.h"
 
 namespace weir {
 

@@ -2,11 +2,11 @@
 
 #include <vector>
 
-#include "devices/device.h"
+#include "readout/plan.h"
+#include "runtime/device.h"
 
 namespace weir {
 
-const DeviceType& readout_type();
 const DeviceType& relay_type();
 const DeviceType& verify_type();
 const DeviceType& filter_type();

@@ -2,7 +2,6 @@
 
 #include "drivers/chardev/chardev.h"
 #include "drivers/dpdk/dpdk.h"
-#include "drivers/plugin/plugin.h"
 #include "drivers/sim/sim.h"
 #include "drivers/tcp/tcp.h"
 #include "drivers/udp/udp.h"
@@ -21,7 +20,6 @@ std::vector<const DriverType*>& driver_types() {
         &vfio_driver(),
         &dpdk_driver(),
         &chardev_driver(),
-        &plugin_driver(),
     };
     // clang-format on
     return types;

@@ -6,7 +6,7 @@
 
 namespace weir {
 
-/// Every driver that a configuration may name.
+/// The drivers that are built in.
 std::vector<const DriverType*>& driver_types();
 
 }  // namespace weir

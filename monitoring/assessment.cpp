@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "core/branches.h"
-#include "core/units.h"
+#include "core/options/units.h"
 #include "monitoring/sources.h"
 
 namespace weir {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "core/value.h"
+#include "core/options/value.h"
 #include "monitoring/status.h"
 
 namespace weir {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "core/value.h"
+#include "core/options/value.h"
 #include "core/version.h"
 #include "monitoring/assessment.h"
 #include "monitoring/ledger.h"

@@ -9,7 +9,7 @@
 #include <fstream>
 
 #include "core/log.h"
-#include "core/units.h"
+#include "core/options/units.h"
 #include "monitoring/assessment.h"
 #include "monitoring/bottleneck.h"
 #include "monitoring/ledger.h"

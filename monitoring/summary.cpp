@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/units.h"
+#include "core/options/units.h"
 #include "monitoring/assessment.h"
 #include "monitoring/ledger.h"
 #include "monitoring/sources.h"

@@ -8,10 +8,11 @@
 
 #include "core/counters.h"
 #include "core/ip_address.h"
-#include "core/options.h"
+#include "core/options/options.h"
 #include "core/waiter.h"
-#include "readout/format/format.h"
+#include "format/format.h"
 #include "readout/register_bus.h"
+#include "runtime/output/pool_plan.h"
 
 namespace weir {
 
@@ -51,10 +52,6 @@ struct Piece {
     /// Where a datagram came from, if the driver knows. It matters only for Format::tells_senders_apart().
     IpAddress sender;
 };
-
-/// A board's own note of a place in its data, from which it can give the very same pieces again. Only the
-/// cuts between `bytes` pieces may differ.
-using Mark = std::array<std::byte, 256>;
 
 /// Where a driver puts its data. Use it only from the thread that calls the Board.
 ///

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "core/checkpoint.h"
-#include "transport/pool.h"
+#include "transport/link/pool.h"
 
 namespace weir {
 

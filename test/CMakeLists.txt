@@ -5,7 +5,7 @@ target_link_libraries(test_main PUBLIC GTest::gmock GTest::gtest)
 target_compile_options(test_main PRIVATE -O0)
 
 # One program a layer, from test/LAYER/**/*_test.cpp.
-foreach(layer core transport readout drivers devices monitoring node)
+foreach(layer core transport format recording runtime readout drivers devices monitoring node)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${layer}/*_test.cpp")
     if(sources)
         add_executable(${layer}-test ${sources})
@@ -20,7 +20,7 @@ foreach(layer core transport readout drivers devices monitoring node)
 endforeach()
 
 add_executable(weir-faulty faulty/main.cpp)
-target_link_libraries(weir-faulty PRIVATE weir_node)
+target_link_libraries(weir-faulty PRIVATE weir_cli)
 target_compile_options(weir-faulty PRIVATE -O0)
 weir_loads_modules(weir-faulty)
 

@@ -4,15 +4,16 @@
 
 #include "core/branches.h"
 #include "core/log.h"
+#include "core/options/units.h"
 #include "core/text.h"
-#include "core/units.h"
 #include "devices/device_types.h"
-#include "devices/loop/device_loop.h"
 #include "devices/network/landing.h"
 #include "devices/network/mesh_port.h"
 #include "devices/network/network.h"
 #include "devices/network/sender_marks.h"
-#include "transport/mesh/reliable.h"
+#include "readout/plan.h"
+#include "runtime/device_loop.h"
+#include "transport/protocol/reliable.h"
 
 namespace weir {
 namespace {
@@ -34,7 +35,7 @@ class DownlinkLoop final : public DeviceLoop, private ReliableReceiver::Listener
 public:
     explicit DownlinkLoop(Launch& launch)
         : DeviceLoop(launch),
-          port_(launch.plan->driver_options["socket"], page_.channels),
+          port_(static_cast<const ReadoutPlan*>(launch.plan)->driver_options["socket"], page_.channels),
           senders_(expected_senders(port_.config())),
           publisher_(launch, wiring_, [this](std::uint32_t generation) { drop_pool(generation); }),
           landing_(launch, publisher_, senders_),

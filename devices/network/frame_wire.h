@@ -2,8 +2,8 @@
 
 // Frames as acknowledged messages. docs/wire-format.md has the bytes.
 
-#include "transport/batch.h"
 #include "transport/channel/message.h"
+#include "transport/link/batch.h"
 
 namespace weir::frame_wire {
 

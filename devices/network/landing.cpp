@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "readout/unframed.h"
+#include "format/unframed.h"
 
 namespace weir {
 namespace {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "devices/collector/emitter.h"
-#include "devices/collector/stream_table.h"
-#include "devices/held_keys.h"
 #include "devices/network/frame_wire.h"
 #include "devices/network/senders.h"
+#include "runtime/held_keys.h"
+#include "runtime/holding/emitter.h"
+#include "runtime/holding/stream_table.h"
 
 namespace weir {
 

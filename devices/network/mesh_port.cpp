@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "core/units.h"
+#include "core/options/units.h"
 #include "transport/channel/lone_channel.h"
 
 namespace weir {

@@ -3,7 +3,7 @@
 #include "core/waiter.h"
 #include "transport/channel/channel_config.h"
 #include "transport/channel/rate_log.h"
-#include "transport/mesh/mesh.h"
+#include "transport/protocol/mesh.h"
 
 namespace weir {
 

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "devices/device.h"
 #include "readout/board.h"
+#include "runtime/device.h"
 
 namespace weir {
 

@@ -5,11 +5,11 @@
 #include <unordered_map>
 
 #include "core/run_assessment.h"
-#include "devices/held_keys.h"
 #include "devices/network/mesh_port.h"
 #include "devices/network/receiver_marks.h"
 #include "devices/network/routing.h"
-#include "transport/pool.h"
+#include "runtime/held_keys.h"
+#include "transport/link/pool.h"
 
 namespace weir {
 

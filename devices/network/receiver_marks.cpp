@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "core/options/units.h"
 #include "core/packing.h"
 #include "core/text.h"
-#include "core/units.h"
 
 namespace weir {
 

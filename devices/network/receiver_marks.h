@@ -5,7 +5,7 @@
 
 #include "core/checkpoint.h"
 #include "core/queue.h"
-#include "transport/mesh/reliable.h"
+#include "transport/protocol/reliable.h"
 
 namespace weir {
 

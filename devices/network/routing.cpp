@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "core/options.h"
-#include "transport/mesh/manners.h"
+#include "core/options/options.h"
+#include "transport/protocol/manners.h"
 
 namespace weir {
 namespace {

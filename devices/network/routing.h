@@ -1,7 +1,7 @@
 #pragma once
 
-#include "devices/per_format.h"
-#include "transport/mesh/reliable.h"
+#include "runtime/per_format.h"
+#include "transport/protocol/reliable.h"
 
 namespace weir {
 

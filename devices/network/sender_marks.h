@@ -3,8 +3,8 @@
 #include <map>
 
 #include "core/queue.h"
-#include "devices/loop/write_marks.h"
-#include "transport/mesh/reliable.h"
+#include "runtime/write_marks.h"
+#include "transport/protocol/reliable.h"
 
 namespace weir {
 

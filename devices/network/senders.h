@@ -4,7 +4,7 @@
 
 #include "core/packing.h"
 #include "devices/network/frame_wire.h"
-#include "transport/mesh/mesh.h"
+#include "transport/protocol/mesh.h"
 
 namespace weir {
 

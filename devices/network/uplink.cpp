@@ -4,12 +4,12 @@
 
 #include "core/branches.h"
 #include "core/log.h"
-#include "core/units.h"
-#include "devices/committed_keys.h"
-#include "devices/loop/consumer_loop.h"
-#include "devices/loop/write_marks.h"
+#include "core/options/units.h"
 #include "devices/network/network.h"
 #include "devices/network/outbox.h"
+#include "runtime/committed_keys.h"
+#include "runtime/consumer_loop.h"
+#include "runtime/write_marks.h"
 #include "transport/channel/lone_channel.h"
 
 namespace weir {

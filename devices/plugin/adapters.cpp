@@ -6,10 +6,10 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "devices/committed_keys.h"
-#include "devices/per_format.h"
+#include "devices/plugin/instance.h"
 #include "devices/plugin/plugin.h"
-#include "readout/plugin/instance.h"
+#include "runtime/committed_keys.h"
+#include "runtime/per_format.h"
 
 namespace weir {
 namespace {

@@ -7,10 +7,10 @@
 #include <thread>
 
 #include "core/error.h"
+#include "devices/plugin/instance.h"
 #include "devices/plugin/plugin.h"
-#include "devices/service/service.h"
-#include "devices/service/typed.h"
-#include "readout/plugin/instance.h"
+#include "devices/services/service.h"
+#include "devices/services/typed.h"
 #include "transport/channel/subject.h"
 
 namespace weir {

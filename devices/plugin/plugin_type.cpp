@@ -4,8 +4,8 @@
 
 #include "core/text.h"
 #include "devices/device_types.h"
+#include "devices/plugin/library.h"
 #include "devices/plugin/plugin.h"
-#include "readout/plugin/library.h"
 
 namespace weir {
 namespace {

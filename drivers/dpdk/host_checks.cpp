@@ -16,8 +16,8 @@
 
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/options/units.h"
 #include "core/text.h"
-#include "core/units.h"
 
 namespace weir {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/value.h"
+#include "core/options/value.h"
 #include "drivers/dpdk/station.h"
 
 namespace weir {

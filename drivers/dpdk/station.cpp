@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "readout/net/ip_packet.h"
+#include "format/net/ip_packet.h"
 
 namespace weir {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/error.h"
-#include "core/options.h"
+#include "core/options/options.h"
 #include "readout/register_bus.h"
 
 namespace weir {

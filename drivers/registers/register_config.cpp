@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "core/options/yaml.h"
 #include "core/text.h"
-#include "core/yaml.h"
 
 namespace weir {
 namespace {

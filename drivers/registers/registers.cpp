@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "core/options/units.h"
 #include "core/text.h"
-#include "core/units.h"
 
 namespace weir {
 namespace {

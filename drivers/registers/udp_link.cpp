@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 #include <sys/random.h>
 
-#include "core/units.h"
+#include "core/options/units.h"
 #include "core/waiter.h"
 #include "drivers/registers/buses.h"
 

@@ -5,7 +5,7 @@
 
 #include "core/endpoint.h"
 #include "core/fd.h"
-#include "core/options.h"
+#include "core/options/options.h"
 
 namespace weir {
 

@@ -6,9 +6,9 @@
 #include <bitset>
 
 #include "drivers/sim/recording_feed.h"
-#include "readout/capture/capture.h"
-#include "readout/capture/input_file.h"
-#include "readout/format/framer.h"
+#include "format/framer.h"
+#include "recording/capture/capture.h"
+#include "recording/capture/input_file.h"
 
 namespace weir::sim {
 namespace {

@@ -9,10 +9,10 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "readout/capture/capture.h"
-#include "readout/capture/input_file.h"
-#include "readout/recording/layout.h"
-#include "readout/recording/paths.h"
+#include "recording/capture/capture.h"
+#include "recording/capture/input_file.h"
+#include "recording/layout.h"
+#include "recording/paths.h"
 
 namespace weir::sim {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/value.h"
-#include "readout/recording/reader.h"
+#include "core/options/value.h"
+#include "recording/reader.h"
 
 namespace weir::sim {
 

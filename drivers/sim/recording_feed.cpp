@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "readout/recording/sent_cursor.h"
+#include "recording/sent_cursor.h"
 
 namespace weir::sim {
 namespace {

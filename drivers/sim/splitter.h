@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "drivers/sim/feed.h"
-#include "readout/format/framer.h"
+#include "format/framer.h"
 
 namespace weir::sim {
 

@@ -10,8 +10,8 @@
 #include "core/endpoint.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/options/units.h"
 #include "core/text.h"
-#include "core/units.h"
 
 namespace weir {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/fd.h"
-#include "core/value.h"
+#include "core/options/value.h"
 
 namespace weir {
 

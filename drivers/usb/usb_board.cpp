@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "core/units.h"
+#include "core/options/units.h"
 #include "drivers/usb/chip.h"
 #include "drivers/usb/transfer_queue.h"
 

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/error.h"
-#include "core/units.h"
+#include "core/options/units.h"
 #include "drivers/vfio/pci_sysfs.h"
 
 namespace weir {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/value.h"
+#include "core/options/value.h"
 #include "drivers/vfio/vfio_device.h"
 #include "readout/register_bus.h"
 

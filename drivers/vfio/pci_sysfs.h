@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/value.h"
+#include "core/options/value.h"
 
 namespace weir {
 

@@ -14,7 +14,7 @@
 
 #include "core/clock.h"
 #include "core/error.h"
-#include "core/units.h"
+#include "core/options/units.h"
 #include "drivers/vfio/pci_sysfs.h"
 
 namespace weir {

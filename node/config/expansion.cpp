@@ -6,7 +6,7 @@
 
 #include "core/text.h"
 #include "devices/device_types.h"
-#include "devices/gateway/gateway.h"
+#include "devices/network/gateway.h"
 #include "devices/network/network.h"
 #include "drivers/channel/channel.h"
 #include "node/config/devices.h"

@@ -4,7 +4,7 @@
 
 #include "core/allow_list.h"
 #include "devices/device_types.h"
-#include "devices/tap/tap_socket.h"
+#include "devices/sinks/tap/tap_socket.h"
 
 namespace weir {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "core/text.h"
 #include "devices/device_types.h"
-#include "devices/kafka/kafka.h"
+#include "devices/sinks/kafka/kafka.h"
 
 namespace weir {
 namespace {

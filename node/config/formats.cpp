@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "core/options.h"
+#include "core/options/options.h"
 #include "core/text.h"
-#include "readout/format/format.h"
-#include "readout/format/presets.h"
+#include "format/format.h"
+#include "format/presets.h"
 
 namespace weir {
 namespace {

@@ -6,8 +6,8 @@
 #include <bitset>
 #include <fstream>
 
+#include "core/options/units.h"
 #include "core/text.h"
-#include "core/units.h"
 #include "node/config/control_keys.h"
 #include "transport/channel/zeromq/curve_keys.h"
 

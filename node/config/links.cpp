@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "core/options/units.h"
 #include "core/text.h"
-#include "core/units.h"
 #include "node/config/flow.h"
 #include "node/config/schema.h"
 

@@ -1,6 +1,6 @@
 #include <sys/stat.h>
 
-#include "core/yaml.h"
+#include "core/options/yaml.h"
 #include "node/config/exposure.h"
 #include "node/config/host.h"
 #include "node/config/node_config.h"

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "devices/collector/plan.h"
-#include "devices/device.h"
-#include "devices/readout/plan.h"
 #include "monitoring/http_server.h"
+#include "readout/plan.h"
+#include "runtime/device.h"
+#include "runtime/holding/plan.h"
 #include "transport/channel/channel_config.h"
 
 namespace weir {
@@ -58,7 +58,7 @@ struct DeviceConfig {
     bool is_gateway() const { return !owner.empty(); }
     bool has_board() const { return readout && !is_gateway(); }
     /// The pool that it publishes from, or null.
-    const ReadoutPlan* pool() const { return readout ? &*readout : collector ? &collector->pool : nullptr; }
+    const PoolPlan* pool() const { return readout ? &*readout : collector ? &collector->pool : nullptr; }
     /// The shared memory that it takes.
     ByteCount memory() const;
 };

@@ -5,9 +5,9 @@
 #include <charconv>
 #include <utility>
 
+#include "core/options/yaml.h"
+#include "core/options/yaml_source.h"
 #include "core/text.h"
-#include "core/yaml.h"
-#include "core/yaml_source.h"
 
 namespace weir {
 namespace {

@@ -11,13 +11,13 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "devices/device_types.h"
+#include "devices/plugin/driver.h"
 #include "devices/plugin/plugin.h"
-#include "drivers/drivers.h"
 #include "drivers/sim/sim.h"
 #include "node/config/expansion.h"
 #include "node/config/overrides.h"
-#include "readout/capture/capture.h"
-#include "readout/recording/reader.h"
+#include "recording/capture/capture.h"
+#include "recording/reader.h"
 
 namespace weir {
 namespace {
@@ -65,7 +65,7 @@ void check_driver_flags(const Value& driver, std::string_view readout) {
         return;
     }
     Schema schema = {{.name = "type"}};
-    for (const DriverType* type : driver_types()) {
+    for (const DriverType* type : all_driver_types()) {
         if (type != &sim_driver() && has_type(driver, type->name)) {
             schema.insert(schema.end(), type->schema.begin(), type->schema.end());
         }

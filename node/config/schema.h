@@ -1,6 +1,6 @@
 #pragma once
 
-#include "devices/device.h"
+#include "runtime/device.h"
 
 namespace weir {
 

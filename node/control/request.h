@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "core/value.h"
+#include "core/options/value.h"
 
 // What `weir ctl` and a node say to each other, on any socket. docs/control.md describes it.
 namespace weir {

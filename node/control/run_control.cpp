@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "core/secrets.h"
+#include "core/options/secrets.h"
 #include "core/text.h"
 #include "monitoring/assessment.h"
 #include "monitoring/report.h"

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "devices/loop/launch.h"
+#include "runtime/launch.h"
 
 namespace weir {
 

@@ -3,7 +3,7 @@
 #include <deque>
 #include <set>
 
-#include "core/value.h"
+#include "core/options/value.h"
 #include "node/supervisor/process.h"
 
 namespace weir {

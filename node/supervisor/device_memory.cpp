@@ -4,7 +4,7 @@
 #include <array>
 
 #include "devices/device_types.h"
-#include "devices/readout/journal.h"
+#include "runtime/output/journal.h"
 
 namespace weir {
 namespace {

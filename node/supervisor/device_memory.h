@@ -1,9 +1,9 @@
 #pragma once
 
 #include "core/shared_memory.h"
-#include "devices/loop/counter_page.h"
 #include "monitoring/status.h"
 #include "node/config/node_config.h"
+#include "runtime/counter_page.h"
 
 namespace weir {
 

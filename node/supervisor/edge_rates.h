@@ -2,8 +2,8 @@
 
 #include <deque>
 
-#include "devices/loop/counter_page.h"
 #include "node/config/node_config.h"
+#include "runtime/counter_page.h"
 #include "transport/channel/rate_log.h"
 
 namespace weir {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/shared_memory.h"
-#include "devices/loop/launch.h"
+#include "runtime/launch.h"
 
 namespace weir {
 

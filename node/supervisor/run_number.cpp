@@ -14,7 +14,7 @@
 #include "core/log.h"
 #include "devices/device_types.h"
 #include "node/config/overrides.h"
-#include "readout/recording/paths.h"
+#include "recording/paths.h"
 
 namespace weir {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "core/units.h"
-#include "devices/service/service.h"
+#include "core/options/units.h"
+#include "devices/services/service.h"
 
 namespace weir {
 namespace {

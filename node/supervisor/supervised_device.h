@@ -3,12 +3,12 @@
 #include <deque>
 #include <map>
 
-#include "devices/loop/control.h"
 #include "node/supervisor/blame.h"
 #include "node/supervisor/device_memory.h"
 #include "node/supervisor/launch_order.h"
 #include "node/supervisor/process.h"
 #include "node/supervisor/restart_budget.h"
+#include "runtime/control.h"
 
 namespace weir {
 

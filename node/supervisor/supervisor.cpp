@@ -8,10 +8,10 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/options/units.h"
 #include "core/text.h"
-#include "core/units.h"
-#include "devices/loop/write_marks.h"
 #include "node/supervisor/forced_stop.h"
+#include "runtime/write_marks.h"
 
 namespace weir {
 namespace {

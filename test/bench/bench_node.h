@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/value.h"
+#include "core/options/value.h"
 #include "process.h"
 #include "scratch.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "node/commands/command.h"
+#include "cli/command.h"
 
 namespace weir::bench {
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "core/yaml.h"
+#include "core/options/yaml.h"
 #include "monitoring/table.h"
 #include "spread.h"
 

@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "core/options.h"
-#include "node/commands/command.h"
+#include "cli/command.h"
+#include "core/options/options.h"
 
 namespace weir::bench {
 

@@ -11,7 +11,7 @@
 #include "boards.h"
 #include "contest.h"
 #include "core/error.h"
-#include "core/units.h"
+#include "core/options/units.h"
 #include "link_trial.h"
 
 namespace weir::bench {

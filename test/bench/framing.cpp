@@ -3,9 +3,9 @@
 #include "benchmarks.h"
 #include "contest.h"
 #include "core/error.h"
-#include "core/units.h"
+#include "core/options/units.h"
 #include "drivers/sim/generator.h"
-#include "readout/format/source_tracker.h"
+#include "format/source_tracker.h"
 
 namespace weir::bench {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "benchmarks.h"
 #include "contest.h"
-#include "core/units.h"
+#include "core/options/units.h"
 #include "link_trial.h"
 #include "process.h"
 #include "spread.h"

@@ -3,8 +3,8 @@
 #include "core/spinner.h"
 #include "core/waiter.h"
 #include "link_peer.h"
-#include "transport/link_receiver.h"
-#include "transport/link_sender.h"
+#include "transport/link/link_receiver.h"
+#include "transport/link/link_sender.h"
 
 namespace weir::bench {
 namespace {

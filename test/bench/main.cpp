@@ -1,5 +1,5 @@
 #include "benchmarks.h"
-#include "node/cli.h"
+#include "cli/cli.h"
 
 int main(int argc, char** argv) {
     using namespace weir::bench;

@@ -8,7 +8,7 @@
 #include "benchmarks.h"
 #include "contest.h"
 #include "core/error.h"
-#include "core/units.h"
+#include "core/options/units.h"
 #include "transport/channel/zeromq/handles.h"
 
 namespace weir::bench {

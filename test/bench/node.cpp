@@ -6,7 +6,7 @@
 #include "bench_node.h"
 #include "benchmarks.h"
 #include "contest.h"
-#include "core/units.h"
+#include "core/options/units.h"
 #include "link_trial.h"
 #include "monitoring/http_server.h"
 #include "monitoring/observer.h"

@@ -5,7 +5,7 @@
 #include "bench_node.h"
 #include "benchmarks.h"
 #include "contest.h"
-#include "core/units.h"
+#include "core/options/units.h"
 
 namespace weir::bench {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "benchmarks.h"
 #include "core/error.h"
-#include "core/options.h"
-#include "core/yaml.h"
+#include "core/options/options.h"
+#include "core/options/yaml.h"
 #include "process.h"
 #include "scratch.h"
 #include "spread.h"

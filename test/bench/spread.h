@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/value.h"
+#include "core/options/value.h"
 
 namespace weir::bench {
 

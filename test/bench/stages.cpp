@@ -7,9 +7,9 @@
 
 #include "benchmarks.h"
 #include "core/error.h"
-#include "core/options.h"
-#include "core/units.h"
-#include "core/yaml.h"
+#include "core/options/options.h"
+#include "core/options/units.h"
+#include "core/options/yaml.h"
 #include "process.h"
 #include "scratch.h"
 

@@ -8,7 +8,7 @@
 #include "contest.h"
 #include "core/endpoint.h"
 #include "core/error.h"
-#include "core/units.h"
+#include "core/options/units.h"
 #include "link_trial.h"
 
 namespace weir::bench {

@@ -1,13 +1,13 @@
-#include "core/value.h"
+#include "core/options/value.h"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
 #include "core/error.h"
-#include "core/options.h"
-#include "core/units.h"
-#include "core/yaml.h"
+#include "core/options/options.h"
+#include "core/options/units.h"
+#include "core/options/yaml.h"
 #include "support/refusal.h"
 
 namespace weir {

@@ -1,4 +1,4 @@
-#include "core/yaml.h"
+#include "core/options/yaml.h"
 
 #include <gtest/gtest.h>
 

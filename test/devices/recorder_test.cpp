@@ -8,12 +8,12 @@
 #include <set>
 #include <thread>
 
+#include "core/options/yaml.h"
 #include "core/shared_memory.h"
-#include "core/yaml.h"
 #include "devices/device_types.h"
-#include "devices/held_keys.h"
-#include "readout/recording/footer.h"
-#include "readout/recording/paths.h"
+#include "recording/footer.h"
+#include "recording/paths.h"
+#include "runtime/held_keys.h"
 #include "support/numbered_frames.h"
 #include "support/temp_dir.h"
 

@@ -2,7 +2,7 @@
 
 #include "core/crc32c.h"
 #include "core/error.h"
-#include "core/yaml.h"
+#include "core/options/yaml.h"
 #include "devices/device_types.h"
 
 namespace weir {

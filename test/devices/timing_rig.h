@@ -3,9 +3,9 @@
 #include <deque>
 #include <map>
 
-#include "core/yaml.h"
+#include "core/options/yaml.h"
 #include "devices/device_types.h"
-#include "devices/timing/slice_frame.h"
+#include "devices/stages/timing/slice_frame.h"
 
 namespace weir {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/yaml.h"
+#include "core/options/yaml.h"
 #include "drivers/dpdk/dpdk.h"
 #include "drivers/dpdk/settings.h"
 

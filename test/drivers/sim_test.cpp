@@ -9,7 +9,7 @@
 #include "core/crc32c.h"
 #include "drivers/sim/generator.h"
 #include "drivers/sim/pacer.h"
-#include "readout/recording/writer.h"
+#include "recording/writer.h"
 #include "support/fake_intake.h"
 #include "support/packets.h"
 #include "support/temp_dir.h"

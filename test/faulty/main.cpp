@@ -8,10 +8,10 @@
 #include <random>
 #include <set>
 
+#include "cli/cli.h"
 #include "core/error.h"
 #include "devices/device_types.h"
-#include "devices/held_keys.h"
-#include "node/cli.h"
+#include "runtime/held_keys.h"
 
 namespace weir {
 namespace {

@@ -4,7 +4,7 @@ if(NOT WEIR_FUZZ)
     # Without libFuzzer the targets run on their seeds, and on each input that once found a fault.
     add_executable(fuzz-test ${targets} replay.cpp)
     target_include_directories(fuzz-test PRIVATE ../include)
-    target_link_libraries(fuzz-test PRIVATE weir_readout z)
+    target_link_libraries(fuzz-test PRIVATE weir_recording z)
     target_compile_options(fuzz-test PRIVATE -O0)
     add_test(NAME fuzz COMMAND fuzz-test "${CMAKE_CURRENT_SOURCE_DIR}/kept")
     set_tests_properties(fuzz PROPERTIES LABELS unit TIMEOUT 300)
@@ -16,14 +16,11 @@ if(NOT WEIR_FUZZ)
 endif()
 
 # Only what the targets reach, as the whole layers take much longer to build.
-set(reached
-    core/crc32c core/error core/fd core/json core/message_socket core/options core/shared_memory core/text
-    core/units core/value* core/yaml* transport/batch transport/link_* transport/pool
-    transport/channel/message transport/mesh/wire
-    readout/capture/* readout/format/* readout/net/* readout/note readout/recording/*)
+set(reached core/* core/options/* transport/link/batch transport/link/link_* transport/link/pool
+    transport/channel/message transport/protocol/wire format/* format/net/* recording/* recording/capture/*)
 list(TRANSFORM reached REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${reached})
-list(FILTER sources EXCLUDE REGEX "/(block_file|file_census|pcap_headers|writer)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(block_file|file_census|log|module|pcap_headers|version|writer)\\.cpp$")
 
 add_library(fuzzed STATIC ${sources})
 target_include_directories(fuzzed PUBLIC "${PROJECT_SOURCE_DIR}")

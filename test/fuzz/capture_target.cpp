@@ -1,8 +1,8 @@
 // Capture files, and the IP and UDP decoding behind them.
 
 #include "core/error.h"
-#include "readout/capture/capture.h"
-#include "readout/capture/input_file.h"
+#include "recording/capture/capture.h"
+#include "recording/capture/input_file.h"
 #include "support/packets.h"
 #include "target.h"
 

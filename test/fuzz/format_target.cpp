@@ -1,11 +1,11 @@
 // Format descriptions, and the framer and the tracker that they drive.
 
 #include "core/error.h"
-#include "core/yaml.h"
-#include "readout/format/framer.h"
-#include "readout/format/layout.h"
-#include "readout/format/presets.h"
-#include "readout/format/source_tracker.h"
+#include "core/options/yaml.h"
+#include "format/framer.h"
+#include "format/layout.h"
+#include "format/presets.h"
+#include "format/source_tracker.h"
 #include "target.h"
 
 namespace weir::fuzz {

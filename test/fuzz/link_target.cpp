@@ -4,8 +4,8 @@
 #include <map>
 
 #include "target.h"
-#include "transport/link_receiver.h"
-#include "transport/link_sender.h"
+#include "transport/link/link_receiver.h"
+#include "transport/link/link_sender.h"
 
 namespace weir::fuzz {
 namespace {

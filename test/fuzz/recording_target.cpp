@@ -2,12 +2,12 @@
 
 #include "core/crc32c.h"
 #include "core/error.h"
-#include "readout/recording/census.h"
-#include "readout/recording/chunk_buffer.h"
-#include "readout/recording/codec.h"
-#include "readout/recording/footer.h"
-#include "readout/recording/quality.h"
-#include "readout/recording/sent_cursor.h"
+#include "recording/census.h"
+#include "recording/chunk_buffer.h"
+#include "recording/codec.h"
+#include "recording/footer.h"
+#include "recording/quality.h"
+#include "recording/sent_cursor.h"
 #include "target.h"
 
 namespace weir::fuzz {

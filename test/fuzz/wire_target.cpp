@@ -1,8 +1,8 @@
 // The readers of `protocol: weir`. An input is the frames of one wire message.
 
 #include "target.h"
-#include "transport/mesh/mesh.h"
-#include "transport/mesh/wire.h"
+#include "transport/protocol/mesh.h"
+#include "transport/protocol/wire.h"
 
 namespace weir::fuzz {
 namespace {

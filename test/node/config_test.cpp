@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include "core/yaml.h"
+#include "core/options/yaml.h"
 #include "node/config/host.h"
 #include "support/refusal.h"
 #include "support/temp_dir.h"

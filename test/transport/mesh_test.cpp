@@ -1,4 +1,4 @@
-#include "transport/mesh/mesh.h"
+#include "transport/protocol/mesh.h"
 
 #include <gtest/gtest.h>
 #include <poll.h>
@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <list>
 
-#include "transport/mesh/wire.h"
+#include "transport/protocol/wire.h"
 
 namespace weir::test {
 namespace {

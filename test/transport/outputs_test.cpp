@@ -1,11 +1,11 @@
-#include "transport/outputs.h"
+#include "transport/link/outputs.h"
 
 #include <gtest/gtest.h>
 
 #include <map>
 
 #include "support/bench_wiring.h"
-#include "transport/inputs.h"
+#include "transport/link/inputs.h"
 
 namespace weir {
 namespace {

@@ -1,11 +1,11 @@
 // What test/system/test_proxy.py cannot see: acknowledgements out of order, and peers that break the rules.
 
-#include "transport/mesh/reliable.h"
+#include "transport/protocol/reliable.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-#include "core/yaml.h"
+#include "core/options/yaml.h"
 #include "transport/channel/channel_config.h"
 
 namespace weir {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/options.h"
+#include "core/options/options.h"
 #include "transport/channel/socket_config.h"
 
 namespace weir {

@@ -5,9 +5,9 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/options/units.h"
 #include "core/spinner.h"
 #include "core/text.h"
-#include "core/units.h"
 #include "transport/channel/sub_channel.h"
 
 namespace weir {

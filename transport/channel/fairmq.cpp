@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "core/log.h"
-#include "core/options.h"
+#include "core/options/options.h"
+#include "core/options/yaml.h"
 #include "core/text.h"
-#include "core/yaml.h"
 #include "transport/channel/channel_config.h"
 
 namespace weir {

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "core/value.h"
+#include "core/options/value.h"
 
 namespace weir {
 

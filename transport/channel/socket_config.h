@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "core/options/value.h"
 #include "core/topology.h"
-#include "core/value.h"
 
 namespace weir {
 

@@ -6,7 +6,7 @@
 #include "drivers/dpdk/host_checks.h"
 #include "drivers/dpdk/module/eal.h"
 #include "drivers/dpdk/module/receiver.h"
-#include "readout/capture/capture.h"
+#include "recording/capture/capture.h"
 
 namespace weir {
 namespace {

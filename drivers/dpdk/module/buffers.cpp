@@ -4,7 +4,7 @@
 
 #include <rte_mbuf_pool_ops.h>
 
-#include "core/units.h"
+#include "core/options/units.h"
 #include "drivers/dpdk/module/eal.h"
 
 namespace weir {

@@ -11,8 +11,8 @@
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/log.h"
+#include "core/options/units.h"
 #include "core/text.h"
-#include "core/units.h"
 #include "drivers/dpdk/host_checks.h"
 
 namespace weir {

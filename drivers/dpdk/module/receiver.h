@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "drivers/dpdk/module/buffers.h"
-#include "readout/net/udp_decoder.h"
+#include "format/net/udp_decoder.h"
 
 namespace weir {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/outcome.h"
-#include "transport/wiring.h"
+#include "transport/link/wiring.h"
 
 namespace weir::test {
 

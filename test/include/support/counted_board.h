@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "core/yaml.h"
-#include "readout/format/source_tracker.h"
+#include "core/options/yaml.h"
+#include "format/source_tracker.h"
 
 namespace weir {
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "core/yaml.h"
+#include "core/options/yaml.h"
+#include "format/framer.h"
 #include "readout/board.h"
-#include "readout/format/framer.h"
 
 namespace weir::test {
 

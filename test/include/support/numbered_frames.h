@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/hash.h"
-#include "readout/recording/reader.h"
+#include "recording/reader.h"
 
 namespace weir::test {
 

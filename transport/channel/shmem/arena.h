@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "transport/channel/message.h"
-#include "transport/pool.h"
+#include "transport/link/pool.h"
 
 namespace weir::shmem {
 

@@ -2,7 +2,7 @@
 
 #include "core/queue.h"
 #include "transport/channel/shmem/arena.h"
-#include "transport/link_sender.h"
+#include "transport/link/link_sender.h"
 
 namespace weir::shmem {
 

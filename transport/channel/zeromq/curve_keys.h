@@ -3,7 +3,7 @@
 #include <optional>
 #include <set>
 
-#include "core/options.h"
+#include "core/options/options.h"
 #include "transport/channel/socket_config.h"
 
 // Every key here is the 40 characters of its Z85 form.

@@ -1,5 +1,5 @@
 #include "transport/channel/zeromq/line_socket.h"
-#include "transport/mesh/sockets.h"
+#include "transport/protocol/sockets.h"
 
 namespace weir {
 namespace {

@@ -7,7 +7,7 @@
 #include <climits>
 
 #include "core/error.h"
-#include "core/units.h"
+#include "core/options/units.h"
 #include "transport/channel/zeromq/gate.h"
 
 namespace weir::zeromq {

@@ -1,0 +1,165 @@
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/mempolicy.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+
+#include "cli/command.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "core/options/secrets.h"
+#include "node/config/node_config.h"
+#include "node/supervisor/launch_order.h"
+#include "node/supervisor/process.h"
+#include "runtime/control.h"
+
+namespace weir {
+namespace {
+
+volatile std::sig_atomic_t orphan_seconds = 0;
+volatile std::sig_atomic_t supervisor_pid = 0;
+
+void check_for_supervisor(int /*signal*/) {
+    if (::getppid() != supervisor_pid) {
+        ::alarm(static_cast<unsigned>(orphan_seconds));
+    }
+}
+
+/// The logger cannot be used in a signal handler, so the line is made beforehand.
+std::array<char, 512> last_words{};
+
+void give_up(int /*signal*/) {
+    [[maybe_unused]] const ssize_t written =
+        ::write(STDERR_FILENO, last_words.data(), std::strlen(last_words.data()));
+    ::_exit(1);
+}
+
+/// When the supervisor dies, the device's loop sees its socket close, and drains. SIGCONT gets a stopped
+/// device there too, and the alarm ends one that hangs or cannot drain.
+void end_with_supervisor(const MessageSocket& control, const std::string& name, Duration drain) {
+    ucred peer{};
+    socklen_t size = sizeof peer;
+    ::getsockopt(control.fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+    supervisor_pid = peer.pid;
+    orphan_seconds = static_cast<int>(std::clamp<Duration>(drain, 1s, 24h) / 1s);
+    fmt::format_to_n(
+        last_words.data(), last_words.size() - 1,
+        "error {}: giving up {} s after the supervisor died (supervision.drain); frames that were "
+        "not yet stored are lost\n",
+        name, static_cast<int>(orphan_seconds));
+    std::signal(SIGALRM, give_up);
+    std::signal(SIGCONT, check_for_supervisor);
+    ::prctl(PR_SET_PDEATHSIG, SIGCONT);
+    check_for_supervisor(0);
+}
+
+void place_on_host(const DeviceConfig& device) {
+    if (!device.cpus.empty()) {
+        cpu_set_t cpus;
+        CPU_ZERO(&cpus);
+        for (const unsigned cpu : device.cpus) {
+            CPU_SET(cpu, &cpus);
+        }
+        if (::sched_setaffinity(0, sizeof cpus, &cpus) != 0) {
+            throw_errno("cannot run on the CPUs in `cpus`");
+        }
+    }
+    if (device.numa) {
+        constexpr unsigned bits = 8 * sizeof(unsigned long);
+        std::vector<unsigned long> nodes(*device.numa / bits + 2);
+        nodes[*device.numa / bits] = 1UL << *device.numa % bits;
+        if (::syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes.data(), nodes.size() * bits) != 0) {
+            log_warning("cannot prefer the memory of NUMA node {}: {}", *device.numa, errno_text());
+        }
+    }
+}
+
+void run_ordered(const MessageSocket& control, Control& message, CounterPage& page) {
+    const LaunchOrder order = read_order(std::move(message.fds[0]));
+    const SharedMemory kept = SharedMemory::open(std::move(message.fds[2]), SharedMemory::Access::write);
+    const SharedMemory marks = SharedMemory::open(std::move(message.fds[3]), SharedMemory::Access::write);
+    const NodeConfig config = read_config(order.configuration, order.folder, order.instance);
+    const DeviceConfig& device = config.devices.at(order.device);
+    end_with_supervisor(control, device.name, config.supervision.drain);
+    place_on_host(device);
+
+    const bool counted = config.stop_after.device.value_or(order.device) == order.device;
+    const Value configuration = without_secrets(config.document);
+    Launch launch{.node = config.name,
+                  .configuration = configuration,
+                  .topology = config.topology,
+                  .self = order.device,
+                  .type = *device.type,
+                  .options = device.options,
+                  .control = control,
+                  .page = page,
+                  .memory = kept.bytes(),
+                  .run = order.run,
+                  .generation = order.generation,
+                  .beat = std::min<Duration>(config.supervision.heartbeat / 4, 250ms),
+                  .drain = config.supervision.drain,
+                  .write_marks = marks.bytes(),
+                  .deterministic = config.deterministic,
+                  .upstream = device.upstream,
+                  .suspects = order.suspects,
+                  .dead_letter_directory = order.dead_letter_directory,
+                  .product = device.product,
+                  .collector = device.collector ? &*device.collector : nullptr,
+                  .plan = device.pool(),
+                  .stream = order.stream,
+                  .frame_limit = counted ? config.stop_after.frames : std::nullopt};
+    for (const DeviceConfig& each : config.devices) {
+        launch.devices.push_back({each.name, each.type, &each.options});
+    }
+    for (std::size_t at = 0; at < order.pools.size(); ++at) {
+        launch.earlier_pools[order.pools[at]] = open_pool(std::move(message.fds.at(4 + at)));
+    }
+    if (order.has_board) {
+        launch.board = std::move(message.fds.back());
+    }
+    run_device(launch);
+}
+
+int run_child(const Arguments& arguments) {
+    const std::string name = *arguments.get("DEVICE");
+    set_log_name(name);
+    ::prctl(PR_SET_NAME, ("weir:" + name).c_str());
+
+    ::fcntl(Process::passed_fd, F_SETFD, FD_CLOEXEC);
+    const MessageSocket control{Fd(Process::passed_fd)};
+    Control message;
+    if (!control.peer_is_this_user() || receive_control(control, message) != MessageSocket::Result::done ||
+        message.kind != Control::Kind::launch || message.fds.size() < 4) {
+        throw UsageError("`weir child` is how `weir run` starts its devices, and is of no use alone");
+    }
+    const SharedMemory memory = SharedMemory::open(std::move(message.fds[1]), SharedMemory::Access::write);
+    CounterPage& page = memory.as<CounterPage>();
+    // The supervisor logs the cause of a failure, together with what it does about it.
+    try {
+        run_ordered(control, message, page);
+        return 0;
+    } catch (const std::exception& error) {
+        page.trouble.set(error.what());
+        if (::getppid() != supervisor_pid && supervisor_pid != 0) {
+            log_error("{}", error.what());
+        }
+        return dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
+    }
+}
+
+}  // namespace
+
+Command child_command() {
+    return {.name = "child",
+            .parameters = {{.names = "NODE", .required = true}, {.names = "DEVICE", .required = true}},
+            .run = run_child};
+}
+
+}  // namespace weir

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "cli/doctor/finding.h"
+#include "node/config/node_config.h"
+
+/// Holds a host against a configuration. No check changes the host, starts a board or sends to one.
+namespace weir::doctor {
+
+struct Patient {
+    const NodeConfig& config;
+    /// The `weir run` command of this configuration, for fixes that change a key.
+    std::string run_command;
+    /// The bytes a second that each recorder must take, if the user said.
+    std::optional<double> rate;
+    bool measure_disks = true;
+
+    /// `run_command` with one more key of a device.
+    std::string run_with(const DeviceConfig& device, std::string_view key, std::string_view value) const;
+};
+
+/// Modules, and the programs of `on_close`.
+void check_software(const Patient& patient, Findings& findings);
+/// Huge pages and the limit on locked memory.
+void check_memory(const Patient& patient, Findings& findings);
+/// The IOMMU, PCIe and USB boards, and device nodes.
+void check_boards(const Patient& patient, Findings& findings);
+/// Socket buffers, interfaces, their MTU, and routes.
+void check_network(const Patient& patient, Findings& findings);
+void check_ports(const Patient& patient, Findings& findings);
+void check_numa(const Patient& patient, Findings& findings);
+/// The recorders' directories: access, space and speed.
+void check_disks(const Patient& patient, Findings& findings);
+
+}  // namespace weir::doctor

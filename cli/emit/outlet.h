@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+
+#include "cli/emit/patience.h"
+#include "core/endpoint.h"
+
+namespace weir::emit {
+
+/// The network side of a stand-in board. Its calls block, until the Patience ends. They throw Error.
+class Outlet {
+public:
+    virtual ~Outlet() = default;
+
+    /// The longest datagram, or 0 for a byte stream.
+    virtual std::size_t datagram_limit() const = 0;
+    /// Returns once there is somebody to send to.
+    virtual void wait_for_peer() {}
+    /// Sends the units that lie end to end in `data`, and end at the offsets `ends`. Returns how many went
+    /// whole, which is all unless the Patience has ended.
+    virtual std::size_t send(ByteView data, std::span<const std::size_t> ends) = 0;
+    virtual void disconnect() {}
+    virtual std::uint64_t connections() const { return 0; }
+};
+
+/// How datagrams to a multicast group leave the host.
+struct MulticastRoute {
+    /// An interface's name or IPv4 address. If empty, the routing table decides.
+    std::string interface;
+    int ttl = 1;
+};
+
+std::unique_ptr<Outlet> open_udp_outlet(const Endpoint& to, const MulticastRoute& route, Patience& patience);
+
+/// A server that takes one client at a time, and holds its data back while it has none.
+std::unique_ptr<Outlet> open_tcp_outlet(const Endpoint& listen, Patience& patience);
+
+}  // namespace weir::emit

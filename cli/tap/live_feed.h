@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/endpoint.h"
+#include "format/format.h"
+
+namespace weir {
+
+/// A frame for `weir tap` to show.
+struct LiveFrame {
+    ByteView bytes;
+    WallTime arrival = 0;
+    /// Its format is `raw` if it has none, and for a malformed datagram.
+    Format format;
+    /// A datagram that is no frames of the user's format.
+    bool malformed = false;
+    /// Tells apart the readouts or the senders that frames come from.
+    std::uint64_t origin = 0;
+    std::uint64_t number = 0;
+    /// From a tap.
+    std::string node;
+    std::string device;
+    std::string stream;
+    /// From a socket.
+    std::optional<SocketAddress> sender;
+};
+
+/// Where `weir tap` gets frames. No call waits.
+class LiveFeed {
+public:
+    virtual ~LiveFeed() = default;
+
+    /// The next frame, valid until the next call, or nullptr if none is there.
+    virtual const LiveFrame* next() = 0;
+    /// Becomes readable when there may be more, once next() has found none.
+    virtual int fd() const = 0;
+    /// What to check when nothing comes.
+    virtual std::string_view advice() const = 0;
+    /// Lines for the end, on all that came.
+    virtual std::vector<std::string> totals() const = 0;
+};
+
+/// `address` is udp://host:port, to listen there, or a tap's. `format` takes the place of a tap's own. Throws
+/// Error.
+std::unique_ptr<LiveFeed> open_live_feed(const Value& address, const std::optional<Format>& format);
+
+}  // namespace weir

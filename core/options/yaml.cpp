@@ -1,0 +1,342 @@
+#include "core/options/yaml.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+#include <yaml-cpp/emitterstyle.h>
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/parser.h>
+
+#include <deque>
+#include <sstream>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "core/error.h"
+#include "core/fd.h"
+#include "core/options/yaml_source.h"
+#include "core/text.h"
+
+namespace weir {
+namespace {
+
+/// Few nodes may still be much text, when aliases repeat a long scalar.
+constexpr ByteCount max_expanded_text = 64 * mib;
+
+/// A node as it was written. An alias is one more pointer to it, so limits are checked before anything is
+/// copied.
+struct Node {
+    Value::Kind kind;
+    YAML::Mark mark;
+    std::string text;
+    /// A list's items, or a map's keys and values in turn.
+    std::vector<const Node*> children;
+    bool merge_key = false;
+    bool flow = false;
+    bool open = false;
+    /// These three count through aliases.
+    std::size_t nodes = 1;
+    std::size_t depth = 0;
+    ByteCount bytes = 0;
+};
+
+/// Pasted text may have no-break spaces around a value, where nobody can see them.
+std::string_view without_padding(std::string_view text) {
+    for (text = trimmed(text); text.starts_with(no_break_space) || text.ends_with(no_break_space);) {
+        const std::size_t start = text.starts_with(no_break_space) ? no_break_space.size() : 0;
+        text = trimmed(text.substr(start, text.size() - no_break_space.size()));
+    }
+    return text;
+}
+
+class Builder final : public YAML::EventHandler {
+public:
+    explicit Builder(const YamlSource& source) : source_(source) {}
+
+    Value parse() {
+        std::istringstream stream(source_.text());
+        try {
+            YAML::Parser parser(stream);
+            while (parser.HandleNextDocument(*this)) {
+            }
+        } catch (const YAML::Exception& error) {
+            refuse_syntax(error);
+        }
+        if (root_ == nullptr) {
+            Value nothing;
+            nothing.set_place(source_.place(0, 0));
+            return nothing;
+        }
+        return expand(*root_);
+    }
+
+private:
+    void OnDocumentStart(const YAML::Mark& mark) override {
+        // yaml-cpp makes empty documents without end from a token that it cannot use, such as a comma.
+        if (mark.pos == document_start_) {
+            place(mark).fail("invalid YAML: this character cannot stand here");
+        }
+        document_start_ = mark.pos;
+        anchors_.clear();
+    }
+
+    void OnDocumentEnd() override {}
+
+    void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+        if (open_.empty()) {
+            return;
+        }
+        Node& node = make(Value::Kind::null, mark, anchor);
+        if (expects_key()) {
+            // A key is always text, so a device may be called `null`.
+            node.text = source_.text().substr(std::min<std::size_t>(mark.pos, source_.text().size()), 4);
+            node.kind = lower_case(node.text) == "null" ? Value::Kind::text : Value::Kind::null;
+        }
+        attach(node, mark);
+    }
+
+    void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+        check_start(mark, "?");
+        const Node& node = *anchors_.at(anchor);
+        if (node.open) {
+            place(mark).fail("this alias stands inside its own anchor, so it would never end");
+        }
+        count(node.nodes, node.bytes, mark);
+        attach(node, mark);
+    }
+
+    void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                  const std::string& text) override {
+        check_start(mark, tag);
+        if (!is_utf8(text)) {
+            place(mark).fail(in_quotes(text) + " is not valid UTF-8: save the file as UTF-8");
+        }
+        check_quote_closed(mark, tag);
+        const bool plain = tag == "?";
+        Node& node = make(tag.ends_with(":null") ? Value::Kind::null : Value::Kind::text, mark, anchor);
+        node.text = plain ? without_padding(text) : text;
+        node.merge_key = text == "<<" && (plain || tag.ends_with(":merge"));
+        node.bytes = text.size();
+        count(0, node.bytes, mark);
+        attach(node, mark);
+    }
+
+    void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                         YAML::EmitterStyle::value style) override {
+        open(Value::Kind::list, mark, tag, anchor, style);
+    }
+
+    void OnMapStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                    YAML::EmitterStyle::value style) override {
+        open(Value::Kind::map, mark, tag, anchor, style);
+    }
+
+    void OnSequenceEnd() override { close(); }
+    void OnMapEnd() override { close(); }
+
+    Place place(const YAML::Mark& mark) const {
+        return source_.place(std::max(mark.line, 0), std::max(mark.column, 0));
+    }
+
+    bool in_flow() const { return !open_.empty() && open_.back()->flow; }
+
+    bool expects_key() const {
+        return open_.back()->kind == Value::Kind::map && open_.back()->children.size() % 2 == 0;
+    }
+
+    [[noreturn]] void refuse_syntax(const YAML::Exception& error) const {
+        if (!in_flow() && !error.mark.is_null()) {
+            source_.refuse_odd_indent(std::min(last_line_ + 1, error.mark.line), error.mark.line);
+        }
+        source_.refuse_foreign_marks(std::max(error.mark.line, 0));
+        std::string cause = error.msg;
+        if (cause == YAML::ErrorMsg::END_OF_MAP_FLOW || cause == YAML::ErrorMsg::END_OF_SEQ_FLOW) {
+            cause = fmt::format("a comma is missing, or the bracket of line {} is not closed",
+                                (open_.empty() ? error.mark.line : open_.back()->mark.line) + 1);
+        } else if (cause == YAML::ErrorMsg::END_OF_MAP || cause == YAML::ErrorMsg::END_OF_SEQ) {
+            cause = "this does not line up with the lines above it";
+        } else if (cause == YAML::ErrorMsg::MAP_VALUE) {
+            cause = "a key cannot start here: check the indentation, and put text that holds ': ' in quotes";
+        }
+        place(error.mark).fail("invalid YAML: " + cause);
+    }
+
+    void check_start(const YAML::Mark& mark, const std::string& tag) {
+        last_line_ = mark.line;
+        if (!in_flow() && !(open_.empty() && source_.text()[mark.pos] == '{')) {
+            source_.refuse_odd_indent(mark.line, mark.line);
+        }
+        if (open_.empty() && root_ != nullptr) {
+            place(mark).fail("a second YAML document starts here, but a file holds only one");
+        }
+        constexpr std::string_view standard = "tag:yaml.org,2002:";
+        if (tag.size() > 1 && (!tag.starts_with(standard) || tag.ends_with(":binary"))) {
+            place(mark).fail(fmt::format("the YAML tag {} is not supported", in_quotes(tag)));
+        }
+    }
+
+    /// yaml-cpp lets the end of the file close a quote, which would swallow every line after it.
+    void check_quote_closed(const YAML::Mark& mark, const std::string& tag) const {
+        if (tag != "?" && source_.is_open_quote(mark.pos)) {
+            place(mark).fail("invalid YAML: this quote is never closed");
+        }
+    }
+
+    void count(std::size_t nodes, ByteCount bytes, const YAML::Mark& mark) {
+        total_nodes_ += nodes;
+        total_bytes_ += bytes;
+        if (total_nodes_ > max_yaml_nodes) {
+            place(mark).fail(yaml_too_many);
+        }
+        if (total_bytes_ > max_expanded_text) {
+            place(mark).fail("the YAML is larger than 64 MiB once aliases are expanded, which is the limit");
+        }
+    }
+
+    Node& make(Value::Kind kind, const YAML::Mark& mark, YAML::anchor_t anchor) {
+        count(1, 0, mark);
+        Node& node = nodes_.emplace_back(Node{kind, mark});
+        if (anchor != YAML::NullAnchor) {
+            anchors_[anchor] = &node;
+        }
+        return node;
+    }
+
+    void open(Value::Kind kind, const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+              YAML::EmitterStyle::value style) {
+        check_start(mark, tag);
+        if (open_.size() == max_yaml_depth) {
+            place(mark).fail(yaml_too_deep);
+        }
+        Node& node = make(kind, mark, anchor);
+        node.flow = style == YAML::EmitterStyle::Flow;
+        node.open = true;
+        node.depth = 1;
+        open_.push_back(&node);
+    }
+
+    void close() {
+        Node& node = *open_.back();
+        open_.pop_back();
+        node.open = false;
+        attach(node, node.mark);
+    }
+
+    void attach(const Node& node, const YAML::Mark& mark) {
+        if (open_.empty()) {
+            root_ = &node;
+            return;
+        }
+        if (open_.size() + node.depth > max_yaml_depth) {
+            place(mark).fail(yaml_too_deep);
+        }
+        if (expects_key() && node.kind != Value::Kind::text) {
+            place(mark).fail("expected the name of a key here");
+        }
+        Node& parent = *open_.back();
+        parent.children.push_back(&node);
+        parent.nodes += node.nodes;
+        parent.bytes += node.bytes;
+        parent.depth = std::max(parent.depth, node.depth + 1);
+    }
+
+    Value expand(const Node& node) const {
+        Value value;
+        if (node.kind == Value::Kind::text) {
+            value = node.text;
+        } else if (node.kind == Value::Kind::list) {
+            value = Value::list();
+            for (const Node* item : node.children) {
+                value.push(expand(*item));
+            }
+        } else if (node.kind == Value::Kind::map) {
+            value = Value::map();
+            std::unordered_set<std::string_view> taken;
+            add_entries(node, value, taken);
+        }
+        value.set_place(place(node.mark));
+        return value;
+    }
+
+    /// Adds the keys that are not yet taken: the map's own first, so that they win over those it merges.
+    void add_entries(const Node& map, Value& value, std::unordered_set<std::string_view>& taken) const {
+        std::unordered_map<std::string_view, int> lines;
+        const Node* merged = nullptr;
+        for (std::size_t i = 0; i < map.children.size(); i += 2) {
+            const Node& key = *map.children[i];
+            if (const auto [first, added] = lines.emplace(key.text, key.mark.line + 1); !added) {
+                place(key.mark).fail(fmt::format("repeated key {}, first given on line {}{}",
+                                                 in_quotes(key.text), first->second,
+                                                 key.merge_key ? " (merge several with <<: [*a, *b])" : ""));
+            }
+            if (key.merge_key) {
+                merged = map.children[i + 1];
+            } else if (taken.insert(key.text).second) {
+                Value& stored = value.append({key.text, place(key.mark), expand(*map.children[i + 1])});
+                if (stored.is_null()) {
+                    // The parser places an empty value at whatever follows it.
+                    stored.set_place(place(key.mark));
+                }
+            }
+        }
+        if (merged == nullptr) {
+            return;
+        }
+        for (const Node* other : merged->kind == Value::Kind::list ? merged->children : std::vector{merged}) {
+            if (other->kind != Value::Kind::map) {
+                source_.place(lines["<<"] - 1, map.mark.column).fail("'<<' takes a map, or a list of maps");
+            }
+            add_entries(*other, value, taken);
+        }
+    }
+
+    const YamlSource& source_;
+    std::deque<Node> nodes_;
+    std::vector<Node*> open_;
+    std::unordered_map<YAML::anchor_t, const Node*> anchors_;
+    const Node* root_ = nullptr;
+    std::size_t total_nodes_ = 0;
+    ByteCount total_bytes_ = 0;
+    int document_start_ = -1;
+    int last_line_ = -1;
+};
+
+Value parse_at(std::string_view text, std::string_view name, std::uint32_t line) {
+    const YamlSource source(text, {std::make_shared<const std::string>(name), line, line});
+    return Builder(source).parse();
+}
+
+}  // namespace
+
+Value parse_yaml(std::string_view text, std::string_view name) {
+    return parse_at(text, name, 1);
+}
+
+Value parse_flag_value(std::string_view text, std::string_view flag) {
+    return parse_at(text, flag, 0);
+}
+
+Value load_yaml(const std::string& path) {
+    const auto refuse = [&path] { throw UsageError(fmt::format("cannot read {}: {}", path, errno_text())); };
+    const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!file) {
+        refuse();
+    }
+    std::string bytes;
+    std::string block(64 * kib, '\0');
+    while (bytes.size() <= max_yaml_size) {
+        const ssize_t got = ::read(file.get(), block.data(), block.size());
+        if (got == 0) {
+            break;
+        }
+        if (got > 0) {
+            bytes.append(block, 0, static_cast<std::size_t>(got));
+        } else if (errno != EINTR) {
+            refuse();
+        }
+    }
+    return parse_yaml(bytes, path);
+}
+
+}  // namespace weir

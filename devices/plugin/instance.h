@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "core/counters.h"
+#include "devices/plugin/library.h"
+
+namespace weir {
+
+/// A plugin at work in its device's process, and the weir_host that serves it.
+class PluginInstance {
+public:
+    /// What it refers to outlives the instance.
+    struct Setting {
+        /// The map with `library` and `options`, after its schema.
+        const Value& keys;
+        const std::string& device;
+        NamedCounters& counters;
+        SharedText& trouble;
+        std::uint64_t run = 0;
+        /// A driver's weir_host.watch.
+        std::function<void(int descriptor)> watch;
+        /// A device's weir_host.channels.
+        const weir_channels* channels = nullptr;
+    };
+
+    /// The counter by which a process knows that it had a predecessor.
+    static constexpr std::string_view starts_counter = "starts";
+
+    /// Throws Error if the plugin's `create` fails.
+    explicit PluginInstance(Setting setting);
+    PluginInstance(const PluginInstance&) = delete;
+    PluginInstance& operator=(const PluginInstance&) = delete;
+    ~PluginInstance();
+
+    const PluginLibrary& library() const { return library_; }
+    /// The period that the plugin has set, or 0.
+    Duration timer() const { return timer_; }
+
+    /// Calls one of the plugin's functions, if it has it. Throws Error with the plugin's cause if that fails.
+    template <class Function, class... Arguments>
+    int call(Function weir_plugin::*function, Arguments... arguments) {
+        const Function target = library_.table.*function;
+        const int result = target != nullptr ? target(self_, arguments...) : WEIR_OK;
+        if (result < 0) [[unlikely]] {
+            throw_failure();
+        }
+        return result;
+    }
+
+    /// Does what the plugin asked for. An exception must not unwind the plugin's code, so it becomes `failed`
+    /// and the text of weir_host.failure.
+    template <class Result, class Work>
+    Result serve(Result failed, Work work) noexcept {
+        try {
+            return work();
+        } catch (const std::exception& error) {
+            failure_ = error.what();
+            return failed;
+        }
+    }
+
+private:
+    static PluginInstance& of(const weir_host* host) { return *static_cast<PluginInstance*>(host->context); }
+    void bind_host();
+    int read_option(const char* name, std::uint32_t kind, void* result);
+    std::uint64_t* make_counter(std::string_view name, const char* help, bool is_gauge);
+    [[noreturn]] void throw_failure() const;
+
+    Setting setting_;
+    const PluginLibrary& library_;
+    std::string version_;
+    /// The options that the plugin has read as text.
+    std::map<std::string, std::string> texts_;
+    std::string failure_;
+    Duration timer_{};
+    weir_host host_{};
+    void* self_ = nullptr;
+};
+
+}  // namespace weir

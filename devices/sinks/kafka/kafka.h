@@ -1,0 +1,22 @@
+#pragma once
+
+#include "runtime/device.h"
+
+namespace weir {
+
+/// What lib/weir/kafka.so offers.
+struct KafkaModule {
+    /// Has librdkafka check the key `properties`. Throws UsageError with the place.
+    void (*check)(const Value& options);
+    /// The property `message.max.bytes`, or 0 if the user has not set it.
+    ByteCount (*stated_limit)(const Value& options);
+    std::unique_ptr<Sink> (*make_sink)(const DeviceContext& context, SinkHost& host);
+};
+
+/// Throws UsageError if the sink with these options cannot produce the `longest` frames of `sender`.
+void check_kafka_frame_size(const Value& options, const std::string& sender, ByteCount longest);
+
+/// The most bytes of frames that wait for the broker, but for the batch that passes it.
+inline constexpr ByteCount kafka_window = 32 * mib;
+
+}  // namespace weir

@@ -1,0 +1,142 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "core/checkpoint.h"
+#include "core/run_assessment.h"
+#include "devices/sinks/recorder/parcel.h"
+#include "devices/sinks/recorder/settings.h"
+#include "devices/sinks/recorder/space_watch.h"
+#include "recording/block_file.h"
+#include "recording/footer.h"
+
+namespace weir {
+
+/// One recorder's files in one run, and the checkpoint that says how far they are good. One thread at a time
+/// uses it, and its calls block.
+///
+/// A failed call and a death are the same thing to it: all since the last commit is undone, by roll_back() or
+/// by the successor's constructor. The files are never read for this, since an archiver may have moved them.
+class FileSeries {
+public:
+    /// Goes on from the last commit in `memory`, if there is one. It touches no file.
+    FileSeries(RecorderSettings settings, ByteSpan memory, NamedCounters& counters);
+
+    const RecorderSettings& settings() const { return settings_; }
+    const std::string& directory() const { return settings_.directories[position_.file.directory]; }
+    std::uint32_t tag() const { return position_.tag; }
+    /// The keys of all committed frames.
+    const HeldKeys& held() const { return held_; }
+
+    /// Writes and commits the parcel's chunks from `offset` on, as far as they fit one file and `most` bytes,
+    /// but at least one. Returns the offset of the rest. It may close a full file instead.
+    std::size_t write(const Parcel& parcel, std::size_t offset, std::size_t most);
+
+    /// Stores it with the next write, and in each file from then on. It may close a full file first.
+    void add_assessment(const RunAssessment& assessment);
+
+    /// When the open file is old enough to close.
+    Instant close_due() const;
+    void close();
+    /// Closes the run's last file, and marks it as that. It is an empty one if none is open.
+    void finish();
+    bool finished() const { return position_.ended; }
+    /// Whether it has ever committed a write.
+    bool has_written() const { return position_.bytes + position_.size != 0; }
+
+    /// When written data has waited long enough for sync().
+    Instant sync_due() const { return sync_due_; }
+    void sync();
+    /// Syncs, and leaves any harm that has come to the open file for take_losses().
+    void settle();
+
+    /// When the free space is to be looked at again.
+    Instant look_due() const { return space_.due(); }
+    void look() { space_.look(directory()); }
+
+    /// What has befallen frames that had completed, since the last call. They cannot be written again.
+    std::vector<std::string> take_losses() { return std::exchange(losses_, {}); }
+
+    /// Gives closed files their final names, and returns the paths that it has not returned before.
+    std::vector<std::string> publish();
+    /// The supervisor knows of the first `count` paths that publish() returned, so no successor need say so.
+    void announced(std::uint64_t count);
+
+    /// Call it after any other call has thrown.
+    void roll_back();
+    /// After a failure: closes the open file if it can, and turns to the next directory.
+    void move_on();
+
+private:
+    struct FileId {
+        std::uint32_t directory = 0;
+        std::uint32_t part = 0;
+        /// Not 0 if someone took the file's final name while it was open. It then ends in ".N.weir".
+        std::uint32_t variant = 0;
+    };
+
+    struct Position {
+        std::uint32_t tag = 0;
+        /// Whether `file` is ours. If not, it is the next name to try.
+        bool claimed = false;
+        FileId file;
+        /// The file's good bytes. With 0 it may not exist yet.
+        ByteCount size = 0;
+        Instant opened;
+        std::uint64_t files = 0;
+        /// In the files before this one.
+        ByteCount bytes = 0;
+        /// The part of the last file before this one.
+        std::optional<std::uint32_t> previous;
+        /// The last file is closed.
+        bool ended = false;
+    };
+
+    std::string path_of(FileId file) const;
+    std::string open_path_of(FileId file) const;
+    std::string open_path() const { return open_path_of(position_.file); }
+    void restore();
+    void commit();
+    void show_counts();
+    void resume();
+    void create();
+    void close_file(bool is_last);
+    void leave_file();
+    void lose_file();
+    std::size_t fitting(ByteView chunks, std::size_t most) const;
+    void learn(ByteView chunks);
+    void align(ByteView chunks);
+    bool has_room(ByteView chunks);
+    void note_failed_sync(const SyncError& error);
+    void abandon_file();
+
+    RecorderSettings settings_;
+    Checkpoint checkpoint_;
+    /// Apart, as it may be large and seldom changes.
+    Checkpoint catalog_checkpoint_;
+    Counter& files_;
+    Counter& bytes_;
+
+    // What a commit holds.
+    Position position_;
+    std::vector<Extent> index_;
+    /// Closed, and perhaps not yet renamed or announced.
+    std::vector<FileId> closed_;
+    HeldKeys held_;
+
+    Catalog catalog_;
+    std::optional<BlockFile> file_;
+    /// Counted in this process: the files that publish() has returned, and those dropped from `closed_`.
+    std::uint64_t published_ = 0;
+    std::uint64_t forgotten_ = 0;
+    std::vector<Verdict::Run> fresh_;
+
+    Instant sync_due_ = never;
+    SpaceWatch space_;
+    std::vector<std::string> losses_;
+    /// The last file whose sync failed.
+    std::string unsynced_path_;
+};
+
+}  // namespace weir

@@ -1,0 +1,329 @@
+#include <algorithm>
+
+#include "core/error.h"
+#include "devices/device_types.h"
+#include "devices/sinks/recorder/write_thread.h"
+#include "format/unframed.h"
+#include "recording/paths.h"
+
+namespace weir {
+namespace {
+
+constexpr std::size_t parcel_count = 4;
+/// A parcel is handed over at this size. It has as much room again for the batch that fills it.
+constexpr std::size_t parcel_size = 4 * mib;
+/// Bounds a parcel's lists, which fill first when each batch is one small frame.
+constexpr std::size_t parcel_batches = 16384;
+/// The longest that a frame waits for a parcel to fill.
+constexpr Duration linger = 100ms;
+/// No unframed note is overtaken by this many, as that is 16 times what a sender can have open.
+constexpr std::uint64_t most_notes_late = 1U << 18U;
+
+/// The node's other recorders that begin their run in `directory`.
+std::vector<std::string> recorders_in(const std::string& directory, const DeviceContext& context) {
+    std::vector<std::string> names;
+    for (const ConfiguredDevice& device : context.devices) {
+        if (device.type == &recorder_type() && device.name != context.name &&
+            run_directory((*device.options)["directory"].items().front().as_text(), context.run) ==
+                directory) {
+            names.emplace_back(device.name);
+        }
+    }
+    return names;
+}
+
+RecorderSettings read_settings(const DeviceContext& context) {
+    const Value& rotate = context.options["rotate"];
+    RecorderSettings settings{.origin = {context.node, context.name, context.run, context.configuration},
+                              .rotate_size = rotate["size"].as_size(),
+                              .rotate_age = rotate["age"].is_null() ? 0ns : rotate["age"].as_duration(),
+                              .sync = context.options["sync"].as_duration()};
+    for (const Value& directory : context.options["directory"].items()) {
+        settings.directories.push_back(run_directory(directory.as_text(), context.run));
+        settings.beside.push_back(recorders_in(settings.directories.back(), context));
+    }
+    return settings;
+}
+
+std::vector<Parcel> make_parcels(const FileSeries& series) {
+    // Files are cut between chunks, so small files need small chunks.
+    const std::size_t chunk_size = std::min<ByteCount>(series.settings().rotate_size / 8, usual_chunk_size);
+    std::vector<Parcel> parcels;
+    for (std::size_t i = 0; i < parcel_count; ++i) {
+        Parcel& parcel = parcels.emplace_back(Parcel{ChunkBuffer(series.tag(), 2 * parcel_size, chunk_size)});
+        parcel.entries.reserve(parcel_batches + max_handle_frames);
+        parcel.receipts.reserve(parcel_batches);
+    }
+    return parcels;
+}
+
+/// Copies batches into parcels, and completes them when the writing thread has committed them.
+class Recorder final : public Sink {
+public:
+    Recorder(const DeviceContext& context, SinkHost& host)
+        : host_(host),
+          duplicates_(context.counters.get("duplicates", "Resent frames that were not stored again")),
+          series_(read_settings(context), context.memory, context.counters),
+          held_(series_.held()),
+          parcels_(make_parcels(series_)),
+          writer_(series_, parcels_, context, host.has_stand_in()) {
+        fresh_.reserve(max_handle_frames);
+        host_.set_held(held_.count());
+    }
+
+    bool ready() const override { return writer_.submitted() - completed_ < parcels_.size(); }
+
+    // Death before the parcel is committed: nothing of it has completed, so all of it comes again.
+    void take(const Batch& batch, Receipt receipt) override {
+        Parcel& parcel = filling();
+        if (std::find(described_.begin(), described_.end(), batch.stream().id) == described_.end()) {
+            described_.push_back(batch.stream().id);
+            parcel.buffer.add_stream(batch.stream());
+        }
+        if (batch.is_unframed()) {
+            add_unframed(parcel, batch);
+        } else if (batch.is_note()) {
+            parcel.buffer.add_note(batch);
+        } else if (batch.is_packed()) {
+            add_packed(parcel, batch);
+        } else {
+            add_fresh_frames(parcel, batch);
+        }
+        parcel.receipts.push_back(
+            {receipt, {batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()}});
+        if (due_ == never) {
+            due_ = now() + linger;
+        }
+        if (parcel.buffer.size() >= parcel_size ||
+            std::max(parcel.receipts.size(), parcel.entries.size()) >= parcel_batches) {
+            submit();
+        }
+    }
+
+    bool poll(Instant time, bool hurry) override {
+        bool worked = writer_.announce(host_);
+        const std::uint64_t written = writer_.written();
+        // Read after `written`, so that it covers all that completes below.
+        host_.set_held(writer_.held());
+        for (; completed_ < written; ++completed_) {
+            complete(parcels_[completed_ % parcels_.size()]);
+            worked = true;
+        }
+        if (std::optional<HeldKeys> committed = writer_.take_refusal()) {
+            give_back(std::move(*committed));
+            worked = true;
+        }
+        // While the disk is in doubt, frames do not wait for a write that is likely to fail.
+        if (due_ != never && writer_idle() && (hurry || writer_.in_doubt() || time >= due_)) {
+            submit();
+            worked = true;
+        }
+        return worked;
+    }
+
+    // While the writer is busy the parcel may as well fill, and the writer wakes us when it is done.
+    Instant deadline() const override { return writer_idle() ? due_ : never; }
+
+    bool sync() override { return writer_.sync(); }
+
+    bool finish() override {
+        if (due_ != never) {
+            submit();
+        }
+        writer_.settle();
+        const bool settled = writer_.settled();
+        const bool finished = writer_.finished();
+        poll(now(), true);
+        // The last file waits for the verdict on the whole run, in which any harm to that file must count.
+        if (settled && host_.await_last_assessment()) {
+            writer_.finish();
+        }
+        return finished;
+    }
+
+    void take_assessment(const RunAssessment& assessment) override { writer_.add_assessment(assessment); }
+
+private:
+    Parcel& filling() { return parcels_[writer_.submitted() % parcels_.size()]; }
+    bool writer_idle() const { return completed_ == writer_.submitted(); }
+
+    void add_fresh_frames(Parcel& parcel, const Batch& batch) {
+        held_.add(batch, fresh_);
+        std::uint32_t stored = 0;
+        for (auto [index, count] : fresh_) {
+            stored += count;
+            while (count != 0) {
+                const std::uint32_t taken = parcel.buffer.add_frames(batch, index, count);
+                parcel.entries.push_back(
+                    {{batch.stream().id, batch.branch(), batch.floor(), batch.first() + index, taken},
+                     parcel.buffer.chunk_offset()});
+                index += taken;
+                count -= taken;
+            }
+        }
+        duplicates_.add(batch.size() - stored);
+    }
+
+    /// An unframed note that is resent, or that comes by two branches, is stored once.
+    void add_unframed(Parcel& parcel, const Batch& batch) {
+        const std::uint64_t index = unframed_index(batch.note());
+        const HeldKeys::Range key{batch.stream().id, HeldKeys::uncounted,
+                                  index - std::min(index, most_notes_late), index, 1};
+        held_.add(key, fresh_);
+        if (!fresh_.empty()) {
+            parcel.entries.push_back({key, parcel.buffer.seal().size()});
+            parcel.buffer.add_note(batch);
+        }
+    }
+
+    /// It cannot be taken apart here, so resent frames are stored again beside a fresh one. Readers take each
+    /// key once.
+    void add_packed(Parcel& parcel, const Batch& batch) {
+        held_.add(batch, fresh_);
+        if (fresh_.empty()) {
+            duplicates_.add(batch.size());
+            return;
+        }
+        parcel.buffer.add_packed(batch);
+        parcel.entries.push_back(
+            {{batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()},
+             parcel.buffer.chunk_offset()});
+    }
+
+    void submit() {
+        Parcel& parcel = filling();
+        parcel.chunks = parcel.buffer.seal();
+        due_ = never;
+        writer_.submit();
+    }
+
+    // Death in here: what has not completed comes again, and the successor finds its keys held.
+    void complete(Parcel& parcel) {
+        for (const Parcel::Taken& taken : parcel.receipts) {
+            host_.complete(taken.receipt);
+        }
+        clear(parcel);
+    }
+
+    /// Returns to their senders all frames that are not `committed`, so that other recorders get them.
+    void give_back(HeldKeys committed) {
+        host_.set_held(committed.count());
+        held_ = committed;
+        const std::uint64_t end = writer_.submitted() + (due_ != never ? 1 : 0);
+        for (std::uint64_t serial = completed_; serial < end; ++serial) {
+            Parcel& parcel = parcels_[serial % parcels_.size()];
+            for (const auto& [receipt, keys] : parcel.receipts) {
+                if (keys.count == 0) {
+                    host_.give_back(receipt, 0);
+                    continue;
+                }
+                // A batch is written in order, so the frames before the first fresh one are stored.
+                HeldKeys probe = committed;
+                probe.add(keys, fresh_);
+                if (fresh_.empty()) {
+                    host_.complete(receipt);
+                } else {
+                    host_.give_back(receipt, fresh_.front().index);
+                }
+            }
+            clear(parcel);
+        }
+        completed_ = writer_.submitted();
+        due_ = never;
+        described_.clear();
+    }
+
+    static void clear(Parcel& parcel) {
+        parcel.buffer.clear();
+        parcel.entries.clear();
+        parcel.receipts.clear();
+    }
+
+    SinkHost& host_;
+    Counter& duplicates_;
+    /// The writing thread's, once that has started.
+    FileSeries series_;
+    /// The keys that are committed or in a parcel.
+    HeldKeys held_;
+    std::vector<Verdict::Run> fresh_;
+    std::vector<std::uint64_t> described_;
+    std::vector<Parcel> parcels_;
+    std::uint64_t completed_ = 0;
+    /// When the parcel being filled must go; `never` while it is empty.
+    Instant due_ = never;
+    WriteThread writer_;
+};
+
+void check_options(const Value& options, std::span<const Upstream> /*upstream*/) {
+    if (options["directory"].items().empty()) {
+        options["directory"].fail("'directory' needs at least one directory");
+    }
+    const Value& command = options["on_close"];
+    if (command.is_null()) {
+        return;
+    }
+    if (!command.is_list() || command.items().empty()) {
+        command.fail("'on_close' is a command as a list, such as [gzip, --keep]; no shell reads it");
+    }
+    for (const Value& word : command.items()) {
+        if (!word.is_scalar()) {
+            word.fail("each item of 'on_close' is one word of the command");
+        }
+    }
+    if (command.items().front().as_text().empty()) {
+        command.fail("the first item of 'on_close' names the program, and cannot be empty");
+    }
+}
+
+Schema make_schema() {
+    const Option size{.name = "size",
+                      .kind = OptionKind::size,
+                      .help = "The most that a file holds.",
+                      .fallback = "2 GiB",
+                      .least = 4 * kib};
+    const Option age{.name = "age",
+                     .kind = OptionKind::duration,
+                     .help = "The longest that a file stays open.",
+                     .least = Duration(1ms).count(),
+                     .most = Duration(24h * 3650).count()};
+    return {
+        {.name = "directory",
+         .kind = OptionKind::path,
+         .help = "Where run directories go. Of a list, the next is used when one is full or fails.",
+         .required = true,
+         .many = true},
+        {.name = "rotate",
+         .kind = OptionKind::section,
+         .help = "When to start a new file.",
+         .keys = {size, age}},
+        {.name = "on_close",
+         .kind = OptionKind::any,
+         .help = "A command as a list, which is run with each finished file as its last argument."},
+        {.name = "sync",
+         .kind = OptionKind::duration,
+         .help = "The longest that written frames wait to be made safe from a power cut.",
+         .fallback = "5 s",
+         .most = Duration(24h).count()},
+    };
+}
+
+std::unique_ptr<Sink> make_recorder(const DeviceContext& context, SinkHost& host) {
+    return std::make_unique<Recorder>(context, host);
+}
+
+}  // namespace
+
+const DeviceType& recorder_type() {
+    static const DeviceType type{.name = "recorder",
+                                 .summary = "Writes recordings",
+                                 .role = Role::sink,
+                                 .schema = make_schema(),
+                                 .check = check_options,
+                                 .make_sink = make_recorder,
+                                 .buffers = parcel_count * 2 * parcel_size + 8 * mib,
+                                 .takes_packed = true,
+                                 .assessments = DeviceType::Assessments::until_run_ends};
+    return type;
+}
+
+}  // namespace weir

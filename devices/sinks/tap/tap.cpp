@@ -1,0 +1,192 @@
+#include "core/error.h"
+#include "core/log.h"
+#include "devices/device_types.h"
+#include "devices/sinks/tap/sample.h"
+#include "devices/sinks/tap/tap_socket.h"
+#include "runtime/committed_keys.h"
+#include "runtime/per_format.h"
+
+namespace weir {
+namespace {
+
+/// The longest that a ticket is held, which bounds both a sample's age and the delay of the run's end.
+constexpr Duration longest_hold = 100ms;
+constexpr Duration retry_interval = 200ms;
+
+/// Publishes a sample of what it is sent. Its link is lossy, so while it holds the tickets, the sender drops
+/// batches without copying them.
+class Tap final : public Sink {
+public:
+    Tap(const DeviceContext& context, SinkHost& host)
+        : context_(context),
+          host_(host),
+          published_(context.counters.get("published", "Frames that were published, to viewers or to none")),
+          published_bytes_(context.counters.get("published_bytes", "The bytes of those frames")),
+          port_(context.counters.get("port", "The TCP port that the tap listens on", CounterKind::gauge)),
+          refused_(context.counters.get("refused", "Connections from hosts that allow_from does not name")),
+          keys_(context.memory),
+          sampler_(context.options["rate"]),
+          formats_([](const Format& format) { return format; }) {
+        host_.set_held(keys_.count());
+        listen();
+    }
+
+    bool ready() const override { return true; }
+
+    void take(const Batch& batch, Receipt receipt) override {
+        if (batch.is_note()) {
+            host_.complete(receipt);
+            return;
+        }
+        keys_.add(batch);
+        receipts_.push_back(receipt);
+        taken_ = std::min(taken_, now());
+
+        const Format& format = formats_.of(batch.stream());
+        std::optional<std::uint32_t> chosen;
+        for (std::uint32_t index = 0; index < batch.size(); ++index) {
+            if (sampler_.offer(source_key(batch.stream().id, format, batch.frame(index)))) {
+                chosen = index;
+            }
+        }
+        if (chosen) {
+            const ByteView frame = batch.frame(*chosen);
+            message_.frame.assign(frame.begin(), frame.end());
+            sample_.stream = batch.stream();
+            sample_.number = batch.first() + *chosen;
+            sample_.arrival = batch.arrival(*chosen);
+        }
+    }
+
+    bool poll(Instant time, bool hurry) override {
+        if (time >= retry_) {
+            listen();
+        }
+        const bool release = time >= release_due() || (hurry && !receipts_.empty());
+        const bool publish = time >= sampler_.due();
+        if (publish) {
+            send();
+            sampler_.sent(time, message_.frame.size());
+        }
+        if (release) {
+            complete();
+        }
+        return publish || release;
+    }
+
+    Instant deadline() const override { return std::min({retry_, release_due(), sampler_.due()}); }
+
+    bool finish() override {
+        poll(now(), true);
+        return true;
+    }
+
+private:
+    /// Of the frame in `message_`.
+    struct Sample {
+        StreamInfo stream;
+        std::uint64_t number = 0;
+        WallTime arrival = 0;
+    };
+
+    /// A successor takes its predecessor's port, where viewers will look for it, and waits for it if it must.
+    void listen() {
+        Endpoint endpoint = parse_tap_address(context_.options["address"]);
+        const bool successor = port_.get() != 0;
+        endpoint.port = successor ? static_cast<std::uint16_t>(port_.get()) : endpoint.port;
+        try {
+            const AllowList allowed(context_.options["allow_from"]);
+            endpoint = socket_.emplace(TapSocket::publisher(endpoint, allowed, refused_)).endpoint();
+        } catch (const Error& error) {
+            if (!successor) {
+                throw;
+            }
+            if (std::exchange(retry_, now() + retry_interval) == never) {
+                log_warning("{}; trying again", error.what());
+            }
+            context_.trouble.set(error.what());
+            return;
+        }
+        retry_ = never;
+        context_.trouble.set("");
+        port_.set(endpoint.port);
+        log_info("publishing on tcp://{}", endpoint.text());
+    }
+
+    Instant release_due() const {
+        return receipts_.empty() ? never : std::min(sampler_.next(), taken_ + longest_hold);
+    }
+
+    void send() {
+        if (!socket_) {
+            return;
+        }
+        const Format& format = formats_.of(sample_.stream);
+        Value about;
+        about.set("node", sample_.stream.node);
+        about.set("device", sample_.stream.device);
+        about.set("stream", fmt::format("{:016x}", sample_.stream.id));
+        about.set("number", sample_.number);
+        about.set("arrival", sample_.arrival);
+        about.set("fields", decode_fields(format, message_.frame));
+        about.set("format", format.description());
+        message_.topic = sample_.stream.device + "/" + source_of(format, message_.frame);
+        message_.json = to_json(about);
+        socket_->send(message_);
+        published_.add();
+        published_bytes_.add(message_.frame.size());
+    }
+
+    void complete() {
+        keys_.commit();
+        host_.set_held(keys_.count());
+        for (const Receipt receipt : receipts_) {
+            host_.complete(receipt);
+        }
+        receipts_.clear();
+        taken_ = never;
+    }
+
+    const DeviceContext& context_;
+    SinkHost& host_;
+    Counter& published_;
+    Counter& published_bytes_;
+    Counter& port_;
+    Counter& refused_;
+    CommittedKeys keys_;
+    Sampler sampler_;
+    PerFormat<Format> formats_;
+    std::optional<TapSocket> socket_;
+    Instant retry_ = never;
+    std::vector<Receipt> receipts_;
+    /// When the oldest of them came.
+    Instant taken_ = never;
+    Sample sample_;
+    TapMessage message_;
+};
+
+}  // namespace
+
+const DeviceType& tap_type() {
+    static const DeviceType type{
+        .name = "tap",
+        .summary = "Publishes samples of the frames to viewers, and never slows the run.",
+        .role = Role::sink,
+        .schema = {{.name = "address",
+                    .help = "Where viewers subscribe. Port 0 picks a free one and logs it.",
+                    .fallback = usual_tap_address},
+                   {.name = "rate",
+                    .kind = OptionKind::rate,
+                    .help = "The most frames or bytes that it publishes a second, over all sources.",
+                    .fallback = "10 Hz"}},
+        .check = [](const Value& options,
+                    std::span<const Upstream>) { parse_tap_address(options["address"]); },
+        .make_sink = [](const DeviceContext& context, SinkHost& host) -> std::unique_ptr<Sink> {
+            return std::make_unique<Tap>(context, host);
+        },
+        .never_blocks = true,
+    };
+    return type;
+}
+
+}  // namespace weir

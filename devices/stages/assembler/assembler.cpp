@@ -1,0 +1,417 @@
+#include <fmt/core.h>
+
+#include <array>
+#include <deque>
+#include <set>
+
+#include "core/hash.h"
+#include "core/source_counts.h"
+#include "devices/device_types.h"
+#include "devices/stages/assembler/clash.h"
+#include "devices/stages/assembler/group.h"
+#include "format/layout.h"
+
+namespace weir {
+namespace {
+
+/// Idle groups are forgotten only beyond this number.
+constexpr std::size_t usual_groups = 4096;
+/// One step sends many small images, or the input would outrun the steps until the buffer is full.
+constexpr unsigned step_decisions = 512;
+constexpr ByteCount step_bytes = 64 * kib;
+
+/// The options, bound to the format of one stream.
+struct Binding {
+    const Field* key = nullptr;
+    const Field* index = nullptr;
+    const Field* period = nullptr;
+    std::vector<const Field*> per;
+    const Format* format = nullptr;
+    /// Where the mask is, if the packets are images themselves.
+    ByteCount mask_offset = 0;
+    ByteCount mask_size = 0;
+    /// A recording may be replayed with another format than the one that was checked.
+    bool usable = false;
+};
+
+class Assembler final : public Collector {
+public:
+    Assembler(const DeviceContext& context, CollectorHost& host)
+        : options_(context.options),
+          host_(host),
+          plan_(options_, context.upstream),
+          step_(options_["step"].as_count()),
+          first_(options_["first"].as_count()),
+          shared_{host,
+                  plan_.parts(),
+                  plan_.last_key(),
+                  options_["timeout"].as_duration(),
+                  [this](const Kept& frame) { return identify(frame); },
+                  [this](const Kept& kept, const Kept& other, bool in_turns) {
+                      report_clash(kept, other, in_turns);
+                  }},
+          assembled_(host.counter("assembled", "Images that were sent with all their parts.")),
+          incomplete_(host.counter("incomplete", "Images that were sent with parts missing.")),
+          cut_short_(host.counter("cut_short", "Incomplete images that were sent early, to make room.")) {}
+
+    void add(const Kept& frame, bool /*restored*/) override {
+        // There was room after all, and this packet may cause the oldest to be let go.
+        oldest_ = nullptr;
+        place(frame);
+        if (clashed_ && !by_sender_) {
+            regroup_by_sender();
+        }
+    }
+
+    bool step(Instant time) override {
+        const ByteCount enough = bytes_sent_ + step_bytes;
+        unsigned made = 0;
+        while (made < step_decisions && bytes_sent_ < enough && decide(time)) {
+            ++made;
+        }
+        return made != 0;
+    }
+
+    Instant deadline() const override { return schedule_.empty() ? never : schedule_.begin()->due; }
+    void evict(const Kept& oldest) override { oldest_ = &oldest; }
+    void flush() override { flushed_ = true; }
+
+    void save(Packer& state) const override {
+        state.put(by_sender_);
+        state.put(groups_.size());
+        for (const auto& [id, slot] : groups_) {
+            for (const std::uint64_t value : values_of(id)) {
+                state.put(value);
+            }
+            state.put(id.back());
+            slot.group.save(state);
+        }
+    }
+
+    void restore(Unpacker& state) override {
+        clashed_ = by_sender_ = state.get<bool>();
+        for (auto left = state.get<std::size_t>(); left > 0; --left) {
+            GroupId id{};
+            std::generate_n(id.begin(), plan_.per().size(), [&] { return state.get<std::uint64_t>(); });
+            id.back() = state.get<std::uint64_t>();
+            groups_.try_emplace(id, shared_).first->second.group.restore(state);
+        }
+    }
+
+private:
+    /// The `per` values. The last word stands for the sender, if senders are kept apart.
+    using GroupId = std::array<std::uint64_t, max_source_fields + 1>;
+
+    struct Slot {
+        explicit Slot(GroupContext& context) : group(context) {}
+
+        Group group;
+        /// As it stands in the schedule, which has no entry for `never`.
+        Instant due = never;
+    };
+    using Entry = std::pair<const GroupId, Slot>;
+
+    struct Turn {
+        Instant due;
+        Entry* entry;
+
+        bool operator<(const Turn& other) const {
+            return due != other.due ? due < other.due : entry->first < other.entry->first;
+        }
+    };
+
+    std::span<const std::uint64_t> values_of(const GroupId& id) const {
+        return std::span(id).first(plan_.per().size());
+    }
+
+    void place(const Kept& frame) {
+        const Binding& binding = binding_of(frame);
+        const std::byte* header = frame.bytes().data();
+        const std::optional<ByteView> payload = plan_.payload(frame.bytes(), *binding.format);
+        if (!binding.usable || !payload) {
+            host_.release(frame, Use::malformed);
+            return;
+        }
+        const std::uint64_t index = binding.index->read(header);
+        if (index < first_ || (index - first_) % step_ != 0 || (index - first_) / step_ >= plan_.parts()) {
+            report_index(index);
+            host_.release(frame, Use::malformed);
+            return;
+        }
+        const ImagePart part{.frame = &frame,
+                             .payload = *payload,
+                             .period = binding.period != nullptr ? binding.period->read(header) : 0,
+                             .index = static_cast<std::uint32_t>((index - first_) / step_),
+                             .has_holes = binding.mask_size != 0 && has_holes(frame, binding)};
+        Entry& entry = entry_of(frame);
+        if (entry.second.group.add(binding.key->read(header) & plan_.last_key(), part)) {
+            reschedule(entry);
+        }
+    }
+
+    /// The run has failed, but its images can still be right: from here on, each sender has groups of its
+    /// own.
+    void regroup_by_sender() {
+        std::vector<const Kept*> packets;
+        for (const auto& [id, slot] : groups_) {
+            slot.group.list_packets(packets);
+        }
+        std::ranges::sort(packets, {},
+                          [](const Kept* frame) { return std::pair(frame->stream, frame->number); });
+        schedule_.clear();
+        groups_.clear();
+        latest_ = nullptr;
+        by_sender_ = true;
+        for (const Kept* frame : packets) {
+            place(*frame);
+        }
+    }
+
+    const Binding& binding_of(const Kept& frame) {
+        if (frame.stream >= bindings_.size()) {
+            bindings_.resize(frame.stream + 1U);
+        }
+        std::optional<Binding>& binding = bindings_[frame.stream];
+        if (!binding) {
+            binding = bind(host_.stream_of(frame).format);
+        }
+        return *binding;
+    }
+
+    Binding bind(const Format& format) const {
+        Binding binding{.key = format.field(options_["key"].as_text()),
+                        .index = format.field(options_["index"].as_text()),
+                        .format = &format};
+        if (const Value& image = format.description()["image"]; !image.is_null()) {
+            binding.mask_offset = image["mask_offset"].as_size();
+            binding.mask_size = (image["parts"].as_count() + 7) / 8;
+        }
+        const std::optional<Sequence>& sequence = format.layout().sequence;
+        if (sequence && sequence->restarts_with) {
+            binding.period = &*sequence->restarts_with;
+        }
+        binding.usable = binding.key != nullptr && binding.index != nullptr;
+        for (const std::string& name : plan_.per()) {
+            binding.usable &= binding.per.emplace_back(format.field(name)) != nullptr;
+        }
+        return binding;
+    }
+
+    static std::uint64_t sender_of(const Kept& frame, const Binding& binding) {
+        std::uint64_t sender = frame.stream;
+        const Format& format = *binding.format;
+        for (const NamedField& source : format.fields().first(format.source_names().size())) {
+            if (&source.field != binding.index && &source.field != binding.key) {
+                sender = mix(sender, source.field.read(frame.bytes().data()));
+            }
+        }
+        return sender;
+    }
+
+    static bool has_holes(const Kept& frame, const Binding& binding) {
+        return frame.size < binding.mask_offset + binding.mask_size ||
+               std::ranges::any_of(frame.bytes().subspan(binding.mask_offset, binding.mask_size),
+                                   [](std::byte bits) { return bits != std::byte{0}; });
+    }
+
+    std::optional<std::uint64_t> identify(const Kept& frame) {
+        const Binding& binding = binding_of(frame);
+        if (!binding.usable || frame.size < binding.format->header()) {
+            return std::nullopt;
+        }
+        const std::byte* header = frame.bytes().data();
+        std::uint64_t identity = mix(mix(0, binding.key->read(header)), binding.index->read(header));
+        for (const Field* field : binding.per) {
+            identity = mix(identity, field->read(header));
+        }
+        return by_sender_ ? mix(identity, sender_of(frame, binding)) : identity;
+    }
+
+    void report_clash(const Kept& kept, const Kept& other, bool in_turns) {
+        const std::string cause = clashed_ ? "" : describe_clash(host_, options_, kept, other, in_turns);
+        if (!cause.empty()) {
+            clashed_ = true;
+            host_.fail_run(cause);
+        }
+    }
+
+    void report_index(std::uint64_t index) {
+        if (!std::exchange(reported_index_, true)) {
+            host_.notice(fmt::format(
+                "{} {} is no part of an image, which has {} to {}: check 'first', 'step' and 'parts'",
+                options_["index"].as_text(), index, first_, first_ + (plan_.parts() - 1) * step_));
+        }
+    }
+
+    Entry& entry_of(const Kept& frame) {
+        GroupId id{};
+        std::ranges::transform(binding_of(frame).per, id.begin(),
+                               [&](const Field* field) { return field->read(frame.bytes().data()); });
+        id.back() = by_sender_ ? sender_of(frame, binding_of(frame)) : 0;
+        if (latest_ == nullptr || latest_->first != id) {
+            if (groups_.size() > most_groups_) {
+                std::erase_if(groups_, [](const Entry& entry) { return entry.second.due == never; });
+                most_groups_ = std::max(usual_groups, 2 * groups_.size());
+            }
+            latest_ = &*groups_.try_emplace(id, shared_).first;
+        }
+        return *latest_;
+    }
+
+    void reschedule(Entry& entry) {
+        const Instant due = entry.second.group.due();
+        const Instant before = std::exchange(entry.second.due, due);
+        if (due == before) {
+            return;
+        }
+        if (before != never) {
+            spare_turns_.push_back(schedule_.extract({before, &entry}));
+        }
+        if (due != never && spare_turns_.empty()) {
+            schedule_.insert({due, &entry});
+        } else if (due != never) {
+            spare_turns_.back().value() = {due, &entry};
+            schedule_.insert(std::move(spare_turns_.back()));
+            spare_turns_.pop_back();
+        }
+    }
+
+    bool decide(Instant time) {
+        if (oldest_ == nullptr && (schedule_.empty() || (!flushed_ && deadline() > time))) {
+            return false;
+        }
+        Entry& entry = oldest_ != nullptr ? entry_of(*oldest_) : *schedule_.begin()->entry;
+        if (Image* image = entry.second.group.decide(flushed_ ? never : time, oldest_)) {
+            if (!send(entry.first, *image)) {
+                // By the time that there is room for it, the buffer may not be full any more.
+                oldest_ = nullptr;
+                return false;
+            }
+            entry.second.group.sent(*image);
+        }
+        oldest_ = nullptr;
+        reschedule(entry);
+        return true;
+    }
+
+    bool send(const GroupId& id, Image& image) {
+        WallTime arrival = 0;
+        for (const ImagePart& part : image.parts) {
+            arrival = std::max(arrival, part.frame->arrival);
+        }
+        const ByteSpan frame = host_.emit(plan_.length(image.parts), arrival);
+        if (frame.empty()) {
+            return false;
+        }
+        if (!std::ranges::is_sorted(image.parts, {}, &ImagePart::index)) {
+            std::ranges::sort(image.parts, {}, &ImagePart::index);
+        }
+        const Kept& lowest = *image.parts.front().frame;
+        const Timestamp* stamp = host_.stream_of(lowest).format.time();
+        const Ticks time = stamp != nullptr ? stamp->ticks.read(lowest.bytes().data()) : 0;
+        const bool complete =
+            plan_.write(frame, static_cast<std::uint64_t>(image.position) & plan_.last_key(),
+                        static_cast<std::uint64_t>(time), values_of(id), image.parts);
+        for (const ImagePart& part : image.parts) {
+            host_.release(*part.frame, Use::combined);
+        }
+        bytes_sent_ += frame.size();
+        ++(complete ? assembled_ : incomplete_);
+        cut_short_ += image.parts.size() != plan_.parts() && oldest_ != nullptr ? 1 : 0;
+        return true;
+    }
+
+    const Value& options_;
+    CollectorHost& host_;
+    ImagePlan plan_;
+    std::uint64_t step_;
+    std::uint64_t first_;
+    GroupContext shared_;
+    std::uint64_t& assembled_;
+    std::uint64_t& incomplete_;
+    std::uint64_t& cut_short_;
+
+    /// A deque, since identify() may add one while add() uses another.
+    std::deque<std::optional<Binding>> bindings_;
+    std::map<GroupId, Slot> groups_;
+    std::size_t most_groups_ = usual_groups;
+    Entry* latest_ = nullptr;
+    std::set<Turn> schedule_;
+    std::vector<std::set<Turn>::node_type> spare_turns_;
+    /// Set from evict() to the next step.
+    const Kept* oldest_ = nullptr;
+    ByteCount bytes_sent_ = 0;
+    bool flushed_ = false;
+    /// Two senders have claimed the same part; and the groups have been split for that.
+    bool clashed_ = false;
+    bool by_sender_ = false;
+    bool reported_index_ = false;
+};
+
+Schema assembler_schema() {
+    constexpr auto longest_timeout = static_cast<std::uint64_t>(Duration(24h).count());
+    return {
+        {.name = "key", .help = "The field that all packets of one image agree in.", .required = true},
+        {.name = "index", .help = "The field that gives a packet's place in its image.", .required = true},
+        {.name = "first",
+         .kind = OptionKind::count,
+         .help = "The `index` of an image's first part.",
+         .fallback = "0"},
+        {.name = "step",
+         .kind = OptionKind::count,
+         .help = "What `index` adds from one part to the next.",
+         .fallback = "1",
+         .least = 1},
+        {.name = "parts",
+         .kind = OptionKind::count,
+         .help = "The packets in a complete image.",
+         .required = true,
+         .least = 1,
+         .most = 65536},
+        {.name = "timeout",
+         .kind = OptionKind::duration,
+         .help = "How long an image waits for its other parts after the first has come.",
+         .fallback = "1 s",
+         .least = 1000,
+         .most = longest_timeout},
+        {.name = "per",
+         .help = "Fields that keep sources apart. By default the packets of all sources are joined.",
+         .many = true},
+        {.name = "payload",
+         .kind = OptionKind::section,
+         .help = "The bytes of each packet that go into the image.",
+         .keys = {{.name = "offset",
+                   .kind = OptionKind::size,
+                   .help = "Where they start. By default after the format's header.",
+                   .most = gib},
+                  {.name = "size",
+                   .kind = OptionKind::size,
+                   .help = "How many they are. By default the rest of the packet.",
+                   .least = 1,
+                   .most = gib}}},
+        {.name = "shape",
+         .kind = OptionKind::count,
+         .help = "The image's dimensions, slowest first. By default it is flat.",
+         .many = true,
+         .least = 1},
+        {.name = "dtype", .help = "The type of a pixel, such as `uint16` or `>f4`. By default bytes."},
+        collector_buffer_option(),
+    };
+}
+
+}  // namespace
+
+const DeviceType& assembler_type() {
+    static const DeviceType type{
+        .name = "assembler",
+        .summary = "Joins packets into images or scans.",
+        .schema = assembler_schema(),
+        .make_collector = [](const DeviceContext& context, CollectorHost& host)
+            -> std::unique_ptr<Collector> { return std::make_unique<Assembler>(context, host); },
+        .product = [](const Value& options,
+                      std::span<const Upstream> upstream) { return ImagePlan(options, upstream).product(); },
+    };
+    return type;
+}
+
+}  // namespace weir

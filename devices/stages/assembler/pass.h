@@ -1,0 +1,118 @@
+#pragma once
+
+#include <map>
+
+#include "devices/stages/assembler/history.h"
+
+namespace weir {
+
+/// So many new keys show that a pass goes on, even with packets out of order.
+inline constexpr std::uint64_t going_on = 4;
+
+/// The packets of one key that have come so far.
+struct Image {
+    /// Makes it empty. It keeps its memory.
+    void reset(Position at, std::uint32_t size, Instant time);
+    void add(const ImagePart& part) {
+        parts.push_back(part);
+        present.add(part.index);
+        highest = std::max(highest, part.index);
+    }
+    /// The part must be present.
+    ImagePart& part(std::uint32_t index);
+    ImagePart remove(std::uint32_t index);
+    bool has_stream(std::uint16_t stream) const {
+        return std::ranges::any_of(parts,
+                                   [&](const ImagePart& each) { return each.frame->stream == stream; });
+    }
+
+    Position position = 0;
+    /// In the order taken.
+    std::vector<ImagePart> parts;
+    PartSet present;
+    std::uint32_t highest = 0;
+    Instant opened;
+    /// Its pass's `progress` when it was opened.
+    std::uint64_t serial = 0;
+
+    /// When the latest part with a Doubt came, and its pass's `progress` then. `never` if none has one.
+    Instant doubted = never;
+    std::uint64_t doubt_serial = 0;
+
+    // The rest is for an image on trial.
+    /// How many of its parts are copies, and how many contradict the earlier image of that key.
+    std::uint32_t echoes = 0;
+    std::uint32_t conflicts = 0;
+    /// It has enough echoes to look like a new use of the key.
+    bool convincing = false;
+    /// The earlier image grew after this one was opened, so the network made its copies.
+    bool stale = false;
+};
+
+using Images = std::map<Position, Image>;
+
+/// Null if there is none. Most packets are for the highest key or a new one, which need no search.
+template <class Map>
+auto find_image(Map& images, Position position) -> decltype(&images.begin()->second) {
+    if (images.empty() || position > images.rbegin()->first) {
+        return nullptr;
+    }
+    const auto found = position == images.rbegin()->first ? std::prev(images.end()) : images.find(position);
+    return found != images.end() ? &found->second : nullptr;
+}
+
+inline Position distance(Position one, Position other) {
+    return one < other ? other - one : one - other;
+}
+
+/// One acquisition of a group: a stretch in which its keys rise.
+struct Pass {
+    /// How far one part has got.
+    struct Reach {
+        Position position = 0;
+        std::uint64_t period = 0;
+        bool seen = false;
+    };
+
+    /// The position nearest to `top` that has this key. `last_key` is one less than a power of two.
+    Position position_of(std::uint64_t key, std::uint64_t last_key) const;
+    /// Whether the pass has neither sent this position nor a higher one.
+    bool is_ahead(Position position) const { return history.empty() || position > history.last(); }
+    bool has_stream(std::uint16_t stream) const {
+        return std::ranges::find(streams, stream) != streams.end();
+    }
+
+    /// Notes an image that has been put into `open`.
+    void note_image(Position position);
+    /// Notes a part that has been put into an image.
+    void note_part(Position position, const ImagePart& part) {
+        Reach& known = reach[part.index];
+        if (!known.seen || position > known.position) {
+            known = {position, part.period, true};
+        }
+        if (!has_stream(part.frame->stream)) {
+            streams.push_back(part.frame->stream);
+        }
+    }
+
+    Images open;
+    History history;
+    /// One for each part.
+    std::vector<Reach> reach;
+    /// Those that have given it a packet.
+    std::vector<std::uint16_t> streams;
+    /// The lowest and the highest position, once it is `used`.
+    Position bottom = 0;
+    Position top = 0;
+    bool used = false;
+    /// How many images were opened by a packet that came in order.
+    std::uint64_t progress = 0;
+    /// It began with bytes that differ from the pass before it.
+    bool differs = false;
+    /// The `period` of the packet that began it.
+    std::uint64_t period = 0;
+    /// Its `top` when the next pass began.
+    Position closed_at = 0;
+};
+
+}  // namespace weir

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <algorithm>
+
+#include "runtime/device.h"
+
+namespace weir {
+
+/// Both ends are inside.
+struct ValueRange {
+    std::uint64_t min;
+    std::uint64_t max;
+};
+
+/// The values that one field may have. Its ranges are in rising order and do not overlap.
+struct Condition {
+    std::string name;
+    std::vector<ValueRange> ranges;
+
+    bool allows(std::uint64_t value) const {
+        const auto range = std::ranges::lower_bound(ranges, value, {}, &ValueRange::max);
+        return range != ranges.end() && range->min <= value;
+    }
+};
+
+/// Reads the device's `key`, a map from field names to a value, a list or {min, max}. Throws UsageError.
+std::vector<Condition> read_conditions(const Value& options, std::string_view key);
+
+/// Throws UsageError unless every format has the fields, and one of them can meet each condition.
+void check_conditions(const Value& options, std::string_view key, std::span<const Upstream> upstream);
+
+/// The conditions, bound to the fields of one format.
+class Selection {
+public:
+    /// `conditions` must outlive this.
+    Selection(std::span<const Condition> conditions, const Format& format) : header_(format.header()) {
+        for (const Condition& condition : conditions) {
+            if (const Field* field = format.field(condition.name)) {
+                tests_.push_back({*field, &condition});
+            } else {
+                header_ = SIZE_MAX;
+            }
+        }
+    }
+
+    bool keeps(ByteView frame) const {
+        return frame.size() >= header_ && std::ranges::all_of(tests_, [&](const Test& test) {
+                   return test.condition->allows(test.field.read(frame.data()));
+               });
+    }
+
+private:
+    struct Test {
+        Field field;
+        const Condition* condition;
+    };
+
+    /// The least that a frame needs to hold every field. No frame is that long if the format lacks one.
+    std::size_t header_;
+    std::vector<Test> tests_;
+};
+
+}  // namespace weir

@@ -1,0 +1,62 @@
+#include "devices/device_types.h"
+#include "devices/stages/conditions.h"
+#include "runtime/per_format.h"
+
+namespace weir {
+namespace {
+
+class Filter final : public Stage {
+public:
+    explicit Filter(const Value& options)
+        : conditions_(read_conditions(options, "keep")),
+          prescale_(options["prescale"].as_count()),
+          selections_([this](const Format& format) { return Selection(conditions_, format); }) {}
+
+    void process(const Batch& batch, Verdict& verdict) override {
+        const Selection* selection = conditions_.empty() ? nullptr : &selections_.of(batch.stream());
+        const std::uint64_t first = (prescale_ - batch.first() % prescale_) % prescale_;
+        // The bound keeps the index from wrapping.
+        const std::uint64_t step = std::min<std::uint64_t>(prescale_, batch.size());
+        for (std::uint64_t index = first; index < batch.size(); index += step) {
+            if (selection == nullptr || selection->keeps(batch.frame(static_cast<std::uint32_t>(index)))) {
+                verdict.keep(static_cast<std::uint32_t>(index));
+            }
+        }
+    }
+
+private:
+    std::vector<Condition> conditions_;
+    std::uint64_t prescale_;
+    PerFormat<Selection> selections_;
+};
+
+void check(const Value& options, std::span<const Upstream> upstream) {
+    check_conditions(options, "keep", upstream);
+}
+
+}  // namespace
+
+const DeviceType& filter_type() {
+    static const DeviceType type{
+        .name = "filter",
+        .summary = "Forwards some frames, and counts the others as filtered.",
+        .schema =
+            {
+                {.name = "keep",
+                 .kind = OptionKind::any,
+                 .help = "For each named field, the value, list or {min, max} that a frame must have."},
+                {.name = "prescale",
+                 .kind = OptionKind::count,
+                 .help = "Keeps only frames whose number in their stream is a multiple of this.",
+                 .fallback = "1",
+                 .least = 1},
+            },
+        .check = check,
+        .make_stage = [](const DeviceContext& context) -> std::unique_ptr<Stage> {
+            return std::make_unique<Filter>(context.options);
+        },
+    };
+    return type;
+}
+
+}  // namespace weir

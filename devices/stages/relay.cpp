@@ -1,0 +1,16 @@
+#include "devices/device_types.h"
+#include "devices/stages/keep_all.h"
+
+namespace weir {
+
+const DeviceType& relay_type() {
+    static const DeviceType type{
+        .name = "relay",
+        .summary = "Forwards every frame without reading it.",
+        .make_stage = make_keep_all,
+        .takes_packed = true,
+    };
+    return type;
+}
+
+}  // namespace weir

@@ -1,0 +1,150 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "devices/stages/timing/clock_notices.h"
+#include "devices/stages/timing/skew_watch.h"
+#include "devices/stages/timing/slice_frame.h"
+#include "devices/stages/timing/source_clock.h"
+#include "devices/stages/timing/steady_arrivals.h"
+#include "runtime/collector.h"
+
+namespace weir {
+
+/// Follows the clock of each source, and gives every frame its moment and its epoch, in Kept::moment and
+/// Kept::epoch. A frame with a doubtful time waits until the next frames of its source show whether the clock
+/// has jumped or the time is wild. No frame is dropped, and those of one source keep their order.
+///
+/// Slices and events state the epoch that their slicer found, so they never wait.
+class ClockFollower {
+public:
+    /// Sources are numbered from 0, and keep their numbers in a successor.
+    using SourceId = std::uint32_t;
+
+    class Receiver {
+    public:
+        virtual ~Receiver() = default;
+        /// `again` says that a predecessor has had the frame, and its moment and epoch are as that left them.
+        virtual void place(const Kept& frame, SourceId source, bool again) = 0;
+        /// From this frame on, the source's frames wait for witnesses.
+        virtual void doubt(const Kept& /*frame*/, SourceId /*source*/) {}
+    };
+
+    struct Settings {
+        /// The longest that a frame waits for witnesses. Those of a slow source wait for three frames.
+        Duration patience{};
+        /// The width of a slice, or 0.
+        Moment resolution = 0;
+        /// Takes arrival times in place of the formats'.
+        bool by_arrival = false;
+        /// Every frame is a slice, whatever its stream's format says.
+        bool only_slices = false;
+    };
+
+    /// Reads the device's key `offsets`.
+    ClockFollower(const DeviceContext& context, CollectorHost& host, const Settings& settings,
+                  Receiver& receiver);
+
+    /// Takes the frames of each stream in the order of their numbers, as far as possible. It may call the
+    /// receiver, for this frame and others. `again` is for a frame that a predecessor had added.
+    void add(const Kept& frame, bool again);
+    /// Decides what has waited long enough, and returns whether there was any. `never` is the end of the run.
+    bool step(Instant time);
+    /// Decides all that waits, and returns whether there was any.
+    bool drain() { return decide_due(never); }
+    /// Whether the frame, which has been added, waits for witnesses.
+    bool is_waiting(const Kept& frame);
+    Instant deadline() const { return std::min(due_, skews_.deadline()); }
+
+    const SourceClock& clock_of(SourceId source) const { return sources_[source].clock; }
+    const EpochTable& epochs() const { return epochs_; }
+    /// The epoch whose clock is nearest to the frame's moment.
+    Epoch nearest_epoch(const Kept& frame);
+
+    void save(Packer& state) const;
+    void restore(Unpacker& state);
+
+private:
+    using Step = SourceClock::Step;
+    static constexpr std::uint64_t no_frame = UINT64_MAX;
+
+    struct Source {
+        std::uint64_t key = 0;
+        SourceClock clock;
+        /// Frame numbers: one more than its highest, the first in its epoch, and the first that waits.
+        std::uint64_t next = 0;
+        std::uint64_t epoch_from = 0;
+        std::uint64_t waiting_from = no_frame;
+        /// The epoch that its slices state.
+        Epoch stated = no_epoch;
+        std::uint16_t stream = 0;
+        /// The receiver has heard doubt(), and no time has been believed since.
+        bool doubted = false;
+    };
+
+    /// The last frame of a stream that was believed. It tells a silent source how often the counter wrapped.
+    struct StreamClock {
+        Moment moment = 0;
+        Moment arrival = 0;
+        Epoch epoch = no_epoch;
+    };
+
+    /// What follows from a stream's format.
+    struct Stream {
+        TimeAxis axis;
+        std::span<const NamedField> source_fields;
+        bool side = false;
+        bool states_epoch = false;
+        /// The source of its last frame.
+        SourceId recent = 0;
+    };
+
+    Stream& stream_of(const Kept& frame);
+    SourceId source_of(const Kept& frame, Stream& stream, Epoch stated);
+    Moment arrival_of(const Kept& frame);
+    Step step_of(const Source& source, const Kept& frame);
+
+    void begin(SourceId id, const Kept& frame);
+    void add_overtaken(SourceId id, const Kept& frame);
+    void add_slice(const Kept& frame, Stream& stream, const SliceMark& mark, bool again);
+    void begin_slices(SourceId id, const Kept& frame, const Step& step);
+
+    bool place_if_clear(SourceId id, const Kept& frame);
+    void wait(SourceId id, const Kept& frame);
+    void decide(SourceId id, Instant time);
+    bool decide_first(SourceId id, bool now);
+    bool decide_due(Instant time);
+    Instant due(SourceId id) const;
+
+    void believe(SourceId id, const Kept& frame, const Step& step);
+    void correct(SourceId id, const Kept& frame, const Step& step);
+    void change_epoch(SourceId id, const Kept& frame, Step step);
+    void place_believed(SourceId id, const Kept& frame);
+    void place(SourceId id, const Kept& frame, Moment moment, Epoch epoch);
+
+    const DeviceContext& context_;
+    const CollectorHost& host_;
+    Settings settings_;
+    Receiver& receiver_;
+    bool deterministic_;
+    ClockNotices notices_;
+    EpochTable epochs_;
+    SkewWatch skews_;
+    SteadyArrivals arrivals_;
+
+    std::vector<std::optional<Stream>> streams_;
+    std::vector<StreamClock> stream_clocks_;
+    std::vector<Source> sources_;
+    std::unordered_map<std::uint64_t, SourceId> ids_;
+    /// By source, the frames that wait, by rising number. The first has the doubtful time.
+    std::vector<std::vector<const Kept*>> waiting_;
+    /// No frame that waits is due before this.
+    Instant due_ = never;
+    bool noted_end_ = false;
+};
+
+/// Whether the node runs a deterministic replay.
+bool is_deterministic(const DeviceContext& context);
+
+}  // namespace weir

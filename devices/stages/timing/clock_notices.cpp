@@ -1,0 +1,84 @@
+#include "devices/stages/timing/clock_notices.h"
+
+#include <fmt/core.h>
+
+#include "core/options/units.h"
+#include "core/text.h"
+
+namespace weir {
+namespace {
+
+std::string distance_text(Moment distance) {
+    return duration_text(Duration(std::abs(distance)));
+}
+
+}  // namespace
+
+ClockNotices::ClockNotices(CollectorHost& host)
+    : host_(host),
+      epochs_(host.counter("new_epochs", "Epochs that began because a clock started again or jumped.")),
+      wild_(host.counter("wild_times", "Frames whose time was far from those before and after them.")),
+      splits_(host.counter("split_clocks", "Times that some sources began a new epoch and others did not.")) {
+}
+
+std::string ClockNotices::name_of(std::uint16_t stream) const {
+    const StreamInfo& info = host_.stream_of({.stream = stream}).info;
+    return fmt::format("{} on node {}", in_quotes(info.device), in_quotes(info.node));
+}
+
+std::string ClockNotices::source_name(const Kept& frame) const {
+    const Format& format = host_.stream_of(frame).format;
+    std::string name = name_of(frame.stream);
+    for (const NamedField& entry : format.fields().first(format.source_names().size())) {
+        name += fmt::format(", {} {}", entry.name, entry.field.read(frame.bytes().data()));
+    }
+    return name;
+}
+
+void ClockNotices::tell_splits() {
+    if (std::exchange(told_splits_, splits_) != splits_ && is_worth_telling(splits_)) {
+        host_.notice(
+            "not all sources have followed into the new epoch, and frames of different epochs are "
+            "never joined: restart the clocks of all boards together");
+    }
+}
+
+void ClockNotices::new_epoch(const Kept& frame, Moment left, Moment entered, Epoch epoch) {
+    if (is_worth_telling(++epochs_)) {
+        const Moment step = minus(entered, left);
+        host_.notice(fmt::format(
+            "the clock of {} started again or jumped: it went {} by {} at frame {}, where "
+            "epoch {} begins",
+            source_name(frame), step < 0 ? "back" : "forward", distance_text(step), frame.number, epoch));
+    }
+}
+
+void ClockNotices::wild(const Kept& frame, Moment distance) {
+    if (is_worth_telling(++wild_)) {
+        host_.notice(fmt::format("the clock of {} gave a wild time at frame {}, {} {} the frames around it",
+                                 source_name(frame), frame.number, distance_text(distance),
+                                 distance < 0 ? "behind" : "ahead of"));
+    }
+}
+
+void ClockNotices::wrong_start(const Kept& frame, Moment distance) {
+    if (is_worth_telling(++wild_)) {
+        host_.notice(fmt::format("the clock of {} gave wild times at first: it moved by {} at frame {}",
+                                 source_name(frame), distance_text(distance), frame.number));
+    }
+}
+
+void ClockNotices::skew(std::uint16_t stream, std::uint16_t reference, Moment ahead) {
+    const std::string both = stream == reference
+                                 ? "two sources of " + name_of(stream)
+                                 : fmt::format("{} and of {}", name_of(stream), name_of(reference));
+    host_.notice(
+        fmt::format("the clocks of {} are {} apart{}, so frames that were taken together are not "
+                    "joined: synchronise the boards, or give 'offsets'",
+                    both, distance_text(ahead),
+                    stream == reference ? ""
+                    : ahead < 0         ? " (the first is behind)"
+                                        : " (the first is ahead)"));
+}
+
+}  // namespace weir

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "devices/stages/timing/epochs.h"
+#include "runtime/collector.h"
+
+namespace weir {
+
+/// Counts what the sources' clocks do, and tells the user in the log and the events. Of each kind it tells
+/// the first few, and then fewer and fewer, so that a broken clock cannot flood the log.
+class ClockNotices {
+public:
+    explicit ClockNotices(CollectorHost& host);
+
+    /// The counter of the loss `split_clocks`. Call tell_splits() after it may have changed.
+    std::uint64_t& splits() { return splits_; }
+    void tell_splits();
+
+    void new_epoch(const Kept& frame, Moment left, Moment entered, Epoch epoch);
+    /// `distance` is from the time that the frame's source had reached.
+    void wild(const Kept& frame, Moment distance);
+    /// The frames of the source before this one were `distance` away from it.
+    void wrong_start(const Kept& frame, Moment distance);
+    /// The arguments are places of streams, as in Kept::stream.
+    void skew(std::uint16_t stream, std::uint16_t reference, Moment ahead);
+
+    void save(Packer& state) const { state.put(told_splits_); }
+    void restore(Unpacker& state) { told_splits_ = state.get<std::uint64_t>(); }
+
+private:
+    std::string name_of(std::uint16_t stream) const;
+    std::string source_name(const Kept& frame) const;
+
+    CollectorHost& host_;
+    std::uint64_t& epochs_;
+    std::uint64_t& wild_;
+    std::uint64_t& splits_;
+    std::uint64_t told_splits_ = 0;
+};
+
+/// Whether the `count`th occurrence of something deserves a line: the first four do, and then powers of two.
+constexpr bool is_worth_telling(std::uint64_t count) {
+    return count <= 4 || (count & (count - 1)) == 0;
+}
+
+}  // namespace weir

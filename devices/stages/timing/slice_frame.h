@@ -1,0 +1,96 @@
+#pragma once
+
+#include "devices/stages/timing/epochs.h"
+#include "runtime/collector.h"
+
+namespace weir {
+
+/// The start of a time slice. docs/slicer.md describes the layout.
+struct SliceHead {
+    std::array<char, 4> magic = {'W', 'S', 'L', 'C'};
+    std::uint32_t length = 0;
+    std::int64_t index = 0;
+    std::int64_t width = 0;
+    std::uint32_t frames = 0;
+    std::uint32_t piece = 0;
+};
+static_assert(sizeof(SliceHead) == 32 && offsetof(SliceHead, index) == 8 && offsetof(SliceHead, piece) == 28);
+
+/// One for each frame follows the head.
+struct SliceRow {
+    std::uint64_t number;
+    Moment time;
+    std::uint32_t offset;
+    std::uint32_t length;
+    std::uint32_t readout;
+    /// The same in every row, as the head has no room for it.
+    Epoch epoch;
+};
+static_assert(sizeof(SliceRow) == 32 && offsetof(SliceRow, offset) == 16);
+
+/// The start of an event. docs/builder.md describes the layout.
+struct EventHead {
+    std::array<char, 4> magic = {'W', 'E', 'V', 'T'};
+    std::uint32_t length = 0;
+    std::int64_t index = 0;
+    std::int64_t width = 0;
+    std::uint64_t start = 0;
+    std::uint32_t slices = 0;
+    std::uint32_t piece = 0;
+    std::uint32_t missing = 0;
+    std::uint32_t more = 0;
+};
+static_assert(sizeof(EventHead) == 48 && offsetof(EventHead, start) == 24 && offsetof(EventHead, more) == 44);
+
+/// One for each slice follows the head.
+struct EventRow {
+    std::uint64_t stream;
+    std::uint64_t number;
+    std::uint32_t offset;
+    std::uint32_t length;
+    std::uint32_t node_offset;
+    std::uint32_t node_length;
+};
+static_assert(sizeof(EventRow) == 32 && offsetof(EventRow, offset) == 16);
+
+/// Where a slice or an event lies in time.
+struct SliceMark {
+    Moment start = 0;
+    Moment width = 0;
+    /// As its slicer counts. An event has that of its first slice.
+    Epoch epoch = 0;
+};
+
+/// Nothing if the frame is neither a slice nor an event.
+std::optional<SliceMark> read_slice_mark(ByteView frame);
+/// Whether the frames of this format are slices or events.
+bool holds_slices(const Format& format);
+
+struct SliceEntry {
+    Moment moment;
+    std::uint32_t readout;
+    const Kept* frame;
+
+    /// The order in a slice: by time, readout and number.
+    bool operator<(const SliceEntry& other) const {
+        return std::tie(moment, readout, frame->number) <
+               std::tie(other.moment, other.readout, other.frame->number);
+    }
+};
+
+/// Fills `out`, which has just the room. `head` needs its index, width and piece.
+void write_slice(ByteSpan out, SliceHead head, Epoch epoch, std::span<const SliceEntry> entries);
+
+/// One entry of `upstream` for each name, in the order of a slice's `readouts`.
+std::vector<const Upstream*> slice_readouts(std::span<const Upstream> upstream);
+
+bool same_format(const Format& one, const Format& other);
+
+/// The position in `readouts` of the one that stands for this stream. For a stream from another node that is
+/// its link. Throws Error if there is none.
+std::size_t slice_readout_of(std::span<const Upstream* const> readouts, const KeptStream& stream);
+
+/// Its `time` is the slice's start.
+Format slice_format(Duration width, ByteCount longest, std::span<const Upstream> upstream);
+
+}  // namespace weir

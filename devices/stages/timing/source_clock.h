@@ -1,0 +1,103 @@
+#pragma once
+
+#include <span>
+
+#include "devices/stages/timing/epochs.h"
+
+namespace weir {
+
+/// What is known of one source's clock, and the rules by which a timestamp is believed or doubted. Trivially
+/// copyable, so that a stage can commit it.
+struct SourceClock {
+    /// A doubtful time is decided by at most this many of the frames that follow it.
+    static constexpr std::size_t witnesses = 16;
+    /// A source that changes its time within its first frames had a wrong one, and has not restarted.
+    static constexpr std::uint8_t first_steps = 3;
+
+    /// Where a frame's time lies, as seen from the clock.
+    struct Step {
+        TimeAxis::Reading reading;
+        Moment arrival = 0;
+        /// From the clock's time, and from its arrival.
+        Moment size = 0;
+        Moment gap = 0;
+    };
+
+    /// What the frames that follow say of a doubtful time.
+    struct Votes {
+        /// How many are near the doubtful time, and how many there are.
+        std::size_t near = 0;
+        std::size_t all = 0;
+        /// How many in a row, at the end, are back at the clock's time.
+        std::size_t returned = 0;
+        /// The time of the last one, and whether all so far have gone on from the doubtful time in small
+        /// steps.
+        Moment last = 0;
+        bool counts_on = true;
+
+        bool refute() const { return returned >= 2; }
+        bool confirm_gap() const { return returned == 0 && (near != 0 || all == 0); }
+        bool confirm_jump() const { return returned == 0 && near >= 2 && 2 * near >= all; }
+    };
+
+    /// The highest time that has been believed, and the frame that had it.
+    TimeAxis::Reading latest;
+    Moment arrival = 0;
+    /// The usual time from one frame to the next, and the furthest that recent frames were out of order.
+    Moment stride = 0;
+    Moment disorder = 0;
+    /// Its time before the last step that was much longer than the stride.
+    Moment before_leap = 0;
+    /// The time at which it left the epoch `previous`.
+    Moment previous_left = 0;
+    Epoch epoch = no_epoch;
+    Epoch previous = no_epoch;
+    Epoch highest = no_epoch;
+    /// Steps forward: in all, and since that leap. Both stop at `witnesses`.
+    std::uint8_t steps = 0;
+    std::uint8_t since_leap = witnesses;
+
+    Step step_to(TimeAxis::Reading reading, Moment arrived) const {
+        return {reading, arrived, minus(reading.moment, latest.moment), bounded(minus(arrived, arrival))};
+    }
+
+    /// Whether the step goes forward by no more than a few strides.
+    bool is_usual(const Step& step) const { return step.size >= 0 && step.size <= 4 * stride; }
+    /// Whether a longer step forward needs no witnesses: it is still short, or that much time has passed.
+    bool is_plausible(const Step& step, Moment resolution) const;
+    /// Whether the step shows that the last leap was a wrong time.
+    bool undoes_leap(const Step& step) const;
+    /// Whether the step, if the next frames go on from it, is a break of the clock and not a gap or disorder.
+    bool is_jump(const Step& step, const TimeAxis& axis, const EpochTable::Entry& shared,
+                 Moment resolution) const;
+    /// Whether a time that no frame confirms is too far off to be that of a frame out of order.
+    bool is_wild(const Step& step) const;
+    /// Counts one of the frames that follow the doubtful step, in their order.
+    void vote(Votes& votes, const Step& doubtful, Moment moment, bool jump) const;
+
+    ClockBreak break_at(const Step& step, const TimeAxis& axis) const;
+
+    /// Believes a step forward.
+    void advance(const Step& step) {
+        if (step.size > 4 * stride) [[unlikely]] {
+            before_leap = latest.moment;
+            since_leap = 0;
+            stride = bounded(stride == 0 ? step.size : 4 * stride);
+        } else if (step.size != 0) {
+            // The first steps may be far from the usual ones, so they are forgotten sooner.
+            stride = bounded(std::max(step.size, steps < witnesses ? stride / 4 : stride - stride / 16));
+            since_leap += since_leap < witnesses ? 1 : 0;
+        }
+        steps += steps < witnesses ? 1 : 0;
+        disorder -= disorder / 1024;
+        latest = step.reading;
+        arrival = step.arrival;
+    }
+
+    /// Notes a frame that is out of order.
+    void note_disorder(const Step& step);
+    /// Goes on from the step, whatever its size, in the epoch `next`.
+    void set(const Step& step, Epoch next);
+};
+
+}  // namespace weir

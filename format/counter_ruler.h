@@ -1,0 +1,90 @@
+#pragma once
+
+#include "format/counter_state.h"
+#include "format/layout.h"
+
+namespace weir {
+
+/// A signed number of frames.
+using Steps = __int128;
+
+/// A jump of more frames than this is beyond what a network's reordering explains.
+inline constexpr Steps far_jump = 1024;
+
+inline std::uint64_t successor(const Sequence& rule, std::uint64_t value) {
+    return value <= rule.top - rule.step ? value + rule.step : value + rule.step - rule.top - 1;
+}
+
+/// Measures where a frame lies in its source's order, by its counter, its period, its clock and its print. It
+/// changes nothing.
+class CounterRuler {
+public:
+    /// `prints` is the source's ring of CounterState::prints. All three must outlive this.
+    CounterRuler(const Layout& layout, const CounterState& state, const FramePrint* prints)
+        : layout_(layout), rule_(*layout.sequence), state_(state), prints_(prints), pace_(&state.pace) {}
+
+    /// Measures with that pace, which must outlive its use, and not with the source's.
+    void use_pace(const FramePace& pace) { pace_ = &pace; }
+    const FramePace& pace() const { return *pace_; }
+    /// Whether the format has a clock, and the source's pace is not known yet.
+    bool lacks_pace() const { return layout_.time && state_.pace.is_new(); }
+
+    CounterCursor after(const Sighting& frame) const {
+        return {successor(rule_, frame.value), frame.period, frame.time};
+    }
+
+    /// How many frames lie between the cursor and the frame: 0 if it comes next, and -1 if it has the number
+    /// of the frame before the cursor. A steady clock adds the wraps of the counter.
+    Steps steps(const CounterCursor& from, const Sighting& to) const;
+    /// The same for the frame that should come next.
+    Steps steps(const Sighting& to) const { return steps(state_.current.next, to); }
+    /// How far the counter would have gone forwards, without a wrap. Negative if that is no whole step.
+    Steps steps_forwards(const CounterCursor& from, const Sighting& to) const;
+    /// How many periods the frame lies after the cursor. Unless they count seconds, that is 0, 1 or -1.
+    std::int64_t periods(const CounterCursor& from, const Sighting& to) const;
+
+    /// The position `steps` from the next one, if that is behind it and in the acquisition. Otherwise 0.
+    static std::uint64_t position_behind(const Acquisition& acquisition, Steps steps);
+    /// Whether the frame that came at that position is remembered, and looked like this one.
+    bool looks_like(std::uint64_t position, const Sighting& frame) const;
+    bool was_given_to_garbled(std::uint64_t position) const {
+        return looks_like(position, {.print = CounterState::garbled_print});
+    }
+    /// Whether the frame, which lies `steps` from the next one, has come before.
+    bool is_repeat(const Sighting& frame, Steps steps) const;
+    bool is_hole(Steps steps) const;
+    /// Whether the frame's number is higher than a second is known to reach.
+    bool is_past_second(const Sighting& frame) const {
+        return state_.second.is_known() && frame.value / rule_.step >= state_.second.frames();
+    }
+    /// Whether the frame is of the period before, and has a higher number than any that is accounted for.
+    bool is_end_of_period(const Sighting& frame) const {
+        return state_.period_before_span != 0 && frame.period == state_.period_before &&
+               frame.value / rule_.step >= state_.period_before_span;
+    }
+    /// Whether a narrow counter's frames are known to look the same after each wrap.
+    bool laps_look_alike() const;
+
+    /// Ticks from the cursor to the frame, the short way round the clock.
+    std::int64_t elapsed(const CounterCursor& from, const Sighting& to) const;
+    /// Whether a steady clock puts the frame `steps` from the next one.
+    bool clock_agrees(const Sighting& frame, Steps steps) const;
+    /// Whether the clock leaves no time for the `steps` frames that the counter has passed over.
+    bool clock_contradicts(const Sighting& frame, Steps steps) const;
+
+private:
+    Steps counter_steps(std::uint64_t from, std::uint64_t to) const;
+    Steps with_wraps(const CounterCursor& from, const Sighting& to, Steps steps) const;
+    Steps steps_across_periods(const CounterCursor& from, const Sighting& to) const;
+    /// How many numbers the counter has.
+    Steps lap() const { return (Steps{rule_.top} + 1) / rule_.step; }
+    bool has_whole_lap() const;
+
+    const Layout& layout_;
+    const Sequence& rule_;
+    const CounterState& state_;
+    const FramePrint* prints_;
+    const FramePace* pace_;
+};
+
+}  // namespace weir

@@ -1,0 +1,52 @@
+#include "format/frame_pace.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace weir {
+namespace {
+
+/// One wild timestamp spoils two intervals, and must not end a streak.
+constexpr std::uint32_t most_misfits = 2;
+
+}  // namespace
+
+void FramePace::take(std::int64_t interval) {
+    const auto ticks = static_cast<std::uint64_t>(std::max<std::int64_t>(interval, 0));
+    const std::uint64_t off = std::max(ticks, first_) - std::min(ticks, first_);
+    if (intervals_ != 0 && interval >= 0 && off <= first_ / 4) {
+        has_paused_ = has_paused_ || (misfits_ == 1 && was_longer_);
+        jitter_ = std::max(jitter_, off);
+    } else if (is_steady() && misfits_ < most_misfits) {
+        ++misfits_;
+        was_longer_ = ticks > first_;
+        usual_count_ = 0;
+        return;
+    } else {
+        earlier_span_ += static_cast<double>(span_);
+        earlier_intervals_ += intervals_;
+        span_ = intervals_ = jitter_ = 0;
+        first_ = ticks;
+    }
+    misfits_ = 0;
+    span_ += ticks;
+    ++intervals_;
+    usual_from_ = first_ - jitter_;
+    usual_count_ = 2 * jitter_ + 1;
+}
+
+double FramePace::mean() const {
+    if (is_steady()) {
+        return static_cast<double>(span_) / static_cast<double>(intervals_);
+    }
+    return (earlier_span_ + static_cast<double>(span_)) /
+           static_cast<double>(std::max<std::uint64_t>(earlier_intervals_ + intervals_, 1));
+}
+
+double FramePace::uncertainty(double intervals) const {
+    // Each timestamp is off by the jitter, and by a tick of rounding. The mean shares that among its streak.
+    const double error = static_cast<double>(jitter_ + 1) / mean();
+    return error * (1 + std::abs(intervals) / static_cast<double>(intervals_));
+}
+
+}  // namespace weir

@@ -1,0 +1,103 @@
+#include "format/in_order_counter.h"
+
+#include <utility>
+
+#include "format/counter_ruler.h"
+
+namespace weir {
+
+bool InOrderCounter::suits(const Layout& layout) {
+    const std::size_t source_fields = layout.source_names.size();
+    return layout.header >= sizeof(std::uint64_t) && layout.sequence && !layout.sequence->counter.coarse &&
+           !layout.sequence->restarts_with &&
+           (source_fields == 0 || (source_fields == 1 && layout.fields.front().field.width() < 64));
+}
+
+InOrderCounter::InOrderCounter(const Layout& layout) : layout_(&layout), printer_(layout.header) {
+    if (!layout.source_names.empty()) {
+        const Probe bits = layout.fields.front().field.equals(0);
+        key_offset_ = bits.word.offset();
+        key_mask_ = bits.mask;
+    }
+}
+
+std::size_t InOrderCounter::count(const std::byte* data, std::span<const FrameSpan> frames) {
+    if (layout_->sequence->counter.fine.order() == ByteOrder::big) {
+        return layout_->time ? count_as<true, true>(data, frames) : count_as<true, false>(data, frames);
+    }
+    return layout_->time ? count_as<false, true>(data, frames) : count_as<false, false>(data, frames);
+}
+
+template <bool is_big_endian, bool has_clock>
+[[gnu::noinline]] std::size_t InOrderCounter::count_as(const std::byte* data,
+                                                       std::span<const FrameSpan> frames) {
+    // Copies, which the compiler can keep in registers.
+    const Sequence rule = *layout_->sequence;
+    const FramePrinter printer = printer_;
+    const std::size_t key_offset = key_offset_;
+    const std::uint64_t key_mask = key_mask_;
+
+    const FrameSpan* span = frames.data();
+    for (const FrameSpan* const end = span + frames.size(); span != end; ++span) {
+        const std::byte* const frame = data + span->offset;
+        const std::size_t length = span->length;
+        const std::uint64_t key = load<std::uint64_t>(frame + key_offset) & key_mask;
+        const std::uint64_t value = rule.counter.fine.read_long<is_big_endian>(frame);
+        Lane& lane = lanes_[lane_of(key)];
+        if (lane.key != key || lane.next_value != value) [[unlikely]] {
+            break;
+        }
+        if constexpr (has_clock) {
+            CounterState& state = lane.source->counter;
+            const auto time = static_cast<std::uint64_t>(layout_->time->ticks.read(frame));
+            if (!take_interval(*layout_->time, state.pace, state.current.next.time, time)) [[unlikely]] {
+                break;
+            }
+            state.current.next.time = time;
+        }
+        lane.next_value = successor(rule, value);
+        lane.ring[lane.position++ % CounterState::prints] = printer(frame, length);
+        lane.bytes += length;
+    }
+    return static_cast<std::size_t>(span - frames.data());
+}
+
+void InOrderCounter::open(const std::byte* frame, SourceState& source, FramePrint* ring) {
+    if (!source.counter.is_calm) {
+        return;
+    }
+    const std::uint64_t key = key_of(frame);
+    if (!lanes_[lane_of(key)].is_used) {
+        used_.push_back(static_cast<std::uint16_t>(lane_of(key)));
+    }
+    const Acquisition& current = source.counter.current;
+    lanes_[lane_of(key)] = {key, current.next.value, current.position, 0, ring, &source, true};
+}
+
+void InOrderCounter::close(const std::byte* frame) {
+    close(lanes_[lane_of(key_of(frame))]);
+}
+
+void InOrderCounter::close_all() {
+    for (const std::uint16_t index : used_) {
+        close(lanes_[index]);
+        lanes_[index].is_used = false;
+    }
+    used_.clear();
+}
+
+void InOrderCounter::close(Lane& lane) const {
+    if (std::exchange(lane.key, closed) == closed || lane.bytes == 0) {
+        return;
+    }
+    const Sequence& rule = *layout_->sequence;
+    Acquisition& current = lane.source->counter.current;
+    SourceCounts& counts = lane.source->counts;
+    counts.frames += lane.position - current.position;
+    counts.bytes += lane.bytes;
+    counts.last_sequence = lane.next_value - rule.step + (lane.next_value < rule.step ? rule.top + 1 : 0);
+    current.next.value = lane.next_value;
+    current.position = lane.position;
+}
+
+}  // namespace weir

@@ -1,0 +1,463 @@
+#include "format/layout.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cctype>
+#include <cmath>
+
+#include "core/options/options.h"
+#include "core/source_counts.h"
+#include "format/contents.h"
+#include "format/presets.h"
+#include "format/section.h"
+
+namespace weir {
+namespace {
+
+using Length = Format::Length;
+
+const Section::Keys format_keys = {"byte_order", "header", "magic",      "match",  "length",   "trailer",
+                                   "word",       "stride", "max_length", "source", "sequence", "time",
+                                   "fields",     "image",  "slice",      "preset", "payload"};
+const Section::Keys field_keys = {"offset", "size", "bits"};
+
+constexpr Ticks largest_modulus = Ticks{1} << 64U;
+constexpr std::string_view largest_modulus_text = "18446744073709551616";
+constexpr std::uint64_t narrow_values = 4096;
+
+Value without_preset(const Value& description) {
+    const Section user(description, "", format_keys);
+    return user.has("preset") ? with_changes(preset_description(user["preset"]), description) : description;
+}
+
+/// Reads `hex` or `text`, and `mask`. The probes are for bytes at `offset` of a region that ends with them,
+/// or is `region` bytes long if that is more.
+BytePattern read_pattern(Section& section, std::size_t offset, std::size_t region) {
+    BytePattern pattern;
+    const std::string_view key = section.either("hex", "text");
+    if (key == "hex") {
+        pattern.bytes = section.hex(key);
+    } else {
+        const std::string text = section[key].as_text();
+        pattern.bytes.assign(text_bytes(text).begin(), text_bytes(text).end());
+    }
+    const std::size_t size = pattern.bytes.size();
+    if (size == 0) {
+        section.fail(key, "is empty");
+    }
+    const std::vector<std::byte> every_bit(size, std::byte{0xff});
+    pattern.mask = section.has("mask") ? section.hex("mask") : every_bit;
+    if (pattern.mask.size() != size) {
+        section.fail("mask", fmt::format("must have as many bytes as '{}', which has {}", key, size));
+    }
+    for (std::size_t at = 0; at < size; ++at) {
+        pattern.bytes[at] &= pattern.mask[at];
+        if (at % 8 == 0) {
+            pattern.probes.push_back({Word(offset + at, std::max(region, offset + size)), 0, 0});
+        }
+        Probe& probe = pattern.probes.back();
+        const std::size_t shift = 8 * (offset + at - probe.word.offset());
+        probe.mask |= std::to_integer<std::uint64_t>(pattern.mask[at]) << shift;
+        probe.value |= std::to_integer<std::uint64_t>(pattern.bytes[at]) << shift;
+    }
+    section.put_hex("hex", pattern.bytes);
+    if (pattern.mask != every_bit) {
+        section.put_hex("mask", pattern.mask);
+    }
+    return pattern;
+}
+
+std::int64_t read_add(Section& section) {
+    const Value& given = section["add"];
+    if (!given.as_text().starts_with('-')) {
+        return static_cast<std::int64_t>(section.size("add", 0, largest_frame));
+    }
+    const double add = given.as_number();
+    if (add != std::floor(add) || add < -static_cast<double>(largest_frame)) {
+        section.fail("add", "must be a whole number of bytes, and no more than 1 GiB either way");
+    }
+    section.put("add", add);
+    return static_cast<std::int64_t>(add);
+}
+
+/// Where a counter with `range` values wraps.
+Ticks read_modulus(Section& section, Ticks range) {
+    if (!section.has("modulus")) {
+        return range;
+    }
+    const Value& given = section["modulus"];
+    std::string text = given.as_text();
+    std::erase(text, '_');
+    // 2^64 is a valid modulus, and the one number in a description that as_count() cannot hold.
+    const bool is_largest = text == largest_modulus_text || text == "0x10000000000000000" ||
+                            (given.kind() == Value::Kind::number && given.as_number() == 0x1p64);
+    if (is_largest) {
+        section.put("modulus", std::string(largest_modulus_text));
+    }
+    const Ticks modulus = is_largest ? largest_modulus : section.count("modulus", 2, UINT64_MAX);
+    if (modulus > range) {
+        section.fail("modulus",
+                     fmt::format("is more than the counter's {} values", static_cast<std::uint64_t>(range)));
+    }
+    section.omit_if(modulus == range, "modulus");
+    return modulus;
+}
+
+double read_tick_rate(Section& section) {
+    const Value& given = section.required("rate");
+    const std::string text = given.as_text();
+    const bool in_hertz = text.ends_with('z') || text.ends_with('Z');
+    const double rate = in_hertz ? given.as_rate().per_second : given.as_number();
+    if (!std::isfinite(rate) || rate <= 0) {
+        section.fail("rate", "must be more than 0 ticks a second");
+    }
+    const bool whole = rate == std::floor(rate) && rate < 0x1p63;
+    section.put("rate", whole ? Value(static_cast<std::uint64_t>(rate)) : Value(rate));
+    return rate;
+}
+
+/// Reads the keys of one description, in the order of its canonical form.
+class Compiler {
+public:
+    explicit Compiler(const Value& description) : top_(description, "", format_keys) {}
+
+    Layout compile() && {
+        read_basics();
+        read_magic();
+        read_match();
+        read_length();
+        read_trailer();
+        read_stride();
+        read_payload();
+        read_names("source");
+        read_sequence();
+        read_time();
+        read_names("fields");
+        read_contents(top_, order_, layout_.longest);
+        layout_.description = top_.canonical();
+        return std::move(layout_);
+    }
+
+private:
+    Field read_field(Section& section) const {
+        return {section.position(layout_.header), order_, layout_.header};
+    }
+
+    Field read_field(Section& parent, std::string_view key) const {
+        Section section = parent.section(key, field_keys);
+        const Field field = read_field(section);
+        parent.put(key, section.canonical());
+        return field;
+    }
+
+    void read_basics() {
+        static constexpr std::array<std::string_view, 2> orders = {"little", "big"};
+        const std::string order = top_.required("byte_order").as_text();
+        if (std::ranges::find(orders, order) == orders.end()) {
+            top_.fail("byte_order", fmt::format("cannot be '{}'{}", order, suggestion(order, orders)));
+        }
+        order_ = order == "big" ? ByteOrder::big : ByteOrder::little;
+        top_.put("byte_order", order);
+        layout_.header = top_.size("header", 0, largest_frame);
+        if (top_.has("word")) {
+            layout_.word = top_.size("word", 1, largest_frame);
+            top_.omit_if(layout_.word == 1, "word");
+        }
+        layout_.shortest = round_up(std::max<std::size_t>(layout_.header, 1), layout_.word);
+        if (top_.has("max_length")) {
+            layout_.max_length = top_.size("max_length", 1, largest_frame);
+        }
+        if (layout_.max_length < layout_.shortest) {
+            top_.fail("max_length", fmt::format("is {} bytes, but no frame is shorter than {}",
+                                                layout_.max_length, layout_.shortest));
+        }
+        layout_.longest = layout_.max_length;
+    }
+
+    void read_magic() {
+        if (!top_.has("magic")) {
+            return;
+        }
+        Section section = top_.section("magic", {"offset", "text", "hex"});
+        layout_.magic_offset = section.size("offset", 0, largest_frame);
+        BytePattern magic = read_pattern(section, layout_.magic_offset, layout_.header);
+        const std::size_t end = layout_.magic_offset + magic.bytes.size();
+        if (end > layout_.header) {
+            section.fail(fmt::format("ends at byte {}, outside the header of {} bytes", end, layout_.header));
+        }
+        layout_.magic = std::move(magic.bytes);
+        layout_.probes = std::move(magic.probes);
+        top_.put("magic", section.canonical());
+    }
+
+    void read_match() {
+        Value tests;
+        for (const Value& given : top_["match"].items()) {
+            Section section(given, "match", field_keys, {"equals", "in"});
+            read_test(section);
+            tests.push(section.canonical());
+        }
+        if (!tests.is_null()) {
+            top_.put("match", tests);
+        }
+    }
+
+    void read_test(Section& section) {
+        Choice choice{read_field(section)};
+        const std::string_view key = section.either("equals", "in");
+        if (key == "equals" && section[key].is_list()) {
+            section.fail(key, "takes one value; for several, write 'in'");
+        }
+        std::vector<std::uint64_t> values;
+        for (const Value& item : section[key].items()) {
+            values.push_back(item.as_count());
+        }
+        if (values.empty()) {
+            section.fail(key, "is empty, so no frame could match");
+        }
+        std::ranges::sort(values);
+        values.erase(std::unique(values.begin(), values.end()), values.end());
+        if (values.back() > choice.field.largest()) {
+            section.fail(key, fmt::format("has {}, but the field holds at most {}", values.back(),
+                                          choice.field.largest()));
+        }
+        if (values.size() == 1) {
+            layout_.probes.push_back(choice.field.equals(values[0]));
+            section.put("equals", values[0]);
+            return;
+        }
+        Value list;
+        for (const std::uint64_t value : values) {
+            list.push(value);
+            if (value < 64) {
+                choice.small |= std::uint64_t{1} << value;
+            } else {
+                choice.large.push_back(value);
+            }
+        }
+        section.put("in", list);
+        layout_.choices.push_back(std::move(choice));
+    }
+
+    /// Reads `length` or `stride`, which must be able to reach `least`. Either bounds the longest frame.
+    LengthRule read_extent(std::string_view key, ByteCount least) {
+        LengthRule extent;
+        if (top_[key].is_map()) {
+            Section section = top_.section(key, field_keys, {"unit", "add"});
+            extent.field = read_field(section);
+            extent.unit = section.has("unit") ? section.size("unit", 1, largest_frame) : 1;
+            extent.add = section.has("add") ? read_add(section) : 0;
+            section.omit_if(extent.unit == 1, "unit");
+            section.omit_if(extent.add == 0, "add");
+            top_.put(key, section.canonical());
+        } else {
+            const ByteCount size = top_.size(key, 0, largest_frame);
+            if (size % layout_.word != 0) {
+                top_.fail(key, fmt::format("of {} is no multiple of 'word', {}", size, layout_.word));
+            }
+            extent.add = static_cast<std::int64_t>(size);
+        }
+        const std::uint64_t top =
+            extent.field ? std::min<std::uint64_t>(extent.field->largest(), UINT32_MAX) : 0;
+        const auto most = static_cast<std::int64_t>(extent.of(top));
+        if (most < static_cast<std::int64_t>(least)) {
+            top_.fail(key, fmt::format("is {}{} bytes, but no frame is shorter than {}",
+                                       extent.field ? "at most " : "", most, least));
+        }
+        if (extent.add > static_cast<std::int64_t>(layout_.max_length)) {
+            top_.fail(key, fmt::format("is {}{} bytes, more than 'max_length', {}",
+                                       extent.field ? "at least " : "", extent.add, layout_.max_length));
+        }
+        layout_.longest = std::min<ByteCount>(layout_.longest, most);
+        return extent;
+    }
+
+    void read_length() {
+        static constexpr std::array<std::string_view, 4> names = {"datagram", "transfer", "trailer", "any"};
+        static constexpr std::array kinds = {Length::datagram, Length::transfer, Length::trailer,
+                                             Length::any};
+        if (!top_.has("length") && top_.has("preset")) {
+            const std::string preset = top_["preset"].as_text();
+            top_.fail(fmt::format("needs the key 'length', as in {{preset: {}, length: BYTES}}", preset));
+        }
+        const Value& given = top_.required("length");
+        const std::string text = given.is_scalar() ? given.as_text() : "";
+        if (text.empty() || std::isalpha(static_cast<unsigned char>(text[0])) == 0) {
+            layout_.length = read_extent("length", layout_.shortest);
+            layout_.length_kind = layout_.length.field ? Length::field : Length::fixed;
+            return;
+        }
+        const auto* name = std::ranges::find(names, text);
+        if (name == names.end()) {
+            top_.fail("length", fmt::format("cannot be '{}'{}", text, suggestion(text, names)));
+        }
+        layout_.length_kind = kinds.at(name - names.begin());
+        top_.put("length", text);
+    }
+
+    void read_trailer() {
+        const bool ends_frames = layout_.length_kind == Length::trailer;
+        if (!top_.has("trailer")) {
+            if (ends_frames) {
+                top_.fail("length", "is 'trailer', which needs the key 'trailer', such as {hex: \"0D0A\"}");
+            }
+            return;
+        }
+        Section section = top_.section("trailer", {"hex", "mask", "text"});
+        layout_.trailer = read_pattern(section, 0, 0);
+        const BytePattern& trailer = layout_.trailer;
+        if (trailer.bytes.size() + (ends_frames ? layout_.header : 0) > layout_.longest) {
+            section.fail(fmt::format("does not fit a frame of at most {} bytes", layout_.longest));
+        }
+        for (std::size_t at = 0; at < trailer.bytes.size(); ++at) {
+            // Zero is the commonest byte in most data, so any other finds fewer false trailers.
+            if (trailer.mask[at] == std::byte{0xff} &&
+                (!layout_.trailer_anchor || trailer.bytes[*layout_.trailer_anchor] == std::byte{0})) {
+                layout_.trailer_anchor = at;
+            }
+        }
+        top_.put("trailer", section.canonical());
+    }
+
+    void read_stride() {
+        if (!top_.has("stride")) {
+            return;
+        }
+        const Length kind = layout_.length_kind;
+        if (kind != Length::fixed && kind != Length::field && kind != Length::trailer) {
+            top_.fail("stride", fmt::format("has no meaning with 'length: {}'; remove it with 'stride: null'",
+                                            top_["length"].as_text()));
+        }
+        layout_.stride = read_extent("stride", kind == Length::fixed ? layout_.longest : layout_.shortest);
+    }
+
+    void read_payload() {
+        PayloadRule& rule = layout_.payload;
+        if (top_["payload"].is_map()) {
+            Section section = top_.section("payload", field_keys, {"starts"});
+            rule.field = read_field(section);
+            Value starts = Value::list();
+            for (const Value& item : section.required("starts").items()) {
+                starts.push(item.as_size());
+                rule.starts.push_back(std::max<std::size_t>(item.as_size(), layout_.header));
+            }
+            section.put("starts", starts);
+            top_.put("payload", section.canonical());
+        } else if (top_.has("payload")) {
+            rule.starts = {std::max<std::size_t>(top_.size("payload", 0, largest_frame), layout_.header)};
+        }
+    }
+
+    void read_names(std::string_view key) {
+        if (top_.has(key) && !top_[key].is_map()) {
+            top_.fail(key, "must be a map of names to fields, such as {board: {offset: 0, size: 1}}");
+        }
+        const bool is_source = key == "source";
+        if (is_source && top_[key].entries().size() > max_source_fields) {
+            top_.fail(key, fmt::format("may have at most {} fields", max_source_fields));
+        }
+        Value names;
+        for (const auto& [name, place, given] : top_[key].entries()) {
+            if (name.empty() || (given.is_scalar() && (name == "offset" || name == "size"))) {
+                top_.fail(key, "needs a name for each field, as in {board: {offset: 0, size: 1}}");
+            }
+            Section section(given, fmt::format("{}.{}", key, name), field_keys);
+            const Field field = read_field(section);
+            names.set(name, section.canonical());
+            const Value& in_source = top_.canonical()["source"][name];
+            if (in_source.is_null()) {
+                layout_.fields.push_back({name, field});
+            } else if (to_json(in_source) != to_json(section.canonical())) {
+                section.fail("has the name of another field in 'source'");
+            }
+            if (is_source) {
+                layout_.source_names.push_back(name);
+            }
+        }
+        if (!names.is_null()) {
+            top_.put(key, names);
+        }
+    }
+
+    Compound read_compound(Section& section) const {
+        if (!section.has("coarse") && !section.has("fine") && !section.has("factor")) {
+            return {.fine = read_field(section)};
+        }
+        for (const std::string_view key : field_keys) {
+            if (section.has(key)) {
+                section.fail(key, "does not go with 'coarse', 'fine' and 'factor'");
+            }
+        }
+        const Field coarse = read_field(section, "coarse");
+        const Field fine = read_field(section, "fine");
+        return {coarse, section.count("factor", 1, UINT64_MAX), fine};
+    }
+
+    void read_period(Section& parent, Sequence& sequence) const {
+        Section section = parent.section("restarts_with", field_keys, {"seconds"});
+        sequence.restarts_with = read_field(section);
+        if (section.has("seconds")) {
+            const std::string code = section["seconds"].as_text();
+            if (code != "binary" && code != "bcd") {
+                section.fail("seconds", fmt::format("must be 'binary' or 'bcd', not '{}'", code));
+            }
+            sequence.seconds = code == "bcd" ? Sequence::Seconds::bcd : Sequence::Seconds::binary;
+            section.put("seconds", code);
+        }
+        parent.put("restarts_with", section.canonical());
+    }
+
+    void read_sequence() {
+        if (!top_.has("sequence")) {
+            return;
+        }
+        Section section = top_.section("sequence", field_keys,
+                                       {"coarse", "fine", "factor", "step", "modulus", "restarts_with"});
+        Sequence sequence{read_compound(section)};
+        const Compound& counter = sequence.counter;
+        const Ticks range = std::min(counter.range(), largest_modulus);
+        const Ticks modulus = read_modulus(section, range);
+        sequence.top = static_cast<std::uint64_t>(modulus - 1);
+        sequence.step = section.has("step") ? section.count("step", 1, sequence.top) : 1;
+        section.omit_if(sequence.step == 1, "step");
+        const Ticks values = modulus / sequence.step;
+        sequence.narrow = values <= narrow_values;
+        sequence.window = static_cast<std::uint16_t>(std::min<Ticks>(values, narrow_values) / 4);
+        if (section.has("restarts_with")) {
+            read_period(section, sequence);
+        }
+        layout_.sequence = sequence;
+        top_.put("sequence", section.canonical());
+    }
+
+    void read_time() {
+        if (!top_.has("time")) {
+            return;
+        }
+        Section section = top_.section("time", field_keys, {"coarse", "fine", "factor", "rate", "modulus"});
+        const Compound ticks = read_compound(section);
+        layout_.time = Timestamp{ticks, read_tick_rate(section), read_modulus(section, ticks.range())};
+        top_.put("time", section.canonical());
+
+        // A counter that restarts with the seconds of the clock needs no key to say so.
+        std::optional<Sequence>& sequence = layout_.sequence;
+        if (sequence && sequence->seconds == Sequence::Seconds::unknown &&
+            sequence->restarts_with == ticks.coarse.value_or(ticks.fine) &&
+            layout_.time->rate == static_cast<double>(ticks.coarse ? ticks.factor : 1)) {
+            sequence->seconds = Sequence::Seconds::binary;
+        }
+    }
+
+    Section top_;
+    ByteOrder order_ = ByteOrder::little;
+    Layout layout_;
+};
+
+}  // namespace
+
+Layout compile_layout(const Value& description) {
+    return Compiler(without_preset(description)).compile();
+}
+
+}  // namespace weir

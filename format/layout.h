@@ -1,0 +1,120 @@
+#pragma once
+
+#include "format/format.h"
+
+namespace weir {
+
+/// The largest `max_length`, and so the bound of every size in a description.
+inline constexpr ByteCount largest_frame = gib;
+
+/// Bytes that must be there, in wire order.
+struct BytePattern {
+    /// Bits outside `mask` are 0.
+    std::vector<std::byte> bytes;
+    std::vector<std::byte> mask;
+    /// The same, 8 bytes at a time.
+    std::vector<Probe> probes;
+};
+
+/// A `match` test with several values.
+struct Choice {
+    Field field;
+    /// Bit N is set if the value N, below 64, is allowed.
+    std::uint64_t small = 0;
+    /// The other allowed values, sorted.
+    std::vector<std::uint64_t> large;
+
+    bool holds(const std::byte* frame) const {
+        const std::uint64_t value = field.read(frame);
+        return value < 64 ? (small >> value & 1U) != 0
+                          : std::binary_search(large.begin(), large.end(), value);
+    }
+};
+
+/// A length or a stride: field * unit + add bytes, or just `add`.
+struct LengthRule {
+    std::optional<Field> field;
+    std::uint64_t unit = 1;
+    std::int64_t add = 0;
+
+    /// More than `largest_frame` where the true result is negative or would overflow.
+    ByteCount of(std::uint64_t value) const {
+        return value > UINT32_MAX ? UINT64_MAX : value * unit + static_cast<std::uint64_t>(add);
+    }
+
+    ByteCount read(const std::byte* frame) const { return of(field ? field->read(frame) : 0); }
+};
+
+/// Where the payload starts. The value of `field`, or else 0, chooses among `starts`. Any other value leaves
+/// the payload right after the header.
+struct PayloadRule {
+    std::optional<Field> field;
+    std::vector<std::size_t> starts;
+};
+
+struct Sequence {
+    /// How `restarts_with` counts seconds, if it is known to.
+    enum class Seconds { unknown, binary, bcd };
+
+    Compound counter;
+    std::uint64_t step = 1;
+    /// The modulus less one, since the modulus may be 2^64.
+    std::uint64_t top = 0;
+    std::optional<Field> restarts_with;
+    Seconds seconds = Seconds::unknown;
+    /// Whether the counter has so few values that a loss may take it to any of them.
+    bool narrow = false;
+    /// For a narrow counter: how many numbers before the expected one are taken to lie behind it.
+    std::uint16_t window = 0;
+};
+
+/// A description, checked and made ready for the data path.
+struct Layout {
+    Value description;
+    std::size_t header = 0;
+    std::size_t word = 1;
+    /// The header in whole words, and at least one.
+    std::size_t shortest = 1;
+    ByteCount max_length = 16 * mib;
+    ByteCount longest = 0;
+
+    std::size_t magic_offset = 0;
+    std::vector<std::byte> magic;
+    /// The magic, and the `match` tests with one value.
+    std::vector<Probe> probes;
+    std::vector<Choice> choices;
+
+    Format::Length length_kind = Format::Length::any;
+    /// For Length::fixed and Length::field.
+    LengthRule length;
+    std::optional<LengthRule> stride;
+    /// Empty for none.
+    BytePattern trailer;
+    /// The trailer's byte to search for, if any of them is wholly inside the mask.
+    std::optional<std::size_t> trailer_anchor;
+
+    PayloadRule payload;
+
+    std::vector<std::string> source_names;
+    /// Starts with the source's.
+    std::vector<NamedField> fields;
+    std::optional<Sequence> sequence;
+    std::optional<Timestamp> time;
+};
+
+/// (to - from) modulo `modulus`, between minus and plus half of it.
+inline std::int64_t short_way(std::uint64_t from, std::uint64_t to, Ticks modulus) {
+    if (modulus > UINT64_MAX) {
+        return static_cast<std::int64_t>(to - from);
+    }
+    const auto wrap = static_cast<std::uint64_t>(modulus);
+    from = from < wrap ? from : from % wrap;
+    to = to < wrap ? to : to % wrap;
+    const std::uint64_t ahead = to >= from ? to - from : to - from + wrap;
+    return static_cast<std::int64_t>(ahead <= wrap / 2 ? ahead : ahead - wrap);
+}
+
+/// Checks and compiles a description, which is a map that may name a preset. Throws UsageError.
+Layout compile_layout(const Value& description);
+
+}  // namespace weir

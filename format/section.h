@@ -1,0 +1,59 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "core/options/value.h"
+#include "format/field.h"
+
+namespace weir {
+
+/// One map of a format description. What is read through it is checked, and written to canonical() in one
+/// spelling. Every call throws UsageError with the place and the key.
+class Section {
+public:
+    using Keys = std::initializer_list<std::string_view>;
+
+    /// `given` must outlive this. `path` is its key, such as "time.coarse", or empty for the whole
+    /// description. It may have the `keys` and the `more_keys`.
+    Section(const Value& given, std::string path, Keys keys, Keys more_keys = {});
+
+    /// The map under a required key.
+    Section section(std::string_view key, Keys keys, Keys more_keys = {}) const;
+
+    /// A key with a null value is absent.
+    bool has(std::string_view key) const { return !given_[key].is_null(); }
+    const Value& operator[](std::string_view key) const { return given_[key]; }
+    const Value& required(std::string_view key) const;
+    /// Whichever of the two keys is there. Both, or neither, is an error.
+    std::string_view either(std::string_view one, std::string_view other) const;
+
+    std::uint64_t count(std::string_view key, std::uint64_t least, std::uint64_t most);
+    ByteCount size(std::string_view key, ByteCount least, ByteCount most);
+    /// Reads `offset`, `size` and `bits`.
+    Field::Position position(std::size_t header);
+    /// Pairs of hex digits, which may stand apart and start with 0x.
+    std::vector<std::byte> hex(std::string_view key) const;
+
+    void put(std::string_view key, Value value) { canonical_.set(key, std::move(value)); }
+    void put_hex(std::string_view key, ByteView bytes);
+    /// Leaves a key out of canonical() if it only states the default.
+    void omit_if(bool is_default, std::string_view key);
+    const Value& canonical() const { return canonical_; }
+
+    /// `complaint` follows the key's name: "must be at least 1".
+    [[noreturn]] void fail(std::string_view key, std::string_view complaint) const;
+    /// `complaint` follows this section's name.
+    [[noreturn]] void fail(std::string_view complaint) const;
+
+private:
+    std::string path_to(std::string_view key) const;
+    std::string name() const;
+    std::uint64_t bounded(std::string_view key, std::uint64_t value, std::uint64_t least, std::uint64_t most);
+    void read_bits(Field::Position& position);
+
+    const Value& given_;
+    std::string path_;
+    Value canonical_ = Value::map();
+};
+
+}  // namespace weir

@@ -1,0 +1,161 @@
+#pragma once
+
+#include <cstdlib>
+#include <memory>
+#include <vector>
+
+#include "format/framer.h"
+#include "format/rate_check.h"
+#include "format/source_state.h"
+
+namespace weir {
+
+class InOrderCounter;
+
+/// Counts frames by source, and those that are missing, repeated or out of order. One thread uses it.
+class SourceTracker {
+public:
+    /// gaps() holds at most this many. Later frames are still counted.
+    static constexpr std::size_t max_gaps = 4096;
+    /// Rings lie a cache line further apart than they are long, so that they do not share the cache's sets.
+    static constexpr std::size_t ring_stride = CounterState::prints + 16;
+    static constexpr std::size_t all_prints = (max_sources + 1) * ring_stride;
+
+    /// `prints` is empty, or has room for `all_prints` and outlives this. A successor gets the same memory.
+    explicit SourceTracker(const Format& format, std::span<FramePrint> prints = {});
+    SourceTracker(SourceTracker&&) noexcept;
+    SourceTracker& operator=(SourceTracker&&) noexcept;
+    ~SourceTracker();
+
+    /// Says where the next frames come from. An empty address changes nothing.
+    void set_sender(const IpAddress& sender) {
+        if (sender != sender_ && !sender.empty()) {
+            change_sender(sender);
+        }
+    }
+
+    /// Counts a frame that the framer found. `number` is its number in the stream.
+    void count(ByteView frame, std::uint64_t number, WallTime arrival);
+    /// The same for the frames in `data`, of which the first has `number`.
+    void count(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number, WallTime arrival);
+    /// Follows the counter of a frame that is no part of the run, so that it does not read as missing.
+    void ignore(ByteView frame, std::uint64_t number, WallTime arrival);
+    /// A recording lacks the frames of a pause here. They are not missing.
+    void pass_pause();
+
+    /// Brings the changed sources' counts up to date: to what they would be if the stream ended here.
+    void update();
+    /// Adds to `missing_for_good` what was missing at the last call and still is. Call it at a steady pace,
+    /// for as long as is_unsettled().
+    void settle();
+    bool is_unsettled() const { return is_unsettled_; }
+    /// The stream has ended, so the counts are final.
+    void finish();
+
+    /// In order of first appearance; at most max_sources + 1.
+    std::span<const SourceState> sources() const;
+    /// sources(), and after them the addresses of an open SenderTrial. This is what restore() needs.
+    std::span<const SourceState> states() const { return sources_; }
+
+    /// The positions of the states that changed since forget_changes(), each once.
+    std::span<const std::uint32_t> changed() const { return changed_; }
+    void forget_changes();
+
+    /// The gaps seen since forget_gaps().
+    std::span<const Gap> gaps() const { return gaps_; }
+    void forget_gaps() { gaps_.clear(); }
+
+    /// Whether a frame from `sender` would be counted apart from those of other addresses, at least on trial.
+    /// A replay then needs its address.
+    bool is_one_of_several(const IpAddress& sender) const;
+
+    /// The gaps between scans since the last call. One that several sources show counts once.
+    std::uint64_t take_interruptions();
+
+    /// Starts to compare the format's clock with the arrival times. With `needs_sender`, it believes those
+    /// only of frames that have come from an address.
+    void check_rate(bool needs_sender);
+    /// A sentence for the user, once, if they disagree.
+    std::optional<std::string> take_rate_warning();
+
+    /// Goes on from another tracker's states(), as they were after update(). Call it before count().
+    void restore(std::span<const SourceState> states);
+
+private:
+    /// A source field, and its weight in the key that stands for the whole id.
+    struct KeyPart {
+        Field field;
+        std::uint64_t weight;
+    };
+
+    void count_in_order(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number,
+                        WallTime arrival);
+    /// Returns the position of the frame's source.
+    std::uint32_t count_one(ByteView frame, std::uint64_t number, WallTime arrival);
+    void count_for(std::uint32_t position, ByteView frame, std::uint64_t number, WallTime arrival);
+    void follow(std::uint32_t position, ByteView frame, std::uint64_t number);
+
+    std::uint32_t find(const std::byte* frame);
+    std::uint32_t find_sender(const std::byte* frame);
+    std::uint32_t admit(const std::byte* frame, const SourceCounts& identity);
+    bool same_id(const std::byte* frame, const SourceCounts& counts) const;
+    void append(const SourceState& source);
+    /// Puts a source into the hash table.
+    void enter(std::uint32_t position);
+    /// Drops all but `count` sources from position `first` on.
+    void keep_only(std::size_t first, std::size_t count);
+    void touch(std::uint32_t position) {
+        if (is_changed_[position] == 0) {
+            is_changed_[position] = 1;
+            changed_.push_back(position);
+        }
+    }
+    FramePrint* ring_of(const SourceState& source) const { return prints_ + source.ring * ring_stride; }
+    void show(SourceState& source, const CounterState::Counts& counts);
+
+    // Boards that are told apart by their addresses: sender_split.cpp.
+    void change_sender(const IpAddress& sender);
+    std::uint32_t count_by_sender(ByteView frame, std::uint64_t number, WallTime arrival);
+    void open_trial();
+    enum class Evidence { shared, none, some_for_split, split };
+    Evidence weigh_trial(bool at_end) const;
+    void close_trial(bool split);
+    void release_trial_gaps(bool split);
+    SenderTrial::Stage stage() const {
+        return sources_.empty() ? SenderTrial::Stage::one_address : sources_[0].trial.stage;
+    }
+
+    Format format_;
+    FramePrinter printer_;
+    /// Null if the format does not suit it.
+    std::unique_ptr<InOrderCounter> in_order_;
+    std::vector<KeyPart> key_parts_;
+    /// Whether the id fits 64 bits, so that equal keys mean equal ids.
+    bool key_is_exact_ = true;
+    /// A hash table with linear probing, of positions in `sources_`.
+    std::vector<std::uint16_t> table_;
+    std::vector<std::uint64_t> keys_;
+    std::vector<SourceState> sources_;
+    std::vector<std::uint8_t> is_changed_;
+    std::vector<std::uint32_t> changed_;
+    std::vector<Gap> gaps_;
+
+    /// From calloc(), which touches no page until it is used.
+    std::unique_ptr<FramePrint, decltype(&std::free)> own_prints_{nullptr, &std::free};
+    FramePrint* prints_;
+    bool is_ignoring_ = false;
+    bool is_unsettled_ = false;
+    std::uint64_t interruptions_ = 0;
+    std::uint64_t interruptions_taken_ = 0;
+
+    IpAddress sender_;
+    /// Whether the next frame must go through count_by_sender().
+    bool goes_by_sender_ = false;
+    /// The gaps that an open trial has seen, for both of its outcomes.
+    std::vector<Gap> trial_gaps_;
+
+    std::optional<RateCheck> rate_check_;
+    bool rate_needs_sender_ = false;
+};
+
+}  // namespace weir

@@ -1,5 +1,0 @@
-#include "node/cli.h"
-
-int main(int argc, char** argv) {
-    return weir::run_cli(argc, argv);
-}

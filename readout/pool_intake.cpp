@@ -1,0 +1,493 @@
+#include "readout/pool_intake.h"
+
+#include <algorithm>
+
+#include "core/copy.h"
+#include "format/layout.h"
+
+namespace weir {
+namespace {
+
+/// A board that stopped in mid-frame this long before the run did has sent a frame that is short.
+constexpr Duration longest_pause_in_frame = 1s;
+/// A scan finds one frame for so many bytes of a slot at most, so that its unframed pieces fit the pool.
+constexpr std::size_t slot_bytes_a_frame = 256;
+
+bool lies_in(ByteView data, ByteView memory) {
+    const auto offset =
+        reinterpret_cast<std::uintptr_t>(data.data()) - reinterpret_cast<std::uintptr_t>(memory.data());
+    return offset < memory.size() && data.size() <= memory.size() - offset;
+}
+
+bool is_stream(const Piece& piece) {
+    return piece.kind == Piece::Kind::bytes || piece.kind == Piece::Kind::transfer_end;
+}
+
+}  // namespace
+
+PoolIntake::PoolIntake(const ReadoutPlan& plan, Publisher& publisher,
+                       std::optional<std::uint64_t> frame_limit, bool deterministic,
+                       std::function<void()> wait)
+    : plan_(plan),
+      publisher_(publisher),
+      limit_(frame_limit.value_or(UINT64_MAX)),
+      deterministic_(deterministic),
+      wait_(std::move(wait)),
+      framer_(plan.format,
+              std::max(plan.longest, plan.slot_size - std::min(plan.slot_size, plan.needs.room))),
+      keeper_(publisher.committed().place),
+      counts_(publisher.committed().place.counts),
+      unframed_(plan, publisher, counts_.unframed_notes) {
+    if (publisher.committed().place.has_mark != 0 || plan.needs.resumes) {
+        framer_.resume(publisher.committed().place.framer_state);
+    }
+}
+
+BoardPlace PoolIntake::close_place() {
+    unframed_.close_note();
+    unframed_.published();
+    noted_sender_ = noted_malformed_sender_ = {};
+    BoardPlace place = keeper_.place(framer_.state());
+    place.counts = counts_;
+    return place;
+}
+
+void PoolIntake::publish() {
+    publisher_.publish(close_place());
+    if (ignored_ != nullptr) {
+        ignored_->set(keeper_.ignored());
+    }
+}
+
+void PoolIntake::publish_if_full() {
+    if (!publisher_.has_full_handle()) {
+        return;
+    }
+    // Each read of a fast board ends a handle. They go out together, since waking a receiver costs as much as
+    // a read.
+    const StreamTotals& all = publisher_.totals();
+    const StreamTotals& sent = publisher_.committed().totals;
+    if (deterministic_ || all.frames - sent.frames >= max_handle_frames ||
+        all.bytes - sent.bytes + unframed_.unpublished() >= plan_.slot_size) {
+        publish();
+    }
+}
+
+void PoolIntake::wait() {
+    // What is not published cannot complete, and so cannot make room.
+    if (publisher_.has_unpublished()) {
+        publish();
+    }
+    wait_();
+}
+
+ByteSpan PoolIntake::room(std::size_t least) {
+    if (slot_.size() - filled_ >= std::max<std::size_t>(least, 1)) {
+        return slot_.subspan(filled_);
+    }
+    if (publisher_.has_unpublished()) {
+        publish();
+    }
+    const ByteSpan next = publisher_.slots().take();
+    if (next.empty()) {
+        return {};
+    }
+    copy_bytes(slot_.subspan(tail_, filled_ - tail_), next.data());
+    if (!slot_.empty()) {
+        publisher_.slots().put_back(slot_, publisher_.next_serial());
+        publisher_.slots().completed(publisher_.committed().oldest);
+    }
+    slot_ = next;
+    filled_ -= std::exchange(tail_, 0);
+    return slot_.subspan(filled_);
+}
+
+ByteSpan PoolIntake::borrow() {
+    if (borrowed_ + reserved_slots >= plan_.slots) {
+        return {};
+    }
+    const ByteSpan slot = publisher_.slots().take();
+    borrowed_ += slot.empty() ? 0 : 1;
+    return slot;
+}
+
+void PoolIntake::give_back(ByteSpan slot) {
+    publisher_.slots().put_back(slot, publisher_.next_serial());
+    publisher_.slots().completed(publisher_.committed().oldest);
+    --borrowed_;
+}
+
+std::size_t PoolIntake::free_slots() const {
+    const bool idle = publisher_.next_serial() == publisher_.committed().oldest;
+    return publisher_.slots().free() + (idle && !slot_.empty() && tail_ == filled_ ? 1 : 0) +
+           (idle && unframed_.has_slot() ? 1 : 0);
+}
+
+void PoolIntake::deliver(std::span<const Piece> pieces) {
+    for (std::size_t at = 0; at < pieces.size() && wanted() != 0; ++at) {
+        Piece piece = pieces[at];
+        publisher_.set_sender(piece.sender);
+        if (const std::size_t taken = take_datagrams(pieces.subspan(at)); taken != 0) {
+            at += taken - 1;
+            continue;
+        }
+        if (!is_stream(piece)) {
+            if (keeper_.pass_over(1) == 0) {
+                take_whole(piece);
+            }
+            continue;
+        }
+        // Joined, neighbours need no copy for a frame that lies across them.
+        while (piece.kind == Piece::Kind::bytes && at + 1 < pieces.size()) {
+            const Piece& next = pieces[at + 1];
+            if (!is_stream(next) || next.arrival != piece.arrival ||
+                next.data.data() != piece.data.data() + piece.data.size() ||
+                piece.data.size() + next.data.size() > plan_.slot_size) {
+                break;
+            }
+            piece = {{piece.data.data(), piece.data.size() + next.data.size()}, next.arrival, next.kind};
+            ++at;
+        }
+        if (deterministic_) {
+            // A byte stream has no recorded times.
+            piece.arrival = numbered();
+        }
+        const bool catching_up = keeper_.catching_up();
+        const ByteView data = piece.data.subspan(keeper_.pass_over(piece.data.size()));
+        if (!catching_up || !data.empty()) {
+            keeper_.receive(data.size());
+            last_arrival_ = piece.arrival;
+            take_stream(data, piece.arrival,
+                        piece.kind == Piece::Kind::bytes ? Ending::open : Ending::transfer);
+        }
+    }
+}
+
+std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
+    const ByteView memory = pool().first(std::min<ByteCount>(pool().size(), UINT32_MAX));
+    const WallTime arrival = pieces.front().arrival;
+    const bool any_sender = !plan_.format.tells_senders_apart();
+    const auto is_fit = [&](const Piece& piece) {
+        return piece.kind == Piece::Kind::datagram && piece.arrival == arrival &&
+               lies_in(piece.data, memory) && (any_sender || piece.sender == pieces.front().sender);
+    };
+    const auto span_of = [&memory](const Piece& piece) {
+        return FrameSpan{static_cast<std::uint32_t>(piece.data.data() - memory.data()),
+                         static_cast<std::uint32_t>(piece.data.size())};
+    };
+    // The first is tried alone, so that datagrams of several frames cost little here.
+    if (!is_fit(pieces.front()) || deterministic_ || ignored_ != nullptr || keeper_.catching_up() ||
+        tail_ != filled_ || framer_.state() != 0 || has_new_sender(pieces.front()) ||
+        counts_.owes_pause != 0 || framer_.count_whole(memory, std::array{span_of(pieces.front())}) == 0) {
+        return 0;
+    }
+    const std::size_t most = std::min({pieces.size(), found_.size(), wanted()});
+    std::size_t count = 0;
+    for (; count < most && is_fit(pieces[count]); ++count) {
+        found_[count] = span_of(pieces[count]);
+    }
+    count = framer_.count_whole(memory, std::span(found_).first(count));
+    if (!publisher_.has_room(count)) {
+        return 0;
+    }
+    publisher_.add(memory, std::span(found_).first(count), arrival);
+    if (const ByteView last = pieces[count - 1].data; lies_in(last, slot_)) {
+        filled_ = tail_ = static_cast<std::size_t>(last.data() - slot_.data()) + last.size();
+    }
+    counts_.datagrams += count;
+    keeper_.receive(count);
+    keeper_.consume(count);
+    publish_if_full();
+    return count;
+}
+
+void PoolIntake::take_stream(ByteView data, WallTime arrival, Ending ending) {
+    if (data.empty() || lies_in(data, slot_)) {
+        take_in_slot(data, arrival, ending);
+        return;
+    }
+    const bool borrowed = lies_in(data, pool());
+    std::size_t used = 0;
+    while (used < data.size() && wanted() != 0) {
+        const std::size_t tail = filled_ - tail_;
+        if (borrowed && tail <= used) {
+            // The frame that lay across the border is done, so the rest can stay where the board put it.
+            filled_ = tail_;
+            for (ByteView rest = scan(data.subspan(used - tail), arrival, ending);
+                 !rest.empty() && wanted() != 0;) {
+                rest = rest.subspan(append(rest));
+            }
+            return;
+        }
+        const std::size_t most = borrowed ? std::max(tail, page_size) : plan_.slot_size;
+        used += append(data.subspan(used, std::min(most, data.size() - used)));
+        scan_tail(arrival, used == data.size() ? ending : Ending::open);
+    }
+}
+
+void PoolIntake::take_in_slot(ByteView data, WallTime arrival, Ending ending) {
+    if (!data.empty()) {
+        // Where the driver left a hole, close it by moving the smaller side.
+        const auto start = static_cast<std::size_t>(data.data() - slot_.data());
+        const std::size_t tail = filled_ - tail_;
+        if (start != filled_ && tail <= data.size()) {
+            std::memmove(slot_.data() + start - tail, slot_.data() + tail_, tail);
+            tail_ = start - tail;
+            filled_ = start;
+        } else if (start != filled_) {
+            std::memmove(slot_.data() + filled_, data.data(), data.size());
+        }
+        filled_ += data.size();
+    }
+    scan_tail(arrival, ending);
+}
+
+std::size_t PoolIntake::append(ByteView data) {
+    ByteSpan free;
+    while ((free = room(1)).empty()) {
+        wait();
+    }
+    const std::size_t size = std::min(free.size(), data.size());
+    std::memcpy(free.data(), data.data(), size);
+    filled_ += size;
+    return size;
+}
+
+void PoolIntake::scan_tail(WallTime arrival, Ending ending) {
+    tail_ = filled_ - scan(slot_.subspan(tail_, filled_ - tail_), arrival, ending).size();
+}
+
+ByteView PoolIntake::scan(ByteView data, WallTime arrival, Ending ending) {
+    StreamTotals& totals = publisher_.totals();
+    while (wanted() != 0) {
+        while (!publisher_.has_room(found_.size())) {
+            wait();
+        }
+        const std::size_t most = std::min(
+            {found_.size(), publisher_.handle_room(), wanted(), plan_.slot_size / slot_bytes_a_frame});
+        const ScanStart before{framer_.state(), framer_.padding_due()};
+        const Framer::Scan result = framer_.scan(data, ending, std::span(found_).first(most));
+        keep_unframed(data, result, before, arrival, ending);
+        publisher_.add(data, std::span(found_).first(result.frames), arrival);
+        totals.skipped_bytes += cut_by_stop_ ? 0 : result.skipped;
+        totals.too_large += result.too_large;
+        counts_.too_large_bytes += result.too_large_bytes;
+        keeper_.consume(result.consumed);
+        data = data.subspan(result.consumed);
+        publish_if_full();
+        if (result.frames < most) {
+            return data;
+        }
+    }
+    // The run has all the frames that it wants, and what follows them is not part of it.
+    return {};
+}
+
+void PoolIntake::keep_unframed(ByteView data, const Framer::Scan& result, ScanStart before, WallTime arrival,
+                               Ending ending) {
+    const std::uint64_t breaks = counts_.stream_ends + publisher_.totals().interruptions;
+    const bool follows_break = result.consumed != 0 && breaks != counts_.noted_breaks;
+    const bool has_gaps = result.skipped + result.too_large_bytes != 0 ||
+                          (result.consumed != 0 && plan_.format.layout().stride);
+    const bool ends_transfer = ending == Ending::transfer && result.frames == 0 &&
+                               plan_.format.length() == Format::Length::transfer &&
+                               (result.consumed != 0 || before.framer_state != 0);
+    if (!follows_break && !has_gaps && !ends_transfer) [[likely]] {
+        return;
+    }
+    const std::span<const FrameSpan> frames = std::span(found_).first(result.frames);
+    ByteCount bytes = result.consumed;
+    for (const FrameSpan& frame : frames) {
+        bytes -= frame.length;
+    }
+    const ByteCount room = UnframedKeeper::room_for(2 * frames.size() + 4, bytes);
+    if (!unframed_.fits_slot(room) || !unframed_.has_room(room, frames.size())) {
+        // A commit in here must not show this scan, of which nothing is added yet.
+        const std::uint64_t after = framer_.state();
+        framer_.resume(before.framer_state);
+        while (!has_unframed_room(room, frames.size())) {
+            wait();
+        }
+        framer_.resume(after);
+    }
+    const auto head = [&](UnframedKind kind) {
+        return UnframedHead{.frame = numbered(), .arrival = arrival, .kind = kind};
+    };
+    if (follows_break) {
+        unframed_.add(head(UnframedKind::stream_break), {});
+        counts_.noted_breaks = breaks;
+    }
+    const UnframedKind kind = cut_by_stop_                  ? UnframedKind::unfinished
+                              : result.too_large_bytes != 0 ? UnframedKind::too_large
+                                                            : UnframedKind::skipped;
+    unframed_.add_between(head(kind), data.first(result.consumed), frames, before.padding_due, framer_);
+    if (ends_transfer) {
+        unframed_.add(head(UnframedKind::transfer_end), {});
+    }
+}
+
+bool PoolIntake::has_unframed_room(ByteCount room, std::size_t frames) {
+    if (deterministic_ && !unframed_.fits_slot(room) && publisher_.has_unpublished()) {
+        // Otherwise only a wait would publish here, and so end a handle at a place that depends on timing.
+        publish();
+    }
+    return unframed_.has_room(room, frames) && publisher_.has_room(frames);
+}
+
+void PoolIntake::break_stream(WallTime arrival) {
+    if (tail_ != filled_ || framer_.state() != 0) {
+        scan_tail(arrival, Ending::closed);
+    }
+}
+
+void PoolIntake::take_whole(const Piece& piece) {
+    using Kind = Piece::Kind;
+    break_stream(last_arrival_);
+    StreamTotals& totals = publisher_.totals();
+    if (piece.kind == Kind::frame && framer_.is_frame(piece.data)) {
+        split_.assign(1, {0, static_cast<std::uint32_t>(piece.data.size())});
+        take_frames(piece);
+    } else if (piece.kind == Kind::datagram && framer_.split(piece.data, split_)) {
+        take_frames(piece);
+        ++counts_.datagrams;
+    } else if (piece.kind == Kind::interruption) {
+        ++totals.interruptions;
+    } else if (piece.kind == Kind::stream_end) {
+        ++counts_.stream_ends;
+    } else if (piece.kind == Kind::pause) {
+        publisher_.pass_pause();
+        counts_.owes_pause = 1;
+    } else if (piece.kind == Kind::foreign_datagram) {
+        ++counts_.foreign_datagrams;
+    } else if (piece.kind == Kind::skipped) {
+        take_unframed(piece, UnframedKind::skipped, totals.skipped_bytes, piece.data.size());
+    } else if (piece.kind == Kind::padding) {
+        take_unframed(piece, UnframedKind::padding, totals.skipped_bytes, 0);
+    } else if (piece.kind == Kind::frame && piece.data.size() > plan_.longest) {
+        take_unframed(piece, UnframedKind::too_large, totals.too_large, 1);
+    } else {
+        take_unframed(piece, UnframedKind::malformed, totals.malformed, 1);
+        counts_.malformed_bytes += piece.data.size();
+    }
+    keeper_.receive(1);
+    keeper_.consume(1);
+    publish_if_full();
+}
+
+void PoolIntake::take_unframed(const Piece& piece, UnframedKind kind, std::uint64_t& count,
+                               std::uint64_t amount) {
+    const bool has_sender =
+        kind == UnframedKind::malformed && !piece.sender.empty() && plan_.format.tells_senders_apart();
+    const ByteCount room = UnframedKeeper::room_for(1, piece.data.size()) +
+                           (has_sender ? UnframedKeeper::room_for(1, sizeof piece.sender) : 0);
+    if (!unframed_.can_hold(room)) {
+        ++publisher_.totals().too_large;
+        return;
+    }
+    while (!has_unframed_room(room, 0)) {
+        if (!plan_.needs.can_wait) {
+            ++publisher_.totals().pool_full;
+            return;
+        }
+        wait();
+    }
+    if (has_sender && std::exchange(noted_malformed_sender_, piece.sender) != piece.sender) {
+        unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = UnframedKind::malformed_sender},
+                      bytes_of(piece.sender));
+    }
+    const std::uint8_t flags = piece.kind == Piece::Kind::cut_datagram ? UnframedHead::cut_short : 0;
+    unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = kind, .flags = flags}, piece.data);
+    count += amount;
+    if (lies_in(piece.data, slot_)) {
+        // A driver must commit before it reads over a datagram, which would make a note of each one.
+        filled_ = tail_ = static_cast<std::size_t>(piece.data.data() - slot_.data()) + piece.data.size();
+    }
+}
+
+void PoolIntake::take_frames(const Piece& piece) {
+    if (ignored_ != nullptr) {
+        for (const FrameSpan& frame : split_) {
+            publisher_.ignore(piece.data.subspan(frame.offset, frame.length), piece.arrival);
+        }
+        keeper_.ignore(split_.size());
+        counts_.owes_pause = 1;
+        split_.clear();
+    }
+    const ByteView data = split_.size() > wanted() ? piece.data.first(split_[wanted()].offset) : piece.data;
+    split_.resize(std::min<std::uint64_t>(split_.size(), wanted()));
+    if (split_.empty()) {
+        return;
+    }
+    // Unless the datagram is just one frame, a replay needs its borders and its padding.
+    ByteCount padding = data.size();
+    for (const FrameSpan& frame : split_) {
+        padding -= frame.length;
+    }
+    const bool is_plain = split_.size() == 1 && padding == 0;
+    const bool notes_sender = has_new_sender(piece);
+    const ByteCount room =
+        (is_plain ? 0 : UnframedKeeper::room_for(2 + std::min(split_.size(), padding), padding)) +
+        (notes_sender ? UnframedKeeper::room_for(1, sizeof piece.sender) : 0) +
+        (counts_.owes_pause != 0 ? UnframedKeeper::room_for(1, 0) : 0);
+    const bool too_large = data.size() > plan_.slot_size || !unframed_.can_hold(room);
+    const std::byte* placed = too_large ? nullptr : place_whole(data, room);
+    if (placed != nullptr && std::exchange(counts_.owes_pause, 0) != 0) {
+        unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = UnframedKind::pause}, {});
+    }
+    if (placed != nullptr && notes_sender) {
+        noted_sender_ = piece.sender;
+        unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = UnframedKind::sender},
+                      bytes_of(noted_sender_));
+    }
+    if (placed != nullptr && !is_plain) {
+        unframed_.add_borders(numbered(), static_cast<std::uint32_t>(split_.size()), piece.arrival);
+        if (padding != 0) {
+            unframed_.add_between({.frame = numbered(), .arrival = piece.arrival}, data, split_, 0, framer_);
+        }
+    }
+    StreamTotals& totals = publisher_.totals();
+    for (const FrameSpan& frame : split_) {
+        if (placed != nullptr) {
+            publisher_.add({placed + frame.offset, frame.length}, piece.arrival);
+        } else {
+            publisher_.pass_over(data.subspan(frame.offset, frame.length), piece.arrival);
+            ++(too_large ? totals.too_large : totals.pool_full);
+        }
+    }
+}
+
+const std::byte* PoolIntake::place_whole(ByteView data, ByteCount unframed) {
+    const bool in_pool = lies_in(data, pool());
+    // In this order, since beginning a slot publishes, and a note may then take the tables' room.
+    while (
+        (!in_pool && room(data.size()).empty()) ||
+        !(unframed == 0 ? publisher_.has_room(split_.size()) : has_unframed_room(unframed, split_.size()))) {
+        if (!plan_.needs.can_wait) {
+            return nullptr;
+        }
+        wait();
+    }
+    if (!in_pool) {
+        std::memcpy(slot_.data() + filled_, data.data(), data.size());
+        data = slot_.subspan(filled_, data.size());
+    }
+    if (lies_in(data, slot_)) {
+        filled_ = tail_ = static_cast<std::size_t>(data.data() - slot_.data()) + data.size();
+    }
+    return data.data();
+}
+
+void PoolIntake::finish(bool stopped) {
+    // The rest of a file is still there, so the frame that a stop cuts in two need not even be kept.
+    if (stopped && keeper_.place(framer_.state()).has_mark != 0) {
+        filled_ = tail_;
+    }
+    cut_by_stop_ = stopped && numbered() != 0 && framer_.state() == 0 &&
+                   Duration(wall_time() - last_arrival_) < longest_pause_in_frame;
+    break_stream(last_arrival_);
+    while (!publisher_.publish_end(close_place())) {
+        wait();
+    }
+}
+
+}  // namespace weir

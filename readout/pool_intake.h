@@ -1,0 +1,115 @@
+#pragma once
+
+#include "format/framer.h"
+#include "readout/place_keeper.h"
+#include "readout/plan.h"
+#include "readout/unframed_keeper.h"
+#include "runtime/output/publisher.h"
+
+namespace weir {
+
+/// Finds the frames in what a driver delivers, and gives them to the publisher. All else that the board
+/// sent goes there too, through the UnframedKeeper.
+///
+/// It fills one slot at a time. The bytes of a stream that are not a whole frame yet, the tail, are always at
+/// the end of what that slot holds, and move along when the next slot is begun.
+class PoolIntake final : public Intake {
+public:
+    /// `wait` blocks until completions may have made room.
+    PoolIntake(const ReadoutPlan& plan, Publisher& publisher, std::optional<std::uint64_t> frame_limit,
+               bool deterministic, std::function<void()> wait);
+
+    ByteSpan room(std::size_t least) override;
+    ByteSpan borrow() override;
+    void give_back(ByteSpan slot) override;
+    void deliver(std::span<const Piece> pieces) override;
+    void mark(const Mark& mark) override { keeper_.mark(mark); }
+    Progress progress() const override { return {keeper_.received(), publisher_.committed().place.units}; }
+    void publish() override;
+    std::uint64_t wanted() const override { return limit_ - numbered(); }
+    std::uint64_t numbered() const override { return publisher_.totals().frames; }
+    std::uint64_t completed() const override { return publisher_.committed().floor; }
+    ByteSpan pool() const override { return publisher_.pool().bytes(); }
+    std::size_t slot_size() const override { return plan_.slot_size; }
+
+    /// Whether publish() has frames or counts to commit.
+    bool has_unpublished() const {
+        return publisher_.has_unpublished() || keeper_.ignored() != publisher_.committed().place.ignored;
+    }
+    /// The board has ended: deals with the tail, and publishes the end of the stream. Where the run was
+    /// `stopped`, the frame that the board had begun is not part of it, and so is no damage to count.
+    void finish(bool stopped);
+
+    /// While there is a counter, the frames in datagrams are only counted there, once that is committed.
+    void ignore_into(Counter* counter) { ignored_ = counter; }
+
+    /// The slots that hold nothing which is still needed.
+    std::size_t free_slots() const;
+
+private:
+    struct ScanStart {
+        std::uint64_t framer_state;
+        std::size_t padding_due;
+    };
+
+    /// Takes together the leading datagrams that lie in the pool and are one frame each. Returns how many.
+    std::size_t take_datagrams(std::span<const Piece> pieces);
+    void take_stream(ByteView data, WallTime arrival, Ending ending);
+    void take_in_slot(ByteView data, WallTime arrival, Ending ending);
+    void take_whole(const Piece& piece);
+    /// Takes the frames in `split_`.
+    void take_frames(const Piece& piece);
+    /// Keeps a piece that has no frame, and adds `amount` to `count`. If it cannot be kept, it counts as
+    /// dropped.
+    void take_unframed(const Piece& piece, UnframedKind kind, std::uint64_t& count, std::uint64_t amount);
+    void break_stream(WallTime arrival);
+    /// Whether the recording must be told who sent this piece.
+    bool has_new_sender(const Piece& piece) const {
+        return piece.sender != noted_sender_ && publisher_.is_one_of_several(piece.sender);
+    }
+
+    /// Finds the frames at the front of `data`, which lies in the pool, and returns the rest.
+    ByteView scan(ByteView data, WallTime arrival, Ending ending);
+    /// Keeps what a scan of `data` has consumed besides its frames. `before` is where the scan started.
+    void keep_unframed(ByteView data, const Framer::Scan& result, ScanStart before, WallTime arrival,
+                       Ending ending);
+    void scan_tail(WallTime arrival, Ending ending);
+    /// Copies the front of `data` behind the tail, waiting for room if need be. Returns how many bytes.
+    std::size_t append(ByteView data);
+    /// Where a datagram or frame lies in the pool, after a copy if need be. Null when there is no room for it
+    /// and for `unframed` more, and the board cannot wait.
+    const std::byte* place_whole(ByteView data, ByteCount unframed);
+    bool has_unframed_room(ByteCount room, std::size_t frames);
+    /// The place to commit. It closes the open unframed note, which belongs to the same commit.
+    BoardPlace close_place();
+    void publish_if_full();
+    void wait();
+
+    const ReadoutPlan& plan_;
+    Publisher& publisher_;
+    std::uint64_t limit_;
+    bool deterministic_;
+    std::function<void()> wait_;
+    Framer framer_;
+    PlaceKeeper keeper_;
+    InputCounts counts_;
+    UnframedKeeper unframed_;
+    std::array<FrameSpan, 512> found_{};
+    std::vector<FrameSpan> split_;
+
+    ByteSpan slot_;
+    /// Offsets in the slot: the tail is from `tail_` up to `filled_`.
+    std::size_t tail_ = 0;
+    std::size_t filled_ = 0;
+    WallTime last_arrival_ = 0;
+    /// The last that was noted since the last commit. Each commit says it anew, so that a file can stand
+    /// alone.
+    IpAddress noted_sender_;
+    IpAddress noted_malformed_sender_;
+    /// The tail is the start of a frame that the end of the run has cut.
+    bool cut_by_stop_ = false;
+    std::size_t borrowed_ = 0;
+    Counter* ignored_ = nullptr;
+};
+
+}  // namespace weir

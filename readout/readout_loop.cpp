@@ -1,0 +1,264 @@
+#include "readout/readout_loop.h"
+
+#include "core/log.h"
+#include "core/options/units.h"
+
+namespace weir {
+namespace {
+
+/// Receivers with fewer open than this keep up.
+constexpr std::uint64_t few_handles = 4;
+/// For so long a pause waits until the board has nothing left that came before it.
+constexpr Duration backlog_time = 250ms;
+
+Control keep_message(Control::Kind kind, int descriptor) {
+    Control message{kind};
+    if (descriptor >= 0) {
+        message.fds.push_back(Fd::copy_of(descriptor));
+    }
+    return message;
+}
+
+}  // namespace
+
+ReadoutLoop::ReadoutLoop(Launch& launch)
+    : DeviceLoop(launch),
+      plan_(static_cast<const ReadoutPlan&>(*launch.plan)),
+      reads_(launch.memory.first(kept_memory_size).last(ReadLog::size), launch.generation,
+             launch.earlier_pools),
+      publisher_(launch, wiring_, [this](std::uint32_t generation) { release_pool(generation); }),
+      intake_(plan_, publisher_, launch.frame_limit, launch.deterministic, [this] { wait_for_room(); }),
+      board_context_{launch.name(), plan_.driver_options, plan_.format,  intake_,
+                     waiter_,       page_.counters,       page_.trouble, std::nullopt} {
+    board_context_.fail_run = [this](const std::string& cause) {
+        tell({.kind = Control::Kind::run_error, .text = cause});
+    };
+    board_context_.channels = &page_.channels;
+    board_context_.keep = [this](int descriptor) {
+        tell(keep_message(Control::Kind::keep_board, descriptor));
+    };
+    board_context_.keep_connection = [this](int descriptor) {
+        tell(keep_message(Control::Kind::keep_connection, descriptor));
+    };
+    board_context_.reads = &reads_;
+    board_context_.successor = launch.generation != 0;
+    keep_pool(publisher_.pool());
+    // A file's bytes arrive as fast as they are read, but a capture knows when its packets came.
+    publisher_.check_rate(plan_.driver->name == "sim");
+
+    const BoardPlace& place = publisher_.committed().place;
+    if (place.ignored != 0) {
+        paused_frames().set(place.ignored);
+    }
+    // The driver makes its own copy, so that it alone decides when a connection closes.
+    const Fd kept = std::move(launch.board);
+    if (ended()) {
+        board_context_.keep_connection(-1);
+        return;
+    }
+    if (place.has_mark != 0) {
+        board_context_.resume = place.mark;
+    } else if (board_context_.successor && !plan_.needs.resumes) {
+        ++publisher_.totals().interruptions;
+    }
+    board_context_.kept = kept.get();
+    board_ = plan_.open_wrapped ? plan_.open_wrapped(board_context_, [this] { tell({Control::Kind::stop}); })
+                                : plan_.driver->open(board_context_);
+}
+
+void ReadoutLoop::release_pool(std::uint32_t generation) {
+    if (reads_.holds(generation)) {
+        held_pool_ = generation;
+    } else {
+        drop_pool(generation);
+    }
+}
+
+bool ReadoutLoop::work(Instant time) {
+    bool worked = false;
+    if (!ended()) {
+        worked |= poll_board();
+        // While the board is held back, even a note would pin one more pool.
+        worked |= board_started_ && publish_if_due(time);
+    }
+    return poll_links() || worked;
+}
+
+bool ReadoutLoop::may_start_board(bool stop) const {
+    if (stop) {
+        // A predecessor may have left data in the socket, or the board running with `on_stop` still owed.
+        return board_context_.successor ? started() || plan_.open_wrapped
+                                        : started() && !plan_.needs.can_wait;
+    }
+    // A readout that dies again and again while its receivers are stuck must not fill one pool after another.
+    return started() && publisher_.earlier_pools() <= 1;
+}
+
+bool ReadoutLoop::poll_board() {
+    const bool stop = stopping() || intake_.wanted() == 0;
+    if (!board_started_ && may_start_board(stop)) {
+        board_->start();
+        board_started_ = true;
+    }
+    if (board_started_ && follow_pause(pause_wanted_ && (!stop || !plan_.needs.can_wait))) {
+        last_poll_ = Board::Poll::idle;
+        return false;
+    }
+    if (board_started_ && stop && !std::exchange(board_stopped_, true)) {
+        board_->stop();
+    }
+    last_poll_ = board_started_ ? board_->poll() : stop ? Board::Poll::ended : Board::Poll::idle;
+    if (held_pool_ && !reads_.holds(*held_pool_)) {
+        drop_pool(*std::exchange(held_pool_, std::nullopt));
+    }
+    if (last_poll_ == Board::Poll::ended) {
+        pause_due_ = never;
+        if (paused_since_ != never && intake_.has_unpublished()) {
+            intake_.publish();
+        }
+        intake_.finish(board_stopped_);
+        format_watch_.update(publisher_.committed(), now());
+        board_.reset();
+        board_context_.keep_connection(-1);
+    }
+    return last_poll_ == Board::Poll::busy || last_poll_ == Board::Poll::ended || pause_due_ != never;
+}
+
+void ReadoutLoop::command(const std::string& text) {
+    if (text == pause_command || text == resume_command) {
+        pause_wanted_ = text == pause_command;
+    }
+    // Inside a wait for room the board is held back as it is.
+    if (waiting_) {
+        page_.paused.set(pause_wanted_ ? 1 : 0);
+    }
+}
+
+bool ReadoutLoop::has_backlog() {
+    // What a predecessor left unread in a pause has come during that pause.
+    if (plan_.needs.can_wait || page_.paused.get() != 0) {
+        return false;
+    }
+    if (pause_due_ == never) {
+        pause_due_ = now() + backlog_time;
+        return true;
+    }
+    return last_poll_ == Board::Poll::busy && now() < pause_due_;
+}
+
+bool ReadoutLoop::follow_pause(bool wanted) {
+    if (wanted && paused_since_ == never) {
+        if (has_backlog()) {
+            return false;
+        }
+        paused_since_ = now();
+        if (intake_.has_unpublished()) {
+            intake_.publish();
+        }
+        if (!plan_.needs.can_wait) {
+            intake_.ignore_into(&paused_frames());
+        }
+    } else if (!wanted && paused_since_ != never) {
+        if (intake_.has_unpublished()) {
+            intake_.publish();
+        }
+        intake_.ignore_into(nullptr);
+        board_->resume(now() - std::exchange(paused_since_, never));
+    }
+    pause_due_ = never;
+    page_.paused.set(wanted ? 1 : 0);
+    return wanted && plan_.needs.can_wait;
+}
+
+Counter& ReadoutLoop::paused_frames() {
+    return page_.counters.get("paused_frames", "Frames that came while the run was paused");
+}
+
+Instant ReadoutLoop::publish_deadline() {
+    if (launch_.deterministic) {
+        // Handles end where the data says, and not where a timer does.
+        return never;
+    }
+    // Without credit a handle could only wait, so it may as well go on growing. Counts are still brought up
+    // to date.
+    const Duration latency =
+        publisher_.outputs().ready() ? plan_.latency : std::max<Duration>(plan_.latency, 250ms);
+    return std::min(publisher_.note_deadline(),
+                    unpublished_since_ == never ? never : unpublished_since_ + latency);
+}
+
+bool ReadoutLoop::publish_if_due(Instant time) {
+    unpublished_since_ = intake_.has_unpublished() ? std::min(unpublished_since_, time) : never;
+    const bool needs_room = last_poll_ == Board::Poll::full && publisher_.has_unpublished();
+    const ReadoutRecord& committed = publisher_.committed();
+    const bool is_prompt = publisher_.totals().bytes - committed.totals.bytes >= plan_.needs.prompt_bytes &&
+                           committed.newest - committed.oldest < few_handles;
+    if (time < publish_deadline() && (launch_.deterministic || !(needs_room || is_prompt))) {
+        return false;
+    }
+    intake_.publish();
+    unpublished_since_ = never;
+    return true;
+}
+
+void ReadoutLoop::wait_for_room() {
+    waiting_ = true;
+    pause(poll_links(), now());
+    waiting_ = false;
+}
+
+bool ReadoutLoop::poll_links() {
+    if (orphaned()) {
+        publisher_.outputs().give_up_absent();
+    }
+    return publisher_.poll();
+}
+
+bool ReadoutLoop::finished(Instant time) {
+    return ended() && publisher_.all_complete() && publisher_.outputs().finish(time);
+}
+
+void ReadoutLoop::announce(Instant time) {
+    page_.free_slots.set(intake_.free_slots());
+    page_.draining.set(ended() ? 1 : 0);
+    if (started()) {
+        const bool held_back = waiting_ || last_poll_ == Board::Poll::full;
+        publisher_.outputs().announce({.draining = ended() && publisher_.all_sent(),
+                                       .starved = held_back || publisher_.short_of_room(),
+                                       .stalled = held_back || paused_since_ != never || !board_started_},
+                                      time);
+    }
+    warn_of_drops();
+    format_watch_.update(publisher_.committed(), time);
+}
+
+void ReadoutLoop::warn_of_drops() {
+    if (publisher_.totals().too_large != 0 && !std::exchange(warned_of_size_, true)) {
+        log_warning(
+            "dropping frames that are longer than {}: raise pool.slot, or state the format's max_length",
+            size_text(plan_.longest));
+    }
+    if (publisher_.totals().pool_full != 0 && !std::exchange(warned_of_pool_, true)) {
+        log_warning(
+            "the pool is full and the board cannot wait, so frames are being dropped: raise pool.size, or "
+            "find the receiver that holds it back");
+    }
+}
+
+Instant ReadoutLoop::prepare_to_sleep(Instant time) {
+    if (!publisher_.outputs().prepare_to_sleep()) {
+        return time;
+    }
+    if (waiting_ || ended()) {
+        return never;
+    }
+    const bool held = paused_since_ != never && plan_.needs.can_wait;
+    const bool board_has_timer = board_started_ && !held && last_poll_ == Board::Poll::idle;
+    return std::min(publish_deadline(), board_has_timer ? board_->deadline() : never);
+}
+
+void ReadoutLoop::connect(EdgeIndex edge, Fd socket, ConnectionId connection) {
+    publisher_.outputs().connect(edge, std::move(socket), connection);
+}
+
+}  // namespace weir

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "readout/format_watch.h"
+#include "readout/pool_intake.h"
+#include "readout/read_log.h"
+#include "runtime/device_loop.h"
+
+namespace weir {
+
+/// Polls a board, and publishes its frames when a handle is full or its oldest frame has waited long enough.
+class ReadoutLoop final : public DeviceLoop {
+public:
+    explicit ReadoutLoop(Launch& launch);
+
+private:
+    bool work(Instant time) override;
+    bool finished(Instant time) override;
+    void announce(Instant time) override;
+    Instant prepare_to_sleep(Instant time) override;
+    void wake_up() override { publisher_.outputs().wake_up(); }
+    void connect(EdgeIndex edge, Fd socket, ConnectionId connection) override;
+    void end(EdgeIndex edge) override { publisher_.outputs().give_up(edge); }
+    void command(const std::string& text) override;
+
+    bool ended() const { return publisher_.committed().totals.ended != 0; }
+    /// Lets the supervisor drop an earlier pool, once the driver has no need of it either.
+    void release_pool(std::uint32_t generation);
+    bool may_start_board(bool stop) const;
+    bool poll_board();
+    /// Whether a pause must wait for a board that cannot, so that what came before the pause is stored.
+    bool has_backlog();
+    Counter& paused_frames();
+    /// Returns whether the board is to be left alone.
+    bool follow_pause(bool wanted);
+    bool poll_links();
+    bool publish_if_due(Instant time);
+    Instant publish_deadline();
+    void wait_for_room();
+    void warn_of_drops();
+
+    const ReadoutPlan& plan_;
+    ReadLog reads_;
+    /// An earlier pool that only `reads_` still needs.
+    std::optional<std::uint32_t> held_pool_;
+    Publisher publisher_;
+    PoolIntake intake_;
+    BoardContext board_context_;
+    std::unique_ptr<Board> board_;
+    bool board_started_ = false;
+    bool board_stopped_ = false;
+    bool pause_wanted_ = false;
+    Instant pause_due_ = never;
+    Instant paused_since_ = never;
+    Board::Poll last_poll_ = Board::Poll::idle;
+    /// Inside Intake::deliver(), which neither the board nor a publish may interrupt.
+    bool waiting_ = false;
+    Instant unpublished_since_ = never;
+    bool warned_of_size_ = false;
+    bool warned_of_pool_ = false;
+    FormatWatch format_watch_{page_};
+};
+
+}  // namespace weir

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <string>
+
+#include "core/error.h"
+#include "core/fd.h"
+#include "recording/aligned_bytes.h"
+
+namespace weir {
+
+/// What was written may not have reached the disk. A later sync that succeeds does not mend that.
+class SyncError : public Error {
+public:
+    using Error::Error;
+};
+
+/// Appends to a file in whole blocks, with direct I/O where the file system has it. The last block is filled
+/// up with zeros and written again with what follows, so small appends do not swell the file.
+///
+/// Every call throws Error when it fails. The object is then of no further use: open the file anew.
+class BlockFile {
+public:
+    static constexpr std::size_t block = 4096;
+    /// An append of at least this size is not copied if it is in_step().
+    static constexpr std::size_t large = 512 * kib;
+
+    /// Fails if the file exists.
+    static BlockFile create(const std::string& path);
+    /// Cuts the file to `size` bytes, and goes on from there.
+    static BlockFile resume(const std::string& path, ByteCount size);
+
+    ByteCount size() const { return written_ + staged_; }
+
+    /// How many bytes must be appended before `data` for it to be in step with the file's blocks.
+    std::size_t lag(ByteView data) const {
+        return (reinterpret_cast<std::uintptr_t>(data.data()) - size()) % block;
+    }
+    bool in_step(ByteView data) const { return lag(data) == 0; }
+
+    /// Takes bytes that may stay in memory until the next write().
+    void append(ByteView data);
+    /// Appends `data`, and returns when the file has everything.
+    void write(ByteView data);
+
+    /// Whether its path still leads to this file, and nobody has cut it short. True if that cannot be told.
+    bool is_intact() const;
+
+    /// Throws SyncError, also if the file has been removed.
+    void sync();
+    /// Cuts off the zeros behind the last write(), and syncs.
+    void finish();
+
+private:
+    BlockFile(std::string path, int flags);
+
+    void go_direct();
+    void write_blocks(ByteView head, ByteView middle, ByteView tail);
+    void flush();
+
+    std::string path_;
+    Fd fd_;
+    /// Whole blocks that are final. `staging_` holds the `staged_` bytes behind them.
+    ByteCount written_ = 0;
+    AlignedBytes staging_;
+    std::size_t staged_ = 0;
+};
+
+}  // namespace weir

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include "format/format.h"
+#include "recording/reader.h"
+
+namespace weir {
+
+/// What some files hold of one stream.
+struct StreamCensus {
+    /// The distinct frames that could be read.
+    std::uint64_t frames = 0;
+    ByteCount bytes = 0;
+    /// These four mean nothing without frames.
+    std::uint64_t first = 0;
+    std::uint64_t last = 0;
+    WallTime earliest = UINT64_MAX;
+    WallTime latest = 0;
+
+    /// The readout's final totals, if the files span the whole stream. The counts below are then of the whole
+    /// stream, and otherwise of the part from `first` to `last`.
+    std::optional<StreamTotals> totals;
+    /// Frames that the board counted and the readout never got. Unknown without a `sequence`.
+    std::optional<std::uint64_t> missing;
+    /// Frames that the readout numbered and that are not here.
+    std::uint64_t not_recorded = 0;
+    /// The readout's own with `totals`, or else counted from the frames here. Those then have no sequence
+    /// counts if some are `not_recorded`, as a filtered frame would pass for a missing one.
+    std::vector<NamedSource> sources;
+};
+
+/// The stream's frame format. Throws Error if the recording's description of it cannot be used.
+Format format_of(const RecordedStream& stream);
+
+/// Reads and checks every chunk. The result goes with recording.streams().
+std::vector<StreamCensus> take_census(const Recording& recording);
+
+}  // namespace weir

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "recording/reader.h"
+
+namespace weir {
+
+/// One stream of a recording, and which of its frames to write.
+struct ExportedStream {
+    std::size_t stream;
+    std::function<bool(ByteView frame)> wants;
+};
+
+/// What lib/weir/hdf5.so offers.
+struct Hdf5Module {
+    /// Writes the file that docs/hdf5.md describes, and returns the number of frames in it. It surveys the
+    /// recording. `path` appears only once it is whole. Throws Error.
+    std::uint64_t (*write)(const Recording& recording, const std::vector<ExportedStream>& streams,
+                           const std::string& path);
+};
+
+}  // namespace weir

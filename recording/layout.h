@@ -1,0 +1,140 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "recording/writer.h"
+
+// The stored layout of a recording, as docs/recording-format.md gives it.
+
+namespace weir {
+
+using Bytes = std::vector<std::byte>;
+
+inline constexpr std::array<char, 8> recording_magic = {'\x89', 'W', 'E', 'I', 'R', '\r', '\n', '\x1a'};
+inline constexpr std::array<char, 4> chunk_magic = {'W', 'C', 'H', 'K'};
+inline constexpr std::uint32_t recording_version = 1;
+
+/// The start of a file. `length` bytes of JSON follow.
+struct FileHead {
+    std::array<char, 8> magic = recording_magic;
+    std::uint32_t version = recording_version;
+    std::uint32_t length = 0;
+    std::uint64_t run = 0;
+    WallTime created = 0;
+    std::uint32_t part = 0;
+    /// Random, and repeated in each chunk. A search through damage thus passes over the chunks of another
+    /// recording, which may lie inside a frame or in stale disk blocks.
+    std::uint32_t tag = 0;
+    std::uint32_t body_crc = 0;
+    std::uint32_t head_crc = 0;
+};
+static_assert(sizeof(FileHead) == 48 && offsetof(FileHead, run) == 16 && offsetof(FileHead, head_crc) == 44);
+
+enum class ChunkKind : std::uint16_t {
+    frames = 1,
+    stream = 2,
+    note = 3,
+    index = 4,
+    end = 5,
+    padding = 6,
+    assessment = 7,
+    unframed = 8,
+    unframed_index = 10
+};
+
+/// The start of a chunk. `length` bytes of body follow.
+struct ChunkHead {
+    /// In the `flags` of an end mark: the recorder wrote no later file in this run.
+    static constexpr std::uint32_t last_file = 1;
+
+    std::array<char, 4> magic = chunk_magic;
+    ChunkKind kind = ChunkKind::padding;
+    /// How the body is encoded. 0 is plain.
+    std::uint16_t codec = 0;
+    std::uint32_t tag = 0;
+    std::uint32_t length = 0;
+    std::uint64_t stream = 0;
+    /// Frames: the lowest and the highest number. A note: its serial, and 0. The end mark: the offset of the
+    /// footer, and its own. An assessment has its id in `stream`, and its serial in `first`.
+    std::uint64_t first = 0;
+    std::uint64_t last = 0;
+    std::uint32_t frames = 0;
+    std::uint32_t longest = 0;
+    /// The size of the frame table, which ends the body.
+    std::uint32_t table = 0;
+    std::uint32_t flags = 0;
+    std::uint32_t body_crc = 0;
+    std::uint32_t head_crc = 0;
+
+    ByteCount size() const { return sizeof(ChunkHead) + ByteCount{length}; }
+    /// Whether it holds what a board sent. Such chunks are indexed.
+    bool has_data() const { return kind == ChunkKind::frames || kind == ChunkKind::unframed; }
+};
+static_assert(sizeof(ChunkHead) == 64 && offsetof(ChunkHead, stream) == 16 &&
+              offsetof(ChunkHead, frames) == 40 && offsetof(ChunkHead, head_crc) == 60);
+
+/// One row of the index: a stretch of the file with some of a stream's frame chunks, among others.
+struct Extent {
+    /// Stands in `longest` for a stretch of unframed chunks, whose `first` and `last` are serials.
+    static constexpr std::uint64_t unframed = UINT64_MAX;
+
+    std::uint64_t stream;
+    ByteCount begin;
+    ByteCount end;
+    /// The lowest frame number in it, and the highest.
+    std::uint64_t first;
+    std::uint64_t last;
+    std::uint64_t longest;
+
+    bool is_unframed() const { return longest == unframed; }
+};
+static_assert(sizeof(Extent) == 48);
+
+/// One row of a frame table: frames with consecutive numbers, one length and one arrival time.
+struct FrameRun {
+    std::uint64_t first = 0;
+    std::uint32_t count = 0;
+    std::uint32_t length = 0;
+    WallTime arrival = 0;
+    /// Where its frames start in the body. It is not stored.
+    std::size_t offset = 0;
+
+    std::uint64_t end() const { return first + count; }
+};
+
+/// The most bytes that encode_run() writes.
+inline constexpr std::size_t longest_run_code = 30;
+
+/// Writes the row that follows `before`, and returns its size. Before the first row stands a FrameRun{}.
+std::size_t encode_run(std::byte* out, const FrameRun& run, const FrameRun& before);
+
+/// Replaces `runs` with a frame chunk's table. Returns false if the table does not agree with the chunk.
+bool decode_runs(const ChunkHead& head, ByteView body, std::vector<FrameRun>& runs);
+
+/// `head` with the length and the checksums that go with `body`.
+ChunkHead sealed(ChunkHead head, ByteView body);
+/// Whether the magic and the head's own checksum are right.
+bool is_sound(const ChunkHead& head);
+bool is_sound(const FileHead& head);
+
+void append_chunk(Bytes& out, const ChunkHead& head, ByteView body);
+
+std::uint32_t random_tag();
+Bytes encode_header(const RecordingOrigin& origin, std::uint32_t part, std::uint32_t tag,
+                    const std::optional<SeriesPlace>& place = std::nullopt);
+
+/// What a stream chunk says.
+struct StreamDescription {
+    StreamInfo info;
+    /// When the recorder first met the stream, or 0 if that is not known.
+    WallTime seen = 0;
+};
+
+/// The body of a stream chunk.
+std::string encode_stream(const StreamDescription& stream);
+std::optional<StreamDescription> decode_stream(std::uint64_t id, ByteView body);
+
+}  // namespace weir

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/losses.h"
+#include "core/options/value.h"
+#include "recording/reader.h"
+
+namespace weir {
+
+/// The verdict on a recording, found from its files alone.
+struct RecordingQuality {
+    struct NodeLosses {
+        /// Empty for the node that wrote the files, if one node wrote them all.
+        std::string node;
+        /// Added up over the runs that the files hold.
+        std::vector<Loss> losses;
+    };
+
+    Quality quality = Quality::good;
+    std::vector<NodeLosses> nodes;
+    /// The reasons that are neither a loss nor one of Recording::faults().
+    std::vector<std::string> errors;
+};
+
+/// It reads no file. Damage counts as far as it has been met, so call it once the frames have been read.
+RecordingQuality judge(const Recording& recording);
+
+/// Sets the keys `quality`, `losses` and `errors` of `map`.
+void write_quality(const RecordingQuality& quality, Value& map);
+
+/// Whether the stream is a stage's images or slices, whose notes say nothing of a board.
+bool is_derived(const RecordedStream& stream);
+
+}  // namespace weir

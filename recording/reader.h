@@ -1,0 +1,151 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "core/run_assessment.h"
+#include "format/note.h"
+#include "recording/writer.h"
+#include "transport/link/batch.h"
+
+namespace weir {
+
+/// Whether the file starts like a recording, or is named like one and has a chunk near its start. False for
+/// anything but a regular file that can be read.
+bool is_recording(const std::string& path);
+
+struct RecordedFile {
+    std::string path;
+    ByteCount size = 0;
+    /// From the header; empty and 0 where that is damaged.
+    std::string node;
+    std::string device;
+    std::uint64_t run = 0;
+    /// Its place among the files that one recorder wrote in the run, from 0.
+    std::uint32_t part = 0;
+    /// It has its end mark.
+    bool complete = false;
+    /// What the operator gave the run.
+    std::string comment;
+    std::vector<std::string> tags;
+
+    /// It was found in a directory, and not named by itself.
+    bool listed = false;
+    /// The same in all of one recorder's files in one run.
+    std::uint32_t tag = 0;
+    /// Nothing if the header does not say, as in a dead-letter file or an older one.
+    std::optional<SeriesPlace> series;
+    /// Its end mark says that the recorder wrote no later file in the run.
+    bool is_last = false;
+    /// The ids of the assessments that it holds.
+    std::set<std::uint64_t> assessments;
+};
+
+struct RecordedStream {
+    /// Where every copy of the description is damaged, the device is "unknown" and the format is "null".
+    StreamInfo info;
+    std::uint64_t run = 0;
+    /// No frame is longer. 0 for a stream without frames.
+    ByteCount longest = 0;
+    /// The positions in Recording::files() of the files that tell of it.
+    std::vector<std::size_t> files;
+    /// When a recorder first met it, or 0 if that is not known.
+    WallTime seen = 0;
+    /// The readout's latest note with its sources, and that note's serial.
+    std::optional<Note> account;
+    std::uint64_t account_serial = 0;
+    /// The files hold some of what the board sent besides its frames. A SentCursor gives it.
+    bool has_unframed = false;
+
+    /// The device that made these frames: the readout, or the stage that rewrote them.
+    const std::string& name() const { return info.stage.empty() ? info.device : info.stage; }
+};
+
+/// Whether a user who asks for `device` means `stream`, which is one of `all`. A readout's name stands for
+/// its own frames, and for those that a stage made of them only where its own are absent.
+bool answers_to(std::span<const RecordedStream> all, const RecordedStream& stream, std::string_view device);
+
+struct RecordedFrame {
+    std::uint64_t number;
+    WallTime arrival;
+    ByteView bytes;
+};
+
+/// A part of a file that was passed over.
+struct Damage {
+    std::string path;
+    ByteCount offset = 0;
+    ByteCount size = 0;
+    std::string cause;
+};
+
+/// Goes through one stream's frames by rising number, each once. It must not outlive its Recording.
+class FrameCursor {
+public:
+    FrameCursor(FrameCursor&&) noexcept;
+    FrameCursor& operator=(FrameCursor&&) noexcept;
+    ~FrameCursor();
+
+    /// The next frames, at most `most`, or none at the end. They are valid until the next call. Damaged
+    /// chunks are passed over and added to Recording::damage(). Throws Error if a file has gone.
+    std::span<const RecordedFrame> next(std::size_t most = max_handle_frames);
+
+private:
+    friend class Recording;
+    class Merge;
+    explicit FrameCursor(std::unique_ptr<Merge> merge);
+
+    std::unique_ptr<Merge> merge_;
+};
+
+/// Some recording files, read as one and merged by key. One thread uses it and its cursors.
+class Recording {
+public:
+    /// Each path is a file, finished or `.part`, or a directory that has such files at any depth. Of a
+    /// finished file only the header and the footer are read. Throws UsageError for a path that is absent or
+    /// holds no recording, and Error for one that cannot be read.
+    explicit Recording(const std::vector<std::string>& paths);
+    Recording(Recording&&) noexcept;
+    Recording& operator=(Recording&&) noexcept;
+    ~Recording();
+
+    const std::vector<RecordedFile>& files() const;
+    /// In the order of the paths, then by run, then by name, then by node, and then in the order in which
+    /// they came.
+    const std::vector<RecordedStream>& streams() const;
+    /// What the nodes that wrote or sent the frames have said of their runs.
+    const RunAssessments& assessments() const;
+
+    /// Forgets the streams that come from other nodes than these. With no nodes it keeps all. Throws
+    /// UsageError, which names the flag --node, for a node that has no stream.
+    void choose_nodes(const std::vector<std::string>& nodes);
+
+    /// The frames of streams()[stream] whose numbers are `from` or more.
+    FrameCursor frames(std::size_t stream, std::uint64_t from = 0) const;
+
+    /// Checks all of every file but the frames themselves, which the cursors check, and shows each note once.
+    using NoteVisitor = std::function<void(std::size_t stream, std::uint64_t serial, const Note& note)>;
+    void survey(const NoteVisitor& visit = {}) const;
+
+    /// What has been passed over so far, by file and offset.
+    std::vector<Damage> damage() const;
+    /// A line for each stretch of files that belongs in one of the directories, and is in none of the paths.
+    const std::vector<std::string>& absent() const;
+    /// Whether every file has its end mark, and none is absent.
+    bool complete() const;
+    /// absent(), then a line for each unfinished file, and for each piece of damage().
+    std::vector<std::string> faults() const;
+
+private:
+    friend class FrameCursor;
+    friend class UnframedCursor;
+    struct Contents;
+
+    std::unique_ptr<Contents> contents_;
+};
+
+}  // namespace weir

@@ -1,0 +1,204 @@
+#include "recording/sent_cursor.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace weir {
+namespace {
+
+SentCursor::Kind frame_kind(const RecordedStream& stream) {
+    return stream.account && stream.account->in_datagrams ? SentCursor::Kind::datagram
+                                                          : SentCursor::Kind::frame;
+}
+
+/// Nothing for a kind that holds none of the board's data, such as one of a later weir.
+std::optional<SentCursor::Kind> stream_kind(UnframedKind kind) {
+    switch (kind) {
+        case UnframedKind::skipped:
+            return SentCursor::Kind::skipped;
+        case UnframedKind::too_large:
+            return SentCursor::Kind::too_large;
+        case UnframedKind::padding:
+        case UnframedKind::unfinished:
+            return SentCursor::Kind::padding;
+        case UnframedKind::stream_break:
+            return SentCursor::Kind::stream_break;
+        case UnframedKind::transfer_end:
+            return SentCursor::Kind::transfer_end;
+        case UnframedKind::pause:
+            return SentCursor::Kind::pause;
+        default:
+            return std::nullopt;
+    }
+}
+
+}  // namespace
+
+SentCursor::SentCursor(const Recording& recording, std::size_t stream, Position from,
+                       std::size_t longest_datagram)
+    : frame_kind_(frame_kind(recording.streams().at(stream))),
+      longest_datagram_(longest_datagram),
+      position_(from),
+      frames_(recording.frames(stream, from.frame)),
+      notes_(recording, stream, from.note),
+      note_(notes_.next()) {
+    if (note_ && notes_.serial() == from.note) {
+        next_piece_ = std::min<std::uint64_t>(from.pieces, note_->pieces.size());
+    }
+    if (const auto& account = recording.streams().at(stream).account; account && !account->sources.empty()) {
+        const IpAddress first = account->sources.front().address();
+        gives_senders_ = !first.empty();
+        if (from.frame == 0 && from.pieces == 0) {
+            // No address is noted until a second one comes.
+            sender_ = first;
+        }
+    }
+}
+
+const RecordedFrame* SentCursor::peek_frame() {
+    if (unread_.empty()) {
+        unread_ = frames_.next();
+    }
+    return unread_.empty() ? nullptr : unread_.data();
+}
+
+void SentCursor::pop_frame() {
+    position_.frame = unread_.front().number + 1;
+    unread_ = unread_.subspan(1);
+    ++frames_given_;
+}
+
+const UnframedPiece* SentCursor::peek_piece() {
+    if (note_ && next_piece_ == note_->pieces.size()) {
+        const std::uint64_t index = note_->index;
+        note_ = notes_.next();
+        next_piece_ = 0;
+        lacks_note_ = note_ && note_->index != index + 1;
+    }
+    return note_ ? &note_->pieces[next_piece_] : nullptr;
+}
+
+void SentCursor::pop_piece() {
+    position_.note = notes_.serial();
+    position_.pieces = ++next_piece_;
+}
+
+std::span<const SentCursor::Sent> SentCursor::next() {
+    sent_.clear();
+    while (sent_.empty()) {
+        const UnframedPiece* piece = peek_piece();
+        const RecordedFrame* frame = peek_frame();
+        if (piece != nullptr && (frame == nullptr || piece->head.frame <= frame->number)) {
+            give_piece(*piece);
+        } else if (frame != nullptr) {
+            give_frames(piece != nullptr ? piece->head.frame : UINT64_MAX);
+        } else {
+            break;
+        }
+    }
+    return sent_;
+}
+
+bool SentCursor::give_hole() {
+    const bool lacks_frames = unread_.front().number != position_.frame;
+    if (lacks_frames) {
+        position_.frame = unread_.front().number;
+        give(Kind::hole, {}, 0);
+    }
+    return lacks_frames;
+}
+
+void SentCursor::give_frames(std::uint64_t before) {
+    do {
+        give_hole();
+        const RecordedFrame frame = unread_.front();
+        pop_frame();
+        give(frame_kind_, frame.bytes, frame.arrival);
+    } while (!unread_.empty() && unread_.front().number < before);
+}
+
+void SentCursor::give_piece(const UnframedPiece& piece) {
+    const UnframedHead head = piece.head;
+    // Padding is left out with its frame. All else stands where it is, behind the hole that absent frames
+    // leave.
+    const bool is_orphan = head.kind == UnframedKind::padding && head.frame != position_.frame;
+    if (std::exchange(lacks_note_, false)) {
+        position_.note = notes_.serial();
+        position_.pieces = 0;
+        give(Kind::hole, {}, 0);
+    } else if (head.kind == UnframedKind::borders) {
+        give_datagram(piece);
+    } else if (is_orphan) {
+        pop_piece();
+    } else if (head.frame > position_.frame) {
+        position_.frame = head.frame;
+        give(Kind::hole, {}, 0);
+    } else if (head.kind == UnframedKind::malformed) {
+        give_malformed();
+    } else if (head.kind == UnframedKind::malformed_sender) {
+        malformed_sender_ = load<IpAddress>(piece.stored.data());
+        pop_piece();
+    } else if (head.kind == UnframedKind::sender) {
+        sender_ = gives_senders_ ? load<IpAddress>(piece.stored.data()) : IpAddress();
+        pop_piece();
+    } else {
+        pop_piece();
+        if (const std::optional<Kind> kind = stream_kind(head.kind)) {
+            joined_.clear();
+            piece.append_to(joined_);
+            give(*kind, joined_, head.arrival);
+        }
+    }
+}
+
+void SentCursor::give_malformed() {
+    joined_.clear();
+    UnframedHead head;
+    const UnframedPiece* piece = peek_piece();
+    do {
+        head = piece->head;
+        piece->append_to(joined_);
+        pop_piece();
+    } while ((head.flags & UnframedHead::continued) != 0 && (piece = peek_piece()) != nullptr &&
+             !lacks_note_);
+    const bool is_cut = (head.flags & (UnframedHead::cut_short | UnframedHead::continued)) != 0;
+    give(is_cut ? Kind::cut_datagram : Kind::malformed, joined_, head.arrival);
+    sent_.back().sender = malformed_sender_;
+}
+
+void SentCursor::give_datagram(const UnframedPiece& borders) {
+    const auto [each, count] = load<DatagramBorders>(borders.stored.data());
+    const std::uint64_t first = borders.head.frame;
+    const std::uint64_t all_end = first + std::uint64_t{each} * count;
+    const RecordedFrame* frame = peek_frame();
+    if (frame == nullptr || frame->number >= all_end) {
+        pop_piece();
+        return;
+    }
+    if (give_hole()) {
+        return;
+    }
+    const std::uint64_t end = frame->number - (frame->number - first) % each + each;
+    const WallTime arrival = frame->arrival;
+    if (end == all_end) {
+        // Only the last of these datagrams can have padding, whose pieces follow.
+        pop_piece();
+    }
+    joined_.clear();
+    for (; frame != nullptr && frame->number < end && joined_.size() <= longest_datagram_;
+         frame = peek_frame()) {
+        joined_.insert(joined_.end(), frame->bytes.begin(), frame->bytes.end());
+        pop_frame();
+        for (const UnframedPiece* piece = nullptr;
+             (piece = peek_piece()) != nullptr && !lacks_note_ && piece->head.kind == UnframedKind::padding &&
+             piece->head.frame <= position_.frame;
+             pop_piece()) {
+            if (piece->head.frame == position_.frame) {
+                piece->append_to(joined_);
+            }
+        }
+    }
+    give(Kind::datagram, joined_, arrival);
+}
+
+}  // namespace weir

@@ -1,0 +1,100 @@
+#pragma once
+
+#include "core/ip_address.h"
+#include "recording/unframed_cursor.h"
+
+namespace weir {
+
+/// Goes through all that a board sent, in order: a stream's frames, and between them what fitted no frame. A
+/// datagram comes in one piece, as it did from the board. It must not outlive its Recording.
+class SentCursor {
+public:
+    /// Zeroes are the start. A cursor that is opened at a piece's `after` gives the pieces that follow it.
+    struct Position {
+        /// The least number that the next frame can have.
+        std::uint64_t frame = 0;
+        /// An unframed note's serial, and how many of its pieces are done.
+        std::uint64_t note = 0;
+        std::uint64_t pieces = 0;
+    };
+
+    enum class Kind : std::uint8_t {
+        /// A frame of a byte stream, or one whose datagram is not known.
+        frame,
+        /// A datagram that divided into frames, with its padding.
+        datagram,
+        /// The rest are as in UnframedKind.
+        malformed,
+        cut_datagram,
+        skipped,
+        too_large,
+        padding,
+        stream_break,
+        transfer_end,
+        pause,
+        /// The recording lacks frames or other bytes here.
+        hole,
+    };
+
+    struct Sent {
+        Kind kind;
+        ByteView bytes;
+        WallTime arrival;
+        Position after;
+        /// Only where boards were told apart by address. It is empty while it is that of the pieces before
+        /// the cursor's start.
+        IpAddress sender;
+    };
+
+    /// A datagram of several frames is cut behind the frame that takes it past `longest_datagram`.
+    SentCursor(const Recording& recording, std::size_t stream, Position from,
+               std::size_t longest_datagram = SIZE_MAX);
+
+    /// The next pieces, or none at the end. They are valid until the next call. Damage is passed over as by a
+    /// FrameCursor.
+    std::span<const Sent> next();
+
+    /// How many frames it has given, alone or in datagrams.
+    std::uint64_t frames() const { return frames_given_; }
+
+private:
+    /// The next frame and the next piece, or null at their end.
+    const RecordedFrame* peek_frame();
+    const UnframedPiece* peek_piece();
+    void pop_frame();
+    void pop_piece();
+
+    void give(Kind kind, ByteView bytes, WallTime arrival) {
+        sent_.push_back({kind, bytes, arrival, position_, sender_});
+    }
+    /// Each of these moves on, but may give nothing.
+    void give_frames(std::uint64_t before);
+    void give_piece(const UnframedPiece& piece);
+    void give_datagram(const UnframedPiece& borders);
+    void give_malformed();
+    /// Returns whether frames are absent before the next one.
+    bool give_hole();
+
+    Kind frame_kind_;
+    std::size_t longest_datagram_;
+    Position position_;
+    FrameCursor frames_;
+    std::span<const RecordedFrame> unread_;
+    std::uint64_t frames_given_ = 0;
+
+    UnframedCursor notes_;
+    std::optional<UnframedNote> note_;
+    std::size_t next_piece_ = 0;
+    /// A note is absent just before the next piece.
+    bool lacks_note_ = false;
+
+    /// A stream that ended as one source must not be split by the addresses of its trial.
+    bool gives_senders_ = true;
+    IpAddress sender_;
+    IpAddress malformed_sender_;
+
+    Bytes joined_;
+    std::vector<Sent> sent_;
+};
+
+}  // namespace weir

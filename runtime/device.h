@@ -1,0 +1,218 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/counters.h"
+#include "core/options/options.h"
+#include "core/run_assessment.h"
+#include "core/topology.h"
+#include "core/waiter.h"
+#include "format/format.h"
+#include "runtime/verdict.h"
+#include "transport/link/batch.h"
+
+namespace weir {
+
+/// Looks at frames and keeps some, as they are or changed. What it keeps goes down each of the device's
+/// links; with no link it counts as delivered. It never sees a note.
+///
+/// After a death, frames come again, cut into other batches and perhaps to another worker. So a stage decides
+/// from the frame and its key alone.
+class Stage {
+public:
+    virtual ~Stage() = default;
+    virtual void process(const Batch& batch, Verdict& verdict) = 0;
+
+    /// If not 0, idle() is called whenever no frame has come for this long. Asked once.
+    virtual Duration idle_period() const { return {}; }
+    /// In a deterministic replay, `time` is on the clock of the recorded arrivals.
+    virtual void idle(Instant /*time*/) {}
+    /// The run's last frame has been through it.
+    virtual void finish() {}
+};
+
+/// Takes frames out of the node. No call blocks for long: a device whose heartbeat stops is killed.
+class Sink {
+public:
+    virtual ~Sink() = default;
+
+    /// Whether take() may be called now.
+    virtual bool ready() const = 0;
+
+    /// Copies a batch or a note. The sink passes `receipt` to SinkHost::complete() once the frames are safe
+    /// from its own death, resends too.
+    virtual void take(const Batch& batch, Receipt receipt) = 0;
+
+    /// Does the work that is due, and returns whether there was any. With `hurry`, a sender is waiting for
+    /// completions, so nothing should be held back to make a larger write.
+    virtual bool poll(Instant time, bool hurry) = 0;
+
+    /// When poll() is next due if nothing arrives and no watched descriptor is ready.
+    virtual Instant deadline() const = 0;
+
+    /// Makes all that has completed safe from a power cut. It is called, between polls, until it returns
+    /// true.
+    virtual bool sync() { return true; }
+
+    /// No more will come. It is called, between polls, until it returns true: all is written and closed.
+    virtual bool finish() = 0;
+
+    /// Gets each assessment of the run as it changes, if the device's type asks for them.
+    virtual void take_assessment(const RunAssessment& /*assessment*/) {}
+};
+
+/// What a sink may ask of its process, from the thread that calls it.
+class SinkHost {
+public:
+    virtual ~SinkHost() = default;
+
+    /// The batch's frames are delivered.
+    virtual void complete(Receipt receipt) = 0;
+
+    /// The distinct frames that this device has stored in the run, predecessors included. The ledger checks
+    /// it against what was completed, so count it from the keys. Set it before completing, and on start.
+    virtual void set_held(std::uint64_t frames) = 0;
+
+    /// A file is finished, and the supervisor may run `on_close`. Saying so twice does no harm.
+    virtual void file_closed(const std::string& path) = 0;
+
+    /// Something is lost that the ledger cannot see. The run goes on, and ends with status 1 and this
+    /// `cause`.
+    virtual void fail_run(const std::string& cause) = 0;
+
+    /// Asks for the run's last assessment, and returns whether Sink::take_assessment() has had it.
+    virtual bool await_last_assessment() { return true; }
+
+    /// Whether a sender has other receivers that can take this one's share, as behind `push`.
+    virtual bool has_stand_in() const { return false; }
+    /// In place of complete(), if has_stand_in(): only the batch's first `stored` frames are delivered. The
+    /// sender gives the others to another receiver, and for a while sends no frames here.
+    virtual void give_back(Receipt /*receipt*/, std::uint32_t /*stored*/) {}
+};
+
+/// A kind of frames that can reach a device.
+struct Upstream {
+    /// The readout, or the stage that makes them.
+    std::string device;
+    Format format;
+    /// The most bytes in one handle.
+    ByteCount slot_size = 0;
+    /// They come compressed.
+    bool packed = false;
+    /// They come on the device's second input.
+    bool side = false;
+    /// If they come over a link, `device` is its gateway, and this many nodes are expected to send.
+    std::uint64_t senders = 0;
+
+    bool is_remote() const { return senders != 0; }
+};
+
+/// What a stage sends.
+struct Product {
+    enum class Kind {
+        /// Handles to its input.
+        same,
+        /// A Stage: its input, compressed. See Verdict::pack().
+        packed,
+        /// A Stage: a frame for each that it keeps, with the same number in another stream. See
+        /// Verdict::replace().
+        rewritten,
+        /// A Collector: a stream of its own.
+        derived,
+        /// A Collector: some of its input.
+        passed,
+    };
+
+    Kind kind = Kind::same;
+    /// Of a derived stream; or of a rewritten one, if it differs from the input's.
+    std::optional<Format> format;
+    /// No derived or rewritten frame is longer, nor a packed batch. For the last two, 0 is twice the input's
+    /// slot.
+    ByteCount longest = 0;
+    /// The bytes of input that a collector must be able to keep at once.
+    ByteCount holds = 0;
+
+    ByteCount rewriting_pool() const { return round_up(std::max(32 * mib, 6 * longest), page_size); }
+};
+
+class Collector;
+class CollectorHost;
+struct ChannelTable;
+struct DeviceType;
+struct Launch;
+
+/// One of a node's devices, as its other devices may know it.
+struct ConfiguredDevice {
+    std::string_view name;
+    const DeviceType* type = nullptr;
+    /// Its keys, after its schema.
+    const Value* options = nullptr;
+};
+
+/// What a device is given. All of it outlives the Stage or Sink.
+struct DeviceContext {
+    const std::string& node;
+    const std::string& name;
+    std::uint64_t run;
+    /// The device's own keys, after its schema.
+    const Value& options;
+    /// The node's whole configuration.
+    const Value& configuration;
+    NamedCounters& counters;
+    /// What keeps the device from working, for the status; empty when nothing does.
+    SharedText& trouble;
+    Waiter& waiter;
+    /// For a sink: zeroed at the start of the run, and kept by the supervisor for each successor. It is
+    /// large, and costs only the pages that are touched.
+    ByteSpan memory;
+    std::span<const Upstream> upstream;
+    /// For the counters of its channels.
+    ChannelTable* channels = nullptr;
+    /// All the node's devices, this one too.
+    std::span<const ConfiguredDevice> devices;
+};
+
+/// A kind of device. Each defines one, and devices/device_types.cpp lists them.
+struct DeviceType {
+    std::string_view name;
+    std::string_view summary;
+    Role role = Role::stage;
+    /// Whether a stage may end a branch.
+    bool output_optional = false;
+    /// Its keys, but for those that every device has.
+    Schema schema;
+    /// Checks what the schema cannot, and throws UsageError with the place. Optional.
+    void (*check)(const Value& options, std::span<const Upstream> upstream) = nullptr;
+    /// A readout has none of these and make_collector, and any other device one.
+    std::unique_ptr<Stage> (*make_stage)(const DeviceContext& context) = nullptr;
+    std::unique_ptr<Sink> (*make_sink)(const DeviceContext& context, SinkHost& host) = nullptr;
+    /// Memory that it takes for itself, for `weir check`.
+    ByteCount buffers = 0;
+    /// See runtime/collector.h.
+    std::unique_ptr<Collector> (*make_collector)(const DeviceContext& context, CollectorHost& host) = nullptr;
+    /// Called after `check`. Without it, a stage sends handles to its input.
+    Product (*product)(const Value& options, std::span<const Upstream> upstream) = nullptr;
+    /// The name of a second input, as in `to: window.trigger`.
+    std::string_view side_input;
+    /// Whether it can take compressed frames, as one that never looks inside can.
+    bool takes_packed = false;
+    /// Its links are lossy, with a short queue, and may not block.
+    bool never_blocks = false;
+    /// For a type whose role and keys depend on its options, as a plugin's do: the type that stands in for
+    /// it. The options are as the user wrote them, and paths start at `folder`.
+    const DeviceType& (*resolve)(const Value& options, const std::string& folder) = nullptr;
+    /// For a type with a loop of its own, as a service has: runs one process of the device.
+    void (*run)(Launch& launch) = nullptr;
+
+    /// Whether it gets the run's assessments, and when the last one comes. See AssessmentFeed.
+    enum class Assessments { none, until_inputs_end, until_run_ends };
+    Assessments assessments = Assessments::none;
+};
+
+/// The same for two devices that do the same to a frame, as `push` workers do.
+std::string work_of(const DeviceType& type, Value options);
+
+}  // namespace weir

@@ -1,0 +1,95 @@
+#pragma once
+
+#include "runtime/consumer_loop.h"
+#include "runtime/held_keys.h"
+#include "runtime/holding/branch_merger.h"
+#include "runtime/holding/emitter.h"
+#include "runtime/holding/frame_index.h"
+#include "runtime/holding/plan.h"
+#include "runtime/holding/unwritten_frames.h"
+
+namespace weir {
+
+/// Feeds a Collector. To its senders it is a sink, whose store is memory that the supervisor keeps; to its
+/// receivers it is a readout, with a pool and a journal of its own. One commit covers both sides, so each
+/// input frame is used once and each output frame is made once, whenever the process dies.
+class CollectorLoop final : public ConsumerLoop, private CollectorHost {
+public:
+    explicit CollectorLoop(Launch& launch);
+
+private:
+    bool work(Instant time) override;
+    bool finished(Instant time) override;
+    void announce(Instant time) override;
+    Instant prepare_to_sleep(Instant time) override;
+    Outputs* outputs() override { return &publisher_.outputs(); }
+    bool ready() const override;
+    void take(const Inputs::Delivery& delivery) override;
+    void command(const std::string& text) override;
+
+    const KeptStream& stream_of(const Kept& frame) const override { return store_.streams()[frame.stream]; }
+    const Kept* earlier_like(const Kept& frame, const Identify& identify) override {
+        return index_.earlier_like(frame, identify);
+    }
+    void release(const Kept& frame, Use use) override;
+    ByteSpan emit(std::size_t size, WallTime arrival) override;
+    bool pass(const Kept& frame) override;
+    std::uint64_t& counter(std::string_view name, std::string_view help) override;
+    void fail_run(const std::string& cause) override;
+    void notice(std::string_view text) override { page_.notices.add(text); }
+
+    void restore();
+    std::uint16_t stream_index(const Batch& batch, bool side);
+    void take_frames(const Batch& batch, std::uint16_t stream);
+    /// Returns the bytes that it has copied. Throws if they would be more than `most`.
+    ByteCount keep_frames(const Batch& batch, std::uint16_t stream, Verdict::Run run, ByteCount most);
+    void look_for_end(const Batch& note, std::uint16_t stream);
+    bool advance_clock(Instant time);
+    bool decide();
+    bool pass_note();
+    const Kept* oldest();
+    BoardPlace write_state();
+    void commit();
+    void committed();
+    bool end_stream();
+    bool ended() const { return publisher_.committed().totals.ended != 0; }
+    ByteSpan state_memory(std::uint64_t commit) const;
+
+    const CollectorPlan& plan_;
+    bool passes_;
+    Publisher publisher_;
+    Emitter emitter_;
+    CollectorRecord record_;
+    std::uint64_t commits_;
+    FrameStore store_;
+    FrameIndex index_{store_};
+    WriteMarks marks_{launch_.write_marks, launch_.topology, launch_.self};
+    UnwrittenFrames unwritten_{marks_, store_, publisher_, launch_.topology};
+    HeldKeys held_;
+    BranchMerger merger_;
+    /// The frames of a batch that are new on its branch, and those of them that no other branch has brought.
+    std::vector<Verdict::Run> fresh_;
+    std::vector<Verdict::Run> unique_;
+    std::deque<std::pair<std::uint64_t, Counter*>> counters_;
+    DeviceContext context_;
+    std::unique_ptr<Collector> collector_;
+
+    /// A note that waits to be passed on, with its ticket.
+    struct Note {
+        Receipt receipt;
+        std::uint16_t stream = 0;
+        Handle handle;
+        std::vector<std::byte> bytes;
+    };
+    std::optional<Note> note_;
+
+    Instant clock_{};
+    Instant last_round_;
+    bool dirty_ = false;
+    /// The last step found nothing to do, or wanted room that was not there.
+    bool settled_ = false;
+    bool blocked_ = false;
+    bool flushed_ = false;
+};
+
+}  // namespace weir

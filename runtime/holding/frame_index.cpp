@@ -1,0 +1,55 @@
+#include "runtime/holding/frame_index.h"
+
+#include <algorithm>
+
+namespace weir {
+namespace {
+
+constexpr std::size_t most_entries = 1U << 17U;
+
+}  // namespace
+
+void FrameIndex::expect(std::uint32_t frames) {
+    auto& positions = marks_.positions;
+    const std::uint64_t head = store_.bounds().head;
+    if (marks_.frames >= most_entries / positions.size() ||
+        head - positions.back() >= store_.size() / 2 / positions.size()) {
+        std::shift_left(positions.begin(), positions.end(), 1);
+        positions.back() = head;
+        marks_.frames = 0;
+    }
+    marks_.frames += frames;
+}
+
+const Kept* FrameIndex::earlier_like(const Kept& frame, const CollectorHost::Identify& identify) {
+    buckets_.resize(most_entries);
+    entries_.resize(most_entries);
+    const std::uint64_t end = store_.position_of(frame);
+    // A predecessor may have overwritten the oldest part of the ring after its last commit.
+    const std::uint64_t head = store_.bounds().head;
+    const auto mark = std::ranges::lower_bound(marks_.positions, head - std::min(head, store_.size() / 2));
+    const std::uint64_t start = mark != marks_.positions.end() ? *mark : end;
+
+    for (entered_ = std::max(entered_, start); entered_ < end; entered_ = store_.after(entered_)) {
+        const Kept* earlier = store_.at(entered_);
+        if (const std::optional<std::uint64_t> identity =
+                earlier != nullptr ? identify(*earlier) : std::nullopt) {
+            std::uint64_t& bucket = buckets_[*identity % most_entries];
+            ++serial_;
+            entries_[serial_ % most_entries] = {*identity, entered_, std::exchange(bucket, serial_)};
+        }
+    }
+
+    const std::optional<std::uint64_t> wanted = identify(frame);
+    std::uint64_t serial = wanted ? buckets_[*wanted % most_entries] : 0;
+    while (serial != 0 && serial_ - serial < most_entries) {
+        const Entry& entry = entries_[serial % most_entries];
+        if (entry.identity == wanted && entry.position < end) {
+            return entry.position >= start ? store_.at(entry.position) : nullptr;
+        }
+        serial = entry.previous;
+    }
+    return nullptr;
+}
+
+}  // namespace weir

@@ -1,0 +1,84 @@
+#pragma once
+
+#include "runtime/holding/stream_table.h"
+
+namespace weir {
+
+/// The frames that a collector keeps, and their streams, in memory that outlives its process. Frames lie in a
+/// ring in the order taken. One that is let go is only marked, with the number of the commit that is to make
+/// that true.
+class FrameStore {
+public:
+    /// The part of a commit that says what the store holds.
+    struct Bounds {
+        std::uint64_t head = 0;
+        std::uint64_t tail = 0;
+        std::uint64_t streams = 0;
+    };
+
+    /// The ring's room that is sure to take a handle of `bytes`.
+    static constexpr ByteCount room_for(ByteCount bytes) {
+        return 2 * bytes + (max_handle_frames + 2) * (sizeof(Kept) + 8);
+    }
+
+    /// Goes on from `bounds`, as of commit number `commit`.
+    FrameStore(ByteSpan streams, ByteSpan ring, const Bounds& bounds, std::uint64_t commit);
+
+    const std::deque<KeptStream>& streams() const { return streams_.all(); }
+    /// See StreamTable::place_of().
+    std::uint16_t stream_of(const Batch& batch, bool side);
+
+    /// Room that was free as of the last commit.
+    ByteCount free() const { return ring_.size() - (bounds_.head - committed_tail_); }
+
+    /// There must be room.
+    const Kept& add(const Kept& head, ByteView bytes);
+    void release(const Kept& frame) const { const_cast<Kept&>(frame).released = commit_ + 1; }
+
+    /// The first frame that is still kept, or null. On the way there it passes each released one to
+    /// `on_passed`.
+    template <class OnPassed>
+    const Kept* oldest(OnPassed on_passed) {
+        for (; bounds_.tail != bounds_.head; bounds_.tail = after(bounds_.tail)) {
+            if (const Kept* frame = at(bounds_.tail); frame != nullptr && frame->released == 0) {
+                return frame;
+            } else if (frame != nullptr) {
+                on_passed(*frame);
+            }
+        }
+        return nullptr;
+    }
+
+    /// Visits the frames that are kept, oldest first.
+    template <class Visit>
+    void for_each(Visit visit) {
+        for (std::uint64_t position = bounds_.tail; position != bounds_.head; position = after(position)) {
+            if (Kept* frame = at(position); frame != nullptr && frame->released == 0) {
+                visit(*frame);
+            }
+        }
+    }
+
+    /// The position of the first frame from `position` up to `end` that is still kept; or one at or past
+    /// `end`.
+    std::uint64_t first_kept(std::uint64_t position, std::uint64_t end) const;
+
+    const Bounds& bounds() const { return bounds_; }
+    /// bounds() have been committed, so the room before their tail may be used again.
+    void committed();
+
+    ByteCount size() const { return ring_.size(); }
+    std::uint64_t position_of(const Kept& frame) const;
+    /// Null for the filler before the wrap.
+    Kept* at(std::uint64_t position) const;
+    std::uint64_t after(std::uint64_t position) const;
+
+private:
+    ByteSpan ring_;
+    Bounds bounds_;
+    std::uint64_t committed_tail_;
+    std::uint64_t commit_;
+    StreamTable streams_;
+};
+
+}  // namespace weir

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "runtime/counter_page.h"
+#include "runtime/holding/frame_store.h"
+#include "runtime/output/journal.h"
+#include "runtime/output/pool_plan.h"
+
+namespace weir {
+
+/// A collector's memory, with every default worked out.
+struct CollectorPlan {
+    /// The pool for what it sends.
+    PoolPlan pool;
+    /// The ring of kept frames, which lies behind kept_memory_size.
+    ByteCount buffer = 0;
+    /// The room in it that the largest input handle needs.
+    ByteCount reserve = 0;
+
+    ByteCount memory() const { return pool.memory() + buffer; }
+};
+
+/// Throws UsageError, with the place, for a `buffer` that is too small.
+CollectorPlan plan_collector(const Value& options, const Product& product,
+                             std::span<const Upstream> upstream);
+
+/// A collector's part of a commit. It stands in the journal where a readout has its board's mark.
+struct CollectorRecord {
+    FrameStore::Bounds store;
+    /// The size of the keys, counters and saved state that go with this commit.
+    std::uint64_t state_size = 0;
+    Collected counts;
+
+    static CollectorRecord of(const ReadoutRecord& record) {
+        return load<CollectorRecord>(record.place.mark.data());
+    }
+};
+static_assert(sizeof(CollectorRecord) <= sizeof(Mark));
+
+}  // namespace weir

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "core/message_socket.h"
+#include "runtime/counter_page.h"
+#include "runtime/device.h"
+#include "runtime/output/pool_plan.h"
+#include "transport/link/pool.h"
+
+namespace weir {
+
+/// Frames that a stage was looking at when it crashed or hung.
+struct Suspect {
+    std::uint64_t stream = 0;
+    std::uint64_t first = 0;
+    std::uint64_t count = 0;
+    /// One frame that has failed alone too often, and goes to a dead-letter file.
+    bool condemned = false;
+};
+
+struct CollectorPlan;
+
+/// All that one process of a device is given.
+struct Launch {
+    const std::string& node;
+    const Value& configuration;
+    const Topology& topology;
+    DeviceIndex self;
+    const DeviceType& type;
+    const Value& options;
+    const MessageSocket& control;
+    CounterPage& page;
+    /// Kept by the supervisor from one process of this device to the next.
+    ByteSpan memory;
+    std::uint64_t run = 0;
+    /// How many processes of this device came before.
+    std::uint32_t generation = 0;
+    /// How often it must show a heartbeat when it has nothing to do.
+    Duration beat{};
+    /// The key `supervision.drain`.
+    Duration drain{};
+    /// The node's WriteMarks, which the supervisor keeps too.
+    ByteSpan write_marks;
+    bool deterministic = false;
+    std::span<const Upstream> upstream;
+    /// In the order of `topology.devices`.
+    std::vector<ConfiguredDevice> devices;
+
+    // For a stage.
+    std::vector<Suspect> suspects;
+    std::string dead_letter_directory;
+    Product product;
+    const CollectorPlan* collector = nullptr;
+
+    // For a readout or a collector.
+    const PoolPlan* plan = nullptr;
+    std::uint64_t stream = 0;
+    std::optional<std::uint64_t> frame_limit;
+    /// By generation.
+    std::map<std::uint32_t, Pool> earlier_pools;
+    /// See BoardContext::keep.
+    Fd board;
+
+    const std::string& name() const { return topology.devices[self].name; }
+};
+
+/// Runs the device until its work is done. Throws Error when it fails.
+void run_device(Launch& launch);
+
+}  // namespace weir

@@ -1,0 +1,366 @@
+#include "runtime/output/publisher.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/copy.h"
+#include "core/error.h"
+#include "core/hash.h"
+
+namespace weir {
+namespace {
+
+constexpr Duration totals_interval = 1s;
+/// A frame is missing for good once it has been missing for between one and two of these.
+constexpr Duration settling_interval = 600ms;
+/// The entries of the window that frames leave free, for the handle being filled and for notes.
+constexpr std::size_t window_reserve = 8;
+/// In the journal, Handle::origin is the pool's generation, and in these low bits the stream.
+constexpr unsigned stream_bits = 12;
+/// In a deterministic run, the frames that the tables must have room for before a handle is begun: a whole
+/// handle, and the most that one datagram may add.
+constexpr std::size_t whole_handle = max_handle_frames + 64 * kib;
+
+}  // namespace
+
+Publisher::Publisher(Launch& launch, const Wiring& wiring, std::function<void(std::uint32_t)> on_pool_done)
+    : launch_(launch),
+      on_pool_done_(std::move(on_pool_done)),
+      pool_(make_pool(launch.name(), launch.plan->memory())),
+      slots_(pool_->bytes().first(launch.plan->slots * launch.plan->slot_size), launch.plan->slot_size),
+      tables_(launch.plan->slots * launch.plan->slot_size, launch.plan->table_size()),
+      builder_(pool_->bytes(), tables_, launch.plan->slot_size,
+               launch.deterministic ? launch.plan->latency : Duration::max()),
+      journal_(launch.memory, launch.topology.edges.size()),
+      tracker_(launch.plan->format, journal_.prints()),
+      outputs_(wiring, *this),
+      open_(Journal::window, Open{.published = now()}) {
+    if (launch.generation != 0) {
+        journal_.roll_back();
+    }
+    Journal::Snapshot last = journal_.read();
+    record_ = last.record;
+    tally_ = std::move(last.tally);
+    totals_ = record_.totals;
+    tracker_.restore(journal_.read_states(record_.sources));
+    next_settling_ = tracker_.is_unsettled() ? now() + settling_interval : never;
+    sent_ = record_.oldest;
+    closed_ = record_.newest;
+
+    streams_.push_back(
+        {{launch.stream, launch.node, launch.name(), to_json(launch.plan->format.description())}});
+    pools_ = std::exchange(launch.earlier_pools, {});
+    pools_[launch.generation] = pool_;
+    drop_unused_pools();
+}
+
+/// A predecessor may have died with nothing open, while an older pool still waits for a stuck receiver.
+void Publisher::drop_unused_pools() {
+    std::set<std::uint32_t> used{launch_.generation};
+    for (std::uint64_t serial = record_.oldest; serial != record_.newest; ++serial) {
+        used.insert(journal_.handle(serial).origin >> stream_bits);
+    }
+    for (auto pool = pools_.begin(); pool != pools_.end();) {
+        pool = used.contains(pool->first) ? std::next(pool) : drop_pool(pool);
+    }
+}
+
+bool Publisher::has_window_room(std::size_t handles, std::size_t frames) const {
+    // At worst each short run closes a handle; so do the limits on a handle's frames, bytes and times.
+    handles += frames / HandleBuilder::short_run + 4;
+    return closed_ - record_.oldest + handles + window_reserve <= Journal::window;
+}
+
+bool Publisher::has_room(std::size_t frames) {
+    if (launch_.deterministic) {
+        // A wait publishes, and so would end a handle at a place that depends on timing.
+        if (builder_.size() != 0) {
+            return true;
+        }
+        frames = whole_handle;
+    }
+    if (!has_window_room(0, frames)) {
+        return false;
+    }
+    const ByteCount rows = (frames + HandleBuilder::short_run) * sizeof(FrameEntry);
+    if (tables_.free_in_place() >= rows) {
+        return true;
+    }
+    if (builder_.has_table()) {
+        // A table cannot go on past the wrap.
+        close_handle();
+    }
+    return tables_.find(rows).has_value();
+}
+
+void Publisher::append(Handle handle, std::uint32_t stream) {
+    handle.origin = launch_.generation << stream_bits | stream;
+    journal_.handle(closed_) = handle;
+    open_[closed_ % Journal::window].table_position = tables_.position();
+    ++closed_;
+}
+
+void Publisher::close_handle() {
+    if (builder_.size() != 0) {
+        Handle handle = builder_.take();
+        handle.first = next_number_ - handle.count;
+        append(handle, filling_);
+    }
+}
+
+void Publisher::add(ByteView data, std::span<const FrameSpan> frames, WallTime arrival) {
+    tracker_.count(data, frames, totals_.frames, arrival);
+    const auto start = static_cast<ByteCount>(data.data() - pool_->bytes().data());
+    while (!frames.empty()) {
+        const FrameSpan first = frames.front();
+        gather(data.subspan(first.offset, first.length), totals_.frames, arrival);
+        const std::size_t alike = builder_.add_alike(start, frames.subspan(1));
+        totals_.frames += alike;
+        totals_.bytes += alike * first.length;
+        next_number_ += alike;
+        frames = frames.subspan(1 + alike);
+    }
+}
+
+void Publisher::add_unframed(ByteView note, UnframedNeed need) {
+    // Slots are let go by serial, and count on the open handle getting the next one.
+    close_handle();
+    append({.first = closed_,
+            .offset = static_cast<ByteCount>(note.data() - pool_->bytes().data()),
+            .arrival = wall_time(),
+            .bytes = static_cast<std::uint32_t>(note.size()),
+            .length = static_cast<std::uint32_t>(need),
+            .kind = HandleKind::note},
+           0);
+}
+
+void Publisher::add_passed_stream(const StreamInfo& stream, std::uint64_t branch) {
+    // The frames go on as a new branch, because this device keeps its own floors. Launch::stream is drawn for
+    // each device of each run, so two nodes with the same file do not share a branch.
+    streams_.push_back({stream, mix(branch, launch_.stream)});
+}
+
+void Publisher::add_passed(std::uint16_t stream, std::uint64_t number, ByteView frame, WallTime arrival) {
+    if (stream + 1U != filling_ || number != next_number_) {
+        close_handle();
+        filling_ = stream + 1U;
+    }
+    gather(frame, number, arrival);
+}
+
+void Publisher::add_passed_packed(std::uint16_t stream, Handle handle, ByteView bytes) {
+    close_handle();
+    handle.kind = HandleKind::packed;
+    handle.offset = static_cast<ByteCount>(bytes.data() - pool_->bytes().data());
+    handle.bytes = static_cast<std::uint32_t>(bytes.size());
+    totals_.frames += handle.count;
+    totals_.bytes += handle.bytes;
+    append(handle, stream + 1U);
+}
+
+std::optional<ByteCount> Publisher::take_note_room(ByteCount size) {
+    const ByteCount taken = round_up(size, sizeof(FrameEntry));
+    const bool window_has_room = closed_ - record_.oldest + 2 < Journal::window;
+    const std::optional<ByteCount> offset = window_has_room ? tables_.find(taken) : std::nullopt;
+    if (offset) {
+        tables_.take(taken);
+    }
+    return offset;
+}
+
+bool Publisher::add_passed_note(std::uint16_t stream, Handle handle, ByteView note) {
+    close_handle();
+    const std::optional<ByteCount> offset = has_room(1) ? take_note_room(note.size()) : std::nullopt;
+    if (offset) {
+        copy_bytes(note, pool_->bytes().data() + *offset);
+        handle.offset = *offset;
+        append(handle, stream + 1U);
+    }
+    return offset.has_value();
+}
+
+bool Publisher::add_note(bool with_sources, const BoardPlace& place) {
+    const std::span<const SourceState> sources =
+        with_sources ? tracker_.sources() : std::span<const SourceState>();
+    const std::uint64_t foreign = place.counts.foreign_datagrams;
+    const ByteCount size = note_size(tracker_.gaps().size(), sources.size(), foreign);
+    const std::optional<ByteCount> offset = take_note_room(size);
+    if (!offset) {
+        return false;
+    }
+    StreamTotals totals = totals_;
+    totals.malformed += foreign;
+    encode_note(pool_->bytes().subspan(*offset, size), totals, tracker_.gaps(), sources,
+                place.counts.datagrams != 0, foreign);
+    tracker_.forget_gaps();
+    append({.first = closed_,
+            .offset = *offset,
+            .arrival = wall_time(),
+            .bytes = static_cast<std::uint32_t>(size),
+            .kind = HandleKind::note},
+           0);
+    return true;
+}
+
+void Publisher::update_sources(Instant time) {
+    tracker_.update();
+    if (time >= next_settling_) {
+        tracker_.settle();
+        next_settling_ = never;
+    }
+    if (tracker_.is_unsettled()) {
+        next_settling_ = std::min(next_settling_, time + settling_interval);
+    }
+    totals_.interruptions += tracker_.take_interruptions();
+    if (const std::optional<std::string> warning = tracker_.take_rate_warning()) {
+        launch_.page.notices.add(*warning);
+    }
+}
+
+void Publisher::publish(const BoardPlace& place) {
+    close_handle();
+    const Instant time = now();
+    update_sources(time);
+    totals_changed_ |= has_unpublished() && launch_.product.kind != Product::Kind::passed;
+    if (totals_changed_ && time >= next_totals_) {
+        totals_changed_ = !add_note(true, place);
+        next_totals_ = time + totals_interval;
+    } else if (!tracker_.gaps().empty()) {
+        // Without room the gaps wait for a later note. The counts are exact whatever becomes of them.
+        add_note(false, place);
+    }
+    commit_published(place);
+}
+
+bool Publisher::publish_end(const BoardPlace& place) {
+    if (launch_.deterministic) {
+        close_handle();
+    }
+    tracker_.finish();
+    if (!has_room(note_size(tracker_.gaps().size(), tracker_.sources().size()) / sizeof(FrameEntry) + 1)) {
+        return false;
+    }
+    close_handle();
+    update_sources(now());
+    totals_.ended = 1;
+    if (launch_.product.kind != Product::Kind::passed) {
+        add_note(true, place);
+    }
+    totals_changed_ = false;
+    commit_published(place);
+    return true;
+}
+
+void Publisher::commit_published(const BoardPlace& place) {
+    for (const std::uint32_t source : tracker_.changed()) {
+        journal_.stage_source(source, tracker_.states()[source]);
+    }
+    tracker_.forget_changes();
+    for (const Instant time = now(); record_.newest != closed_; ++record_.newest) {
+        open_[record_.newest % Journal::window].published = time;
+        record_.in_flight += journal_.handle(record_.newest).count;
+    }
+    expects_unframed_ = false;
+    record_.totals = totals_;
+    record_.place = place;
+    record_.sources = tracker_.states().size();
+    // Death before this commit: these frames never had a number, and nobody has seen them. A replay gives
+    // them again; from a live board they show as missing. Death after it: the successor sends them.
+    journal_.commit(record_, tally_);
+    send_committed();
+}
+
+const std::shared_ptr<Origin>& Publisher::origin_of(const Handle& handle) {
+    const auto pool = pools_.find(handle.origin >> stream_bits);
+    if (pool == pools_.end() || !fits(handle, pool->second->bytes().size())) {
+        throw Error("the journal names a pool that is gone");
+    }
+    std::shared_ptr<Origin>& origin = origins_[handle.origin];
+    if (!origin) {
+        const Stream& stream = streams_.at(handle.origin % (1U << stream_bits));
+        origin = std::make_shared<Origin>(Origin{stream.info, stream.branch, pool->second});
+    }
+    return origin;
+}
+
+bool Publisher::send_committed() {
+    const std::uint64_t before = sent_;
+    for (; sent_ != record_.newest && outputs_.ready(); ++sent_) {
+        Handle handle = journal_.handle(sent_);
+        const std::uint32_t stream = handle.origin % (1U << stream_bits);
+        const std::shared_ptr<Origin>& origin = origin_of(handle);
+        handle.floor = stream == 0 ? record_.floor : streams_[stream].floor;
+        const JobId job = outputs_.jobs().open(origin, {.link = sent_});
+        outputs_.send(job, origin->view(handle));
+        outputs_.jobs().release(job);
+    }
+    return sent_ != before;
+}
+
+void Publisher::job_done(const Receipt& receipt, std::span<const Outcome> outcomes) {
+    Open& open = open_[receipt.link % Journal::window];
+    open.done = true;
+    open.outcomes.assign(outcomes.begin(), outcomes.end());
+}
+
+bool Publisher::poll() {
+    const bool sent = send_committed();
+    const bool moved = outputs_.poll();
+    if (all_complete() || !open_[record_.oldest % Journal::window].done) {
+        return sent || moved;
+    }
+    commit_completions();
+    return true;
+}
+
+void Publisher::commit_completions() {
+    std::uint64_t table_position = 0;
+    const Instant time = now();
+    for (; !all_complete() && open_[record_.oldest % Journal::window].done; ++record_.oldest) {
+        Open& open = open_[record_.oldest % Journal::window];
+        const Handle& handle = journal_.handle(record_.oldest);
+        for (const Outcome& outcome : open.outcomes) {
+            tally_[outcome.edge].at(static_cast<std::size_t>(outcome.fate)) += outcome.count;
+        }
+        if (handle.count != 0) {
+            record_.floor = handle.first + handle.count;
+            record_.in_flight -= handle.count;
+            launch_.page.progress.add(handle.count);
+            launch_.page.latency.add(time - open.published, handle.count);
+        }
+        table_position = open.table_position;
+        open.done = false;
+    }
+    // Death before this commit: the successor sends these handles again, and their outcomes count then, once.
+    // That is why their memory is let go only after it.
+    journal_.commit(record_, tally_);
+    slots_.completed(record_.oldest);
+    tables_.release_to(table_position);
+    drop_finished_pools();
+}
+
+void Publisher::drop_finished_pools() {
+    const std::uint32_t needed =
+        all_complete() ? launch_.generation : journal_.handle(record_.oldest).origin >> stream_bits;
+    while (pools_.begin()->first < needed) {
+        drop_pool(pools_.begin());
+    }
+}
+
+Publisher::Pools::iterator Publisher::drop_pool(Pools::iterator place) {
+    auto origin = origins_.lower_bound(place->first << stream_bits);
+    for (; origin != origins_.end() && origin->first >> stream_bits == place->first;
+         origin = origins_.erase(origin)) {
+        outputs_.retire(*origin->second);
+        origin->second->pool.reset();
+    }
+    on_pool_done_(place->first);
+    return pools_.erase(place);
+}
+
+bool Publisher::short_of_room() const {
+    return slots_.in_flight() > slots_.free() || tables_.used() > tables_.size() / 2 ||
+           closed_ - record_.oldest > Journal::window / 2;
+}
+
+}  // namespace weir

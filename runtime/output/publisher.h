@@ -1,0 +1,178 @@
+#pragma once
+
+#include <map>
+
+#include "runtime/launch.h"
+#include "runtime/output/handle_builder.h"
+#include "runtime/output/journal.h"
+#include "runtime/output/slots.h"
+#include "transport/link/outputs.h"
+
+namespace weir {
+
+/// Numbers and counts a readout's frames, commits them to the journal, and only then sends their handles. It
+/// commits their outcomes in the same order, and only then lets their memory be used again. So a successor
+/// can always send what is open once more, from the pool that it lies in.
+class Publisher final : private JobListener {
+public:
+    /// `on_pool_done` hears of each earlier pool once nothing in it is open.
+    Publisher(Launch& launch, const Wiring& wiring,
+              std::function<void(std::uint32_t generation)> on_pool_done);
+
+    const SharedMemory& pool() const { return *pool_; }
+    Slots& slots() { return slots_; }
+    Outputs& outputs() { return outputs_; }
+    /// Counts that take effect with the next publish().
+    StreamTotals& totals() { return totals_; }
+    const ReadoutRecord& committed() const { return record_; }
+    const Tally& tally() const { return tally_; }
+    std::size_t earlier_pools() const { return pools_.size() - 1; }
+
+    /// Whether that many frames may be added now. If not, publish() and completions make room.
+    bool has_room(std::size_t frames);
+    /// How many more frames the handle that is being filled takes.
+    std::size_t handle_room() const { return max_handle_frames - builder_.size(); }
+
+    /// See SourceTracker::check_rate().
+    void check_rate(bool needs_sender) { tracker_.check_rate(needs_sender); }
+
+    /// Says where the next frames come from.
+    void set_sender(const IpAddress& sender) { tracker_.set_sender(sender); }
+    /// See SourceTracker::is_one_of_several().
+    bool is_one_of_several(const IpAddress& sender) const { return tracker_.is_one_of_several(sender); }
+
+    /// Numbers a frame that lies in the pool.
+    void add(ByteView frame, WallTime arrival) {
+        tracker_.count(frame, totals_.frames, arrival);
+        gather(frame, totals_.frames, arrival);
+    }
+
+    /// The same for the frames in `data`.
+    void add(ByteView data, std::span<const FrameSpan> frames, WallTime arrival);
+
+    /// Whether the window has room for that many handles, and for `frames` frames beside them.
+    bool has_window_room(std::size_t handles, std::size_t frames) const;
+    /// Adds an unframed note that lies in the pool.
+    void add_unframed(ByteView note, UnframedNeed need);
+    /// Says that an unframed note is being filled, so that a publish() is due though no total has changed.
+    void expect_unframed() { expects_unframed_ = true; }
+
+    // For a stage that passes frames of other streams on, and has none of its own.
+
+    /// Streams are known by their place in the order added.
+    void add_passed_stream(const StreamInfo& stream, std::uint64_t branch);
+    void add_passed(std::uint16_t stream, std::uint64_t number, ByteView frame, WallTime arrival);
+    /// Adds compressed frames that lie in the pool. `handle` says all but where they lie.
+    void add_passed_packed(std::uint16_t stream, Handle handle, ByteView bytes);
+    /// Returns false when there is no room. Any stage may pass a tick.
+    bool add_passed_note(std::uint16_t stream, Handle handle, ByteView note);
+    void set_passed_floor(std::uint16_t stream, std::uint64_t floor) { streams_[stream + 1U].floor = floor; }
+
+    void close_handle();
+
+    /// Counts a frame for its source, so that it does not read as missing, but gives it no number.
+    void pass_over(ByteView frame, WallTime arrival) { tracker_.count(frame, totals_.frames, arrival); }
+
+    /// The same for one that came during a pause, but without counting it.
+    void ignore(ByteView frame, WallTime arrival) { tracker_.ignore(frame, totals_.frames, arrival); }
+    /// See SourceTracker::pass_pause().
+    void pass_pause() { tracker_.pass_pause(); }
+
+    /// The serial below which all frames so far lie.
+    std::uint64_t next_serial() const { return closed_ + (builder_.size() != 0 ? 1 : 0); }
+    bool has_full_handle() const { return closed_ != record_.newest || handle_room() == 0; }
+    bool has_unpublished() const {
+        return expects_unframed_ || std::memcmp(&totals_, &record_.totals, sizeof totals_) != 0;
+    }
+    /// When publish() is next due to tell the receivers the totals, or to settle what is missing.
+    Instant note_deadline() const { return std::min(totals_changed_ ? next_totals_ : never, next_settling_); }
+
+    /// Commits all that was added, with the place in the board's data that it came up to, and sends it.
+    void publish(const BoardPlace& place);
+    /// Publishes the end of the stream. Returns false, having done nothing, when there is no room for that
+    /// yet.
+    bool publish_end(const BoardPlace& place);
+
+    /// Takes completions, and sends what waits for credit. Returns whether anything moved.
+    bool poll();
+
+    bool all_sent() const { return sent_ == record_.newest; }
+    bool all_complete() const { return record_.oldest == record_.newest; }
+    /// Whether over half of the slots, the tables or the window are waiting for completions.
+    bool short_of_room() const;
+
+private:
+    using Pools = std::map<std::uint32_t, Pool>;
+
+    struct Stream {
+        StreamInfo info;
+        std::uint64_t branch = 0;
+        std::uint64_t floor = 0;
+    };
+
+    /// What only this process knows of an open handle.
+    struct Open {
+        std::uint64_t table_position = 0;
+        Instant published{};
+        bool done = false;
+        std::vector<Outcome> outcomes;
+    };
+
+    void job_done(const Receipt& receipt, std::span<const Outcome> outcomes) override;
+    void gather(ByteView frame, std::uint64_t number, WallTime arrival) {
+        const auto offset = static_cast<ByteCount>(frame.data() - pool_->bytes().data());
+        const auto length = static_cast<std::uint32_t>(frame.size());
+        if (!builder_.add(offset, length, arrival)) {
+            close_handle();
+            builder_.add(offset, length, arrival);
+        }
+        next_number_ = number + 1;
+        ++totals_.frames;
+        totals_.bytes += length;
+    }
+    void append(Handle handle, std::uint32_t stream);
+    /// Takes room for a note behind the tables, if the window has room for it too.
+    std::optional<ByteCount> take_note_room(ByteCount size);
+    const std::shared_ptr<Origin>& origin_of(const Handle& handle);
+    bool add_note(bool with_sources, const BoardPlace& place);
+    void update_sources(Instant time);
+    void commit_published(const BoardPlace& place);
+    bool send_committed();
+    void commit_completions();
+    void drop_unused_pools();
+    void drop_finished_pools();
+    Pools::iterator drop_pool(Pools::iterator place);
+
+    Launch& launch_;
+    std::function<void(std::uint32_t)> on_pool_done_;
+    Pool pool_;
+    /// By generation; the last is this process's.
+    Pools pools_;
+    /// The device's own, and then those that it passes on.
+    std::vector<Stream> streams_;
+    /// By Handle::origin.
+    std::map<std::uint32_t, std::shared_ptr<Origin>> origins_;
+    Slots slots_;
+    FifoSpace tables_;
+    HandleBuilder builder_;
+    Journal journal_;
+    SourceTracker tracker_;
+    Outputs outputs_;
+
+    ReadoutRecord record_;
+    Tally tally_;
+    StreamTotals totals_;
+    std::vector<Open> open_;
+    /// Serials: record_.oldest <= sent_ <= record_.newest <= closed_.
+    std::uint64_t sent_ = 0;
+    std::uint64_t closed_ = 0;
+    /// The stream of the handle being filled, and the number after its last frame.
+    std::uint32_t filling_ = 0;
+    std::uint64_t next_number_ = 0;
+    bool expects_unframed_ = false;
+    bool totals_changed_ = false;
+    Instant next_totals_{};
+    Instant next_settling_ = never;
+};
+
+}  // namespace weir

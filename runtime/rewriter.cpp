@@ -1,0 +1,188 @@
+#include "runtime/rewriter.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/copy.h"
+#include "core/crc32c.h"
+#include "core/error.h"
+#include "core/hash.h"
+#include "transport/link/batch_copy.h"
+
+namespace weir {
+namespace {
+
+constexpr ByteCount table_size = max_handle_frames * sizeof(FrameEntry);
+
+bool same_ticket(const Receipt& one, const Receipt& other) {
+    return one.link == other.link && one.stamp == other.stamp;
+}
+
+/// Workers that do the same thing make one stream, which is named after the first of them.
+std::string stage_name(const Launch& launch, const StreamInfo& input) {
+    const std::string work = work_of(launch.type, launch.options);
+    const auto first = std::ranges::find_if(launch.devices, [&](const ConfiguredDevice& device) {
+        return device.name != input.stage && work_of(*device.type, *device.options) == work;
+    });
+    return first != launch.devices.end() ? std::string(first->name) : launch.name();
+}
+
+}  // namespace
+
+Rewriter::Rewriter(const Launch& launch, Outputs& outputs)
+    : launch_(launch),
+      outputs_(outputs),
+      pool_(make_pool(launch.name(), launch.product.rewriting_pool(), SharedMemory::Pages::on_demand)),
+      space_(0, launch.product.rewriting_pool()) {}
+
+const std::shared_ptr<Origin>& Rewriter::origin_for(const Origin& input) {
+    for (const auto& [known, origin] : origins_) {
+        if (known == &input) {
+            return origin;
+        }
+    }
+    StreamInfo stream = input.stream;
+    if (launch_.product.kind == Product::Kind::rewritten) {
+        // Readers merge by key, so changed frames must not share keys with the originals. Workers that do the
+        // same thing must arrive at the same id.
+        stream.id = mix(stream.id, crc32c(text_bytes(work_of(launch_.type, launch_.options))));
+        stream.stage = stage_name(launch_, input.stream);
+    }
+    if (launch_.product.format) {
+        stream.format = to_json(launch_.product.format->description());
+    }
+    return origins_.emplace_back(&input, std::make_shared<Origin>(Origin{stream, input.branch, pool_}))
+        .second;
+}
+
+void Rewriter::retire(const Origin& input) {
+    const auto found = std::ranges::find(origins_, &input, [](const auto& entry) { return entry.first; });
+    if (found != origins_.end()) {
+        outputs_.retire(*found->second);
+        found->second->pool.reset();
+        origins_.erase(found);
+    }
+}
+
+void Rewriter::send_note(JobId job, const Receipt& receipt, const Batch& note) {
+    // The readout's sources are those of its own format.
+    if (!launch_.product.format || note.is_tick() || note.is_always_needed()) {
+        place(job, receipt, note);
+    }
+}
+
+void Rewriter::send(JobId job, const Receipt& receipt, const Batch& batch, const Verdict& verdict) {
+    if (const Verdict::Packing& packing = verdict.packing(); packing.size != 0) {
+        Handle handle = batch.handle();
+        handle.kind = HandleKind::packed;
+        handle.offset = 0;
+        handle.bytes = static_cast<std::uint32_t>(packing.size);
+        handle.length = packing.longest;
+        handle.stride = packing.codec;
+        place(job, receipt, Batch(batch.stream(), batch.branch(), verdict.content(), handle));
+        return;
+    }
+    std::size_t next_replaced = 0;
+    for (const Verdict::Run& run : verdict.kept()) {
+        if (verdict.replaced().empty()) {
+            place(job, receipt, batch.slice(run.index, run.count));
+        } else {
+            send_run(job, receipt, batch, run, verdict, next_replaced);
+        }
+    }
+}
+
+void Rewriter::send_run(JobId job, const Receipt& receipt, const Batch& batch, Verdict::Run run,
+                        const Verdict& verdict, std::size_t& next_replaced) {
+    const ByteCount most = launch_.product.longest;
+    draft_.resize(table_size + most);
+    Handle handle{.first = batch.first() + run.index,
+                  .floor = batch.floor(),
+                  .arrival = batch.handle().arrival,
+                  .kind = HandleKind::table};
+    const auto send_draft = [&] {
+        place(job, receipt, Batch(batch.stream(), batch.branch(), draft_, handle));
+        handle.first += std::exchange(handle.count, 0);
+        handle.bytes = 0;
+    };
+    for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
+        ByteView frame = batch.frame(index);
+        if (next_replaced < verdict.replaced().size() && verdict.replaced()[next_replaced].index == index) {
+            const Verdict::Replacement& replacement = verdict.replaced()[next_replaced++];
+            frame = verdict.content().subspan(replacement.offset, replacement.size);
+        }
+        if (frame.size() > most) {
+            throw Error(fmt::format("the stage made a frame of {} bytes, and may make {} at most",
+                                    frame.size(), most));
+        }
+        if (handle.bytes + frame.size() > most) {
+            send_draft();
+        }
+        const FrameEntry row{table_size + handle.bytes, static_cast<std::uint32_t>(frame.size()),
+                             static_cast<std::uint32_t>(batch.arrival(index) - handle.arrival)};
+        store(draft_.data() + handle.count++ * sizeof row, row);
+        copy_bytes(frame, draft_.data() + row.offset);
+        handle.bytes += row.length;
+    }
+    send_draft();
+}
+
+void Rewriter::place(JobId job, const Receipt& receipt, const Batch& batch) {
+    if (copy_size(batch) > space_.size() / 2) {
+        throw Error(
+            fmt::format("the stage made {} bytes of one batch, which its pool cannot hold", batch.bytes()));
+    }
+    if (!ready() || !try_place(job, receipt, batch)) {
+        Waiting& waiting = waiting_.grow_back();
+        waiting.job = job;
+        waiting.receipt = receipt;
+        waiting.bytes.resize(copy_size(batch));
+        waiting.handle = copy_batch(batch, waiting.bytes, 0);
+        outputs_.jobs().hold(job);
+    }
+}
+
+bool Rewriter::try_place(JobId job, const Receipt& receipt, const Batch& batch) {
+    const Origin& origin = outputs_.jobs().origin(job);
+    if (origin.retired()) {
+        return true;
+    }
+    const std::optional<ByteCount> offset = space_.find(copy_size(batch));
+    if (offset) {
+        space_.take(copy_size(batch));
+        placed_.push_back({receipt, space_.position()});
+        outputs_.send(job, origin.view(copy_batch(batch, pool_->bytes(), *offset)));
+    }
+    return offset.has_value();
+}
+
+bool Rewriter::poll() {
+    const std::size_t before = waiting_.size();
+    while (!waiting_.empty()) {
+        Waiting& next = waiting_.front();
+        const StreamInfo& stream = outputs_.jobs().origin(next.job).stream;
+        if (!try_place(next.job, next.receipt, Batch(stream, 0, next.bytes, next.handle))) {
+            break;
+        }
+        outputs_.jobs().release(next.job);
+        waiting_.pop_front();
+    }
+    return waiting_.size() != before;
+}
+
+void Rewriter::job_done(const Receipt& receipt) {
+    // A job's pieces lie together, and nearly always at the front.
+    std::size_t at = 0;
+    while (at < placed_.size() && !same_ticket(placed_[at].receipt, receipt)) {
+        ++at;
+    }
+    for (; at < placed_.size() && same_ticket(placed_[at].receipt, receipt); ++at) {
+        placed_[at].done = true;
+    }
+    for (; !placed_.empty() && placed_.front().done; placed_.pop_front()) {
+        space_.release_to(placed_.front().position);
+    }
+}
+
+}  // namespace weir

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <list>
+
+#include "core/queue.h"
+#include "runtime/launch.h"
+#include "transport/link/fifo_space.h"
+#include "transport/link/outputs.h"
+
+namespace weir {
+
+/// Sends what a stage has changed, from a pool of the stage's own, under the numbers of the input.
+///
+/// The supervisor need not keep that pool: the input ticket stays open until the output has completed, so
+/// after a death the input comes again.
+class Rewriter {
+public:
+    Rewriter(const Launch& launch, Outputs& outputs);
+
+    /// The origin under which to open the job of an input from `input`.
+    const std::shared_ptr<Origin>& origin_for(const Origin& input);
+    void retire(const Origin& input);
+
+    /// Sends the frames that `verdict` keeps of `batch`, or a note, as part of the job for `receipt`.
+    void send(JobId job, const Receipt& receipt, const Batch& batch, const Verdict& verdict);
+    void send_note(JobId job, const Receipt& receipt, const Batch& note);
+
+    /// Sends what waited for room, and returns whether there was any.
+    bool poll();
+    void job_done(const Receipt& receipt);
+
+    /// Nothing waits for room.
+    bool ready() const { return waiting_.empty(); }
+    bool half_full() const { return space_.used() > space_.size() / 2; }
+
+private:
+    struct Waiting {
+        JobId job = 0;
+        Receipt receipt;
+        Handle handle;
+        std::vector<std::byte> bytes;
+    };
+
+    struct Placed {
+        Receipt receipt;
+        std::uint64_t position = 0;
+        bool done = false;
+    };
+
+    void send_run(JobId job, const Receipt& receipt, const Batch& batch, Verdict::Run run,
+                  const Verdict& verdict, std::size_t& next_replaced);
+    void place(JobId job, const Receipt& receipt, const Batch& batch);
+    bool try_place(JobId job, const Receipt& receipt, const Batch& batch);
+
+    const Launch& launch_;
+    Outputs& outputs_;
+    Pool pool_;
+    FifoSpace space_;
+    std::vector<std::pair<const Origin*, std::shared_ptr<Origin>>> origins_;
+    Queue<Waiting> waiting_;
+    Queue<Placed> placed_;
+    /// Where a run of changed frames is put together: a table, and the frames behind it.
+    std::vector<std::byte> draft_;
+};
+
+}  // namespace weir

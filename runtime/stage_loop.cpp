@@ -1,0 +1,179 @@
+#include "runtime/stage_loop.h"
+
+#include "core/error.h"
+
+namespace weir {
+namespace {
+
+/// A long silence in a recording stands for no more calls of the timer than this.
+constexpr int most_idle_calls = 1000;
+
+}  // namespace
+
+StageLoop::StageLoop(Launch& launch)
+    : ConsumerLoop(launch),
+      context_(context()),
+      stage_(launch.type.make_stage(context_)),
+      guard_(launch),
+      outputs_(wiring_, *this),
+      held_(launch.memory),
+      idle_period_(stage_->idle_period()) {
+    page_.held.set(held_.count());
+    if (launch.product.kind != Product::Kind::same && !outputs_.empty()) {
+        rewriter_.emplace(launch, outputs_);
+    }
+}
+
+bool StageLoop::work(Instant time) {
+    if (orphaned()) {
+        outputs_.give_up_absent();
+    }
+    const bool took = take_burst();
+    if (took && outputs_.empty()) {
+        // No completion has been shown yet: that is the flush below.
+        held_.commit();
+        page_.held.set(held_.count());
+    }
+    if (idle_period_ != 0ns && !wiring_.deterministic && !stage_finished_) {
+        run_timer(time);
+    }
+    bool moved = rewriter_ && rewriter_->poll();
+    moved |= outputs_.poll();
+    inputs_.flush();
+    return took || moved;
+}
+
+void StageLoop::run_timer(Instant time) {
+    if (std::exchange(had_frames_, false) || idle_due_ == never) {
+        idle_due_ = time + idle_period_;
+    }
+    for (int calls = wiring_.deterministic ? most_idle_calls : 1; idle_due_ <= time; --calls) {
+        stage_->idle(idle_due_);
+        idle_due_ = (calls > 1 ? idle_due_ : time) + idle_period_;
+    }
+}
+
+void StageLoop::take(const Inputs::Delivery& delivery) {
+    const Batch batch = delivery.received.batch();
+    if (batch.is_packed() && !launch_.type.takes_packed) {
+        throw Error("another node sends compressed frames, which this stage cannot read");
+    }
+    const bool timed = idle_period_ != 0ns && wiring_.deterministic && (batch.is_tick() || !batch.is_note());
+    if (timed) {
+        run_timer(delivery.time);
+    }
+    Jobs& jobs = outputs_.jobs();
+    const std::shared_ptr<Origin>& origin = *delivery.received.origin;
+    // Death from here until the job is done: the input ticket is still open, so its sender sends it again.
+    const JobId job = jobs.open(rewriter_ ? rewriter_->origin_for(*origin) : origin, delivery.receipt);
+    if (batch.is_note()) {
+        jobs.add(job, {0, delivery.edge, Fate::delivered});
+        forward_note(job, delivery.receipt, batch);
+    } else {
+        process(job, delivery, batch);
+        had_frames_ = true;
+    }
+    jobs.release(job);
+    if (timed) {
+        run_timer(delivery.time);
+    }
+}
+
+void StageLoop::process(JobId job, const Inputs::Delivery& delivery, const Batch& batch) {
+    std::uint32_t kept = 0;
+    std::uint32_t corrupt = 0;
+    const std::uint32_t dead = guard_.run(batch, [&](const Batch& part) {
+        verdict_.clear();
+        stage_->process(part, verdict_);
+        kept += forward(job, delivery.receipt, part);
+        corrupt += verdict_.corrupt();
+    });
+    if (kept == 0 && wiring_.deterministic) {
+        forward_note(job, delivery.receipt, batch.tick());
+    }
+    const auto note = [&](std::uint32_t count, Fate fate) {
+        if (count != 0) {
+            outputs_.jobs().add(job, {count, delivery.edge, fate});
+        }
+    };
+    note(kept, outputs_.empty() ? Fate::delivered : Fate::forwarded);
+    note(batch.size() - kept - dead, Fate::filtered);
+    note(dead, Fate::dead_lettered);
+    note(corrupt, Fate::corrupt);
+}
+
+std::uint32_t StageLoop::forward(JobId job, const Receipt& receipt, const Batch& batch) {
+    std::uint32_t kept = 0;
+    std::uint64_t next = 0;
+    for (const Verdict::Run& run : verdict_.kept()) {
+        if (run.index < next || std::uint64_t{run.index} + run.count > batch.size()) {
+            throw Error("the stage kept frames out of order, or frames that are not in its batch");
+        }
+        next = run.index + run.count;
+        kept += run.count;
+    }
+    if (!verdict_.replaced().empty() && launch_.product.kind != Product::Kind::rewritten) {
+        throw Error("the stage replaced a frame, but has not declared that it changes frames");
+    }
+    if (rewriter_) {
+        rewriter_->send(job, receipt, batch, verdict_);
+        return kept;
+    }
+    for (const Verdict::Run& run : verdict_.kept()) {
+        if (outputs_.empty()) {
+            held_.add(batch.slice(run.index, run.count));
+        } else {
+            outputs_.send(job, batch.slice(run.index, run.count));
+        }
+    }
+    return kept;
+}
+
+void StageLoop::forward_note(JobId job, const Receipt& receipt, const Batch& note) {
+    if (rewriter_) {
+        rewriter_->send_note(job, receipt, note);
+    } else {
+        outputs_.send(job, note);
+    }
+}
+
+void StageLoop::retire(const Origin& origin) {
+    if (rewriter_) {
+        rewriter_->retire(origin);
+    } else {
+        outputs_.retire(origin);
+    }
+}
+
+void StageLoop::job_done(const Receipt& receipt, std::span<const Outcome> outcomes) {
+    if (rewriter_) {
+        rewriter_->job_done(receipt);
+    }
+    inputs_.complete(receipt, outcomes);
+    page_.progress.add(receipt.count);
+}
+
+bool StageLoop::finished(Instant time) {
+    if (inputs_over() && !std::exchange(stage_finished_, true)) {
+        stage_->finish();
+    }
+    return inputs_over() && outputs_.finish(time);
+}
+
+void StageLoop::announce(Instant time) {
+    ConsumerLoop::announce(time);
+    if (started()) {
+        LinkState state = upstream();
+        state.draining &= !rewriter_ || rewriter_->ready();
+        state.starved |= rewriter_ && rewriter_->half_full();
+        state.stalled |= rewriter_ && !rewriter_->ready();
+        outputs_.announce(state, time);
+    }
+}
+
+Instant StageLoop::prepare_to_sleep(Instant time) {
+    const bool has_timer = !wiring_.deterministic && !stage_finished_;
+    return std::min(ConsumerLoop::prepare_to_sleep(time), has_timer ? idle_due_ : never);
+}
+
+}  // namespace weir

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "runtime/committed_keys.h"
+#include "runtime/consumer_loop.h"
+#include "runtime/poison_guard.h"
+#include "runtime/rewriter.h"
+
+namespace weir {
+
+/// Feeds a Stage, and forwards what it keeps. An input ticket completes only when all that was forwarded from
+/// it has. At the end of a branch, it counts the distinct keys instead.
+class StageLoop final : public ConsumerLoop, private JobListener {
+public:
+    explicit StageLoop(Launch& launch);
+
+private:
+    bool work(Instant time) override;
+    bool finished(Instant time) override;
+    void announce(Instant time) override;
+    Instant prepare_to_sleep(Instant time) override;
+    Outputs* outputs() override { return &outputs_; }
+    bool ready() const override { return outputs_.ready() && (!rewriter_ || rewriter_->ready()); }
+    void take(const Inputs::Delivery& delivery) override;
+    void retire(const Origin& origin) override;
+    void job_done(const Receipt& receipt, std::span<const Outcome> outcomes) override;
+
+    void process(JobId job, const Inputs::Delivery& delivery, const Batch& batch);
+    /// Returns how many frames the verdict keeps.
+    std::uint32_t forward(JobId job, const Receipt& receipt, const Batch& batch);
+    void forward_note(JobId job, const Receipt& receipt, const Batch& note);
+    /// Calls the stage for the idle periods that have passed by `time`.
+    void run_timer(Instant time);
+
+    DeviceContext context_;
+    std::unique_ptr<Stage> stage_;
+    PoisonGuard guard_;
+    Verdict verdict_;
+    Outputs outputs_;
+    std::optional<Rewriter> rewriter_;
+    CommittedKeys held_;
+    Duration idle_period_;
+    Instant idle_due_ = never;
+    bool had_frames_ = false;
+    bool stage_finished_ = false;
+};
+
+}  // namespace weir

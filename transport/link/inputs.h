@@ -1,0 +1,93 @@
+#pragma once
+
+#include <optional>
+
+#include "transport/link/link_receiver.h"
+#include "transport/link/wiring.h"
+
+namespace weir {
+
+/// All the incoming links of a device, taken in turn. One thread uses it.
+class Inputs {
+public:
+    struct Delivery {
+        LinkReceiver::Received received;
+        Receipt receipt;
+        EdgeIndex edge;
+        /// In a deterministic run: what next_time() was.
+        Instant time;
+    };
+
+    /// `on_retire` hears of each origin whose handles no longer count, just before its pool closes.
+    Inputs(const Wiring& wiring, std::function<void(const Origin&)> on_retire);
+
+    /// Replaces the edge's connection, if it had one.
+    void connect(EdgeIndex edge, Fd socket, ConnectionId connection);
+    /// The edge's sender has finished for good.
+    void end(EdgeIndex edge);
+
+    /// Takes the next handle, or returns false. Its batch is valid until the next call.
+    bool receive(Delivery& delivery);
+
+    /// In a deterministic run: the recorded time of the next handle, or `never` while it cannot be told which
+    /// is next.
+    Instant next_time() const { return next_in_time().second; }
+
+    /// Gives a ticket back. Nothing happens if its sender has gone since.
+    void complete(const Receipt& receipt, std::span<const Outcome> outcomes);
+    void complete(const Receipt& receipt, Fate fate);
+    /// For a gateway that publishes: all the frames are delivered but these.
+    void complete_with_drops(const Receipt& receipt, std::uint32_t queue_full, std::uint32_t no_subscriber);
+    /// The first `delivered` frames are delivered, and the others are Fate::returned.
+    void give_back(const Receipt& receipt, std::uint32_t delivered);
+
+    /// Shows the completions to the senders.
+    void flush();
+
+    /// `draining` when every sender is and all is taken; `starved` when any is; `stalled` when all
+    /// is taken, and every sender that has not finished is stalled or restarting.
+    LinkState state() const;
+    bool all_ended() const;
+    bool any_connected() const;
+    /// Whether flush() must be called again soon, though no bell may ring.
+    bool has_backlog() const;
+
+    /// The caller must look at has_handle() and state() after this, and before it waits.
+    void prepare_to_sleep();
+    bool has_handle() const;
+    void wake_up();
+
+    void update_gauges();
+
+private:
+    struct Input {
+        EdgeIndex edge = 0;
+        SocketCounters* counters = nullptr;
+        std::optional<LinkReceiver> link;
+        /// What Receipt::link holds for this connection.
+        std::uint64_t id = 0;
+        Waiter::Watch socket_watch;
+        Waiter::Watch bell_watch;
+        std::uint64_t open = 0;
+        bool ended = false;
+        /// The latest arrival that it has shown.
+        Instant time{};
+
+        bool live() const { return static_cast<bool>(bell_watch); }
+    };
+
+    Input& input_of(EdgeIndex edge);
+    Input* input_of(const Receipt& receipt);
+    std::pair<std::size_t, Instant> next_in_time() const;
+    bool receive_from(Input& input, Delivery& delivery);
+    void read_socket(Input& input);
+    void drop(Input& input);
+
+    const Wiring& wiring_;
+    std::function<void(const Origin&)> on_retire_;
+    std::vector<Input> inputs_;
+    std::size_t turn_ = 0;
+    unsigned taken_in_turn_ = 0;
+};
+
+}  // namespace weir

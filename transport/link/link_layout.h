@@ -1,0 +1,119 @@
+#pragma once
+
+// What the two ends of a link share: a page that only the sender can write, a page that only the receiver
+// writes, and the messages on their socket. No word has two writers, and none is a lock or a pointer.
+
+#include <atomic>
+#include <bit>
+
+#include "core/outcome.h"
+#include "transport/link/handle.h"
+
+namespace weir {
+
+/// Names an open handle on one link: below the link's credit, and used again once it has completed.
+using Ticket = std::uint32_t;
+
+/// What a sender says of itself. These are states and not messages, so no receiver can miss one.
+struct LinkState {
+    /// Nothing new will come, only resends.
+    bool draining = false;
+    /// The sender, or one upstream of it, is short of credit or slots.
+    bool starved = false;
+    /// The sender is paused or held back, or all of its own senders are. Its silence says nothing of a board.
+    bool stalled = false;
+
+    bool operator==(const LinkState&) const = default;
+    std::uint32_t word() const { return (draining ? 1U : 0U) | (starved ? 2U : 0U) | (stalled ? 4U : 0U); }
+    static LinkState from_word(std::uint32_t word) {
+        return {(word & 1U) != 0, (word & 2U) != 0, (word & 4U) != 0};
+    }
+};
+
+namespace link {
+
+/// The index is in the entry's own cache line, so a handle crosses between cores as one line.
+struct alignas(cache_line) Submission {
+    /// The low bits of the entry's position in the stream of submissions, plus one. Written last.
+    std::atomic<std::uint32_t> stamp;
+    Ticket ticket;
+    Handle handle;
+};
+static_assert(sizeof(Submission) == 64);
+
+/// Followed by submit_capacity() submissions.
+struct SubmitPage {
+    /// 0 while the sender is awake, and another value for each of its sleeps.
+    alignas(2 * cache_line) std::atomic<std::uint32_t> asleep;
+    std::atomic<std::uint32_t> state;
+    alignas(2 * cache_line) std::atomic<std::uint64_t> completions_read;
+};
+static_assert(sizeof(SubmitPage) == 256);
+
+/// One outcome of a ticket. The record with `last` closes the ticket.
+struct Completion {
+    Ticket ticket;
+    /// The low bits of the position at which the ticket was submitted, so that an old record cannot pass.
+    std::uint32_t stamp;
+    std::uint32_t count;
+    EdgeIndex edge;
+    Fate fate;
+    std::uint8_t last;
+};
+static_assert(sizeof(Completion) == 16);
+
+inline constexpr std::size_t completion_capacity = 4096;
+
+struct CompletionPage {
+    alignas(2 * cache_line) std::atomic<std::uint32_t> asleep;
+    alignas(2 * cache_line) std::atomic<std::uint64_t> written;
+    alignas(2 * cache_line) std::array<Completion, completion_capacity> ring;
+};
+static_assert(sizeof(CompletionPage) == 256 + 16 * completion_capacity);
+
+/// Unread submissions are all open tickets, so a ring of this size never overflows.
+constexpr std::size_t submit_capacity(std::uint32_t credit) {
+    return std::bit_ceil(credit);
+}
+
+constexpr std::size_t submit_page_size(std::uint32_t credit) {
+    return sizeof(SubmitPage) + submit_capacity(credit) * sizeof(Submission);
+}
+
+inline constexpr std::uint32_t protocol_version = 1;
+
+enum class MessageKind : std::uint32_t { hello = 0x4b4e4c57, attach, retire };
+
+/// The sender's first message. It carries the submit page, the completion page, the receiver's bell and the
+/// sender's bell.
+struct Hello {
+    MessageKind kind = MessageKind::hello;
+    std::uint32_t version = protocol_version;
+    std::uint32_t credit = 0;
+    std::uint32_t edge = 0;
+};
+static_assert(sizeof(Hello) == 16);
+
+/// Followed by the stream's node, device, stage and format. It carries the pool, then the leases. Origins are
+/// numbered from 1 and no number is used twice.
+struct Attach {
+    MessageKind kind = MessageKind::attach;
+    std::uint32_t origin = 0;
+    std::uint64_t stream = 0;
+    std::uint64_t branch = 0;
+    std::uint32_t node_size = 0;
+    std::uint32_t device_size = 0;
+    std::uint32_t stage_size = 0;
+    std::uint32_t reserved = 0;
+};
+static_assert(sizeof(Attach) == 40);
+
+/// The origin's handles no longer count: let them go, and close its pool and leases.
+struct Retire {
+    MessageKind kind = MessageKind::retire;
+    std::uint32_t origin = 0;
+};
+static_assert(sizeof(Retire) == 8);
+
+}  // namespace link
+}  // namespace weir

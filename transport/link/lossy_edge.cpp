@@ -1,0 +1,189 @@
+#include "transport/link/lossy_edge.h"
+
+#include <algorithm>
+
+#include "core/hash.h"
+#include "transport/link/batch_copy.h"
+
+namespace weir {
+namespace {
+
+std::size_t backlog_limit(const Edge& edge) {
+    if (edge.when_full == WhenFull::drop_oldest) {
+        return std::max<std::size_t>(edge.queue - LossyEdge::window(edge), 1);
+    }
+    return edge.when_full == WhenFull::latest ? 1 : 0;
+}
+
+}  // namespace
+
+LossyEdge::LossyEdge(const Wiring& wiring, const Edge& edge)
+    : wiring_(wiring),
+      edge_(edge),
+      backlog_limit_(backlog_limit(edge)),
+      space_(0, edge.buffer),
+      serials_(window(edge)) {}
+
+std::uint32_t LossyEdge::window(const Edge& edge) {
+    if (edge.when_full == WhenFull::drop_oldest) {
+        return std::clamp(edge.queue / 4, 1U, 16U);
+    }
+    return edge.when_full == WhenFull::latest ? 1 : edge.queue;
+}
+
+std::size_t LossyEdge::room(const Peer& peer) const {
+    return peer.connected() ? peer.credit() + backlog_limit_ - backlog_.size() : 0;
+}
+
+std::size_t LossyEdge::waiting() const {
+    return backlog_.size() + static_cast<std::size_t>(std::ranges::count_if(
+                                 streams_, [](const Stream& stream) { return stream.note.has_value(); }));
+}
+
+void LossyEdge::count(const Outcome& outcome) {
+    wiring_.copies[outcome.edge * tallied_fates + static_cast<std::size_t>(outcome.fate)].add(outcome.count);
+}
+
+LossyEdge::Stream& LossyEdge::stream_of(const Batch& batch) {
+    for (Stream& stream : streams_) {
+        if (stream.origin.stream.id == batch.stream().id && stream.origin.branch == batch.branch()) {
+            return stream;
+        }
+    }
+    return streams_.emplace_back(Stream{{batch.stream(), batch.branch()}});
+}
+
+void LossyEdge::hold(const Batch& batch, Held& held) {
+    held.bytes.resize(copy_size(batch));
+    held.handle = copy_batch(batch, held.bytes, 0);
+}
+
+void LossyEdge::offer(Peer& peer, const Batch& batch) {
+    Stream& stream = stream_of(batch);
+    if (batch.is_unframed()) {
+        // It waits nowhere, so it pushes out neither frames nor the totals. A reader sees that it is absent.
+        try_send(peer, stream, batch);
+        return;
+    }
+    if (batch.is_note()) {
+        if (!try_send(peer, stream, batch) && (!stream.note || stream.note->handle.first < batch.first())) {
+            hold(batch, stream.note.emplace());
+        }
+        return;
+    }
+    if (backlog_.empty() && try_send(peer, stream, batch)) {
+        return;
+    }
+    if (!peer.connected() || backlog_limit_ == 0 || copy_size(batch) > edge_.buffer) {
+        count({batch.size(), peer.index(), peer.connected() ? Fate::queue_full : Fate::receiver_gone});
+        return;
+    }
+    while (backlog_.size() == backlog_limit_ || backlog_bytes_ + copy_size(batch) > edge_.buffer) {
+        drop_oldest(peer, Fate::queue_full);
+    }
+    Waiting& waiting = backlog_.grow_back();
+    waiting.stream = &stream;
+    waiting.copy.bytes.swap(spare_);
+    hold(batch, waiting.copy);
+    backlog_bytes_ += waiting.copy.bytes.size();
+}
+
+void LossyEdge::drop_oldest(const Peer& peer, Fate fate) {
+    count({backlog_.front().copy.handle.count, peer.index(), fate});
+    pop_oldest();
+}
+
+void LossyEdge::pop_oldest() {
+    std::vector<std::byte>& bytes = backlog_.front().copy.bytes;
+    backlog_bytes_ -= bytes.size();
+    spare_ = std::exchange(bytes, {});
+    backlog_.pop_front();
+}
+
+bool LossyEdge::try_send(Peer& peer, Stream& stream, const Held& held) {
+    return try_send(peer, stream, Batch(stream.origin.stream, stream.origin.branch, held.bytes, held.handle));
+}
+
+bool LossyEdge::try_send(Peer& peer, Stream& stream, const Batch& batch) {
+    const ByteCount size = copy_size(batch);
+    const std::optional<ByteCount> offset = peer.credit() != 0 ? space_.find(size) : std::nullopt;
+    if (!offset) {
+        return false;
+    }
+    if (!pool_) {
+        pool_ = make_pool("copies", edge_.buffer, SharedMemory::Pages::on_demand);
+    }
+    if (!stream.origin.pool) {
+        stream.origin.pool = pool_;
+    }
+    space_.take(size);
+    Handle handle = copy_batch(batch, pool_->bytes(), *offset);
+    handle.floor = stream.floor;
+    // Each lossy edge is a branch of its own, since each drops other frames. The edge's index is enough to
+    // tell it apart: a stream from another node got a branch of this node's from its downlink.
+    const Ticket ticket = peer.send(handle, stream.origin, mix(stream.origin.branch, peer.index()));
+    serials_[ticket] = first_serial_ + sent_.size();
+    // A note may overtake the backlog, so its floor says nothing of the copies before it.
+    sent_.push_back({&stream, batch.is_note() ? 0 : batch.floor(), space_.position(), batch.size()});
+    return true;
+}
+
+std::size_t LossyEdge::reap(Peer& peer) {
+    const std::size_t completed = peer.link().reap([this](Ticket ticket, std::span<const Outcome> outcomes) {
+        if (std::ranges::any_of(outcomes,
+                                [](const Outcome& outcome) { return outcome.fate >= Fate::voided; })) {
+            return false;
+        }
+        for (const Outcome& outcome : outcomes) {
+            count(outcome);
+        }
+        sent_[serials_[ticket] - first_serial_].done = true;
+        return true;
+    });
+    for (; !sent_.empty() && sent_.front().done; ++first_serial_) {
+        const Sent& oldest = sent_.front();
+        oldest.stream->floor = std::max(oldest.stream->floor, oldest.floor);
+        space_.release_to(oldest.space_position);
+        sent_.pop_front();
+    }
+    return completed;
+}
+
+bool LossyEdge::poll(Peer& peer) {
+    if (!peer.connected()) {
+        return false;
+    }
+    std::size_t moved = reap(peer);
+    for (Stream& stream : streams_) {
+        if (stream.note && try_send(peer, stream, *stream.note)) {
+            stream.note.reset();
+            ++moved;
+        }
+    }
+    for (; !backlog_.empty() && try_send(peer, *backlog_.front().stream, backlog_.front().copy); ++moved) {
+        pop_oldest();
+    }
+    peer.check_fault();
+    return moved != 0;
+}
+
+void LossyEdge::abandon(Peer& peer) {
+    if (peer.connected()) {
+        reap(peer);
+        peer.disconnect();
+    }
+    for (; !sent_.empty(); ++first_serial_) {
+        count({sent_.front().done ? 0 : sent_.front().frames, peer.index(), Fate::receiver_gone});
+        sent_.pop_front();
+    }
+    while (!backlog_.empty()) {
+        drop_oldest(peer, Fate::receiver_gone);
+    }
+    for (Stream& stream : streams_) {
+        stream.origin.pool.reset();
+    }
+    pool_.reset();
+    space_ = FifoSpace(0, edge_.buffer);
+}
+
+}  // namespace weir

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "transport/link/lane.h"
+
+namespace weir {
+
+/// All the outgoing links of a device. One thread uses it.
+///
+/// To send, open a job, send batches from the job's origin, and release the job. The listener hears of it,
+/// with the outcomes of its frames, when no other process can read them any more.
+class Outputs {
+public:
+    Outputs(const Wiring& wiring, JobListener& listener);
+
+    bool empty() const { return lanes_.empty(); }
+    Jobs& jobs() { return jobs_; }
+
+    /// Replaces the edge's connection, if it had one.
+    void connect(EdgeIndex edge, Fd socket, ConnectionId connection);
+
+    /// Whether every blocking lane has credit. Without it a send() is queued in private memory, so the caller
+    /// should take on no new work.
+    bool ready() const {
+        for (const auto& lane : lanes_) {
+            if (!lane->ready()) {
+                return false;
+            }
+        }
+        return true;
+    }
+
+    /// Sends the batch down every lane.
+    void send(JobId job, const Batch& batch) {
+        for (const auto& lane : lanes_) {
+            lane->send(job, batch);
+        }
+    }
+
+    /// Wakes the receivers, takes their completions, and sends what was waiting. Returns whether anything
+    /// moved.
+    bool poll();
+
+    /// The origin's handles no longer count. Call it before the origin's pool and leases close.
+    void retire(const Origin& origin);
+
+    /// Tells the receivers `state`, and also when their own lane is starved. Brings the gauges up to date.
+    void announce(LinkState state, Instant time);
+
+    /// Returns false if there is work, and so no reason to wait.
+    bool prepare_to_sleep();
+    void wake_up();
+
+    /// Call it once nothing more will be sent, and until it returns true. Jobs are waited for without limit,
+    /// and copies until nothing has moved for two seconds, or for ten in all; those still open then count as
+    /// dropped.
+    bool finish(Instant time);
+
+    /// The edge's receiver has failed for good.
+    void give_up(EdgeIndex edge) { peer_on(edge).give_up(); }
+    /// No receiver that is gone now will come back.
+    void give_up_absent();
+
+private:
+    Peer& peer_on(EdgeIndex edge);
+    template <class Action>
+    void for_each_link(Action action);
+
+    const Wiring& wiring_;
+    Jobs jobs_;
+    std::vector<std::unique_ptr<Lane>> lanes_;
+    std::size_t sockets_ = 0;
+    /// A bit for each socket that was out of credit at the last announce().
+    std::uint64_t blocked_ = 0;
+    Instant announced_{};
+    Instant finishing_since_ = never;
+    Instant last_moved_{};
+};
+
+}  // namespace weir

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <map>
+
+#include "core/queue.h"
+#include "transport/protocol/manners.h"
+
+namespace weir::mesh {
+
+/// The base of the types that acknowledge nothing: all but push and pull. It lets each peer have as many
+/// messages as that has room for, and keeps those that have come until they are received.
+class CreditSocket : public Socket {
+public:
+    CreditSocket(const zeromq::ZmqContext& zmq, const SocketContext& context);
+    ~CreditSocket() override;
+
+    void bind() override { mesh_.bind(); }
+    bool connect() override { return mesh_.connect(); }
+    bool try_receive(Message& message) override;
+    void subscribe(std::string_view /*prefix*/) override {}
+    void unsubscribe(std::string_view /*prefix*/) override {}
+    Sent try_send_to_newcomer(const Message& /*message*/) override { return Sent::refused; }
+    Readiness poll() override;
+    bool prepare_to_sleep(Readiness wanted) override;
+    int fd() const override { return mesh_.fd(); }
+    Instant deadline() const override { return mesh_.deadline(); }
+    /// The goodbye lingers.
+    bool flushed() const override { return true; }
+
+protected:
+    /// The first byte of a head. A u64 follows.
+    enum class Tag : char { message = 'M', credit = 'C', serial = 'N', subscription = 'S', reset = 'R' };
+
+    struct Partner {
+        const Mesh::Peer* peer = nullptr;
+        /// Sent to it, and not yet credited.
+        std::uint64_t open = 0;
+        /// From it and not yet credited; and how many of those have been received.
+        std::uint64_t held = 0;
+        std::uint64_t owed = 0;
+        std::uint64_t last_turn = 0;
+        bool full = false;
+    };
+
+    struct Arrival {
+        PeerId peer = 0;
+        std::uint64_t endpoint = 0;
+        std::vector<Part> parts;
+        bool takes_credit = true;
+    };
+
+    virtual void joined(Partner& /*partner*/) {}
+    virtual void parted(Partner& /*partner*/, Parting /*parting*/) {}
+    /// Whether to keep a message for the application. It may change it.
+    virtual bool admit(Partner& /*from*/, std::uint64_t /*serial*/, std::vector<Part>& /*parts*/) {
+        return true;
+    }
+    /// A head of any tag but `message`.
+    virtual void hear(Partner& /*from*/, Tag /*tag*/, std::uint64_t /*number*/, Message& /*message*/) {}
+    /// The application is about to get it.
+    virtual void hand_over(Arrival& /*arrival*/) {}
+    virtual bool writable() = 0;
+
+    void take_news();
+    /// Call it before a send looks for room. Pass the result to after_send().
+    bool before_send();
+    void after_send(bool due);
+
+    bool has_room(const Partner& partner) const;
+    /// Of the partners with room that `fits` accepts, the one with the fewest open; in turn on a tie.
+    Partner* pick(const std::function<bool(const Partner&)>& fits);
+    Partner* find(PeerId peer);
+    /// Uses one credit.
+    void send(Partner& to, std::span<const Part> parts, std::uint64_t serial = 0);
+    void say(const Partner& to, Tag tag, std::uint64_t number = 0, std::span<const Part> parts = {});
+
+    void tell(SocketEvent::Kind kind, const Partner& partner, std::string text = {}, std::uint64_t count = 0);
+    void count_malformed(const Partner& partner, std::string_view cause);
+    /// Tells of congestion when a partner turns full.
+    void note_room(Partner& partner);
+
+    const SocketConfig& config_;
+    ChannelCounters& counters_;
+    const std::string send_to_;
+    Mesh mesh_;
+    std::map<PeerId, Partner> partners_;
+    Queue<Arrival> inbox_;
+
+private:
+    void take(Partner& from, Mesh::News& news);
+    void give_credit(Partner& partner);
+
+    std::function<void(const SocketEvent&)> on_event_;
+    Mesh::News news_;
+    BatchTimer batch_;
+    std::uint64_t turns_ = 0;
+};
+
+/// pair, dealer, router and mux.
+std::unique_ptr<Socket> make_routing_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);
+/// req and rep.
+std::unique_ptr<Socket> make_request_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);
+/// pub, xpub, sub and xsub.
+std::unique_ptr<Socket> make_stream_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);
+
+}  // namespace weir::mesh

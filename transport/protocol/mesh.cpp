@@ -1,0 +1,484 @@
+#include "transport/protocol/mesh.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "transport/channel/zeromq/publications.h"
+#include "transport/protocol/inbox.h"
+#include "transport/protocol/neighbours.h"
+
+namespace weir {
+namespace {
+
+using namespace mesh;
+
+/// The most wire messages that one call reads, so that a flood cannot hold its caller.
+constexpr int most_reads = 256;
+
+/// An endpoint that there is a route to, and the session with it.
+struct Remote {
+    std::uint64_t endpoint = 0;
+    /// It sends over the first for as long as that lasts, so that messages keep their order.
+    std::vector<Neighbour*> routes;
+    /// It has a name once that is known to be its own.
+    Presence presence;
+    /// Null without a session.
+    std::unique_ptr<Mesh::Peer> peer;
+    std::uint64_t epoch = random_id();
+    std::uint64_t echo = 0;
+    std::uint64_t sent = 0;
+    std::uint64_t received = 0;
+    BatchWriter batch;
+    Instant heard{};
+    /// Since when it has asked for a name that is another's.
+    Instant clashes_since = never;
+    bool has_left = false;
+    /// No session starts before the next heartbeat, since the fault that ended the last may come again.
+    bool rests = false;
+};
+
+std::string text_key(const SocketConfig& config, std::string_view key, std::size_t longest) {
+    const Value& value = config.keys[key];
+    std::string text = value.is_null() ? "" : value.as_text();
+    if (text.size() > longest) {
+        value.fail(fmt::format("'{}' has {} bytes, and may have {}", key, text.size(), longest));
+    }
+    return text;
+}
+
+Presence presence_of(const SocketConfig& config, std::uint64_t id) {
+    Presence self{.name = text_key(config, "peer_name", longest_name),
+                  .group = text_key(config, "group", longest_name),
+                  .type = config.type,
+                  .capacity = config.rcv_buf_size,
+                  .advert = text_key(config, "advert", longest_advert)};
+    if (self.name.empty()) {
+        std::array<char, 256> host{};
+        ::gethostname(host.data(), host.size() - 1);
+        // Containers may agree in all the rest.
+        self.name = fmt::format("{}/{:.512}/{}-{:06x}", host.data(), config.identity, ::getpid(), id >> 40U);
+    }
+    return self;
+}
+
+}  // namespace
+
+class Mesh::State final : Neighbours::Listener {
+public:
+    State(const zeromq::ZmqContext& zmq, const SocketContext& context)
+        : self(presence_of(context.config, id_)),
+          inbox(context),
+          neighbours(zmq, context, id_, self.type, *this),
+          longest_message_(context.config.max_message_size) {}
+
+    void send(PeerId to, std::string_view head, std::span<const Part> parts) {
+        const auto found = sessions_.find(to);
+        if (found == sessions_.end() || leaving_) {
+            return;
+        }
+        Remote& remote = *found->second;
+        if (remote.batch.empty()) {
+            unflushed_.push_back(to);
+        }
+        while (!remote.batch.add(head, parts)) {
+            flush(remote);
+        }
+        if (remote.batch.is_full()) {
+            flush(remote);
+        }
+    }
+
+    void flush() {
+        for (const PeerId id : unflushed_) {
+            if (const auto found = sessions_.find(id); found != sessions_.end()) {
+                flush(*found->second);
+            }
+        }
+        unflushed_.clear();
+    }
+
+    void reset(PeerId id) {
+        if (const auto found = sessions_.find(id); found != sessions_.end()) {
+            restart(*found->second);
+        }
+    }
+
+    void leave() {
+        flush();
+        if (!std::exchange(leaving_, true)) {
+            for (const auto& [id, remote] : sessions_) {
+                say(*remote, WireKind::bye);
+                ++remote->sent;
+            }
+        }
+    }
+
+    bool has_left() const { return leaving_ && sessions_.empty(); }
+
+    void beat_all() {
+        for (auto& [endpoint, remote] : remotes_) {
+            remote.rests = false;
+            if (remote.peer || may_start(remote)) {
+                beat(remote);
+            }
+        }
+    }
+
+    /// Returns whether it has read all that there was.
+    bool poll() {
+        flush();
+        if (neighbours.tend()) {
+            beat_all();
+        }
+        for (int i = 0; i < most_reads && !inbox.is_full(); ++i) {
+            if (!neighbours.read()) {
+                return true;
+            }
+            // Reading far ahead would hold back the owner's answers, and with them the sender.
+            if (!inbox.empty()) {
+                break;
+            }
+        }
+        return false;
+    }
+
+private:
+    const std::uint64_t id_ = random_id();
+
+public:
+    Presence self;
+    Inbox inbox;
+    Neighbours neighbours;
+
+private:
+    WireHeader header_for(const Remote& remote, WireKind kind) const {
+        return {.kind = kind,
+                .source = id_,
+                .destination = remote.endpoint,
+                .epoch = remote.epoch,
+                .echo = remote.echo,
+                .sequence = remote.sent};
+    }
+
+    void say(Remote& remote, WireKind kind, std::string_view body = {}) {
+        neighbours.send(*remote.routes.front(), header_for(remote, kind), body);
+    }
+
+    void beat(Remote& remote) { say(remote, WireKind::beat, write_presence(self)); }
+
+    void flush(Remote& remote) {
+        if (!remote.batch.empty()) {
+            neighbours.send(*remote.routes.front(), remote.batch.finish(header_for(remote, WireKind::data)));
+            remote.batch.clear();
+            ++remote.sent;
+        }
+    }
+
+    bool may_start(const Remote& remote) const {
+        return !leaving_ && !remote.has_left && remote.clashes_since == never;
+    }
+
+    void start(Remote& remote) {
+        remote.peer = std::make_unique<Peer>(Peer{zeromq::new_publication(), remote.endpoint, remote.presence,
+                                                  remote.routes.front()->place, remote.heard});
+        sessions_[remote.peer->id] = &remote;
+        inbox.add_join(*remote.peer);
+    }
+
+    void end(Remote& remote, Parting parting) {
+        if (remote.peer) {
+            sessions_.erase(remote.peer->id);
+            inbox.add_parting(std::move(remote.peer), parting);
+        }
+        remote.batch = {};
+        remote.sent = remote.received = 0;
+        remote.has_left = remote.has_left || parting == Parting::left;
+        if (!remote.has_left) {
+            remote.epoch = random_id();
+        }
+    }
+
+    /// A beat with a new epoch ends the session at the other end too.
+    void restart(Remote& remote) {
+        end(remote, Parting::broken);
+        beat(remote);
+    }
+
+    void met(Neighbour& neighbour) override {
+        if (!neighbour.is_proxy()) {
+            add_route(neighbour, neighbour.id);
+        }
+    }
+
+    void lost(Neighbour& neighbour) override {
+        for (auto each = remotes_.begin(); each != remotes_.end();) {
+            remove_route(neighbour, (each++)->second);
+        }
+    }
+
+    void routed(Neighbour& proxy, std::uint64_t endpoint, const WireCard* card) override {
+        if (card != nullptr && card->type && are_partners(*card->type, self.type)) {
+            add_route(proxy, endpoint);
+        } else if (const auto found = remotes_.find(endpoint); found != remotes_.end()) {
+            remove_route(proxy, found->second);
+        }
+    }
+
+    void add_route(Neighbour& via, std::uint64_t endpoint) {
+        if (endpoint == id_) {
+            return;
+        }
+        if (remotes_.size() == most_endpoints && !remotes_.contains(endpoint)) {
+            return neighbours.complaints().refused(via.address, "there are too many peers", endpoint);
+        }
+        Remote& remote = remotes_[endpoint];
+        remote.endpoint = endpoint;
+        if (std::ranges::count(remote.routes, &via) == 0) {
+            remote.routes.push_back(&via);
+            ++via.endpoints;
+        }
+        // A route that is told again has changed further on, and the count shows whether that lost anything.
+        if (remote.routes.front() == &via && (remote.peer || may_start(remote))) {
+            beat(remote);
+        }
+    }
+
+    void remove_route(Neighbour& via, Remote& remote) {
+        const bool was_in_use = remote.routes.front() == &via;
+        via.endpoints -= std::erase(remote.routes, &via);
+        if (!was_in_use) {
+            return;
+        }
+        // A session never moves from one direct connection to another, which may only claim the same id.
+        if (remote.routes.empty() || !via.is_proxy()) {
+            end(remote, Parting::silent);
+        }
+        if (remote.routes.empty()) {
+            release_name(remote);
+            remotes_.erase(std::uint64_t{remote.endpoint});
+        } else if (remote.peer || may_start(remote)) {
+            beat(remote);
+        }
+    }
+
+    void release_name(Remote& remote) {
+        if (names_.erase(std::exchange(remote.presence.name, {})) == 0 || leaving_) {
+            return;
+        }
+        for (auto& [endpoint, other] : remotes_) {
+            if (other.clashes_since != never && !other.routes.empty()) {
+                beat(other);
+            }
+        }
+    }
+
+    /// The first to ask has a name for as long as it can be reached.
+    bool claim_name(Remote& remote, const Presence& presence) {
+        const auto holder = names_.find(presence.name);
+        if (holder == names_.end() && presence.name != self.name) {
+            names_[presence.name] = &remote;
+            remote.presence = presence;
+            remote.clashes_since = never;
+            return true;
+        }
+        remote.clashes_since = std::min(remote.clashes_since, remote.heard);
+        // Until the holder is heard again, this may be its successor.
+        if (holder == names_.end() || holder->second->heard > remote.clashes_since) {
+            neighbours.complaints().refused(
+                presence.name, fmt::format("another endpoint has the name {}", in_quotes(presence.name)),
+                remote.endpoint);
+        }
+        return false;
+    }
+
+    void take(Neighbour& from, const WireHeader& header, std::span<const Part> frames) override {
+        const auto found = remotes_.find(header.source);
+        if (header.destination != id_ || found == remotes_.end()) {
+            return;
+        }
+        Remote& remote = found->second;
+        const bool is_current = header.echo == remote.epoch && header.epoch == remote.echo;
+        if (remote.has_left) {
+            if (is_current && header.kind == WireKind::beat) {
+                say(remote, WireKind::farewell);
+            }
+        } else if (header.kind == WireKind::beat) {
+            take_beat(from, remote, header, frames[0].bytes().subspan(sizeof header));
+        } else if (remote.peer && is_current) {
+            take_in_session(remote, header, frames);
+        }
+    }
+
+    void take_beat(const Neighbour& from, Remote& remote, const WireHeader& header, ByteView body) {
+        Presence presence;
+        if (!read_presence(body, presence) || !are_partners(presence.type, self.type) || header.epoch == 0) {
+            return neighbours.complaints().malformed(from.address, "its presence is damaged");
+        }
+        const bool knows_us = header.echo == remote.epoch;
+        if (remote.peer && !knows_us) {
+            // It is stale, or the peer has forgotten us, or it is not the peer's. The peer's answer tells.
+            if (header.epoch != remote.echo) {
+                beat(remote);
+            }
+            return;
+        }
+        remote.heard = now();
+        if (!remote.peer) {
+            shake_hands(remote, header, presence);
+        } else if (header.epoch != remote.echo || header.sequence != remote.received) {
+            remote.echo = header.epoch;
+            restart(remote);
+        } else {
+            remote.peer->heard = remote.heard;
+            if (presence.advert != remote.presence.advert) {
+                remote.presence.advert = presence.advert;
+                inbox.add_advert(*remote.peer, presence.advert);
+            }
+        }
+    }
+
+    void shake_hands(Remote& remote, const WireHeader& header, const Presence& presence) {
+        const bool knows_us = header.echo == remote.epoch;
+        if (leaving_) {
+            // It may have started its half.
+            if (knows_us) {
+                remote.echo = header.epoch;
+                say(remote, WireKind::bye);
+            }
+            return;
+        }
+        if (remote.rests || (remote.presence.name.empty() && !claim_name(remote, presence))) {
+            return;
+        }
+        remote.presence.advert = presence.advert;
+        remote.echo = header.epoch;
+        if (knows_us && header.sequence != 0) {
+            return restart(remote);
+        }
+        if (knows_us) {
+            start(remote);
+        }
+        beat(remote);
+    }
+
+    void take_in_session(Remote& remote, const WireHeader& header, std::span<const Part> frames) {
+        if (header.kind == WireKind::farewell) {
+            if (leaving_) {
+                end(remote, Parting::left);
+            }
+        } else if (header.sequence != remote.received++) {
+            restart(remote);
+        } else if (header.kind == WireKind::bye) {
+            flush(remote);
+            say(remote, WireKind::farewell);
+            end(remote, Parting::left);
+            release_name(remote);
+        } else {
+            take_batch(remote, frames);
+        }
+    }
+
+    void take_batch(Remote& remote, std::span<const Part> frames) {
+        const Inbox::Added added = inbox.add_batch(*remote.peer, frames, longest_message_);
+        for (std::size_t left = added.oversized; left != 0; --left) {
+            neighbours.complaints().oversized(remote.presence.name);
+        }
+        if (added.damaged) {
+            neighbours.complaints().malformed(remote.presence.name, "its batch is damaged");
+            restart(remote);
+            remote.rests = true;
+        }
+    }
+
+    ByteCount longest_message_;
+    std::unordered_map<std::uint64_t, Remote> remotes_;
+    std::unordered_map<PeerId, Remote*> sessions_;
+    std::map<std::string, Remote*> names_;
+    std::vector<PeerId> unflushed_;
+    bool leaving_ = false;
+};
+
+Mesh::Mesh(const zeromq::ZmqContext& zmq, const SocketContext& context)
+    : state_(std::make_unique<State>(zmq, context)) {}
+
+Mesh::~Mesh() = default;
+
+void Mesh::bind() {
+    state_->neighbours.bind();
+}
+
+bool Mesh::connect() {
+    return state_->neighbours.connect();
+}
+
+std::span<const Mesh::Peer* const> Mesh::peers() const {
+    return state_->inbox.peers();
+}
+
+const Mesh::Peer* Mesh::find(PeerId id) const {
+    return state_->inbox.find(id);
+}
+
+const Presence& Mesh::self() const {
+    return state_->self;
+}
+
+void Mesh::set_advert(std::string advert) {
+    if (advert.size() > longest_advert) {
+        throw Error(fmt::format("the advert has {} bytes, and may have {}", advert.size(), longest_advert));
+    }
+    if (advert != state_->self.advert) {
+        state_->flush();
+        state_->self.advert = std::move(advert);
+        state_->beat_all();
+    }
+}
+
+void Mesh::send(PeerId to, std::string_view head, std::span<const Part> parts) {
+    state_->send(to, head, parts);
+}
+
+void Mesh::flush() {
+    state_->flush();
+}
+
+bool Mesh::next(News& news) {
+    for (int i = 0; i < most_reads && state_->inbox.empty() && state_->neighbours.read(); ++i) {
+    }
+    return state_->inbox.next(news);
+}
+
+void Mesh::reset(PeerId peer) {
+    state_->reset(peer);
+}
+
+void Mesh::leave() {
+    state_->leave();
+}
+
+bool Mesh::has_left() const {
+    return state_->has_left();
+}
+
+void Mesh::poll() {
+    state_->poll();
+}
+
+bool Mesh::prepare_to_sleep() {
+    return state_->poll() && state_->inbox.empty();
+}
+
+int Mesh::fd() const {
+    return state_->neighbours.fd();
+}
+
+Instant Mesh::deadline() const {
+    return state_->neighbours.deadline();
+}
+
+}  // namespace weir

@@ -1,0 +1,272 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "transport/protocol/mesh.h"
+#include "transport/protocol/neighbours.h"
+
+namespace weir {
+namespace {
+
+using namespace mesh;
+
+constexpr int most_reads = 256;
+/// Of large frames that wait for one neighbour. Credit keeps honest senders below it.
+constexpr ByteCount most_waiting = 4 * gib;
+
+using Tally = std::shared_ptr<std::atomic<ByteCount>>;
+
+/// Counts a frame for as long as libzmq holds it.
+class TalliedFrame final : public PartOwner {
+public:
+    TalliedFrame(Part frame, Tally tally) : frame_(std::move(frame)), tally_(std::move(tally)) {
+        *tally_ += frame_.size();
+    }
+
+private:
+    void released() override {
+        *tally_ -= frame_.size();
+        delete this;
+    }
+
+    Part frame_;
+    Tally tally_;
+};
+
+/// A neighbour, with the socket that it is on.
+struct Port {
+    Neighbour* neighbour = nullptr;
+    Neighbours* socket = nullptr;
+    ChannelCounters* counters = nullptr;
+    Tally waiting = std::make_shared<std::atomic<ByteCount>>(0);
+};
+
+struct Route {
+    Port* port = nullptr;
+    WireCard card;
+
+    bool operator==(const Route&) const = default;
+};
+
+/// Knows the ways to each endpoint, and tells its neighbours of the shortest. A route names the proxies on
+/// it, so none leads in a circle.
+class Switchboard {
+public:
+    std::uint64_t id() const { return id_; }
+
+    void add(Port added) {
+        Neighbour& neighbour = *added.neighbour;
+        Port& port = ports_[&neighbour] = std::move(added);
+        port.counters->peers.add();
+        for (const auto& [endpoint, routes] : routes_) {
+            tell(port, endpoint, routes.front(), true);
+        }
+        if (!neighbour.is_proxy()) {
+            set_route(neighbour, neighbour.id, &neighbour.card);
+        }
+    }
+
+    void remove(Neighbour& neighbour) {
+        for (auto each = routes_.begin(); each != routes_.end();) {
+            set_route(neighbour, (each++)->first, nullptr);
+        }
+        Counter& peers = ports_.at(&neighbour).counters->peers;
+        peers.set(peers.get() - 1);
+        ports_.erase(&neighbour);
+    }
+
+    /// Without a card there is no such route any more.
+    void set_route(Neighbour& via, std::uint64_t endpoint, const WireCard* card) {
+        Port& port = ports_.at(&via);
+        if (card != nullptr &&
+            (card->path.size() >= most_proxies || std::ranges::count(card->path, id_) != 0)) {
+            card = nullptr;
+        }
+        if (card != nullptr && routes_.size() == most_endpoints && !routes_.contains(endpoint)) {
+            return port.socket->complaints().refused(via.address, "there are too many peers", endpoint);
+        }
+        std::vector<Route>& routes = routes_[endpoint];
+        const Route before = routes.empty() ? Route() : routes.front();
+        const auto known = std::ranges::find(routes, &port, &Route::port);
+        if (card != nullptr && known != routes.end()) {
+            known->card = *card;
+        } else if (card != nullptr) {
+            routes.push_back({&port, *card});
+            ++via.endpoints;
+        } else if (known != routes.end()) {
+            routes.erase(known);
+            --via.endpoints;
+        }
+        if (routes.empty()) {
+            routes_.erase(endpoint);
+            if (before.port != nullptr) {
+                tell_all(endpoint, before, false);
+            }
+            return;
+        }
+        // Of routes that are as short, the one in use stays so.
+        const auto length = [](const Route& route) { return route.card.path.size(); };
+        std::iter_swap(routes.begin(), std::ranges::min_element(routes, {}, length));
+        if (routes.front() != before) {
+            tell_all(endpoint, routes.front(), true);
+        }
+    }
+
+    void forward(Neighbour& from, WireHeader header, std::span<const Part> frames) {
+        ChannelCounters& source = *ports_.at(&from).counters;
+        const std::uint64_t counted = header.kind == WireKind::data ? 1 : 0;
+        const auto found = routes_.find(header.destination);
+        if (found == routes_.end() || header.hops++ >= most_proxies) {
+            return source.peer_gone.add(counted);
+        }
+        Port& to = *found->second.front().port;
+        if (*to.waiting > most_waiting) {
+            return to.counters->queue_full.add(counted);
+        }
+        // Nobody else has these bytes of the received frame.
+        store(frames[0].writable().data(), header);
+        ByteCount bytes = 0;
+        for (const Part& frame : frames) {
+            bytes += frame.size();
+            const bool is_shared = frame.size() >= zeromq::zero_copy_size;
+            frames_.emplace_back(frame.bytes(), is_shared ? new TalliedFrame(frame, to.waiting) : nullptr);
+        }
+        to.socket->send(*to.neighbour, frames_);
+        frames_.clear();
+        source.messages_rx.add(counted);
+        source.bytes_rx.add(counted * (bytes - sizeof header));
+        to.counters->messages_tx.add(counted);
+        to.counters->bytes_tx.add(counted * (bytes - sizeof header));
+    }
+
+    /// The shortest heartbeat of any endpoint, if routes have changed since the last call.
+    std::optional<Duration> new_pace() {
+        if (!std::exchange(changed_, false)) {
+            return std::nullopt;
+        }
+        Duration pace = Duration::max();
+        for (const auto& [endpoint, routes] : routes_) {
+            pace = std::min(pace, routes.front().card.heartbeat);
+        }
+        return pace;
+    }
+
+private:
+    void tell_all(std::uint64_t endpoint, const Route& route, bool exists) {
+        changed_ = true;
+        for (auto& [neighbour, port] : ports_) {
+            tell(port, endpoint, route, exists);
+        }
+    }
+
+    void tell(Port& port, std::uint64_t endpoint, const Route& route, bool exists) const {
+        Neighbour& to = *port.neighbour;
+        if (to.id == endpoint ||
+            (to.card.type && route.card.type && !are_partners(*to.card.type, *route.card.type))) {
+            return;
+        }
+        WireCard card = route.card;
+        card.path.push_back(id_);
+        port.socket->send(to, {.kind = exists ? WireKind::route : WireKind::gone, .source = endpoint},
+                          exists ? write_card(card) : "");
+    }
+
+    std::uint64_t id_ = random_id();
+    std::unordered_map<const Neighbour*, Port> ports_;
+    /// Never empty, and the one in use comes first.
+    std::unordered_map<std::uint64_t, std::vector<Route>> routes_;
+    std::vector<Part> frames_;
+    bool changed_ = false;
+};
+
+class ProxySocket final : Neighbours::Listener {
+public:
+    ProxySocket(const zeromq::ZmqContext& zmq, const SocketContext& context, Switchboard& board)
+        : neighbours(zmq, context, board.id(), std::nullopt, *this),
+          heartbeat(heartbeat_of(context.config)),
+          counters_(context.counters),
+          board_(board) {}
+
+    Neighbours neighbours;
+    Duration heartbeat;
+
+private:
+    void met(Neighbour& neighbour) override { board_.add({&neighbour, &neighbours, &counters_}); }
+    void lost(Neighbour& neighbour) override { board_.remove(neighbour); }
+    void routed(Neighbour& proxy, std::uint64_t endpoint, const WireCard* card) override {
+        board_.set_route(proxy, endpoint, card);
+    }
+    void take(Neighbour& from, const WireHeader& header, std::span<const Part> frames) override {
+        board_.forward(from, header, frames);
+    }
+
+    ChannelCounters& counters_;
+    Switchboard& board_;
+};
+
+}  // namespace
+
+class MeshProxy::State {
+public:
+    Switchboard board;
+    std::list<ProxySocket> sockets;
+    WatchSet watched;
+};
+
+MeshProxy::MeshProxy(const zeromq::ZmqContext& zmq, std::span<const SocketContext> sockets)
+    : state_(std::make_unique<State>()) {
+    for (const SocketContext& context : sockets) {
+        state_->watched.add(state_->sockets.emplace_back(zmq, context, state_->board).neighbours.fd(), 0);
+    }
+}
+
+MeshProxy::~MeshProxy() = default;
+
+void MeshProxy::bind() {
+    for (ProxySocket& socket : state_->sockets) {
+        socket.neighbours.bind();
+    }
+}
+
+bool MeshProxy::connect() {
+    bool all = true;
+    for (ProxySocket& socket : state_->sockets) {
+        all = socket.neighbours.connect() && all;
+    }
+    return all;
+}
+
+bool MeshProxy::poll() {
+    // Its own silence must be noticed as soon as that of any endpoint behind it.
+    const std::optional<Duration> pace = state_->board.new_pace();
+    bool any = false;
+    for (ProxySocket& socket : state_->sockets) {
+        if (pace) {
+            socket.neighbours.set_heartbeat(std::min(socket.heartbeat, *pace));
+        }
+        socket.neighbours.tend();
+        for (int i = 0; i < most_reads && socket.neighbours.read(); ++i) {
+            any = true;
+        }
+    }
+    return any;
+}
+
+bool MeshProxy::prepare_to_sleep() {
+    // The loss of a neighbour on one socket sends on the others.
+    const auto is_idle = [](const ProxySocket& socket) { return socket.neighbours.is_idle(); };
+    return !poll() && std::ranges::all_of(state_->sockets, is_idle);
+}
+
+int MeshProxy::fd() const {
+    return state_->watched.fd();
+}
+
+Instant MeshProxy::deadline() const {
+    Instant due = never;
+    for (const ProxySocket& socket : state_->sockets) {
+        due = std::min(due, socket.neighbours.deadline());
+    }
+    return due;
+}
+
+}  // namespace weir

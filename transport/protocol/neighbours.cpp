@@ -1,0 +1,470 @@
+#include "transport/protocol/neighbours.h"
+
+#include <fmt/core.h>
+#include <sys/random.h>
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.h"
+#include "transport/channel/zeromq/gate.h"
+
+namespace weir::mesh {
+namespace {
+
+using zeromq::ZmqFrame;
+using zeromq::ZmqMonitor;
+
+constexpr Duration dial_patience = 3s;
+constexpr Duration redial_delay = 20ms;
+constexpr Duration failover_delay = 100ms;
+/// Stands for the heartbeat of a connection that has named none.
+constexpr Duration strangers_heartbeat = 20s;
+/// Lets the answer to a goodbye get out.
+constexpr int linger_milliseconds = 200;
+/// For connections that take turns on a ROUTER, and have not been seen yet.
+constexpr std::size_t spare_turns = 64;
+
+/// Short of three heartbeats, so that the news is out within three.
+Duration longest_silence(Duration heartbeat) {
+    return heartbeat * 11 / 4;
+}
+
+class ReceivedFrame final : public PartOwner {
+public:
+    static Part adopt(ZmqFrame& frame) {
+        auto* owner = new ReceivedFrame;
+        zmq_msg_move(owner->frame_.get(), frame.get());
+        return Part(owner->frame_.bytes(), owner);
+    }
+
+private:
+    void released() override { delete this; }
+
+    ZmqFrame frame_;
+};
+
+}  // namespace
+
+std::uint64_t random_id() {
+    std::uint64_t id = 0;
+    while (id == 0) {
+        if (::getrandom(&id, sizeof id, 0) < 0 && errno != EINTR) {
+            throw_errno("cannot get a random number");
+        }
+    }
+    return id;
+}
+
+Duration heartbeat_of(const SocketConfig& config) {
+    return config.keys["heartbeat"].is_null() ? 1s : config.keys["heartbeat"].as_duration();
+}
+
+Neighbours::Neighbours(const zeromq::ZmqContext& zmq, const SocketContext& context, std::uint64_t id,
+                       std::optional<SocketType> type, Listener& listener)
+    : zmq_(zmq),
+      config_(context.config),
+      counters_(context.counters),
+      listener_(listener),
+      complaints_(context),
+      id_(id),
+      card_{.type = type, .heartbeat = heartbeat_of(config_)},
+      curve_(zeromq::read_curve_keys(config_)),
+      failover_(!config_.keys["failover"].is_null() && config_.keys["failover"].as_flag()),
+      patience_(failover_ ? std::max<Duration>(3 * card_.heartbeat, 1s) : dial_patience) {
+    if (std::ranges::any_of(config_.addresses, &ChannelAddress::binds)) {
+        lines_.emplace_back();
+        first_dial_ = 1;
+    }
+    for (std::size_t place = 0; place < config_.addresses.size(); ++place) {
+        if (const ChannelAddress& address = config_.addresses[place]; !address.binds) {
+            lines_.push_back({.dial = zeromq::ZmqDial(address), .address = address.text(), .place = place});
+        }
+    }
+    for (std::size_t i = 0; i < lines_.size() && (!failover_ || i <= first_dial_); ++i) {
+        open(i);
+    }
+}
+
+Neighbours::~Neighbours() {
+    for (Line& line : lines_) {
+        if (!line.neighbours.empty()) {
+            zmq_setsockopt(line.end->handle.get(), ZMQ_LINGER, &linger_milliseconds, sizeof(int));
+        }
+    }
+    counters_.peers.set(0);
+}
+
+void Neighbours::open(std::size_t index) {
+    lines_[index].end = std::make_unique<LineEnd>(zmq_, config_, index < first_dial_, watched_, index);
+    if (curve_) {
+        zeromq::encrypt(zmq_, lines_[index].end->handle, *curve_, lines_[index].place);
+    } else if (index < first_dial_) {
+        zeromq::check_addresses(zmq_, lines_[index].end->handle, config_);
+    }
+    // Neither descriptor tells of anything until its socket has been found empty.
+    follow(index);
+}
+
+void Neighbours::bind() {
+    std::string in_use;
+    for (const ChannelAddress& address : config_.addresses) {
+        in_use += in_use.empty() ? "" : ",";
+        if (address.binds) {
+            in_use += bindings_.emplace_back(lines_[0].end->handle, address, config_).address().text();
+            stir(0);
+        } else {
+            in_use += address.text();
+        }
+    }
+    counters_.address.set(in_use);
+}
+
+bool Neighbours::connect() {
+    bool all = true;
+    for (std::size_t i = first_dial_; i < lines_.size(); ++i) {
+        if (Line& line = lines_[i]; line.end) {
+            all = line.dial->start(line.end->handle) && all;
+            redial_by(line, now() + patience_);
+            stir(i);
+        }
+    }
+    // With a list to try, a name that does not resolve is one more server that is away.
+    return all || (failover_ && lines_.size() > first_dial_ + 1);
+}
+
+void Neighbours::redial_by(Line& line, Instant time) {
+    line.redial_at = std::min(line.redial_at, time);
+    due_ = std::min(due_, time);
+}
+
+/// A new socket has nothing of the last connection in its queues.
+void Neighbours::redial(std::size_t index) {
+    for (auto& [route, neighbour] : lines_[index].neighbours) {
+        suspect(neighbour);
+    }
+    drop_suspects(index, true);
+    lines_[index].end.reset();
+    lines_[index].redial_at = never;
+    if (failover_) {
+        index = index + 1 == lines_.size() ? first_dial_ : index + 1;
+    }
+    open(index);
+    Line& line = lines_[index];
+    line.dial->forget();
+    line.dial->start(line.end->handle);
+    redial_by(line, now() + patience_);
+}
+
+void Neighbours::set_heartbeat(Duration heartbeat) {
+    if (std::exchange(card_.heartbeat, heartbeat) != heartbeat) {
+        beat_at_ = now();
+        due_ = std::min(due_, beat_at_);
+    }
+}
+
+void Neighbours::send(Neighbour& to, std::span<const Part> frames) {
+    Line& line = lines_[to.line_];
+    if (to.closed_ || !line.end) {
+        return;
+    }
+    // The call may swallow the news that there is something to read.
+    stir(to.line_);
+    ZmqFrame route{Part(text_bytes(to.route_))};
+    if ((!line.dial && line.end->handle.send(route, true) != 0) || line.end->handle.send(frames) != 0) {
+        to.closed_ = true;
+        suspect(to);
+    }
+}
+
+void Neighbours::send(Neighbour& to, const WireHeader& header, std::string_view body) {
+    const std::string frame = wire_frame(header, body);
+    send(to, std::array{Part(text_bytes(frame))});
+}
+
+void Neighbours::greet(Neighbour& neighbour) {
+    send(neighbour, {.source = id_}, write_card(card_));
+}
+
+void Neighbours::stir(std::size_t index) {
+    if (!std::exchange(lines_[index].stirred, true)) {
+        stirred_.push_back(index);
+    }
+}
+
+void Neighbours::look() {
+    for (const std::uint64_t tag : watched_.ready()) {
+        if (tag % 2 == 0) {
+            stir(tag / 2);
+        } else {
+            follow(tag / 2);
+        }
+    }
+}
+
+/// Takes the news of a line's monitor.
+void Neighbours::follow(std::size_t index) {
+    Line& line = lines_[index];
+    stir(index);
+    bool hung_up = false;
+    line.end->monitor.poll([&](ZmqMonitor::News news, std::string_view address) {
+        if (news == ZmqMonitor::News::refused) {
+            complaints_.refused(address,
+                                "its handshake failed: it has a wrong key or another protocol, or "
+                                "'allow_from' lacks the host that connects");
+        }
+        if (!line.dial) {
+            return;
+        }
+        if (news == ZmqMonitor::News::joined && line.neighbours.empty()) {
+            greet(add(index, {}));
+        } else if (news == ZmqMonitor::News::left) {
+            hung_up = true;
+        } else if (failover_ && line.neighbours.empty()) {
+            redial_by(line, now() + failover_delay);
+        }
+    });
+    due_ = std::min(due_, line.end->monitor.deadline());
+    for (auto& [route, neighbour] : line.neighbours) {
+        const zeromq::KernelStream& stream = neighbour.stream_;
+        if (line.dial ? hung_up : !line.end->monitor.is_open(stream.descriptor()) || !stream.is_open()) {
+            neighbour.closed_ = true;
+            suspect(neighbour);
+        }
+    }
+}
+
+Neighbour& Neighbours::add(std::size_t index, std::string_view route) {
+    Neighbour& neighbour = lines_[index].neighbours[std::string(route)];
+    neighbour.card.heartbeat = strangers_heartbeat;
+    neighbour.address = lines_[index].address;
+    neighbour.place = lines_[index].place;
+    neighbour.line_ = index;
+    neighbour.route_ = route;
+    neighbour.heard_ = now();
+    return neighbour;
+}
+
+bool Neighbours::read() {
+    for (bool looked = false; !stirred_.empty() || !looked;) {
+        if (stirred_.empty()) {
+            look();
+            looked = true;
+            continue;
+        }
+        const std::size_t index = stirred_.front();
+        stirred_.pop_front();
+        lines_[index].stirred = false;
+        const bool found = lines_[index].end && receive(index);
+        drop_suspects(index, !found);
+        if (found) {
+            stir(index);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool Neighbours::receive(std::size_t index) {
+    Line& line = lines_[index];
+    zeromq::ZmqHandle& socket = line.end->handle;
+    ZmqFrame route;
+    ZmqFrame frame;
+    if ((!line.dial && !socket.receive(route)) || !socket.receive(frame)) {
+        return false;
+    }
+    ++line.reads;
+    const auto found = line.neighbours.find(bytes_text(route.bytes()));
+    const bool is_new = found == line.neighbours.end();
+    Neighbour& from = is_new ? add(index, bytes_text(route.bytes())) : found->second;
+    if (from.stream_.descriptor() < 0) {
+        inspect(from, frame);
+    }
+    for (bool more = true; more;) {
+        more = frame.has_more();
+        frames_.push_back(ReceivedFrame::adopt(frame));
+        more = more && socket.receive(frame);
+    }
+    from.heard_ = now();
+    from.lost_at_.reset();
+    if (from.closed_) {
+        suspect(from);
+    }
+    if (!from.refused_) {
+        handle(from);
+    }
+    frames_.clear();
+    return true;
+}
+
+/// Learns what a connection's first frame tells of it.
+void Neighbours::inspect(Neighbour& neighbour, ZmqFrame& frame) {
+    neighbour.stream_ = zeromq::KernelStream(zmq_msg_get(frame.get(), ZMQ_SRCFD));
+    if (const char* address = frame.property("Peer-Address");
+        address != nullptr && neighbour.address.empty()) {
+        neighbour.address = address;
+    }
+    // libzmq tells the monitor before it closes a descriptor. So one that is open after this was ours above.
+    follow(neighbour.line_);
+    if (!lines_[neighbour.line_].end->monitor.is_open(neighbour.stream_.descriptor())) {
+        neighbour.stream_ = {};
+    }
+}
+
+void Neighbours::handle(Neighbour& from) {
+    const ByteView first = frames_[0].bytes();
+    const std::optional<WireHeader> header = read_header(first);
+    if (!header) {
+        return from.id == 0 ? refuse(from, header_fault(first))
+                            : complaints_.malformed(from.address, header_fault(first));
+    }
+    const WireKind kind = header->kind;
+    if (from.id == 0 && kind != WireKind::hello) {
+        // libzmq has connected again by itself, and sends what was meant for the last connection.
+        return;
+    }
+    const bool is_routing = kind == WireKind::route || kind == WireKind::gone;
+    const bool is_own = header->source == from.id;
+    if (from.id != 0 && (from.is_proxy() ? kind == WireKind::hello && !is_own : is_routing || !is_own)) {
+        return complaints_.malformed(from.address, "it speaks for another endpoint");
+    }
+    if (kind == WireKind::gone) {
+        return listener_.routed(from, header->source, nullptr);
+    }
+    if (kind != WireKind::hello && kind != WireKind::route) {
+        return listener_.take(from, *header, frames_);
+    }
+    const std::optional<WireCard> card = read_card(first.subspan(sizeof(WireHeader)));
+    if (!card || (is_routing ? !card->type || card->path.empty() : !card->path.empty())) {
+        complaints_.malformed(from.address, "its greeting or route is damaged");
+    } else if (is_routing) {
+        listener_.routed(from, header->source, &*card);
+    } else {
+        meet(from, header->source, *card);
+    }
+}
+
+void Neighbours::meet(Neighbour& from, std::uint64_t id, const WireCard& card) {
+    from.card.heartbeat = card.heartbeat;
+    due_ = std::min(due_, from.heard_ + card.heartbeat / 2);
+    if (from.id != 0 || from.closed_) {
+        return;
+    }
+    if (!lines_[from.line_].dial) {
+        // Also to one of the wrong type, which can then say what is wrong.
+        greet(from);
+    }
+    if (card.type && card_.type && !are_partners(*card.type, *card_.type)) {
+        return refuse(
+            from,
+            fmt::format("its type, {}, is no partner for {}", to_text(*card.type), to_text(*card_.type)), id);
+    }
+    from.id = id;
+    from.card = card;
+    listener_.met(from);
+}
+
+void Neighbours::refuse(Neighbour& neighbour, std::string_view cause, std::uint64_t id) {
+    neighbour.refused_ = true;
+    neighbour.card.heartbeat = strangers_heartbeat;
+    complaints_.refused(neighbour.address, cause, id);
+}
+
+/// It is lost once it is sure that nothing of it waits to be read.
+void Neighbours::suspect(Neighbour& neighbour) {
+    Line& line = lines_[neighbour.line_];
+    if (!neighbour.lost_at_) {
+        neighbour.lost_at_ = line.reads + line.neighbours.size() + spare_turns;
+    }
+    line.has_suspects = true;
+    stir(neighbour.line_);
+}
+
+void Neighbours::drop_suspects(std::size_t index, bool drained) {
+    Line& line = lines_[index];
+    if (!std::exchange(line.has_suspects, false)) {
+        return;
+    }
+    // The listener may send, and so make suspects whose last messages came after the line was found empty.
+    std::vector<Neighbour*> lost;
+    for (auto& [route, neighbour] : line.neighbours) {
+        if (neighbour.lost_at_ && (drained || line.reads >= *neighbour.lost_at_)) {
+            neighbour.closed_ = true;
+            lost.push_back(&neighbour);
+        } else if (neighbour.lost_at_) {
+            line.has_suspects = true;
+        }
+    }
+    for (Neighbour* neighbour : lost) {
+        neighbour->stream_.shut_down();
+        if (neighbour->id != 0) {
+            listener_.lost(*neighbour);
+        }
+        line.neighbours.erase(line.neighbours.find(neighbour->route_));
+    }
+    if (line.dial && !lost.empty()) {
+        line.end.reset();
+        redial_by(line, now() + redial_delay);
+    }
+}
+
+bool Neighbours::tend() {
+    look();
+    const Instant time = now();
+    if (time < due_) {
+        return false;
+    }
+    const Duration stood_still = time - due_;
+    const bool beats = time >= beat_at_;
+    if (beats) {
+        beat_at_ = time + card_.heartbeat - std::min(time - beat_at_, card_.heartbeat / 2);
+    }
+    due_ = beat_at_;
+    for (std::size_t i = 0; i < lines_.size(); ++i) {
+        Line& line = lines_[i];
+        if (line.end && time >= line.end->monitor.deadline()) {
+            follow(i);
+        }
+        for (auto& [route, neighbour] : line.neighbours) {
+            tend(neighbour, time, stood_still);
+            if (beats && neighbour.id != 0) {
+                greet(neighbour);
+            }
+        }
+        if (line.redial_at != never) {
+            tend_dial(i, time, stood_still);
+        }
+        due_ = std::min({due_, line.redial_at, line.end ? line.end->monitor.deadline() : never});
+    }
+    return beats;
+}
+
+void Neighbours::tend(Neighbour& neighbour, Instant time, Duration stood_still) {
+    const Duration limit = longest_silence(neighbour.card.heartbeat);
+    neighbour.heard_ = std::min(time, neighbour.heard_ + stood_still);
+    if (time >= neighbour.heard_ + limit) {
+        // Its heartbeats may stand behind a large message on a slow link.
+        neighbour.heard_ = std::max(neighbour.heard_, time - neighbour.stream_.quiet_for().value_or(limit));
+    }
+    if (time >= neighbour.heard_ + limit) {
+        suspect(neighbour);
+    } else {
+        // Standing still shows only as lateness, so no sleep may be long.
+        due_ = std::min({due_, neighbour.heard_ + limit, time + neighbour.card.heartbeat / 2});
+    }
+}
+
+void Neighbours::tend_dial(std::size_t index, Instant time, Duration stood_still) {
+    Line& line = lines_[index];
+    const Neighbour* neighbour = line.neighbours.empty() ? nullptr : &line.neighbours.begin()->second;
+    const bool has_choice = failover_ && lines_.size() > first_dial_ + 1;
+    if (neighbour != nullptr && neighbour->id != 0 && (!has_choice || neighbour->endpoints != 0)) {
+        line.redial_at = time + patience_;
+    } else if (time - stood_still >= line.redial_at) {
+        redial(index);
+    } else {
+        line.redial_at += stood_still;
+    }
+}
+
+}  // namespace weir::mesh
