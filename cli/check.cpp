@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cli/check.h"
-#include "cli/config_flags.h"
+#include "cli/flags.h"
 #include "core/options/secrets.h"
 #include "core/options/units.h"
 

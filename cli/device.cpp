@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cli/check.h"
-#include "cli/flag_values.h"
+#include "cli/flags.h"
 #include "cli/run.h"
 #include "core/options/yaml.h"
 #include "core/text.h"

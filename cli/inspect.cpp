@@ -5,7 +5,7 @@
 #include <map>
 #include <tuple>
 
-#include "cli/flag_values.h"
+#include "cli/flags.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/options/units.h"

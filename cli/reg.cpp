@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "cli/config_flags.h"
+#include "cli/flags.h"
 #include "core/text.h"
 #include "drivers/registers/registers.h"
 #include "node/config/overrides.h"

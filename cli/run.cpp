@@ -7,7 +7,7 @@
 
 #include <cstdio>
 
-#include "cli/config_flags.h"
+#include "cli/flags.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "monitoring/assessment.h"

@@ -1,5 +1,4 @@
 #include "core/checkpoint.h"
-
 #include <algorithm>
 
 namespace weir {

@@ -1,12 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
-
 #include "core/bytes.h"
+#include "core/clock.h"
 
 namespace weir {
 
@@ -78,5 +80,108 @@ struct alignas(cache_line) SocketCounters {
     Counter blocked;
 };
 static_assert(sizeof(SocketCounters) == 64);
+
+/// A histogram of times, which one thread writes and any process may read.
+class LatencyHistogram {
+public:
+    /// The last bucket, which is beyond these, has no bound.
+    static constexpr std::array<Duration, 14> bounds{10us, 30us,  100us, 300us, 1ms, 3ms, 10ms,
+                                                     30ms, 100ms, 300ms, 1s,    3s,  10s, 30s};
+
+    struct Reading {
+        std::array<std::uint64_t, bounds.size() + 1> counts{};
+        double seconds = 0;
+    };
+
+    void add(Duration time, std::uint64_t count) {
+        counts_[static_cast<std::size_t>(std::ranges::lower_bound(bounds, time) - bounds.begin())].add(count);
+        seconds_.store(
+            seconds_.load(std::memory_order_relaxed) + to_seconds(time) * static_cast<double>(count),
+            std::memory_order_relaxed);
+    }
+
+    Reading read() const {
+        Reading reading{.seconds = seconds_.load(std::memory_order_relaxed)};
+        std::ranges::transform(counts_, reading.counts.begin(), &Counter::get);
+        return reading;
+    }
+
+private:
+    std::array<Counter, bounds.size() + 1> counts_;
+    std::atomic<double> seconds_{0};
+};
+
+/// The latest warnings of a device that are neither a loss nor `trouble`, such as a clock that has started
+/// again. They lie in the counter page, and the supervisor makes events of them. One thread writes.
+class Notices {
+public:
+    struct Reading {
+        /// How many there have been in the run.
+        std::uint64_t total = 0;
+        /// Oldest first.
+        std::vector<std::string> latest;
+    };
+
+    /// Logs the text as a warning, and keeps it.
+    void add(std::string_view text);
+    Reading read() const;
+
+private:
+    std::atomic<std::uint64_t> total_{0};
+    std::array<SharedText, 16> texts_{};
+};
+
+inline constexpr std::size_t max_sub_channels = 256;
+
+/// The traffic of one sub-channel. Only success counts, a multipart message counts once, and bytes are
+/// payload.
+struct alignas(cache_line) ChannelCounters {
+    Counter messages_tx;
+    Counter bytes_tx;
+    Counter messages_rx;
+    Counter bytes_rx;
+    Counter peers;
+    Counter queue_depth;
+    /// Nanoseconds in which a send waited.
+    Counter blocked;
+
+    // Messages that were dropped, by reason.
+
+    /// A queue that drops was full: this socket's own, or a subscriber's.
+    Counter queue_full;
+    /// Its peer died before releasing it, there was none of that name, or `linger` ran out.
+    Counter peer_gone;
+    Counter malformed;
+    Counter oversized;
+    /// The device had published it itself.
+    Counter own;
+    /// It was sent or received, but the `record` file could not take it.
+    Counter unrecorded;
+
+    /// Messages of a publisher to which nobody had subscribed. That is a drop only if they carry frames.
+    Counter unwanted;
+
+    /// Peers that were turned away.
+    Counter refused;
+
+    /// The addresses in use, joined by commas, with the ports that were picked.
+    SharedText address;
+};
+
+/// A device's sub-channels, in the order of its configuration. It lies in the counter page.
+struct ChannelTable {
+    /// A ChannelState.
+    Counter state;
+    std::array<ChannelCounters, max_sub_channels> sockets;
+};
+
+/// The life of a device's channels.
+enum class ChannelState : std::uint8_t { initialise, bind, connect, ready, run, stop, reset, error };
+
+constexpr std::string_view to_text(ChannelState state) {
+    constexpr std::array<std::string_view, 8> names{"initialise", "bind", "connect", "ready",
+                                                    "run",        "stop", "reset",   "error"};
+    return names.at(static_cast<std::size_t>(state));
+}
 
 }  // namespace weir

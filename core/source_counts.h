@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/clock.h"
-#include "core/ip_address.h"
+#include "core/endpoint.h"
 
 namespace weir {
 

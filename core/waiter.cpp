@@ -1,7 +1,5 @@
 #include "core/waiter.h"
-
 #include <algorithm>
-
 #include "core/error.h"
 
 namespace weir {

@@ -1,14 +1,94 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
-
-#include "core/fixed_list.h"
+#include "core/bytes.h"
+#include "core/containers.h"
+#include "core/source_counts.h"
 #include "format/frame_pace.h"
-#include "format/frame_print.h"
-#include "format/holes.h"
-#include "format/second_length.h"
 
 namespace weir {
+
+/// A hash of a frame's header, and the first and last bytes of its payload. Two frames with the
+/// same print are taken for the same frame.
+using FramePrint = std::uint32_t;
+
+class FramePrinter {
+public:
+    explicit FramePrinter(std::size_t header)
+        : front_(std::clamp<std::size_t>(round_up(header + 8, sizeof(Block)), least_front, most_front)) {}
+
+    [[gnu::always_inline]] FramePrint operator()(const std::byte* frame, std::size_t size) const {
+        if (size < front_) [[unlikely]] {
+            return of_short_frame(frame, size);
+        }
+        Block sum = load<Block>(frame) + load<Block>(frame + 16) + load<Block>(frame + 32) +
+                    load<Block>(frame + size - sizeof(Block));
+        if (front_ != least_front) [[unlikely]] {
+            for (std::size_t at = least_front; at < front_; at += sizeof(Block)) {
+                sum += load<Block>(frame + at);
+            }
+        }
+        return finish(sum[0] + 3 * sum[1]);
+    }
+
+private:
+    using Block = std::uint64_t __attribute__((vector_size(16)));
+
+    static constexpr std::size_t least_front = 3 * sizeof(Block);
+    static constexpr std::size_t most_front = 256;
+    static constexpr std::uint64_t odd_constant = 0x9e3779b97f4a7c15U;
+
+    static FramePrint finish(std::uint64_t sum) { return static_cast<FramePrint>(sum * odd_constant >> 32U); }
+
+    [[gnu::noinline, gnu::pure]] static FramePrint of_short_frame(const std::byte* frame, std::size_t size) {
+        std::uint64_t sum = size;
+        std::size_t at = 0;
+        for (; at + 8 <= size; at += 8) {
+            sum = sum * odd_constant + load<std::uint64_t>(frame + at);
+        }
+        for (; at < size; ++at) {
+            sum = sum * odd_constant + std::to_integer<std::uint64_t>(frame[at]);
+        }
+        return finish(sum);
+    }
+
+    /// How many bytes from the start of a frame go into its print.
+    std::size_t front_;
+};
+
+/// The places in a source's order of frames at which no frame has come yet. A place is a position: it counts
+/// frames, lost ones too, and never wraps or restarts. Only the latest holes are remembered.
+class Holes {
+public:
+    /// Adds `count` positions from `first` on, none of which is a hole yet.
+    void add(std::uint64_t first, std::uint64_t count);
+    bool has(std::uint64_t position) const { return find(position) != ranges_.size(); }
+    /// `position` must be a hole.
+    void fill(std::uint64_t position);
+
+    /// For a position that is no known hole: whether it may be a forgotten one. If so, one fewer is left.
+    bool fill_forgotten(std::uint64_t position);
+
+private:
+    struct Range {
+        std::uint64_t first;
+        std::uint64_t end;
+    };
+
+    /// The index of the range that holds the position, or the number of ranges.
+    std::size_t find(std::uint64_t position) const;
+    /// The index of the first range that starts after the position.
+    std::size_t first_after(std::uint64_t position) const;
+    void forget_oldest();
+
+    /// How many holes were forgotten, and a position that they all lie before.
+    std::uint64_t forgotten_ = 0;
+    std::uint64_t forgotten_before_ = 0;
+    /// In rising order.
+    FixedList<Range, 256> ranges_;
+};
 
 /// A jump in one source's counter. This layout is stored.
 struct Gap {
@@ -111,6 +191,33 @@ struct CounterState {
     FixedList<SecondEnd, 8> second_ends;
 
     Holes holes;
+};
+
+/// Whether the boards behind several IP addresses keep one counter between them, or one each.
+struct SenderTrial {
+    enum class Stage : std::uint32_t { one_address, open, shared, split };
+
+    Stage stage = Stage::one_address;
+    /// The address of the latest frame.
+    IpAddress sender;
+    /// How often the address has changed, and how many frames have come since the last new one.
+    std::uint64_t changes = 0;
+    std::uint64_t frames = 0;
+};
+
+/// All that is known of one source. It holds no pointer, so that a readout can commit it.
+struct SourceState {
+    SourceCounts counts;
+    CounterState counter;
+    /// Which of the tracker's rings has the prints of its frames.
+    std::uint32_t ring = 0;
+    /// The latest prints. The ring is not committed, so a readout that dies may have written over them.
+    std::array<FramePrint, 16> last_prints{};
+    /// What was missing at the last settle(), and how much of `missing` is in `missing_for_good`.
+    std::uint64_t missing_at_mark = 0;
+    std::uint64_t missing_settled = 0;
+    /// Only the first source's is used.
+    SenderTrial trial;
 };
 
 }  // namespace weir

@@ -1,5 +1,4 @@
 #include "format/format.h"
-
 #include "format/layout.h"
 
 namespace weir {

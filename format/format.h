@@ -1,16 +1,113 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
-
 #include "core/bytes.h"
 #include "core/options/value.h"
-#include "format/field.h"
 
 namespace weir {
+
+enum class ByteOrder { little, big };
+
+/// Up to 8 bytes of a region, which one load fetches without leaving the region.
+class Word {
+public:
+    /// The word that holds the byte at `offset` and the 7 after it, as far as the region goes.
+    Word(std::size_t offset, std::size_t region)
+        : size_(std::min<std::size_t>(region, 8)), offset_(std::min(offset, region - size_)) {}
+
+    std::size_t offset() const { return offset_; }
+    bool operator==(const Word&) const = default;
+
+    /// The first byte is the least significant. Bytes past a short region are 0.
+    std::uint64_t read(const std::byte* region) const {
+        if (size_ == 8) [[likely]] {
+            return load<std::uint64_t>(region + offset_);
+        }
+        if (size_ >= 4) {
+            return overlapping<std::uint32_t>(region);
+        }
+        return size_ >= 2 ? overlapping<std::uint16_t>(region) : load<std::uint8_t>(region);
+    }
+
+private:
+    template <class Half>
+    std::uint64_t overlapping(const std::byte* region) const {
+        const std::size_t rest = size_ - sizeof(Half);
+        return load<Half>(region) | std::uint64_t{load<Half>(region + rest)} << (8 * rest);
+    }
+
+    std::size_t size_;
+    std::size_t offset_;
+};
+
+/// A test that some bits of a region have given values. It needs no shift and no byte swap.
+struct Probe {
+    Word word;
+    std::uint64_t mask;
+    std::uint64_t value;
+
+    bool holds(const std::byte* region) const { return (word.read(region) & mask) == value; }
+};
+
+/// An unsigned integer inside a frame's header.
+class Field {
+public:
+    /// `width` bits from bit `low` on, of the `size` bytes at `offset`.
+    struct Position {
+        std::size_t offset;
+        std::size_t size;
+        std::size_t low;
+        std::size_t width;
+
+        bool operator==(const Position&) const = default;
+    };
+
+    /// The position must lie inside a header of that many bytes.
+    Field(const Position& position, ByteOrder order, std::size_t header)
+        : word_(position.offset, header), mask_(UINT64_MAX >> (64 - position.width)), order_(order) {
+        const std::size_t before = position.offset - word_.offset();
+        shift_ = position.low + 8 * (order == ByteOrder::big ? 8 - before - position.size : before);
+    }
+
+    /// `frame` points to at least the format's header.
+    std::uint64_t read(const std::byte* frame) const {
+        return (ordered(word_.read(frame)) >> shift_) & mask_;
+    }
+
+    /// The same without a branch, for a header of at least 8 bytes and a byte order that the caller knows.
+    template <bool is_big_endian>
+    std::uint64_t read_long(const std::byte* frame) const {
+        const auto word = load<std::uint64_t>(frame + word_.offset());
+        return (is_big_endian ? __builtin_bswap64(word) : word) >> shift_ & mask_;
+    }
+
+    ByteOrder order() const { return order_; }
+    bool operator==(const Field&) const = default;
+
+    std::uint64_t largest() const { return mask_; }
+    /// In bits.
+    unsigned width() const { return std::bit_width(mask_); }
+
+    /// The test that this field has `value`, which is at most largest().
+    Probe equals(std::uint64_t value) const {
+        return {word_, ordered(mask_ << shift_), ordered(value << shift_)};
+    }
+
+private:
+    std::uint64_t ordered(std::uint64_t word) const {
+        return order_ == ByteOrder::big ? __builtin_bswap64(word) : word;
+    }
+
+    Word word_;
+    std::uint64_t mask_;
+    std::size_t shift_;
+    ByteOrder order_;
+};
 
 /// Seconds times 10^12, as in VITA 49, pass 64 bits.
 using Ticks = unsigned __int128;

@@ -2,9 +2,9 @@
 
 #include <array>
 
+#include "format/counter_state.h"
 #include "format/framer.h"
 #include "format/layout.h"
-#include "format/source_state.h"
 
 namespace weir {
 

@@ -3,7 +3,7 @@
 #include <initializer_list>
 
 #include "core/options/value.h"
-#include "format/field.h"
+#include "format/format.h"
 
 namespace weir {
 

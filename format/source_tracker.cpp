@@ -3,7 +3,7 @@
 #include <new>
 #include <utility>
 
-#include "core/hash.h"
+#include "core/checksums.h"
 #include "format/counter_judge.h"
 #include "format/in_order_counter.h"
 

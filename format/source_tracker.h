@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
+#include "format/counter_state.h"
 #include "format/framer.h"
 #include "format/rate_check.h"
-#include "format/source_state.h"
 
 namespace weir {
 

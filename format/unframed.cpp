@@ -1,6 +1,6 @@
 #include "format/unframed.h"
 
-#include "core/ip_address.h"
+#include "core/endpoint.h"
 
 namespace weir {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/branches.h"
 #include "core/options/units.h"
+#include "core/topology.h"
 #include "monitoring/sources.h"
 
 namespace weir {

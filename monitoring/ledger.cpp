@@ -6,7 +6,7 @@
 #include <iterator>
 #include <numeric>
 
-#include "core/branches.h"
+#include "core/topology.h"
 
 namespace weir {
 namespace {

@@ -1,12 +1,41 @@
 #include "monitoring/routes.h"
-
 #include <fmt/core.h>
-
+#include <array>
+#include <span>
+#include <string_view>
 #include "monitoring/metrics.h"
-#include "monitoring/page.h"
 #include "monitoring/report.h"
+#include "status_css.inc"
+#include "status_html.inc"
+#include "status_js.inc"
 
 namespace weir {
+
+struct PageFile {
+    std::string_view path;
+    std::string_view content_type;
+    std::string_view text;
+};
+
+/// The status page, from the folder `page`.
+std::span<const PageFile> page_files();
+
+namespace {
+
+constexpr std::string_view html = ;
+constexpr std::string_view css = ;
+constexpr std::string_view script = ;
+
+constexpr std::array files{PageFile{"/", "text/html; charset=utf-8", html},
+                           PageFile{"/status.css", "text/css; charset=utf-8", css},
+                           PageFile{"/status.js", "text/javascript; charset=utf-8", script}};
+
+}  // namespace
+
+std::span<const PageFile> page_files() {
+    return files;
+}
+
 namespace {
 
 constexpr std::string_view routes =

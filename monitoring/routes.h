@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-
 #include "monitoring/status.h"
 
 namespace weir {

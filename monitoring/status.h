@@ -6,9 +6,7 @@
 #include <vector>
 
 #include "core/counters.h"
-#include "core/latency.h"
 #include "core/losses.h"
-#include "core/notices.h"
 #include "core/outcome.h"
 #include "core/source_counts.h"
 #include "core/topology.h"

@@ -1,20 +1,30 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
-
 #include "core/counters.h"
-#include "core/ip_address.h"
+#include "core/endpoint.h"
 #include "core/options/options.h"
 #include "core/waiter.h"
 #include "format/format.h"
-#include "readout/register_bus.h"
 #include "runtime/output/pool_plan.h"
 
 namespace weir {
+
+/// A way to a board's registers. Calls may block for a bounded time, and throw Error when the board does not
+/// answer. One thread uses it, which need not be the driver's.
+class RegisterBus {
+public:
+    virtual ~RegisterBus() = default;
+
+    /// `size` is the register's width in bytes.
+    virtual std::uint64_t read(std::uint64_t address, unsigned size) = 0;
+    virtual void write(std::uint64_t address, unsigned size, std::uint64_t value) = 0;
+};
 
 struct ChannelTable;
 class ReadLog;
@@ -206,6 +216,24 @@ struct DriverType {
     BoardNeeds (*needs)(const Value& options, const std::string& device) = nullptr;
     /// Throws Error with the cause and the cure.
     std::unique_ptr<Board> (*open)(const BoardContext& context) = nullptr;
+};
+
+/// Ends a readout's sleep when a board's descriptor is ready, once for each arm(). A plain watch would keep
+/// the readout spinning while the board has data and the pool has no room for it.
+class BoardWatch {
+public:
+    /// It must go before the descriptor closes.
+    BoardWatch(Waiter& waiter, int fd)
+        : watch_(waiter.watch(
+              fd, [this] { watch_.set_events(0); }, 0)) {}
+    BoardWatch(const BoardWatch&) = delete;
+    BoardWatch& operator=(const BoardWatch&) = delete;
+
+    /// Call it before poll() returns `idle`.
+    void arm(short events = POLLIN) { watch_.set_events(events); }
+
+private:
+    Waiter::Watch watch_;
 };
 
 }  // namespace weir

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "readout/plan.h"
-#include "runtime/counter_page.h"
+#include "runtime/control.h"
 #include "runtime/output/journal.h"
 
 namespace weir {

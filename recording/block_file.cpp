@@ -1,13 +1,10 @@
 #include "recording/block_file.h"
-
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
-
 #include <algorithm>
 #include <array>
-
 #include "core/error.h"
 
 namespace weir {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "recording/aligned_bytes.h"
+#include "recording/block_file.h"
 #include "recording/layout.h"
 
 namespace weir {

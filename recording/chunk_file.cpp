@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "core/crc32c.h"
+#include "core/checksums.h"
 #include "core/error.h"
 #include "recording/block_file.h"
 #include "recording/codec.h"

@@ -2,7 +2,7 @@
 
 #include <sys/random.h>
 
-#include "core/crc32c.h"
+#include "core/checksums.h"
 #include "core/error.h"
 
 namespace weir {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/run_assessment.h"
+#include "core/losses.h"
 #include "format/note.h"
 #include "recording/writer.h"
 #include "transport/link/batch.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/ip_address.h"
+#include "core/endpoint.h"
 #include "recording/unframed_cursor.h"
 
 namespace weir {

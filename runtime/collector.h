@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "core/checkpoint.h"
 #include "core/outcome.h"
-#include "core/packing.h"
 #include "runtime/device.h"
 
 namespace weir {

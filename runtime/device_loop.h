@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/spinner.h"
+#include "core/waiter.h"
 #include "runtime/control.h"
 #include "runtime/launch.h"
 #include "transport/link/wiring.h"

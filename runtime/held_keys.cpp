@@ -1,8 +1,6 @@
 #include "runtime/held_keys.h"
-
 #include <algorithm>
-
-#include "core/packing.h"
+#include "core/checkpoint.h"
 
 namespace weir {
 namespace {

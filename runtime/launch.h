@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "core/message_socket.h"
-#include "runtime/counter_page.h"
+#include "runtime/control.h"
 #include "runtime/device.h"
 #include "runtime/output/pool_plan.h"
 #include "transport/link/pool.h"

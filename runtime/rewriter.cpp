@@ -4,10 +4,9 @@
 
 #include <algorithm>
 
+#include "core/checksums.h"
 #include "core/copy.h"
-#include "core/crc32c.h"
 #include "core/error.h"
-#include "core/hash.h"
 #include "transport/link/batch_copy.h"
 
 namespace weir {

@@ -2,10 +2,10 @@
 
 #include <list>
 
-#include "core/queue.h"
+#include "core/containers.h"
 #include "runtime/launch.h"
-#include "transport/link/fifo_space.h"
 #include "transport/link/outputs.h"
+#include "transport/link/pool.h"
 
 namespace weir {
 

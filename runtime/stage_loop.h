@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/committed_keys.h"
 #include "runtime/consumer_loop.h"
+#include "runtime/held_keys.h"
 #include "runtime/poison_guard.h"
 #include "runtime/rewriter.h"
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/branches.h"
-#include "core/crc32c.h"
+#include "core/checksums.h"
+#include "core/topology.h"
 
 namespace weir {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "cli/channel/message_source.h"
 #include "cli/channel/message_text.h"
-#include "cli/flag_values.h"
+#include "cli/flags.h"
 #include "cli/tap/frame_text.h"
 #include "core/error.h"
 #include "core/log.h"

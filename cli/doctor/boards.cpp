@@ -3,10 +3,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/command.h"
 #include "cli/doctor/attachment.h"
 #include "cli/doctor/checks.h"
 #include "cli/doctor/host_files.h"
-#include "cli/shell_word.h"
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/options/units.h"

@@ -1,7 +1,36 @@
 #pragma once
 
-#include "cli/doctor/finding.h"
+#include <string>
+#include <string_view>
+#include <vector>
 #include "node/config/node_config.h"
+
+namespace weir::doctor {
+
+enum class Level {
+    ok,
+    /// The run may be slower, or the harm depends on something that cannot be seen from here.
+    warning,
+    /// It would stop a run, or lose its data.
+    problem
+};
+
+struct Finding {
+    Level level = Level::ok;
+    /// Its subject, such as "memlock". Scripts go by this.
+    std::string_view check;
+    /// Empty for the node as a whole.
+    std::string device;
+    std::string text;
+    /// A shell command that mends it.
+    std::string fix;
+    /// Where no command can: one that shows more.
+    std::string look;
+};
+
+using Findings = std::vector<Finding>;
+
+}  // namespace weir::doctor
 
 /// Holds a host against a configuration. No check changes the host, starts a board or sends to one.
 namespace weir::doctor {

@@ -1,22 +1,159 @@
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
 #include <map>
-
-#include "cli/doctor/demand.h"
-#include "cli/doctor/disk_speed.h"
+#include <string>
+#include "cli/command.h"
+#include "cli/doctor/attachment.h"
+#include "cli/doctor/checks.h"
 #include "cli/doctor/host_files.h"
-#include "cli/shell_word.h"
+#include "core/bytes.h"
+#include "core/checksums.h"
+#include "core/clock.h"
 #include "core/error.h"
 #include "core/options/units.h"
+#include "core/shared_memory.h"
+#include "drivers/sim/generator.h"
+#include "drivers/sim/pacer.h"
 
 namespace weir::doctor {
+
+/// The bytes a second that `directory` takes, written as a recorder writes and then synced. It writes for
+/// half a second or up to `most` bytes, to a file without a name, so that nothing stays behind. Throws Error.
+double measure_write_speed(const std::string& directory, ByteCount most);
+
+double measure_write_speed(const std::string& directory, ByteCount most) {
+    const Fd file(::open(directory.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
+    if (!file) {
+        throw_errno("cannot make a file without a name there");
+    }
+    // A file system that refuses this is written through the page cache, by the recorder too.
+    ::fcntl(file.get(), F_SETFL, O_DIRECT);
+    const SharedMemory memory =
+        SharedMemory::create("doctor", std::clamp<ByteCount>(most, page_size, 4 * mib));
+    const ByteSpan block = memory.bytes();
+    // Noise, since some file systems compress.
+    for (std::size_t offset = 0; offset < block.size(); offset += sizeof(std::uint64_t)) {
+        store(&block[offset], mix(1, offset));
+    }
+    const Instant start = now();
+    ByteCount written = 0;
+    do {
+        const ssize_t size = ::write(file.get(), block.data(), block.size());
+        if (size < 0) {
+            throw_errno("cannot write there");
+        }
+        written += static_cast<ByteCount>(size);
+    } while (written + block.size() <= most && now() - start < 500ms);
+    if (::fdatasync(file.get()) != 0) {
+        throw_errno("cannot sync there");
+    }
+    return static_cast<double>(written) / to_seconds(std::max<Duration>(now() - start, 1us));
+}
+
+/// What a recorder will be given, as far as the configuration and the user tell. 0 is unknown.
+struct Demand {
+    /// Bytes a second.
+    double rate = 0;
+    /// Bytes in a whole run.
+    double total = 0;
+    /// Whether `rate` is only the speed of the boards' network links.
+    bool is_line_rate = false;
+};
+
+Demand demand_on(const Patient& patient, DeviceIndex recorder);
+
+namespace {
+
+double line_rate(const DeviceConfig& device) {
+    constexpr double megabit = 1e6 / 8;
+    try {
+        const std::vector<std::string> names = interfaces_of(device);
+        const auto speed =
+            names.size() == 1 ? number_in("/sys/class/net/" + names[0] + "/speed") : std::nullopt;
+        return static_cast<double>(speed.value_or(0)) * megabit;
+    } catch (const Error&) {
+        // check_network() reports that.
+        return 0;
+    }
+}
+
+Demand readout_demand(const NodeConfig& config, DeviceIndex index) {
+    const DeviceConfig& device = config.devices[index];
+    const StopAfter& stop = config.stop_after;
+    std::uint64_t frames =
+        stop.device.value_or(index) == index ? stop.frames.value_or(UINT64_MAX) : UINT64_MAX;
+    const Format format = Format::parse(device.options["format"]);
+    double frame = format.length() == Format::Length::fixed ? static_cast<double>(format.longest()) : 0;
+    Demand demand;
+    if (const Value& options = device.options["driver"]; driver_of(device) == "sim") {
+        if (options.has("generate")) {
+            const auto generated = sim::GeneratorSettings::parse(options["generate"]);
+            frame = static_cast<double>(generated.size);
+            frames = std::min(frames, generated.frames);
+        }
+        const auto pace = sim::Pace::parse(options["rate"]);
+        demand.rate = pace.per_second * (pace.kind == sim::Pace::Kind::frames ? frame : 1);
+    }
+    demand.total = frames == UINT64_MAX ? 0 : frame * static_cast<double>(frames);
+    if (stop.duration) {
+        // Whichever limit comes first. Without a rate, that cannot be told.
+        const double by_time = demand.rate * to_seconds(*stop.duration);
+        demand.total = demand.total == 0 ? by_time : std::min(demand.total, by_time);
+    }
+    if (demand.rate == 0) {
+        demand.rate = line_rate(device);
+        demand.is_line_rate = demand.rate != 0;
+    }
+    return demand;
+}
+
+/// What reaches `device` for certain: a filter, a lossy link or a shared lane may pass any part of its input.
+Demand arriving_at(const NodeConfig& config, DeviceIndex device, std::map<DeviceIndex, Demand>& known) {
+    if (const auto found = known.find(device); found != known.end()) {
+        return found->second;
+    }
+    Demand sum;
+    const std::vector<Edge>& edges = config.topology.edges;
+    for (const Edge& edge : edges) {
+        const auto shares_lane = [&](const Edge& other) {
+            return other.from == edge.from && other.lane == edge.lane;
+        };
+        if (edge.to != device || edge.lossy() || std::ranges::count_if(edges, shares_lane) != 1) {
+            continue;
+        }
+        const DeviceConfig& sender = config.devices[edge.from];
+        const bool forwards_all = sender.type->name == "relay" || sender.type->name == "verify";
+        const Demand part = !driver_of(sender).empty() ? readout_demand(config, edge.from)
+                            : forwards_all             ? arriving_at(config, edge.from, known)
+                                                       : Demand();
+        sum = {sum.rate + part.rate, sum.total + part.total, sum.is_line_rate || part.is_line_rate};
+    }
+    return known[device] = sum;
+}
+
+}  // namespace
+
+Demand demand_on(const Patient& patient, DeviceIndex recorder) {
+    std::map<DeviceIndex, Demand> known;
+    Demand demand = arriving_at(patient.config, recorder, known);
+    if (patient.rate) {
+        demand.rate = *patient.rate;
+        demand.is_line_rate = false;
+        if (const auto& duration = patient.config.stop_after.duration;
+            duration && !patient.config.stop_after.frames) {
+            demand.total = demand.rate * to_seconds(*duration);
+        }
+    }
+    return demand;
+}
+
 namespace {
 
 /// With less than this, a disk counts as full.

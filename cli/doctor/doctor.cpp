@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "cli/config_flags.h"
+#include "cli/command.h"
 #include "cli/doctor/checks.h"
-#include "cli/flag_values.h"
-#include "cli/shell_word.h"
+#include "cli/flags.h"
 
 namespace weir {
 namespace {

@@ -11,7 +11,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "cli/shell_word.h"
+#include "cli/command.h"
 #include "core/error.h"
 
 namespace weir::doctor {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "cli/doctor/finding.h"
+#include "cli/doctor/checks.h"
 
 namespace weir::doctor {
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "cli/command.h"
 #include "cli/doctor/attachment.h"
 #include "cli/doctor/checks.h"
-#include "cli/shell_word.h"
 #include "core/endpoint.h"
 #include "core/error.h"
 #include "core/fd.h"

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "cli/command.h"
 #include "cli/doctor/attachment.h"
 #include "cli/doctor/checks.h"
-#include "cli/shell_word.h"
 #include "core/error.h"
 #include "core/module.h"
 #include "core/text.h"

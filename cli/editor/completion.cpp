@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cli/cli.h"
-#include "cli/shell_word.h"
+#include "cli/command.h"
 #include "core/error.h"
 #include "core/options/options.h"
 #include "core/text.h"

@@ -6,8 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/editor/starting_file.h"
-#include "cli/flag_values.h"
-#include "cli/shell_word.h"
+#include "cli/flags.h"
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/text.h"

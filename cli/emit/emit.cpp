@@ -2,7 +2,7 @@
 
 #include "cli/emit/outlet_intake.h"
 #include "cli/emit/source.h"
-#include "cli/flag_values.h"
+#include "cli/flags.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/options/units.h"

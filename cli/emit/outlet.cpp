@@ -1,11 +1,8 @@
 #include "cli/emit/outlet.h"
-
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-
 #include <algorithm>
 #include <array>
-
 #include "core/error.h"
 #include "core/log.h"
 #include "drivers/udp/udp_socket.h"

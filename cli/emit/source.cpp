@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "cli/flag_values.h"
+#include "cli/flags.h"
 #include "core/error.h"
 #include "core/options/yaml.h"
 #include "core/text.h"

@@ -7,7 +7,7 @@
 
 #include "cli/export/as_sent.h"
 #include "cli/export/output_file.h"
-#include "cli/flag_values.h"
+#include "cli/flags.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/module.h"

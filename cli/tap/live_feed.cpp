@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "core/crc32c.h"
+#include "core/checksums.h"
 #include "core/error.h"
 #include "core/options/options.h"
 #include "core/options/units.h"

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "cli/flag_values.h"
+#include "cli/flags.h"
 #include "cli/tap/frame_text.h"
 #include "core/error.h"
 #include "core/log.h"

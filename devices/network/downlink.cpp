@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/branches.h"
 #include "core/log.h"
 #include "core/options/units.h"
 #include "core/text.h"
+#include "core/topology.h"
 #include "devices/device_types.h"
 #include "devices/network/landing.h"
 #include "devices/network/mesh_port.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/copy.h"
-#include "runtime/holding/stream_table.h"
+#include "runtime/holding/frame_store.h"
 
 namespace weir::frame_wire {
 namespace {

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "core/copy.h"
-#include "runtime/committed_keys.h"
+#include "runtime/held_keys.h"
 #include "runtime/sink_loop.h"
 #include "transport/channel/lone_channel.h"
 

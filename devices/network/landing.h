@@ -4,7 +4,7 @@
 #include "devices/network/senders.h"
 #include "runtime/held_keys.h"
 #include "runtime/holding/emitter.h"
-#include "runtime/holding/stream_table.h"
+#include "runtime/holding/frame_store.h"
 
 namespace weir {
 

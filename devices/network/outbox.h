@@ -4,7 +4,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "core/run_assessment.h"
+#include "core/losses.h"
 #include "devices/network/mesh_port.h"
 #include "devices/network/receiver_marks.h"
 #include "devices/network/routing.h"

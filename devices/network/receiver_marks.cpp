@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "core/checkpoint.h"
 #include "core/log.h"
 #include "core/options/units.h"
-#include "core/packing.h"
 #include "core/text.h"
 
 namespace weir {

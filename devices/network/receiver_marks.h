@@ -4,7 +4,7 @@
 #include <string>
 
 #include "core/checkpoint.h"
-#include "core/queue.h"
+#include "core/containers.h"
 #include "transport/protocol/reliable.h"
 
 namespace weir {

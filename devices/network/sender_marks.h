@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "core/queue.h"
+#include "core/containers.h"
 #include "runtime/write_marks.h"
 #include "transport/protocol/reliable.h"
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "core/packing.h"
+#include "core/checkpoint.h"
 #include "devices/network/frame_wire.h"
 #include "transport/protocol/mesh.h"
 

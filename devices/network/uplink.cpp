@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "core/branches.h"
 #include "core/log.h"
 #include "core/options/units.h"
+#include "core/topology.h"
 #include "devices/network/network.h"
 #include "devices/network/outbox.h"
-#include "runtime/committed_keys.h"
 #include "runtime/consumer_loop.h"
+#include "runtime/held_keys.h"
 #include "runtime/write_marks.h"
 #include "transport/channel/lone_channel.h"
 

@@ -8,7 +8,7 @@
 #include "core/text.h"
 #include "devices/plugin/instance.h"
 #include "devices/plugin/plugin.h"
-#include "runtime/committed_keys.h"
+#include "runtime/held_keys.h"
 #include "runtime/per_format.h"
 
 namespace weir {

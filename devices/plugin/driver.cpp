@@ -8,7 +8,7 @@
 #include "core/text.h"
 #include "devices/plugin/instance.h"
 #include "drivers/drivers.h"
-#include "readout/board_watch.h"
+#include "readout/board.h"
 
 namespace weir {
 namespace {

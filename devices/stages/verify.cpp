@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/crc32c.h"
+#include "core/checksums.h"
 #include "core/log.h"
 #include "devices/device_types.h"
 #include "format/layout.h"

@@ -7,7 +7,7 @@
 #include "drivers/chardev/node_reader.h"
 #include "drivers/chardev/read_thread.h"
 #include "drivers/pci_card.h"
-#include "readout/board_watch.h"
+#include "readout/board.h"
 
 namespace weir::chardev {
 namespace {

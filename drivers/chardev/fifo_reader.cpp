@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "drivers/chardev/node_reader.h"
-#include "readout/board_watch.h"
+#include "readout/board.h"
 
 namespace weir::chardev {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 #include "core/options/options.h"
-#include "readout/register_bus.h"
+#include "readout/board.h"
 
 namespace weir {
 

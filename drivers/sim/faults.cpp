@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/hash.h"
+#include "core/checksums.h"
 
 namespace weir::sim {
 namespace {

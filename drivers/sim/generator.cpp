@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/checksums.h"
 #include "core/copy.h"
-#include "core/crc32c.h"
-#include "core/hash.h"
 
 namespace weir::sim {
 namespace {

@@ -1,19 +1,116 @@
 #include "drivers/tcp/tcp.h"
-
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
-
+#include <sys/socket.h>
 #include <algorithm>
-
+#include <cerrno>
 #include "core/endpoint.h"
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/log.h"
-#include "drivers/tcp/stream_reader.h"
-#include "readout/board_watch.h"
+#include "readout/board.h"
+#include "readout/read_log.h"
 
 namespace weir {
+
+/// Reads a TCP stream straight into the pool, so that a death at any point loses no byte of it.
+///
+/// The bytes that the intake has not committed always lie just before the last read. So the place and the
+/// length of that one read are all that a successor needs.
+class StreamReader {
+public:
+    /// The least room that it asks of the intake.
+    static constexpr std::size_t least_read = 16 * kib;
+
+    /// What a successor needs. It is zeroed at the start of a run.
+    struct State {
+        /// The calls use these in turn, so that the last one stands until ReadLog names the next.
+        std::array<mmsghdr, 2> messages;
+        WallTime arrival;
+    };
+
+    StreamReader(Intake& intake, ReadLog& log, State& state) : intake_(intake), log_(log), state_(state) {}
+
+    /// Delivers what a predecessor had read and not committed. Call it once, before all else.
+    void recover();
+
+    struct Read {
+        enum class Result { data, nothing, full, closed, failed };
+        Result result;
+        std::size_t bytes = 0;
+        int error = 0;
+    };
+
+    /// Delivers up to `most` bytes.
+    Read read(int socket, std::size_t most);
+
+    /// Commits the break that was just delivered, after which no read is of use to a successor.
+    void commit_break();
+
+private:
+    /// Notes the next read, and returns its message.
+    mmsghdr& begin(ByteView room);
+
+    Intake& intake_;
+    ReadLog& log_;
+    State& state_;
+    /// Where the last read ends.
+    const std::byte* end_ = nullptr;
+};
+
+void StreamReader::recover() {
+    const ReadLog::Read last = log_.last();
+    const std::uint64_t length = state_.messages[log_.reads() % 2].msg_len;
+    const std::uint64_t committed = intake_.progress().committed;
+    if (committed < last.unit + length) {
+        const std::uint64_t size = last.unit + length - committed;
+        const WallTime arrival = state_.arrival != 0 ? state_.arrival : wall_time();
+        intake_.deliver(std::array{Piece{log_.earlier(last.offset + length - size, size), arrival}});
+    }
+}
+
+mmsghdr& StreamReader::begin(ByteView room) {
+    mmsghdr& message = state_.messages[(log_.reads() + 1) % 2];
+    message = {};
+    log_.begin(intake_, room);
+    return message;
+}
+
+StreamReader::Read StreamReader::read(int socket, std::size_t most) {
+    ByteSpan room = intake_.room(least_read);
+    if (!room.empty() && room.data() != end_) {
+        // Only an unfinished frame moves along to a new slot, so all that came before it must be committed.
+        if (const Intake::Progress progress = intake_.progress(); progress.committed != progress.delivered) {
+            intake_.publish();
+            room = intake_.room(least_read);
+        }
+        end_ = room.data();
+    }
+    if (room.empty()) {
+        return {Read::Result::full};
+    }
+    iovec buffer{room.data(), std::min(room.size(), most)};
+    mmsghdr& message = begin(room);
+    message.msg_hdr = {.msg_iov = &buffer, .msg_iovlen = 1};
+    // Unlike recv, this call stores the length itself, before the process can die.
+    if (::recvmmsg(socket, &message, 1, MSG_DONTWAIT, nullptr) < 0) {
+        return {errno == EAGAIN || errno == EINTR ? Read::Result::nothing : Read::Result::failed, 0, errno};
+    }
+    if (message.msg_len == 0) {
+        return {Read::Result::closed};
+    }
+    state_.arrival = wall_time();
+    end_ = room.data() + message.msg_len;
+    intake_.deliver(std::array{Piece{room.first(message.msg_len), state_.arrival}});
+    return {Read::Result::data, message.msg_len};
+}
+
+void StreamReader::commit_break() {
+    intake_.publish();
+    begin({});
+}
+
 namespace {
 
 constexpr std::uint16_t sitcp_port = 24;

@@ -2,7 +2,7 @@
 
 #include "drivers/udp/datagram_reader.h"
 #include "drivers/udp/udp_socket.h"
-#include "readout/board_watch.h"
+#include "readout/board.h"
 
 namespace weir {
 namespace {

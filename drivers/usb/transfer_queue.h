@@ -3,7 +3,7 @@
 #include <list>
 
 #include "drivers/usb/usb_device.h"
-#include "readout/board_watch.h"
+#include "readout/board.h"
 
 namespace weir {
 

@@ -2,7 +2,7 @@
 
 #include "core/options/value.h"
 #include "drivers/vfio/vfio_device.h"
-#include "readout/register_bus.h"
+#include "readout/board.h"
 
 namespace weir {
 

@@ -8,7 +8,7 @@
 
 #include "core/error.h"
 #include "core/shared_memory.h"
-#include "drivers/vfio/dma_engine.h"
+#include "drivers/vfio/dma_stream.h"
 #include "drivers/vfio/pci_sysfs.h"
 
 namespace weir {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "core/clock.h"
-#include "core/ip_address.h"
+#include "core/endpoint.h"
 #include "format/net/ip_packet.h"
 #include "format/net/reassembler.h"
 

@@ -1,12 +1,43 @@
+#include <fmt/core.h>
 #include <sys/stat.h>
-
+#include "core/allow_list.h"
 #include "core/options/yaml.h"
-#include "node/config/exposure.h"
+#include "devices/device_types.h"
+#include "devices/sinks/tap/tap_socket.h"
 #include "node/config/host.h"
 #include "node/config/node_config.h"
 #include "node/config/overrides.h"
 
 namespace weir {
+
+/// Throws UsageError, with the line to add, if a socket listens beyond loopback and nothing says who may
+/// connect to it.
+void refuse_open_sockets(const NodeConfig& config);
+
+namespace {
+
+[[noreturn]] void refuse(const Value& address, std::string_view device, std::string_view other_cure) {
+    address.fail(
+        fmt::format("{} listens on {}, where anyone could connect to it. Say who may, with a line such as "
+                    "'allow_from: [10.1.0.0/16, 127.0.0.1]' or 'allow_from: any' at the top of the file{}",
+                    device, address.as_text(), other_cure));
+}
+
+}  // namespace
+
+void refuse_open_sockets(const NodeConfig& config) {
+    for (const DeviceConfig& device : config.devices) {
+        for (const SocketConfig& socket : device.channels.sockets) {
+            if (socket.checks_addresses() && socket.allow_from.is_null()) {
+                refuse(socket.keys["address"], device.name, ", or encrypt it with 'curve'");
+            }
+        }
+        if (device.type == &tap_type() && device.options["allow_from"].is_null() &&
+            !is_loopback(parse_tap_address(device.options["address"]).host)) {
+            refuse(device.options["address"], device.name, "");
+        }
+    }
+}
 
 NodeConfig load_config(const std::string& path, const Overrides& overrides) {
     Value document = load_yaml(path);

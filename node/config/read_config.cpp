@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "core/allow_list.h"
+#include "core/checksums.h"
 #include "core/endpoint.h"
-#include "core/hash.h"
 #include "core/text.h"
 #include "devices/device_types.h"
 #include "devices/plugin/driver.h"

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <climits>
 
-#include "core/crc32c.h"
+#include "core/checksums.h"
 #include "core/error.h"
 
 namespace weir {

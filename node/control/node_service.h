@@ -1,12 +1,29 @@
 #pragma once
 
+#include "monitoring/status.h"
 #include "node/control/control_socket.h"
 #include "node/control/remote_control.h"
 #include "node/control/run_control.h"
-#include "node/control/service_manager.h"
 #include "node/supervisor/signals.h"
 
 namespace weir {
+
+/// Tells systemd that the node is ready, alive or stopping. Outside a service it does nothing.
+class ServiceManager {
+public:
+    ServiceManager();
+
+    /// Call it after each wait, and by deadline().
+    void show(NodeState state);
+    void show_stopping();
+    Instant deadline() const { return ping_due_; }
+
+private:
+    Duration ping_interval_{};
+    Instant ping_due_ = never;
+    NodeState shown_ = NodeState::starting;
+    bool stopping_ = false;
+};
 
 /// The main loop of a node's process. It joins the runs to signals, `weir ctl`, HTTP and systemd.
 class NodeService {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <set>
 
-#include "core/run_assessment.h"
+#include "core/losses.h"
 #include "node/supervisor/supervised_device.h"
 
 namespace weir {

@@ -3,7 +3,7 @@
 #include "core/shared_memory.h"
 #include "monitoring/status.h"
 #include "node/config/node_config.h"
-#include "runtime/counter_page.h"
+#include "runtime/control.h"
 
 namespace weir {
 

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "node/config/node_config.h"
-#include "runtime/counter_page.h"
+#include "runtime/control.h"
 #include "transport/channel/rate_log.h"
 
 namespace weir {

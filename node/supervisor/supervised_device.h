@@ -3,11 +3,10 @@
 #include <deque>
 #include <map>
 
-#include "node/supervisor/blame.h"
 #include "node/supervisor/device_memory.h"
 #include "node/supervisor/launch_order.h"
 #include "node/supervisor/process.h"
-#include "node/supervisor/restart_budget.h"
+#include "node/supervisor/restart_policy.h"
 #include "runtime/control.h"
 
 namespace weir {

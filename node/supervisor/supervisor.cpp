@@ -10,7 +10,7 @@
 #include "core/log.h"
 #include "core/options/units.h"
 #include "core/text.h"
-#include "node/supervisor/forced_stop.h"
+#include "node/supervisor/stop_order.h"
 #include "runtime/write_marks.h"
 
 namespace weir {

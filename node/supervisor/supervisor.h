@@ -5,9 +5,8 @@
 #include "node/supervisor/assessment_feed.h"
 #include "node/supervisor/close_commands.h"
 #include "node/supervisor/edge_rates.h"
-#include "node/supervisor/endings.h"
-#include "node/supervisor/lossy_ends.h"
 #include "node/supervisor/run_number.h"
+#include "node/supervisor/stop_order.h"
 #include "node/supervisor/supervised_device.h"
 
 namespace weir {

@@ -3,7 +3,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-
 #include "core/bytes.h"
 #include "core/clock.h"
 

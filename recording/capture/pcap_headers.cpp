@@ -5,7 +5,7 @@
 #include <netinet/ip.h>
 #include <netinet/udp.h>
 
-#include "core/packing.h"
+#include "core/checkpoint.h"
 
 namespace weir {
 namespace {

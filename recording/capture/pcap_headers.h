@@ -4,7 +4,7 @@
 
 #include "core/bytes.h"
 #include "core/clock.h"
-#include "core/ip_address.h"
+#include "core/endpoint.h"
 
 // What it takes to write UDP datagrams as a pcap file, with Ethernet framing and nanosecond times.
 

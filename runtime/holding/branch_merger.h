@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/held_keys.h"
-#include "runtime/holding/stream_table.h"
+#include "runtime/holding/frame_store.h"
 
 namespace weir {
 

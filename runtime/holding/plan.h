@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/counter_page.h"
+#include "runtime/control.h"
 #include "runtime/holding/frame_store.h"
 #include "runtime/output/journal.h"
 #include "runtime/output/pool_plan.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/branches.h"
+#include "core/topology.h"
 
 namespace weir {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "core/queue.h"
+#include "core/containers.h"
 #include "runtime/holding/frame_store.h"
 #include "runtime/output/publisher.h"
 #include "runtime/write_marks.h"

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "format/framer.h"
-#include "transport/link/fifo_space.h"
-#include "transport/link/handle.h"
+#include "transport/link/batch.h"
+#include "transport/link/pool.h"
 
 namespace weir {
 

@@ -4,7 +4,7 @@
 #include "core/outcome.h"
 #include "format/note.h"
 #include "runtime/output/pool_plan.h"
-#include "transport/link/handle.h"
+#include "transport/link/batch.h"
 
 namespace weir {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "core/checksums.h"
 #include "core/copy.h"
 #include "core/error.h"
-#include "core/hash.h"
 
 namespace weir {
 namespace {

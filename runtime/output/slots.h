@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "core/bytes.h"
-#include "core/queue.h"
+#include "core/containers.h"
 
 namespace weir {
 

@@ -11,7 +11,7 @@ extern "C" {
 #include <iceoryx_binding_c/subscriber.h>
 }
 
-#include "core/spinner.h"
+#include "core/waiter.h"
 #include "link_peer.h"
 #include "process.h"
 

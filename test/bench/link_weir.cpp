@@ -1,6 +1,5 @@
 #include <tuple>
 
-#include "core/spinner.h"
 #include "core/waiter.h"
 #include "link_peer.h"
 #include "transport/link/link_receiver.h"

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "core/crc32c.h"
+#include "core/checksums.h"
 #include "core/error.h"
 #include "core/options/yaml.h"
 #include "devices/device_types.h"

@@ -3,7 +3,7 @@
 #include <random>
 #include <set>
 
-#include "devices/stages/timing/steady_arrivals.h"
+#include "devices/stages/timing/source_clock.h"
 #include "timing_rig.h"
 
 namespace weir {

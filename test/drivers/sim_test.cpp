@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "core/crc32c.h"
+#include "core/checksums.h"
 #include "drivers/sim/generator.h"
 #include "drivers/sim/pacer.h"
 #include "recording/writer.h"

@@ -1,6 +1,6 @@
 // The recording reader, and the notes in a recording.
 
-#include "core/crc32c.h"
+#include "core/checksums.h"
 #include "core/error.h"
 #include "recording/census.h"
 #include "recording/chunk_buffer.h"

@@ -1,7 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "node/supervisor/blame.h"
-#include "node/supervisor/restart_budget.h"
+#include "node/supervisor/restart_policy.h"
 
 namespace weir {
 namespace {

@@ -4,7 +4,7 @@
 #include <random>
 #include <sstream>
 
-#include "core/crc32c.h"
+#include "core/checksums.h"
 #include "recording/census.h"
 #include "recording/footer.h"
 #include "support/numbered_frames.h"

@@ -6,9 +6,9 @@
 
 #include "core/error.h"
 #include "core/waiter.h"
-#include "transport/link/fifo_space.h"
 #include "transport/link/link_receiver.h"
 #include "transport/link/link_sender.h"
+#include "transport/link/pool.h"
 
 namespace weir {
 namespace {

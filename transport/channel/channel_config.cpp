@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "core/allow_list.h"
-#include "core/channel_counters.h"
+#include "core/counters.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "transport/channel/zeromq/curve_keys.h"

@@ -6,8 +6,8 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/options/units.h"
-#include "core/spinner.h"
 #include "core/text.h"
+#include "core/waiter.h"
 #include "transport/channel/sub_channel.h"
 
 namespace weir {

@@ -1,5 +1,5 @@
-#include "core/queue.h"
-#include "transport/channel/socket_layer.h"
+#include "core/containers.h"
+#include "transport/channel/socket.h"
 
 namespace weir {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "core/hash.h"
+#include "core/checksums.h"
 
 namespace weir {
 namespace {

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "core/queue.h"
+#include "core/containers.h"
 #include "transport/channel/message.h"
 #include "transport/channel/socket_config.h"
 

@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "core/channel_counters.h"
 #include "core/clock.h"
+#include "core/counters.h"
 
 namespace weir {
 

@@ -3,7 +3,6 @@
 #include <optional>
 #include <string>
 #include <vector>
-
 #include "core/options/value.h"
 #include "core/topology.h"
 

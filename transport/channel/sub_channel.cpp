@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "transport/channel/socket_layer.h"
+#include "transport/channel/socket.h"
 
 namespace weir {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "core/queue.h"
+#include "core/containers.h"
 #include "transport/channel/last_value_cache.h"
-#include "transport/channel/socket_layer.h"
+#include "transport/channel/socket.h"
 #include "transport/channel/subject.h"
 
 namespace weir {

@@ -4,9 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "core/containers.h"
 #include "core/message_socket.h"
-#include "core/queue.h"
-#include "transport/link/doorbell.h"
 #include "transport/link/link_layout.h"
 #include "transport/link/pool.h"
 

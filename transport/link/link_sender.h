@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "core/message_socket.h"
-#include "transport/link/doorbell.h"
 #include "transport/link/link_layout.h"
 #include "transport/link/pool.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/hash.h"
+#include "core/checksums.h"
 #include "transport/link/batch_copy.h"
 
 namespace weir {

@@ -2,9 +2,9 @@
 
 #include <list>
 
-#include "core/queue.h"
-#include "transport/link/fifo_space.h"
+#include "core/containers.h"
 #include "transport/link/peer.h"
+#include "transport/link/pool.h"
 
 namespace weir {
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "core/queue.h"
+#include "core/containers.h"
 #include "transport/protocol/manners.h"
 
 namespace weir::mesh {

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "core/queue.h"
+#include "core/containers.h"
 #include "transport/protocol/mesh.h"
 
 namespace weir::mesh {

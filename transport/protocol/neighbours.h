@@ -3,10 +3,10 @@
 #include <list>
 #include <map>
 
-#include "core/queue.h"
+#include "core/containers.h"
 #include "transport/channel/zeromq/addresses.h"
 #include "transport/channel/zeromq/curve_keys.h"
-#include "transport/channel/zeromq/kernel_stream.h"
+#include "transport/channel/zeromq/monitor.h"
 #include "transport/protocol/complaints.h"
 #include "transport/protocol/line.h"
 #include "transport/protocol/wire.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "core/queue.h"
+#include "core/containers.h"
 
 namespace weir {
 namespace {

@@ -4,7 +4,7 @@
 #include <deque>
 #include <map>
 
-#include "core/queue.h"
+#include "core/containers.h"
 #include "transport/protocol/manners.h"
 #include "transport/protocol/reliable.h"
 #include "transport/protocol/sockets.h"

@@ -1,6 +1,119 @@
 #include "transport/protocol/sockets.h"
-
+#include <algorithm>
 #include "transport/protocol/credit_socket.h"
+
+// pair, dealer, router and mux with `protocol: weir`.
+
+namespace weir::mesh {
+namespace {
+
+/// Also a pair, which has no use for any peer but its first.
+class MeshDealer final : public CreditSocket {
+public:
+    using CreditSocket::CreditSocket;
+
+    Sent try_send(const Message& message) override {
+        const bool due = before_send();
+        Partner* to = choose();
+        if (to != nullptr) {
+            send(*to, message.parts);
+        }
+        after_send(due || to == nullptr);
+        return to != nullptr ? Sent::done : Sent::again;
+    }
+
+private:
+    bool is_wanted(const Partner& partner) const {
+        return config_.type != SocketType::pair || &partner == &partners_.begin()->second;
+    }
+
+    Partner* choose() {
+        return pick([this](const Partner& each) { return is_wanted(each) && goes_by(*each.peer, send_to_); });
+    }
+
+    void joined(Partner& partner) override {
+        if (!is_wanted(partner)) {
+            counters_.refused.add();
+            tell(SocketEvent::Kind::error, partner, "turned a peer away: this pair socket has one already");
+        }
+    }
+
+    bool admit(Partner& from, std::uint64_t /*serial*/, std::vector<Part>& /*parts*/) override {
+        if (!is_wanted(from)) {
+            count_malformed(from, "this pair socket has another peer");
+        }
+        return is_wanted(from);
+    }
+
+    bool writable() override { return choose() != nullptr; }
+};
+
+/// Also a mux, which neither drops nor waits, but refuses.
+class MeshRouter final : public CreditSocket {
+public:
+    using CreditSocket::CreditSocket;
+
+    Sent try_send(const Message& message) override {
+        if (message.parts.size() < 2) {
+            return Sent::refused;
+        }
+        const bool due = before_send();
+        const std::string_view name = message.parts.front().text();
+        Partner* to = choose(name);
+        if (to == nullptr) {
+            take_news();
+            to = choose(name);
+        }
+        awaited_.clear();
+        if (to != nullptr) {
+            send(*to, std::span(message.parts).subspan(1));
+        }
+        after_send(due || to == nullptr);
+        if (to != nullptr) {
+            return Sent::done;
+        }
+        if (config_.type == SocketType::mux) {
+            return Sent::refused;
+        }
+        if (is_there(name) && config_.when_full == WhenFull::block) {
+            awaited_ = name;
+            return Sent::again;
+        }
+        (is_there(name) ? counters_.queue_full : counters_.peer_gone).add();
+        return Sent::done;
+    }
+
+private:
+    Partner* choose(std::string_view name) {
+        return pick([name](const Partner& each) { return !name.empty() && goes_by(*each.peer, name); });
+    }
+
+    bool is_there(std::string_view name) const {
+        return !name.empty() &&
+               std::ranges::any_of(mesh_.peers(), [name](const auto* peer) { return goes_by(*peer, name); });
+    }
+
+    bool admit(Partner& from, std::uint64_t /*serial*/, std::vector<Part>& parts) override {
+        parts.insert(parts.begin(), Part::copy_of(from.peer->presence.name));
+        return true;
+    }
+
+    bool writable() override { return !is_there(awaited_) || choose(awaited_) != nullptr; }
+
+    /// Whom the last send found full.
+    std::string awaited_;
+};
+
+}  // namespace
+
+std::unique_ptr<Socket> make_routing_socket(const zeromq::ZmqContext& zmq, const SocketContext& context) {
+    if (has_addressed_messages(context.config.type)) {
+        return std::make_unique<MeshRouter>(zmq, context);
+    }
+    return std::make_unique<MeshDealer>(zmq, context);
+}
+
+}  // namespace weir::mesh
 
 namespace weir {
 

@@ -1,12 +1,9 @@
 #include "devices/sinks/recorder/file_series.h"
-
 #include <sys/stat.h>
 #include <unistd.h>
-
 #include <algorithm>
-
+#include "core/checkpoint.h"
 #include "core/log.h"
-#include "core/packing.h"
 #include "recording/paths.h"
 
 namespace weir {

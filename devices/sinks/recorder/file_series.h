@@ -1,17 +1,55 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <utility>
-
+#include <vector>
 #include "core/checkpoint.h"
-#include "core/run_assessment.h"
-#include "devices/sinks/recorder/parcel.h"
-#include "devices/sinks/recorder/settings.h"
+#include "core/losses.h"
 #include "devices/sinks/recorder/space_watch.h"
 #include "recording/block_file.h"
+#include "recording/chunk_buffer.h"
 #include "recording/footer.h"
+#include "recording/writer.h"
+#include "runtime/held_keys.h"
 
 namespace weir {
+
+struct RecorderSettings {
+    RecordingOrigin origin;
+    /// The run's directories, in the order in which they are filled.
+    std::vector<std::string> directories;
+    /// For each directory: the node's other recorders that begin their run in it.
+    std::vector<std::vector<std::string>> beside;
+    ByteCount rotate_size = 0;
+    /// 0 for no limit.
+    Duration rotate_age{};
+    Duration sync{};
+};
+
+/// What the device's thread hands to the writing thread in one go.
+struct Parcel {
+    /// Frames that were added to the chunk at `offset`.
+    struct Entry {
+        HeldKeys::Range keys;
+        std::size_t offset;
+    };
+
+    /// A batch that went into the parcel, or whose frames were held already.
+    struct Taken {
+        Receipt receipt;
+        HeldKeys::Range keys;
+    };
+
+    ChunkBuffer buffer;
+    /// The buffer's content, once it is handed over.
+    ByteView chunks;
+    /// In the order of the chunks.
+    std::vector<Entry> entries;
+    /// To complete once this parcel is written. Those before it are written by then, so the receipt of a
+    /// resend never overtakes the write of its original.
+    std::vector<Taken> receipts;
+};
 
 /// One recorder's files in one run, and the checkpoint that says how far they are good. One thread at a time
 /// uses it, and its calls block.

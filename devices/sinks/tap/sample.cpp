@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "core/hash.h"
+#include "core/checksums.h"
 #include "core/source_counts.h"
 
 namespace weir {

@@ -3,7 +3,7 @@
 #include "devices/device_types.h"
 #include "devices/sinks/tap/sample.h"
 #include "devices/sinks/tap/tap_socket.h"
-#include "runtime/committed_keys.h"
+#include "runtime/held_keys.h"
 #include "runtime/per_format.h"
 
 namespace weir {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <span>
 
-#include "devices/stages/assembler/history.h"
+#include "devices/stages/assembler/pass.h"
 
 namespace weir {
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <list>
 
-#include "core/queue.h"
+#include "core/containers.h"
 #include "devices/stages/assembler/cut.h"
 #include "devices/stages/assembler/pass.h"
 

@@ -2,12 +2,10 @@
 
 #include <functional>
 #include <unordered_map>
-
 #include "devices/stages/timing/clock_notices.h"
 #include "devices/stages/timing/skew_watch.h"
 #include "devices/stages/timing/slice_frame.h"
 #include "devices/stages/timing/source_clock.h"
-#include "devices/stages/timing/steady_arrivals.h"
 #include "runtime/collector.h"
 
 namespace weir {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/packing.h"
+#include "core/checkpoint.h"
 #include "devices/stages/timing/time_axis.h"
 
 namespace weir {

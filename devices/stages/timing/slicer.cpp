@@ -6,9 +6,9 @@
 
 #include "core/text.h"
 #include "devices/device_types.h"
-#include "devices/stages/timing/offsets.h"
 #include "devices/stages/timing/sent_log.h"
 #include "devices/stages/timing/slice_frame.h"
+#include "devices/stages/timing/time_axis.h"
 #include "devices/stages/timing/timeline.h"
 
 namespace weir {

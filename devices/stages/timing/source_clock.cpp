@@ -1,5 +1,4 @@
 #include "devices/stages/timing/source_clock.h"
-
 #include <utility>
 
 namespace weir {

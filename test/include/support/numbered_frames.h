@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "core/hash.h"
+#include "core/checksums.h"
 #include "recording/reader.h"
 
 namespace weir::test {

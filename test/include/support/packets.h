@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "core/checksums.h"
 #include "core/clock.h"
-#include "core/hash.h"
 
 /// Builds packets and capture files, as strings of bytes.
 namespace weir::test {

@@ -4,7 +4,7 @@
 // handles of kind `note` on one link for each direction.
 
 #include "core/bytes.h"
-#include "transport/link/handle.h"
+#include "transport/link/batch.h"
 
 namespace weir::shmem {
 

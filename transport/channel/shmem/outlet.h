@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/queue.h"
+#include "core/containers.h"
 #include "transport/channel/shmem/arena.h"
 #include "transport/link/link_sender.h"
 

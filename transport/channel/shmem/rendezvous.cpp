@@ -9,9 +9,9 @@
 #include <filesystem>
 #include <fstream>
 
+#include "core/checksums.h"
 #include "core/endpoint.h"
 #include "core/error.h"
-#include "core/hash.h"
 #include "core/log.h"
 
 namespace weir::shmem {

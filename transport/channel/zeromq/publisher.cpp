@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <map>
 
-#include "core/queue.h"
+#include "core/containers.h"
 #include "core/text.h"
 #include "transport/channel/prefixes.h"
 #include "transport/channel/zeromq/gate.h"

@@ -11,7 +11,7 @@
 #include "core/options/units.h"
 #include "devices/sinks/kafka/kafka.h"
 #include "devices/sinks/kafka/module/properties.h"
-#include "runtime/committed_keys.h"
+#include "runtime/held_keys.h"
 #include "runtime/per_format.h"
 
 namespace weir::kafka {

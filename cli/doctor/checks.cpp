@@ -1,0 +1,12 @@
+#include "cli/doctor/checks.h"
+#include <fmt/core.h>
+#include "cli/command.h"
+
+namespace weir::doctor {
+
+std::string Patient::run_with(const DeviceConfig& device, std::string_view key,
+                              std::string_view value) const {
+    return run_command + " --set " + shell_word(fmt::format("devices.{}.{}={}", device.name, key, value));
+}
+
+}  // namespace weir::doctor

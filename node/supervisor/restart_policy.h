@@ -1,0 +1,70 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+#include "core/clock.h"
+#include "runtime/launch.h"
+
+namespace weir {
+
+/// Remembers which frames a stage was looking at when it crashed or hung. Workers that run the same stage
+/// share one, since a frame that killed one of them is sent to the next.
+class Blame {
+public:
+    /// A frame that fails alone this often is dead-lettered.
+    static constexpr unsigned strikes = 3;
+
+    /// Returns whether this condemned a frame.
+    bool add(const Suspect& frames);
+
+    std::vector<Suspect> suspects() const;
+    std::uint64_t condemned() const { return condemned_; }
+
+private:
+    struct Entry {
+        Suspect frames;
+        unsigned failures = 0;
+    };
+
+    std::vector<Entry> entries_;
+    std::uint64_t condemned_ = 0;
+};
+
+/// Decides whether a dead device is started again, and how soon.
+class RestartBudget {
+public:
+    enum class Death {
+        /// It crashed, hung or gave up.
+        own,
+        /// A SIGKILL from outside says little of the device, and costs a tenth as much. It is not free, since
+        /// the
+        /// kernel sends it too, when memory runs out.
+        killed
+    };
+
+    /// A process that lives this long makes up for earlier ones, even with no frames to show for it.
+    static constexpr Duration settled = 30s;
+
+    explicit RestartBudget(std::uint64_t restarts) : limit_(std::min(restarts, UINT64_MAX / unit) * unit) {}
+
+    void reset() { spent_ = 0; }
+
+    /// How long to wait before the restart, or nothing when the budget is spent.
+    std::optional<Duration> charge(Death death) {
+        spent_ += death == Death::own ? unit : 1;
+        if (spent_ > limit_) {
+            return std::nullopt;
+        }
+        const std::uint64_t doublings = std::min<std::uint64_t>(spent_ / unit, death == Death::own ? 8 : 3);
+        return spent_ <= unit ? 0ns : std::min<Duration>(10ms * (1U << doublings), 2s);
+    }
+
+private:
+    static constexpr std::uint64_t unit = 10;
+
+    std::uint64_t limit_;
+    std::uint64_t spent_ = 0;
+};
+
+}  // namespace weir
