@@ -54,7 +54,7 @@ public:
     int read() {
         std::vector<Target> targets;
         for (const std::string& word : words_) {
-            targets.push_back(find(word, RegisterMap::Use::read));
+            targets.push_back(find(word, RegisterMap::ReleaseReason::read));
         }
         if (targets.empty()) {
             refuse("'read' needs a register, a field or an address");
@@ -117,7 +117,7 @@ public:
     }
 
 private:
-    Target find(const std::string& word, RegisterMap::Use use) const {
+    Target find(const std::string& word, RegisterMap::ReleaseReason use) const {
         return config_.map.find(flag_text(word, command_name), use, size_);
     }
 
@@ -136,7 +136,7 @@ private:
         }
         RegisterSequence writes;
         for (std::size_t i = 0; i < parts.size(); i += 2) {
-            const Target target = find(parts[i], RegisterMap::Use::write);
+            const Target target = find(parts[i], RegisterMap::ReleaseReason::write);
             const bool known = std::ranges::any_of(writes.steps, [&](const RegisterStep& earlier) {
                 return earlier.target.reg.address == target.reg.address;
             });

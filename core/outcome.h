@@ -42,7 +42,7 @@ struct Outcome {
 };
 
 /// What a stage that holds frames did with one of them.
-enum class Use : std::uint8_t {
+enum class ReleaseReason : std::uint8_t {
     /// It went into a frame of the stage's own stream.
     combined,
     /// It went on as it was.
@@ -61,13 +61,13 @@ enum class Use : std::uint8_t {
 };
 
 /// The account of a stage that holds frames, all from one commit.
-struct Collected {
+struct HoldingCounts {
     /// Counted from the keys.
     std::uint64_t taken = 0;
     std::uint64_t waiting = 0;
     std::array<std::uint64_t, 7> uses{};
 
-    std::uint64_t count(Use use) const { return uses[static_cast<std::size_t>(use)]; }
+    std::uint64_t count(ReleaseReason use) const { return uses[static_cast<std::size_t>(use)]; }
 };
 
 /// Frames by fate, for one edge.

@@ -148,7 +148,7 @@ public:
             add("abandoned", failed, abandoned_frames(status_, ledger, index_));
         }
         if (device_.collected) {
-            add("repeated", chosen, device_.collected->count(Use::repeated));
+            add("repeated", chosen, device_.collected->count(ReleaseReason::repeated));
         } else if (device_.readout) {
             add_readout(*device_.readout);
         }

@@ -82,7 +82,7 @@ private:
     void audit_copies(DeviceIndex device);
     void add_copies(Account& account, Branch branch, bool may_be_more);
     void sum_up(DeviceIndex device);
-    void sum_up_collected(DeviceIndex device, const Collected& collected);
+    void sum_up_collected(DeviceIndex device, const HoldingCounts& collected);
     void audit_fates(EdgeIndex edge);
     void audit_held();
 
@@ -328,23 +328,24 @@ void Auditor::sum_up(DeviceIndex device) {
     }
 }
 
-void Auditor::sum_up_collected(DeviceIndex device, const Collected& collected) {
+void Auditor::sum_up_collected(DeviceIndex device, const HoldingCounts& collected) {
     DeviceFlow& flow = ledger_.devices[device];
     flow.frames_in = collected.taken;
     flow.frames_out = status_.devices[device].readout->published;
-    flow.filtered = collected.count(Use::filtered);
-    add_drops(flow, {"late", collected.count(Use::late)});
-    add_drops(flow, {"evicted", collected.count(Use::evicted)});
-    add_drops(flow, {"malformed", collected.count(Use::malformed)});
+    flow.filtered = collected.count(ReleaseReason::filtered);
+    add_drops(flow, {"late", collected.count(ReleaseReason::late)});
+    add_drops(flow, {"evicted", collected.count(ReleaseReason::evicted)});
+    add_drops(flow, {"malformed", collected.count(ReleaseReason::malformed)});
     const std::uint64_t used =
         std::accumulate(collected.uses.begin(), collected.uses.end(), std::uint64_t{0});
     if (used + collected.waiting != collected.taken || (status_.complete && collected.waiting != 0)) {
         complain("device '{}': it took {} frames, but has used {} and keeps {}", name(device),
                  collected.taken, used, collected.waiting);
     }
-    if (collected.count(Use::passed) != 0 && collected.count(Use::passed) != flow.frames_out) {
+    if (collected.count(ReleaseReason::passed) != 0 &&
+        collected.count(ReleaseReason::passed) != flow.frames_out) {
         complain("device '{}': it passed {} frames on, but published {}", name(device),
-                 collected.count(Use::passed), flow.frames_out);
+                 collected.count(ReleaseReason::passed), flow.frames_out);
     }
 }
 

@@ -245,12 +245,12 @@ void add_pool(Page& page, const ReadoutStatus& readout) {
     page.gauge("weir_pool_slots", slots_help, readout.slots - free_slots, {{"state", "used"}});
 }
 
-void add_collected(Page& page, const Collected& collected) {
+void add_collected(Page& page, const HoldingCounts& collected) {
     page.gauge("weir_frames_waiting", "Frames that a stage keeps until it can decide.", collected.waiting);
     page.counter("weir_frames_combined_total", "Frames that went into a stage's own.",
-                 collected.count(Use::combined));
+                 collected.count(ReleaseReason::combined));
     page.counter("weir_frames_spare_total", "Frames whose like a stage had already.",
-                 collected.count(Use::repeated));
+                 collected.count(ReleaseReason::repeated));
 }
 
 void add_readout(Page& page, const ReadoutStatus& readout) {

@@ -140,10 +140,10 @@ Value device_report(const DeviceStatus& device, const DeviceFlow& flow) {
     if (const auto& readout = device.readout) {
         entry.set("bytes", readout->bytes);
         if (const auto& collected = device.collected) {
-            entry.set("combined", collected->count(Use::combined));
-            entry.set("repeated", collected->count(Use::repeated));
-            entry.set("late", collected->count(Use::late));
-            entry.set("evicted", collected->count(Use::evicted));
+            entry.set("combined", collected->count(ReleaseReason::combined));
+            entry.set("repeated", collected->count(ReleaseReason::repeated));
+            entry.set("late", collected->count(ReleaseReason::late));
+            entry.set("evicted", collected->count(ReleaseReason::evicted));
             entry.set("waiting", collected->waiting);
         } else {
             // The other traffic in a capture does not fit the format either, though it is no loss.

@@ -174,7 +174,7 @@ struct DeviceStatus {
     /// The outcomes of the frames that its lossy edges took over, on those edges and below. Empty if it has
     /// none. Copies that were in flight when it died have no outcome.
     Tally copies;
-    std::optional<Collected> collected;
+    std::optional<HoldingCounts> collected;
     std::vector<ChannelStatus> channels;
     /// A ChannelState, if it has channels.
     std::string_view channel_state;

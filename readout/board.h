@@ -87,7 +87,7 @@ public:
 
     /// Says that the pieces from here on follow `mark`. After a death, the successor's board is opened at
     /// some earlier mark, and the intake passes over what it has had already.
-    virtual void mark(const Mark& mark) = 0;
+    virtual void mark(const DriverCursor& mark) = 0;
 
     /// Counts the board's data in units: a byte of a stream, a datagram, a frame, or a break in the stream.
     struct Progress {
@@ -163,7 +163,7 @@ struct BoardContext {
     /// What keeps the board from working, for the status; empty when nothing does.
     SharedText& trouble;
     /// Where to go on from, in a successor whose predecessor made marks.
-    std::optional<Mark> resume;
+    std::optional<DriverCursor> resume;
     /// Lets the run go on, but end with status 1 and this cause. Saying the same twice does no harm.
     std::function<void(const std::string& cause)> fail_run = [](const std::string&) {};
     /// An earlier process of this readout had the board. If it is away now, wait for it instead of failing.

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "format/framer.h"
-#include "readout/place_keeper.h"
 #include "readout/plan.h"
+#include "readout/resume_tracker.h"
 #include "readout/unframed_keeper.h"
 #include "runtime/output/publisher.h"
 
@@ -23,7 +23,7 @@ public:
     ByteSpan borrow() override;
     void give_back(ByteSpan slot) override;
     void deliver(std::span<const Piece> pieces) override;
-    void mark(const Mark& mark) override { keeper_.mark(mark); }
+    void mark(const DriverCursor& mark) override { keeper_.mark(mark); }
     Progress progress() const override { return {keeper_.received(), publisher_.committed().place.units}; }
     void publish() override;
     std::uint64_t wanted() const override { return limit_ - numbered(); }
@@ -91,7 +91,7 @@ private:
     bool deterministic_;
     std::function<void()> wait_;
     Framer framer_;
-    PlaceKeeper keeper_;
+    ResumeTracker keeper_;
     InputCounts counts_;
     UnframedKeeper unframed_;
     std::array<FrameSpan, 512> found_{};

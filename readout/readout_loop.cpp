@@ -21,15 +21,15 @@ Control keep_message(Control::Kind kind, int descriptor) {
 
 }  // namespace
 
-ReadoutLoop::ReadoutLoop(Launch& launch)
-    : DeviceLoop(launch),
-      plan_(static_cast<const ReadoutPlan&>(*launch.plan)),
-      reads_(launch.memory.first(kept_memory_size).last(ReadLog::size), launch.generation,
-             launch.earlier_pools),
-      publisher_(launch, wiring_, [this](std::uint32_t generation) { release_pool(generation); }),
-      intake_(plan_, publisher_, launch.frame_limit, launch.deterministic, [this] { wait_for_room(); }),
-      board_context_{launch.name(), plan_.driver_options, plan_.format,  intake_,
-                     waiter_,       page_.counters,       page_.trouble, std::nullopt} {
+ReadoutLoop::ReadoutLoop(ProcessContext& process)
+    : DeviceLoop(process),
+      plan_(static_cast<const ReadoutPlan&>(*process.plan)),
+      reads_(process.memory.first(kept_memory_size).last(ReadLog::size), process.generation,
+             process.earlier_pools),
+      publisher_(process, links_, [this](std::uint32_t generation) { release_pool(generation); }),
+      intake_(plan_, publisher_, process.frame_limit, process.deterministic, [this] { wait_for_room(); }),
+      board_context_{process.name(), plan_.driver_options, plan_.format,  intake_,
+                     waiter_,        page_.counters,       page_.trouble, std::nullopt} {
     board_context_.fail_run = [this](const std::string& cause) {
         tell({.kind = Control::Kind::run_error, .text = cause});
     };
@@ -41,7 +41,7 @@ ReadoutLoop::ReadoutLoop(Launch& launch)
         tell(keep_message(Control::Kind::keep_connection, descriptor));
     };
     board_context_.reads = &reads_;
-    board_context_.successor = launch.generation != 0;
+    board_context_.successor = process.generation != 0;
     keep_pool(publisher_.pool());
     // A file's bytes arrive as fast as they are read, but a capture knows when its packets came.
     publisher_.check_rate(plan_.driver->name == "sim");
@@ -51,7 +51,7 @@ ReadoutLoop::ReadoutLoop(Launch& launch)
         paused_frames().set(place.ignored);
     }
     // The driver makes its own copy, so that it alone decides when a connection closes.
-    const Fd kept = std::move(launch.board);
+    const Fd kept = std::move(process.board);
     if (ended()) {
         board_context_.keep_connection(-1);
         return;
@@ -175,7 +175,7 @@ Counter& ReadoutLoop::paused_frames() {
 }
 
 Instant ReadoutLoop::publish_deadline() {
-    if (launch_.deterministic) {
+    if (process_.deterministic) {
         // Handles end where the data says, and not where a timer does.
         return never;
     }
@@ -193,7 +193,7 @@ bool ReadoutLoop::publish_if_due(Instant time) {
     const ReadoutRecord& committed = publisher_.committed();
     const bool is_prompt = publisher_.totals().bytes - committed.totals.bytes >= plan_.needs.prompt_bytes &&
                            committed.newest - committed.oldest < few_handles;
-    if (time < publish_deadline() && (launch_.deterministic || !(needs_room || is_prompt))) {
+    if (time < publish_deadline() && (process_.deterministic || !(needs_room || is_prompt))) {
         return false;
     }
     intake_.publish();

@@ -10,7 +10,7 @@ namespace weir {
 /// Polls a board, and publishes its frames when a handle is full or its oldest frame has waited long enough.
 class ReadoutLoop final : public DeviceLoop {
 public:
-    explicit ReadoutLoop(Launch& launch);
+    explicit ReadoutLoop(ProcessContext& process);
 
 private:
     bool work(Instant time) override;

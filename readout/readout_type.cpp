@@ -42,7 +42,7 @@ const DeviceType& readout_type() {
                  .help = "The longest that a frame waits for others before it is sent on.",
                  .fallback = "1 ms"},
             },
-        .run = [](Launch& launch) { ReadoutLoop(launch).run(); },
+        .run = [](ProcessContext& process) { ReadoutLoop(process).run(); },
     };
     return type;
 }

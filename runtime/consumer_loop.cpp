@@ -9,8 +9,8 @@ constexpr ByteCount burst_bytes = 2 * mib;
 
 }  // namespace
 
-ConsumerLoop::ConsumerLoop(Launch& launch)
-    : DeviceLoop(launch), inputs_(wiring_, [this](const Origin& origin) { retire(origin); }) {}
+ConsumerLoop::ConsumerLoop(ProcessContext& process)
+    : DeviceLoop(process), inputs_(links_, [this](const Origin& origin) { retire(origin); }) {}
 
 bool ConsumerLoop::take_burst() {
     Inputs::Delivery delivery;
@@ -48,7 +48,7 @@ void ConsumerLoop::wake_up() {
 }
 
 void ConsumerLoop::connect(EdgeIndex edge, Fd socket, ConnectionId connection) {
-    if (launch_.topology.edges.at(edge).from == launch_.self) {
+    if (process_.topology.edges.at(edge).from == process_.self) {
         outputs()->connect(edge, std::move(socket), connection);
     } else {
         inputs_.connect(edge, std::move(socket), connection);
@@ -56,7 +56,7 @@ void ConsumerLoop::connect(EdgeIndex edge, Fd socket, ConnectionId connection) {
 }
 
 void ConsumerLoop::end(EdgeIndex edge) {
-    if (launch_.topology.edges.at(edge).from == launch_.self) {
+    if (process_.topology.edges.at(edge).from == process_.self) {
         outputs()->give_up(edge);
     } else {
         inputs_.end(edge);

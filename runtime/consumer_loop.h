@@ -9,7 +9,7 @@ namespace weir {
 /// What the loops of stages and sinks share: their inputs, and the upkeep of any outputs.
 class ConsumerLoop : public DeviceLoop {
 protected:
-    explicit ConsumerLoop(Launch& launch);
+    explicit ConsumerLoop(ProcessContext& process);
 
     virtual Outputs* outputs() { return nullptr; }
 

@@ -87,7 +87,7 @@ struct CounterPage {
     std::array<SocketCounters, max_sockets> in_sockets;
     std::array<SocketCounters, max_sockets> out_sockets;
     NamedCounters counters;
-    /// See Wiring::copies.
+    /// See LinkContext::copies.
     std::array<Counter, max_edges * tallied_fates> copies;
     ChannelTable channels;
     /// 1 while a readout takes no frames, as it was told.

@@ -219,11 +219,11 @@ struct Product {
     ByteCount rewriting_pool() const { return round_up(std::max(32 * mib, 6 * longest), page_size); }
 };
 
-class Collector;
-class CollectorHost;
+class HoldingStage;
+class HoldingHost;
 struct ChannelTable;
 struct DeviceType;
-struct Launch;
+struct ProcessContext;
 
 /// One of a node's devices, as its other devices may know it.
 struct ConfiguredDevice {
@@ -267,13 +267,14 @@ struct DeviceType {
     Schema schema;
     /// Checks what the schema cannot, and throws UsageError with the place. Optional.
     void (*check)(const Value& options, std::span<const Upstream> upstream) = nullptr;
-    /// A readout has none of these and make_collector, and any other device one.
+    /// A readout has none of these and make_holding_stage, and any other device one.
     std::unique_ptr<Stage> (*make_stage)(const DeviceContext& context) = nullptr;
     std::unique_ptr<Sink> (*make_sink)(const DeviceContext& context, SinkHost& host) = nullptr;
     /// Memory that it takes for itself, for `weir check`.
     ByteCount buffers = 0;
-    /// See runtime/collector.h.
-    std::unique_ptr<Collector> (*make_collector)(const DeviceContext& context, CollectorHost& host) = nullptr;
+    /// See runtime/holding_stage.h.
+    std::unique_ptr<HoldingStage> (*make_holding_stage)(const DeviceContext& context,
+                                                        HoldingHost& host) = nullptr;
     /// Called after `check`. Without it, a stage sends handles to its input.
     Product (*product)(const Value& options, std::span<const Upstream> upstream) = nullptr;
     /// The name of a second input, as in `to: window.trigger`.
@@ -286,7 +287,7 @@ struct DeviceType {
     /// it. The options are as the user wrote them, and paths start at `folder`.
     const DeviceType& (*resolve)(const Value& options, const std::string& folder) = nullptr;
     /// For a type with a loop of its own, as a service has: runs one process of the device.
-    void (*run)(Launch& launch) = nullptr;
+    void (*run)(ProcessContext& process) = nullptr;
 
     /// Whether it gets the run's assessments, and when the last one comes. See AssessmentFeed.
     enum class Assessments { none, until_inputs_end, until_run_ends };

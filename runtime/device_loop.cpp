@@ -4,28 +4,28 @@
 
 namespace weir {
 
-DeviceLoop::DeviceLoop(Launch& launch)
-    : launch_(launch),
-      page_(launch.page),
-      wiring_{launch.topology,
-              launch.self,
-              waiter_,
-              page_.in_sockets,
-              page_.out_sockets,
-              page_.copies,
-              [this](ConnectionId connection, std::string_view fault) {
-                  tell({.kind = Control::Kind::fault, .number = connection, .text = std::string(fault)});
-              }},
-      control_watch_(waiter_.watch(launch.control.fd(), [this] { read_control(); })) {
-    wiring_.deterministic = launch.deterministic;
+DeviceLoop::DeviceLoop(ProcessContext& process)
+    : process_(process),
+      page_(process.page),
+      links_{process.topology,
+             process.self,
+             waiter_,
+             page_.in_sockets,
+             page_.out_sockets,
+             page_.copies,
+             [this](ConnectionId connection, std::string_view fault) {
+                 tell({.kind = Control::Kind::fault, .number = connection, .text = std::string(fault)});
+             }},
+      control_watch_(waiter_.watch(process.control.fd(), [this] { read_control(); })) {
+    links_.deterministic = process.deterministic;
     page_.busy_count.set(0);
     page_.trouble.set("");
 }
 
 DeviceContext DeviceLoop::context() {
-    return {launch_.node,          launch_.name(),   launch_.run,     launch_.options,
-            launch_.configuration, page_.counters,   page_.trouble,   waiter_,
-            launch_.memory,        launch_.upstream, &page_.channels, launch_.devices};
+    return {process_.node,          process_.name(),   process_.run,    process_.options,
+            process_.configuration, page_.counters,    page_.trouble,   waiter_,
+            process_.memory,        process_.upstream, &page_.channels, process_.devices};
 }
 
 void DeviceLoop::run() {
@@ -55,21 +55,21 @@ void DeviceLoop::pause(bool worked, Instant time) {
         return;
     }
     announce(time);
-    waiter_.wait(std::min(prepare_to_sleep(time), time + launch_.beat));
+    waiter_.wait(std::min(prepare_to_sleep(time), time + process_.beat));
     wake_up();
     next_look_ = now() + 1ms;
 }
 
 void DeviceLoop::tell(const Control& message) {
     // A supervisor that is slow to read holds the device up, and never loses a message.
-    while (send_control(launch_.control, message) == MessageSocket::Result::again) {
-        pollfd writable{launch_.control.fd(), POLLOUT, 0};
+    while (send_control(process_.control, message) == MessageSocket::Result::again) {
+        pollfd writable{process_.control.fd(), POLLOUT, 0};
         ::poll(&writable, 1, -1);
     }
 }
 
 void DeviceLoop::keep_pool(const SharedMemory& pool) {
-    Control message{.kind = Control::Kind::keep_pool, .number = launch_.generation};
+    Control message{.kind = Control::Kind::keep_pool, .number = process_.generation};
     message.fds.push_back(Fd::copy_of(pool.fd()));
     tell(message);
 }
@@ -80,11 +80,11 @@ bool DeviceLoop::has_last_assessment() {
     }
     if (orphaned() && !std::exchange(got_last_assessment_, true)) {
         take_assessment({.id = random_assessment_id(),
-                         .node = launch_.node,
-                         .run = launch_.run,
+                         .node = process_.node,
+                         .run = process_.run,
                          .ended = true,
                          .assessment = {Quality::failed},
-                         .errors = {launch_.name() + ": the supervisor died before the end of the run"}});
+                         .errors = {process_.name() + ": the supervisor died before the end of the run"}});
     }
     return got_last_assessment_;
 }
@@ -93,7 +93,7 @@ void DeviceLoop::read_control() {
     const bool was_stopping = stopping_;
     Control message;
     MessageSocket::Result result{};
-    while ((result = receive_control(launch_.control, message)) == MessageSocket::Result::done) {
+    while ((result = receive_control(process_.control, message)) == MessageSocket::Result::done) {
         const auto edge = static_cast<EdgeIndex>(message.edge);
         if (message.kind == Control::Kind::connect) {
             connect(edge, std::move(message.fds.at(0)), static_cast<ConnectionId>(message.number));

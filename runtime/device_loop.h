@@ -2,15 +2,15 @@
 
 #include "core/waiter.h"
 #include "runtime/control.h"
-#include "runtime/launch.h"
-#include "transport/link/wiring.h"
+#include "runtime/process_context.h"
+#include "transport/link/link_context.h"
 
 namespace weir {
 
 /// What the loops of all devices share: the heartbeat, the supervisor's messages, and when to spin or sleep.
 class DeviceLoop {
 public:
-    explicit DeviceLoop(Launch& launch);
+    explicit DeviceLoop(ProcessContext& process);
     DeviceLoop(const DeviceLoop&) = delete;
     DeviceLoop& operator=(const DeviceLoop&) = delete;
     virtual ~DeviceLoop() = default;
@@ -62,10 +62,10 @@ protected:
     /// exits.
     bool orphaned() const { return !control_watch_; }
 
-    Launch& launch_;
+    ProcessContext& process_;
     CounterPage& page_;
     Waiter waiter_;
-    Wiring wiring_;
+    LinkContext links_;
 
 private:
     void read_control();

@@ -19,13 +19,13 @@ bool overlaps(const Suspect& suspect, const Batch& batch) {
 }  // namespace
 
 bool PoisonGuard::is_suspect(const Batch& batch) const {
-    return !batch.is_packed() && std::ranges::any_of(launch_.suspects, [&](const Suspect& suspect) {
+    return !batch.is_packed() && std::ranges::any_of(process_.suspects, [&](const Suspect& suspect) {
         return overlaps(suspect, batch);
     });
 }
 
 bool PoisonGuard::is_condemned(const Batch& frame) const {
-    return std::ranges::any_of(launch_.suspects, [&](const Suspect& suspect) {
+    return std::ranges::any_of(process_.suspects, [&](const Suspect& suspect) {
         return suspect.condemned && overlaps(suspect, frame);
     });
 }
@@ -33,15 +33,15 @@ bool PoisonGuard::is_condemned(const Batch& frame) const {
 void PoisonGuard::write_dead_letter(const Batch& frame) const {
     // Named by the frame's key. Death after the write: the frame comes again, and its file is found.
     const std::string path =
-        fmt::format("{}/{}-{}-{:016x}-{:012}{}", launch_.dead_letter_directory, launch_.node, launch_.name(),
-                    frame.stream().id, frame.first(), recording_suffix);
+        fmt::format("{}/{}-{}-{:016x}-{:012}{}", process_.dead_letter_directory, process_.node,
+                    process_.name(), frame.stream().id, frame.first(), recording_suffix);
     if (::access(path.c_str(), F_OK) == 0) {
         return;
     }
-    make_directories(launch_.dead_letter_directory);
+    make_directories(process_.dead_letter_directory);
     // Death during the write leaves this behind.
     ::unlink((path + std::string(open_suffix)).c_str());
-    write_recording(path, {launch_.node, launch_.name(), launch_.run, launch_.configuration},
+    write_recording(path, {process_.node, process_.name(), process_.run, process_.configuration},
                     std::span(&frame, 1));
     log_warning("frame {} of '{}' is dead-lettered in {}", frame.first(), frame.stream().device, path);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/launch.h"
+#include "runtime/process_context.h"
 
 namespace weir {
 
@@ -9,12 +9,12 @@ namespace weir {
 /// instead.
 class PoisonGuard {
 public:
-    explicit PoisonGuard(const Launch& launch) : launch_(launch) {}
+    explicit PoisonGuard(const ProcessContext& process) : process_(process) {}
 
     /// Calls `process(const Batch&)` on the batch or on its frames, and returns how many were dead-lettered.
     template <class Process>
     std::uint32_t run(const Batch& batch, Process process) {
-        if (launch_.suspects.empty() || !is_suspect(batch)) {
+        if (process_.suspects.empty() || !is_suspect(batch)) {
             run_marked(batch, process);
             return 0;
         }
@@ -27,7 +27,7 @@ public:
             } else {
                 run_marked(frame, process);
             }
-            launch_.page.heartbeat.add();
+            process_.page.heartbeat.add();
         }
         return dead;
     }
@@ -35,7 +35,7 @@ public:
 private:
     template <class Process>
     void run_marked(const Batch& batch, Process& process) {
-        CounterPage& page = launch_.page;
+        CounterPage& page = process_.page;
         page.busy_stream.set(batch.stream().id);
         page.busy_first.set(batch.first());
         // A packed batch cannot be taken apart, and no stage that gets one reads it.
@@ -51,7 +51,7 @@ private:
     bool is_condemned(const Batch& frame) const;
     void write_dead_letter(const Batch& frame) const;
 
-    const Launch& launch_;
+    const ProcessContext& process_;
 };
 
 }  // namespace weir

@@ -19,21 +19,21 @@ bool same_ticket(const Receipt& one, const Receipt& other) {
 }
 
 /// Workers that do the same thing make one stream, which is named after the first of them.
-std::string stage_name(const Launch& launch, const StreamInfo& input) {
-    const std::string work = work_of(launch.type, launch.options);
-    const auto first = std::ranges::find_if(launch.devices, [&](const ConfiguredDevice& device) {
+std::string stage_name(const ProcessContext& process, const StreamInfo& input) {
+    const std::string work = work_of(process.type, process.options);
+    const auto first = std::ranges::find_if(process.devices, [&](const ConfiguredDevice& device) {
         return device.name != input.stage && work_of(*device.type, *device.options) == work;
     });
-    return first != launch.devices.end() ? std::string(first->name) : launch.name();
+    return first != process.devices.end() ? std::string(first->name) : process.name();
 }
 
 }  // namespace
 
-Rewriter::Rewriter(const Launch& launch, Outputs& outputs)
-    : launch_(launch),
+Rewriter::Rewriter(const ProcessContext& process, Outputs& outputs)
+    : process_(process),
       outputs_(outputs),
-      pool_(make_pool(launch.name(), launch.product.rewriting_pool(), SharedMemory::Pages::on_demand)),
-      space_(0, launch.product.rewriting_pool()) {}
+      pool_(make_pool(process.name(), process.product.rewriting_pool(), SharedMemory::Pages::on_demand)),
+      space_(0, process.product.rewriting_pool()) {}
 
 const std::shared_ptr<Origin>& Rewriter::origin_for(const Origin& input) {
     for (const auto& [known, origin] : origins_) {
@@ -42,14 +42,14 @@ const std::shared_ptr<Origin>& Rewriter::origin_for(const Origin& input) {
         }
     }
     StreamInfo stream = input.stream;
-    if (launch_.product.kind == Product::Kind::rewritten) {
+    if (process_.product.kind == Product::Kind::rewritten) {
         // Readers merge by key, so changed frames must not share keys with the originals. Workers that do the
         // same thing must arrive at the same id.
-        stream.id = mix(stream.id, crc32c(text_bytes(work_of(launch_.type, launch_.options))));
-        stream.stage = stage_name(launch_, input.stream);
+        stream.id = mix(stream.id, crc32c(text_bytes(work_of(process_.type, process_.options))));
+        stream.stage = stage_name(process_, input.stream);
     }
-    if (launch_.product.format) {
-        stream.format = to_json(launch_.product.format->description());
+    if (process_.product.format) {
+        stream.format = to_json(process_.product.format->description());
     }
     return origins_.emplace_back(&input, std::make_shared<Origin>(Origin{stream, input.branch, pool_}))
         .second;
@@ -64,14 +64,14 @@ void Rewriter::retire(const Origin& input) {
     }
 }
 
-void Rewriter::send_note(JobId job, const Receipt& receipt, const Batch& note) {
+void Rewriter::send_note(PendingId job, const Receipt& receipt, const Batch& note) {
     // The readout's sources are those of its own format.
-    if (!launch_.product.format || note.is_tick() || note.is_always_needed()) {
+    if (!process_.product.format || note.is_tick() || note.is_always_needed()) {
         place(job, receipt, note);
     }
 }
 
-void Rewriter::send(JobId job, const Receipt& receipt, const Batch& batch, const Verdict& verdict) {
+void Rewriter::send(PendingId job, const Receipt& receipt, const Batch& batch, const Verdict& verdict) {
     if (const Verdict::Packing& packing = verdict.packing(); packing.size != 0) {
         Handle handle = batch.handle();
         handle.kind = HandleKind::packed;
@@ -92,9 +92,9 @@ void Rewriter::send(JobId job, const Receipt& receipt, const Batch& batch, const
     }
 }
 
-void Rewriter::send_run(JobId job, const Receipt& receipt, const Batch& batch, Verdict::Run run,
+void Rewriter::send_run(PendingId job, const Receipt& receipt, const Batch& batch, Verdict::Run run,
                         const Verdict& verdict, std::size_t& next_replaced) {
-    const ByteCount most = launch_.product.longest;
+    const ByteCount most = process_.product.longest;
     draft_.resize(table_size + most);
     Handle handle{.first = batch.first() + run.index,
                   .floor = batch.floor(),
@@ -127,7 +127,7 @@ void Rewriter::send_run(JobId job, const Receipt& receipt, const Batch& batch, V
     send_draft();
 }
 
-void Rewriter::place(JobId job, const Receipt& receipt, const Batch& batch) {
+void Rewriter::place(PendingId job, const Receipt& receipt, const Batch& batch) {
     if (copy_size(batch) > space_.size() / 2) {
         throw Error(
             fmt::format("the stage made {} bytes of one batch, which its pool cannot hold", batch.bytes()));
@@ -142,7 +142,7 @@ void Rewriter::place(JobId job, const Receipt& receipt, const Batch& batch) {
     }
 }
 
-bool Rewriter::try_place(JobId job, const Receipt& receipt, const Batch& batch) {
+bool Rewriter::try_place(PendingId job, const Receipt& receipt, const Batch& batch) {
     const Origin& origin = outputs_.jobs().origin(job);
     if (origin.retired()) {
         return true;
@@ -170,7 +170,7 @@ bool Rewriter::poll() {
     return waiting_.size() != before;
 }
 
-void Rewriter::job_done(const Receipt& receipt) {
+void Rewriter::batch_done(const Receipt& receipt) {
     // A job's pieces lie together, and nearly always at the front.
     std::size_t at = 0;
     while (at < placed_.size() && !same_ticket(placed_[at].receipt, receipt)) {

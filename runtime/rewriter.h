@@ -3,7 +3,7 @@
 #include <list>
 
 #include "core/containers.h"
-#include "runtime/launch.h"
+#include "runtime/process_context.h"
 #include "transport/link/outputs.h"
 #include "transport/link/pool.h"
 
@@ -15,19 +15,19 @@ namespace weir {
 /// after a death the input comes again.
 class Rewriter {
 public:
-    Rewriter(const Launch& launch, Outputs& outputs);
+    Rewriter(const ProcessContext& process, Outputs& outputs);
 
     /// The origin under which to open the job of an input from `input`.
     const std::shared_ptr<Origin>& origin_for(const Origin& input);
     void retire(const Origin& input);
 
     /// Sends the frames that `verdict` keeps of `batch`, or a note, as part of the job for `receipt`.
-    void send(JobId job, const Receipt& receipt, const Batch& batch, const Verdict& verdict);
-    void send_note(JobId job, const Receipt& receipt, const Batch& note);
+    void send(PendingId job, const Receipt& receipt, const Batch& batch, const Verdict& verdict);
+    void send_note(PendingId job, const Receipt& receipt, const Batch& note);
 
     /// Sends what waited for room, and returns whether there was any.
     bool poll();
-    void job_done(const Receipt& receipt);
+    void batch_done(const Receipt& receipt);
 
     /// Nothing waits for room.
     bool ready() const { return waiting_.empty(); }
@@ -35,7 +35,7 @@ public:
 
 private:
     struct Waiting {
-        JobId job = 0;
+        PendingId job = 0;
         Receipt receipt;
         Handle handle;
         std::vector<std::byte> bytes;
@@ -47,12 +47,12 @@ private:
         bool done = false;
     };
 
-    void send_run(JobId job, const Receipt& receipt, const Batch& batch, Verdict::Run run,
+    void send_run(PendingId job, const Receipt& receipt, const Batch& batch, Verdict::Run run,
                   const Verdict& verdict, std::size_t& next_replaced);
-    void place(JobId job, const Receipt& receipt, const Batch& batch);
-    bool try_place(JobId job, const Receipt& receipt, const Batch& batch);
+    void place(PendingId job, const Receipt& receipt, const Batch& batch);
+    bool try_place(PendingId job, const Receipt& receipt, const Batch& batch);
 
-    const Launch& launch_;
+    const ProcessContext& process_;
     Outputs& outputs_;
     Pool pool_;
     FifoSpace space_;

@@ -10,17 +10,17 @@ constexpr Duration catch_up_time = 100ms;
 
 }  // namespace
 
-SinkLoop::SinkLoop(Launch& launch)
-    : ConsumerLoop(launch), context_(context()), sink_(launch.type.make_sink(context_, *this)) {}
+SinkLoop::SinkLoop(ProcessContext& process)
+    : ConsumerLoop(process), context_(context()), sink_(process.type.make_sink(context_, *this)) {}
 
-SinkLoop::SinkLoop(Launch& launch,
+SinkLoop::SinkLoop(ProcessContext& process,
                    const std::function<std::unique_ptr<Sink>(const DeviceContext&, SinkLoop&)>& make)
-    : ConsumerLoop(launch), context_(context()), sink_(make(context_, *this)) {}
+    : ConsumerLoop(process), context_(context()), sink_(make(context_, *this)) {}
 
 bool SinkLoop::must_hurry() const {
     // Such a sink starves its senders on purpose, so that they copy little.
-    if (launch_.type.never_blocks) {
-        return upstream().draining || wiring_.deterministic;
+    if (process_.type.never_blocks) {
+        return upstream().draining || links_.deterministic;
     }
     return upstream() != LinkState{} || catch_up_until_.has_value();
 }
@@ -28,7 +28,7 @@ bool SinkLoop::must_hurry() const {
 void SinkLoop::connect(EdgeIndex edge, Fd socket, ConnectionId connection) {
     ConsumerLoop::connect(edge, std::move(socket), connection);
     // After a death the frames have waited once already, so they do not wait again for a larger write.
-    if (started() || launch_.generation != 0) {
+    if (started() || process_.generation != 0) {
         catch_up_until_ = now() + catch_up_time;
     }
 }
@@ -85,15 +85,15 @@ void SinkLoop::complete_with_drops(Receipt receipt, std::uint32_t queue_full, st
 }
 
 bool SinkLoop::has_stand_in() const {
-    const std::vector<Edge>& edges = launch_.topology.edges;
+    const std::vector<Edge>& edges = process_.topology.edges;
     const auto is_shared_input = [&](const Edge& own) {
-        return own.to == launch_.self && std::ranges::any_of(edges, [&](const Edge& other) {
+        return own.to == process_.self && std::ranges::any_of(edges, [&](const Edge& other) {
                    return other.from == own.from && other.lane == own.lane && other.to != own.to;
                });
     };
     // A lossy edge takes nothing back, and in a deterministic run each frame has its one receiver.
-    const auto is_lossy_input = [this](const Edge& edge) { return edge.to == launch_.self && edge.lossy(); };
-    return !launch_.deterministic && std::ranges::none_of(edges, is_lossy_input) &&
+    const auto is_lossy_input = [this](const Edge& edge) { return edge.to == process_.self && edge.lossy(); };
+    return !process_.deterministic && std::ranges::none_of(edges, is_lossy_input) &&
            std::ranges::any_of(edges, is_shared_input);
 }
 

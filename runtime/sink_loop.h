@@ -8,9 +8,9 @@ namespace weir {
 /// Feeds a Sink.
 class SinkLoop final : public ConsumerLoop, private SinkHost {
 public:
-    explicit SinkLoop(Launch& launch);
+    explicit SinkLoop(ProcessContext& process);
     /// For a sink that needs more of its loop than SinkHost offers.
-    SinkLoop(Launch& launch,
+    SinkLoop(ProcessContext& process,
              const std::function<std::unique_ptr<Sink>(const DeviceContext&, SinkLoop&)>& make);
 
     SinkHost& host() { return *this; }
@@ -39,7 +39,7 @@ private:
     bool must_hurry() const;
     void sync_if_wanted();
 
-    WriteMarks marks_{launch_.write_marks, launch_.topology, launch_.self};
+    WriteMarks marks_{process_.write_marks, process_.topology, process_.self};
     /// The request that the sink is working on.
     std::optional<Instant> syncing_;
 

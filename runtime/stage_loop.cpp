@@ -10,17 +10,17 @@ constexpr int most_idle_calls = 1000;
 
 }  // namespace
 
-StageLoop::StageLoop(Launch& launch)
-    : ConsumerLoop(launch),
+StageLoop::StageLoop(ProcessContext& process)
+    : ConsumerLoop(process),
       context_(context()),
-      stage_(launch.type.make_stage(context_)),
-      guard_(launch),
-      outputs_(wiring_, *this),
-      held_(launch.memory),
+      stage_(process.type.make_stage(context_)),
+      guard_(process),
+      outputs_(links_, *this),
+      held_(process.memory),
       idle_period_(stage_->idle_period()) {
     page_.held.set(held_.count());
-    if (launch.product.kind != Product::Kind::same && !outputs_.empty()) {
-        rewriter_.emplace(launch, outputs_);
+    if (process.product.kind != Product::Kind::same && !outputs_.empty()) {
+        rewriter_.emplace(process, outputs_);
     }
 }
 
@@ -34,7 +34,7 @@ bool StageLoop::work(Instant time) {
         held_.commit();
         page_.held.set(held_.count());
     }
-    if (idle_period_ != 0ns && !wiring_.deterministic && !stage_finished_) {
+    if (idle_period_ != 0ns && !links_.deterministic && !stage_finished_) {
         run_timer(time);
     }
     bool moved = rewriter_ && rewriter_->poll();
@@ -47,7 +47,7 @@ void StageLoop::run_timer(Instant time) {
     if (std::exchange(had_frames_, false) || idle_due_ == never) {
         idle_due_ = time + idle_period_;
     }
-    for (int calls = wiring_.deterministic ? most_idle_calls : 1; idle_due_ <= time; --calls) {
+    for (int calls = links_.deterministic ? most_idle_calls : 1; idle_due_ <= time; --calls) {
         stage_->idle(idle_due_);
         idle_due_ = (calls > 1 ? idle_due_ : time) + idle_period_;
     }
@@ -55,17 +55,17 @@ void StageLoop::run_timer(Instant time) {
 
 void StageLoop::take(const Inputs::Delivery& delivery) {
     const Batch batch = delivery.received.batch();
-    if (batch.is_packed() && !launch_.type.takes_packed) {
+    if (batch.is_packed() && !process_.type.takes_packed) {
         throw Error("another node sends compressed frames, which this stage cannot read");
     }
-    const bool timed = idle_period_ != 0ns && wiring_.deterministic && (batch.is_tick() || !batch.is_note());
+    const bool timed = idle_period_ != 0ns && links_.deterministic && (batch.is_tick() || !batch.is_note());
     if (timed) {
         run_timer(delivery.time);
     }
-    Jobs& jobs = outputs_.jobs();
+    PendingBatches& jobs = outputs_.jobs();
     const std::shared_ptr<Origin>& origin = *delivery.received.origin;
     // Death from here until the job is done: the input ticket is still open, so its sender sends it again.
-    const JobId job = jobs.open(rewriter_ ? rewriter_->origin_for(*origin) : origin, delivery.receipt);
+    const PendingId job = jobs.open(rewriter_ ? rewriter_->origin_for(*origin) : origin, delivery.receipt);
     if (batch.is_note()) {
         jobs.add(job, {0, delivery.edge, Fate::delivered});
         forward_note(job, delivery.receipt, batch);
@@ -79,7 +79,7 @@ void StageLoop::take(const Inputs::Delivery& delivery) {
     }
 }
 
-void StageLoop::process(JobId job, const Inputs::Delivery& delivery, const Batch& batch) {
+void StageLoop::process(PendingId job, const Inputs::Delivery& delivery, const Batch& batch) {
     std::uint32_t kept = 0;
     std::uint32_t corrupt = 0;
     const std::uint32_t dead = guard_.run(batch, [&](const Batch& part) {
@@ -88,7 +88,7 @@ void StageLoop::process(JobId job, const Inputs::Delivery& delivery, const Batch
         kept += forward(job, delivery.receipt, part);
         corrupt += verdict_.corrupt();
     });
-    if (kept == 0 && wiring_.deterministic) {
+    if (kept == 0 && links_.deterministic) {
         forward_note(job, delivery.receipt, batch.tick());
     }
     const auto note = [&](std::uint32_t count, Fate fate) {
@@ -102,7 +102,7 @@ void StageLoop::process(JobId job, const Inputs::Delivery& delivery, const Batch
     note(corrupt, Fate::corrupt);
 }
 
-std::uint32_t StageLoop::forward(JobId job, const Receipt& receipt, const Batch& batch) {
+std::uint32_t StageLoop::forward(PendingId job, const Receipt& receipt, const Batch& batch) {
     std::uint32_t kept = 0;
     std::uint64_t next = 0;
     for (const Verdict::Run& run : verdict_.kept()) {
@@ -112,7 +112,7 @@ std::uint32_t StageLoop::forward(JobId job, const Receipt& receipt, const Batch&
         next = run.index + run.count;
         kept += run.count;
     }
-    if (!verdict_.replaced().empty() && launch_.product.kind != Product::Kind::rewritten) {
+    if (!verdict_.replaced().empty() && process_.product.kind != Product::Kind::rewritten) {
         throw Error("the stage replaced a frame, but has not declared that it changes frames");
     }
     if (rewriter_) {
@@ -129,7 +129,7 @@ std::uint32_t StageLoop::forward(JobId job, const Receipt& receipt, const Batch&
     return kept;
 }
 
-void StageLoop::forward_note(JobId job, const Receipt& receipt, const Batch& note) {
+void StageLoop::forward_note(PendingId job, const Receipt& receipt, const Batch& note) {
     if (rewriter_) {
         rewriter_->send_note(job, receipt, note);
     } else {
@@ -145,9 +145,9 @@ void StageLoop::retire(const Origin& origin) {
     }
 }
 
-void StageLoop::job_done(const Receipt& receipt, std::span<const Outcome> outcomes) {
+void StageLoop::batch_done(const Receipt& receipt, std::span<const Outcome> outcomes) {
     if (rewriter_) {
-        rewriter_->job_done(receipt);
+        rewriter_->batch_done(receipt);
     }
     inputs_.complete(receipt, outcomes);
     page_.progress.add(receipt.count);
@@ -172,7 +172,7 @@ void StageLoop::announce(Instant time) {
 }
 
 Instant StageLoop::prepare_to_sleep(Instant time) {
-    const bool has_timer = !wiring_.deterministic && !stage_finished_;
+    const bool has_timer = !links_.deterministic && !stage_finished_;
     return std::min(ConsumerLoop::prepare_to_sleep(time), has_timer ? idle_due_ : never);
 }
 

@@ -9,9 +9,9 @@ namespace weir {
 
 /// Feeds a Stage, and forwards what it keeps. An input ticket completes only when all that was forwarded from
 /// it has. At the end of a branch, it counts the distinct keys instead.
-class StageLoop final : public ConsumerLoop, private JobListener {
+class StageLoop final : public ConsumerLoop, private BatchListener {
 public:
-    explicit StageLoop(Launch& launch);
+    explicit StageLoop(ProcessContext& process);
 
 private:
     bool work(Instant time) override;
@@ -22,12 +22,12 @@ private:
     bool ready() const override { return outputs_.ready() && (!rewriter_ || rewriter_->ready()); }
     void take(const Inputs::Delivery& delivery) override;
     void retire(const Origin& origin) override;
-    void job_done(const Receipt& receipt, std::span<const Outcome> outcomes) override;
+    void batch_done(const Receipt& receipt, std::span<const Outcome> outcomes) override;
 
-    void process(JobId job, const Inputs::Delivery& delivery, const Batch& batch);
+    void process(PendingId job, const Inputs::Delivery& delivery, const Batch& batch);
     /// Returns how many frames the verdict keeps.
-    std::uint32_t forward(JobId job, const Receipt& receipt, const Batch& batch);
-    void forward_note(JobId job, const Receipt& receipt, const Batch& note);
+    std::uint32_t forward(PendingId job, const Receipt& receipt, const Batch& batch);
+    void forward_note(PendingId job, const Receipt& receipt, const Batch& note);
     /// Calls the stage for the idle periods that have passed by `time`.
     void run_timer(Instant time);
 

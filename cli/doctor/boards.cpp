@@ -171,9 +171,9 @@ Finding chardev_finding(const DeviceConfig& device) {
 
 }  // namespace
 
-void check_boards(const Patient& patient, Findings& findings) {
+void check_boards(const CheckContext& context, Findings& findings) {
     ByteCount usb_transfers = 0;
-    for (const DeviceConfig& device : patient.config.devices) {
+    for (const DeviceConfig& device : context.config.devices) {
         const std::string_view driver = driver_of(device);
         if (driver == "vfio") {
             check_vfio_group(device, pci_address_of(device), findings);

@@ -4,8 +4,8 @@
 
 namespace weir::doctor {
 
-std::string Patient::run_with(const DeviceConfig& device, std::string_view key,
-                              std::string_view value) const {
+std::string CheckContext::run_with(const DeviceConfig& device, std::string_view key,
+                                   std::string_view value) const {
     return run_command + " --set " + shell_word(fmt::format("devices.{}.{}={}", device.name, key, value));
 }
 

@@ -35,7 +35,7 @@ using Findings = std::vector<Finding>;
 /// Holds a host against a configuration. No check changes the host, starts a board or sends to one.
 namespace weir::doctor {
 
-struct Patient {
+struct CheckContext {
     const NodeConfig& config;
     /// The `weir run` command of this configuration, for fixes that change a key.
     std::string run_command;
@@ -48,16 +48,16 @@ struct Patient {
 };
 
 /// Modules, and the programs of `on_close`.
-void check_software(const Patient& patient, Findings& findings);
+void check_software(const CheckContext& context, Findings& findings);
 /// Huge pages and the limit on locked memory.
-void check_memory(const Patient& patient, Findings& findings);
+void check_memory(const CheckContext& context, Findings& findings);
 /// The IOMMU, PCIe and USB boards, and device nodes.
-void check_boards(const Patient& patient, Findings& findings);
+void check_boards(const CheckContext& context, Findings& findings);
 /// Socket buffers, interfaces, their MTU, and routes.
-void check_network(const Patient& patient, Findings& findings);
-void check_ports(const Patient& patient, Findings& findings);
-void check_numa(const Patient& patient, Findings& findings);
+void check_network(const CheckContext& context, Findings& findings);
+void check_ports(const CheckContext& context, Findings& findings);
+void check_numa(const CheckContext& context, Findings& findings);
 /// The recorders' directories: access, space and speed.
-void check_disks(const Patient& patient, Findings& findings);
+void check_disks(const CheckContext& context, Findings& findings);
 
 }  // namespace weir::doctor

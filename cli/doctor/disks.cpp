@@ -67,7 +67,7 @@ struct Demand {
     bool is_line_rate = false;
 };
 
-Demand demand_on(const Patient& patient, DeviceIndex recorder);
+Demand demand_on(const CheckContext& context, DeviceIndex recorder);
 
 namespace {
 
@@ -140,14 +140,14 @@ Demand arriving_at(const NodeConfig& config, DeviceIndex device, std::map<Device
 
 }  // namespace
 
-Demand demand_on(const Patient& patient, DeviceIndex recorder) {
+Demand demand_on(const CheckContext& context, DeviceIndex recorder) {
     std::map<DeviceIndex, Demand> known;
-    Demand demand = arriving_at(patient.config, recorder, known);
-    if (patient.rate) {
-        demand.rate = *patient.rate;
+    Demand demand = arriving_at(context.config, recorder, known);
+    if (context.rate) {
+        demand.rate = *context.rate;
         demand.is_line_rate = false;
-        if (const auto& duration = patient.config.stop_after.duration;
-            duration && !patient.config.stop_after.frames) {
+        if (const auto& duration = context.config.stop_after.duration;
+            duration && !context.config.stop_after.frames) {
             demand.total = demand.rate * to_seconds(*duration);
         }
     }
@@ -221,7 +221,7 @@ Finding directory_finding(const DeviceConfig& device, const std::string& directo
 
 class DiskChecker {
 public:
-    DiskChecker(const Patient& patient, Findings& findings) : patient_(patient), findings_(findings) {}
+    DiskChecker(const CheckContext& context, Findings& findings) : patient_(context), findings_(findings) {}
 
     void check(const DeviceConfig& recorder, const Demand& demand) {
         const std::size_t first = findings_.size();
@@ -341,18 +341,18 @@ private:
         findings_.push_back(finding);
     }
 
-    const Patient& patient_;
+    const CheckContext& patient_;
     Findings& findings_;
     std::map<dev_t, Disk> disks_;
 };
 
 }  // namespace
 
-void check_disks(const Patient& patient, Findings& findings) {
-    DiskChecker checker(patient, findings);
-    for (std::size_t i = 0; i < patient.config.devices.size(); ++i) {
-        if (const DeviceConfig& device = patient.config.devices[i]; device.type->name == "recorder") {
-            checker.check(device, demand_on(patient, static_cast<DeviceIndex>(i)));
+void check_disks(const CheckContext& context, Findings& findings) {
+    DiskChecker checker(context, findings);
+    for (std::size_t i = 0; i < context.config.devices.size(); ++i) {
+        if (const DeviceConfig& device = context.config.devices[i]; device.type->name == "recorder") {
+            checker.check(device, demand_on(context, static_cast<DeviceIndex>(i)));
         }
     }
 }

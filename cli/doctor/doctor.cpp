@@ -97,12 +97,12 @@ void print_text(const NodeConfig& config, Findings findings) {
 int examine(const Arguments& arguments) {
     const std::optional<double> rate = rate_of(arguments);
     const NodeConfig config = load_config(arguments);
-    const doctor::Patient patient{config, run_command_of(arguments), rate, !arguments.has("--no-speed")};
+    const doctor::CheckContext context{config, run_command_of(arguments), rate, !arguments.has("--no-speed")};
     Findings findings;
     for (const auto check :
          {doctor::check_software, doctor::check_memory, doctor::check_boards, doctor::check_network,
           doctor::check_ports, doctor::check_numa, doctor::check_disks}) {
-        check(patient, findings);
+        check(context, findings);
     }
     if (arguments.has("--json")) {
         print_json(config, findings);

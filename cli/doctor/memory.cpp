@@ -68,9 +68,9 @@ Finding memlock_finding(const DeviceConfig& device) {
 
 }  // namespace
 
-void check_memory(const Patient& patient, Findings& findings) {
-    findings.push_back(huge_page_finding(patient.config));
-    for (const DeviceConfig& device : patient.config.devices) {
+void check_memory(const CheckContext& context, Findings& findings) {
+    findings.push_back(huge_page_finding(context.config));
+    for (const DeviceConfig& device : context.config.devices) {
         const std::string address = pci_address_of(device);
         if (!address.empty() && link_name(pci_folder(address) + "/driver").find("uio") == std::string::npos) {
             findings.push_back(memlock_finding(device));
@@ -101,7 +101,7 @@ std::optional<std::uint64_t> node_of_card(const DeviceConfig& device) {
     }
 }
 
-void check_placement(const Patient& patient, const DeviceConfig& device, Findings& findings) {
+void check_placement(const CheckContext& context, const DeviceConfig& device, Findings& findings) {
     const std::optional<std::uint64_t> card = node_of_card(device);
     const std::optional<std::uint64_t> node = card ? card : std::optional<std::uint64_t>(device.numa);
     const std::string list =
@@ -116,7 +116,7 @@ void check_placement(const Patient& patient, const DeviceConfig& device, Finding
         findings.push_back({Level::ok, "numa", device.name, text + ", and nothing ties it to another"});
         return;
     }
-    std::string fix = cpus_fit ? patient.run_command : patient.run_with(device, "cpus", list);
+    std::string fix = cpus_fit ? context.run_command : context.run_with(device, "cpus", list);
     if (device.numa != node) {
         fix += " --set " + shell_word(fmt::format("devices.{}.numa={}", device.name, *node));
     }
@@ -128,13 +128,13 @@ void check_placement(const Patient& patient, const DeviceConfig& device, Finding
 
 }  // namespace
 
-void check_numa(const Patient& patient, Findings& findings) {
+void check_numa(const CheckContext& context, Findings& findings) {
     if (Host::read().numa_nodes.size() < 2) {
         findings.push_back({Level::ok, "numa", "", "this host shows a single NUMA node"});
         return;
     }
-    for (const DeviceConfig& device : patient.config.devices) {
-        check_placement(patient, device, findings);
+    for (const DeviceConfig& device : context.config.devices) {
+        check_placement(context, device, findings);
     }
 }
 

@@ -131,8 +131,8 @@ Finding route_finding(const DeviceConfig& device) {
 
 }  // namespace
 
-void check_network(const Patient& patient, Findings& findings) {
-    for (const DeviceConfig& device : patient.config.devices) {
+void check_network(const CheckContext& context, Findings& findings) {
+    for (const DeviceConfig& device : context.config.devices) {
         if (driver_of(device) == "udp") {
             findings.push_back(buffer_finding(device));
         } else if (driver_of(device) == "tcp") {
@@ -140,7 +140,7 @@ void check_network(const Patient& patient, Findings& findings) {
         } else if (driver_of(device) == "dpdk") {
             findings.push_back(mtu_finding(
                 device, "the driver", DpdkSettings(device.options["driver"]).mtu, [&](std::size_t mtu) {
-                    return patient.run_with(device, "driver.mtu", std::to_string(mtu));
+                    return context.run_with(device, "driver.mtu", std::to_string(mtu));
                 }));
         }
         try {

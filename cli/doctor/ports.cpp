@@ -129,8 +129,8 @@ Finding port_finding(Claim& claim, std::span<const Claim> earlier) {
 
 }  // namespace
 
-void check_ports(const Patient& patient, Findings& findings) {
-    std::vector<Claim> claims = claims_of(patient.config);
+void check_ports(const CheckContext& context, Findings& findings) {
+    std::vector<Claim> claims = claims_of(context.config);
     for (std::size_t i = 0; i < claims.size(); ++i) {
         findings.push_back(port_finding(claims[i], std::span(claims).first(i)));
     }

@@ -70,8 +70,8 @@ bool exports_hdf5(std::span<const Value> command) {
 
 }  // namespace
 
-void check_software(const Patient& patient, Findings& findings) {
-    for (const DeviceConfig& device : patient.config.devices) {
+void check_software(const CheckContext& context, Findings& findings) {
+    for (const DeviceConfig& device : context.config.devices) {
         if (driver_of(device) == "dpdk") {
             findings.push_back(module_finding(device, dpdk));
         }
@@ -79,7 +79,7 @@ void check_software(const Patient& patient, Findings& findings) {
             findings.push_back(module_finding(device, kafka));
         }
         if (const auto command = device.options["on_close"].items(); !command.empty()) {
-            findings.push_back(program_finding(device, command.front().as_text(), patient.config.folder));
+            findings.push_back(program_finding(device, command.front().as_text(), context.config.folder));
             if (exports_hdf5(command)) {
                 findings.push_back(module_finding(device, hdf5));
             }

@@ -11,7 +11,7 @@
 namespace weir::emit {
 namespace {
 
-std::unique_ptr<Outlet> open_outlet(const Arguments& arguments, Patience& patience) {
+std::unique_ptr<Outlet> open_outlet(const Arguments& arguments, InterruptibleWait& patience) {
     const Value to = flag_value("--to", arguments.get("--to").value_or(""));
     const std::string text = to.as_text();
     const std::string scheme = lower_case(text.substr(0, 6));
@@ -37,7 +37,7 @@ std::unique_ptr<Outlet> open_outlet(const Arguments& arguments, Patience& patien
         endpoint, {arguments.get("--interface").value_or(""), static_cast<int>(ttl.as_count())}, patience);
 }
 
-void play(Board& board, OutletIntake& intake, Patience& patience) {
+void play(Board& board, OutletIntake& intake, InterruptibleWait& patience) {
     board.start();
     while (!patience.stopped()) {
         const Board::Poll result = board.poll();
@@ -101,7 +101,7 @@ int run(const Arguments& arguments) {
     const auto duration = arguments.get("--duration");
     const Duration limit = duration ? flag_value("--duration", *duration).as_duration() : Duration::max();
 
-    Patience patience;
+    InterruptibleWait patience;
     const std::unique_ptr<Outlet> outlet = open_outlet(arguments, patience);
     OutletIntake intake(source.plan, *outlet, source.frame_limit);
     const auto counters = std::make_unique<NamedCounters>();

@@ -21,8 +21,8 @@ Fd make_socket(const SocketAddress& address, int type) {
 /// The socket is not connected, so that like a board it goes on whether or not anybody listens.
 class UdpOutlet final : public Outlet {
 public:
-    UdpOutlet(const Endpoint& to, const MulticastRoute& route, Patience& patience)
-        : to_(to), address_(resolve(to)), socket_(make_socket(address_, SOCK_DGRAM)), patience_(patience) {
+    UdpOutlet(const Endpoint& to, const MulticastRoute& route, InterruptibleWait& patience)
+        : to_(to), address_(resolve(to)), socket_(make_socket(address_, SOCK_DGRAM)), wait_(patience) {
         set_socket_option(socket_.get(), SOL_SOCKET, SO_BROADCAST, 1);
         if (address_.is_multicast()) {
             set_route(route);
@@ -49,7 +49,7 @@ public:
                 const bool unrouted = errno == ENETUNREACH && address_.is_multicast();
                 throw Error(fmt::format("cannot send to {}: {}{}", to_.text(), errno_text(),
                                         unrouted ? ". Say with --interface which way to go" : ""));
-            } else if (!patience_.wait_for(socket_.get(), POLLOUT)) {
+            } else if (!wait_.wait_for(socket_.get(), POLLOUT)) {
                 break;
             }
         }
@@ -75,14 +75,14 @@ private:
     Endpoint to_;
     SocketAddress address_;
     Fd socket_;
-    Patience& patience_;
+    InterruptibleWait& wait_;
     std::array<mmsghdr, 64> messages_{};
     std::array<iovec, 64> parts_{};
 };
 
 class TcpOutlet final : public Outlet {
 public:
-    TcpOutlet(Endpoint listen, Patience& patience) : listen_(std::move(listen)), patience_(patience) {
+    TcpOutlet(Endpoint listen, InterruptibleWait& patience) : listen_(std::move(listen)), wait_(patience) {
         const SocketAddress address = resolve(listen_);
         server_ = make_socket(address, SOCK_STREAM);
         set_socket_option(server_.get(), SOL_SOCKET, SO_REUSEADDR, 1);
@@ -102,11 +102,11 @@ public:
     std::uint64_t connections() const override { return connections_; }
 
     void wait_for_peer() override {
-        if (client_ || patience_.stopped()) {
+        if (client_ || wait_.stopped()) {
             return;
         }
         log_info("waiting for a client on TCP {}", listen_.text());
-        while (!client_ && patience_.wait_for(server_.get(), POLLIN)) {
+        while (!client_ && wait_.wait_for(server_.get(), POLLIN)) {
             client_.reset(::accept4(server_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
             if (!client_ && errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) {
                 throw_errno("cannot accept a client");
@@ -132,7 +132,7 @@ public:
                 client_.reset();
                 // The next client's stream starts with a whole frame.
                 sent = whole_units() == 0 ? 0 : ends[whole_units() - 1];
-            } else if (!patience_.wait_for(client_.get(), POLLOUT)) {
+            } else if (!wait_.wait_for(client_.get(), POLLOUT)) {
                 break;
             }
         }
@@ -149,7 +149,7 @@ public:
 
 private:
     Endpoint listen_;
-    Patience& patience_;
+    InterruptibleWait& wait_;
     Fd server_;
     Fd client_;
     std::uint64_t connections_ = 0;
@@ -157,11 +157,12 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Outlet> open_udp_outlet(const Endpoint& to, const MulticastRoute& route, Patience& patience) {
+std::unique_ptr<Outlet> open_udp_outlet(const Endpoint& to, const MulticastRoute& route,
+                                        InterruptibleWait& patience) {
     return std::make_unique<UdpOutlet>(to, route, patience);
 }
 
-std::unique_ptr<Outlet> open_tcp_outlet(const Endpoint& listen, Patience& patience) {
+std::unique_ptr<Outlet> open_tcp_outlet(const Endpoint& listen, InterruptibleWait& patience) {
     return std::make_unique<TcpOutlet>(listen, patience);
 }
 

@@ -8,9 +8,9 @@
 namespace weir::emit {
 
 /// Waits, but never past a signal to stop or a time limit.
-class Patience {
+class InterruptibleWait {
 public:
-    Patience()
+    InterruptibleWait()
         : watch_(waiter_.watch(signals_.fd(),
                                [this] { signalled_ = signals_.take_stops() != 0 || signalled_; })) {}
 
@@ -38,7 +38,7 @@ private:
     Instant limit_ = never;
 };
 
-/// The network side of a stand-in board. Its calls block, until the Patience ends. They throw Error.
+/// The network side of a stand-in board. Its calls block, until the InterruptibleWait ends. They throw Error.
 class Outlet {
 public:
     virtual ~Outlet() = default;
@@ -48,7 +48,7 @@ public:
     /// Returns once there is somebody to send to.
     virtual void wait_for_peer() {}
     /// Sends the units that lie end to end in `data`, and end at the offsets `ends`. Returns how many went
-    /// whole, which is all unless the Patience has ended.
+    /// whole, which is all unless the InterruptibleWait has ended.
     virtual std::size_t send(ByteView data, std::span<const std::size_t> ends) = 0;
     virtual void disconnect() {}
     virtual std::uint64_t connections() const { return 0; }
@@ -61,9 +61,10 @@ struct MulticastRoute {
     int ttl = 1;
 };
 
-std::unique_ptr<Outlet> open_udp_outlet(const Endpoint& to, const MulticastRoute& route, Patience& patience);
+std::unique_ptr<Outlet> open_udp_outlet(const Endpoint& to, const MulticastRoute& route,
+                                        InterruptibleWait& patience);
 
 /// A server that takes one client at a time, and holds its data back while it has none.
-std::unique_ptr<Outlet> open_tcp_outlet(const Endpoint& listen, Patience& patience);
+std::unique_ptr<Outlet> open_tcp_outlet(const Endpoint& listen, InterruptibleWait& patience);
 
 }  // namespace weir::emit

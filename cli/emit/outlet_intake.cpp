@@ -145,7 +145,7 @@ void OutletIntake::flush() {
     totals_.bytes += sent == 0 ? 0 : ends_[sent - 1];
     totals_.datagrams += datagram_limit_ == 0 ? 0 : sent;
     if (sent < ends_.size()) {
-        // The Patience has ended, and nothing may follow a unit that was cut.
+        // The InterruptibleWait has ended, and nothing may follow a unit that was cut.
         limit_ = 0;
         outlet_.disconnect();
     }

@@ -33,7 +33,7 @@ public:
     void give_back(ByteSpan /*slot*/) override {}
     /// Throws Error for a frame that no datagram can hold.
     void deliver(std::span<const Piece> pieces) override;
-    void mark(const Mark& /*mark*/) override {}
+    void mark(const DriverCursor& /*mark*/) override {}
     Progress progress() const override { return {}; }
     void publish() override { flush(); }
     std::uint64_t wanted() const override { return limit_ - std::min(limit_, taken_); }

@@ -157,7 +157,7 @@ StatusPoller::StatusPoller(const std::vector<NodeAddress>& addresses) : question
     }
 }
 
-std::span<const StatusPoller::Node> StatusPoller::poll(bool patient) {
+std::span<const StatusPoller::Node> StatusPoller::poll(bool context) {
     for (std::size_t at = 0; at < nodes_.size(); ++at) {
         if (!questions_[at].answer.valid()) {
             std::packaged_task<Value()> ask(
@@ -170,7 +170,7 @@ std::span<const StatusPoller::Node> StatusPoller::poll(bool patient) {
         auto& [answer, asked] = questions_[at];
         Node& node = nodes_[at];
         try {
-            if (patient || answer.wait_for(asked + moment - now()) == std::future_status::ready) {
+            if (context || answer.wait_for(asked + moment - now()) == std::future_status::ready) {
                 node.report = answer.get();
                 node.error.clear();
             } else if (now() - asked > overdue) {

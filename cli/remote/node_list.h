@@ -38,7 +38,7 @@ public:
     explicit StatusPoller(const std::vector<NodeAddress>& addresses);
 
     /// Waits only a moment for answers, unless it is `patient`. Later ones are taken by a later call.
-    std::span<const Node> poll(bool patient);
+    std::span<const Node> poll(bool context);
 
 private:
     struct Question {

@@ -7,10 +7,10 @@
 #include "core/text.h"
 #include "core/topology.h"
 #include "devices/device_types.h"
-#include "devices/network/landing.h"
-#include "devices/network/mesh_port.h"
 #include "devices/network/network.h"
+#include "devices/network/remote_frame_writer.h"
 #include "devices/network/sender_marks.h"
+#include "devices/network/session_port.h"
 #include "readout/plan.h"
 #include "runtime/device_loop.h"
 #include "transport/protocol/reliable.h"
@@ -33,12 +33,12 @@ std::optional<std::uint64_t> expected_senders(const SocketConfig& config) {
 /// behind it, to tell its senders that those have written all.
 class DownlinkLoop final : public DeviceLoop, private ReliableReceiver::Listener {
 public:
-    explicit DownlinkLoop(Launch& launch)
-        : DeviceLoop(launch),
-          port_(static_cast<const ReadoutPlan*>(launch.plan)->driver_options["socket"], page_.channels),
+    explicit DownlinkLoop(ProcessContext& process)
+        : DeviceLoop(process),
+          port_(static_cast<const ReadoutPlan*>(process.plan)->driver_options["socket"], page_.channels),
           senders_(expected_senders(port_.config())),
-          publisher_(launch, wiring_, [this](std::uint32_t generation) { drop_pool(generation); }),
-          landing_(launch, publisher_, senders_),
+          publisher_(process, links_, [this](std::uint32_t generation) { drop_pool(generation); }),
+          writer_(process, publisher_, senders_),
           receiver_(port_.zmq(), port_.context(), *this),
           watch_(port_.open(receiver_.mesh(), waiter_)),
           ended_senders_(page_.counters.get("senders_ended", "Senders that have ended their run")),
@@ -59,7 +59,7 @@ private:
 
     bool ended() const { return publisher_.committed().totals.ended != 0; }
     bool closing() const {
-        return stopping() || failed_ || landing_.wanted() == 0 ||
+        return stopping() || failed_ || writer_.wanted() == 0 ||
                (senders_.all_ended() && now() >= held_until_);
     }
 
@@ -72,8 +72,8 @@ private:
         }
     }
 
-    void joined(const Mesh::Peer& /*peer*/) override {}
-    void parted(const Mesh::Peer& peer, Parting parting) override {
+    void joined(const SessionEndpoint::Peer& /*peer*/) override {}
+    void parted(const SessionEndpoint::Peer& peer, DisconnectReason parting) override {
         senders_.parted(peer.id, parting, left_ != never);
         sender_marks_.close(peer.id);
         senders_changed_ = true;
@@ -88,12 +88,12 @@ private:
         if (ended()) {
             take_after_end();
         } else if (closing()) {
-            worked = landing_.commit_end();
+            worked = writer_.commit_end();
         } else if (started() && publisher_.earlier_pools() <= 1) {
             worked = take_burst();
         }
         worked |= publisher_.poll();
-        landing_.emitter().raise_floors();
+        writer_.emitter().raise_floors();
         worked |= acknowledge();
         worked |= sender_marks_.update(time);
         receiver_.flush();
@@ -113,7 +113,7 @@ private:
                 if (is_known && Senders::concerns(head.kind)) {
                     senders_.take(from_, head, bytes_text(reader.body()));
                     owe(head);
-                    landing_.commit();
+                    writer_.commit();
                 }
             } catch (const Error&) {
                 port_.counters().malformed.add();
@@ -132,15 +132,15 @@ private:
             if (!in_hand_) {
                 continue;
             }
-            if (!landing_.resume()) {
+            if (!writer_.resume()) {
                 break;
             }
-            bytes += landing_.head().bytes;
+            bytes += writer_.head().bytes;
             finish_message();
         }
         const bool took = messages != 0 || publisher_.totals().frames != before;
         if (took) {
-            landing_.commit();
+            writer_.commit();
         }
         return took;
     }
@@ -158,7 +158,7 @@ private:
             return false;
         }
         try {
-            landing_.begin(from_, delivery_.message);
+            writer_.begin(from_, delivery_.message);
         } catch (const std::exception& error) {
             port_.counters().malformed.add();
             if (now() >= next_complaint_) {
@@ -168,11 +168,11 @@ private:
             }
             return true;
         }
-        if (landing_.needs() > landing_.limit()) {
+        if (writer_.needs() > writer_.limit()) {
             fail(fmt::format("{} sends {} in one piece, and only {} fit: raise the link's pool.{}",
-                             in_quotes(delivery_.from->presence.name), size_text(landing_.needs()),
-                             size_text(landing_.limit()),
-                             landing_.head().kind == Kind::note ? "size" : "slot"));
+                             in_quotes(delivery_.from->presence.name), size_text(writer_.needs()),
+                             size_text(writer_.limit()),
+                             writer_.head().kind == Kind::note ? "size" : "slot"));
             return false;
         }
         in_hand_ = true;
@@ -180,7 +180,7 @@ private:
     }
 
     void finish_message() {
-        const frame_wire::Head& head = landing_.head();
+        const frame_wire::Head& head = writer_.head();
         if (head.count != 0) {
             port_.counters().messages_rx.add();
             port_.counters().bytes_rx.add(head.bytes);
@@ -188,8 +188,8 @@ private:
         if (head.kind == Kind::hurry || head.kind == Kind::end) {
             hurry_until_ = publisher_.next_serial();
         }
-        if (head.kind == Kind::hurry && !landing_.body().empty()) {
-            tell({.kind = Control::Kind::assessment, .text = std::string(bytes_text(landing_.body()))});
+        if (head.kind == Kind::hurry && !writer_.body().empty()) {
+            tell({.kind = Control::Kind::assessment, .text = std::string(bytes_text(writer_.body()))});
         }
         owe(head);
         delivery_.message.parts.clear();
@@ -199,7 +199,7 @@ private:
     void owe(const frame_wire::Head& head) {
         Owed owed{from_, delivery_.ticket, publisher_.next_serial()};
         if (head.count != 0) {
-            owed.condition = {now(), WriteMarks::group_of(landing_.stream().node)};
+            owed.condition = {now(), WriteMarks::group_of(writer_.stream().node)};
         } else if (head.kind == Kind::hello) {
             owed.opens_marks = head.first == frame_wire::wants_marks;
             if (senders_.has_come_back(from_)) {
@@ -226,7 +226,7 @@ private:
             return false;
         }
         // A frame that this node has lost must stay with its sender.
-        const bool lost = count_abandoned(launch_.topology, publisher_.tally()) != 0;
+        const bool lost = count_abandoned(process_.topology, publisher_.tally()) != 0;
         failed_ |= lost;
         for (const Instant time = now(); is_due(); owed_.pop_front()) {
             const Owed& owed = owed_.front();
@@ -237,7 +237,7 @@ private:
                 sender_marks_.open(owed.peer);
             }
             receiver_.acknowledge(owed.peer, owed.ticket,
-                                  owed.opens_marks ? bytes_text(bytes_of(launch_.stream)) : "");
+                                  owed.opens_marks ? bytes_text(bytes_of(process_.stream)) : "");
             sender_marks_.acknowledged(owed.peer, owed.condition, time);
         }
         return true;
@@ -263,8 +263,8 @@ private:
         sent_all_ = true;
         tell({Control::Kind::sent_all});
         // Without a supervisor, the receivers go by their links' closing.
-        for (std::size_t edge = 0; edge < launch_.topology.edges.size(); ++edge) {
-            if (launch_.topology.edges[edge].from == launch_.self) {
+        for (std::size_t edge = 0; edge < process_.topology.edges.size(); ++edge) {
+            if (process_.topology.edges[edge].from == process_.self) {
                 end(static_cast<EdgeIndex>(edge));
             }
         }
@@ -281,7 +281,8 @@ private:
             }
             // A sender that missed its last mark would count written frames as lost.
             all_marked_ = std::min(all_marked_, time);
-            if (!failed_ && senders_.any_unsettled() && time - all_marked_ < longest_absence(launch_.drain)) {
+            if (!failed_ && senders_.any_unsettled() &&
+                time - all_marked_ < longest_absence(process_.drain)) {
                 page_.progress.add();
                 return false;
             }
@@ -293,7 +294,7 @@ private:
     }
 
     void announce(Instant time) override {
-        page_.free_slots.set(landing_.emitter().free_slots());
+        page_.free_slots.set(writer_.emitter().free_slots());
         page_.draining.set(ended() ? 1 : 0);
         port_.counters().queue_depth.set(owed_.size());
         if (std::exchange(senders_changed_, false)) {
@@ -332,13 +333,13 @@ private:
     }
     void end(EdgeIndex edge) override { publisher_.outputs().give_up(edge); }
 
-    MeshPort port_;
+    SessionPort port_;
     Senders senders_;
     Publisher publisher_;
-    Landing landing_;
+    RemoteFrameWriter writer_;
     ReliableReceiver receiver_;
     Waiter::Watch watch_;
-    WriteMarks marks_{launch_.write_marks, launch_.topology, launch_.self};
+    WriteMarks marks_{process_.write_marks, process_.topology, process_.self};
     SenderMarks sender_marks_{marks_, receiver_};
     Counter& ended_senders_;
     Counter& lost_senders_;
@@ -368,7 +369,7 @@ const DeviceType& downlink_type() {
         .role = Role::readout,
         .schema = readout_type().schema,
         .product = [](const Value&, std::span<const Upstream>) { return Product{Product::Kind::passed}; },
-        .run = [](Launch& launch) { DownlinkLoop(launch).run(); },
+        .run = [](ProcessContext& process) { DownlinkLoop(process).run(); },
     };
     return type;
 }

@@ -9,7 +9,7 @@
 #include "core/copy.h"
 #include "runtime/held_keys.h"
 #include "runtime/sink_loop.h"
-#include "transport/channel/lone_channel.h"
+#include "transport/channel/gateway_socket.h"
 
 namespace weir {
 namespace {
@@ -62,7 +62,7 @@ public:
 
     bool poll(Instant time, bool hurry) override {
         channel_.service(time);
-        patience_ = hurry ? hurried_patience : usual_patience;
+        wait_ = hurry ? hurried_patience : usual_patience;
         whole_ |= time >= short_message_due();
         const bool sent = send(time);
         show_trouble(time);
@@ -123,7 +123,7 @@ private:
     }
 
     Instant short_message_due() const {
-        return whole_ || message_.parts.empty() ? never : last_taken_ + patience_;
+        return whole_ || message_.parts.empty() ? never : last_taken_ + wait_;
     }
 
     /// Returns whether the message is whole.
@@ -202,7 +202,7 @@ private:
     SinkHost& host_;
     Counter& sent_frames_;
     /// Asking for the deadline arms its wake-up.
-    mutable LoneChannel channel_;
+    mutable GatewaySocket channel_;
     std::size_t parts_per_message_;
     CommittedKeys sent_keys_;
     HeldKeys taken_keys_;
@@ -218,7 +218,7 @@ private:
     std::uint64_t taken_ = 0;
     std::uint64_t sent_ = 0;
 
-    Duration patience_ = usual_patience;
+    Duration wait_ = usual_patience;
     Instant last_taken_{};
     Instant last_refused_ = never;
     Instant alone_since_ = never;
@@ -227,13 +227,13 @@ private:
 };
 
 /// Closing a ZeroMQ socket blocks while its peer reads the rest, which must not look like a hang.
-void run_gateway(Launch& launch) {
+void run_gateway(ProcessContext& process) {
     std::jthread heart;
-    SinkLoop loop(launch, [](const DeviceContext& context, SinkLoop& own) {
+    SinkLoop loop(process, [](const DeviceContext& context, SinkLoop& own) {
         return std::make_unique<PlainGateway>(context, own);
     });
     loop.run();
-    heart = std::jthread([&page = launch.page](const std::stop_token& closed) {
+    heart = std::jthread([&page = process.page](const std::stop_token& closed) {
         while (!closed.stop_requested()) {
             page.heartbeat.add();
             std::this_thread::sleep_for(5ms);

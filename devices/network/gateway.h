@@ -5,8 +5,8 @@
 namespace weir {
 
 /// The sink that sends frames as bare messages. Only the configuration's expansion makes one, with these
-/// options: `socket` (see LoneChannel::describe()), `frames_per_message`, and `peers`, the receivers in this
-/// node that it waits for before its first message.
+/// options: `socket` (see GatewaySocket::describe()), `frames_per_message`, and `peers`, the receivers in
+/// this node that it waits for before its first message.
 const DeviceType& plain_gateway_type();
 
 }  // namespace weir

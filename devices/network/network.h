@@ -1,7 +1,8 @@
 #pragma once
 
 // The two gateways of a link with `protocol: weir`. Only the configuration's expansion makes them. Each has
-// its sub-channel as LoneChannel::describe() gives it: an uplink in `socket`, a downlink in `driver.socket`.
+// its sub-channel as GatewaySocket::describe() gives it: an uplink in `socket`, a downlink in
+// `driver.socket`.
 
 #include <algorithm>
 

@@ -9,8 +9,8 @@
 
 namespace weir {
 
-ReceiverMarks::ReceiverMarks(ByteSpan memory, const Patience& patience)
-    : checkpoint_(memory), patience_(patience) {
+ReceiverMarks::ReceiverMarks(ByteSpan memory, const InterruptibleWait& patience)
+    : checkpoint_(memory), wait_(patience) {
     if (checkpoint_.commits() != 0) {
         accounts_ = Unpacker(checkpoint_.last()).get_list<Account>();
     }
@@ -77,14 +77,14 @@ void ReceiverMarks::marked(PeerId peer, const WrittenMark& mark) {
     account.oldest = unwritten.empty() ? never : unwritten.front().acknowledged;
 }
 
-void ReceiverMarks::parted(PeerId peer, Parting parting) {
+void ReceiverMarks::parted(PeerId peer, DisconnectReason parting) {
     const auto found = sessions_.find(peer);
     if (found == sessions_.end()) {
         return;
     }
     Account& account = accounts_[found->second.account];
     account.absent_since = now();
-    account.left = parting == Parting::left;
+    account.left = parting == DisconnectReason::left;
     if (account.unwritten != 0) {
         log_warning("receiver {} has {} frames that it has not yet written", in_quotes(found->second.name),
                     count_text(account.unwritten));
@@ -122,12 +122,12 @@ ReceiverMarks::Totals ReceiverMarks::totals(Instant time) const {
         if (account.absent_since == never) {
             totals.held += account.unwritten;
             totals.oldest = std::min(totals.oldest, account.oldest);
-        } else if (account.left || time - account.absent_since >= patience_.limit) {
+        } else if (account.left || time - account.absent_since >= wait_.limit) {
             totals.lost += account.unwritten;
             totals.given_up += account.unwritten;
         } else {
             totals.awaited += account.unwritten;
-            totals.lost += time - account.absent_since >= patience_.grace ? account.unwritten : 0;
+            totals.lost += time - account.absent_since >= wait_.grace ? account.unwritten : 0;
             totals.misses_receiver = totals.misses_receiver || !account.settled;
             totals.oldest = std::min(totals.oldest, account.oldest);
         }

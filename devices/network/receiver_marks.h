@@ -16,7 +16,7 @@ namespace weir {
 /// restarted. A receiver that sends no marks has no account here: its acknowledgements are final.
 class ReceiverMarks {
 public:
-    struct Patience {
+    struct InterruptibleWait {
         /// After this absence, a receiver's unwritten frames count as lost for as long as it stays away.
         Duration grace;
         /// After this absence, nobody waits for it any more.
@@ -24,7 +24,7 @@ public:
     };
 
     /// `memory` starts out zeroed, and is kept for the next process.
-    ReceiverMarks(ByteSpan memory, const Patience& patience);
+    ReceiverMarks(ByteSpan memory, const InterruptibleWait& patience);
 
     /// The receiver with that id has answered `hello`, and will send marks in this session.
     void greeted(PeerId peer, std::uint64_t id, const std::string& name);
@@ -32,7 +32,7 @@ public:
     /// Call it for each acknowledgement, that of `hello` too. `asks_sync` is true for `end` and `sync`.
     void acknowledged(PeerId peer, std::uint32_t frames, bool asks_sync);
     void marked(PeerId peer, const WrittenMark& mark);
-    void parted(PeerId peer, Parting parting);
+    void parted(PeerId peer, DisconnectReason parting);
     /// The receiver has written and synced all, up to the end of the run.
     void settle(PeerId peer);
 
@@ -98,7 +98,7 @@ private:
     };
 
     Checkpoint checkpoint_;
-    Patience patience_;
+    InterruptibleWait wait_;
     std::vector<Account> accounts_;
     std::map<PeerId, Session> sessions_;
     bool changed_ = false;

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/options/options.h"
-#include "transport/protocol/manners.h"
+#include "transport/protocol/flush_timer.h"
 
 namespace weir {
 namespace {
@@ -27,8 +27,8 @@ Routing::Routing(const SocketConfig& config, ReliableSender& sender)
     : sender_(sender),
       send_to_(text_of(config.keys["send_to"])),
       field_(text_of(config.keys["route_by"])),
-      patience_(config.keys["reroute_after"].is_null() ? 10s : config.keys["reroute_after"].as_duration()),
-      places_(config.addresses.size(), {.awaited_until = now() + patience_}),
+      wait_(config.keys["reroute_after"].is_null() ? 10s : config.keys["reroute_after"].as_duration()),
+      places_(config.addresses.size(), {.awaited_until = now() + wait_}),
       fields_([this](const Format& format) { return routing_field(format, field_); }) {}
 
 Routing::Run Routing::run_at(const Batch& batch, std::uint32_t index) {
@@ -62,20 +62,20 @@ PeerId Routing::pick(Target target, Instant time) {
     return 0;
 }
 
-bool Routing::admits(const Mesh::Peer& peer) const {
-    return mesh::goes_by(peer, send_to_);
+bool Routing::admits(const SessionEndpoint::Peer& peer) const {
+    return protocol::goes_by(peer, send_to_);
 }
 
-void Routing::joined(const Mesh::Peer& peer) {
+void Routing::joined(const SessionEndpoint::Peer& peer) {
     if (peer.address < places_.size() && admits(peer)) {
         places_[peer.address].peer = peer.id;
     }
 }
 
-void Routing::parted(const Mesh::Peer& peer, Parting parting) {
+void Routing::parted(const SessionEndpoint::Peer& peer, DisconnectReason parting) {
     for (Place& place : places_) {
         if (place.peer == peer.id) {
-            place = {.awaited_until = now() + (parting == Parting::left ? 0s : patience_)};
+            place = {.awaited_until = now() + (parting == DisconnectReason::left ? 0s : wait_)};
         }
     }
 }

@@ -27,10 +27,10 @@ public:
     /// A receiver with credit, or 0 if the frames must wait.
     PeerId pick(Target target, Instant time);
     /// Whether `send_to` allows it.
-    bool admits(const Mesh::Peer& peer) const;
+    bool admits(const SessionEndpoint::Peer& peer) const;
 
-    void joined(const Mesh::Peer& peer);
-    void parted(const Mesh::Peer& peer, Parting parting);
+    void joined(const SessionEndpoint::Peer& peer);
+    void parted(const SessionEndpoint::Peer& peer, DisconnectReason parting);
 
 private:
     struct Place {
@@ -42,7 +42,7 @@ private:
     ReliableSender& sender_;
     std::string send_to_;
     std::string field_;
-    Duration patience_;
+    Duration wait_;
     std::vector<Place> places_;
     PerFormat<Field> fields_;
 };

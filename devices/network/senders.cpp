@@ -58,7 +58,7 @@ void Senders::take(PeerId peer, const frame_wire::Head& head, std::string_view b
     }
 }
 
-void Senders::parted(PeerId peer, Parting parting, bool dismissed) {
+void Senders::parted(PeerId peer, DisconnectReason parting, bool dismissed) {
     const auto session = sessions_.find(peer);
     if (session == sessions_.end()) {
         return;
@@ -66,7 +66,7 @@ void Senders::parted(PeerId peer, Parting parting, bool dismissed) {
     Sender& sender = senders_[session->second];
     --sender.sessions;
     sender.parted = now();
-    sender.unsettled = sender.unsettled && parting != Parting::left;
+    sender.unsettled = sender.unsettled && parting != DisconnectReason::left;
     sessions_.erase(session);
     if (!sender.ended && !dismissed) {
         log_warning("sender {} has been lost before the end of its run", sender.name);

@@ -4,7 +4,7 @@
 
 #include "core/checkpoint.h"
 #include "devices/network/frame_wire.h"
-#include "transport/protocol/mesh.h"
+#include "transport/protocol/session_endpoint.h"
 
 namespace weir {
 
@@ -19,7 +19,7 @@ public:
     /// Takes such a message. Throws Error if it is out of turn, having changed nothing.
     void take(PeerId peer, const frame_wire::Head& head, std::string_view body);
     /// `dismissed`: it is this node that leaves.
-    void parted(PeerId peer, Parting parting, bool dismissed);
+    void parted(PeerId peer, DisconnectReason parting, bool dismissed);
 
     bool knows(PeerId peer) const { return sessions_.contains(peer); }
     bool has_met(std::uint64_t id) const { return senders_.contains(id); }

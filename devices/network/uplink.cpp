@@ -6,11 +6,11 @@
 #include "core/options/units.h"
 #include "core/topology.h"
 #include "devices/network/network.h"
-#include "devices/network/outbox.h"
+#include "devices/network/unacked_batches.h"
 #include "runtime/consumer_loop.h"
 #include "runtime/held_keys.h"
 #include "runtime/write_marks.h"
-#include "transport/channel/lone_channel.h"
+#include "transport/channel/gateway_socket.h"
 
 namespace weir {
 namespace {
@@ -30,15 +30,15 @@ bool fails_over(const SocketConfig& config) {
 
 class UplinkLoop final : public ConsumerLoop {
 public:
-    explicit UplinkLoop(Launch& launch)
-        : ConsumerLoop(launch),
-          port_(launch.options["socket"], page_.channels),
-          lossy_(is_on_lossy_branch(launch.topology, launch.self)),
-          receivers_(launch.memory.first(marks_memory),
-                     {std::min(absence_grace, launch.drain / 2), longest_absence(launch.drain)}),
-          outbox_(port_, launch.stream, launch.node + "/" + launch.name(), receivers_, !lossy_),
-          watch_(port_.open(outbox_.mesh(), waiter_)),
-          keys_(launch.memory.subspan(marks_memory)),
+    explicit UplinkLoop(ProcessContext& process)
+        : ConsumerLoop(process),
+          port_(process.options["socket"], page_.channels),
+          lossy_(is_on_lossy_branch(process.topology, process.self)),
+          receivers_(process.memory.first(marks_memory),
+                     {std::min(absence_grace, process.drain / 2), longest_absence(process.drain)}),
+          unacked_(port_, process.stream, process.node + "/" + process.name(), receivers_, !lossy_),
+          watch_(port_.open(unacked_.mesh(), waiter_)),
+          keys_(process.memory.subspan(marks_memory)),
           awaiting_write_(page_.counters.get("awaiting_write", "Acknowledged frames that are not yet written",
                                              CounterKind::gauge)),
           unwritten_(
@@ -49,33 +49,33 @@ public:
     }
 
 private:
-    bool ready() const override { return outbox_.ready(); }
-    void retire(const Origin& origin) override { outbox_.retire(origin); }
+    bool ready() const override { return unacked_.ready(); }
+    void retire(const Origin& origin) override { unacked_.retire(origin); }
 
     void take(const Inputs::Delivery& delivery) override {
         const Batch batch = delivery.received.batch();
         if (batch.is_tick()) {
             inputs_.complete(delivery.receipt, Fate::delivered);
         } else {
-            outbox_.add(batch, **delivery.received.origin, delivery.receipt);
+            unacked_.add(batch, **delivery.received.origin, delivery.receipt);
         }
     }
 
     bool work(Instant time) override {
         port_.service(time);
-        bool worked = outbox_.poll(time);
+        bool worked = unacked_.poll(time);
         worked |= take_burst();
         if (upstream() != LinkState{} || !ready()) {
-            outbox_.hurry();
+            unacked_.hurry();
         }
         // With every frame acknowledged, the totals alone must not fail the run. A readout that is stopped
         // before its start sends them too, and does not say that it drains.
         if (troubled_ && (upstream().draining || !started())) {
-            outbox_.forgo_notes();
+            unacked_.forgo_notes();
         }
-        outbox_.show_stalled(upstream().stalled || !ready());
+        unacked_.show_stalled(upstream().stalled || !ready());
         pass_sync_on();
-        outbox_.mesh().flush();
+        unacked_.mesh().flush();
         show_unwritten(time);
         worked |= complete();
         inputs_.flush();
@@ -84,18 +84,18 @@ private:
 
     /// Death before the commit: the frames come again, and their receivers know the keys.
     bool complete() {
-        const std::vector<Outbox::Done> done = outbox_.take_done();
+        const std::vector<UnackedBatches::Done> done = unacked_.take_done();
         if (done.empty()) {
             return false;
         }
-        for (const Outbox::Done& each : done) {
+        for (const UnackedBatches::Done& each : done) {
             if (each.keys.count != 0) {
                 keys_.add(each.keys);
             }
         }
         keys_.commit();
         page_.held.set(keys_.count());
-        for (const Outbox::Done& each : done) {
+        for (const UnackedBatches::Done& each : done) {
             inputs_.complete(each.receipt, Fate::delivered);
             page_.progress.add(each.keys.count);
         }
@@ -123,7 +123,7 @@ private:
 
     void pass_sync_on() {
         if (const Instant wanted = marks_.sync_wanted();
-            wanted > marks_.own_synced() && outbox_.sync(wanted)) {
+            wanted > marks_.own_synced() && unacked_.sync(wanted)) {
             marks_.show_synced(wanted);
         }
     }
@@ -137,41 +137,41 @@ private:
             ended_ = time;
             last_movement_ = time;
             port_.show(ChannelState::stop);
-            outbox_.end(orphaned());
+            unacked_.end(orphaned());
         }
         // These waits have their own limits, so the supervisor must not force the stop.
         page_.progress.add();
         if (left_ == never && !waits_for_receivers(time)) {
-            if (!outbox_.all_heard_end() || outbox_.ends_heard() < expected_receivers()) {
+            if (!unacked_.all_heard_end() || unacked_.ends_heard() < expected_receivers()) {
                 log_warning("a receiver has not heard that the run has ended, and may wait to be stopped");
             }
             left_ = time;
-            outbox_.mesh().leave();
+            unacked_.mesh().leave();
             show_unwritten(time);
         }
-        return left_ != never && (outbox_.mesh().has_left() || time - left_ > 1s);
+        return left_ != never && (unacked_.mesh().has_left() || time - left_ > 1s);
     }
 
     bool waits_for_receivers(Instant time) {
-        const bool all_released = outbox_.release_receivers();
+        const bool all_released = unacked_.release_receivers();
         const Duration waited = time - last_movement_;
         if (totals_.held != 0) {
             if (time - ended_ > 1s && !std::exchange(told_of_wait_, true)) {
                 log_info("waiting for the receivers to write {} frames", count_text(totals_.held));
             }
-            return !stopping() || time - std::max(last_movement_, stopped_) < launch_.drain;
+            return !stopping() || time - std::max(last_movement_, stopped_) < process_.drain;
         }
         if (totals_.awaited != 0) {
             return true;
         }
-        if (!outbox_.all_heard_end() || !all_released) {
+        if (!unacked_.all_heard_end() || !all_released) {
             return waited < (lossy_ ? absent_patience : present_patience);
         }
-        return outbox_.ends_heard() < expected_receivers() &&
+        return unacked_.ends_heard() < expected_receivers() &&
                (totals_.misses_receiver || time - ended_ < absent_patience);
     }
 
-    void take_assessment(const RunAssessment& assessment) override { outbox_.pass_on(assessment); }
+    void take_assessment(const RunAssessment& assessment) override { unacked_.pass_on(assessment); }
     void on_stop() override { stopped_ = now(); }
 
     std::size_t expected_receivers() const {
@@ -182,13 +182,13 @@ private:
 
     void announce(Instant time) override {
         ConsumerLoop::announce(time);
-        port_.counters().queue_depth.set(outbox_.open());
+        port_.counters().queue_depth.set(unacked_.open());
         if (blocked_since_ != never) {
             port_.counters().blocked.add(static_cast<std::uint64_t>((time - blocked_since_).count()));
         }
         blocked_since_ = ready() ? never : time;
 
-        alone_since_ = outbox_.has_receiver() || ended_ != never ? never : std::min(alone_since_, time);
+        alone_since_ = unacked_.has_receiver() || ended_ != never ? never : std::min(alone_since_, time);
         const bool troubled = alone_since_ != never && time - alone_since_ >= receiver_patience;
         if (troubled != std::exchange(troubled_, troubled)) {
             page_.trouble.set(troubled ? fmt::format("no receiver on {} ({})", port_.config().name(),
@@ -200,20 +200,20 @@ private:
     Instant prepare_to_sleep(Instant time) override {
         const Instant links = ConsumerLoop::prepare_to_sleep(time);
         if (upstream() != LinkState{}) {
-            outbox_.hurry();
+            unacked_.hurry();
         }
-        const Instant own = outbox_.awaits_memory() ? time + 1ms : ended_ != never ? time + 20ms : never;
+        const Instant own = unacked_.awaits_memory() ? time + 1ms : ended_ != never ? time + 20ms : never;
         return std::min({links, own, port_.prepare_to_sleep(time)});
     }
 
-    MeshPort port_;
+    SessionPort port_;
     /// Such a link asks for no marks, and waits for none.
     bool lossy_;
     ReceiverMarks receivers_;
-    Outbox outbox_;
+    UnackedBatches unacked_;
     Waiter::Watch watch_;
     CommittedKeys keys_;
-    WriteMarks marks_{launch_.write_marks, launch_.topology, launch_.self};
+    WriteMarks marks_{process_.write_marks, process_.topology, process_.self};
     Counter& awaiting_write_;
     Counter& unwritten_;
     Counter& failed_receivers_;
@@ -229,7 +229,7 @@ private:
 };
 
 void check_uplink(const Value& options, std::span<const Upstream> upstream) {
-    const ChannelsConfig channels = LoneChannel::read(options["socket"]);
+    const ChannelsConfig channels = GatewaySocket::read(options["socket"]);
     const SocketConfig& socket = channels.sockets.front();
     const Value& field = socket.keys["route_by"];
     if (field.is_null()) {
@@ -261,7 +261,7 @@ const DeviceType& uplink_type() {
         .role = Role::sink,
         .check = check_uplink,
         .takes_packed = true,
-        .run = [](Launch& launch) { UplinkLoop(launch).run(); },
+        .run = [](ProcessContext& process) { UplinkLoop(process).run(); },
         .assessments = DeviceType::Assessments::until_inputs_end,
     };
     return type;

@@ -403,8 +403,8 @@ private:
 
 }  // namespace
 
-void run_plugin_device(Launch& launch) {
-    run_service(launch, [](const DeviceContext& context, ServiceHost& host) -> std::unique_ptr<Service> {
+void run_plugin_device(ProcessContext& process) {
+    run_service(process, [](const DeviceContext& context, ServiceHost& host) -> std::unique_ptr<Service> {
         return std::make_unique<PluginService>(context, host);
     });
 }

@@ -6,7 +6,7 @@ namespace weir {
 
 std::unique_ptr<Stage> make_plugin_stage(const DeviceContext& context);
 std::unique_ptr<Sink> make_plugin_sink(const DeviceContext& context, SinkHost& host);
-void run_plugin_device(Launch& launch);
+void run_plugin_device(ProcessContext& process);
 
 /// Whether a plugin device, as the user wrote it, is a sink that has not declared itself safe in a replay.
 /// Throws UsageError if its library does not load.

@@ -8,7 +8,7 @@
 #include "runtime/device_loop.h"
 #include "transport/channel/channel_config.h"
 #include "transport/channel/rate_log.h"
-#include "transport/protocol/mesh.h"
+#include "transport/protocol/session_endpoint.h"
 
 namespace weir {
 namespace {
@@ -35,9 +35,9 @@ std::vector<SocketConfig> sockets_of(const Value& options, const std::string& de
 
 class ProxyLoop final : public DeviceLoop {
 public:
-    explicit ProxyLoop(Launch& launch)
-        : DeviceLoop(launch),
-          sockets_(sockets_of(launch.options, launch.name())),
+    explicit ProxyLoop(ProcessContext& process)
+        : DeviceLoop(process),
+          sockets_(sockets_of(process.options, process.name())),
           contexts_(make_contexts()),
           proxy_(zmq_, contexts_),
           watch_(waiter_.watch(proxy_.fd(), [] {})) {
@@ -126,7 +126,7 @@ private:
     const std::vector<SocketConfig> sockets_;
     const std::vector<SocketContext> contexts_;
     zeromq::ZmqContext zmq_;
-    MeshProxy proxy_;
+    SessionProxy proxy_;
     Waiter::Watch watch_;
     std::vector<RateLog> rate_logs_;
     Instant resolve_due_{};
@@ -174,7 +174,7 @@ const DeviceType& proxy_type() {
             "Carries `protocol: weir` between the peers of its `channels`: see [Presence](presence.md).",
         .role = Role::service,
         .check = [](const Value& options, std::span<const Upstream>) { sockets_of(options, "proxy"); },
-        .run = [](Launch& launch) { ProxyLoop(launch).run(); },
+        .run = [](ProcessContext& process) { ProxyLoop(process).run(); },
     };
     return type;
 }

@@ -51,6 +51,6 @@ using MakeService = std::unique_ptr<Service> (*)(const DeviceContext& context, S
 
 /// The body of a service's DeviceType::run. Opens the channels in the device's options, makes the service,
 /// tells the supervisor that it is ready, and runs it from the node's start. Throws Error when it fails.
-void run_service(Launch& launch, MakeService make);
+void run_service(ProcessContext& process, MakeService make);
 
 }  // namespace weir

@@ -16,12 +16,12 @@ constexpr std::size_t most_early_events = 4096;
 
 class ServiceLoop final : public DeviceLoop, private ServiceHost {
 public:
-    explicit ServiceLoop(Launch& launch) : DeviceLoop(launch) {}
+    explicit ServiceLoop(ProcessContext& process) : DeviceLoop(process) {}
     ~ServiceLoop() override { close(); }
 
     void serve(MakeService make) {
         show(ChannelState::initialise);
-        ChannelsConfig config = read_channels(launch_.options, launch_.name(), "");
+        ChannelsConfig config = read_channels(process_.options, process_.name(), "");
         sockets_ = config.sockets.size();
         count_messages();
 
@@ -275,8 +275,10 @@ private:
 
 }  // namespace
 
-void run_service(Launch& launch, MakeService make) try { ServiceLoop(launch).serve(make); } catch (...) {
-    launch.page.channels.state.set(static_cast<std::uint64_t>(ChannelState::error));
+void run_service(ProcessContext& process, MakeService make) try {
+    ServiceLoop(process).serve(make);
+} catch (...) {
+    process.page.channels.state.set(static_cast<std::uint64_t>(ChannelState::error));
     throw;
 }
 

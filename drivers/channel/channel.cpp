@@ -1,6 +1,6 @@
 #include "drivers/channel/channel.h"
 
-#include "transport/channel/lone_channel.h"
+#include "transport/channel/gateway_socket.h"
 
 namespace weir {
 namespace {
@@ -64,7 +64,7 @@ private:
 
     Intake& intake_;
     /// Asking for the deadline arms its wake-up.
-    mutable LoneChannel channel_;
+    mutable GatewaySocket channel_;
     Message message_;
     bool stopping_ = false;
     Instant quiet_until_ = never;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/options/value.h"
-#include "drivers/dpdk/station.h"
+#include "drivers/dpdk/arp_igmp_responder.h"
 
 namespace weir {
 
@@ -45,7 +45,7 @@ public:
     /// A PCI address in full, or a device's name. Empty if the arguments do not single one out.
     std::string nic;
     bool nic_is_pci = false;
-    StationAddresses addresses;
+    ResponderAddresses addresses;
     std::vector<std::uint16_t> udp_ports;
     bool promiscuous = false;
     std::size_t mtu;

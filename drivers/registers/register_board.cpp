@@ -7,7 +7,7 @@ namespace weir {
 namespace {
 
 using Order = RegisterThread::Order;
-using News = RegisterThread::News;
+using Event = RegisterThread::Event;
 
 class RegisterBoard final : public Board {
 public:
@@ -114,10 +114,10 @@ private:
 
     /// Runs as a Waiter's handler, so that gauges stay fresh while a full pool holds the driver up.
     void take_news() {
-        for (const News& news : thread_.take_news()) {
-            if (news.kind == News::Kind::set_up) {
+        for (const Event& news : thread_.take_news()) {
+            if (news.kind == Event::Kind::set_up) {
                 note_setup(news.failure);
-            } else if (news.kind == News::Kind::polled) {
+            } else if (news.kind == Event::Kind::polled) {
                 note_poll(news);
             } else {
                 note_stop(news.failure);
@@ -141,7 +141,7 @@ private:
         }
     }
 
-    void note_poll(const News& news) {
+    void note_poll(const Event& news) {
         for (std::size_t i = 0; i < gauges_.size(); ++i) {
             if (!news.values[i]) {
                 continue;

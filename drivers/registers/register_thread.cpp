@@ -30,13 +30,13 @@ void RegisterThread::order(Order order) {
     ordered_.notify_one();
 }
 
-std::vector<RegisterThread::News> RegisterThread::take_news() {
+std::vector<RegisterThread::Event> RegisterThread::take_news() {
     bell_.clear();
     const std::lock_guard lock(mutex_);
     return std::exchange(news_, {});
 }
 
-void RegisterThread::tell(News news) {
+void RegisterThread::tell(Event news) {
     const std::lock_guard lock(mutex_);
     if (!next_) {
         news_.push_back(std::move(news));
@@ -75,13 +75,13 @@ void RegisterThread::obey(const Order& order) {
         return;
     }
     if (order.kind == Order::Kind::stop) {
-        run_sequence(order, config_.on_stop, News::Kind::stopped);
+        run_sequence(order, config_.on_stop, Event::Kind::stopped);
         return;
     }
     for (Duration retry = first_retry; order.kind != Order::Kind::take_over;
          retry = std::min(2 * retry, longest_retry)) {
         registers_.forget();
-        if (run_sequence(order, config_.on_start, News::Kind::set_up)) {
+        if (run_sequence(order, config_.on_start, Event::Kind::set_up)) {
             break;
         }
         if (order.kind == Order::Kind::set_up_once || !pause(now() + retry)) {
@@ -104,7 +104,7 @@ void RegisterThread::connect(const Order& order) {
     registers_.use(order.bus ? order.bus : config_.bus.open());
 }
 
-bool RegisterThread::run_sequence(const Order& order, const RegisterSequence& sequence, News::Kind kind) {
+bool RegisterThread::run_sequence(const Order& order, const RegisterSequence& sequence, Event::Kind kind) {
     try {
         // Even without steps, so that a wrong path or BAR shows at the start and not at the end of a run.
         connect(order);
@@ -120,7 +120,7 @@ bool RegisterThread::run_sequence(const Order& order, const RegisterSequence& se
 }
 
 void RegisterThread::poll(const Order& order) {
-    News news{News::Kind::polled};
+    Event news{Event::Kind::polled};
     news.values.resize(config_.polled.size());
     // A register is read once for all its fields, so that they show one moment.
     std::map<std::pair<std::uint64_t, unsigned>, std::optional<std::uint64_t>> wholes;

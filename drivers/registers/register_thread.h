@@ -35,7 +35,7 @@ public:
         std::string no_bus;
     };
 
-    struct News {
+    struct Event {
         enum class Kind { set_up, polled, stopped };
 
         Kind kind = Kind::set_up;
@@ -55,18 +55,18 @@ public:
     /// Readable when there is news.
     int fd() const { return bell_.fd(); }
     /// What has happened under the present order, since the last call.
-    std::vector<News> take_news();
+    std::vector<Event> take_news();
 
 private:
     void run();
     void obey(const Order& order);
     /// Returns whether the sequence ran to its end.
-    bool run_sequence(const Order& order, const RegisterSequence& sequence, News::Kind kind);
+    bool run_sequence(const Order& order, const RegisterSequence& sequence, Event::Kind kind);
     void poll(const Order& order);
     void connect(const Order& order);
     /// Returns false as soon as there is a new order.
     bool pause(Instant until);
-    void tell(News news);
+    void tell(Event news);
 
     const RegisterConfig& config_;
     Registers registers_;
@@ -75,7 +75,7 @@ private:
     std::mutex mutex_;
     std::condition_variable ordered_;
     std::optional<Order> next_;
-    std::vector<News> news_;
+    std::vector<Event> news_;
 
     std::thread thread_;
 };

@@ -51,7 +51,7 @@ void SimBoard::resume(Duration paused) {
 void SimBoard::mark() {
     // Death while a frame is held: the successor starts at an earlier mark, and reads that frame again.
     if (!injector_.holds_frame()) {
-        Mark mark{};
+        DriverCursor mark{};
         store(mark.data(), Progress{pending_ ? before_pending_ : splitter_.position(), injector_.state()});
         intake_.mark(mark);
     }

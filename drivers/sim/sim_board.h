@@ -8,16 +8,16 @@ namespace weir::sim {
 /// The least that the driver asks for as BoardNeeds::room.
 inline constexpr ByteCount least_room = 64 * kib;
 
-/// What the board keeps in a Mark.
+/// What the board keeps in a DriverCursor.
 struct Progress {
-    static Progress from(const std::optional<Mark>& mark) {
+    static Progress from(const std::optional<DriverCursor>& mark) {
         return mark ? load<Progress>(mark->data()) : Progress();
     }
 
     Splitter::Position splitter;
     Injector::State faults;
 };
-static_assert(sizeof(Progress) <= sizeof(Mark));
+static_assert(sizeof(Progress) <= sizeof(DriverCursor));
 
 /// Plays a feed into the intake: poured in bursts where it can, and frame by frame for a pace or faults.
 class SimBoard final : public Board {

@@ -10,7 +10,7 @@
 #include "devices/network/network.h"
 #include "drivers/channel/channel.h"
 #include "node/config/devices.h"
-#include "transport/channel/lone_channel.h"
+#include "transport/channel/gateway_socket.h"
 
 namespace weir {
 namespace {
@@ -110,9 +110,9 @@ DeviceConfig& Expansion::add_gateway(std::span<const End> ends, bool sending, co
     const SocketKeys served{port.served_by_gateway ? port.channel : sending ? "out" : "in", keys};
     Value device_keys = keys_with(first, {&served, 1});
     device_keys.set("channels", read_channels(device_keys, gateway.owner, config_.folder).document);
-    const Value socket =
-        LoneChannel::describe(gateway.owner, port.served_by_gateway ? port.index : 0, std::move(device_keys));
-    gateway.channels = LoneChannel::read(socket);
+    const Value socket = GatewaySocket::describe(gateway.owner, port.served_by_gateway ? port.index : 0,
+                                                 std::move(device_keys));
+    gateway.channels = GatewaySocket::read(socket);
     for (const ChannelAddress& address : gateway.channels.sockets.front().addresses) {
         if (address.scheme == ChannelAddress::Scheme::inproc) {
             keys.fail(

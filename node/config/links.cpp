@@ -47,8 +47,8 @@ void plan_device(DeviceConfig& device) {
     if (type.product != nullptr) {
         device.product = type.product(device.options, device.upstream);
     }
-    if (type.make_collector != nullptr) {
-        device.collector = plan_collector(device.options, device.product, device.upstream);
+    if (type.make_holding_stage != nullptr) {
+        device.collector = plan_holding_stage(device.options, device.product, device.upstream);
     } else if (device.product.kind != Product::Kind::same) {
         const ByteCount slot = largest_slot(device.upstream);
         device.product.longest =
@@ -331,7 +331,7 @@ private:
 void make_topology(std::span<const Route> routes, NodeConfig& config) {
     for (const DeviceConfig& device : config.devices) {
         config.topology.devices.push_back(
-            {device.name, device.type->role, device.type->make_collector != nullptr});
+            {device.name, device.type->role, device.type->make_holding_stage != nullptr});
     }
     EdgeMaker maker(config);
     for (const Route& route : routes) {

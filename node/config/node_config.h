@@ -43,7 +43,7 @@ struct DeviceConfig {
     std::optional<ReadoutPlan> readout;
     std::vector<Upstream> upstream;
     Product product;
-    std::optional<CollectorPlan> collector;
+    std::optional<HoldingPlan> collector;
     /// By Edge::in_index and Edge::out_index.
     std::vector<Port> inputs;
     std::vector<Port> outputs;
@@ -102,7 +102,7 @@ struct NodeConfig {
     StopAfter stop_after;
     FailOn fail_on;
     Supervision supervision;
-    /// The result may not depend on timing. See Wiring::deterministic.
+    /// The result may not depend on timing. See LinkContext::deterministic.
     bool deterministic = false;
     /// All the above as a document with absolute paths, and without what the expansion adds. read_config()
     /// makes the same configuration from it.

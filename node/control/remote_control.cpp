@@ -5,8 +5,8 @@
 #include <array>
 
 #include "core/error.h"
-#include "transport/channel/zeromq/gate.h"
 #include "transport/channel/zeromq/monitor.h"
+#include "transport/channel/zeromq/zap_authenticator.h"
 
 namespace weir {
 namespace {
@@ -65,7 +65,7 @@ void RemoteControl::serve() {
 }
 
 std::string exchange_remotely(const SocketConfig& config, const std::string& request) {
-    using News = zeromq::ZmqMonitor::News;
+    using Event = zeromq::ZmqMonitor::Event;
     const zeromq::ZmqContext zmq;
     zeromq::ZmqHandle socket(zmq, ZMQ_DEALER);
     zeromq::ZmqMonitor monitor(zmq, socket);
@@ -75,20 +75,20 @@ std::string exchange_remotely(const SocketConfig& config, const std::string& req
 
     Waiter waiter;
     const std::array watches{waiter.watch(socket.fd()), waiter.watch(monitor.fd())};
-    std::optional<News> fault;
+    std::optional<Event> fault;
     bool sent = false;
     for (const Instant end = now() + control_patience; now() < end; waiter.wait(now() + 20ms)) {
         sent =
             sent || (dial.start(socket) && socket.send(std::array{Part(), Part(text_bytes(request))}) == 0);
-        monitor.poll([&fault](News news, std::string_view) {
-            fault = fault || news == News::joined || news == News::retrying ? fault : news;
+        monitor.poll([&fault](Event news, std::string_view) {
+            fault = fault || news == Event::joined || news == Event::retrying ? fault : news;
         });
         std::string delimiter;
         if (std::optional<std::string> reply = receive_message(socket, delimiter)) {
             return std::move(*reply);
         }
         if (fault) {
-            throw Error(fault == News::refused
+            throw Error(fault == Event::refused
                             ? fmt::format("{} refuses: it has another key, or does not allow ours", address)
                             : fmt::format("the node at {} hung up without an answer", address));
         }

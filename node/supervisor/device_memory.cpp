@@ -150,7 +150,7 @@ void DeviceMemory::read(const NodeConfig& config, DeviceIndex device, DeviceStat
     if (config.devices[device].pool() != nullptr) {
         Journal::Snapshot last = Journal(kept_.bytes(), edges.size()).read();
         if (config.devices[device].collector) {
-            status.collected = CollectorRecord::of(last.record).counts;
+            status.collected = HoldingRecord::of(last.record).counts;
             status.held = status.collected->taken;
         }
         status.readout = read_readout(std::move(last), config.devices[device], page());

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/shared_memory.h"
-#include "runtime/launch.h"
+#include "runtime/process_context.h"
 
 namespace weir {
 

@@ -9,7 +9,7 @@ constexpr std::size_t most_entries = 1024;
 
 }  // namespace
 
-bool Blame::add(const Suspect& frames) {
+bool PoisonTracker::add(const Suspect& frames) {
     auto entry = std::ranges::find_if(entries_, [&](const Entry& known) {
         return known.frames.stream == frames.stream && known.frames.first == frames.first &&
                known.frames.count == frames.count;
@@ -28,7 +28,7 @@ bool Blame::add(const Suspect& frames) {
     return true;
 }
 
-std::vector<Suspect> Blame::suspects() const {
+std::vector<Suspect> PoisonTracker::suspects() const {
     std::vector<Suspect> all;
     for (const Entry& entry : entries_) {
         all.push_back(entry.frames);

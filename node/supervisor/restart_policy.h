@@ -4,13 +4,13 @@
 #include <optional>
 #include <vector>
 #include "core/clock.h"
-#include "runtime/launch.h"
+#include "runtime/process_context.h"
 
 namespace weir {
 
 /// Remembers which frames a stage was looking at when it crashed or hung. Workers that run the same stage
 /// share one, since a frame that killed one of them is sent to the next.
-class Blame {
+class PoisonTracker {
 public:
     /// A frame that fails alone this often is dead-lettered.
     static constexpr unsigned strikes = 3;

@@ -32,7 +32,7 @@ std::vector<bool> reaching(const NodeConfig& config, DeviceIndex goal) {
 
 }  // namespace
 
-Endings::Endings(const NodeConfig& config) : config_(config), upstream_(config.devices.size()) {
+StopOrder::StopOrder(const NodeConfig& config) : config_(config), upstream_(config.devices.size()) {
     const auto count = static_cast<DeviceIndex>(config.devices.size());
     std::vector<std::vector<bool>> reaches;
     for (DeviceIndex device = 0; device < count; ++device) {
@@ -47,7 +47,7 @@ Endings::Endings(const NodeConfig& config) : config_(config), upstream_(config.d
     }
 }
 
-bool Endings::is_due(DeviceIndex device, bool stopping, const IsOver& is_over) const {
+bool StopOrder::is_due(DeviceIndex device, bool stopping, const IsOver& is_over) const {
     if (stopping) {
         return std::ranges::all_of(upstream_[device], is_over);
     }
@@ -59,7 +59,7 @@ bool Endings::is_due(DeviceIndex device, bool stopping, const IsOver& is_over) c
     return starved || (is_deserted(device, is_over) && !has_other_work);
 }
 
-bool Endings::is_deserted(DeviceIndex device, const IsOver& is_over) const {
+bool StopOrder::is_deserted(DeviceIndex device, const IsOver& is_over) const {
     const MessagePeers& peers = config_.devices[device].peers;
     return !peers.receivers.empty() && !peers.tells_outside && std::ranges::all_of(peers.receivers, is_over);
 }

@@ -12,11 +12,11 @@ namespace weir {
 
 /// Says when each device is to be told to stop. Frames carry their own end down the edges, but messages have
 /// none, so a device that receives them is stopped only after those that feed it.
-class Endings {
+class StopOrder {
 public:
     using IsOver = std::function<bool(DeviceIndex)>;
 
-    explicit Endings(const NodeConfig& config);
+    explicit StopOrder(const NodeConfig& config);
 
     /// Whether the device has a reason to end. In a stop of the node, that is when all upstream of it has
     /// ended, but for the devices in a cycle with it. Before, it is when all its senders or all its receivers

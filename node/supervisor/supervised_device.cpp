@@ -48,12 +48,13 @@ bool may_have_held_messages(const DeviceConfig& device, const ChannelTable& tabl
 
 }  // namespace
 
-SupervisedDevice::SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter, Blame& blame,
-                                   Fd& board, std::function<void(const Control&)> on_message)
+SupervisedDevice::SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter,
+                                   PoisonTracker& blame, Fd& board,
+                                   std::function<void(const Control&)> on_message)
     : config_(config),
       index_(index),
       waiter_(waiter),
-      blame_(blame),
+      poison_(blame),
       board_(board),
       on_message_(std::move(on_message)),
       memory_(config.devices[index]),
@@ -74,7 +75,7 @@ void SupervisedDevice::launch() try {
     order.instance = config_.instance;
     const Fd& board = connection_ ? connection_ : board_;
     order.has_board = static_cast<bool>(board);
-    order.suspects = blame_.suspects();
+    order.suspects = poison_.suspects();
     for (const auto& [generation, pool] : pools_) {
         order.pools.push_back(generation);
     }
@@ -113,7 +114,7 @@ void SupervisedDevice::launch() try {
 
 void SupervisedDevice::send(Control message) {
     if (watch_) {
-        outbox_.push_back(std::move(message));
+        unacked_.push_back(std::move(message));
         flush_outbox();
     }
 }
@@ -133,10 +134,10 @@ void SupervisedDevice::end_input() {
 }
 
 void SupervisedDevice::flush_outbox() {
-    while (!outbox_.empty() && send_control(control_, outbox_.front()) != MessageSocket::Result::again) {
-        outbox_.pop_front();
+    while (!unacked_.empty() && send_control(control_, unacked_.front()) != MessageSocket::Result::again) {
+        unacked_.pop_front();
     }
-    watch_.set_events(outbox_.empty() ? POLLIN : POLLIN | POLLOUT);
+    watch_.set_events(unacked_.empty() ? POLLIN : POLLIN | POLLOUT);
 }
 
 void SupervisedDevice::read_messages() {
@@ -164,7 +165,7 @@ void SupervisedDevice::read_messages() {
     }
     if (result == MessageSocket::Result::closed) {
         watch_.reset();
-        outbox_.clear();
+        unacked_.clear();
     }
 }
 
@@ -203,7 +204,7 @@ void SupervisedDevice::forget_process() {
     process_.reset();
     watch_.reset();
     control_.close();
-    outbox_.clear();
+    unacked_.clear();
     kill_reason_.clear();
     hung_ = false;
     told_to_stop_ = false;
@@ -213,7 +214,7 @@ void SupervisedDevice::forget_process() {
 bool SupervisedDevice::blame_frames() {
     const CounterPage& page = memory_.page();
     return page.busy_count.get() != 0 &&
-           blame_.add({page.busy_stream.get(), page.busy_first.get(), page.busy_count.get()});
+           poison_.add({page.busy_stream.get(), page.busy_first.get(), page.busy_count.get()});
 }
 
 void SupervisedDevice::bury(const Exit& exit, Instant time) {
@@ -240,7 +241,7 @@ void SupervisedDevice::bury(const Exit& exit, Instant time) {
         return;
     }
     const bool condemned = had_started && own_fault && blame_frames();
-    if (condemned && blame_.condemned() > config_.supervision.dead_letters) {
+    if (condemned && poison_.condemned() > config_.supervision.dead_letters) {
         fail(fmt::format("{}; more than {} frames have killed it", cause, config_.supervision.dead_letters));
         return;
     }

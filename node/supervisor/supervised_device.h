@@ -16,8 +16,8 @@ class SupervisedDevice {
 public:
     /// `on_message` gets the messages that concern other devices or the node. `board` holds what its driver
     /// asks to have kept.
-    SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter, Blame& blame, Fd& board,
-                     std::function<void(const Control&)> on_message);
+    SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter, PoisonTracker& blame,
+                     Fd& board, std::function<void(const Control&)> on_message);
 
     /// Starts the first process. `write_marks` is the descriptor of the node's WriteMarks, and stays open.
     void start(std::uint64_t run, const std::string& dead_letter_directory, int write_marks);
@@ -69,7 +69,7 @@ private:
     const NodeConfig& config_;
     DeviceIndex index_;
     Waiter& waiter_;
-    Blame& blame_;
+    PoisonTracker& poison_;
     Fd& board_;
     std::function<void(const Control&)> on_message_;
     DeviceMemory memory_;
@@ -84,7 +84,7 @@ private:
     std::optional<Process> process_;
     MessageSocket control_;
     Waiter::Watch watch_;
-    std::deque<Control> outbox_;
+    std::deque<Control> unacked_;
 
     DeviceState state_ = DeviceState::starting;
     bool was_ready_ = false;

@@ -33,7 +33,7 @@ Supervisor::Supervisor(NodeConfig config, Waiter& waiter, KeptBoards& boards)
     : config_(std::move(config)),
       connections_(config_.topology.edges.size()),
       close_commands_(config_.folder),
-      endings_(config_),
+      stop_order_(config_),
       write_marks_(SharedMemory::create("write-marks", WriteMarks::memory_size(config_.topology))),
       state_{.node = config_.name, .fail_on = config_.fail_on, .topology = config_.topology} {
     state_.comment = config_.document["comment"].is_null() ? "" : config_.document["comment"].as_text();
@@ -42,7 +42,7 @@ Supervisor::Supervisor(NodeConfig config, Waiter& waiter, KeptBoards& boards)
     }
     for (const DeviceConfig& device : config_.devices) {
         const auto index = static_cast<DeviceIndex>(devices_.size());
-        Blame& blame = blames_[work_of(*device.type, device.options)];
+        PoisonTracker& blame = blames_[work_of(*device.type, device.options)];
         devices_.push_back(std::make_unique<SupervisedDevice>(
             config_, index, waiter, blame, boards[device.name],
             [this, index](const Control& message) { take_message(index, message); }));
@@ -278,7 +278,7 @@ void Supervisor::look_at_devices(Instant time, Duration passed) {
 /// Whether it is a gateway that holds a readout back for receivers that have all ended.
 bool Supervisor::is_stranded(DeviceIndex device) const {
     const auto blocks = [device](const Edge& edge) { return edge.to == device && !edge.lossy(); };
-    return endings_.is_deserted(device, [this](DeviceIndex other) { return devices_[other]->over(); }) &&
+    return stop_order_.is_deserted(device, [this](DeviceIndex other) { return devices_[other]->over(); }) &&
            std::ranges::any_of(config_.topology.edges, blocks) &&
            !devices_[device]->memory().page().trouble.get().empty();
 }
@@ -437,16 +437,16 @@ void Supervisor::stop() {
 
 void Supervisor::stop_those_due() {
     // Before the start nothing is on its way, so nothing is waited for.
-    const Endings::IsOver is_over = [this](DeviceIndex device) {
+    const StopOrder::IsOver is_over = [this](DeviceIndex device) {
         return devices_[device]->over() || (stopping_ && started_ == never);
     };
     for (DeviceIndex index = 0; index < static_cast<DeviceIndex>(devices_.size()); ++index) {
-        if (!endings_.is_due(index, stopping_, is_over)) {
+        if (!stop_order_.is_due(index, stopping_, is_over)) {
             continue;
         }
         // A stop would interrupt its sends, and lose what it has yet to pass on.
         if (!stopping_ && config_.devices[index].type->role == Role::service &&
-            !endings_.is_deserted(index, is_over)) {
+            !stop_order_.is_deserted(index, is_over)) {
             devices_[index]->end_input();
         } else {
             devices_[index]->stop();

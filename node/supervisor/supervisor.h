@@ -82,13 +82,13 @@ private:
 
     const NodeConfig config_;
     /// By device type and options.
-    std::map<std::string, Blame> blames_;
+    std::map<std::string, PoisonTracker> blames_;
     std::vector<std::unique_ptr<SupervisedDevice>> devices_;
     /// The latest, by edge.
     std::vector<std::uint32_t> connections_;
     std::uint32_t last_connection_ = 0;
     CloseCommands close_commands_;
-    Endings endings_;
+    StopOrder stop_order_;
     LossyEnds lossy_ends_{config_};
     /// See WriteMarks.
     SharedMemory write_marks_;

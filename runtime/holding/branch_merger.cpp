@@ -13,9 +13,9 @@ constexpr std::uint64_t longest_lag = 1U << 24U;
 
 }  // namespace
 
-void BranchMerger::add_branch(const std::deque<KeptStream>& streams) {
+void BranchMerger::add_branch(const std::deque<HeldStream>& streams) {
     const auto added = static_cast<std::uint16_t>(branches_.size());
-    const auto first = std::ranges::find_if(streams, [&](const KeptStream& other) {
+    const auto first = std::ranges::find_if(streams, [&](const HeldStream& other) {
         return other.info.id == streams[added].info.id && other.side == streams[added].side;
     });
     branches_.push_back({.first = static_cast<std::uint16_t>(first - streams.begin()), .next = added});
@@ -26,7 +26,7 @@ void BranchMerger::add_branch(const std::deque<KeptStream>& streams) {
     branches_[last].next = added;
 }
 
-void BranchMerger::follow(const std::deque<KeptStream>& streams, std::uint16_t branch, std::uint64_t floor,
+void BranchMerger::follow(const std::deque<HeldStream>& streams, std::uint16_t branch, std::uint64_t floor,
                           Instant time) {
     while (branches_.size() < streams.size()) {
         add_branch(streams);

@@ -12,14 +12,14 @@ namespace weir {
 /// it lets a frame through: a copy does less harm than a loss.
 class BranchMerger {
 public:
-    /// What Kept::stream and Kept::floor are for a frame.
+    /// What HeldFrame::stream and HeldFrame::floor are for a frame.
     struct Label {
         std::uint16_t stream = 0;
         std::uint64_t floor = 0;
     };
 
     /// Call it for each batch, a note too, before the others. `branch` is the batch's place in `streams`.
-    void follow(const std::deque<KeptStream>& streams, std::uint16_t branch, std::uint64_t floor,
+    void follow(const std::deque<HeldStream>& streams, std::uint16_t branch, std::uint64_t floor,
                 Instant time);
 
     /// Replaces `fresh` with the runs of `batch` that are in `run` and that no branch has brought before.
@@ -51,7 +51,7 @@ private:
         std::uint64_t forgotten = 0;
     };
 
-    void add_branch(const std::deque<KeptStream>& streams);
+    void add_branch(const std::deque<HeldStream>& streams);
 
     std::vector<Branch> branches_;
     /// When this process first saw each branch.

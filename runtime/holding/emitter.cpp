@@ -55,7 +55,7 @@ void Emitter::settle() {
     }
 }
 
-bool Emitter::pass(const Kept& frame) {
+bool Emitter::pass(const HeldFrame& frame) {
     const ByteSpan copy = room(frame.size);
     if (copy.data() != nullptr) {
         copy_bytes(frame.bytes(), copy.data());

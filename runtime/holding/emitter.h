@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/collector.h"
+#include "runtime/holding_stage.h"
 #include "runtime/output/publisher.h"
 
 namespace weir {
@@ -11,9 +11,9 @@ public:
     /// With `singly`, each frame gets a handle of its own, so that no handle depends on when there was room.
     Emitter(Publisher& publisher, bool singly) : publisher_(publisher), singly_(singly) {}
 
-    /// See CollectorHost. The frame is counted by the next call of anything here, when it has been filled.
+    /// See HoldingHost. The frame is counted by the next call of anything here, when it has been filled.
     ByteSpan emit(std::size_t size, WallTime arrival);
-    bool pass(const Kept& frame);
+    bool pass(const HeldFrame& frame);
     /// Call it after each step.
     void settle();
 

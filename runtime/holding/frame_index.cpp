@@ -21,7 +21,7 @@ void FrameIndex::expect(std::uint32_t frames) {
     marks_.frames += frames;
 }
 
-const Kept* FrameIndex::earlier_like(const Kept& frame, const CollectorHost::Identify& identify) {
+const HeldFrame* FrameIndex::earlier_like(const HeldFrame& frame, const HoldingHost::Identify& identify) {
     buckets_.resize(most_entries);
     entries_.resize(most_entries);
     const std::uint64_t end = store_.position_of(frame);
@@ -31,7 +31,7 @@ const Kept* FrameIndex::earlier_like(const Kept& frame, const CollectorHost::Ide
     const std::uint64_t start = mark != marks_.positions.end() ? *mark : end;
 
     for (entered_ = std::max(entered_, start); entered_ < end; entered_ = store_.after(entered_)) {
-        const Kept* earlier = store_.at(entered_);
+        const HeldFrame* earlier = store_.at(entered_);
         if (const std::optional<std::uint64_t> identity =
                 earlier != nullptr ? identify(*earlier) : std::nullopt) {
             std::uint64_t& bucket = buckets_[*identity % most_entries];

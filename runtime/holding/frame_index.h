@@ -15,8 +15,8 @@ public:
     /// Call it before the store gets `frames` more.
     void expect(std::uint32_t frames);
 
-    /// See CollectorHost::earlier_like().
-    const Kept* earlier_like(const Kept& frame, const CollectorHost::Identify& identify);
+    /// See HoldingHost::earlier_like().
+    const HeldFrame* earlier_like(const HeldFrame& frame, const HoldingHost::Identify& identify);
 
     void save(Packer& state) const { state.put(marks_); }
     void restore(Unpacker& state) { marks_ = state.get<Marks>(); }

@@ -3,7 +3,7 @@
 #include <deque>
 #include <map>
 #include <tuple>
-#include "runtime/collector.h"
+#include "runtime/holding_stage.h"
 
 namespace weir {
 
@@ -17,16 +17,16 @@ public:
     /// Goes on from the first `size` streams in `memory`.
     StreamTable(ByteSpan memory, std::size_t size);
 
-    const std::deque<KeptStream>& all() const { return streams_; }
+    const std::deque<HeldStream>& all() const { return streams_; }
     /// The stream's place in all(), where it is added if it is new. Throws when there is no room, or its
     /// format cannot be read.
     std::uint16_t place_of(const StreamInfo& info, std::uint64_t branch, bool side);
 
 private:
-    void add(KeptStream stream);
+    void add(HeldStream stream);
 
     ByteSpan free_;
-    std::deque<KeptStream> streams_;
+    std::deque<HeldStream> streams_;
     std::map<std::tuple<std::uint64_t, std::uint64_t, bool>, std::uint16_t> places_;
 };
 
@@ -48,13 +48,13 @@ public:
 
     /// The ring's room that is sure to take a handle of `bytes`.
     static constexpr ByteCount room_for(ByteCount bytes) {
-        return 2 * bytes + (max_handle_frames + 2) * (sizeof(Kept) + 8);
+        return 2 * bytes + (max_handle_frames + 2) * (sizeof(HeldFrame) + 8);
     }
 
     /// Goes on from `bounds`, as of commit number `commit`.
     FrameStore(ByteSpan streams, ByteSpan ring, const Bounds& bounds, std::uint64_t commit);
 
-    const std::deque<KeptStream>& streams() const { return streams_.all(); }
+    const std::deque<HeldStream>& streams() const { return streams_.all(); }
     /// See StreamTable::place_of().
     std::uint16_t stream_of(const Batch& batch, bool side);
 
@@ -62,15 +62,15 @@ public:
     ByteCount free() const { return ring_.size() - (bounds_.head - committed_tail_); }
 
     /// There must be room.
-    const Kept& add(const Kept& head, ByteView bytes);
-    void release(const Kept& frame) const { const_cast<Kept&>(frame).released = commit_ + 1; }
+    const HeldFrame& add(const HeldFrame& head, ByteView bytes);
+    void release(const HeldFrame& frame) const { const_cast<HeldFrame&>(frame).released = commit_ + 1; }
 
     /// The first frame that is still kept, or null. On the way there it passes each released one to
     /// `on_passed`.
     template <class OnPassed>
-    const Kept* oldest(OnPassed on_passed) {
+    const HeldFrame* oldest(OnPassed on_passed) {
         for (; bounds_.tail != bounds_.head; bounds_.tail = after(bounds_.tail)) {
-            if (const Kept* frame = at(bounds_.tail); frame != nullptr && frame->released == 0) {
+            if (const HeldFrame* frame = at(bounds_.tail); frame != nullptr && frame->released == 0) {
                 return frame;
             } else if (frame != nullptr) {
                 on_passed(*frame);
@@ -83,7 +83,7 @@ public:
     template <class Visit>
     void for_each(Visit visit) {
         for (std::uint64_t position = bounds_.tail; position != bounds_.head; position = after(position)) {
-            if (Kept* frame = at(position); frame != nullptr && frame->released == 0) {
+            if (HeldFrame* frame = at(position); frame != nullptr && frame->released == 0) {
                 visit(*frame);
             }
         }
@@ -98,9 +98,9 @@ public:
     void committed();
 
     ByteCount size() const { return ring_.size(); }
-    std::uint64_t position_of(const Kept& frame) const;
+    std::uint64_t position_of(const HeldFrame& frame) const;
     /// Null for the filler before the wrap.
-    Kept* at(std::uint64_t position) const;
+    HeldFrame* at(std::uint64_t position) const;
     std::uint64_t after(std::uint64_t position) const;
 
 private:

@@ -13,7 +13,7 @@ constexpr std::size_t fewest_slots = 6;
 
 }  // namespace
 
-Option collector_buffer_option() {
+Option holding_buffer_option() {
     return {
         .name = "buffer",
         .kind = OptionKind::size,
@@ -22,8 +22,8 @@ Option collector_buffer_option() {
         .most = 1024 * gib};
 }
 
-CollectorPlan plan_collector(const Value& options, const Product& product,
-                             std::span<const Upstream> upstream) {
+HoldingPlan plan_holding_stage(const Value& options, const Product& product,
+                               std::span<const Upstream> upstream) {
     ByteCount slot = 0;
     for (const Upstream& source : upstream) {
         slot = std::max(slot, source.slot_size);
@@ -32,7 +32,7 @@ CollectorPlan plan_collector(const Value& options, const Product& product,
         options.fail(
             fmt::format("it would make frames of {}, and the limit is 1 GiB", size_text(product.longest)));
     }
-    CollectorPlan plan{.reserve = FrameStore::room_for(slot)};
+    HoldingPlan plan{.reserve = FrameStore::room_for(slot)};
     plan.pool.format = product.format.value_or(Format());
     plan.pool.longest = product.kind == Product::Kind::passed ? slot : product.longest;
     plan.pool.slot_size = round_up(std::max(plan.pool.longest, mib), page_size);

@@ -8,7 +8,7 @@
 namespace weir {
 
 /// A collector's memory, with every default worked out.
-struct CollectorPlan {
+struct HoldingPlan {
     /// The pool for what it sends.
     PoolPlan pool;
     /// The ring of kept frames, which lies behind kept_memory_size.
@@ -20,20 +20,20 @@ struct CollectorPlan {
 };
 
 /// Throws UsageError, with the place, for a `buffer` that is too small.
-CollectorPlan plan_collector(const Value& options, const Product& product,
-                             std::span<const Upstream> upstream);
+HoldingPlan plan_holding_stage(const Value& options, const Product& product,
+                               std::span<const Upstream> upstream);
 
 /// A collector's part of a commit. It stands in the journal where a readout has its board's mark.
-struct CollectorRecord {
+struct HoldingRecord {
     FrameStore::Bounds store;
     /// The size of the keys, counters and saved state that go with this commit.
     std::uint64_t state_size = 0;
-    Collected counts;
+    HoldingCounts counts;
 
-    static CollectorRecord of(const ReadoutRecord& record) {
-        return load<CollectorRecord>(record.place.mark.data());
+    static HoldingRecord of(const ReadoutRecord& record) {
+        return load<HoldingRecord>(record.place.mark.data());
     }
 };
-static_assert(sizeof(CollectorRecord) <= sizeof(Mark));
+static_assert(sizeof(HoldingRecord) <= sizeof(DriverCursor));
 
 }  // namespace weir

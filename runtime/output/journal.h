@@ -36,7 +36,7 @@ struct BoardPlace {
     /// The board's last mark at or before `units`, if it makes any.
     std::uint64_t has_mark = 0;
     std::uint64_t mark_units = 0;
-    Mark mark{};
+    DriverCursor mark{};
     InputCounts counts;
 };
 

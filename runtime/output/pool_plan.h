@@ -27,6 +27,6 @@ struct PoolPlan {
 
 /// A driver's own note of a place in its board's data, from which it can give the very same pieces again.
 /// Only the cuts in a byte stream may differ.
-using Mark = std::array<std::byte, 256>;
+using DriverCursor = std::array<std::byte, 256>;
 
 }  // namespace weir

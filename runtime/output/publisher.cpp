@@ -23,19 +23,20 @@ constexpr std::size_t whole_handle = max_handle_frames + 64 * kib;
 
 }  // namespace
 
-Publisher::Publisher(Launch& launch, const Wiring& wiring, std::function<void(std::uint32_t)> on_pool_done)
-    : launch_(launch),
+Publisher::Publisher(ProcessContext& process, const LinkContext& links,
+                     std::function<void(std::uint32_t)> on_pool_done)
+    : process_(process),
       on_pool_done_(std::move(on_pool_done)),
-      pool_(make_pool(launch.name(), launch.plan->memory())),
-      slots_(pool_->bytes().first(launch.plan->slots * launch.plan->slot_size), launch.plan->slot_size),
-      tables_(launch.plan->slots * launch.plan->slot_size, launch.plan->table_size()),
-      builder_(pool_->bytes(), tables_, launch.plan->slot_size,
-               launch.deterministic ? launch.plan->latency : Duration::max()),
-      journal_(launch.memory, launch.topology.edges.size()),
-      tracker_(launch.plan->format, journal_.prints()),
-      outputs_(wiring, *this),
+      pool_(make_pool(process.name(), process.plan->memory())),
+      slots_(pool_->bytes().first(process.plan->slots * process.plan->slot_size), process.plan->slot_size),
+      tables_(process.plan->slots * process.plan->slot_size, process.plan->table_size()),
+      builder_(pool_->bytes(), tables_, process.plan->slot_size,
+               process.deterministic ? process.plan->latency : Duration::max()),
+      journal_(process.memory, process.topology.edges.size()),
+      tracker_(process.plan->format, journal_.prints()),
+      outputs_(links, *this),
       open_(Journal::window, Open{.published = now()}) {
-    if (launch.generation != 0) {
+    if (process.generation != 0) {
         journal_.roll_back();
     }
     Journal::Snapshot last = journal_.read();
@@ -48,15 +49,15 @@ Publisher::Publisher(Launch& launch, const Wiring& wiring, std::function<void(st
     closed_ = record_.newest;
 
     streams_.push_back(
-        {{launch.stream, launch.node, launch.name(), to_json(launch.plan->format.description())}});
-    pools_ = std::exchange(launch.earlier_pools, {});
-    pools_[launch.generation] = pool_;
+        {{process.stream, process.node, process.name(), to_json(process.plan->format.description())}});
+    pools_ = std::exchange(process.earlier_pools, {});
+    pools_[process.generation] = pool_;
     drop_unused_pools();
 }
 
 /// A predecessor may have died with nothing open, while an older pool still waits for a stuck receiver.
 void Publisher::drop_unused_pools() {
-    std::set<std::uint32_t> used{launch_.generation};
+    std::set<std::uint32_t> used{process_.generation};
     for (std::uint64_t serial = record_.oldest; serial != record_.newest; ++serial) {
         used.insert(journal_.handle(serial).origin >> stream_bits);
     }
@@ -72,7 +73,7 @@ bool Publisher::has_window_room(std::size_t handles, std::size_t frames) const {
 }
 
 bool Publisher::has_room(std::size_t frames) {
-    if (launch_.deterministic) {
+    if (process_.deterministic) {
         // A wait publishes, and so would end a handle at a place that depends on timing.
         if (builder_.size() != 0) {
             return true;
@@ -94,7 +95,7 @@ bool Publisher::has_room(std::size_t frames) {
 }
 
 void Publisher::append(Handle handle, std::uint32_t stream) {
-    handle.origin = launch_.generation << stream_bits | stream;
+    handle.origin = process_.generation << stream_bits | stream;
     journal_.handle(closed_) = handle;
     open_[closed_ % Journal::window].table_position = tables_.position();
     ++closed_;
@@ -135,9 +136,9 @@ void Publisher::add_unframed(ByteView note, UnframedNeed need) {
 }
 
 void Publisher::add_passed_stream(const StreamInfo& stream, std::uint64_t branch) {
-    // The frames go on as a new branch, because this device keeps its own floors. Launch::stream is drawn for
-    // each device of each run, so two nodes with the same file do not share a branch.
-    streams_.push_back({stream, mix(branch, launch_.stream)});
+    // The frames go on as a new branch, because this device keeps its own floors. ProcessContext::stream is
+    // drawn for each device of each run, so two nodes with the same file do not share a branch.
+    streams_.push_back({stream, mix(branch, process_.stream)});
 }
 
 void Publisher::add_passed(std::uint16_t stream, std::uint64_t number, ByteView frame, WallTime arrival) {
@@ -213,7 +214,7 @@ void Publisher::update_sources(Instant time) {
     }
     totals_.interruptions += tracker_.take_interruptions();
     if (const std::optional<std::string> warning = tracker_.take_rate_warning()) {
-        launch_.page.notices.add(*warning);
+        process_.page.notices.add(*warning);
     }
 }
 
@@ -221,7 +222,7 @@ void Publisher::publish(const BoardPlace& place) {
     close_handle();
     const Instant time = now();
     update_sources(time);
-    totals_changed_ |= has_unpublished() && launch_.product.kind != Product::Kind::passed;
+    totals_changed_ |= has_unpublished() && process_.product.kind != Product::Kind::passed;
     if (totals_changed_ && time >= next_totals_) {
         totals_changed_ = !add_note(true, place);
         next_totals_ = time + totals_interval;
@@ -233,7 +234,7 @@ void Publisher::publish(const BoardPlace& place) {
 }
 
 bool Publisher::publish_end(const BoardPlace& place) {
-    if (launch_.deterministic) {
+    if (process_.deterministic) {
         close_handle();
     }
     tracker_.finish();
@@ -243,7 +244,7 @@ bool Publisher::publish_end(const BoardPlace& place) {
     close_handle();
     update_sources(now());
     totals_.ended = 1;
-    if (launch_.product.kind != Product::Kind::passed) {
+    if (process_.product.kind != Product::Kind::passed) {
         add_note(true, place);
     }
     totals_changed_ = false;
@@ -290,14 +291,14 @@ bool Publisher::send_committed() {
         const std::uint32_t stream = handle.origin % (1U << stream_bits);
         const std::shared_ptr<Origin>& origin = origin_of(handle);
         handle.floor = stream == 0 ? record_.floor : streams_[stream].floor;
-        const JobId job = outputs_.jobs().open(origin, {.link = sent_});
+        const PendingId job = outputs_.jobs().open(origin, {.link = sent_});
         outputs_.send(job, origin->view(handle));
         outputs_.jobs().release(job);
     }
     return sent_ != before;
 }
 
-void Publisher::job_done(const Receipt& receipt, std::span<const Outcome> outcomes) {
+void Publisher::batch_done(const Receipt& receipt, std::span<const Outcome> outcomes) {
     Open& open = open_[receipt.link % Journal::window];
     open.done = true;
     open.outcomes.assign(outcomes.begin(), outcomes.end());
@@ -325,8 +326,8 @@ void Publisher::commit_completions() {
         if (handle.count != 0) {
             record_.floor = handle.first + handle.count;
             record_.in_flight -= handle.count;
-            launch_.page.progress.add(handle.count);
-            launch_.page.latency.add(time - open.published, handle.count);
+            process_.page.progress.add(handle.count);
+            process_.page.latency.add(time - open.published, handle.count);
         }
         table_position = open.table_position;
         open.done = false;
@@ -341,7 +342,7 @@ void Publisher::commit_completions() {
 
 void Publisher::drop_finished_pools() {
     const std::uint32_t needed =
-        all_complete() ? launch_.generation : journal_.handle(record_.oldest).origin >> stream_bits;
+        all_complete() ? process_.generation : journal_.handle(record_.oldest).origin >> stream_bits;
     while (pools_.begin()->first < needed) {
         drop_pool(pools_.begin());
     }

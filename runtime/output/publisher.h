@@ -2,10 +2,10 @@
 
 #include <map>
 
-#include "runtime/launch.h"
 #include "runtime/output/handle_builder.h"
 #include "runtime/output/journal.h"
 #include "runtime/output/slots.h"
+#include "runtime/process_context.h"
 #include "transport/link/outputs.h"
 
 namespace weir {
@@ -13,10 +13,10 @@ namespace weir {
 /// Numbers and counts a readout's frames, commits them to the journal, and only then sends their handles. It
 /// commits their outcomes in the same order, and only then lets their memory be used again. So a successor
 /// can always send what is open once more, from the pool that it lies in.
-class Publisher final : private JobListener {
+class Publisher final : private BatchListener {
 public:
     /// `on_pool_done` hears of each earlier pool once nothing in it is open.
-    Publisher(Launch& launch, const Wiring& wiring,
+    Publisher(ProcessContext& process, const LinkContext& links,
               std::function<void(std::uint32_t generation)> on_pool_done);
 
     const SharedMemory& pool() const { return *pool_; }
@@ -118,7 +118,7 @@ private:
         std::vector<Outcome> outcomes;
     };
 
-    void job_done(const Receipt& receipt, std::span<const Outcome> outcomes) override;
+    void batch_done(const Receipt& receipt, std::span<const Outcome> outcomes) override;
     void gather(ByteView frame, std::uint64_t number, WallTime arrival) {
         const auto offset = static_cast<ByteCount>(frame.data() - pool_->bytes().data());
         const auto length = static_cast<std::uint32_t>(frame.size());
@@ -143,7 +143,7 @@ private:
     void drop_finished_pools();
     Pools::iterator drop_pool(Pools::iterator place);
 
-    Launch& launch_;
+    ProcessContext& process_;
     std::function<void(std::uint32_t)> on_pool_done_;
     Pool pool_;
     /// By generation; the last is this process's.

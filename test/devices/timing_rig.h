@@ -28,7 +28,7 @@ inline Format timed_format(std::string_view more_time_keys = "") {
 
 /// A stage that holds frames, with no process around it and a clock that the test moves. All its streams have
 /// one format, and the stream `side` is the second input.
-class TimingRig final : private CollectorHost {
+class TimingRig final : private HoldingHost {
 public:
     using Bytes = std::vector<std::byte>;
     static constexpr std::uint16_t side = 4095;
@@ -38,7 +38,7 @@ public:
           options_(apply_schema(type.schema, parse_yaml(options, "node.yaml"), "the device", "/")),
           upstream_{{.device = "link", .format = format, .slot_size = mib, .senders = 1}},
           context_{name_, name_, 1, options_, configuration_, *named_, trouble_, waiter_, {}, upstream_},
-          stage_(type.make_collector(context_, *this)) {}
+          stage_(type.make_holding_stage(context_, *this)) {}
 
     Format product() const { return type_.product(options_, upstream_).format.value(); }
 
@@ -51,18 +51,18 @@ public:
     void add(const TimedFrame& frame, std::uint16_t stream = 0) { add(bytes_of(frame), stream); }
 
     void add(ByteView bytes, std::uint16_t stream) {
-        streams_.try_emplace(stream, KeptStream{{stream + 1U, "node", "board" + std::to_string(stream), ""},
+        streams_.try_emplace(stream, HeldStream{{stream + 1U, "node", "board" + std::to_string(stream), ""},
                                                 0,
                                                 upstream_[0].format,
                                                 stream == side});
-        Bytes& memory = kept_.emplace_back(sizeof(Kept) + bytes.size());
-        std::ranges::copy(bytes, memory.begin() + sizeof(Kept));
+        Bytes& memory = kept_.emplace_back(sizeof(HeldFrame) + bytes.size());
+        std::ranges::copy(bytes, memory.begin() + sizeof(HeldFrame));
         const auto arrival = static_cast<WallTime>(span_of(clock_.time_since_epoch()));
-        stage_->add(*new (memory.data()) Kept{.number = numbers_[stream]++,
-                                              .arrival = arrival,
-                                              .taken = clock_,
-                                              .size = static_cast<std::uint32_t>(bytes.size()),
-                                              .stream = stream},
+        stage_->add(*new (memory.data()) HeldFrame{.number = numbers_[stream]++,
+                                                   .arrival = arrival,
+                                                   .taken = clock_,
+                                                   .size = static_cast<std::uint32_t>(bytes.size()),
+                                                   .stream = stream},
                     false);
         settle();
     }
@@ -90,7 +90,7 @@ public:
         Bytes memory(mib / 4);
         Packer saved(memory);
         stage_->save(saved);
-        stage_ = type_.make_collector(context_, *this);
+        stage_ = type_.make_holding_stage(context_, *this);
         Unpacker state(memory);
         stage_->restore(state);
         for (Bytes& frame : kept_) {
@@ -108,12 +108,12 @@ public:
 
     /// What has been emitted or passed.
     std::vector<Bytes> out;
-    std::map<Use, std::size_t> uses;
+    std::map<ReleaseReason, std::size_t> uses;
     std::map<std::string, std::uint64_t, std::less<>> counts;
     std::vector<std::string> notices;
 
 private:
-    static Kept& head_of(Bytes& memory) { return *reinterpret_cast<Kept*>(memory.data()); }
+    static HeldFrame& head_of(Bytes& memory) { return *reinterpret_cast<HeldFrame*>(memory.data()); }
 
     void settle() {
         while (stage_->step(clock_)) {
@@ -123,23 +123,25 @@ private:
         }
     }
 
-    const KeptStream& stream_of(const Kept& frame) const override { return streams_.at(frame.stream); }
-    void release(const Kept& frame, Use use) override {
-        if (std::exchange(const_cast<Kept&>(frame).released, 1) != 0) {
+    const HeldStream& stream_of(const HeldFrame& frame) const override { return streams_.at(frame.stream); }
+    void release(const HeldFrame& frame, ReleaseReason use) override {
+        if (std::exchange(const_cast<HeldFrame&>(frame).released, 1) != 0) {
             throw Error("the stage let a frame go twice");
         }
         ++uses[use];
     }
     ByteSpan emit(std::size_t size, WallTime /*arrival*/) override { return out.emplace_back(size); }
-    bool pass(const Kept& frame) override {
+    bool pass(const HeldFrame& frame) override {
         out.emplace_back(frame.bytes().begin(), frame.bytes().end());
-        release(frame, Use::passed);
+        release(frame, ReleaseReason::passed);
         return true;
     }
     std::uint64_t& counter(std::string_view name, std::string_view /*help*/) override {
         return counts[std::string(name)];
     }
-    const Kept* earlier_like(const Kept& /*frame*/, const Identify& /*identify*/) override { return nullptr; }
+    const HeldFrame* earlier_like(const HeldFrame& /*frame*/, const Identify& /*identify*/) override {
+        return nullptr;
+    }
     void fail_run(const std::string& cause) override { throw Error(cause); }
     void notice(std::string_view text) override { notices.emplace_back(text); }
 
@@ -152,11 +154,11 @@ private:
     Waiter waiter_;
     std::vector<Upstream> upstream_;
     DeviceContext context_;
-    std::map<std::uint16_t, KeptStream> streams_;
+    std::map<std::uint16_t, HeldStream> streams_;
     std::map<std::uint16_t, std::uint64_t> numbers_;
     std::deque<Bytes> kept_;
     Instant clock_{};
-    std::unique_ptr<Collector> stage_;
+    std::unique_ptr<HoldingStage> stage_;
 };
 
 }  // namespace weir

@@ -389,7 +389,7 @@ TEST(Trigger, ACommandFindsTheNewestFramesAfterABreak) {
         TimingRig trigger(trigger_type(), "{before: 100 ms}", timed_format(keys));
         play(trigger, {{start, 400, then}}, 800, pace);
         trigger.pass(2s);
-        EXPECT_EQ(trigger.uses[Use::filtered], 699);
+        EXPECT_EQ(trigger.uses[ReleaseReason::filtered], 699);
         trigger.command("trigger");
         EXPECT_EQ(passed(trigger), from_to(699, 799));
     }
@@ -558,9 +558,9 @@ TEST(Trigger, LetsGoOfASenderThatHasEnded) {
     trigger.add(TimedFrame{}, 1);
     trigger.end(1);
     trigger.pass(2900ms);
-    EXPECT_EQ(trigger.uses[Use::filtered], 0);
+    EXPECT_EQ(trigger.uses[ReleaseReason::filtered], 0);
     trigger.pass(100ms);
-    EXPECT_EQ(trigger.uses[Use::filtered], 1);
+    EXPECT_EQ(trigger.uses[ReleaseReason::filtered], 1);
 }
 
 TEST(Builder, WarnsOfNodesWhoseClocksAreFarApart) {

@@ -23,7 +23,7 @@ std::string from_hex(std::string text) {
 
 std::string padded(const std::string& hex) {
     std::string frame = from_hex(hex);
-    frame.resize(Station::frame_size);
+    frame.resize(ArpIgmpResponder::frame_size);
     return frame;
 }
 
@@ -32,8 +32,8 @@ const std::string from_board = "ffffffffffff 020000000001 ";
 
 class StationTest : public testing::Test {
 protected:
-    Station::Verdict receive(const std::string& hex) {
-        return station_.receive(text_bytes(from_hex(hex)), 0, time_);
+    ArpIgmpResponder::Verdict receive(const std::string& hex) {
+        return responder_.receive(text_bytes(from_hex(hex)), 0, time_);
     }
 
     void query(const std::string& length, const std::string& message) {
@@ -45,9 +45,9 @@ protected:
 
     Instant time_{1h};
     Texts sent_;
-    Station station_{{2, 0, 0, 0, 0, 3},
-                     {.ip = Ipv4Address{10, 0, 0, 3}, .groups = {{239, 129, 2, 3}}},
-                     [this](ByteView frame) { sent_.emplace_back(bytes_text(frame)); }};
+    ArpIgmpResponder responder_{{2, 0, 0, 0, 0, 3},
+                                {.ip = Ipv4Address{10, 0, 0, 3}, .groups = {{239, 129, 2, 3}}},
+                                [this](ByteView frame) { sent_.emplace_back(bytes_text(frame)); }};
 };
 
 TEST_F(StationTest, AnswersArpOnTheVlanOfTheRequest) {
@@ -59,7 +59,8 @@ TEST_F(StationTest, AnswersArpOnTheVlanOfTheRequest) {
 TEST_F(StationTest, AnswersNoRequestThatIsCutShortOrForAnotherHost) {
     const std::string whole = from_hex(from_board + asks_for_us);
     for (std::size_t size = 0; size < whole.size(); ++size) {
-        EXPECT_NE(station_.receive(text_bytes(whole).first(size), 0, time_), Station::Verdict::ours);
+        EXPECT_NE(responder_.receive(text_bytes(whole).first(size), 0, time_),
+                  ArpIgmpResponder::Verdict::ours);
     }
     receive(from_board + "0806 0001 0800 0604 0001 020000000001 0a000001 000000000000 0a000004");
     EXPECT_EQ(sent(), Texts{});
@@ -67,7 +68,7 @@ TEST_F(StationTest, AnswersNoRequestThatIsCutShortOrForAnotherHost) {
 
 TEST_F(StationTest, NotesAnotherHostWithItsAddress) {
     receive(from_board + "0806 0001 0800 0604 0001 020000000001 0a000003 000000000000 0a000003");
-    EXPECT_EQ(station_.rival(), (MacAddress{2, 0, 0, 0, 0, 1}));
+    EXPECT_EQ(responder_.rival(), (MacAddress{2, 0, 0, 0, 0, 1}));
 }
 
 TEST_F(StationTest, AnnouncesAndJoinsTwiceAndThenOnlyRefreshes) {
@@ -76,13 +77,13 @@ TEST_F(StationTest, AnnouncesAndJoinsTwiceAndThenOnlyRefreshes) {
             "ffffffffffff 020000000003 0806 0001 0800 0604 0001 020000000003 0a000003 000000000000 0a000003"),
         padded("01005e000016 020000000003 0800 46c0 0028 0000 4000 0102 f9f6 0a000003 e0000016 9404 0000"
                "2200 e879 0000 0001 0400 0000 ef810203")};
-    station_.join(time_);
+    responder_.join(time_);
     EXPECT_EQ(sent(), joining);
-    station_.tick(time_ + 1s);
+    responder_.tick(time_ + 1s);
     EXPECT_EQ(sent(), joining);
-    station_.tick(time_ + 2s);
+    responder_.tick(time_ + 2s);
     EXPECT_EQ(sent(), Texts{joining[0]});
-    station_.tick(time_ + 31s);
+    responder_.tick(time_ + 31s);
     EXPECT_EQ(sent().at(1).at(46), 2);
 }
 
@@ -90,7 +91,7 @@ TEST_F(StationTest, AnswersAQueryInTheQueriersVersionUntilThatHasGone) {
     query("001c", "1164 0000 00000000");
     EXPECT_EQ(sent(), Texts{padded("01005e010203 020000000003 0800 46c0 0020 0000 4000 0102 e890 0a000003"
                                    "ef810203 9404 0000 1600 f87a ef810203")});
-    station_.tick(time_ + 261s);
+    responder_.tick(time_ + 261s);
     query("0020", "1164 0000 ef810203 0000 0000");
     EXPECT_EQ(sent().at(0).at(38), 0x22);
     query("0020", "1164 0000 ef810204 0000 0000");

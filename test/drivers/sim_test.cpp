@@ -22,7 +22,8 @@ using Numbers = std::vector<std::uint64_t>;
 using Injected = std::map<std::string, std::uint64_t>;
 
 struct Sim : BoardRig {
-    explicit Sim(const std::string& keys, std::string_view format_text = "", std::optional<Mark> resume = {})
+    explicit Sim(const std::string& keys, std::string_view format_text = "",
+                 std::optional<DriverCursor> resume = {})
         : BoardRig(sim_driver(), "{" + keys + "}", format_text, resume) {}
 
     /// Those that are not 0.

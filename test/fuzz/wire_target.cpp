@@ -1,13 +1,13 @@
 // The readers of `protocol: weir`. An input is the frames of one wire message.
 
 #include "target.h"
-#include "transport/protocol/mesh.h"
+#include "transport/protocol/session_endpoint.h"
 #include "transport/protocol/wire.h"
 
 namespace weir::fuzz {
 namespace {
 
-using namespace mesh;
+using namespace protocol;
 
 void read_batch(std::span<const Part> frames) {
     std::string head;

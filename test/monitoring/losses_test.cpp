@@ -83,10 +83,10 @@ struct SmallNode : MadeUpNode {
             {"malformed", &readout(board).malformed},
             {"skipped_bytes", &readout(board).skipped_bytes},
             {"interruptions", &readout(board).interruptions}};
-        const std::map<std::string_view, Use> uses{{"late", Use::late},
-                                                   {"evicted", Use::evicted},
-                                                   {"malformed", Use::malformed},
-                                                   {"repeated", Use::repeated}};
+        const std::map<std::string_view, ReleaseReason> uses{{"late", ReleaseReason::late},
+                                                             {"evicted", ReleaseReason::evicted},
+                                                             {"malformed", ReleaseReason::malformed},
+                                                             {"repeated", ReleaseReason::repeated}};
         const std::map<std::string_view, Fate> fates{{"dead_lettered", Fate::dead_lettered},
                                                      {"filtered", Fate::filtered},
                                                      {"receiver_gone", Fate::receiver_gone},
@@ -127,11 +127,11 @@ struct SmallNode : MadeUpNode {
     }
 
 private:
-    void hold_frames(Use one) {
+    void hold_frames(ReleaseReason one) {
         status.topology.devices[stage].collects = true;
         device(stage).readout = ReadoutStatus{.has_sources = false};
-        Collected& collected = device(stage).collected.emplace(Collected{.taken = 100});
-        collected.uses[static_cast<std::size_t>(Use::combined)] = 99;
+        HoldingCounts& collected = device(stage).collected.emplace(HoldingCounts{.taken = 100});
+        collected.uses[static_cast<std::size_t>(ReleaseReason::combined)] = 99;
         collected.uses[static_cast<std::size_t>(one)] = 1;
     }
 

@@ -25,8 +25,8 @@ TEST(RestartBudget, KillsFromOutsideCostLessButAreNotFree) {
     EXPECT_EQ(budget.charge(Death::killed), std::nullopt);
 }
 
-TEST(Blame, OnlyAFrameThatFailsAloneThreeTimesIsCondemned) {
-    Blame blame;
+TEST(PoisonTracker, OnlyAFrameThatFailsAloneThreeTimesIsCondemned) {
+    PoisonTracker blame;
     for (int crash = 0; crash < 5; ++crash) {
         EXPECT_FALSE(blame.add({1, 100, 50}));
     }

@@ -45,13 +45,13 @@ Frames numbered(const std::vector<std::string>& frames) {
 /// A readout and its receiver in one thread, with what the supervisor would keep between its processes.
 class Readout : public testing::Test {
 protected:
-    void launch(std::optional<std::uint64_t> limit = {}) {
+    void process(std::optional<std::uint64_t> limit = {}) {
         intake_.reset();
         publisher_.reset();
-        launch_.generation = generation_++;
-        launch_.earlier_pools = pools_;
-        publisher_.emplace(launch_, sending_.wiring, [this](std::uint32_t done) { pools_.erase(done); });
-        pools_[launch_.generation] = open_pool(Fd::copy_of(publisher_->pool().fd()));
+        process_.generation = generation_++;
+        process_.earlier_pools = pools_;
+        publisher_.emplace(process_, sending_.links, [this](std::uint32_t done) { pools_.erase(done); });
+        pools_[process_.generation] = open_pool(Fd::copy_of(publisher_->pool().fd()));
         intake_.emplace(plan_, *publisher_, limit, false, [this] { consume(); });
         auto [ours, theirs] = MessageSocket::make_pair();
         publisher_->outputs().connect(0, std::move(ours), generation_);
@@ -97,7 +97,7 @@ protected:
     /// Gives the stream from `at` on in random pieces, each in one of the ways that a driver has.
     void play(std::string_view stream, std::size_t at = 0) {
         while (at < stream.size()) {
-            Mark mark{};
+            DriverCursor mark{};
             store(mark.data(), at);
             intake_->mark(mark);
             const ByteView data = text_bytes(stream.substr(at, 1 + random_() % (most_read - 64)));
@@ -181,19 +181,19 @@ protected:
     std::string node_;
     Value nothing_;
     MessageSocket control_;
-    Launch launch_{.node = node_,
-                   .configuration = nothing_,
-                   .topology = topology_,
-                   .type = readout_type(),
-                   .options = nothing_,
-                   .control = control_,
-                   .page = page_.as<CounterPage>(),
-                   .memory = memory_.bytes(),
-                   .plan = &plan_};
+    ProcessContext process_{.node = node_,
+                            .configuration = nothing_,
+                            .topology = topology_,
+                            .type = readout_type(),
+                            .options = nothing_,
+                            .control = control_,
+                            .page = page_.as<CounterPage>(),
+                            .memory = memory_.bytes(),
+                            .plan = &plan_};
     Waiter waiter_;
     test::BenchWiring sending_{topology_, 0, waiter_};
     test::BenchWiring receiving_{topology_, 1, waiter_};
-    Inputs inputs_{receiving_.wiring, {}};
+    Inputs inputs_{receiving_.links, {}};
     std::map<std::uint32_t, Pool> pools_;
     std::uint32_t generation_ = 0;
     std::optional<Publisher> publisher_;
@@ -207,7 +207,7 @@ protected:
 
 TEST_F(Readout, FramesAreTheSameHoweverTheDriverCutsAndPlacesTheStream) {
     const std::vector<std::string> frames = make_frames(random_, 5000, plan_.longest);
-    launch();
+    process();
     const std::string stream = with_noise(frames) + "\xfe\xed";
     play(stream);
     finish();
@@ -223,7 +223,7 @@ TEST_F(Readout, ASuccessorGoesOnInPlaceAndCountsNothingTwice) {
     mortal_ = true;
     for (bool done = false; !done;) {
         try {
-            launch();
+            process();
             play(stream, load<std::size_t>(publisher_->committed().place.mark.data()));
             finish();
             done = true;
@@ -244,7 +244,7 @@ TEST_F(Readout, ASuccessorGoesOnInPlaceAndCountsNothingTwice) {
 
 TEST_F(Readout, TheFrameLimitIsExact) {
     std::vector<std::string> frames = make_frames(random_, 1000, 100);
-    launch(777);
+    process(777);
     play(with_noise(frames));
     finish();
     frames.resize(777);
@@ -253,7 +253,7 @@ TEST_F(Readout, TheFrameLimitIsExact) {
 
 TEST_F(Readout, ABoardThatCannotWaitHasItsDropsCountedAndNotTakenForMissing) {
     plan_.needs.can_wait = false;
-    launch();
+    process();
     const std::vector<std::string> frames = make_frames(random_, 5000, 2000);
     for (const std::string& frame : frames) {
         intake_->deliver(std::array{Piece{text_bytes(frame), 1, Piece::Kind::datagram}});
@@ -267,7 +267,7 @@ TEST_F(Readout, ABoardThatCannotWaitHasItsDropsCountedAndNotTakenForMissing) {
 
 TEST_F(Readout, AMalformedDatagramIsKeptOrElseCountedAsDropped) {
     plan_.needs.can_wait = false;
-    launch();
+    process();
     const std::string datagram(1000, '?');
     for (int count = 0; count < 200; ++count) {
         intake_->deliver(std::array{Piece{text_bytes(datagram), 1, Piece::Kind::datagram}});
@@ -282,7 +282,7 @@ TEST_F(Readout, AMalformedDatagramIsKeptOrElseCountedAsDropped) {
 }
 
 TEST_F(Readout, ASlotCannotBeGivenBackTwice) {
-    launch();
+    process();
     const ByteSpan borrowed = intake_->borrow();
     intake_->give_back(borrowed);
     EXPECT_THROW(intake_->give_back(borrowed), Error);

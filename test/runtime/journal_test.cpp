@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "core/shared_memory.h"
-#include "runtime/launch.h"
+#include "runtime/process_context.h"
 
 namespace weir {
 namespace {

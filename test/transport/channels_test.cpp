@@ -96,10 +96,10 @@ TEST_P(ChannelsTest, ANameThatDoesNotResolveIsTriedUntilTheInitTimeout) {
     SocketConfig config = on_tcp(socket(push, ""), 5555);
     // No name server is asked about a label that is longer than DNS allows.
     config.addresses[0].name = std::string(70, 'x') + ".invalid";
-    ChannelHost& patient = open({config});
-    EXPECT_FALSE(patient->connect());
-    EXPECT_EQ(patient.state(), ChannelState::connect);
-    EXPECT_NE(patient->deadline(), never);
+    ChannelHost& context = open({config});
+    EXPECT_FALSE(context->connect());
+    EXPECT_EQ(context.state(), ChannelState::connect);
+    EXPECT_NE(context->deadline(), never);
 
     config.init_timeout = 5ms;
     ChannelHost& hasty = open({config});

@@ -13,13 +13,13 @@ namespace {
 using Numbers = std::vector<std::uint64_t>;
 
 /// A device's two sides, driven by the test.
-struct Device : JobListener {
+struct Device : BatchListener {
     Device(const Topology& topology, DeviceIndex self, Waiter& waiter)
         : bench(topology, self, waiter),
-          outputs(bench.wiring, *this),
-          inputs(bench.wiring, [this](const Origin& origin) { outputs.retire(origin); }) {}
+          outputs(bench.links, *this),
+          inputs(bench.links, [this](const Origin& origin) { outputs.retire(origin); }) {}
 
-    void job_done(const Receipt& receipt, std::span<const Outcome> outcomes) override {
+    void batch_done(const Receipt& receipt, std::span<const Outcome> outcomes) override {
         if (receipt.link != 0) {
             inputs.complete(receipt, outcomes);
         }
@@ -37,7 +37,7 @@ struct Device : JobListener {
             numbers.push_back(load<std::uint64_t>((batch.is_note() ? batch.note() : batch.frame(0)).data()));
             floors.push_back(batch.floor());
             branches.push_back(batch.branch());
-            const JobId job = outputs.jobs().open(*delivery.received.origin, delivery.receipt);
+            const PendingId job = outputs.jobs().open(*delivery.received.origin, delivery.receipt);
             outputs.jobs().add(
                 job, {batch.size(), delivery.edge, outputs.empty() ? Fate::delivered : Fate::forwarded});
             outputs.send(job, batch);
@@ -85,7 +85,7 @@ protected:
             const std::uint32_t frames = kind == HandleKind::note ? 0 : 1;
             // A note with a length would be an unframed one, which goes to one receiver.
             const std::uint32_t length = 8 * frames;
-            const JobId job = at(0).outputs.jobs().open(origin_, {});
+            const PendingId job = at(0).outputs.jobs().open(origin_, {});
             at(0).outputs.send(job,
                                origin_->view({next_, next_, next_ * 8, 0, 8, frames, length, 8, 0, kind}));
             at(0).outputs.jobs().release(job);

@@ -29,14 +29,17 @@ struct Place {
 
 class Reliable : public testing::Test, public ReliableSender::Listener, public ReliableReceiver::Listener {
 protected:
-    void joined(const Mesh::Peer& /*peer*/) override {}
+    void joined(const SessionEndpoint::Peer& /*peer*/) override {}
     void acknowledged(PeerId /*peer*/, Token token, std::string_view note) override {
         acknowledged_.emplace_back(token, note);
     }
-    void parted(const Mesh::Peer& /*peer*/, Parting /*parting*/, std::span<const Token> open) override {
+    void parted(const SessionEndpoint::Peer& /*peer*/, DisconnectReason /*parting*/,
+                std::span<const Token> open) override {
         returned_.assign(open.begin(), open.end());
     }
-    void parted(const Mesh::Peer& /*peer*/, Parting parting) override { parting_ = parting; }
+    void parted(const SessionEndpoint::Peer& /*peer*/, DisconnectReason parting) override {
+        parting_ = parting;
+    }
 
     void SetUp() override {
         receiver_.mesh().bind();
@@ -76,7 +79,7 @@ protected:
     std::size_t delivered_ = 0;
     std::vector<std::pair<Token, std::string>> acknowledged_;
     std::vector<Token> returned_;
-    std::optional<Parting> parting_;
+    std::optional<DisconnectReason> parting_;
 };
 
 TEST_F(Reliable, AcknowledgementsInAnyOrderReturnCreditAndLeaveTheRestOpen) {
@@ -112,7 +115,7 @@ TEST_F(Reliable, ASenderFarBeyondItsCreditIsCutOff) {
         sender_.send(peer_, token, {});
     }
     run_until([&] { return parting_ && !returned_.empty(); });
-    EXPECT_EQ(parting_, Parting::broken);
+    EXPECT_EQ(parting_, DisconnectReason::broken);
     EXPECT_EQ(delivered_, 300U + 4096);
     EXPECT_EQ(returned_.size(), 5000U);
     EXPECT_EQ(pull_.counters.malformed.get(), 1U);

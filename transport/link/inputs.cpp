@@ -18,16 +18,16 @@ bool is_unordered(const Handle& handle) {
 
 }  // namespace
 
-Inputs::Inputs(const Wiring& wiring, std::function<void(const Origin&)> on_retire)
-    : wiring_(wiring),
+Inputs::Inputs(const LinkContext& links, std::function<void(const Origin&)> on_retire)
+    : links_(links),
       on_retire_(std::move(on_retire)),
-      inputs_(static_cast<std::size_t>(std::ranges::count(wiring.topology.edges, wiring.self, &Edge::to))) {
+      inputs_(static_cast<std::size_t>(std::ranges::count(links.topology.edges, links.self, &Edge::to))) {
     auto input = inputs_.begin();
-    for (std::size_t index = 0; index < wiring.topology.edges.size(); ++index) {
-        const Edge& edge = wiring.topology.edges[index];
-        if (edge.to == wiring.self) {
+    for (std::size_t index = 0; index < links.topology.edges.size(); ++index) {
+        const Edge& edge = links.topology.edges[index];
+        if (edge.to == links.self) {
             input->edge = static_cast<EdgeIndex>(index);
-            input->counters = &wiring.in_sockets[edge.in_index];
+            input->counters = &links.in_sockets[edge.in_index];
             ++input;
         }
     }
@@ -52,8 +52,7 @@ void Inputs::connect(EdgeIndex edge, Fd socket, ConnectionId connection) {
     input.link.emplace(std::move(socket), on_retire_);
     input.id =
         std::uint64_t{connection} << position_bits | static_cast<std::uint64_t>(&input - inputs_.data());
-    input.socket_watch =
-        wiring_.waiter.watch(input.link->socket_fd(), [this, &input] { read_socket(input); });
+    input.socket_watch = links_.waiter.watch(input.link->socket_fd(), [this, &input] { read_socket(input); });
     read_socket(input);
 }
 
@@ -68,8 +67,7 @@ void Inputs::read_socket(Input& input) {
     if (input.link->closed()) {
         drop(input);
     } else if (input.link->connected() && !input.live()) {
-        input.bell_watch =
-            wiring_.waiter.watch(input.link->bell_fd(), [&input] { input.link->clear_bell(); });
+        input.bell_watch = links_.waiter.watch(input.link->bell_fd(), [&input] { input.link->clear_bell(); });
     }
 }
 
@@ -78,7 +76,7 @@ void Inputs::drop(Input& input) {
         return;
     }
     if (!input.link->fault().empty()) {
-        wiring_.on_fault(static_cast<ConnectionId>(input.id >> position_bits), input.link->fault());
+        links_.on_fault(static_cast<ConnectionId>(input.id >> position_bits), input.link->fault());
     }
     // Whoever is upstream of the dead sender will send all of this again, so nothing of it needs finishing.
     input.id = 0;
@@ -141,7 +139,7 @@ std::pair<std::size_t, Instant> Inputs::next_in_time() const {
 }
 
 bool Inputs::receive(Delivery& delivery) {
-    if (wiring_.deterministic) {
+    if (links_.deterministic) {
         const auto [at, time] = next_in_time();
         if (time == never) {
             return false;
@@ -230,7 +228,7 @@ bool Inputs::has_backlog() const {
 }
 
 bool Inputs::has_handle() const {
-    if (wiring_.deterministic) {
+    if (links_.deterministic) {
         return next_time() != never;
     }
     return std::ranges::any_of(inputs_,
@@ -257,12 +255,12 @@ void Inputs::update_gauges() {
     std::array<std::uint32_t, max_sockets> peers{};
     std::array<std::uint64_t, max_sockets> depths{};
     for (const Input& input : inputs_) {
-        const std::size_t socket = wiring_.topology.edges[input.edge].in_index;
+        const std::size_t socket = links_.topology.edges[input.edge].in_index;
         peers[socket] += input.live() ? 1 : 0;
         depths[socket] += input.open;
     }
     for (const Input& input : inputs_) {
-        const std::size_t socket = wiring_.topology.edges[input.edge].in_index;
+        const std::size_t socket = links_.topology.edges[input.edge].in_index;
         input.counters->peers.set(peers[socket]);
         input.counters->queue_depth.set(depths[socket]);
     }

@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "transport/link/link_context.h"
 #include "transport/link/link_receiver.h"
-#include "transport/link/wiring.h"
 
 namespace weir {
 
@@ -19,7 +19,7 @@ public:
     };
 
     /// `on_retire` hears of each origin whose handles no longer count, just before its pool closes.
-    Inputs(const Wiring& wiring, std::function<void(const Origin&)> on_retire);
+    Inputs(const LinkContext& links, std::function<void(const Origin&)> on_retire);
 
     /// Replaces the edge's connection, if it had one.
     void connect(EdgeIndex edge, Fd socket, ConnectionId connection);
@@ -83,7 +83,7 @@ private:
     void read_socket(Input& input);
     void drop(Input& input);
 
-    const Wiring& wiring_;
+    const LinkContext& links_;
     std::function<void(const Origin&)> on_retire_;
     std::vector<Input> inputs_;
     std::size_t turn_ = 0;

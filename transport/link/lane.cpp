@@ -13,12 +13,13 @@ constexpr Duration rest_time = 1s;
 
 class BlockingLane final : public Lane {
 public:
-    BlockingLane(const Wiring& wiring, std::span<const EdgeIndex> edges, Jobs& jobs, std::uint64_t tag)
-        : waiter_(wiring.waiter), jobs_(jobs), tag_(tag), in_turn_(wiring.deterministic) {
+    BlockingLane(const LinkContext& links, std::span<const EdgeIndex> edges, PendingBatches& jobs,
+                 std::uint64_t tag)
+        : waiter_(links.waiter), pending_(jobs), tag_(tag), in_turn_(links.deterministic) {
         for (const EdgeIndex edge : edges) {
-            const std::uint32_t credit = wiring.topology.edges[edge].queue;
+            const std::uint32_t credit = links.topology.edges[edge].queue;
             peers_.push_back(
-                std::make_unique<Peer>(wiring, edge, credit, [this, at = peers_.size()] { lose(at); }));
+                std::make_unique<Peer>(links, edge, credit, [this, at = peers_.size()] { lose(at); }));
             sent_.emplace_back(credit);
         }
         bound_.resize(edges.size());
@@ -37,19 +38,19 @@ public:
         return backlog_.empty() && stranded();
     }
 
-    void send(JobId job, const Batch& batch) override {
+    void send(PendingId job, const Batch& batch) override {
         const Part part{batch.handle(), job};
         if (is_bound(part.handle)) {
             const std::size_t chosen = batch.is_note() ? 0 : turn_++ % peers_.size();
             for (std::size_t at = 0; at < peers_.size(); ++at) {
-                jobs_.hold(job);
+                pending_.hold(job);
                 bound_[at].push_back(batch.is_note() || at == chosen ? part
                                                                      : Part{batch.tick().handle(), job});
                 send_bound(at);
             }
             return;
         }
-        jobs_.hold(job);
+        pending_.hold(job);
         if (!backlog_.empty() || !try_send_to_any(part)) {
             backlog_.push_back(part);
         }
@@ -94,14 +95,14 @@ private:
     /// One handle of a job. It has a hold on the job.
     struct Part {
         Handle handle;
-        JobId job = 0;
+        PendingId job = 0;
     };
 
     /// The jobs that a dead receiver had open. Processes below it may still be reading their frames.
     struct Lease {
         Fd pipe;
         Waiter::Watch watch;
-        std::vector<JobId> jobs;
+        std::vector<PendingId> jobs;
     };
 
     /// Whether the handle is for one certain peer. Frames and unframed notes go to any that has room.
@@ -119,17 +120,17 @@ private:
 
     bool try_send_to_any(const Part& part) {
         const std::size_t at = pick();
-        const bool may_go = room(at) != 0 || stranded() || in_turn_ || jobs_.origin(part.job).retired();
+        const bool may_go = room(at) != 0 || stranded() || in_turn_ || pending_.origin(part.job).retired();
         return may_go && try_send(at, part);
     }
 
     bool try_send(std::size_t at, const Part& part) {
         Peer& peer = *peers_[at];
-        const Origin& origin = jobs_.origin(part.job);
+        const Origin& origin = pending_.origin(part.job);
         if (origin.retired() || (peer.given_up() && (is_bound(part.handle) || stranded()))) {
             const Fate fate = origin.retired() ? Fate::voided : Fate::receiver_gone;
-            jobs_.add(part.job, {part.handle.count, peer.index(), fate});
-            jobs_.release(part.job);
+            pending_.add(part.job, {part.handle.count, peer.index(), fate});
+            pending_.release(part.job);
             return true;
         }
         if (peer.credit() == 0) {
@@ -150,20 +151,20 @@ private:
 
     std::size_t reap(std::size_t at) {
         return peers_[at]->link().reap([&](Ticket ticket, std::span<const Outcome> outcomes) {
-            const JobId job = sent_[at][ticket].job;
+            const PendingId job = sent_[at][ticket].job;
             if (outcomes.back().fate == Fate::returned) {
                 return take_back(at, sent_[at][ticket], outcomes);
             }
             for (const Outcome& outcome : outcomes) {
                 if (outcome.fate == Fate::returned ||
-                    (outcome.fate == Fate::voided && !jobs_.origin(job).retired())) {
+                    (outcome.fate == Fate::voided && !pending_.origin(job).retired())) {
                     return false;
                 }
             }
             for (const Outcome& outcome : outcomes) {
-                jobs_.add(job, outcome);
+                pending_.add(job, outcome);
             }
-            jobs_.release(job);
+            pending_.release(job);
             return true;
         });
     }
@@ -180,9 +181,9 @@ private:
             return false;
         }
         if (stored.count != 0) {
-            jobs_.add(part.job, stored);
+            pending_.add(part.job, stored);
             // A retired origin has no pool to read, and only the count of its frames still matters.
-            const Origin& origin = jobs_.origin(part.job);
+            const Origin& origin = pending_.origin(part.job);
             part.handle = origin.retired() ? Handle{.count = rest}
                                            : origin.view(part.handle).slice(stored.count, rest).handle();
         }
@@ -203,7 +204,7 @@ private:
         const auto lease = leases_.insert(leases_.end(), {std::move(pipe)});
         for (auto ticket = open.rbegin(); ticket != open.rend(); ++ticket) {
             const Part& part = sent_[at][*ticket];
-            jobs_.hold(part.job);
+            pending_.hold(part.job);
             lease->jobs.push_back(part.job);
             (is_bound(part.handle) ? bound_[at] : backlog_).push_front(part);
         }
@@ -213,14 +214,14 @@ private:
     }
 
     void end_lease(std::list<Lease>::iterator lease) {
-        for (const JobId job : lease->jobs) {
-            jobs_.release(job);
+        for (const PendingId job : lease->jobs) {
+            pending_.release(job);
         }
         leases_.erase(lease);
     }
 
     Waiter& waiter_;
-    Jobs& jobs_;
+    PendingBatches& pending_;
     std::uint64_t tag_;
     bool in_turn_;
     std::size_t turn_ = 0;
@@ -236,27 +237,28 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Lane> make_blocking_lane(const Wiring& wiring, std::span<const EdgeIndex> edges, Jobs& jobs,
-                                         std::uint64_t tag) {
-    return std::make_unique<BlockingLane>(wiring, edges, jobs, tag);
+std::unique_ptr<Lane> make_blocking_lane(const LinkContext& links, std::span<const EdgeIndex> edges,
+                                         PendingBatches& jobs, std::uint64_t tag) {
+    return std::make_unique<BlockingLane>(links, edges, jobs, tag);
 }
 
 namespace {
 
 class LossyLane final : public Lane {
 public:
-    LossyLane(const Wiring& wiring, std::span<const EdgeIndex> edges, Jobs& jobs) : jobs_(jobs) {
+    LossyLane(const LinkContext& links, std::span<const EdgeIndex> edges, PendingBatches& jobs)
+        : pending_(jobs) {
         for (const EdgeIndex index : edges) {
-            const Edge& edge = wiring.topology.edges[index];
+            const Edge& edge = links.topology.edges[index];
             const auto on_gone = [this, at = peers_.size()] { edges_[at]->abandon(*peers_[at]); };
-            peers_.push_back(std::make_unique<Peer>(wiring, index, LossyEdge::window(edge), on_gone));
-            edges_.push_back(std::make_unique<LossyEdge>(wiring, edge));
+            peers_.push_back(std::make_unique<Peer>(links, index, LossyEdge::window(edge), on_gone));
+            edges_.push_back(std::make_unique<LossyEdge>(links, edge));
         }
     }
 
     bool ready() const override { return true; }
 
-    void send(JobId job, const Batch& batch) override {
+    void send(PendingId job, const Batch& batch) override {
         if (batch.is_unframed()) {
             const std::size_t at = pick();
             edges_[at]->offer(*peers_[at], batch);
@@ -271,7 +273,7 @@ public:
         // Death from here until the copy completes: the ledger finds it offered, and without an outcome.
         const std::size_t at = pick();
         edges_[at]->offer(*peers_[at], batch);
-        jobs_.add(job, {batch.size(), peers_[at]->index(), Fate::offered});
+        pending_.add(job, {batch.size(), peers_[at]->index(), Fate::offered});
     }
 
     bool poll() override {
@@ -307,14 +309,15 @@ public:
 private:
     std::size_t room(std::size_t peer) const override { return edges_[peer]->room(*peers_[peer]); }
 
-    Jobs& jobs_;
+    PendingBatches& pending_;
     std::vector<std::unique_ptr<LossyEdge>> edges_;
 };
 
 }  // namespace
 
-std::unique_ptr<Lane> make_lossy_lane(const Wiring& wiring, std::span<const EdgeIndex> edges, Jobs& jobs) {
-    return std::make_unique<LossyLane>(wiring, edges, jobs);
+std::unique_ptr<Lane> make_lossy_lane(const LinkContext& links, std::span<const EdgeIndex> edges,
+                                      PendingBatches& jobs) {
+    return std::make_unique<LossyLane>(links, edges, jobs);
 }
 
 }  // namespace weir

@@ -8,30 +8,30 @@
 
 namespace weir {
 
-using JobId = std::uint32_t;
+using PendingId = std::uint32_t;
 
 /// Hears of finished jobs. It must not open one.
-class JobListener {
+class BatchListener {
 public:
-    virtual ~JobListener() = default;
-    virtual void job_done(const Receipt& receipt, std::span<const Outcome> outcomes) = 0;
+    virtual ~BatchListener() = default;
+    virtual void batch_done(const Receipt& receipt, std::span<const Outcome> outcomes) = 0;
 };
 
 /// The handles that a device is sending on. A job is done when nothing holds it any more: no open ticket, no
 /// part that waits for credit, and no lease of a dead receiver. Only then may its memory be used again.
-class Jobs {
+class PendingBatches {
 public:
-    explicit Jobs(JobListener& listener) : listener_(listener) {}
+    explicit PendingBatches(BatchListener& listener) : listener_(listener) {}
 
     /// The caller has the one hold on the new job.
-    JobId open(const std::shared_ptr<Origin>& origin, const Receipt& receipt) {
+    PendingId open(const std::shared_ptr<Origin>& origin, const Receipt& receipt) {
         if (free_.empty()) {
-            free_.push_back(static_cast<JobId>(jobs_.size()));
-            jobs_.emplace_back();
+            free_.push_back(static_cast<PendingId>(pending_.size()));
+            pending_.emplace_back();
         }
-        const JobId id = free_.back();
+        const PendingId id = free_.back();
         free_.pop_back();
-        Job& job = jobs_[id];
+        Job& job = pending_[id];
         job.holds = 1;
         job.receipt = receipt;
         // A finished job keeps its origin, which is nearly always the next one's too.
@@ -41,8 +41,8 @@ public:
         return id;
     }
 
-    void add(JobId id, const Outcome& outcome) {
-        std::vector<Outcome>& outcomes = jobs_[id].outcomes;
+    void add(PendingId id, const Outcome& outcome) {
+        std::vector<Outcome>& outcomes = pending_[id].outcomes;
         for (Outcome& known : outcomes) {
             if (known.edge == outcome.edge && known.fate == outcome.fate) {
                 known.count += outcome.count;
@@ -52,19 +52,19 @@ public:
         outcomes.push_back(outcome);
     }
 
-    void hold(JobId id) { ++jobs_[id].holds; }
+    void hold(PendingId id) { ++pending_[id].holds; }
 
-    void release(JobId id) {
-        Job& job = jobs_[id];
+    void release(PendingId id) {
+        Job& job = pending_[id];
         if (--job.holds == 0) {
-            listener_.job_done(job.receipt, job.outcomes);
+            listener_.batch_done(job.receipt, job.outcomes);
             job.outcomes.clear();
             free_.push_back(id);
         }
     }
 
-    const Origin& origin(JobId id) const { return *jobs_[id].origin; }
-    bool all_done() const { return free_.size() == jobs_.size(); }
+    const Origin& origin(PendingId id) const { return *pending_[id].origin; }
+    bool all_done() const { return free_.size() == pending_.size(); }
 
 private:
     struct Job {
@@ -74,9 +74,9 @@ private:
         std::vector<Outcome> outcomes;
     };
 
-    JobListener& listener_;
-    std::vector<Job> jobs_;
-    std::vector<JobId> free_;
+    BatchListener& listener_;
+    std::vector<Job> pending_;
+    std::vector<PendingId> free_;
 };
 
 /// A set of edges from one device, of which each frame or unframed note takes exactly one, and each other
@@ -88,7 +88,7 @@ public:
     /// Whether a send() now would not have to wait.
     virtual bool ready() const = 0;
     /// Sends the batch, or keeps it until it can. It comes from the job's origin.
-    virtual void send(JobId job, const Batch& batch) = 0;
+    virtual void send(PendingId job, const Batch& batch) = 0;
     /// Takes completions and sends what was waiting. Returns whether anything moved.
     virtual bool poll() = 0;
     /// Its handles are not to be read or sent any more.
@@ -127,10 +127,11 @@ private:
 
 /// A lane whose `when_full` is `block`: no frame is lost, also when a receiver dies. `tag` is mixed into the
 /// branch of all that it sends, unless it is 0.
-std::unique_ptr<Lane> make_blocking_lane(const Wiring& wiring, std::span<const EdgeIndex> edges, Jobs& jobs,
-                                         std::uint64_t tag);
+std::unique_ptr<Lane> make_blocking_lane(const LinkContext& links, std::span<const EdgeIndex> edges,
+                                         PendingBatches& jobs, std::uint64_t tag);
 
 /// A lane whose receivers get copies, and so can neither pin a slot nor slow the sender.
-std::unique_ptr<Lane> make_lossy_lane(const Wiring& wiring, std::span<const EdgeIndex> edges, Jobs& jobs);
+std::unique_ptr<Lane> make_lossy_lane(const LinkContext& links, std::span<const EdgeIndex> edges,
+                                      PendingBatches& jobs);
 
 }  // namespace weir

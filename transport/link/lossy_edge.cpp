@@ -17,8 +17,8 @@ std::size_t backlog_limit(const Edge& edge) {
 
 }  // namespace
 
-LossyEdge::LossyEdge(const Wiring& wiring, const Edge& edge)
-    : wiring_(wiring),
+LossyEdge::LossyEdge(const LinkContext& links, const Edge& edge)
+    : links_(links),
       edge_(edge),
       backlog_limit_(backlog_limit(edge)),
       space_(0, edge.buffer),
@@ -41,7 +41,7 @@ std::size_t LossyEdge::waiting() const {
 }
 
 void LossyEdge::count(const Outcome& outcome) {
-    wiring_.copies[outcome.edge * tallied_fates + static_cast<std::size_t>(outcome.fate)].add(outcome.count);
+    links_.copies[outcome.edge * tallied_fates + static_cast<std::size_t>(outcome.fate)].add(outcome.count);
 }
 
 LossyEdge::Stream& LossyEdge::stream_of(const Batch& batch) {

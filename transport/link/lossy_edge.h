@@ -15,7 +15,7 @@ namespace weir {
 /// ring, and the rest of the queue in private memory.
 class LossyEdge {
 public:
-    LossyEdge(const Wiring& wiring, const Edge& edge);
+    LossyEdge(const LinkContext& links, const Edge& edge);
 
     /// How many handles may be in the ring.
     static std::uint32_t window(const Edge& edge);
@@ -69,7 +69,7 @@ private:
     std::size_t reap(Peer& peer);
     void count(const Outcome& outcome);
 
-    const Wiring& wiring_;
+    const LinkContext& links_;
     const Edge& edge_;
     std::size_t backlog_limit_;
     Pool pool_;

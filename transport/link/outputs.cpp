@@ -22,12 +22,12 @@ std::uint64_t lane_tag(const Topology& topology, std::span<const EdgeIndex> edge
 
 }  // namespace
 
-Outputs::Outputs(const Wiring& wiring, JobListener& listener) : wiring_(wiring), jobs_(listener) {
-    const Topology& topology = wiring.topology;
+Outputs::Outputs(const LinkContext& links, BatchListener& listener) : links_(links), pending_(listener) {
+    const Topology& topology = links.topology;
     std::vector<std::vector<EdgeIndex>> lanes;
     for (std::size_t index = 0; index < topology.edges.size(); ++index) {
         const Edge& edge = topology.edges[index];
-        if (edge.from == wiring.self) {
+        if (edge.from == links.self) {
             lanes.resize(std::max<std::size_t>(lanes.size(), edge.lane + 1U));
             lanes[edge.lane].push_back(static_cast<EdgeIndex>(index));
             sockets_ = std::max<std::size_t>(sockets_, edge.out_index + 1U);
@@ -38,9 +38,9 @@ Outputs::Outputs(const Wiring& wiring, JobListener& listener) : wiring_(wiring),
     };
     const bool forks = std::ranges::count_if(lanes, std::not_fn(is_lossy)) > 1;
     for (const std::vector<EdgeIndex>& lane : lanes) {
-        lanes_.push_back(is_lossy(lane)
-                             ? make_lossy_lane(wiring, lane, jobs_)
-                             : make_blocking_lane(wiring, lane, jobs_, forks ? lane_tag(topology, lane) : 0));
+        lanes_.push_back(
+            is_lossy(lane) ? make_lossy_lane(links, lane, pending_)
+                           : make_blocking_lane(links, lane, pending_, forks ? lane_tag(topology, lane) : 0));
     }
 }
 
@@ -56,7 +56,7 @@ void Outputs::for_each_link(Action action) {
 }
 
 Peer& Outputs::peer_on(EdgeIndex edge) {
-    const auto& peers = lanes_.at(wiring_.topology.edges.at(edge).lane)->peers();
+    const auto& peers = lanes_.at(links_.topology.edges.at(edge).lane)->peers();
     const auto found = std::ranges::find(peers, edge, &Peer::index);
     if (found == peers.end()) {
         throw Error("edge " + std::to_string(edge) + " does not start at this device");
@@ -108,7 +108,7 @@ void Outputs::announce(LinkState state, Instant time) {
         }
     }
     for (std::size_t socket = 0; socket < sockets_; ++socket) {
-        SocketCounters& counters = wiring_.out_sockets[socket];
+        SocketCounters& counters = links_.out_sockets[socket];
         counters.peers.set(peers[socket]);
         counters.queue_depth.set(depths[socket]);
         if ((blocked_ >> socket & 1U) != 0) {
@@ -130,7 +130,7 @@ void Outputs::wake_up() {
 }
 
 bool Outputs::finish(Instant time) {
-    if (!jobs_.all_done()) {
+    if (!pending_.all_done()) {
         return false;
     }
     finishing_since_ = std::min(finishing_since_, time);

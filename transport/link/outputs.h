@@ -10,10 +10,10 @@ namespace weir {
 /// with the outcomes of its frames, when no other process can read them any more.
 class Outputs {
 public:
-    Outputs(const Wiring& wiring, JobListener& listener);
+    Outputs(const LinkContext& links, BatchListener& listener);
 
     bool empty() const { return lanes_.empty(); }
-    Jobs& jobs() { return jobs_; }
+    PendingBatches& jobs() { return pending_; }
 
     /// Replaces the edge's connection, if it had one.
     void connect(EdgeIndex edge, Fd socket, ConnectionId connection);
@@ -30,7 +30,7 @@ public:
     }
 
     /// Sends the batch down every lane.
-    void send(JobId job, const Batch& batch) {
+    void send(PendingId job, const Batch& batch) {
         for (const auto& lane : lanes_) {
             lane->send(job, batch);
         }
@@ -65,8 +65,8 @@ private:
     template <class Action>
     void for_each_link(Action action);
 
-    const Wiring& wiring_;
-    Jobs jobs_;
+    const LinkContext& links_;
+    PendingBatches pending_;
     std::vector<std::unique_ptr<Lane>> lanes_;
     std::size_t sockets_ = 0;
     /// A bit for each socket that was out of credit at the last announce().

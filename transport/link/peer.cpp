@@ -4,24 +4,24 @@
 
 namespace weir {
 
-Peer::Peer(const Wiring& wiring, EdgeIndex edge, std::uint32_t credit, std::function<void()> on_gone)
-    : wiring_(wiring),
+Peer::Peer(const LinkContext& links, EdgeIndex edge, std::uint32_t credit, std::function<void()> on_gone)
+    : links_(links),
       index_(edge),
       credit_(credit),
       on_gone_(std::move(on_gone)),
-      counters_(wiring.out_sockets[wiring.topology.edges[edge].out_index]) {}
+      counters_(links.out_sockets[links.topology.edges[edge].out_index]) {}
 
 void Peer::connect(Fd socket, ConnectionId connection) {
     if (link_) {
         on_gone_();
     }
-    link_.emplace(std::move(socket), LinkSender::Settings{credit_, index_, wiring_.topology.edges.size()});
+    link_.emplace(std::move(socket), LinkSender::Settings{credit_, index_, links_.topology.edges.size()});
     connection_ = connection;
-    bell_watch_ = wiring_.waiter.watch(link_->bell_fd(), [this] { link_->clear_bell(); });
-    socket_watch_ = wiring_.waiter.watch(link_->socket_fd(), [this] {
+    bell_watch_ = links_.waiter.watch(link_->bell_fd(), [this] { link_->clear_bell(); });
+    socket_watch_ = links_.waiter.watch(link_->socket_fd(), [this] {
         MessageSocket::Message message;
         if (MessageSocket(Fd::copy_of(link_->socket_fd())).receive(message) == MessageSocket::Result::done) {
-            wiring_.on_fault(connection_, "it wrote to the link's socket");
+            links_.on_fault(connection_, "it wrote to the link's socket");
         }
         on_gone_();
     });

@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "transport/link/link_context.h"
 #include "transport/link/link_sender.h"
-#include "transport/link/wiring.h"
 
 namespace weir {
 
@@ -11,7 +11,7 @@ namespace weir {
 class Peer {
 public:
     /// `on_gone` runs when the receiver has died, is replaced or is at fault. It must call disconnect().
-    Peer(const Wiring& wiring, EdgeIndex edge, std::uint32_t credit, std::function<void()> on_gone);
+    Peer(const LinkContext& links, EdgeIndex edge, std::uint32_t credit, std::function<void()> on_gone);
     Peer(const Peer&) = delete;
     Peer& operator=(const Peer&) = delete;
 
@@ -28,7 +28,7 @@ public:
     std::uint32_t credit() const { return link_ ? link_->credit() : 0; }
     std::uint32_t open() const { return link_ ? link_->open() : 0; }
     EdgeIndex index() const { return index_; }
-    const Edge& edge() const { return wiring_.topology.edges[index_]; }
+    const Edge& edge() const { return links_.topology.edges[index_]; }
 
     /// Attaches the origin on its first use, on `branch`. There must be credit.
     Ticket send(Handle handle, const Origin& origin, std::uint64_t branch) {
@@ -46,7 +46,7 @@ public:
     /// Cuts the receiver off if it has broken the protocol.
     void check_fault() {
         if (link_ && !link_->fault().empty()) {
-            wiring_.on_fault(connection_, link_->fault());
+            links_.on_fault(connection_, link_->fault());
             on_gone_();
         }
     }
@@ -56,7 +56,7 @@ private:
 
     std::uint32_t attach(const Origin& origin, std::uint64_t branch);
 
-    const Wiring& wiring_;
+    const LinkContext& links_;
     EdgeIndex index_;
     std::uint32_t credit_;
     std::function<void()> on_gone_;

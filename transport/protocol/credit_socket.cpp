@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-namespace weir::mesh {
+namespace weir::protocol {
 namespace {
 
 struct [[gnu::packed]] TaggedHead {
@@ -27,19 +27,19 @@ CreditSocket::CreditSocket(const zeromq::ZmqContext& zmq, const SocketContext& c
     : config_(context.config),
       counters_(context.counters),
       send_to_(config_.keys["send_to"].is_null() ? "" : config_.keys["send_to"].as_text()),
-      mesh_(zmq, context),
+      endpoint_(zmq, context),
       on_event_(context.on_event) {}
 
 CreditSocket::~CreditSocket() {
-    say_goodbye(mesh_, config_.linger, [this] {
-        for (unsigned left = burst; left != 0 && mesh_.next(news_); --left) {
+    say_goodbye(endpoint_, config_.linger, [this] {
+        for (unsigned left = burst; left != 0 && endpoint_.next(news_); --left) {
         }
     });
 }
 
 void CreditSocket::take_news() {
-    using Kind = Mesh::News::Kind;
-    for (unsigned left = burst; left != 0 && mesh_.next(news_); --left) {
+    using Kind = SessionEndpoint::Event::Kind;
+    for (unsigned left = burst; left != 0 && endpoint_.next(news_); --left) {
         Partner& partner = partners_[news_.peer->id];
         if (news_.kind == Kind::joined) {
             partner.peer = news_.peer;
@@ -53,7 +53,7 @@ void CreditSocket::take_news() {
     }
 }
 
-void CreditSocket::take(Partner& from, Mesh::News& news) {
+void CreditSocket::take(Partner& from, SessionEndpoint::Event& news) {
     const auto head = news.head.size() == sizeof(TaggedHead) ? load<TaggedHead>(text_bytes(news.head).data())
                                                              : TaggedHead();
     const auto tag = static_cast<Tag>(head.tag);
@@ -61,7 +61,7 @@ void CreditSocket::take(Partner& from, Mesh::News& news) {
     const bool is_empty = parts.empty() && !news.oversized;
     if (head.tag == 0 || (tag == Tag::message && (is_empty || from.held >= as_limit(config_.rcv_buf_size)))) {
         count_malformed(from, "it is damaged, or beyond its sender's credit");
-        mesh_.reset(from.peer->id);
+        endpoint_.reset(from.peer->id);
     } else if (tag != Tag::message) {
         from.open -= tag == Tag::credit ? std::min(from.open, std::uint64_t{head.number}) : 0;
         hear(from, tag, head.number, news.message);
@@ -88,7 +88,7 @@ bool CreditSocket::try_receive(Message& message) {
     if (Partner* from = arrival.takes_credit ? find(arrival.peer) : nullptr;
         from != nullptr && (++from->owed >= credit_batch || from->owed == from->held)) {
         give_credit(*from);
-        mesh_.flush();
+        endpoint_.flush();
     }
     return true;
 }
@@ -101,7 +101,7 @@ void CreditSocket::give_credit(Partner& partner) {
 }
 
 Socket::Readiness CreditSocket::poll() {
-    mesh_.poll();
+    endpoint_.poll();
     take_news();
     std::uint64_t depth = inbox_.size();
     for (auto& [id, partner] : partners_) {
@@ -109,14 +109,14 @@ Socket::Readiness CreditSocket::poll() {
         depth = std::max(depth, partner.open);
     }
     const Readiness found{.readable = !inbox_.empty(), .writable = writable()};
-    mesh_.flush();
+    endpoint_.flush();
     counters_.queue_depth.set(depth);
     return found;
 }
 
 bool CreditSocket::prepare_to_sleep(Readiness wanted) {
     const Readiness found = poll();
-    return mesh_.prepare_to_sleep() && !(wanted.readable && found.readable) &&
+    return endpoint_.prepare_to_sleep() && !(wanted.readable && found.readable) &&
            !(wanted.writable && found.writable);
 }
 
@@ -130,7 +130,7 @@ bool CreditSocket::before_send() {
 
 void CreditSocket::after_send(bool due) {
     if (due) {
-        mesh_.flush();
+        endpoint_.flush();
     }
 }
 
@@ -166,7 +166,7 @@ void CreditSocket::send(Partner& to, std::span<const Part> parts, std::uint64_t 
 
 void CreditSocket::say(const Partner& to, Tag tag, std::uint64_t number, std::span<const Part> parts) {
     const TaggedHead head{static_cast<char>(tag), number};
-    mesh_.send(to.peer->id, bytes_text(bytes_of(head)), parts);
+    endpoint_.send(to.peer->id, bytes_text(bytes_of(head)), parts);
 }
 
 void CreditSocket::tell(SocketEvent::Kind kind, const Partner& partner, std::string text,
@@ -188,4 +188,4 @@ void CreditSocket::note_room(Partner& partner) {
     }
 }
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol

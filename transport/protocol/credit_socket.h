@@ -3,9 +3,9 @@
 #include <map>
 
 #include "core/containers.h"
-#include "transport/protocol/manners.h"
+#include "transport/protocol/flush_timer.h"
 
-namespace weir::mesh {
+namespace weir::protocol {
 
 /// The base of the types that acknowledge nothing: all but push and pull. It lets each peer have as many
 /// messages as that has room for, and keeps those that have come until they are received.
@@ -14,16 +14,16 @@ public:
     CreditSocket(const zeromq::ZmqContext& zmq, const SocketContext& context);
     ~CreditSocket() override;
 
-    void bind() override { mesh_.bind(); }
-    bool connect() override { return mesh_.connect(); }
+    void bind() override { endpoint_.bind(); }
+    bool connect() override { return endpoint_.connect(); }
     bool try_receive(Message& message) override;
     void subscribe(std::string_view /*prefix*/) override {}
     void unsubscribe(std::string_view /*prefix*/) override {}
     Sent try_send_to_newcomer(const Message& /*message*/) override { return Sent::refused; }
     Readiness poll() override;
     bool prepare_to_sleep(Readiness wanted) override;
-    int fd() const override { return mesh_.fd(); }
-    Instant deadline() const override { return mesh_.deadline(); }
+    int fd() const override { return endpoint_.fd(); }
+    Instant deadline() const override { return endpoint_.deadline(); }
     /// The goodbye lingers.
     bool flushed() const override { return true; }
 
@@ -32,7 +32,7 @@ protected:
     enum class Tag : char { message = 'M', credit = 'C', serial = 'N', subscription = 'S', reset = 'R' };
 
     struct Partner {
-        const Mesh::Peer* peer = nullptr;
+        const SessionEndpoint::Peer* peer = nullptr;
         /// Sent to it, and not yet credited.
         std::uint64_t open = 0;
         /// From it and not yet credited; and how many of those have been received.
@@ -50,7 +50,7 @@ protected:
     };
 
     virtual void joined(Partner& /*partner*/) {}
-    virtual void parted(Partner& /*partner*/, Parting /*parting*/) {}
+    virtual void parted(Partner& /*partner*/, DisconnectReason /*parting*/) {}
     /// Whether to keep a message for the application. It may change it.
     virtual bool admit(Partner& /*from*/, std::uint64_t /*serial*/, std::vector<Part>& /*parts*/) {
         return true;
@@ -82,17 +82,17 @@ protected:
     const SocketConfig& config_;
     ChannelCounters& counters_;
     const std::string send_to_;
-    Mesh mesh_;
+    SessionEndpoint endpoint_;
     std::map<PeerId, Partner> partners_;
     Queue<Arrival> inbox_;
 
 private:
-    void take(Partner& from, Mesh::News& news);
+    void take(Partner& from, SessionEndpoint::Event& news);
     void give_credit(Partner& partner);
 
     std::function<void(const SocketEvent&)> on_event_;
-    Mesh::News news_;
-    BatchTimer batch_;
+    SessionEndpoint::Event news_;
+    FlushTimer batch_;
     std::uint64_t turns_ = 0;
 };
 
@@ -103,4 +103,4 @@ std::unique_ptr<Socket> make_request_socket(const zeromq::ZmqContext& zmq, const
 /// pub, xpub, sub and xsub.
 std::unique_ptr<Socket> make_stream_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol

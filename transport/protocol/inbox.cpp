@@ -2,20 +2,21 @@
 
 #include "transport/protocol/wire.h"
 
-namespace weir::mesh {
+namespace weir::protocol {
 namespace {
 
-using Kind = Mesh::News::Kind;
+using Kind = SessionEndpoint::Event::Kind;
 
 constexpr ByteCount most_weight = 32 * mib;
 
 ByteCount weight_of(const Presence& presence) {
-    return sizeof(Mesh::Peer) + presence.name.size() + presence.group.size() + presence.advert.size();
+    return sizeof(SessionEndpoint::Peer) + presence.name.size() + presence.group.size() +
+           presence.advert.size();
 }
 
 }  // namespace
 
-Inbox::Item& Inbox::add(Kind kind, Mesh::Peer& peer, ByteCount weight) {
+Inbox::Item& Inbox::add(Kind kind, SessionEndpoint::Peer& peer, ByteCount weight) {
     Item& item = items_.grow_back();
     item.kind = kind;
     item.oversized = false;
@@ -26,15 +27,16 @@ Inbox::Item& Inbox::add(Kind kind, Mesh::Peer& peer, ByteCount weight) {
     return item;
 }
 
-void Inbox::add_join(Mesh::Peer& peer) {
+void Inbox::add_join(SessionEndpoint::Peer& peer) {
     add(Kind::joined, peer, weight_of(peer.presence));
 }
 
-void Inbox::add_advert(Mesh::Peer& peer, std::string_view advert) {
+void Inbox::add_advert(SessionEndpoint::Peer& peer, std::string_view advert) {
     add(Kind::changed, peer, advert.size()).head = advert;
 }
 
-Inbox::Added Inbox::add_batch(Mesh::Peer& peer, std::span<const Part> frames, ByteCount longest_message) {
+Inbox::Added Inbox::add_batch(SessionEndpoint::Peer& peer, std::span<const Part> frames,
+                              ByteCount longest_message) {
     Added added;
     for (BatchReader reader(frames); !reader.done();) {
         if (!reader.next(read_.head, read_.parts)) {
@@ -60,7 +62,7 @@ Inbox::Added Inbox::add_batch(Mesh::Peer& peer, std::span<const Part> frames, By
     return added;
 }
 
-void Inbox::add_parting(std::unique_ptr<Mesh::Peer> peer, Parting parting) {
+void Inbox::add_parting(std::unique_ptr<SessionEndpoint::Peer> peer, DisconnectReason parting) {
     Item& item = add(Kind::parted, *peer, 0);
     item.parting = parting;
     item.parted = std::move(peer);
@@ -70,12 +72,12 @@ bool Inbox::is_full() const {
     return weight_ >= most_weight;
 }
 
-const Mesh::Peer* Inbox::find(PeerId id) const {
+const SessionEndpoint::Peer* Inbox::find(PeerId id) const {
     const auto found = by_id_.find(id);
     return found == by_id_.end() ? nullptr : found->second;
 }
 
-bool Inbox::next(Mesh::News& news) {
+bool Inbox::next(SessionEndpoint::Event& news) {
     if (items_.empty()) {
         return false;
     }
@@ -110,9 +112,9 @@ void Inbox::apply(Item& item) {
         std::erase(peers_, item.peer);
         by_id_.erase(item.peer->id);
         parted_ = std::move(item.parted);
-        event.kind =
-            item.parting == Parting::left ? SocketEvent::Kind::disconnect : SocketEvent::Kind::silent;
-        event.text = item.parting == Parting::broken ? "messages were lost on the way" : "";
+        event.kind = item.parting == DisconnectReason::left ? SocketEvent::Kind::disconnect
+                                                            : SocketEvent::Kind::silent;
+        event.text = item.parting == DisconnectReason::broken ? "messages were lost on the way" : "";
     }
     event.advert = presence.advert;
     context_.counters.peers.set(peers_.size());
@@ -121,4 +123,4 @@ void Inbox::apply(Item& item) {
     }
 }
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol

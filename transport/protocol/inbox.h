@@ -3,9 +3,9 @@
 #include <unordered_map>
 
 #include "core/containers.h"
-#include "transport/protocol/mesh.h"
+#include "transport/protocol/session_endpoint.h"
 
-namespace weir::mesh {
+namespace weir::protocol {
 
 /// The news that a mesh's owner has not taken yet, and the peers as that owner knows them.
 class Inbox {
@@ -18,36 +18,36 @@ public:
     explicit Inbox(SocketContext context) : context_(std::move(context)) {}
 
     /// The peer stays in its place until it is given to add_parting().
-    void add_join(Mesh::Peer& peer);
-    void add_advert(Mesh::Peer& peer, std::string_view advert);
+    void add_join(SessionEndpoint::Peer& peer);
+    void add_advert(SessionEndpoint::Peer& peer, std::string_view advert);
     /// Adds the messages of a `data` message, up to the first that is damaged.
-    Added add_batch(Mesh::Peer& peer, std::span<const Part> frames, ByteCount longest_message);
-    void add_parting(std::unique_ptr<Mesh::Peer> peer, Parting parting);
+    Added add_batch(SessionEndpoint::Peer& peer, std::span<const Part> frames, ByteCount longest_message);
+    void add_parting(std::unique_ptr<SessionEndpoint::Peer> peer, DisconnectReason parting);
 
     bool empty() const { return items_.empty(); }
     /// Nothing more should be read for now.
     bool is_full() const;
 
-    /// As Mesh's.
-    bool next(Mesh::News& news);
-    std::span<const Mesh::Peer* const> peers() const { return peers_; }
-    const Mesh::Peer* find(PeerId id) const;
+    /// As SessionEndpoint's.
+    bool next(SessionEndpoint::Event& news);
+    std::span<const SessionEndpoint::Peer* const> peers() const { return peers_; }
+    const SessionEndpoint::Peer* find(PeerId id) const;
 
 private:
     struct Item {
-        Mesh::News::Kind kind{};
-        Parting parting{};
+        SessionEndpoint::Event::Kind kind{};
+        DisconnectReason parting{};
         bool oversized = false;
-        Mesh::Peer* peer = nullptr;
+        SessionEndpoint::Peer* peer = nullptr;
         /// Or the new advert.
         std::string head;
         std::vector<Part> parts;
         /// The memory that is free once it has gone.
         ByteCount weight = 0;
-        std::unique_ptr<Mesh::Peer> parted;
+        std::unique_ptr<SessionEndpoint::Peer> parted;
     };
 
-    Item& add(Mesh::News::Kind kind, Mesh::Peer& peer, ByteCount weight);
+    Item& add(SessionEndpoint::Event::Kind kind, SessionEndpoint::Peer& peer, ByteCount weight);
     void apply(Item& item);
 
     SocketContext context_;
@@ -55,10 +55,10 @@ private:
     ByteCount weight_ = 0;
     /// A message that is being read.
     Item read_;
-    std::vector<const Mesh::Peer*> peers_;
-    std::unordered_map<PeerId, const Mesh::Peer*> by_id_;
+    std::vector<const SessionEndpoint::Peer*> peers_;
+    std::unordered_map<PeerId, const SessionEndpoint::Peer*> by_id_;
     /// The peer of the last parting, which its news still points to.
-    std::unique_ptr<Mesh::Peer> parted_;
+    std::unique_ptr<SessionEndpoint::Peer> parted_;
 };
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol

@@ -11,7 +11,7 @@ namespace weir {
 namespace {
 
 using Token = ReliableSender::Token;
-using NewsKind = Mesh::News::Kind;
+using NewsKind = SessionEndpoint::Event::Kind;
 
 /// A message's ticket does not travel: it is its place in the session, from 0.
 struct [[gnu::packed]] DataHead {
@@ -49,7 +49,8 @@ constexpr std::uint32_t as_limit(std::uint32_t size) {
     return size == 0 ? UINT32_MAX : size;
 }
 
-void reject(Mesh& mesh, const SocketContext& context, const Mesh::Peer& peer, std::string cause) {
+void reject(SessionEndpoint& mesh, const SocketContext& context, const SessionEndpoint::Peer& peer,
+            std::string cause) {
     context.counters.malformed.add();
     if (context.on_event) {
         context.on_event(
@@ -136,9 +137,9 @@ private:
 class ReliableSender::State {
 public:
     State(const zeromq::ZmqContext& zmq, const SocketContext& context, Listener& listener)
-        : context_(context), listener_(listener), mesh_(zmq, context) {}
+        : context_(context), listener_(listener), endpoint_(zmq, context) {}
 
-    Mesh& mesh() { return mesh_; }
+    SessionEndpoint& mesh() { return endpoint_; }
     void set_floor(Token floor) { floor_ = floor; }
 
     std::uint32_t credit(PeerId peer) {
@@ -167,16 +168,16 @@ public:
         line->turn = ++turns_;
         const Token distance = token < floor_ ? no_floor : std::min<Token>(token - floor_, no_floor);
         const DataHead head{.token = token, .above_floor = static_cast<std::uint32_t>(distance)};
-        mesh_.send(peer, bytes_text(bytes_of(head)), parts);
+        endpoint_.send(peer, bytes_text(bytes_of(head)), parts);
     }
 
     bool poll() {
         if (const Instant time = now(); time >= poll_due_) {
             poll_due_ = time + 1ms;
-            mesh_.poll();
+            endpoint_.poll();
         }
         unsigned taken = 0;
-        for (; taken < burst && mesh_.next(news_); ++taken) {
+        for (; taken < burst && endpoint_.next(news_); ++taken) {
             if (news_.kind == NewsKind::joined) {
                 join(*news_.peer);
             } else if (news_.kind == NewsKind::parted) {
@@ -211,7 +212,7 @@ private:
         return line != lines_.end() && line->id == peer ? &*line : nullptr;
     }
 
-    void join(const Mesh::Peer& peer) {
+    void join(const SessionEndpoint::Peer& peer) {
         const Presence& presence = peer.presence;
         const std::uint32_t window =
             std::min(as_limit(presence.capacity), as_limit(context_.config.snd_buf_size));
@@ -220,7 +221,7 @@ private:
         listener_.joined(peer);
     }
 
-    void part(const Mesh::Peer& peer, Parting parting) {
+    void part(const SessionEndpoint::Peer& peer, DisconnectReason parting) {
         if (Line* line = find(peer.id)) {
             const std::vector<Token> open = line->open.tokens();
             lines_.erase(place_of(peer.id));
@@ -238,7 +239,7 @@ private:
         } else if (listens && (news_.head != acknowledgement_head || parts.size() != 1 ||
                                !close(*line, parts[0].bytes()))) {
             line->window = 0;
-            reject(mesh_, context_, *news_.peer, "it acknowledges what is not open");
+            reject(endpoint_, context_, *news_.peer, "it acknowledges what is not open");
         }
         parts.clear();
     }
@@ -264,10 +265,10 @@ private:
 
     SocketContext context_;
     Listener& listener_;
-    Mesh mesh_;
+    SessionEndpoint endpoint_;
     /// By id. Only poll() adds and removes, so a listener's send moves none.
     std::vector<Line> lines_;
-    Mesh::News news_;
+    SessionEndpoint::Event news_;
     std::uint64_t turns_ = 0;
     Token floor_ = 0;
     Instant poll_due_{};
@@ -278,7 +279,7 @@ ReliableSender::ReliableSender(const zeromq::ZmqContext& zmq, const SocketContex
     : state_(std::make_unique<State>(zmq, context, listener)) {}
 ReliableSender::~ReliableSender() = default;
 
-Mesh& ReliableSender::mesh() const {
+SessionEndpoint& ReliableSender::mesh() const {
     return state_->mesh();
 }
 std::uint32_t ReliableSender::credit(PeerId peer) const {
@@ -300,13 +301,13 @@ bool ReliableSender::poll() {
 class ReliableReceiver::State {
 public:
     State(const zeromq::ZmqContext& zmq, const SocketContext& context, Listener& listener)
-        : context_(context), listener_(listener), mesh_(zmq, context) {}
+        : context_(context), listener_(listener), endpoint_(zmq, context) {}
 
-    Mesh& mesh() { return mesh_; }
+    SessionEndpoint& mesh() { return endpoint_; }
 
     bool receive(Delivery& delivery) {
-        while (mesh_.next(news_)) {
-            const Mesh::Peer& peer = *news_.peer;
+        while (endpoint_.next(news_)) {
+            const SessionEndpoint::Peer& peer = *news_.peer;
             if (news_.kind == NewsKind::joined) {
                 lines_[peer.id];
                 listener_.joined(peer);
@@ -348,7 +349,7 @@ public:
     void mark(PeerId peer, const WrittenMark& mark) {
         send_runs(peer);
         const MarkHead head{.acknowledgements = mark.acknowledgements, .lost = mark.lost};
-        mesh_.send(peer, bytes_text(bytes_of(head)));
+        endpoint_.send(peer, bytes_text(bytes_of(head)));
         owed_.push_back(peer);
     }
 
@@ -360,7 +361,7 @@ public:
             send_runs(peer);
         }
         owed_.clear();
-        mesh_.flush();
+        endpoint_.flush();
     }
 
 private:
@@ -376,20 +377,20 @@ private:
     void send_runs(PeerId peer) {
         if (const auto line = lines_.find(peer); line != lines_.end() && !line->second.runs.empty()) {
             const Part runs(line->second.runs);
-            mesh_.send(peer, acknowledgement_head, {&runs, 1});
+            endpoint_.send(peer, acknowledgement_head, {&runs, 1});
             line->second.runs.clear();
         }
     }
 
-    bool deliver(const Mesh::Peer& peer, Delivery& delivery) {
+    bool deliver(const SessionEndpoint::Peer& peer, Delivery& delivery) {
         Line& line = lines_[peer.id];
         if (line.rejected) {
             return false;
         }
         const bool is_data = news_.head.size() == sizeof(DataHead) && news_.head[0] == DataHead().tag;
-        if (!is_data || line.open >= as_limit(mesh_.self().capacity) + overdraft) {
+        if (!is_data || line.open >= as_limit(endpoint_.self().capacity) + overdraft) {
             line.rejected = true;
-            reject(mesh_, context_, peer,
+            reject(endpoint_, context_, peer,
                    is_data ? "it sends beyond its credit" : "its message has no token");
             return false;
         }
@@ -408,11 +409,11 @@ private:
 
     SocketContext context_;
     Listener& listener_;
-    Mesh mesh_;
+    SessionEndpoint endpoint_;
     std::unordered_map<PeerId, Line> lines_;
     /// Those with acknowledgements or marks to flush.
     std::vector<PeerId> owed_;
-    Mesh::News news_;
+    SessionEndpoint::Event news_;
 };
 
 ReliableReceiver::ReliableReceiver(const zeromq::ZmqContext& zmq, const SocketContext& context,
@@ -420,7 +421,7 @@ ReliableReceiver::ReliableReceiver(const zeromq::ZmqContext& zmq, const SocketCo
     : state_(std::make_unique<State>(zmq, context, listener)) {}
 ReliableReceiver::~ReliableReceiver() = default;
 
-Mesh& ReliableReceiver::mesh() {
+SessionEndpoint& ReliableReceiver::mesh() {
     return state_->mesh();
 }
 bool ReliableReceiver::receive(Delivery& delivery) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transport/protocol/mesh.h"
+#include "transport/protocol/session_endpoint.h"
 
 namespace weir {
 
@@ -23,13 +23,14 @@ public:
     class Listener {
     public:
         virtual ~Listener() = default;
-        virtual void joined(const Mesh::Peer& peer) = 0;
+        virtual void joined(const SessionEndpoint::Peer& peer) = 0;
         /// `note` is what the receiver gave to acknowledge().
         virtual void acknowledged(PeerId peer, Token token, std::string_view note) = 0;
         /// It comes after the acknowledgements that it covers.
         virtual void marked(PeerId /*peer*/, const WrittenMark& /*mark*/) {}
         /// `open` are the messages that it had not acknowledged, oldest first. They may have arrived.
-        virtual void parted(const Mesh::Peer& peer, Parting parting, std::span<const Token> open) = 0;
+        virtual void parted(const SessionEndpoint::Peer& peer, DisconnectReason parting,
+                            std::span<const Token> open) = 0;
     };
 
     /// A peer's credit is the lesser of its capacity and `snd_buf_size`.
@@ -37,7 +38,7 @@ public:
     ~ReliableSender();
 
     /// To bind, connect, flush, leave and sleep.
-    Mesh& mesh() const;
+    SessionEndpoint& mesh() const;
 
     std::uint32_t credit(PeerId peer) const;
     /// The peer with credit that has the fewest messages open, in turn on a tie; or 0. With a `group`, only
@@ -64,14 +65,14 @@ class ReliableReceiver {
 public:
     struct Delivery {
         /// Valid until the next call of receive().
-        const Mesh::Peer* from = nullptr;
+        const SessionEndpoint::Peer* from = nullptr;
         std::uint64_t ticket = 0;
         /// The sender's name for it, which is the same when it is sent again.
         ReliableSender::Token token = 0;
         /// No lower token will come from this endpoint again.
         ReliableSender::Token floor = 0;
         Message message;
-        /// As Mesh::News::oversized.
+        /// As SessionEndpoint::Event::oversized.
         bool oversized = false;
     };
 
@@ -79,15 +80,15 @@ public:
     class Listener {
     public:
         virtual ~Listener() = default;
-        virtual void joined(const Mesh::Peer& peer) = 0;
-        virtual void parted(const Mesh::Peer& peer, Parting parting) = 0;
+        virtual void joined(const SessionEndpoint::Peer& peer) = 0;
+        virtual void parted(const SessionEndpoint::Peer& peer, DisconnectReason parting) = 0;
     };
 
     ReliableReceiver(const zeromq::ZmqContext& zmq, const SocketContext& context, Listener& listener);
     ~ReliableReceiver();
 
     /// To bind, connect, poll, leave and sleep.
-    Mesh& mesh();
+    SessionEndpoint& mesh();
 
     bool receive(Delivery& delivery);
     /// In any order, and once for each. It does nothing if the session is over. `note` has at most 200 bytes.

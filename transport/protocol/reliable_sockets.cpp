@@ -5,7 +5,7 @@
 #include <map>
 
 #include "core/containers.h"
-#include "transport/protocol/manners.h"
+#include "transport/protocol/flush_timer.h"
 #include "transport/protocol/reliable.h"
 #include "transport/protocol/sockets.h"
 
@@ -23,29 +23,29 @@ public:
     ReliableSocket(const zeromq::ZmqContext& zmq, const SocketContext& context)
         : config_(context.config), counters_(context.counters), half_(zmq, context, *this) {}
 
-    void bind() override { mesh_.bind(); }
-    bool connect() override { return mesh_.connect(); }
+    void bind() override { endpoint_.bind(); }
+    bool connect() override { return endpoint_.connect(); }
     Sent try_send(const Message& /*message*/) override { return Sent::refused; }
     bool try_receive(Message& /*message*/) override { return false; }
     void subscribe(std::string_view /*prefix*/) override {}
     void unsubscribe(std::string_view /*prefix*/) override {}
     Sent try_send_to_newcomer(const Message& /*message*/) override { return Sent::refused; }
-    int fd() const override { return mesh_.fd(); }
-    Instant deadline() const override { return mesh_.deadline(); }
+    int fd() const override { return endpoint_.fd(); }
+    Instant deadline() const override { return endpoint_.deadline(); }
 
 protected:
-    void joined(const Mesh::Peer& /*peer*/) override {}
+    void joined(const SessionEndpoint::Peer& /*peer*/) override {}
 
     void say_goodbye(const std::function<void()>& take_news) {
-        mesh::say_goodbye(mesh_, std::min(config_.linger.value_or(goodbye_patience), goodbye_patience),
-                          take_news);
+        protocol::say_goodbye(
+            endpoint_, std::min(config_.linger.value_or(goodbye_patience), goodbye_patience), take_news);
     }
 
     const SocketConfig& config_;
     ChannelCounters& counters_;
     Half half_;
-    Mesh& mesh_ = half_.mesh();
-    mesh::BatchTimer batch_;
+    SessionEndpoint& endpoint_ = half_.mesh();
+    protocol::FlushTimer batch_;
 };
 
 /// Keeps each message until a pull has acknowledged it.
@@ -67,28 +67,28 @@ public:
         }
         const PeerId peer = pick();
         if (peer == 0) {
-            mesh_.flush();
+            endpoint_.flush();
             return Sent::again;
         }
         const std::vector<Part>& parts = keep(message);
         half_.set_floor(open_.begin()->first);
         half_.send(peer, next_token_++, parts);
         if (due) {
-            mesh_.flush();
+            endpoint_.flush();
         }
         return Sent::done;
     }
 
     Readiness poll() override {
-        mesh_.poll();
+        endpoint_.poll();
         take_news();
-        mesh_.flush();
+        endpoint_.flush();
         counters_.queue_depth.set(open_.size());
         return {.writable = pick() != 0};
     }
 
     bool prepare_to_sleep(Readiness wanted) override {
-        return mesh_.prepare_to_sleep() && !(wanted.writable && pick() != 0);
+        return endpoint_.prepare_to_sleep() && !(wanted.writable && pick() != 0);
     }
 
     bool flushed() const override { return open_.empty(); }
@@ -126,7 +126,8 @@ private:
         spare_.back().mapped().clear();
     }
 
-    void parted(const Mesh::Peer& /*peer*/, Parting /*parting*/, std::span<const Token> open) override {
+    void parted(const SessionEndpoint::Peer& /*peer*/, DisconnectReason /*parting*/,
+                std::span<const Token> open) override {
         again_.insert(again_.end(), open.begin(), open.end());
         std::ranges::sort(again_);
     }
@@ -199,7 +200,7 @@ public:
 
     Readiness poll() override {
         half_.flush();
-        mesh_.poll();
+        endpoint_.poll();
         take_news();
         counters_.queue_depth.set(waiting_);
         return {.readable = waiting_ != 0};
@@ -210,7 +211,7 @@ public:
             finish();
         }
         half_.flush();
-        return mesh_.prepare_to_sleep() && !(wanted.readable && waiting_ != 0);
+        return endpoint_.prepare_to_sleep() && !(wanted.readable && waiting_ != 0);
     }
 
     bool flushed() const override { return true; }
@@ -252,11 +253,11 @@ private:
         }
     }
 
-    void joined(const Mesh::Peer& peer) override { std::erase(absent_, peer.endpoint); }
+    void joined(const SessionEndpoint::Peer& peer) override { std::erase(absent_, peer.endpoint); }
 
     // What has arrived stays in the inbox: if its sender has died, there is no other copy.
-    void parted(const Mesh::Peer& peer, Parting parting) override {
-        if (parting == Parting::left) {
+    void parted(const SessionEndpoint::Peer& peer, DisconnectReason parting) override {
+        if (parting == DisconnectReason::left) {
             seen_.erase(peer.endpoint);
             return;
         }

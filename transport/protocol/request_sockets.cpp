@@ -6,7 +6,7 @@
 #include "core/options/units.h"
 #include "transport/protocol/credit_socket.h"
 
-namespace weir::mesh {
+namespace weir::protocol {
 namespace {
 
 constexpr std::size_t envelope_parts = 2;
@@ -15,8 +15,7 @@ class MeshRequester final : public CreditSocket {
 public:
     MeshRequester(const zeromq::ZmqContext& zmq, const SocketContext& context)
         : CreditSocket(zmq, context),
-          patience_(config_.keys["retry_after"].is_null() ? 10s : config_.keys["retry_after"].as_duration()) {
-    }
+          wait_(config_.keys["retry_after"].is_null() ? 10s : config_.keys["retry_after"].as_duration()) {}
 
     /// Gives up the last request, if that is still open.
     Sent try_send(const Message& message) override {
@@ -43,8 +42,7 @@ public:
             Partner& silent = partners_.at(asked_);
             shunned_[asked_] = now();
             retry_at_ = never;
-            tell(SocketEvent::Kind::error, silent,
-                 "no reply in " + duration_text(patience_) + "; asking again");
+            tell(SocketEvent::Kind::error, silent, "no reply in " + duration_text(wait_) + "; asking again");
         }
         if (Partner* to = !request_.empty() && retry_at_ == never ? choose() : nullptr) {
             ask(*to);
@@ -68,12 +66,12 @@ private:
 
     void ask(Partner& to) {
         asked_ = to.peer->id;
-        retry_at_ = now() + patience_;
+        retry_at_ = now() + wait_;
         send(to, request_);
-        mesh_.flush();
+        endpoint_.flush();
     }
 
-    void parted(Partner& partner, Parting /*parting*/) override {
+    void parted(Partner& partner, DisconnectReason /*parting*/) override {
         shunned_.erase(partner.peer->id);
         retry_at_ = partner.peer->id == asked_ ? never : retry_at_;
     }
@@ -93,7 +91,7 @@ private:
 
     bool writable() override { return choose() != nullptr; }
 
-    Duration patience_;
+    Duration wait_;
     std::uint64_t number_ = 0;
     /// With its envelope. Empty once it has been answered.
     std::vector<Part> request_;
@@ -123,7 +121,7 @@ public:
         } else {
             envelope_.insert(envelope_.end(), message.parts.begin(), message.parts.end());
             send(*to, envelope_);
-            mesh_.flush();
+            endpoint_.flush();
         }
         envelope_.clear();
         return Sent::done;
@@ -175,4 +173,4 @@ std::unique_ptr<Socket> make_request_socket(const zeromq::ZmqContext& zmq, const
     return std::make_unique<MeshReplier>(zmq, context);
 }
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol

@@ -4,7 +4,7 @@
 
 // pair, dealer, router and mux with `protocol: weir`.
 
-namespace weir::mesh {
+namespace weir::protocol {
 namespace {
 
 /// Also a pair, which has no use for any peer but its first.
@@ -89,8 +89,9 @@ private:
     }
 
     bool is_there(std::string_view name) const {
-        return !name.empty() &&
-               std::ranges::any_of(mesh_.peers(), [name](const auto* peer) { return goes_by(*peer, name); });
+        return !name.empty() && std::ranges::any_of(endpoint_.peers(), [name](const auto* peer) {
+            return goes_by(*peer, name);
+        });
     }
 
     bool admit(Partner& from, std::uint64_t /*serial*/, std::vector<Part>& parts) override {
@@ -113,7 +114,7 @@ std::unique_ptr<Socket> make_routing_socket(const zeromq::ZmqContext& zmq, const
     return std::make_unique<MeshDealer>(zmq, context);
 }
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol
 
 namespace weir {
 
@@ -125,14 +126,14 @@ std::unique_ptr<Socket> make_mesh_socket(const zeromq::ZmqContext& zmq, const So
             return make_reliable_socket(zmq, context);
         case req:
         case rep:
-            return mesh::make_request_socket(zmq, context);
+            return protocol::make_request_socket(zmq, context);
         case pub:
         case xpub:
         case sub:
         case xsub:
-            return mesh::make_stream_socket(zmq, context);
+            return protocol::make_stream_socket(zmq, context);
         default:
-            return mesh::make_routing_socket(zmq, context);
+            return protocol::make_routing_socket(zmq, context);
     }
 }
 

@@ -8,7 +8,7 @@
 #include "transport/channel/prefixes.h"
 #include "transport/protocol/credit_socket.h"
 
-namespace weir::mesh {
+namespace weir::protocol {
 namespace {
 
 constexpr std::size_t most_prefixes = 65536;
@@ -27,8 +27,8 @@ public:
         return all[endpoint];
     }
 
-    void part(std::uint64_t endpoint, Parting parting) {
-        if (parting == Parting::left) {
+    void part(std::uint64_t endpoint, DisconnectReason parting) {
+        if (parting == DisconnectReason::left) {
             all.erase(endpoint);
             return;
         }
@@ -117,7 +117,7 @@ private:
         say(partner, Tag::serial, reader.serial);
     }
 
-    void parted(Partner& partner, Parting parting) override {
+    void parted(Partner& partner, DisconnectReason parting) override {
         Reader& reader = reader_of(partner);
         reader.partner = nullptr;
         for (const std::string& prefix : reader.prefixes) {
@@ -213,7 +213,7 @@ private:
             for (const auto& [id, partner] : partners_) {
                 say(partner, Tag::subscription, 0, std::array{change.part()});
             }
-            mesh_.flush();
+            endpoint_.flush();
         }
     }
 
@@ -225,7 +225,7 @@ private:
         }
     }
 
-    void parted(Partner& partner, Parting parting) override {
+    void parted(Partner& partner, DisconnectReason parting) override {
         expected_.part(partner.peer->endpoint, parting);
     }
 
@@ -264,4 +264,4 @@ std::unique_ptr<Socket> make_stream_socket(const zeromq::ZmqContext& zmq, const 
     return std::make_unique<MeshSubscriber>(zmq, context);
 }
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "core/copy.h"
-#include "transport/protocol/mesh.h"
+#include "transport/protocol/session_endpoint.h"
 
-namespace weir::mesh {
+namespace weir::protocol {
 namespace {
 
 constexpr std::uint8_t proxy_type = 0xff;
@@ -89,7 +89,7 @@ std::string wire_frame(const WireHeader& header, std::string_view body) {
     return std::string(bytes_text(bytes_of(header))).append(body);
 }
 
-std::string write_card(const WireCard& card) {
+std::string write_card(const HelloBody& card) {
     std::string body;
     put(body, card.type ? static_cast<std::uint8_t>(*card.type) : proxy_type);
     put(body, std::int64_t{card.heartbeat.count()});
@@ -97,7 +97,7 @@ std::string write_card(const WireCard& card) {
     return body.append(bytes_text(std::as_bytes(std::span(card.path))));
 }
 
-std::optional<WireCard> read_card(ByteView body) {
+std::optional<HelloBody> read_card(ByteView body) {
     std::uint8_t type = 0;
     std::int64_t heartbeat = 0;
     std::uint8_t proxies = 0;
@@ -105,7 +105,7 @@ std::optional<WireCard> read_card(ByteView body) {
         (!is_type(type) && type != proxy_type)) {
         return std::nullopt;
     }
-    WireCard card{.heartbeat = std::clamp(Duration(heartbeat), shortest_heartbeat, longest_heartbeat)};
+    HelloBody card{.heartbeat = std::clamp(Duration(heartbeat), shortest_heartbeat, longest_heartbeat)};
     if (type != proxy_type) {
         card.type = static_cast<SocketType>(type);
     }
@@ -206,4 +206,4 @@ bool BatchReader::next(std::string& head, std::vector<Part>& parts) {
     return count == 0;
 }
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol

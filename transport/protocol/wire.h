@@ -10,7 +10,7 @@ struct Presence;
 }
 
 /// The bytes of `protocol: weir`, which docs/wire-format.md describes. A reader takes any bytes.
-namespace weir::mesh {
+namespace weir::protocol {
 
 inline constexpr std::uint32_t wire_magic = 0x72696577;  // "weir"
 inline constexpr std::uint8_t wire_version = 1;
@@ -46,18 +46,18 @@ std::string header_fault(ByteView frame);
 std::string wire_frame(const WireHeader& header, std::string_view body = {});
 
 /// The body of `hello` and `route`.
-struct WireCard {
+struct HelloBody {
     /// Nothing for a proxy.
     std::optional<SocketType> type;
     Duration heartbeat{};
     /// The proxies on the way to the endpoint.
     std::vector<std::uint64_t> path;
 
-    bool operator==(const WireCard&) const = default;
+    bool operator==(const HelloBody&) const = default;
 };
 
-std::string write_card(const WireCard& card);
-std::optional<WireCard> read_card(ByteView body);
+std::string write_card(const HelloBody& card);
+std::optional<HelloBody> read_card(ByteView body);
 
 /// The body of `beat`.
 std::string write_presence(const Presence& presence);
@@ -97,4 +97,4 @@ private:
     std::span<const Part> attached_;
 };
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol

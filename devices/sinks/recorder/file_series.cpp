@@ -154,7 +154,7 @@ void FileSeries::lose_file() {
     commit();
 }
 
-/// Death after this commit and before the parcel's: the catalog is ahead of the file, which does no harm.
+/// Death after this commit and before the buffer's: the catalog is ahead of the file, which does no harm.
 void FileSeries::learn(ByteView chunks) {
     bool changed = false;
     for_each_chunk(chunks, [&](const ChunkHead& head, ByteView body, std::size_t) {
@@ -209,12 +209,12 @@ bool FileSeries::has_room(ByteView chunks) {
                                             footer_size(catalog_, index_.size() + 1) + spare_room);
 }
 
-std::size_t FileSeries::write(const Parcel& parcel, std::size_t offset, std::size_t most) {
+std::size_t FileSeries::write(const WriteBuffer& buffer, std::size_t offset, std::size_t most) {
     resume();
     if (!file_) {
         create();
     }
-    ByteView chunks = parcel.chunks.subspan(offset);
+    ByteView chunks = buffer.chunks.subspan(offset);
     chunks = chunks.first(fitting(chunks, most));
     if (chunks.empty()) {
         close();
@@ -239,9 +239,10 @@ std::size_t FileSeries::write(const Parcel& parcel, std::size_t offset, std::siz
         }
     });
     const std::size_t end = offset + chunks.size();
-    auto entry = std::partition_point(parcel.entries.begin(), parcel.entries.end(),
-                                      [offset](const Parcel::Entry& each) { return each.offset < offset; });
-    for (; entry != parcel.entries.end() && entry->offset < end; ++entry) {
+    auto entry =
+        std::partition_point(buffer.entries.begin(), buffer.entries.end(),
+                             [offset](const WriteBuffer::Entry& each) { return each.offset < offset; });
+    for (; entry != buffer.entries.end() && entry->offset < end; ++entry) {
         held_.add(entry->keys, fresh_);
     }
     position_.size = file_->size();

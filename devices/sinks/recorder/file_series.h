@@ -28,25 +28,25 @@ struct RecorderSettings {
 };
 
 /// What the device's thread hands to the writing thread in one go.
-struct Parcel {
+struct WriteBuffer {
     /// Frames that were added to the chunk at `offset`.
     struct Entry {
         HeldKeys::Range keys;
         std::size_t offset;
     };
 
-    /// A batch that went into the parcel, or whose frames were held already.
+    /// A batch that went into the buffer, or whose frames were held already.
     struct Taken {
         Receipt receipt;
         HeldKeys::Range keys;
     };
 
-    ChunkBuffer buffer;
+    ChunkBuffer chunks;
     /// The buffer's content, once it is handed over.
     ByteView chunks;
     /// In the order of the chunks.
     std::vector<Entry> entries;
-    /// To complete once this parcel is written. Those before it are written by then, so the receipt of a
+    /// To complete once this buffer is written. Those before it are written by then, so the receipt of a
     /// resend never overtakes the write of its original.
     std::vector<Taken> receipts;
 };
@@ -67,9 +67,9 @@ public:
     /// The keys of all committed frames.
     const HeldKeys& held() const { return held_; }
 
-    /// Writes and commits the parcel's chunks from `offset` on, as far as they fit one file and `most` bytes,
+    /// Writes and commits the buffer's chunks from `offset` on, as far as they fit one file and `most` bytes,
     /// but at least one. Returns the offset of the rest. It may close a full file instead.
-    std::size_t write(const Parcel& parcel, std::size_t offset, std::size_t most);
+    std::size_t write(const WriteBuffer& buffer, std::size_t offset, std::size_t most);
 
     /// Stores it with the next write, and in each file from then on. It may close a full file first.
     void add_assessment(const RunAssessment& assessment);

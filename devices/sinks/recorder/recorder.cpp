@@ -9,12 +9,12 @@
 namespace weir {
 namespace {
 
-constexpr std::size_t parcel_count = 4;
-/// A parcel is handed over at this size. It has as much room again for the batch that fills it.
-constexpr std::size_t parcel_size = 4 * mib;
-/// Bounds a parcel's lists, which fill first when each batch is one small frame.
-constexpr std::size_t parcel_batches = 16384;
-/// The longest that a frame waits for a parcel to fill.
+constexpr std::size_t buffer_count = 4;
+/// A buffer is handed over at this size. It has as much room again for the batch that fills it.
+constexpr std::size_t buffer_size = 4 * mib;
+/// Bounds a buffer's lists, which fill first when each batch is one small frame.
+constexpr std::size_t buffer_batches = 16384;
+/// The longest that a frame waits for a buffer to fill.
 constexpr Duration linger = 100ms;
 /// No unframed note is overtaken by this many, as that is 16 times what a sender can have open.
 constexpr std::uint64_t most_notes_late = 1U << 18U;
@@ -45,19 +45,20 @@ RecorderSettings read_settings(const DeviceContext& context) {
     return settings;
 }
 
-std::vector<Parcel> make_parcels(const FileSeries& series) {
+std::vector<WriteBuffer> make_buffers(const FileSeries& series) {
     // Files are cut between chunks, so small files need small chunks.
     const std::size_t chunk_size = std::min<ByteCount>(series.settings().rotate_size / 8, usual_chunk_size);
-    std::vector<Parcel> parcels;
-    for (std::size_t i = 0; i < parcel_count; ++i) {
-        Parcel& parcel = parcels.emplace_back(Parcel{ChunkBuffer(series.tag(), 2 * parcel_size, chunk_size)});
-        parcel.entries.reserve(parcel_batches + max_handle_frames);
-        parcel.receipts.reserve(parcel_batches);
+    std::vector<WriteBuffer> buffers;
+    for (std::size_t i = 0; i < buffer_count; ++i) {
+        WriteBuffer& buffer =
+            buffers.emplace_back(WriteBuffer{ChunkBuffer(series.tag(), 2 * buffer_size, chunk_size)});
+        buffer.entries.reserve(buffer_batches + max_handle_frames);
+        buffer.receipts.reserve(buffer_batches);
     }
-    return parcels;
+    return buffers;
 }
 
-/// Copies batches into parcels, and completes them when the writing thread has committed them.
+/// Copies batches into buffers, and completes them when the writing thread has committed them.
 class Recorder final : public Sink {
 public:
     Recorder(const DeviceContext& context, SinkHost& host)
@@ -65,37 +66,37 @@ public:
           duplicates_(context.counters.get("duplicates", "Resent frames that were not stored again")),
           series_(read_settings(context), context.memory, context.counters),
           held_(series_.held()),
-          parcels_(make_parcels(series_)),
-          writer_(series_, parcels_, context, host.has_stand_in()) {
+          buffers_(make_buffers(series_)),
+          writer_(series_, buffers_, context, host.has_stand_in()) {
         fresh_.reserve(max_handle_frames);
         host_.set_held(held_.count());
     }
 
-    bool ready() const override { return writer_.submitted() - completed_ < parcels_.size(); }
+    bool ready() const override { return writer_.submitted() - completed_ < buffers_.size(); }
 
-    // Death before the parcel is committed: nothing of it has completed, so all of it comes again.
+    // Death before the buffer is committed: nothing of it has completed, so all of it comes again.
     void take(const Batch& batch, Receipt receipt) override {
-        Parcel& parcel = filling();
+        WriteBuffer& buffer = filling();
         if (std::find(described_.begin(), described_.end(), batch.stream().id) == described_.end()) {
             described_.push_back(batch.stream().id);
-            parcel.buffer.add_stream(batch.stream());
+            buffer.chunks.add_stream(batch.stream());
         }
         if (batch.is_unframed()) {
-            add_unframed(parcel, batch);
+            add_unframed(buffer, batch);
         } else if (batch.is_note()) {
-            parcel.buffer.add_note(batch);
+            buffer.chunks.add_note(batch);
         } else if (batch.is_packed()) {
-            add_packed(parcel, batch);
+            add_packed(buffer, batch);
         } else {
-            add_fresh_frames(parcel, batch);
+            add_fresh_frames(buffer, batch);
         }
-        parcel.receipts.push_back(
+        buffer.receipts.push_back(
             {receipt, {batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()}});
         if (due_ == never) {
             due_ = now() + linger;
         }
-        if (parcel.buffer.size() >= parcel_size ||
-            std::max(parcel.receipts.size(), parcel.entries.size()) >= parcel_batches) {
+        if (buffer.chunks.size() >= buffer_size ||
+            std::max(buffer.receipts.size(), buffer.entries.size()) >= buffer_batches) {
             submit();
         }
     }
@@ -106,7 +107,7 @@ public:
         // Read after `written`, so that it covers all that completes below.
         host_.set_held(writer_.held());
         for (; completed_ < written; ++completed_) {
-            complete(parcels_[completed_ % parcels_.size()]);
+            complete(buffers_[completed_ % buffers_.size()]);
             worked = true;
         }
         if (std::optional<HeldKeys> committed = writer_.take_refusal()) {
@@ -121,7 +122,7 @@ public:
         return worked;
     }
 
-    // While the writer is busy the parcel may as well fill, and the writer wakes us when it is done.
+    // While the writer is busy the buffer may as well fill, and the writer wakes us when it is done.
     Instant deadline() const override { return writer_idle() ? due_ : never; }
 
     bool sync() override { return writer_.sync(); }
@@ -144,19 +145,19 @@ public:
     void take_assessment(const RunAssessment& assessment) override { writer_.add_assessment(assessment); }
 
 private:
-    Parcel& filling() { return parcels_[writer_.submitted() % parcels_.size()]; }
+    WriteBuffer& filling() { return buffers_[writer_.submitted() % buffers_.size()]; }
     bool writer_idle() const { return completed_ == writer_.submitted(); }
 
-    void add_fresh_frames(Parcel& parcel, const Batch& batch) {
+    void add_fresh_frames(WriteBuffer& buffer, const Batch& batch) {
         held_.add(batch, fresh_);
         std::uint32_t stored = 0;
         for (auto [index, count] : fresh_) {
             stored += count;
             while (count != 0) {
-                const std::uint32_t taken = parcel.buffer.add_frames(batch, index, count);
-                parcel.entries.push_back(
+                const std::uint32_t taken = buffer.chunks.add_frames(batch, index, count);
+                buffer.entries.push_back(
                     {{batch.stream().id, batch.branch(), batch.floor(), batch.first() + index, taken},
-                     parcel.buffer.chunk_offset()});
+                     buffer.chunks.chunk_offset()});
                 index += taken;
                 count -= taken;
             }
@@ -165,44 +166,44 @@ private:
     }
 
     /// An unframed note that is resent, or that comes by two branches, is stored once.
-    void add_unframed(Parcel& parcel, const Batch& batch) {
+    void add_unframed(WriteBuffer& buffer, const Batch& batch) {
         const std::uint64_t index = unframed_index(batch.note());
         const HeldKeys::Range key{batch.stream().id, HeldKeys::uncounted,
                                   index - std::min(index, most_notes_late), index, 1};
         held_.add(key, fresh_);
         if (!fresh_.empty()) {
-            parcel.entries.push_back({key, parcel.buffer.seal().size()});
-            parcel.buffer.add_note(batch);
+            buffer.entries.push_back({key, buffer.chunks.seal().size()});
+            buffer.chunks.add_note(batch);
         }
     }
 
     /// It cannot be taken apart here, so resent frames are stored again beside a fresh one. Readers take each
     /// key once.
-    void add_packed(Parcel& parcel, const Batch& batch) {
+    void add_packed(WriteBuffer& buffer, const Batch& batch) {
         held_.add(batch, fresh_);
         if (fresh_.empty()) {
             duplicates_.add(batch.size());
             return;
         }
-        parcel.buffer.add_packed(batch);
-        parcel.entries.push_back(
+        buffer.chunks.add_packed(batch);
+        buffer.entries.push_back(
             {{batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()},
-             parcel.buffer.chunk_offset()});
+             buffer.chunks.chunk_offset()});
     }
 
     void submit() {
-        Parcel& parcel = filling();
-        parcel.chunks = parcel.buffer.seal();
+        WriteBuffer& buffer = filling();
+        buffer.chunks = buffer.chunks.seal();
         due_ = never;
         writer_.submit();
     }
 
     // Death in here: what has not completed comes again, and the successor finds its keys held.
-    void complete(Parcel& parcel) {
-        for (const Parcel::Taken& taken : parcel.receipts) {
+    void complete(WriteBuffer& buffer) {
+        for (const WriteBuffer::Taken& taken : buffer.receipts) {
             host_.complete(taken.receipt);
         }
-        clear(parcel);
+        clear(buffer);
     }
 
     /// Returns to their senders all frames that are not `committed`, so that other recorders get them.
@@ -211,8 +212,8 @@ private:
         held_ = committed;
         const std::uint64_t end = writer_.submitted() + (due_ != never ? 1 : 0);
         for (std::uint64_t serial = completed_; serial < end; ++serial) {
-            Parcel& parcel = parcels_[serial % parcels_.size()];
-            for (const auto& [receipt, keys] : parcel.receipts) {
+            WriteBuffer& buffer = buffers_[serial % buffers_.size()];
+            for (const auto& [receipt, keys] : buffer.receipts) {
                 if (keys.count == 0) {
                     host_.give_back(receipt, 0);
                     continue;
@@ -226,30 +227,30 @@ private:
                     host_.give_back(receipt, fresh_.front().index);
                 }
             }
-            clear(parcel);
+            clear(buffer);
         }
         completed_ = writer_.submitted();
         due_ = never;
         described_.clear();
     }
 
-    static void clear(Parcel& parcel) {
-        parcel.buffer.clear();
-        parcel.entries.clear();
-        parcel.receipts.clear();
+    static void clear(WriteBuffer& buffer) {
+        buffer.chunks.clear();
+        buffer.entries.clear();
+        buffer.receipts.clear();
     }
 
     SinkHost& host_;
     Counter& duplicates_;
     /// The writing thread's, once that has started.
     FileSeries series_;
-    /// The keys that are committed or in a parcel.
+    /// The keys that are committed or in a buffer.
     HeldKeys held_;
     std::vector<Verdict::Run> fresh_;
     std::vector<std::uint64_t> described_;
-    std::vector<Parcel> parcels_;
+    std::vector<WriteBuffer> buffers_;
     std::uint64_t completed_ = 0;
-    /// When the parcel being filled must go; `never` while it is empty.
+    /// When the buffer being filled must go; `never` while it is empty.
     Instant due_ = never;
     WriteThread writer_;
 };
@@ -320,7 +321,7 @@ const DeviceType& recorder_type() {
                                  .schema = make_schema(),
                                  .check = check_options,
                                  .make_sink = make_recorder,
-                                 .buffers = parcel_count * 2 * parcel_size + 8 * mib,
+                                 .buffers = buffer_count * 2 * buffer_size + 8 * mib,
                                  .takes_packed = true,
                                  .assessments = DeviceType::Assessments::until_run_ends};
     return type;

@@ -17,10 +17,10 @@ constexpr Duration assessment_patience = 5s;
 
 }  // namespace
 
-WriteThread::WriteThread(FileSeries& series, std::span<const Parcel> parcels, const DeviceContext& context,
-                         bool may_refuse)
+WriteThread::WriteThread(FileSeries& series, std::span<const WriteBuffer> buffers,
+                         const DeviceContext& context, bool may_refuse)
     : series_(series),
-      parcels_(parcels),
+      buffers_(buffers),
       trouble_(context.trouble),
       errors_(context.counters.get("write_errors", "Attempts to write, sync or close a file that failed")),
       may_refuse_(may_refuse),
@@ -197,7 +197,7 @@ bool WriteThread::store_assessment() {
     return true;
 }
 
-/// Takes the next step towards the end, once all parcels are written. Returns whether there was one.
+/// Takes the next step towards the end, once all buffers are written. Returns whether there was one.
 bool WriteThread::wind_up(bool finishing) {
     if (finished() || (settled() && !finishing)) {
         return false;
@@ -242,13 +242,13 @@ bool WriteThread::refuse() {
 }
 
 void WriteThread::write_some() {
-    const Parcel& parcel = parcels_[written() % parcels_.size()];
-    if (offset_ < parcel.chunks.size()) {
+    const WriteBuffer& buffer = buffers_[written() % buffers_.size()];
+    if (offset_ < buffer.chunks.size()) {
         // After a failure it goes a chunk at a time, to use whatever room there is.
-        offset_ = series_.write(parcel, offset_, failures_ != 0 ? 1 : SIZE_MAX);
+        offset_ = series_.write(buffer, offset_, failures_ != 0 ? 1 : SIZE_MAX);
         held_.store(series_.held().count(), std::memory_order_relaxed);
     }
-    if (offset_ == parcel.chunks.size()) {
+    if (offset_ == buffer.chunks.size()) {
         offset_ = 0;
         recovered();
         written_.store(written() + 1, std::memory_order_release);
@@ -271,7 +271,7 @@ void WriteThread::fail(const std::exception& error) {
     series_.roll_back();
     series_.move_on();
     pass_on({});
-    // For held(), if the parcel is written in part.
+    // For held(), if the buffer is written in part.
     news_.ring();
 }
 

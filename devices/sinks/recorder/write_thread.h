@@ -10,24 +10,24 @@
 
 namespace weir {
 
-/// Writes parcels in order on a thread of its own, and tries again for as long as the disk fails. All its
+/// Writes buffers in order on a thread of its own, and tries again for as long as the disk fails. All its
 /// calls are for the device's thread, and none waits for the disk.
 class WriteThread {
 public:
-    /// `parcels` is a ring: parcel n of the run is parcels[n % size]. All three outlive this object.
+    /// `buffers` is a ring: buffer n of the run is buffers[n % size]. All three outlive this object.
     /// With `may_refuse`, it does not wait for a disk that fails: see take_refusal().
-    WriteThread(FileSeries& series, std::span<const Parcel> parcels, const DeviceContext& context,
+    WriteThread(FileSeries& series, std::span<const WriteBuffer> buffers, const DeviceContext& context,
                 bool may_refuse);
     /// Waits for the write that is under way, and leaves the rest to a successor.
     ~WriteThread();
 
-    /// Hands over the next parcel, which must not change until written() has passed it.
+    /// Hands over the next buffer, which must not change until written() has passed it.
     void submit();
     std::uint64_t submitted() const { return submitted_.load(std::memory_order_relaxed); }
-    /// How many parcels are written and committed.
+    /// How many buffers are written and committed.
     std::uint64_t written() const { return written_.load(std::memory_order_acquire); }
 
-    /// The distinct frames that are committed, also those of a parcel that is written in part.
+    /// The distinct frames that are committed, also those of a buffer that is written in part.
     std::uint64_t held() const { return held_.load(std::memory_order_relaxed); }
 
     /// Tells the host of the files that were finished or harmed since the last call. Returns whether there
@@ -37,15 +37,15 @@ public:
     /// Asks for a sync of all that is written, unless one has been asked for. Returns true once that is done.
     bool sync();
 
-    /// Returns the committed keys if no directory takes the next parcel. All parcels that are submitted then
+    /// Returns the committed keys if no directory takes the next buffer. All buffers that are submitted then
     /// count as written, and the caller must give back what is not among those keys.
     std::optional<HeldKeys> take_refusal();
-    /// Whether it has refused parcels, and has written none since.
+    /// Whether it has refused buffers, and has written none since.
     bool in_doubt() const { return in_doubt_.load(std::memory_order_relaxed); }
 
     void add_assessment(const RunAssessment& assessment);
 
-    /// No more parcels will come. Asks for all to be synced, so that any harm to the file is known.
+    /// No more buffers will come. Asks for all to be synced, so that any harm to the file is known.
     void settle();
     /// After this is true, one more announce() gives that harm.
     bool settled() const { return settled_.load(std::memory_order_acquire); }
@@ -68,7 +68,7 @@ private:
     void recovered();
 
     FileSeries& series_;
-    std::span<const Parcel> parcels_;
+    std::span<const WriteBuffer> buffers_;
     SharedText& trouble_;
     Counter& errors_;
     bool may_refuse_;
@@ -83,7 +83,7 @@ private:
     /// Only the device's thread leaves `idle` and `done`, and only the writing thread leaves `wanted`.
     enum class Sync : std::uint8_t { idle, wanted, done };
     std::atomic<Sync> sync_{Sync::idle};
-    /// While it is set, the writing thread leaves the parcels and `written_` to the device's thread.
+    /// While it is set, the writing thread leaves the buffers and `written_` to the device's thread.
     std::atomic<bool> refusing_{false};
     std::atomic<bool> in_doubt_{false};
     std::atomic<bool> settling_{false};
@@ -103,7 +103,7 @@ private:
     std::atomic<bool> has_assessments_{false};
 
     // The writing thread's own.
-    /// How much of the current parcel is committed.
+    /// How much of the current buffer is committed.
     std::size_t offset_ = 0;
     /// Failures since the last success, and the messages that they gave.
     std::uint64_t failures_ = 0;

@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "devices/sinks/tap/sample.h"
 #include "transport/channel/zeromq/addresses.h"
-#include "transport/channel/zeromq/gate.h"
+#include "transport/channel/zeromq/zap_authenticator.h"
 
 namespace weir {
 namespace {

@@ -9,20 +9,20 @@
 #include "devices/device_types.h"
 #include "devices/stages/assembler/group.h"
 #include "format/layout.h"
-#include "runtime/collector.h"
+#include "runtime/holding_stage.h"
 
 namespace weir {
 
 /// Two packets differ, and claim the same place in an image. If they come from two senders that the
 /// assembler's `options` do not keep apart, this gives the message that fails the run, with the line to add.
 /// Otherwise it gives nothing. `in_turns` says that the order of the packets shows two senders.
-std::string describe_clash(const CollectorHost& host, const Value& options, const Kept& kept,
-                           const Kept& other, bool in_turns);
+std::string describe_clash(const HoldingHost& host, const Value& options, const HeldFrame& kept,
+                           const HeldFrame& other, bool in_turns);
 
-std::string describe_clash(const CollectorHost& host, const Value& options, const Kept& kept,
-                           const Kept& other, bool in_turns) {
-    const KeptStream& first = host.stream_of(kept);
-    const KeptStream& second = host.stream_of(other);
+std::string describe_clash(const HoldingHost& host, const Value& options, const HeldFrame& kept,
+                           const HeldFrame& other, bool in_turns) {
+    const HeldStream& first = host.stream_of(kept);
+    const HeldStream& second = host.stream_of(other);
     // Other fields than those of `source` may change from one acquisition to the next.
     const auto fields = second.format.fields();
     const std::size_t sources = second.format.source_names().size();
@@ -82,9 +82,9 @@ struct Binding {
     bool usable = false;
 };
 
-class Assembler final : public Collector {
+class Assembler final : public HoldingStage {
 public:
-    Assembler(const DeviceContext& context, CollectorHost& host)
+    Assembler(const DeviceContext& context, HoldingHost& host)
         : options_(context.options),
           host_(host),
           plan_(options_, context.upstream),
@@ -94,15 +94,15 @@ public:
                   plan_.parts(),
                   plan_.last_key(),
                   options_["timeout"].as_duration(),
-                  [this](const Kept& frame) { return identify(frame); },
-                  [this](const Kept& kept, const Kept& other, bool in_turns) {
+                  [this](const HeldFrame& frame) { return identify(frame); },
+                  [this](const HeldFrame& kept, const HeldFrame& other, bool in_turns) {
                       report_clash(kept, other, in_turns);
                   }},
           assembled_(host.counter("assembled", "Images that were sent with all their parts.")),
           incomplete_(host.counter("incomplete", "Images that were sent with parts missing.")),
           cut_short_(host.counter("cut_short", "Incomplete images that were sent early, to make room.")) {}
 
-    void add(const Kept& frame, bool /*restored*/) override {
+    void add(const HeldFrame& frame, bool /*restored*/) override {
         // There was room after all, and this packet may cause the oldest to be let go.
         oldest_ = nullptr;
         place(frame);
@@ -121,7 +121,7 @@ public:
     }
 
     Instant deadline() const override { return schedule_.empty() ? never : schedule_.begin()->due; }
-    void evict(const Kept& oldest) override { oldest_ = &oldest; }
+    void evict(const HeldFrame& oldest) override { oldest_ = &oldest; }
     void flush() override { flushed_ = true; }
 
     void save(Packer& state) const override {
@@ -172,18 +172,18 @@ private:
         return std::span(id).first(plan_.per().size());
     }
 
-    void place(const Kept& frame) {
+    void place(const HeldFrame& frame) {
         const Binding& binding = binding_of(frame);
         const std::byte* header = frame.bytes().data();
         const std::optional<ByteView> payload = plan_.payload(frame.bytes(), *binding.format);
         if (!binding.usable || !payload) {
-            host_.release(frame, Use::malformed);
+            host_.release(frame, ReleaseReason::malformed);
             return;
         }
         const std::uint64_t index = binding.index->read(header);
         if (index < first_ || (index - first_) % step_ != 0 || (index - first_) / step_ >= plan_.parts()) {
             report_index(index);
-            host_.release(frame, Use::malformed);
+            host_.release(frame, ReleaseReason::malformed);
             return;
         }
         const ImagePart part{.frame = &frame,
@@ -200,22 +200,22 @@ private:
     /// The run has failed, but its images can still be right: from here on, each sender has groups of its
     /// own.
     void regroup_by_sender() {
-        std::vector<const Kept*> packets;
+        std::vector<const HeldFrame*> packets;
         for (const auto& [id, slot] : groups_) {
             slot.group.list_packets(packets);
         }
         std::ranges::sort(packets, {},
-                          [](const Kept* frame) { return std::pair(frame->stream, frame->number); });
+                          [](const HeldFrame* frame) { return std::pair(frame->stream, frame->number); });
         schedule_.clear();
         groups_.clear();
         latest_ = nullptr;
         by_sender_ = true;
-        for (const Kept* frame : packets) {
+        for (const HeldFrame* frame : packets) {
             place(*frame);
         }
     }
 
-    const Binding& binding_of(const Kept& frame) {
+    const Binding& binding_of(const HeldFrame& frame) {
         if (frame.stream >= bindings_.size()) {
             bindings_.resize(frame.stream + 1U);
         }
@@ -245,7 +245,7 @@ private:
         return binding;
     }
 
-    static std::uint64_t sender_of(const Kept& frame, const Binding& binding) {
+    static std::uint64_t sender_of(const HeldFrame& frame, const Binding& binding) {
         std::uint64_t sender = frame.stream;
         const Format& format = *binding.format;
         for (const NamedField& source : format.fields().first(format.source_names().size())) {
@@ -256,13 +256,13 @@ private:
         return sender;
     }
 
-    static bool has_holes(const Kept& frame, const Binding& binding) {
+    static bool has_holes(const HeldFrame& frame, const Binding& binding) {
         return frame.size < binding.mask_offset + binding.mask_size ||
                std::ranges::any_of(frame.bytes().subspan(binding.mask_offset, binding.mask_size),
                                    [](std::byte bits) { return bits != std::byte{0}; });
     }
 
-    std::optional<std::uint64_t> identify(const Kept& frame) {
+    std::optional<std::uint64_t> identify(const HeldFrame& frame) {
         const Binding& binding = binding_of(frame);
         if (!binding.usable || frame.size < binding.format->header()) {
             return std::nullopt;
@@ -275,7 +275,7 @@ private:
         return by_sender_ ? mix(identity, sender_of(frame, binding)) : identity;
     }
 
-    void report_clash(const Kept& kept, const Kept& other, bool in_turns) {
+    void report_clash(const HeldFrame& kept, const HeldFrame& other, bool in_turns) {
         const std::string cause = clashed_ ? "" : describe_clash(host_, options_, kept, other, in_turns);
         if (!cause.empty()) {
             clashed_ = true;
@@ -291,7 +291,7 @@ private:
         }
     }
 
-    Entry& entry_of(const Kept& frame) {
+    Entry& entry_of(const HeldFrame& frame) {
         GroupId id{};
         std::ranges::transform(binding_of(frame).per, id.begin(),
                                [&](const Field* field) { return field->read(frame.bytes().data()); });
@@ -354,14 +354,14 @@ private:
         if (!std::ranges::is_sorted(image.parts, {}, &ImagePart::index)) {
             std::ranges::sort(image.parts, {}, &ImagePart::index);
         }
-        const Kept& lowest = *image.parts.front().frame;
+        const HeldFrame& lowest = *image.parts.front().frame;
         const Timestamp* stamp = host_.stream_of(lowest).format.time();
         const Ticks time = stamp != nullptr ? stamp->ticks.read(lowest.bytes().data()) : 0;
         const bool complete =
             plan_.write(frame, static_cast<std::uint64_t>(image.position) & plan_.last_key(),
                         static_cast<std::uint64_t>(time), values_of(id), image.parts);
         for (const ImagePart& part : image.parts) {
-            host_.release(*part.frame, Use::combined);
+            host_.release(*part.frame, ReleaseReason::combined);
         }
         bytes_sent_ += frame.size();
         ++(complete ? assembled_ : incomplete_);
@@ -370,7 +370,7 @@ private:
     }
 
     const Value& options_;
-    CollectorHost& host_;
+    HoldingHost& host_;
     ImagePlan plan_;
     std::uint64_t step_;
     std::uint64_t first_;
@@ -387,7 +387,7 @@ private:
     std::set<Turn> schedule_;
     std::vector<std::set<Turn>::node_type> spare_turns_;
     /// Set from evict() to the next step.
-    const Kept* oldest_ = nullptr;
+    const HeldFrame* oldest_ = nullptr;
     ByteCount bytes_sent_ = 0;
     bool flushed_ = false;
     /// Two senders have claimed the same part; and the groups have been split for that.
@@ -443,7 +443,7 @@ Schema assembler_schema() {
          .many = true,
          .least = 1},
         {.name = "dtype", .help = "The type of a pixel, such as `uint16` or `>f4`. By default bytes."},
-        collector_buffer_option(),
+        holding_buffer_option(),
     };
 }
 
@@ -454,8 +454,8 @@ const DeviceType& assembler_type() {
         .name = "assembler",
         .summary = "Joins packets into images or scans.",
         .schema = assembler_schema(),
-        .make_collector = [](const DeviceContext& context, CollectorHost& host)
-            -> std::unique_ptr<Collector> { return std::make_unique<Assembler>(context, host); },
+        .make_holding_stage = [](const DeviceContext& context, HoldingHost& host)
+            -> std::unique_ptr<HoldingStage> { return std::make_unique<Assembler>(context, host); },
         .product = [](const Value& options,
                       std::span<const Upstream> upstream) { return ImagePlan(options, upstream).product(); },
     };

@@ -9,7 +9,7 @@ namespace weir {
 
 /// A packet that a pass holds, as find_cut() needs it.
 struct Arrival {
-    const Kept* frame = nullptr;
+    const HeldFrame* frame = nullptr;
     Position position = 0;
     /// Its place in the order in which the board sends the parts of an image.
     std::uint32_t rank = 0;

@@ -85,7 +85,7 @@ bool Group::fill(Pass& pass, Image* image, Position position, const ImagePart& p
 }
 
 bool Group::equals_earlier(const ImagePart& part) const {
-    const Kept* earlier = context_.host.earlier_like(*part.frame, context_.identify);
+    const HeldFrame* earlier = context_.host.earlier_like(*part.frame, context_.identify);
     return earlier != nullptr && same_bytes(*earlier, *part.frame);
 }
 
@@ -107,7 +107,7 @@ bool Group::place_in_closed(std::list<Pass>::iterator pass, Packet packet, bool 
         const bool is_copy =
             next.differs && same_bytes(*image->part(packet.part.index).frame, *packet.part.frame);
         if (is_copy) {
-            release(packet.part, Use::repeated);
+            release(packet.part, ReleaseReason::repeated);
         }
         return is_copy;
     }
@@ -115,7 +115,7 @@ bool Group::place_in_closed(std::list<Pass>::iterator pass, Packet packet, bool 
         const PartSet* sent = pass->history.find(packet.position);
         const bool is_late = sent != nullptr && !sent->has(packet.part.index) && !doubtful;
         if (is_late) {
-            release(packet.part, Use::late);
+            release(packet.part, ReleaseReason::late);
         }
         return is_late;
     }
@@ -190,7 +190,7 @@ bool Group::take_place_over(Image& image, const Packet& packet) {
         return false;
     }
     if (holder.doubt == Doubt::copy && !is_complete(image)) {
-        release(image.remove(index), Use::repeated);
+        release(image.remove(index), ReleaseReason::repeated);
     } else {
         Image* old =
             passes_.size() > 1 ? find_image(std::next(passes_.rbegin())->open, image.position) : nullptr;
@@ -201,7 +201,7 @@ bool Group::take_place_over(Image& image, const Packet& packet) {
         }
         const ImagePart early = image.remove(index);
         if (early.doubt == Doubt::copy) {
-            release(early, Use::repeated);
+            release(early, ReleaseReason::repeated);
         } else {
             old->add(early);
         }
@@ -241,7 +241,7 @@ bool Group::add(std::uint64_t key, const ImagePart& part) {
     return true;
 }
 
-void Group::list_packets(std::vector<const Kept*>& packets) const {
+void Group::list_packets(std::vector<const HeldFrame*>& packets) const {
     const auto list = [&](const Image& image) {
         std::ranges::transform(image.parts, std::back_inserter(packets), &ImagePart::frame);
     };

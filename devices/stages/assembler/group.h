@@ -14,15 +14,15 @@ struct GroupContext {
     /// How long a complete image waits for a lower key of which nothing has come, or for a doubt to pass.
     Duration grace() const { return std::min<Duration>(200ms, timeout); }
 
-    CollectorHost& host;
+    HoldingHost& host;
     std::uint32_t parts = 0;
     std::uint64_t last_key = 0;
     Duration timeout{};
     /// Equal for packets of one group, key and part.
-    CollectorHost::Identify identify;
+    HoldingHost::Identify identify;
     /// Hears of two packets that differ and claim one place. `in_turns` says that two senders seem to take
     /// turns, so that no image can be trusted.
-    std::function<void(const Kept& kept, const Kept& other, bool in_turns)> on_clash;
+    std::function<void(const HeldFrame& kept, const HeldFrame& other, bool in_turns)> on_clash;
     /// Images that are done with, kept for their memory.
     std::vector<Images::node_type> spare;
 };
@@ -51,12 +51,12 @@ public:
 
     /// Makes the decision that is due at `time`, or that brings the release of `oldest` nearer if that is not
     /// null. Returns the image to send, or null if the decision was another.
-    Image* decide(Instant time, const Kept* oldest);
+    Image* decide(Instant time, const HeldFrame* oldest);
     /// The image from decide() has gone out, and its packets are let go.
     void sent(const Image& image);
 
     /// Appends every packet that it keeps.
-    void list_packets(std::vector<const Kept*>& packets) const;
+    void list_packets(std::vector<const HeldFrame*>& packets) const;
 
     void save(Packer& state) const;
     void restore(Unpacker& state);
@@ -78,7 +78,7 @@ private:
     bool place_in_closed(std::list<Pass>::iterator pass, Packet packet, bool doubtful);
     bool take_place_over(Image& image, const Packet& packet);
     bool equals_earlier(const ImagePart& part) const;
-    void release(const ImagePart& part, Use use) const { context_.host.release(*part.frame, use); }
+    void release(const ImagePart& part, ReleaseReason use) const { context_.host.release(*part.frame, use); }
     bool is_complete(const Image& image) const { return image.parts.size() == context_.parts; }
     std::uint32_t rank_of(std::uint32_t index) const {
         return direction_ < -1 ? context_.parts - 1 - index : index;

@@ -46,7 +46,7 @@ void Group::settle_doubts(Image& image) {
     for (std::size_t at = image.parts.size(); at-- > 0;) {
         const ImagePart part = image.parts[at];
         if (all_copies) {
-            release(image.remove(part.index), Use::repeated);
+            release(image.remove(part.index), ReleaseReason::repeated);
         } else if (is_disputed(part, successor)) {
             if (loose == nullptr) {
                 loose = &loose_.emplace_back();
@@ -91,7 +91,7 @@ Instant Group::due() const {
     return loose_.empty() ? std::min({trial_due(), head_due(), tail_due()}) : loose_.front().opened;
 }
 
-Image* Group::decide(Instant time, const Kept* oldest) {
+Image* Group::decide(Instant time, const HeldFrame* oldest) {
     if (!loose_.empty()) {
         return &loose_.front();
     }

@@ -25,10 +25,10 @@ bool Group::put_on_trial(Packet packet) {
     Image* const waiting = find_image(pass.open, packet.position);
     const bool is_used =
         earlier != nullptr ? earlier->has(part.index) : pass.history.has_forgotten(packet.position);
-    const Kept* holder = is_used && waiting != nullptr ? waiting->part(part.index).frame : nullptr;
-    const Kept* gone =
+    const HeldFrame* holder = is_used && waiting != nullptr ? waiting->part(part.index).frame : nullptr;
+    const HeldFrame* gone =
         is_used && holder == nullptr ? context_.host.earlier_like(*part.frame, context_.identify) : nullptr;
-    const Kept* former = holder != nullptr ? holder : gone;
+    const HeldFrame* former = holder != nullptr ? holder : gone;
     const bool is_copy = former != nullptr && same_bytes(*former, *part.frame);
     const Pass::Reach& reach = pass.reach[part.index];
     const bool is_conflict = !is_copy && (is_used || (reach.seen && part.period > reach.period));
@@ -38,7 +38,7 @@ bool Group::put_on_trial(Packet packet) {
         image->echoes == image->parts.size() && image->present.has(part.index)) {
         // The network made those copies, which says nothing of the ones that come now.
         while (!image->parts.empty()) {
-            release(image->remove(image->parts.back().index), Use::repeated);
+            release(image->remove(image->parts.back().index), ReleaseReason::repeated);
         }
         image->echoes = 0;
         image->stale = false;
@@ -46,10 +46,10 @@ bool Group::put_on_trial(Packet packet) {
     if (image != nullptr && image->present.has(part.index)) {
         const ImagePart& rival = image->part(part.index);
         if (rival.doubt == Doubt::copy && !has_looped(*image, rival)) {
-            release(image->remove(part.index), Use::repeated);
+            release(image->remove(part.index), ReleaseReason::repeated);
             --image->echoes;
         } else if (rival.doubt != Doubt::copy && (is_copy || same_bytes(*rival.frame, *part.frame))) {
-            release(part, Use::repeated);
+            release(part, ReleaseReason::repeated);
             return true;
         } else {
             begin_pass({packet.position, rival});
@@ -138,7 +138,7 @@ bool Group::came_last(const ImagePart& part) const {
 
 Cut Group::cut_before(const Packet& cause) const {
     const Pass& pass = passes_.back();
-    const Kept& frame = *cause.part.frame;
+    const HeldFrame& frame = *cause.part.frame;
     std::vector<Arrival> arrivals;
     for (const Images* images : {&pass.open, &trial_}) {
         const bool on_trial = images == &trial_;
@@ -282,7 +282,7 @@ void Group::begin_pass(const Packet& cause) {
             const bool repeats_new = part.doubt == Doubt::copy && held != nullptr &&
                                      held->present.has(part.index) && is_after_cut(held->part(part.index));
             if (part.doubt == Doubt::copy && (is_spare || repeats_new || (pass.differs && is_old))) {
-                release(image.remove(part.index), Use::repeated);
+                release(image.remove(part.index), ReleaseReason::repeated);
             }
         }
         adopt(std::move(node));
@@ -322,9 +322,9 @@ void Group::end_trial() {
         const ImagePart part = image.parts[at];
         const bool was_missing = image.conflicts == 0 && earlier != nullptr && !earlier->has(part.index);
         if (part.doubt == Doubt::copy) {
-            release(image.remove(part.index), Use::repeated);
+            release(image.remove(part.index), ReleaseReason::repeated);
         } else if (was_missing && waiting == nullptr) {
-            release(image.remove(part.index), Use::late);
+            release(image.remove(part.index), ReleaseReason::late);
         } else if (was_missing && pass.progress > image.serial) {
             // The pass went on, so what made this part look far behind was a stray key.
             waiting->add(image.remove(part.index));

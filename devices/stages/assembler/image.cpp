@@ -58,7 +58,7 @@ Value common_time(std::span<const Upstream> upstream) {
 
 }  // namespace
 
-bool same_bytes(const Kept& one, const Kept& other) {
+bool same_bytes(const HeldFrame& one, const HeldFrame& other) {
     return one.size == other.size && std::memcmp(one.bytes().data(), other.bytes().data(), one.size) == 0;
 }
 
@@ -221,7 +221,7 @@ Product ImagePlan::product() const {
     return {.kind = Product::Kind::derived,
             .format = Format::parse(describe()),
             .longest = offset_ + parts_ * part_size_,
-            .holds = parts_ * (sizeof(Kept) + round_up(packet_size_, alignof(Kept)))};
+            .holds = parts_ * (sizeof(HeldFrame) + round_up(packet_size_, alignof(HeldFrame)))};
 }
 
 std::optional<ByteView> ImagePlan::payload(ByteView packet, const Format& format) const {

@@ -3,7 +3,7 @@
 #include <array>
 #include <vector>
 
-#include "runtime/collector.h"
+#include "runtime/holding_stage.h"
 
 namespace weir {
 
@@ -48,7 +48,7 @@ enum class Doubt : std::uint8_t {
 
 /// A packet that has been found fit for an image.
 struct ImagePart {
-    const Kept* frame = nullptr;
+    const HeldFrame* frame = nullptr;
     ByteView payload;
     /// The value of the format's `restarts_with` field, or 0.
     std::uint64_t period = 0;
@@ -58,7 +58,7 @@ struct ImagePart {
     Doubt doubt = Doubt::none;
 };
 
-bool same_bytes(const Kept& one, const Kept& other);
+bool same_bytes(const HeldFrame& one, const HeldFrame& other);
 
 /// What the options and the formats upstream make of an image.
 class ImagePlan {

@@ -10,8 +10,8 @@
 #include "devices/stages/timing/sent_log.h"
 #include "devices/stages/timing/slice_frame.h"
 #include "devices/stages/timing/slicer_progress.h"
-#include "runtime/collector.h"
 #include "runtime/holding/frame_store.h"
+#include "runtime/holding_stage.h"
 
 namespace weir {
 namespace {
@@ -26,9 +26,9 @@ Moment stated_width(const Value& options) {
 }
 
 /// No piece of a slice says that it is the last, so only a later slice shows that a source has given all.
-class Builder final : public Collector, private ClockFollower::Receiver {
+class Builder final : public HoldingStage, private ClockFollower::Receiver {
 public:
-    Builder(const DeviceContext& context, CollectorHost& host)
+    Builder(const DeviceContext& context, HoldingHost& host)
         : host_(host),
           trouble_(context.trouble),
           wanted_(context.options["sources"].as_count()),
@@ -41,7 +41,7 @@ public:
         saved_.width = stated_width(context.options);
     }
 
-    void add(const Kept& frame, bool restored) override {
+    void add(const HeldFrame& frame, bool restored) override {
         const SliceHead head = frame.size < sizeof head ? SliceHead{} : load<SliceHead>(frame.bytes().data());
         if (head.magic != SliceHead{}.magic || head.length != frame.size || head.width <= 0) {
             refuse(frame, 0);
@@ -73,7 +73,7 @@ public:
         return std::min({clocks_.deadline(), sources_.deadline(), first_deadline()});
     }
 
-    void evict(const Kept& /*oldest*/) override {
+    void evict(const HeldFrame& /*oldest*/) override {
         if (!saved_.sending) {
             close_first();
         }
@@ -81,7 +81,7 @@ public:
 
     void flush() override { flushed_ = true; }
 
-    void stream_ended(const KeptStream& stream, Instant time) override {
+    void stream_ended(const HeldStream& stream, Instant time) override {
         // Its last slices may still be on their way.
         sources_.end(stream.info.id, time + std::min<Duration>(timeout_ / 2, 250ms));
     }
@@ -104,7 +104,7 @@ private:
     struct Part {
         std::string_view node;
         std::uint64_t stream;
-        const Kept* frame;
+        const HeldFrame* frame;
 
         bool operator<(const Part& other) const {
             return std::tie(node, stream, frame->number) <
@@ -124,10 +124,11 @@ private:
         WallTime arrival = 0;
     };
 
-    /// The builder's own use of Kept::moment: whether the slice adds to an event that was already decided.
-    static bool is_straggler(const Kept& frame) { return frame.moment != 0; }
+    /// The builder's own use of HeldFrame::moment: whether the slice adds to an event that was already
+    /// decided.
+    static bool is_straggler(const HeldFrame& frame) { return frame.moment != 0; }
 
-    void place(const Kept& frame, ClockFollower::SourceId /*source*/, bool again) override {
+    void place(const HeldFrame& frame, ClockFollower::SourceId /*source*/, bool again) override {
         const StreamInfo& stream = host_.stream_of(frame).info;
         const std::int64_t index = load<SliceHead>(frame.bytes().data()).index;
         SliceKey key = SliceKey::of(clocks_.epochs(), frame.epoch, index, saved_.width);
@@ -137,7 +138,7 @@ private:
             frame.moment = 1;
         } else if (!again && !admit(frame, key, stream.id)) {
             blame_sources();
-            host_.release(frame, Use::late);
+            host_.release(frame, ReleaseReason::late);
             return;
         }
         const Part part{std::string_view(stream.node).substr(0, longest_name), stream.id, &frame};
@@ -147,7 +148,7 @@ private:
 
     /// Notes how far the source has come, and returns false if the slice is late: it comes in its turn, but
     /// its event went out without waiting for it. What is out of turn through a clock's doing is never late.
-    bool admit(const Kept& frame, const SliceKey& key, std::uint64_t stream) {
+    bool admit(const HeldFrame& frame, const SliceKey& key, std::uint64_t stream) {
         const auto [in_turn, steps_back] = sources_.advance(stream, frame.number, key);
         const SentLog::Entry* sent = sent_.find(key);
         const bool forgotten = sent == nullptr && sent_.is_forgotten(key);
@@ -157,7 +158,7 @@ private:
     }
 
     /// `width` is 0 for a frame that is no slice.
-    void refuse(const Kept& frame, Moment width) {
+    void refuse(const HeldFrame& frame, Moment width) {
         if (!std::exchange(complained_, true)) {
             const StreamInfo& stream = host_.stream_of(frame).info;
             const std::string what =
@@ -166,7 +167,7 @@ private:
             trouble_.set(fmt::format("it drops the frames of {} on node {}: {}", in_quotes(stream.device),
                                      in_quotes(stream.node), what));
         }
-        host_.release(frame, Use::malformed);
+        host_.release(frame, ReleaseReason::malformed);
     }
 
     void blame_sources() {
@@ -237,7 +238,7 @@ private:
         const std::span<const Part> parts(event.begin(), end);
         write(room, parts, key.index, sent_.open(key).pieces++, end != event.end());
         for (const Part& part : parts) {
-            host_.release(*part.frame, Use::combined);
+            host_.release(*part.frame, ReleaseReason::combined);
         }
         saved_.arrival = arrival;
         event.erase(event.begin(), end);
@@ -271,7 +272,7 @@ private:
         }
     }
 
-    CollectorHost& host_;
+    HoldingHost& host_;
     SharedText& trouble_;
     std::size_t wanted_;
     Duration timeout_;
@@ -362,11 +363,11 @@ const DeviceType& builder_type() {
                  .fallback = "8 MiB",
                  .least = 128,
                  .most = gib},
-                collector_buffer_option(),
+                holding_buffer_option(),
             },
         .check = check,
-        .make_collector = [](const DeviceContext& context, CollectorHost& host)
-            -> std::unique_ptr<Collector> { return std::make_unique<Builder>(context, host); },
+        .make_holding_stage = [](const DeviceContext& context, HoldingHost& host)
+            -> std::unique_ptr<HoldingStage> { return std::make_unique<Builder>(context, host); },
         .product = product,
     };
     return type;

@@ -6,13 +6,13 @@
 #include "devices/stages/timing/skew_watch.h"
 #include "devices/stages/timing/slice_frame.h"
 #include "devices/stages/timing/source_clock.h"
-#include "runtime/collector.h"
+#include "runtime/holding_stage.h"
 
 namespace weir {
 
-/// Follows the clock of each source, and gives every frame its moment and its epoch, in Kept::moment and
-/// Kept::epoch. A frame with a doubtful time waits until the next frames of its source show whether the clock
-/// has jumped or the time is wild. No frame is dropped, and those of one source keep their order.
+/// Follows the clock of each source, and gives every frame its moment and its epoch, in HeldFrame::moment and
+/// HeldFrame::epoch. A frame with a doubtful time waits until the next frames of its source show whether the
+/// clock has jumped or the time is wild. No frame is dropped, and those of one source keep their order.
 ///
 /// Slices and events state the epoch that their slicer found, so they never wait.
 class ClockFollower {
@@ -24,9 +24,9 @@ public:
     public:
         virtual ~Receiver() = default;
         /// `again` says that a predecessor has had the frame, and its moment and epoch are as that left them.
-        virtual void place(const Kept& frame, SourceId source, bool again) = 0;
+        virtual void place(const HeldFrame& frame, SourceId source, bool again) = 0;
         /// From this frame on, the source's frames wait for witnesses.
-        virtual void doubt(const Kept& /*frame*/, SourceId /*source*/) {}
+        virtual void doubt(const HeldFrame& /*frame*/, SourceId /*source*/) {}
     };
 
     struct Settings {
@@ -41,24 +41,24 @@ public:
     };
 
     /// Reads the device's key `offsets`.
-    ClockFollower(const DeviceContext& context, CollectorHost& host, const Settings& settings,
+    ClockFollower(const DeviceContext& context, HoldingHost& host, const Settings& settings,
                   Receiver& receiver);
 
     /// Takes the frames of each stream in the order of their numbers, as far as possible. It may call the
     /// receiver, for this frame and others. `again` is for a frame that a predecessor had added.
-    void add(const Kept& frame, bool again);
+    void add(const HeldFrame& frame, bool again);
     /// Decides what has waited long enough, and returns whether there was any. `never` is the end of the run.
     bool step(Instant time);
     /// Decides all that waits, and returns whether there was any.
     bool drain() { return decide_due(never); }
     /// Whether the frame, which has been added, waits for witnesses.
-    bool is_waiting(const Kept& frame);
+    bool is_waiting(const HeldFrame& frame);
     Instant deadline() const { return std::min(due_, skews_.deadline()); }
 
     const SourceClock& clock_of(SourceId source) const { return sources_[source].clock; }
     const EpochTable& epochs() const { return epochs_; }
     /// The epoch whose clock is nearest to the frame's moment.
-    Epoch nearest_epoch(const Kept& frame);
+    Epoch nearest_epoch(const HeldFrame& frame);
 
     void save(Packer& state) const;
     void restore(Unpacker& state);
@@ -98,31 +98,31 @@ private:
         SourceId recent = 0;
     };
 
-    Stream& stream_of(const Kept& frame);
-    SourceId source_of(const Kept& frame, Stream& stream, Epoch stated);
-    Moment arrival_of(const Kept& frame);
-    Step step_of(const Source& source, const Kept& frame);
+    Stream& stream_of(const HeldFrame& frame);
+    SourceId source_of(const HeldFrame& frame, Stream& stream, Epoch stated);
+    Moment arrival_of(const HeldFrame& frame);
+    Step step_of(const Source& source, const HeldFrame& frame);
 
-    void begin(SourceId id, const Kept& frame);
-    void add_overtaken(SourceId id, const Kept& frame);
-    void add_slice(const Kept& frame, Stream& stream, const SliceMark& mark, bool again);
-    void begin_slices(SourceId id, const Kept& frame, const Step& step);
+    void begin(SourceId id, const HeldFrame& frame);
+    void add_overtaken(SourceId id, const HeldFrame& frame);
+    void add_slice(const HeldFrame& frame, Stream& stream, const SliceMark& mark, bool again);
+    void begin_slices(SourceId id, const HeldFrame& frame, const Step& step);
 
-    bool place_if_clear(SourceId id, const Kept& frame);
-    void wait(SourceId id, const Kept& frame);
+    bool place_if_clear(SourceId id, const HeldFrame& frame);
+    void wait(SourceId id, const HeldFrame& frame);
     void decide(SourceId id, Instant time);
     bool decide_first(SourceId id, bool now);
     bool decide_due(Instant time);
     Instant due(SourceId id) const;
 
-    void believe(SourceId id, const Kept& frame, const Step& step);
-    void correct(SourceId id, const Kept& frame, const Step& step);
-    void change_epoch(SourceId id, const Kept& frame, Step step);
-    void place_believed(SourceId id, const Kept& frame);
-    void place(SourceId id, const Kept& frame, Moment moment, Epoch epoch);
+    void believe(SourceId id, const HeldFrame& frame, const Step& step);
+    void correct(SourceId id, const HeldFrame& frame, const Step& step);
+    void change_epoch(SourceId id, const HeldFrame& frame, Step step);
+    void place_believed(SourceId id, const HeldFrame& frame);
+    void place(SourceId id, const HeldFrame& frame, Moment moment, Epoch epoch);
 
     const DeviceContext& context_;
-    const CollectorHost& host_;
+    const HoldingHost& host_;
     Settings settings_;
     Receiver& receiver_;
     bool deterministic_;
@@ -136,7 +136,7 @@ private:
     std::vector<Source> sources_;
     std::unordered_map<std::uint64_t, SourceId> ids_;
     /// By source, the frames that wait, by rising number. The first has the doubtful time.
-    std::vector<std::vector<const Kept*>> waiting_;
+    std::vector<std::vector<const HeldFrame*>> waiting_;
     /// No frame that waits is due before this.
     Instant due_ = never;
     bool noted_end_ = false;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "devices/stages/timing/epochs.h"
-#include "runtime/collector.h"
+#include "runtime/holding_stage.h"
 
 namespace weir {
 
@@ -9,18 +9,18 @@ namespace weir {
 /// the first few, and then fewer and fewer, so that a broken clock cannot flood the log.
 class ClockNotices {
 public:
-    explicit ClockNotices(CollectorHost& host);
+    explicit ClockNotices(HoldingHost& host);
 
     /// The counter of the loss `split_clocks`. Call tell_splits() after it may have changed.
     std::uint64_t& splits() { return splits_; }
     void tell_splits();
 
-    void new_epoch(const Kept& frame, Moment left, Moment entered, Epoch epoch);
+    void new_epoch(const HeldFrame& frame, Moment left, Moment entered, Epoch epoch);
     /// `distance` is from the time that the frame's source had reached.
-    void wild(const Kept& frame, Moment distance);
+    void wild(const HeldFrame& frame, Moment distance);
     /// The frames of the source before this one were `distance` away from it.
-    void wrong_start(const Kept& frame, Moment distance);
-    /// The arguments are places of streams, as in Kept::stream.
+    void wrong_start(const HeldFrame& frame, Moment distance);
+    /// The arguments are places of streams, as in HeldFrame::stream.
     void skew(std::uint16_t stream, std::uint16_t reference, Moment ahead);
 
     void save(Packer& state) const { state.put(told_splits_); }
@@ -28,9 +28,9 @@ public:
 
 private:
     std::string name_of(std::uint16_t stream) const;
-    std::string source_name(const Kept& frame) const;
+    std::string source_name(const HeldFrame& frame) const;
 
-    CollectorHost& host_;
+    HoldingHost& host_;
     std::uint64_t& epochs_;
     std::uint64_t& wild_;
     std::uint64_t& splits_;

@@ -62,7 +62,7 @@ bool same_format(const Format& one, const Format& other) {
     return to_json(one.description()) == to_json(other.description());
 }
 
-std::size_t slice_readout_of(std::span<const Upstream* const> readouts, const KeptStream& stream) {
+std::size_t slice_readout_of(std::span<const Upstream* const> readouts, const HeldStream& stream) {
     // A readout on another node may have the name of one here, so the format counts for more than the name.
     const auto likeness = [&](const Upstream* readout) {
         const bool named = readout->device == stream.info.device;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "devices/stages/timing/epochs.h"
-#include "runtime/collector.h"
+#include "runtime/holding_stage.h"
 
 namespace weir {
 
@@ -69,7 +69,7 @@ bool holds_slices(const Format& format);
 struct SliceEntry {
     Moment moment;
     std::uint32_t readout;
-    const Kept* frame;
+    const HeldFrame* frame;
 
     /// The order in a slice: by time, readout and number.
     bool operator<(const SliceEntry& other) const {
@@ -88,7 +88,7 @@ bool same_format(const Format& one, const Format& other);
 
 /// The position in `readouts` of the one that stands for this stream. For a stream from another node that is
 /// its link. Throws Error if there is none.
-std::size_t slice_readout_of(std::span<const Upstream* const> readouts, const KeptStream& stream);
+std::size_t slice_readout_of(std::span<const Upstream* const> readouts, const HeldStream& stream);
 
 /// Its `time` is the slice's start.
 Format slice_format(Duration width, ByteCount longest, std::span<const Upstream> upstream);

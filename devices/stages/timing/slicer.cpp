@@ -20,9 +20,9 @@ constexpr std::size_t remembered = 256;
 /// Each source holds the slice that its clock has reached, so the first slice is complete once nothing holds
 /// it. A timeout sends it anyway, and the sources that held it then hold nothing until they speak again. A
 /// frame whose slice has gone opens that slice again, for a further piece.
-class Slicer final : public Collector, private ClockFollower::Receiver {
+class Slicer final : public HoldingStage, private ClockFollower::Receiver {
 public:
-    Slicer(const DeviceContext& context, CollectorHost& host)
+    Slicer(const DeviceContext& context, HoldingHost& host)
         : host_(host),
           width_(context.options["width"].as_duration().count()),
           timeout_(context.options["timeout"].as_duration()),
@@ -35,11 +35,11 @@ public:
         await_all();
     }
 
-    void add(const Kept& frame, bool restored) override {
+    void add(const HeldFrame& frame, bool restored) override {
         if (stream_of(frame).has_time) {
             timeline_.add(frame, restored);
         } else {
-            host_.release(frame, Use::malformed);
+            host_.release(frame, ReleaseReason::malformed);
         }
     }
 
@@ -64,7 +64,7 @@ public:
                         slices_.empty() ? never : slices_.begin()->second.touched + timeout_);
     }
 
-    void evict(const Kept& oldest) override {
+    void evict(const HeldFrame& oldest) override {
         // The oldest frame is in no slice if it is among those that wait in the timeline.
         if (timeline_.close_gaps() || (timeline_.clocks().is_waiting(oldest) && timeline_.drain())) {
             return;
@@ -120,13 +120,13 @@ private:
         WallTime arrival = 0;
     };
 
-    Stream& stream_of(const Kept& frame) {
+    Stream& stream_of(const HeldFrame& frame) {
         if (frame.stream >= streams_.size()) {
             streams_.resize(frame.stream + 1U);
         }
         std::optional<Stream>& known = streams_[frame.stream];
         if (!known) {
-            const KeptStream& stream = host_.stream_of(frame);
+            const HeldStream& stream = host_.stream_of(frame);
             const std::size_t readout = slice_readout_of(readouts_, stream);
             known = {static_cast<std::uint32_t>(readout), stream.format.time() != nullptr};
             if (!known->has_time || !same_format(readouts_[readout]->format, stream.format)) {
@@ -140,7 +140,7 @@ private:
         return *known;
     }
 
-    void place(const Kept& frame, SourceId source, bool again) override {
+    void place(const HeldFrame& frame, SourceId source, bool again) override {
         Stream& stream = *streams_[frame.stream];
         if (std::exchange(stream.heard, pause_) != pause_ && awaited_[stream.readout] != 0) {
             --awaited_[stream.readout];
@@ -167,9 +167,9 @@ private:
     }
 
     /// If its clock has started again, the slices of the new epoch must wait for this source too.
-    void doubt(const Kept& frame, SourceId source) override { hold(source, frame.taken); }
+    void doubt(const HeldFrame& frame, SourceId source) override { hold(source, frame.taken); }
 
-    void note_if_sent(const SliceKey& key, const Kept& frame) {
+    void note_if_sent(const SliceKey& key, const HeldFrame& frame) {
         if ((log_.find(key) != nullptr || log_.is_forgotten(key)) && ++reopened_ == 1) {
             host_.notice(
                 fmt::format("frame {} of {} came after slice {} had gone out, so that slice gets a further "
@@ -269,7 +269,7 @@ private:
         WallTime arrival = saved_.arrival;
         std::size_t end = sent_;
         for (; end < out_.size(); ++end) {
-            const Kept& frame = *out_[end].frame;
+            const HeldFrame& frame = *out_[end].frame;
             if (end != sent_ && size + sizeof(SliceRow) + frame.size > max_size_) {
                 break;
             }
@@ -285,7 +285,7 @@ private:
         write_slice(room, {.index = key.index, .width = width_, .piece = piece}, key.epoch,
                     std::span(out_).subspan(sent_, end - sent_));
         for (; sent_ < end; ++sent_) {
-            host_.release(*out_[sent_].frame, Use::combined);
+            host_.release(*out_[sent_].frame, ReleaseReason::combined);
         }
         if (sent_ == out_.size()) {
             saved_.sending.reset();
@@ -295,7 +295,7 @@ private:
         return true;
     }
 
-    CollectorHost& host_;
+    HoldingHost& host_;
     Moment width_;
     Duration timeout_;
     ByteCount max_size_;
@@ -379,11 +379,11 @@ const DeviceType& slicer_type() {
                  .fallback = "8 MiB",
                  .least = 128,
                  .most = gib},
-                collector_buffer_option(),
+                holding_buffer_option(),
             },
         .check = check,
-        .make_collector = [](const DeviceContext& context, CollectorHost& host)
-            -> std::unique_ptr<Collector> { return std::make_unique<Slicer>(context, host); },
+        .make_holding_stage = [](const DeviceContext& context, HoldingHost& host)
+            -> std::unique_ptr<HoldingStage> { return std::make_unique<Slicer>(context, host); },
         .product = product,
     };
     return type;

@@ -104,7 +104,7 @@ void check_offsets(const Value& options, std::span<const Upstream> upstream) {
     }
 }
 
-Duration offset_of(const DeviceContext& context, const KeptStream& stream) {
+Duration offset_of(const DeviceContext& context, const HeldStream& stream) {
     return read_offset(context.options["offsets"][stream.info.device]);
 }
 

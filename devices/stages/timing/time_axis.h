@@ -2,7 +2,7 @@
 
 #include "core/clock.h"
 #include "format/format.h"
-#include "runtime/collector.h"
+#include "runtime/holding_stage.h"
 
 namespace weir {
 
@@ -79,6 +79,6 @@ Option offsets_option();
 void check_offsets(const Value& options, std::span<const Upstream> upstream);
 
 /// What the key adds to the times of this stream.
-Duration offset_of(const DeviceContext& context, const KeptStream& stream);
+Duration offset_of(const DeviceContext& context, const HeldStream& stream);
 
 }  // namespace weir

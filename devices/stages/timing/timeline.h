@@ -12,11 +12,11 @@ namespace weir {
 class Timeline {
 public:
     /// `grace` is the longest that a frame waits for those before it.
-    Timeline(const DeviceContext& context, CollectorHost& host, Duration grace,
+    Timeline(const DeviceContext& context, HoldingHost& host, Duration grace,
              const ClockFollower::Settings& settings, ClockFollower::Receiver& receiver);
 
-    /// As Collector::add(). It may call the receiver, for this frame and others.
-    void add(const Kept& frame, bool restored);
+    /// As HoldingStage::add(). It may call the receiver, for this frame and others.
+    void add(const HeldFrame& frame, bool restored);
     /// Hands on the frames that have waited long enough, and returns whether there were any. `never` is the
     /// end of the run.
     bool step(Instant time);
@@ -34,7 +34,9 @@ public:
 
 private:
     struct Later {
-        bool operator()(const Kept* one, const Kept* other) const { return one->number > other->number; }
+        bool operator()(const HeldFrame* one, const HeldFrame* other) const {
+            return one->number > other->number;
+        }
     };
 
     struct Lane {
@@ -42,16 +44,16 @@ private:
         /// One more than the highest number handed on.
         std::uint64_t next = 0;
         std::uint64_t floor = 0;
-        std::priority_queue<const Kept*, std::vector<const Kept*>, Later> waiting;
+        std::priority_queue<const HeldFrame*, std::vector<const HeldFrame*>, Later> waiting;
     };
 
-    Lane& lane_of(const Kept& frame);
+    Lane& lane_of(const HeldFrame& frame);
     Instant due(const Lane& lane) const;
     bool advance(Lane& lane, Instant time);
     bool advance_all(Instant time);
-    void hand_on(Lane& lane, const Kept& frame, bool again);
+    void hand_on(Lane& lane, const HeldFrame& frame, bool again);
 
-    const CollectorHost& host_;
+    const HoldingHost& host_;
     Duration grace_;
     ClockFollower clocks_;
     std::vector<Lane> lanes_;

@@ -92,9 +92,9 @@ Moment slice_extent(const DeviceContext& context) {
 ///
 /// Its moments are in elapsed time (see EpochTable), so that frames go on ageing through a restart. But a
 /// window takes only the frames of its own epoch.
-class Trigger final : public Collector, private ClockFollower::Receiver {
+class Trigger final : public HoldingStage, private ClockFollower::Receiver {
 public:
-    Trigger(const DeviceContext& context, CollectorHost& host)
+    Trigger(const DeviceContext& context, HoldingHost& host)
         : host_(host),
           before_(std::min(context.options["before"].as_duration().count() + slice_extent(context),
                            longest_span.count())),
@@ -106,7 +106,7 @@ public:
           timeline_(context, host, timeout_ / 2,
                     {.patience = timeout_ / 4, .by_arrival = by_arrival(context)}, *this) {}
 
-    void add(const Kept& frame, bool restored) override { timeline_.add(frame, restored); }
+    void add(const HeldFrame& frame, bool restored) override { timeline_.add(frame, restored); }
 
     bool step(Instant time) override {
         const bool placed = timeline_.step(flushed_ ? never : time);
@@ -122,7 +122,7 @@ public:
         trim_windows();
         unsigned count = 0;
         for (; count < frames_a_step && !held_.empty() && (flushed_ || expiry() <= time); ++count) {
-            release(held_.begin(), Use::filtered);
+            release(held_.begin(), ReleaseReason::filtered);
         }
         return placed || count != 0;
     }
@@ -133,24 +133,25 @@ public:
                          ages_.empty() ? never : ages_.front().since + timeout_});
     }
 
-    void evict(const Kept& oldest) override {
+    void evict(const HeldFrame& oldest) override {
         if (timeline_.close_gaps() || (timeline_.clocks().is_waiting(oldest) && timeline_.drain())) {
             return;
         }
         // A frame beyond the newest time has a wrong one, and would never become old.
         const bool is_recent = oldest.moment >= old_before() && oldest.moment <= newest();
         ByteCount freed = oldest.size;
-        release(held_.find({oldest.moment, &oldest}), is_recent ? Use::evicted : Use::filtered);
+        release(held_.find({oldest.moment, &oldest}),
+                is_recent ? ReleaseReason::evicted : ReleaseReason::filtered);
         while (freed < bytes_an_eviction && !held_.empty() && held_.begin()->moment < old_before()) {
-            freed += sizeof(Kept) + held_.begin()->frame->size;
-            release(held_.begin(), Use::filtered);
+            freed += sizeof(HeldFrame) + held_.begin()->frame->size;
+            release(held_.begin(), ReleaseReason::filtered);
         }
     }
 
     void flush() override { flushed_ = true; }
 
     /// A sender on another node waits until its frames are decided, and no later frame may make them old.
-    void stream_ended(const KeptStream& stream, Instant time) override {
+    void stream_ended(const HeldStream& stream, Instant time) override {
         if (behind_link_ && !stream.side) {
             ended_.push_back({stream.info.id, time + Duration(before_) + timeout_});
         }
@@ -206,7 +207,7 @@ public:
 private:
     struct Held {
         Moment moment;
-        const Kept* frame;
+        const HeldFrame* frame;
 
         /// Without a frame, it comes before all others of its moment.
         bool operator<(const Held& other) const {
@@ -260,7 +261,7 @@ private:
         for (auto held = held_.begin(); held != held_.end();) {
             const auto each = held++;
             if (host_.stream_of(*each->frame).info.id == ended_.front().id) {
-                release(each, Use::filtered);
+                release(each, ReleaseReason::filtered);
             }
         }
         ended_.erase(ended_.begin());
@@ -278,7 +279,7 @@ private:
         }
     }
 
-    bool fires(const Kept& frame) {
+    bool fires(const HeldFrame& frame) {
         if (conditions_.empty()) {
             return false;
         }
@@ -293,7 +294,7 @@ private:
     }
 
     /// Turns the frame's moment into elapsed time, and gives a wild frame an epoch.
-    void settle_time(const Kept& frame, ClockFollower::SourceId source, bool side) {
+    void settle_time(const HeldFrame& frame, ClockFollower::SourceId source, bool side) {
         ClockFollower& clocks = timeline_.clocks();
         if (const SourceClock& clock = clocks.clock_of(source); frame.epoch == no_epoch) {
             if (side) {
@@ -313,7 +314,7 @@ private:
         frame.moment = plus(frame.moment, clocks.epochs().at(frame.epoch).offset);
     }
 
-    void place(const Kept& frame, ClockFollower::SourceId source, bool again) override {
+    void place(const HeldFrame& frame, ClockFollower::SourceId source, bool again) override {
         const bool side = host_.stream_of(frame).side;
         if (!again) {
             settle_time(frame, source, side);
@@ -326,7 +327,7 @@ private:
             }
         }
         if (side) {
-            host_.release(frame, Use::combined);
+            host_.release(frame, ReleaseReason::combined);
         } else if (const auto windows = windows_.find(frame.epoch);
                    windows != windows_.end() && windows->second.covers(frame.moment)) {
             wanted_.push_back(&frame);
@@ -357,12 +358,12 @@ private:
         return count != 0;
     }
 
-    void release(HeldFrames::iterator held, Use use) {
+    void release(HeldFrames::iterator held, ReleaseReason use) {
         host_.release(*held->frame, use);
         held_.erase(held);
     }
 
-    CollectorHost& host_;
+    HoldingHost& host_;
     Moment before_;
     Moment after_;
     Duration timeout_;
@@ -378,7 +379,7 @@ private:
     std::pmr::unsynchronized_pool_resource nodes_;
     HeldFrames held_{&nodes_};
     /// Frames inside a window, which wait for room downstream.
-    Queue<const Kept*> wanted_;
+    Queue<const HeldFrame*> wanted_;
     Queue<Age> ages_;
     /// In the order in which they are due.
     std::vector<EndedStream> ended_;
@@ -431,11 +432,11 @@ const DeviceType& trigger_type() {
                  .fallback = "auto",
                  .choices = {"auto", "format", "arrival"}},
                 offsets_option(),
-                collector_buffer_option(),
+                holding_buffer_option(),
             },
         .check = check,
-        .make_collector = [](const DeviceContext& context, CollectorHost& host)
-            -> std::unique_ptr<Collector> { return std::make_unique<Trigger>(context, host); },
+        .make_holding_stage = [](const DeviceContext& context, HoldingHost& host)
+            -> std::unique_ptr<HoldingStage> { return std::make_unique<Trigger>(context, host); },
         .product = [](const Value&, std::span<const Upstream>) { return Product{Product::Kind::passed}; },
         .side_input = "trigger",
     };

@@ -108,7 +108,7 @@ struct OpenNic {
     NicPort port;
     PacketBuffers buffers;
     Counter& sent;
-    Station station;
+    ArpIgmpResponder station;
     PacketReceiver receiver;
 };
 

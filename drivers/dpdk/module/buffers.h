@@ -28,7 +28,7 @@ public:
     void reclaim();
 
 private:
-    struct Kept {
+    struct HeldFrame {
         rte_mbuf* packet;
         std::uint64_t until;
     };
@@ -48,7 +48,7 @@ private:
     rte_iova_t iova_ = 0;
     Mempool mempool_;
     /// A ring, with the oldest at `first_`.
-    std::vector<Kept> kept_;
+    std::vector<HeldFrame> kept_;
     std::size_t first_ = 0;
     std::size_t count_ = 0;
 };

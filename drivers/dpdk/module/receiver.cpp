@@ -17,12 +17,12 @@ constexpr Duration longest_backlog = 100us;
 }  // namespace
 
 PacketReceiver::PacketReceiver(const DpdkSettings& settings, const BoardContext& context, NicPort& port,
-                               PacketBuffers& buffers, Station& station)
+                               PacketBuffers& buffers, ArpIgmpResponder& station)
     : settings_(settings),
       intake_(context.intake),
       port_(port),
       buffers_(buffers),
-      station_(station),
+      responder_(station),
       ignored_(
           context.counters.get("ignored_packets", "Packets for another host, VLAN, protocol or UDP port")),
       copied_(context.counters.get("copied_datagrams", "Datagrams that the NIC did not leave in the pool")),
@@ -88,7 +88,7 @@ WallTime PacketReceiver::arrival_of(std::size_t packets, Instant time) {
     const ByteView frame(rte_pktmbuf_mtod(&packet, const std::byte*), packet.data_len);
     const std::optional<PlainDatagram> datagram = read_plain_datagram(frame);
     const std::vector<std::uint16_t>& ports = settings_.udp_ports;
-    if (!datagram || settings_.addresses.vlan != 0 || !station_.is_for_us(datagram->destination, false) ||
+    if (!datagram || settings_.addresses.vlan != 0 || !responder_.is_for_us(datagram->destination, false) ||
         (!ports.empty() && ports.front() != datagram->port &&
          std::ranges::count(ports, datagram->port) == 0)) {
         return {};
@@ -139,9 +139,10 @@ bool PacketReceiver::take(const rte_mbuf& packet, Instant time, WallTime arrival
     const auto* start = static_cast<const std::byte*>(rte_pktmbuf_read(&packet, 0, length, scratch_.data()));
     const ByteView frame(start, start != nullptr ? length : 0);
     const bool stripped = (packet.ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0;
-    const Station::Verdict verdict = station_.receive(frame, stripped ? packet.vlan_tci & 0x0fffU : 0, time);
-    if (verdict != Station::Verdict::ours) {
-        ignored_.add(verdict == Station::Verdict::foreign ? 1 : 0);
+    const ArpIgmpResponder::Verdict verdict =
+        responder_.receive(frame, stripped ? packet.vlan_tci & 0x0fffU : 0, time);
+    if (verdict != ArpIgmpResponder::Verdict::ours) {
+        ignored_.add(verdict == ArpIgmpResponder::Verdict::foreign ? 1 : 0);
         return false;
     }
     std::optional<UdpDatagram> datagram = decoder_.decode(LinkLayer::ethernet, frame, arrival);

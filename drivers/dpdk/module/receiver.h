@@ -11,7 +11,7 @@ namespace weir {
 class PacketReceiver {
 public:
     PacketReceiver(const DpdkSettings& settings, const BoardContext& context, NicPort& port,
-                   PacketBuffers& buffers, Station& station);
+                   PacketBuffers& buffers, ArpIgmpResponder& station);
 
     /// Takes a burst from each queue, and returns the number of packets.
     std::size_t receive(Instant time);
@@ -51,7 +51,7 @@ private:
     Intake& intake_;
     NicPort& port_;
     PacketBuffers& buffers_;
-    Station& station_;
+    ArpIgmpResponder& responder_;
     UdpDecoder decoder_;
     Counter& ignored_;
     Counter& copied_;

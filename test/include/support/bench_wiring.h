@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/outcome.h"
-#include "transport/link/wiring.h"
+#include "transport/link/link_context.h"
 
 namespace weir::test {
 
@@ -12,9 +12,9 @@ namespace weir::test {
 struct BenchWiring {
     BenchWiring(const Topology& topology, DeviceIndex self, Waiter& waiter)
         : copies(topology.edges.size() * tallied_fates),
-          wiring{topology, self, waiter, in, out, copies, [this](ConnectionId, std::string_view fault) {
-                     faults.emplace_back(fault);
-                 }} {}
+          links{topology, self, waiter, in, out, copies, [this](ConnectionId, std::string_view fault) {
+                    faults.emplace_back(fault);
+                }} {}
 
     std::uint64_t copied(EdgeIndex edge, Fate fate) const {
         return copies[edge * tallied_fates + static_cast<std::size_t>(fate)].get();
@@ -24,7 +24,7 @@ struct BenchWiring {
     std::array<SocketCounters, max_sockets> out;
     std::vector<Counter> copies;
     std::vector<std::string> faults;
-    Wiring wiring;
+    LinkContext links;
 };
 
 }  // namespace weir::test

@@ -23,7 +23,7 @@ public:
     };
 
     struct Marked {
-        Mark mark;
+        DriverCursor mark;
         /// How many pieces came before it.
         std::size_t pieces;
     };
@@ -63,7 +63,7 @@ public:
         }
     }
 
-    void mark(const Mark& mark) override { marks.push_back({mark, pieces.size()}); }
+    void mark(const DriverCursor& mark) override { marks.push_back({mark, pieces.size()}); }
     Progress progress() const override { return {}; }
     void publish() override {}
     std::uint64_t wanted() const override { return limit - frames.size(); }
@@ -148,7 +148,7 @@ private:
 struct BoardRig {
     /// Both texts are YAML. Without `format_text`, the driver's own format holds.
     BoardRig(const DriverType& driver, std::string_view options_text, std::string_view format_text = "",
-             std::optional<Mark> resume = {})
+             std::optional<DriverCursor> resume = {})
         : options(apply_schema(driver.schema, parse_yaml(options_text, "test.yaml"), "the driver", "/")),
           needs(driver.needs(options, device)),
           format(Format::parse(format_text.empty() ? needs.format : parse_yaml(format_text, "format.yaml"))),

@@ -14,7 +14,7 @@ constexpr std::size_t part_alignment = alignof(std::max_align_t);
 
 }  // namespace
 
-void ShmemParcel::wrap(std::span<const Part> parts) {
+void ShmemMessage::wrap(std::span<const Part> parts) {
     parts_ = parts;
     placed_.reset();
     bytes_ = 0;
@@ -23,14 +23,14 @@ void ShmemParcel::wrap(std::span<const Part> parts) {
     }
 }
 
-bool ShmemParcel::place() {
+bool ShmemMessage::place() {
     if (!placed_) {
         placed_ = parts_.size() == 1 ? place_single(parts_.front()) : place_table();
     }
     return *placed_;
 }
 
-bool ShmemParcel::place_single(const Part& part) {
+bool ShmemMessage::place_single(const Part& part) {
     if (part.size() == 0) {
         handle_ = make_handle(HandleForm::single, 0, 0);
         return true;
@@ -47,7 +47,7 @@ bool ShmemParcel::place_single(const Part& part) {
     return true;
 }
 
-bool ShmemParcel::place_table() {
+bool ShmemMessage::place_table() {
     // One block has the table, and behind it the parts that must be copied.
     const std::size_t table_size = parts_.size() * sizeof(PartRow);
     std::size_t size = table_size;
@@ -128,7 +128,7 @@ bool ShmemOutlet::has_room() const {
     return open_bytes_ <= lending_limit(arena_.size()) || open_bytes_ <= arena_.free_bytes();
 }
 
-void ShmemOutlet::send(ShmemParcel& parcel) {
+void ShmemOutlet::send(ShmemMessage& parcel) {
     if (waiting_.empty() && link_.credit() != 0 && send_whole(parcel)) {
         link_.flush();
         return;
@@ -141,7 +141,7 @@ void ShmemOutlet::send(ShmemParcel& parcel) {
     send_waiting();
 }
 
-bool ShmemOutlet::send_whole(ShmemParcel& parcel) {
+bool ShmemOutlet::send_whole(ShmemMessage& parcel) {
     if (!parcel.place()) {
         return false;
     }

@@ -7,9 +7,9 @@
 namespace weir::shmem {
 
 /// A message on its way to one peer or several. It is written into the arena once, when the first needs it.
-class ShmemParcel {
+class ShmemMessage {
 public:
-    explicit ShmemParcel(ShmemArena& arena) : arena_(arena) {}
+    explicit ShmemMessage(ShmemArena& arena) : arena_(arena) {}
 
     /// `parts` must stay until clear().
     void wrap(std::span<const Part> parts);
@@ -53,7 +53,7 @@ public:
 
     bool has_room() const;
     /// Without room the message waits in private memory.
-    void send(ShmemParcel& parcel);
+    void send(ShmemMessage& parcel);
 
     /// Messages that the peer has not released.
     std::size_t depth() const { return open_messages_ + waiting_.size(); }
@@ -80,7 +80,7 @@ private:
         std::size_t offset = 0;
     };
 
-    bool send_whole(ShmemParcel& parcel);
+    bool send_whole(ShmemMessage& parcel);
     void send_waiting();
     /// Returns whether that was the message's last.
     bool send_piece(const Message& message);
@@ -98,7 +98,7 @@ private:
 
     Queue<Message> waiting_;
     ByteCount waiting_bytes_ = 0;
-    ShmemParcel late_parcel_;
+    ShmemMessage late_parcel_;
     Cursor cursor_;
     Pool pieces_;
     std::uint32_t pieces_origin_;

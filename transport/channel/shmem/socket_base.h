@@ -60,7 +60,7 @@ protected:
 
 private:
     ShmemArena& arena_;
-    ShmemParcel parcel_;
+    ShmemMessage parcel_;
     std::size_t send_turn_ = 0;
     std::size_t receive_turn_ = 0;
     bool asleep_ = false;

@@ -6,7 +6,7 @@
 
 #include "core/copy.h"
 #include "core/error.h"
-#include "transport/channel/zeromq/gate.h"
+#include "transport/channel/zeromq/zap_authenticator.h"
 
 namespace weir::zeromq {
 namespace {
@@ -62,11 +62,11 @@ ZmqContext::ZmqContext() : context_(zmq_ctx_new(), end_context) {
 
 ZmqContext::~ZmqContext() = default;
 
-Gate& ZmqContext::gate() const {
-    if (!gate_) {
-        gate_ = std::make_unique<Gate>(*this);
+ZapAuthenticator& ZmqContext::gate() const {
+    if (!authenticator_) {
+        authenticator_ = std::make_unique<ZapAuthenticator>(*this);
     }
-    return *gate_;
+    return *authenticator_;
 }
 
 ZmqFrame::ZmqFrame(const Part& part) {

@@ -13,7 +13,7 @@ namespace weir::zeromq {
 /// From this size on a part is sent from its own memory. Below it, a copy costs less than the bookkeeping.
 inline constexpr std::size_t zero_copy_size = 4 * kib;
 
-class Gate;
+class ZapAuthenticator;
 
 /// libzmq's threads. It outlives its sockets, and its end waits for as long as they linger.
 class ZmqContext {
@@ -23,10 +23,10 @@ public:
 
     void* get() const { return context_.get(); }
     /// It is started on the first call.
-    Gate& gate() const;
+    ZapAuthenticator& gate() const;
 
 private:
-    mutable std::unique_ptr<Gate> gate_;
+    mutable std::unique_ptr<ZapAuthenticator> authenticator_;
     std::unique_ptr<void, void (*)(void*)> context_;
 };
 

@@ -8,7 +8,7 @@
 
 #include "core/error.h"
 #include "core/options/units.h"
-#include "transport/channel/zeromq/gate.h"
+#include "transport/channel/zeromq/zap_authenticator.h"
 
 namespace weir::zeromq {
 namespace {

@@ -75,7 +75,7 @@ constexpr Duration look_interval = 1s;
 }  // namespace
 
 ZmqMonitor::ZmqMonitor(const ZmqContext& context, ZmqHandle& socket, std::optional<Duration> patience)
-    : socket_(socket), reader_(context, ZMQ_PAIR), patience_(patience) {
+    : socket_(socket), reader_(context, ZMQ_PAIR), wait_(patience) {
     if (patience) {
         // The kernel then probes an idle connection each second. A host that has rebooted answers with a
         // reset.
@@ -121,7 +121,7 @@ void ZmqMonitor::close_unanswered() {
     next_look_ = joined_.empty() && greeting_.empty() ? never : now() + look_interval;
     for (const std::set<int>* descriptors : {&joined_, &greeting_}) {
         for (const int descriptor : *descriptors) {
-            if (const KernelStream stream(descriptor); patience_ && stream.is_unanswered_for(*patience_)) {
+            if (const KernelStream stream(descriptor); wait_ && stream.is_unanswered_for(*wait_)) {
                 stream.shut_down();
             }
         }
@@ -142,19 +142,19 @@ void ZmqMonitor::take(int event, int descriptor, const Listener& listener) {
     const bool failed = std::exchange(after_failure_, (event & failures) != 0);
     if (event == ZMQ_EVENT_ACCEPTED || event == ZMQ_EVENT_CONNECTED) {
         greeting_.insert(descriptor);
-        if (patience_ && address_.starts_with("tcp://")) {
+        if (wait_ && address_.starts_with("tcp://")) {
             next_look_ = std::min(next_look_, now() + look_interval);
         }
     } else if (event == ZMQ_EVENT_CONNECT_RETRIED) {
-        listener(News::retrying, address_);
+        listener(Event::retrying, address_);
     } else if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED && greeting_.size() + doubtful_ > successes_) {
         ++successes_;
-        listener(News::joined, address_);
+        listener(Event::joined, address_);
     } else if (event == ZMQ_EVENT_DISCONNECTED && joined_.erase(descriptor) != 0) {
-        listener(News::left, address_);
+        listener(Event::left, address_);
     } else if (event == ZMQ_EVENT_DISCONNECTED && greeting_.erase(descriptor) != 0) {
         if (failed && successes_ <= greeting_.size() + doubtful_) {
-            listener(News::refused, address_);
+            listener(Event::refused, address_);
         } else {
             ++doubtful_;
             doubt_ends_ = now() + longest_doubt;
@@ -164,10 +164,10 @@ void ZmqMonitor::take(int event, int descriptor, const Listener& listener) {
 
 void ZmqMonitor::settle(const Listener& listener) {
     for (; doubtful_ != 0 && successes_ > greeting_.size(); --doubtful_, --successes_) {
-        listener(News::left, address_);
+        listener(Event::left, address_);
     }
     for (; doubtful_ != 0 && (successes_ == 0 || now() >= doubt_ends_); --doubtful_) {
-        listener(News::refused, address_);
+        listener(Event::refused, address_);
     }
     if (doubtful_ == 0 && successes_ >= greeting_.size()) {
         joined_.merge(greeting_);

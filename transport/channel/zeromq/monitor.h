@@ -37,7 +37,7 @@ private:
 /// So of handshakes that overlap, only the number that succeeded is known, until they all have.
 class ZmqMonitor {
 public:
-    enum class News : std::uint8_t {
+    enum class Event : std::uint8_t {
         joined,
         left,
         /// A connection closed before its handshake had succeeded.
@@ -46,7 +46,7 @@ public:
         retrying,
     };
     /// `address` is the one that the socket binds or connects to.
-    using Listener = std::function<void(News, std::string_view address)>;
+    using Listener = std::function<void(Event, std::string_view address)>;
 
     /// Make it before the socket binds or connects, and let it go before the socket. With `patience`, it
     /// closes each TCP connection whose peer's host has not answered for that long, as after a power cut.
@@ -82,7 +82,7 @@ private:
     std::size_t doubtful_ = 0;
     Instant doubt_ends_ = never;
     bool after_failure_ = false;
-    std::optional<Duration> patience_;
+    std::optional<Duration> wait_;
     /// When to look at the connections next. It is `never` until one has used TCP.
     Instant next_look_ = never;
 };

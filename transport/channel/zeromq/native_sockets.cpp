@@ -11,7 +11,7 @@
 namespace weir::zeromq {
 namespace {
 
-using News = ZmqMonitor::News;
+using Event = ZmqMonitor::Event;
 
 /// libzmq takes a part into memory whole. One above the cap, this or twice `max_message_size`, ends the
 /// connection instead, of which a socket that binds hears no cause. So the cap lies above any real message.
@@ -137,7 +137,7 @@ protected:
     }
 
     void follow_peers(ZmqLine& line) {
-        line.monitor.poll([this, &line](News news, std::string_view address) { hear(line, news, address); });
+        line.monitor.poll([this, &line](Event news, std::string_view address) { hear(line, news, address); });
     }
 
     bool full_ = false;
@@ -178,24 +178,24 @@ private:
         return false;
     }
 
-    void hear(ZmqLine& line, News news, std::string_view address) {
-        const bool closed = news == News::left || news == News::refused;
+    void hear(ZmqLine& line, Event news, std::string_view address) {
+        const bool closed = news == Event::left || news == Event::refused;
         if (line.dial) {
             line.redial_at = closed ? now() + redial_delay : never;
-            line.cut_off = news == News::left;
+            line.cut_off = news == Event::left;
         }
-        if (news == News::refused) {
+        if (news == Event::refused) {
             count_refusal(address, fmt::format("it does not speak ZMTP 3, is not allowed, has a wrong key, "
                                                "or is no partner for a {} socket",
                                                to_text(config_.type)));
-        } else if (news == News::joined && config_.type == SocketType::pair && line.peers != 0) {
+        } else if (news == Event::joined && config_.type == SocketType::pair && line.peers != 0) {
             ++unwanted_;
             count_refusal(address, "this pair socket has a peer already");
-        } else if (news == News::joined) {
+        } else if (news == Event::joined) {
             count_join(line, address);
-        } else if (news == News::left && unwanted_ != 0) {
+        } else if (news == Event::left && unwanted_ != 0) {
             --unwanted_;
-        } else if (news == News::left) {
+        } else if (news == Event::left) {
             count_leave(line, address);
         }
     }

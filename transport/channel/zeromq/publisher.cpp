@@ -12,9 +12,9 @@
 #include "core/containers.h"
 #include "core/text.h"
 #include "transport/channel/prefixes.h"
-#include "transport/channel/zeromq/gate.h"
 #include "transport/channel/zeromq/line_socket.h"
 #include "transport/channel/zeromq/publications.h"
+#include "transport/channel/zeromq/zap_authenticator.h"
 #include "transport/channel/zeromq/zmtp.h"
 
 namespace weir::zeromq {
@@ -93,8 +93,8 @@ public:
             line->socket.set(ZMQ_IMMEDIATE, 1);
         }
         if (config_.checks_addresses()) {
-            gate_ = &zmq.gate();
-            zap_domain_ = gate_->admit(AllowList(config_.allow_from));
+            authenticator_ = &zmq.gate();
+            zap_domain_ = authenticator_->admit(AllowList(config_.allow_from));
         }
         watch(bell_->fd());
     }
@@ -221,8 +221,8 @@ private:
     }
 
     void serve(ZmqLine& line, Instant time) {
-        line.monitor.poll([&](ZmqMonitor::News news, std::string_view /*address*/) {
-            if (line.dial && news != ZmqMonitor::News::retrying) {
+        line.monitor.poll([&](ZmqMonitor::Event news, std::string_view /*address*/) {
+            if (line.dial && news != ZmqMonitor::Event::retrying) {
                 hang_up(line);
             }
         });
@@ -261,7 +261,8 @@ private:
             .route = route,
             .address = address != nullptr ? address : "",
             .decoder = ZmtpDecoder(std::max(longest_subscription, receives ? config_.max_message_size : 0))};
-        if (!line.dial && gate_ != nullptr && !gate_->admits_host(zap_domain_, peer.address)) {
+        if (!line.dial && authenticator_ != nullptr &&
+            !authenticator_->admits_host(zap_domain_, peer.address)) {
             if (write(peer, ZmqFrame())) {
                 count_refusal(peer.address, "it is not in 'allow_from'");
             }
@@ -393,7 +394,7 @@ private:
     /// A receipt costs more than a small message, so one stands for several.
     std::uint32_t longest_run_;
     /// libzmq does not ask the gate about a STREAM socket's peers. It is null if all may connect.
-    Gate* gate_ = nullptr;
+    ZapAuthenticator* authenticator_ = nullptr;
     std::string zap_domain_;
     std::shared_ptr<const Bell> bell_ = std::make_shared<const Bell>();
     std::map<std::pair<const ZmqLine*, std::string>, Subscriber> subscribers_;

@@ -1,4 +1,4 @@
-#include "drivers/dpdk/station.h"
+#include "drivers/dpdk/arp_igmp_responder.h"
 
 #include <algorithm>
 
@@ -61,7 +61,7 @@ public:
     ByteView padded() const { return frame_; }
 
 private:
-    std::array<std::byte, Station::frame_size> frame_{};
+    std::array<std::byte, ArpIgmpResponder::frame_size> frame_{};
     std::size_t size_ = 0;
 };
 
@@ -71,10 +71,11 @@ MacAddress group_mac(const Ipv4Address& group) {
     return {0x01, 0x00, 0x5e, static_cast<std::uint8_t>(group[1] & 0x7fU), group[2], group[3]};
 }
 
-Station::Station(const MacAddress& mac, StationAddresses addresses, std::function<void(ByteView)> send)
+ArpIgmpResponder::ArpIgmpResponder(const MacAddress& mac, ResponderAddresses addresses,
+                                   std::function<void(ByteView)> send)
     : mac_(mac), addresses_(std::move(addresses)), send_(std::move(send)) {}
 
-Station::Verdict Station::receive(ByteView frame, std::uint16_t vlan, Instant time) {
+ArpIgmpResponder::Verdict ArpIgmpResponder::receive(ByteView frame, std::uint16_t vlan, Instant time) {
     std::size_t at = 12;
     for (; at + 6 <= frame.size() && is_vlan_type(load_big16(&frame[at])); at += 4) {
         vlan = vlan != 0 ? vlan : load_big16(&frame[at + 2]) & 0x0fffU;
@@ -103,7 +104,7 @@ Station::Verdict Station::receive(ByteView frame, std::uint16_t vlan, Instant ti
                : Verdict::foreign;
 }
 
-void Station::receive_arp(ByteView packet, std::uint16_t vlan) {
+void ArpIgmpResponder::receive_arp(ByteView packet, std::uint16_t vlan) {
     if (!addresses_.ip || packet.size() < 28 ||
         load<std::array<std::uint8_t, 6>>(packet.data()) != arp_prefix) {
         return;
@@ -120,7 +121,7 @@ void Station::receive_arp(ByteView packet, std::uint16_t vlan) {
     }
 }
 
-void Station::receive_igmp(ByteView message, std::uint16_t vlan, Instant time) {
+void ArpIgmpResponder::receive_igmp(ByteView message, std::uint16_t vlan, Instant time) {
     constexpr std::byte query{0x11};
     if (message.size() < 8 || message[0] != query) {
         return;
@@ -138,7 +139,7 @@ void Station::receive_igmp(ByteView message, std::uint16_t vlan, Instant time) {
     }
 }
 
-void Station::join(Instant time) {
+void ArpIgmpResponder::join(Instant time) {
     next_arp_ = next_report_ = time;
     due_report_ = Report::join;
     tick(time);
@@ -147,7 +148,7 @@ void Station::join(Instant time) {
     next_report_ = time + 1s;
 }
 
-void Station::tick(Instant time) {
+void ArpIgmpResponder::tick(Instant time) {
     if (time >= old_querier_until_) {
         igmp_version_ = 3;
     }
@@ -164,7 +165,7 @@ void Station::tick(Instant time) {
     }
 }
 
-void Station::leave() {
+void ArpIgmpResponder::leave() {
     // Version 1 has no message for it.
     if (igmp_version_ != 1) {
         for (const Ipv4Address& group : addresses_.groups) {
@@ -173,15 +174,15 @@ void Station::leave() {
     }
 }
 
-void Station::send_arp(std::uint16_t operation, const MacAddress& to, const Ipv4Address& ip,
-                       std::uint16_t vlan) {
+void ArpIgmpResponder::send_arp(std::uint16_t operation, const MacAddress& to, const Ipv4Address& ip,
+                                std::uint16_t vlan) {
     FrameWriter frame(to, mac_, vlan, arp_type);
     frame.put(arp_prefix).put16(operation).put(mac_).put(*addresses_.ip);
     frame.put(operation == arp_reply ? to : MacAddress{}).put(ip);
     send_(frame.padded());
 }
 
-void Station::send_report(Report report, const Ipv4Address& group, std::uint16_t vlan) {
+void ArpIgmpResponder::send_report(Report report, const Ipv4Address& group, std::uint16_t vlan) {
     constexpr Ipv4Address all_routers{224, 0, 0, 2};
     constexpr Ipv4Address version_3_routers{224, 0, 0, 22};
     const bool version_3 = igmp_version_ == 3;

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "transport/protocol/mesh.h"
+#include "transport/protocol/session_endpoint.h"
 
 // What all sockets on a mesh do alike.
-namespace weir::mesh {
+namespace weir::protocol {
 
 /// Batches what comes in quick succession. What comes slower goes out at once, as the application's next call
 /// may be far off.
-class BatchTimer {
+class FlushTimer {
 public:
     bool is_due() {
         const Instant time = now();
@@ -23,11 +23,11 @@ private:
 };
 
 /// Leaves, and calls `take_news` until the peers have confirmed it or `patience` is over.
-void say_goodbye(Mesh& mesh, Timeout patience, const std::function<void()>& take_news);
+void say_goodbye(SessionEndpoint& mesh, Timeout patience, const std::function<void()>& take_news);
 
 /// Whether `name`, as in the key `send_to`, means this peer. The empty one means any.
-inline bool goes_by(const Mesh::Peer& peer, std::string_view name) {
+inline bool goes_by(const SessionEndpoint::Peer& peer, std::string_view name) {
     return name.empty() || peer.presence.name == name || peer.presence.group == name;
 }
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol

@@ -7,11 +7,11 @@
 #include "transport/channel/zeromq/addresses.h"
 #include "transport/channel/zeromq/curve_keys.h"
 #include "transport/channel/zeromq/monitor.h"
-#include "transport/protocol/complaints.h"
 #include "transport/protocol/line.h"
+#include "transport/protocol/rejection_log.h"
 #include "transport/protocol/wire.h"
 
-namespace weir::mesh {
+namespace weir::protocol {
 
 /// Never 0, and not to be guessed.
 std::uint64_t random_id();
@@ -19,10 +19,10 @@ std::uint64_t random_id();
 Duration heartbeat_of(const SocketConfig& config);
 
 /// The far end of one connection: an endpoint or a proxy.
-struct Neighbour {
+struct Connection {
     /// 0 until it has said hello.
     std::uint64_t id = 0;
-    WireCard card;
+    HelloBody card;
     std::string address;
     /// The place in SocketConfig::addresses of the one that connects to it, or SIZE_MAX.
     std::size_t place = SIZE_MAX;
@@ -32,7 +32,7 @@ struct Neighbour {
     bool is_proxy() const { return !card.type; }
 
 private:
-    friend class Neighbours;
+    friend class Connections;
 
     std::size_t line_ = 0;
     /// A ROUTER's name for the connection.
@@ -48,36 +48,36 @@ private:
 
 /// The connections of one sub-channel. It greets them, keeps them alive, drops those that fall silent and
 /// connects again. A connection loses nothing until it is lost itself.
-class Neighbours {
+class Connections {
 public:
     /// Its calls may send, and come only from read() and tend().
     class Listener {
     public:
         virtual ~Listener() = default;
         /// The neighbour stays in its place until lost().
-        virtual void met(Neighbour& neighbour) = 0;
-        virtual void lost(Neighbour& neighbour) = 0;
+        virtual void met(Connection& neighbour) = 0;
+        virtual void lost(Connection& neighbour) = 0;
         /// The `route` of a proxy, or without a card its `gone`.
-        virtual void routed(Neighbour& proxy, std::uint64_t endpoint, const WireCard* card) = 0;
+        virtual void routed(Connection& proxy, std::uint64_t endpoint, const HelloBody* card) = 0;
         /// A message that goes from end to end. The first frame begins with the header.
-        virtual void take(Neighbour& from, const WireHeader& header, std::span<const Part> frames) = 0;
+        virtual void take(Connection& from, const WireHeader& header, std::span<const Part> frames) = 0;
     };
 
     /// Without a `type` this end is a proxy.
-    Neighbours(const zeromq::ZmqContext& zmq, const SocketContext& context, std::uint64_t id,
-               std::optional<SocketType> type, Listener& listener);
-    Neighbours(const Neighbours&) = delete;
-    Neighbours& operator=(const Neighbours&) = delete;
-    ~Neighbours();
+    Connections(const zeromq::ZmqContext& zmq, const SocketContext& context, std::uint64_t id,
+                std::optional<SocketType> type, Listener& listener);
+    Connections(const Connections&) = delete;
+    Connections& operator=(const Connections&) = delete;
+    ~Connections();
 
     void bind();
     bool connect();
     void set_heartbeat(Duration heartbeat);
-    Complaints& complaints() { return complaints_; }
+    RejectionLog& complaints() { return rejections_; }
 
     /// A connection that cannot take it is soon lost.
-    void send(Neighbour& to, std::span<const Part> frames);
-    void send(Neighbour& to, const WireHeader& header, std::string_view body = {});
+    void send(Connection& to, std::span<const Part> frames);
+    void send(Connection& to, const WireHeader& header, std::string_view body = {});
 
     /// Handles one wire message. After false, and until the next other call, fd() tells of more.
     bool read();
@@ -96,7 +96,7 @@ private:
         /// What it connects to.
         std::string address;
         std::size_t place = SIZE_MAX;
-        std::map<std::string, Neighbour, std::less<>> neighbours;
+        std::map<std::string, Connection, std::less<>> neighbours;
         std::uint64_t reads = 0;
         /// When a dial that is of no use by then starts afresh.
         Instant redial_at = never;
@@ -110,15 +110,15 @@ private:
     void look();
     void follow(std::size_t index);
     bool receive(std::size_t index);
-    Neighbour& add(std::size_t index, std::string_view route);
-    void inspect(Neighbour& neighbour, zeromq::ZmqFrame& frame);
-    void handle(Neighbour& from);
-    void meet(Neighbour& from, std::uint64_t id, const WireCard& card);
-    void refuse(Neighbour& neighbour, std::string_view cause, std::uint64_t id = 0);
-    void greet(Neighbour& neighbour);
-    void suspect(Neighbour& neighbour);
+    Connection& add(std::size_t index, std::string_view route);
+    void inspect(Connection& neighbour, zeromq::ZmqFrame& frame);
+    void handle(Connection& from);
+    void meet(Connection& from, std::uint64_t id, const HelloBody& card);
+    void refuse(Connection& neighbour, std::string_view cause, std::uint64_t id = 0);
+    void greet(Connection& neighbour);
+    void suspect(Connection& neighbour);
     void drop_suspects(std::size_t index, bool drained);
-    void tend(Neighbour& neighbour, Instant time, Duration stood_still);
+    void tend(Connection& neighbour, Instant time, Duration stood_still);
     void tend_dial(std::size_t index, Instant time, Duration stood_still);
     void redial_by(Line& line, Instant time);
 
@@ -126,13 +126,13 @@ private:
     const SocketConfig& config_;
     ChannelCounters& counters_;
     Listener& listener_;
-    Complaints complaints_;
+    RejectionLog rejections_;
     std::uint64_t id_;
-    WireCard card_;
+    HelloBody card_;
     std::optional<zeromq::CurveKeys> curve_;
     bool failover_;
     /// How long a dial may be of no use.
-    Duration patience_;
+    Duration wait_;
     WatchSet watched_;
     /// The one that binds comes first.
     std::vector<Line> lines_;
@@ -145,4 +145,4 @@ private:
     Instant due_ = now();
 };
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol

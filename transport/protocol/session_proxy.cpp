@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "transport/protocol/mesh.h"
-#include "transport/protocol/neighbours.h"
+#include "transport/protocol/connections.h"
+#include "transport/protocol/session_endpoint.h"
 
 namespace weir {
 namespace {
 
-using namespace mesh;
+using namespace protocol;
 
 constexpr int most_reads = 256;
 /// Of large frames that wait for one neighbour. Credit keeps honest senders below it.
@@ -34,15 +34,15 @@ private:
 
 /// A neighbour, with the socket that it is on.
 struct Port {
-    Neighbour* neighbour = nullptr;
-    Neighbours* socket = nullptr;
+    Connection* neighbour = nullptr;
+    Connections* socket = nullptr;
     ChannelCounters* counters = nullptr;
     Tally waiting = std::make_shared<std::atomic<ByteCount>>(0);
 };
 
 struct Route {
     Port* port = nullptr;
-    WireCard card;
+    HelloBody card;
 
     bool operator==(const Route&) const = default;
 };
@@ -54,7 +54,7 @@ public:
     std::uint64_t id() const { return id_; }
 
     void add(Port added) {
-        Neighbour& neighbour = *added.neighbour;
+        Connection& neighbour = *added.neighbour;
         Port& port = ports_[&neighbour] = std::move(added);
         port.counters->peers.add();
         for (const auto& [endpoint, routes] : routes_) {
@@ -65,7 +65,7 @@ public:
         }
     }
 
-    void remove(Neighbour& neighbour) {
+    void remove(Connection& neighbour) {
         for (auto each = routes_.begin(); each != routes_.end();) {
             set_route(neighbour, (each++)->first, nullptr);
         }
@@ -75,7 +75,7 @@ public:
     }
 
     /// Without a card there is no such route any more.
-    void set_route(Neighbour& via, std::uint64_t endpoint, const WireCard* card) {
+    void set_route(Connection& via, std::uint64_t endpoint, const HelloBody* card) {
         Port& port = ports_.at(&via);
         if (card != nullptr &&
             (card->path.size() >= most_proxies || std::ranges::count(card->path, id_) != 0)) {
@@ -111,7 +111,7 @@ public:
         }
     }
 
-    void forward(Neighbour& from, WireHeader header, std::span<const Part> frames) {
+    void forward(Connection& from, WireHeader header, std::span<const Part> frames) {
         ChannelCounters& source = *ports_.at(&from).counters;
         const std::uint64_t counted = header.kind == WireKind::data ? 1 : 0;
         const auto found = routes_.find(header.destination);
@@ -159,26 +159,26 @@ private:
     }
 
     void tell(Port& port, std::uint64_t endpoint, const Route& route, bool exists) const {
-        Neighbour& to = *port.neighbour;
+        Connection& to = *port.neighbour;
         if (to.id == endpoint ||
             (to.card.type && route.card.type && !are_partners(*to.card.type, *route.card.type))) {
             return;
         }
-        WireCard card = route.card;
+        HelloBody card = route.card;
         card.path.push_back(id_);
         port.socket->send(to, {.kind = exists ? WireKind::route : WireKind::gone, .source = endpoint},
                           exists ? write_card(card) : "");
     }
 
     std::uint64_t id_ = random_id();
-    std::unordered_map<const Neighbour*, Port> ports_;
+    std::unordered_map<const Connection*, Port> ports_;
     /// Never empty, and the one in use comes first.
     std::unordered_map<std::uint64_t, std::vector<Route>> routes_;
     std::vector<Part> frames_;
     bool changed_ = false;
 };
 
-class ProxySocket final : Neighbours::Listener {
+class ProxySocket final : Connections::Listener {
 public:
     ProxySocket(const zeromq::ZmqContext& zmq, const SocketContext& context, Switchboard& board)
         : neighbours(zmq, context, board.id(), std::nullopt, *this),
@@ -186,16 +186,16 @@ public:
           counters_(context.counters),
           board_(board) {}
 
-    Neighbours neighbours;
+    Connections neighbours;
     Duration heartbeat;
 
 private:
-    void met(Neighbour& neighbour) override { board_.add({&neighbour, &neighbours, &counters_}); }
-    void lost(Neighbour& neighbour) override { board_.remove(neighbour); }
-    void routed(Neighbour& proxy, std::uint64_t endpoint, const WireCard* card) override {
+    void met(Connection& neighbour) override { board_.add({&neighbour, &neighbours, &counters_}); }
+    void lost(Connection& neighbour) override { board_.remove(neighbour); }
+    void routed(Connection& proxy, std::uint64_t endpoint, const HelloBody* card) override {
         board_.set_route(proxy, endpoint, card);
     }
-    void take(Neighbour& from, const WireHeader& header, std::span<const Part> frames) override {
+    void take(Connection& from, const WireHeader& header, std::span<const Part> frames) override {
         board_.forward(from, header, frames);
     }
 
@@ -205,29 +205,29 @@ private:
 
 }  // namespace
 
-class MeshProxy::State {
+class SessionProxy::State {
 public:
     Switchboard board;
     std::list<ProxySocket> sockets;
     WatchSet watched;
 };
 
-MeshProxy::MeshProxy(const zeromq::ZmqContext& zmq, std::span<const SocketContext> sockets)
+SessionProxy::SessionProxy(const zeromq::ZmqContext& zmq, std::span<const SocketContext> sockets)
     : state_(std::make_unique<State>()) {
     for (const SocketContext& context : sockets) {
         state_->watched.add(state_->sockets.emplace_back(zmq, context, state_->board).neighbours.fd(), 0);
     }
 }
 
-MeshProxy::~MeshProxy() = default;
+SessionProxy::~SessionProxy() = default;
 
-void MeshProxy::bind() {
+void SessionProxy::bind() {
     for (ProxySocket& socket : state_->sockets) {
         socket.neighbours.bind();
     }
 }
 
-bool MeshProxy::connect() {
+bool SessionProxy::connect() {
     bool all = true;
     for (ProxySocket& socket : state_->sockets) {
         all = socket.neighbours.connect() && all;
@@ -235,7 +235,7 @@ bool MeshProxy::connect() {
     return all;
 }
 
-bool MeshProxy::poll() {
+bool SessionProxy::poll() {
     // Its own silence must be noticed as soon as that of any endpoint behind it.
     const std::optional<Duration> pace = state_->board.new_pace();
     bool any = false;
@@ -251,17 +251,17 @@ bool MeshProxy::poll() {
     return any;
 }
 
-bool MeshProxy::prepare_to_sleep() {
+bool SessionProxy::prepare_to_sleep() {
     // The loss of a neighbour on one socket sends on the others.
     const auto is_idle = [](const ProxySocket& socket) { return socket.neighbours.is_idle(); };
     return !poll() && std::ranges::all_of(state_->sockets, is_idle);
 }
 
-int MeshProxy::fd() const {
+int SessionProxy::fd() const {
     return state_->watched.fd();
 }
 
-Instant MeshProxy::deadline() const {
+Instant SessionProxy::deadline() const {
     Instant due = never;
     for (const ProxySocket& socket : state_->sockets) {
         due = std::min(due, socket.neighbours.deadline());

@@ -1,4 +1,4 @@
-#include "transport/protocol/neighbours.h"
+#include "transport/protocol/connections.h"
 
 #include <fmt/core.h>
 #include <sys/random.h>
@@ -7,9 +7,9 @@
 #include <array>
 
 #include "core/error.h"
-#include "transport/channel/zeromq/gate.h"
+#include "transport/channel/zeromq/zap_authenticator.h"
 
-namespace weir::mesh {
+namespace weir::protocol {
 namespace {
 
 using zeromq::ZmqFrame;
@@ -60,18 +60,18 @@ Duration heartbeat_of(const SocketConfig& config) {
     return config.keys["heartbeat"].is_null() ? 1s : config.keys["heartbeat"].as_duration();
 }
 
-Neighbours::Neighbours(const zeromq::ZmqContext& zmq, const SocketContext& context, std::uint64_t id,
-                       std::optional<SocketType> type, Listener& listener)
+Connections::Connections(const zeromq::ZmqContext& zmq, const SocketContext& context, std::uint64_t id,
+                         std::optional<SocketType> type, Listener& listener)
     : zmq_(zmq),
       config_(context.config),
       counters_(context.counters),
       listener_(listener),
-      complaints_(context),
+      rejections_(context),
       id_(id),
       card_{.type = type, .heartbeat = heartbeat_of(config_)},
       curve_(zeromq::read_curve_keys(config_)),
       failover_(!config_.keys["failover"].is_null() && config_.keys["failover"].as_flag()),
-      patience_(failover_ ? std::max<Duration>(3 * card_.heartbeat, 1s) : dial_patience) {
+      wait_(failover_ ? std::max<Duration>(3 * card_.heartbeat, 1s) : dial_patience) {
     if (std::ranges::any_of(config_.addresses, &ChannelAddress::binds)) {
         lines_.emplace_back();
         first_dial_ = 1;
@@ -86,7 +86,7 @@ Neighbours::Neighbours(const zeromq::ZmqContext& zmq, const SocketContext& conte
     }
 }
 
-Neighbours::~Neighbours() {
+Connections::~Connections() {
     for (Line& line : lines_) {
         if (!line.neighbours.empty()) {
             zmq_setsockopt(line.end->handle.get(), ZMQ_LINGER, &linger_milliseconds, sizeof(int));
@@ -95,7 +95,7 @@ Neighbours::~Neighbours() {
     counters_.peers.set(0);
 }
 
-void Neighbours::open(std::size_t index) {
+void Connections::open(std::size_t index) {
     lines_[index].end = std::make_unique<LineEnd>(zmq_, config_, index < first_dial_, watched_, index);
     if (curve_) {
         zeromq::encrypt(zmq_, lines_[index].end->handle, *curve_, lines_[index].place);
@@ -106,7 +106,7 @@ void Neighbours::open(std::size_t index) {
     follow(index);
 }
 
-void Neighbours::bind() {
+void Connections::bind() {
     std::string in_use;
     for (const ChannelAddress& address : config_.addresses) {
         in_use += in_use.empty() ? "" : ",";
@@ -120,12 +120,12 @@ void Neighbours::bind() {
     counters_.address.set(in_use);
 }
 
-bool Neighbours::connect() {
+bool Connections::connect() {
     bool all = true;
     for (std::size_t i = first_dial_; i < lines_.size(); ++i) {
         if (Line& line = lines_[i]; line.end) {
             all = line.dial->start(line.end->handle) && all;
-            redial_by(line, now() + patience_);
+            redial_by(line, now() + wait_);
             stir(i);
         }
     }
@@ -133,13 +133,13 @@ bool Neighbours::connect() {
     return all || (failover_ && lines_.size() > first_dial_ + 1);
 }
 
-void Neighbours::redial_by(Line& line, Instant time) {
+void Connections::redial_by(Line& line, Instant time) {
     line.redial_at = std::min(line.redial_at, time);
     due_ = std::min(due_, time);
 }
 
 /// A new socket has nothing of the last connection in its queues.
-void Neighbours::redial(std::size_t index) {
+void Connections::redial(std::size_t index) {
     for (auto& [route, neighbour] : lines_[index].neighbours) {
         suspect(neighbour);
     }
@@ -153,17 +153,17 @@ void Neighbours::redial(std::size_t index) {
     Line& line = lines_[index];
     line.dial->forget();
     line.dial->start(line.end->handle);
-    redial_by(line, now() + patience_);
+    redial_by(line, now() + wait_);
 }
 
-void Neighbours::set_heartbeat(Duration heartbeat) {
+void Connections::set_heartbeat(Duration heartbeat) {
     if (std::exchange(card_.heartbeat, heartbeat) != heartbeat) {
         beat_at_ = now();
         due_ = std::min(due_, beat_at_);
     }
 }
 
-void Neighbours::send(Neighbour& to, std::span<const Part> frames) {
+void Connections::send(Connection& to, std::span<const Part> frames) {
     Line& line = lines_[to.line_];
     if (to.closed_ || !line.end) {
         return;
@@ -177,22 +177,22 @@ void Neighbours::send(Neighbour& to, std::span<const Part> frames) {
     }
 }
 
-void Neighbours::send(Neighbour& to, const WireHeader& header, std::string_view body) {
+void Connections::send(Connection& to, const WireHeader& header, std::string_view body) {
     const std::string frame = wire_frame(header, body);
     send(to, std::array{Part(text_bytes(frame))});
 }
 
-void Neighbours::greet(Neighbour& neighbour) {
+void Connections::greet(Connection& neighbour) {
     send(neighbour, {.source = id_}, write_card(card_));
 }
 
-void Neighbours::stir(std::size_t index) {
+void Connections::stir(std::size_t index) {
     if (!std::exchange(lines_[index].stirred, true)) {
         stirred_.push_back(index);
     }
 }
 
-void Neighbours::look() {
+void Connections::look() {
     for (const std::uint64_t tag : watched_.ready()) {
         if (tag % 2 == 0) {
             stir(tag / 2);
@@ -203,22 +203,22 @@ void Neighbours::look() {
 }
 
 /// Takes the news of a line's monitor.
-void Neighbours::follow(std::size_t index) {
+void Connections::follow(std::size_t index) {
     Line& line = lines_[index];
     stir(index);
     bool hung_up = false;
-    line.end->monitor.poll([&](ZmqMonitor::News news, std::string_view address) {
-        if (news == ZmqMonitor::News::refused) {
-            complaints_.refused(address,
+    line.end->monitor.poll([&](ZmqMonitor::Event news, std::string_view address) {
+        if (news == ZmqMonitor::Event::refused) {
+            rejections_.refused(address,
                                 "its handshake failed: it has a wrong key or another protocol, or "
                                 "'allow_from' lacks the host that connects");
         }
         if (!line.dial) {
             return;
         }
-        if (news == ZmqMonitor::News::joined && line.neighbours.empty()) {
+        if (news == ZmqMonitor::Event::joined && line.neighbours.empty()) {
             greet(add(index, {}));
-        } else if (news == ZmqMonitor::News::left) {
+        } else if (news == ZmqMonitor::Event::left) {
             hung_up = true;
         } else if (failover_ && line.neighbours.empty()) {
             redial_by(line, now() + failover_delay);
@@ -234,8 +234,8 @@ void Neighbours::follow(std::size_t index) {
     }
 }
 
-Neighbour& Neighbours::add(std::size_t index, std::string_view route) {
-    Neighbour& neighbour = lines_[index].neighbours[std::string(route)];
+Connection& Connections::add(std::size_t index, std::string_view route) {
+    Connection& neighbour = lines_[index].neighbours[std::string(route)];
     neighbour.card.heartbeat = strangers_heartbeat;
     neighbour.address = lines_[index].address;
     neighbour.place = lines_[index].place;
@@ -245,7 +245,7 @@ Neighbour& Neighbours::add(std::size_t index, std::string_view route) {
     return neighbour;
 }
 
-bool Neighbours::read() {
+bool Connections::read() {
     for (bool looked = false; !stirred_.empty() || !looked;) {
         if (stirred_.empty()) {
             look();
@@ -265,7 +265,7 @@ bool Neighbours::read() {
     return false;
 }
 
-bool Neighbours::receive(std::size_t index) {
+bool Connections::receive(std::size_t index) {
     Line& line = lines_[index];
     zeromq::ZmqHandle& socket = line.end->handle;
     ZmqFrame route;
@@ -276,7 +276,7 @@ bool Neighbours::receive(std::size_t index) {
     ++line.reads;
     const auto found = line.neighbours.find(bytes_text(route.bytes()));
     const bool is_new = found == line.neighbours.end();
-    Neighbour& from = is_new ? add(index, bytes_text(route.bytes())) : found->second;
+    Connection& from = is_new ? add(index, bytes_text(route.bytes())) : found->second;
     if (from.stream_.descriptor() < 0) {
         inspect(from, frame);
     }
@@ -298,7 +298,7 @@ bool Neighbours::receive(std::size_t index) {
 }
 
 /// Learns what a connection's first frame tells of it.
-void Neighbours::inspect(Neighbour& neighbour, ZmqFrame& frame) {
+void Connections::inspect(Connection& neighbour, ZmqFrame& frame) {
     neighbour.stream_ = zeromq::KernelStream(zmq_msg_get(frame.get(), ZMQ_SRCFD));
     if (const char* address = frame.property("Peer-Address");
         address != nullptr && neighbour.address.empty()) {
@@ -311,12 +311,12 @@ void Neighbours::inspect(Neighbour& neighbour, ZmqFrame& frame) {
     }
 }
 
-void Neighbours::handle(Neighbour& from) {
+void Connections::handle(Connection& from) {
     const ByteView first = frames_[0].bytes();
     const std::optional<WireHeader> header = read_header(first);
     if (!header) {
         return from.id == 0 ? refuse(from, header_fault(first))
-                            : complaints_.malformed(from.address, header_fault(first));
+                            : rejections_.malformed(from.address, header_fault(first));
     }
     const WireKind kind = header->kind;
     if (from.id == 0 && kind != WireKind::hello) {
@@ -326,7 +326,7 @@ void Neighbours::handle(Neighbour& from) {
     const bool is_routing = kind == WireKind::route || kind == WireKind::gone;
     const bool is_own = header->source == from.id;
     if (from.id != 0 && (from.is_proxy() ? kind == WireKind::hello && !is_own : is_routing || !is_own)) {
-        return complaints_.malformed(from.address, "it speaks for another endpoint");
+        return rejections_.malformed(from.address, "it speaks for another endpoint");
     }
     if (kind == WireKind::gone) {
         return listener_.routed(from, header->source, nullptr);
@@ -334,9 +334,9 @@ void Neighbours::handle(Neighbour& from) {
     if (kind != WireKind::hello && kind != WireKind::route) {
         return listener_.take(from, *header, frames_);
     }
-    const std::optional<WireCard> card = read_card(first.subspan(sizeof(WireHeader)));
+    const std::optional<HelloBody> card = read_card(first.subspan(sizeof(WireHeader)));
     if (!card || (is_routing ? !card->type || card->path.empty() : !card->path.empty())) {
-        complaints_.malformed(from.address, "its greeting or route is damaged");
+        rejections_.malformed(from.address, "its greeting or route is damaged");
     } else if (is_routing) {
         listener_.routed(from, header->source, &*card);
     } else {
@@ -344,7 +344,7 @@ void Neighbours::handle(Neighbour& from) {
     }
 }
 
-void Neighbours::meet(Neighbour& from, std::uint64_t id, const WireCard& card) {
+void Connections::meet(Connection& from, std::uint64_t id, const HelloBody& card) {
     from.card.heartbeat = card.heartbeat;
     due_ = std::min(due_, from.heard_ + card.heartbeat / 2);
     if (from.id != 0 || from.closed_) {
@@ -364,14 +364,14 @@ void Neighbours::meet(Neighbour& from, std::uint64_t id, const WireCard& card) {
     listener_.met(from);
 }
 
-void Neighbours::refuse(Neighbour& neighbour, std::string_view cause, std::uint64_t id) {
+void Connections::refuse(Connection& neighbour, std::string_view cause, std::uint64_t id) {
     neighbour.refused_ = true;
     neighbour.card.heartbeat = strangers_heartbeat;
-    complaints_.refused(neighbour.address, cause, id);
+    rejections_.refused(neighbour.address, cause, id);
 }
 
 /// It is lost once it is sure that nothing of it waits to be read.
-void Neighbours::suspect(Neighbour& neighbour) {
+void Connections::suspect(Connection& neighbour) {
     Line& line = lines_[neighbour.line_];
     if (!neighbour.lost_at_) {
         neighbour.lost_at_ = line.reads + line.neighbours.size() + spare_turns;
@@ -380,13 +380,13 @@ void Neighbours::suspect(Neighbour& neighbour) {
     stir(neighbour.line_);
 }
 
-void Neighbours::drop_suspects(std::size_t index, bool drained) {
+void Connections::drop_suspects(std::size_t index, bool drained) {
     Line& line = lines_[index];
     if (!std::exchange(line.has_suspects, false)) {
         return;
     }
     // The listener may send, and so make suspects whose last messages came after the line was found empty.
-    std::vector<Neighbour*> lost;
+    std::vector<Connection*> lost;
     for (auto& [route, neighbour] : line.neighbours) {
         if (neighbour.lost_at_ && (drained || line.reads >= *neighbour.lost_at_)) {
             neighbour.closed_ = true;
@@ -395,7 +395,7 @@ void Neighbours::drop_suspects(std::size_t index, bool drained) {
             line.has_suspects = true;
         }
     }
-    for (Neighbour* neighbour : lost) {
+    for (Connection* neighbour : lost) {
         neighbour->stream_.shut_down();
         if (neighbour->id != 0) {
             listener_.lost(*neighbour);
@@ -408,7 +408,7 @@ void Neighbours::drop_suspects(std::size_t index, bool drained) {
     }
 }
 
-bool Neighbours::tend() {
+bool Connections::tend() {
     look();
     const Instant time = now();
     if (time < due_) {
@@ -439,7 +439,7 @@ bool Neighbours::tend() {
     return beats;
 }
 
-void Neighbours::tend(Neighbour& neighbour, Instant time, Duration stood_still) {
+void Connections::tend(Connection& neighbour, Instant time, Duration stood_still) {
     const Duration limit = longest_silence(neighbour.card.heartbeat);
     neighbour.heard_ = std::min(time, neighbour.heard_ + stood_still);
     if (time >= neighbour.heard_ + limit) {
@@ -454,12 +454,12 @@ void Neighbours::tend(Neighbour& neighbour, Instant time, Duration stood_still) 
     }
 }
 
-void Neighbours::tend_dial(std::size_t index, Instant time, Duration stood_still) {
+void Connections::tend_dial(std::size_t index, Instant time, Duration stood_still) {
     Line& line = lines_[index];
-    const Neighbour* neighbour = line.neighbours.empty() ? nullptr : &line.neighbours.begin()->second;
+    const Connection* neighbour = line.neighbours.empty() ? nullptr : &line.neighbours.begin()->second;
     const bool has_choice = failover_ && lines_.size() > first_dial_ + 1;
     if (neighbour != nullptr && neighbour->id != 0 && (!has_choice || neighbour->endpoints != 0)) {
-        line.redial_at = time + patience_;
+        line.redial_at = time + wait_;
     } else if (time - stood_still >= line.redial_at) {
         redial(index);
     } else {
@@ -467,4 +467,4 @@ void Neighbours::tend_dial(std::size_t index, Instant time, Duration stood_still
     }
 }
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol

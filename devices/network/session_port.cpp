@@ -1,16 +1,16 @@
-#include "devices/network/mesh_port.h"
+#include "devices/network/session_port.h"
 
 #include <malloc.h>
 
 #include "core/error.h"
 #include "core/log.h"
 #include "core/options/units.h"
-#include "transport/channel/lone_channel.h"
+#include "transport/channel/gateway_socket.h"
 
 namespace weir {
 
-MeshPort::MeshPort(const Value& description, ChannelTable& table)
-    : channels_(LoneChannel::read(description)),
+SessionPort::SessionPort(const Value& description, ChannelTable& table)
+    : channels_(GatewaySocket::read(description)),
       table_(table),
       context_{channels_.sockets.front(), table.sockets.front(), [](const SocketEvent&) {}},
       rate_log_(counters(), config().rate_logging, opened_) {
@@ -22,36 +22,36 @@ MeshPort::MeshPort(const Value& description, ChannelTable& table)
     counters().queue_depth.set(0);
 }
 
-Waiter::Watch MeshPort::open(Mesh& mesh, Waiter& waiter) {
-    mesh_ = &mesh;
+Waiter::Watch SessionPort::open(SessionEndpoint& mesh, Waiter& waiter) {
+    endpoint_ = &mesh;
     mesh.bind();
     connected_ = mesh.connect();
     show(ChannelState::run);
     return waiter.watch(mesh.fd(), [this] { poll_due_ = {}; });
 }
 
-void MeshPort::service(Instant time) {
+void SessionPort::service(Instant time) {
     if (time < poll_due_) {
         return;
     }
     poll_due_ = time + 1ms;
-    connected_ = connected_ || mesh_->connect();
+    connected_ = connected_ || endpoint_->connect();
     if (!connected_ && time - opened_ > config().init_timeout) {
         throw Error(fmt::format("{}: a host's name has not resolved in {}", config().name(),
                                 duration_text(config().init_timeout)));
     }
-    mesh_->poll();
+    endpoint_->poll();
     if (const auto line = rate_log_.line(time)) {
         log_info("{}: {}", config().name(), *line);
     }
 }
 
-Instant MeshPort::prepare_to_sleep(Instant time) {
+Instant SessionPort::prepare_to_sleep(Instant time) {
     poll_due_ = {};
-    if (!mesh_->prepare_to_sleep()) {
+    if (!endpoint_->prepare_to_sleep()) {
         return time;
     }
-    return std::min({mesh_->deadline(), rate_log_.due(), connected_ ? never : time + 20ms});
+    return std::min({endpoint_->deadline(), rate_log_.due(), connected_ ? never : time + 20ms});
 }
 
 }  // namespace weir

@@ -1,4 +1,4 @@
-#include "devices/network/outbox.h"
+#include "devices/network/unacked_batches.h"
 
 #include <algorithm>
 
@@ -23,7 +23,7 @@ constexpr ReliableSender::Token first_parcel_token = 4;
 /// Lends a ticket's frames to libzmq. A message that went to a receiver which has since fallen silent may
 /// still be queued when another receiver acknowledges its frames, and may yet arrive. So their memory must
 /// not be used again while a loan lives.
-class Outbox::Loan final : public PartOwner {
+class UnackedBatches::Loan final : public PartOwner {
 public:
     explicit Loan(std::shared_ptr<Ticket> ticket) : ticket_(std::move(ticket)) {}
 
@@ -33,7 +33,8 @@ private:
     std::shared_ptr<Ticket> ticket_;
 };
 
-Outbox::Outbox(MeshPort& port, std::uint64_t id, std::string name, ReceiverMarks& marks, bool asks_marks)
+UnackedBatches::UnackedBatches(SessionPort& port, std::uint64_t id, std::string name, ReceiverMarks& marks,
+                               bool asks_marks)
     : counters_(port.counters()),
       id_(id),
       name_(std::move(name)),
@@ -43,7 +44,7 @@ Outbox::Outbox(MeshPort& port, std::uint64_t id, std::string name, ReceiverMarks
       sender_(port.zmq(), port.context(), *this),
       routing_(port.config(), sender_) {}
 
-const std::shared_ptr<const Outbox::Pin>& Outbox::pin_of(const Origin& origin) {
+const std::shared_ptr<const UnackedBatches::Pin>& UnackedBatches::pin_of(const Origin& origin) {
     std::shared_ptr<const Pin>& pin = pins_[&origin];
     if (!pin) {
         auto made = std::make_shared<Pin>(Pin{origin.stream, origin.pool});
@@ -55,7 +56,7 @@ const std::shared_ptr<const Outbox::Pin>& Outbox::pin_of(const Origin& origin) {
     return pin;
 }
 
-void Outbox::add(const Batch& batch, const Origin& origin, Receipt receipt) {
+void UnackedBatches::add(const Batch& batch, const Origin& origin, Receipt receipt) {
     const HeldKeys::Range keys{batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()};
     const auto ticket = std::make_shared<Ticket>(Ticket{{receipt, keys}, pin_of(origin)});
     tickets_.insert(ticket);
@@ -76,7 +77,8 @@ void Outbox::add(const Batch& batch, const Origin& origin, Receipt receipt) {
     }
 }
 
-void Outbox::add_parcel(const std::shared_ptr<Ticket>& ticket, const Batch& batch, Routing::Target target) {
+void UnackedBatches::add_parcel(const std::shared_ptr<Ticket>& ticket, const Batch& batch,
+                                Routing::Target target) {
     const Part loan({}, new Loan(ticket));
     parcels_[next_token_] = {ticket, frame_wire::encode_batch(batch, *loan.owner()), batch.bytes(),
                              batch.size(), target};
@@ -84,8 +86,8 @@ void Outbox::add_parcel(const std::shared_ptr<Ticket>& ticket, const Batch& batc
     ++ticket->parcels;
 }
 
-bool Outbox::try_send(Token token, Instant time) {
-    Parcel& parcel = parcels_.at(token);
+bool UnackedBatches::try_send(Token token, Instant time) {
+    WireMessage& parcel = parcels_.at(token);
     if (parcel.is_note()) {
         for (const auto& [peer, receiver] : receivers_) {
             send_to(peer, token, parcel);
@@ -98,20 +100,20 @@ bool Outbox::try_send(Token token, Instant time) {
     return parcel.under_way != 0;
 }
 
-void Outbox::send_to(PeerId peer, Token token, Parcel& parcel) {
+void UnackedBatches::send_to(PeerId peer, Token token, WireMessage& parcel) {
     describe(peer, parcel.ticket->pin->stream, parcel.ticket->done.keys.branch);
     sender_.send(peer, token, parcel.parts);
     receivers_[peer].unhurried = true;
     ++parcel.under_way;
 }
 
-void Outbox::describe(PeerId peer, const StreamInfo& stream, std::uint64_t branch) {
+void UnackedBatches::describe(PeerId peer, const StreamInfo& stream, std::uint64_t branch) {
     if (receivers_[peer].streams.emplace(stream.id, branch).second) {
         sender_.send(peer, untracked, frame_wire::encode_stream(stream, branch));
     }
 }
 
-bool Outbox::poll(Instant time) {
+bool UnackedBatches::poll(Instant time) {
     bool moved = sender_.poll();
     for (const auto& [peer, receiver] : receivers_) {
         // Messages to a receiver without credit would pile up.
@@ -125,7 +127,7 @@ bool Outbox::poll(Instant time) {
     return moved;
 }
 
-void Outbox::joined(const Mesh::Peer& peer) {
+void UnackedBatches::joined(const SessionEndpoint::Peer& peer) {
     routing_.joined(peer);
     if (!routing_.admits(peer)) {
         return;
@@ -148,7 +150,7 @@ void Outbox::joined(const Mesh::Peer& peer) {
     }
 }
 
-void Outbox::acknowledged(PeerId peer, Token token, std::string_view note) {
+void UnackedBatches::acknowledged(PeerId peer, Token token, std::string_view note) {
     if (token == hello_token && asks_marks_ && note.size() == sizeof(std::uint64_t)) {
         marks_.greeted(peer, load<std::uint64_t>(text_bytes(note).data()), mesh().find(peer)->presence.name);
     }
@@ -162,7 +164,8 @@ void Outbox::acknowledged(PeerId peer, Token token, std::string_view note) {
     }
 }
 
-void Outbox::parted(const Mesh::Peer& peer, Parting parting, std::span<const Token> open) {
+void UnackedBatches::parted(const SessionEndpoint::Peer& peer, DisconnectReason parting,
+                            std::span<const Token> open) {
     routing_.parted(peer, parting);
     marks_.parted(peer.id, parting);
     if (receivers_.erase(peer.id) == 0) {
@@ -177,12 +180,12 @@ void Outbox::parted(const Mesh::Peer& peer, Parting parting, std::span<const Tok
     }
     if (!heard_end_.contains(peer.endpoint)) {
         log_warning("receiver {} has {}; {} of its messages go out again", in_quotes(peer.presence.name),
-                    parting == Parting::left ? "left" : "been lost", again);
+                    parting == DisconnectReason::left ? "left" : "been lost", again);
     }
 }
 
-bool Outbox::settle(Token token, bool arrived) {
-    Parcel& parcel = parcels_.at(token);
+bool UnackedBatches::settle(Token token, bool arrived) {
+    WireMessage& parcel = parcels_.at(token);
     parcel.arrived |= arrived;
     if (--parcel.under_way != 0) {
         return true;
@@ -198,7 +201,7 @@ bool Outbox::settle(Token token, bool arrived) {
     return true;
 }
 
-std::vector<Outbox::Done> Outbox::take_done() {
+std::vector<UnackedBatches::Done> UnackedBatches::take_done() {
     std::vector<Done> done;
     std::erase_if(acknowledged_, [&done](const std::shared_ptr<Ticket>& ticket) {
         if (ticket.use_count() != 1) {
@@ -212,12 +215,12 @@ std::vector<Outbox::Done> Outbox::take_done() {
     return done;
 }
 
-bool Outbox::ready() const {
+bool UnackedBatches::ready() const {
     return std::all_of(waiting_.rbegin(), waiting_.rend(),
                        [this](Token token) { return parcels_.at(token).is_note(); });
 }
 
-void Outbox::forgo_notes() {
+void UnackedBatches::forgo_notes() {
     if (ready()) {
         for (const Token token : std::exchange(waiting_, {})) {
             ++parcels_.at(token).under_way;
@@ -226,7 +229,7 @@ void Outbox::forgo_notes() {
     }
 }
 
-void Outbox::pass_on(const RunAssessment& assessment) {
+void UnackedBatches::pass_on(const RunAssessment& assessment) {
     if (assessments_.learn(assessment)) {
         for (auto& [peer, receiver] : receivers_) {
             receiver.owed_assessments.insert(assessment.id);
@@ -234,14 +237,14 @@ void Outbox::pass_on(const RunAssessment& assessment) {
     }
 }
 
-void Outbox::send_assessments(PeerId peer) {
+void UnackedBatches::send_assessments(PeerId peer) {
     for (const std::uint64_t id : std::exchange(receivers_[peer].owed_assessments, {})) {
         const std::string text = encode_assessment(assessments_.all().at(id));
         sender_.send(peer, untracked, frame_wire::encode({.kind = Kind::hurry}, text_bytes(text)));
     }
 }
 
-void Outbox::hurry() {
+void UnackedBatches::hurry() {
     for (auto& [peer, receiver] : receivers_) {
         if (std::exchange(receiver.unhurried, false)) {
             sender_.send(peer, untracked, frame_wire::encode({.kind = Kind::hurry}));
@@ -249,7 +252,7 @@ void Outbox::hurry() {
     }
 }
 
-void Outbox::show_stalled(bool stalled) {
+void UnackedBatches::show_stalled(bool stalled) {
     for (auto& [peer, receiver] : receivers_) {
         // A receiver without credit has frames to work on, and messages to it would pile up.
         if (receiver.told_stalled != stalled && sender_.credit(peer) != 0) {
@@ -260,7 +263,7 @@ void Outbox::show_stalled(bool stalled) {
     }
 }
 
-bool Outbox::sync(Instant wanted) {
+bool UnackedBatches::sync(Instant wanted) {
     bool all = true;
     for (auto& [peer, receiver] : receivers_) {
         if (!marks_.sends_marks(peer)) {
@@ -275,7 +278,7 @@ bool Outbox::sync(Instant wanted) {
     return all;
 }
 
-bool Outbox::release_receivers() {
+bool UnackedBatches::release_receivers() {
     bool all = true;
     for (const auto& [peer, receiver] : receivers_) {
         if (!marks_.sends_marks(peer) || marks_.is_settled(peer)) {
@@ -293,7 +296,7 @@ bool Outbox::release_receivers() {
     return all;
 }
 
-void Outbox::end(bool cut_short) {
+void UnackedBatches::end(bool cut_short) {
     if (!std::exchange(ended_, true)) {
         cut_short_ = cut_short;
         for (const auto& [peer, receiver] : receivers_) {
@@ -302,15 +305,15 @@ void Outbox::end(bool cut_short) {
     }
 }
 
-void Outbox::send_end(PeerId peer) {
+void UnackedBatches::send_end(PeerId peer) {
     send_assessments(peer);
     ++receivers_[peer].sync_requests;
     const std::uint64_t how = cut_short_ ? frame_wire::cut_short : 0;
     sender_.send(peer, end_token, frame_wire::encode({.kind = Kind::end, .stream = id_, .first = how}));
 }
 
-bool Outbox::all_heard_end() const {
-    return std::ranges::all_of(sender_.mesh().peers(), [this](const Mesh::Peer* peer) {
+bool UnackedBatches::all_heard_end() const {
+    return std::ranges::all_of(sender_.mesh().peers(), [this](const SessionEndpoint::Peer* peer) {
         return !receivers_.contains(peer->id) || heard_end_.contains(peer->endpoint);
     });
 }

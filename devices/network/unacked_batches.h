@@ -5,16 +5,16 @@
 #include <unordered_map>
 
 #include "core/losses.h"
-#include "devices/network/mesh_port.h"
 #include "devices/network/receiver_marks.h"
 #include "devices/network/routing.h"
+#include "devices/network/session_port.h"
 #include "runtime/held_keys.h"
 #include "transport/link/pool.h"
 
 namespace weir {
 
 /// Sends batches from their pools to other nodes, again if need be, until each has been acknowledged.
-class Outbox final : private ReliableSender::Listener {
+class UnackedBatches final : private ReliableSender::Listener {
 public:
     /// A batch that other nodes hold, and whose memory nothing here reads any more.
     struct Done {
@@ -24,9 +24,10 @@ public:
 
     /// `id` and `name` stand for this sender at its receivers, also after a restart. With `asks_marks`, it
     /// keeps `marks` up to date.
-    Outbox(MeshPort& port, std::uint64_t id, std::string name, ReceiverMarks& marks, bool asks_marks);
+    UnackedBatches(SessionPort& port, std::uint64_t id, std::string name, ReceiverMarks& marks,
+                   bool asks_marks);
 
-    Mesh& mesh() { return sender_.mesh(); }
+    SessionEndpoint& mesh() { return sender_.mesh(); }
 
     /// No frame waits for a receiver.
     bool ready() const;
@@ -81,7 +82,7 @@ private:
     class Loan;
 
     /// One message. Frames go to one receiver, and a note to all.
-    struct Parcel {
+    struct WireMessage {
         std::shared_ptr<Ticket> ticket;
         std::vector<Part> parts;
         ByteCount bytes = 0;
@@ -112,15 +113,16 @@ private:
         std::vector<Part> parts;
     };
 
-    void joined(const Mesh::Peer& peer) override;
+    void joined(const SessionEndpoint::Peer& peer) override;
     void acknowledged(PeerId peer, Token token, std::string_view note) override;
     void marked(PeerId peer, const WrittenMark& mark) override { marks_.marked(peer, mark); }
-    void parted(const Mesh::Peer& peer, Parting parting, std::span<const Token> open) override;
+    void parted(const SessionEndpoint::Peer& peer, DisconnectReason parting,
+                std::span<const Token> open) override;
 
     const std::shared_ptr<const Pin>& pin_of(const Origin& origin);
     void add_parcel(const std::shared_ptr<Ticket>& ticket, const Batch& batch, Routing::Target target);
     bool try_send(Token token, Instant time);
-    void send_to(PeerId peer, Token token, Parcel& parcel);
+    void send_to(PeerId peer, Token token, WireMessage& parcel);
     void describe(PeerId peer, const StreamInfo& stream, std::uint64_t branch);
     void send_assessments(PeerId peer);
     void send_end(PeerId peer);
@@ -135,7 +137,7 @@ private:
     std::map<const Origin*, std::shared_ptr<const Pin>> pins_;
     std::set<std::shared_ptr<Ticket>> tickets_;
     std::vector<std::shared_ptr<Ticket>> acknowledged_;
-    std::unordered_map<Token, Parcel> parcels_;
+    std::unordered_map<Token, WireMessage> parcels_;
     std::deque<Token> waiting_;
     Token next_token_;
     std::map<PeerId, Receiver> receivers_;
@@ -144,7 +146,7 @@ private:
     RunAssessments assessments_;
     bool ended_ = false;
     bool cut_short_ = false;
-    /// By Mesh::Peer::endpoint.
+    /// By SessionEndpoint::Peer::endpoint.
     std::set<std::uint64_t> heard_end_;
     ReliableSender sender_;
     Routing routing_;

@@ -1,10 +1,10 @@
-#include "transport/protocol/manners.h"
+#include "transport/protocol/flush_timer.h"
 
 #include <poll.h>
 
-namespace weir::mesh {
+namespace weir::protocol {
 
-void say_goodbye(Mesh& mesh, Timeout patience, const std::function<void()>& take_news) {
+void say_goodbye(SessionEndpoint& mesh, Timeout patience, const std::function<void()>& take_news) {
     const Instant end = patience ? now() + *patience : never;
     mesh.leave();
     for (mesh.poll(); !mesh.has_left() && now() < end; mesh.poll()) {
@@ -16,4 +16,4 @@ void say_goodbye(Mesh& mesh, Timeout patience, const std::function<void()>& take
     }
 }
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol

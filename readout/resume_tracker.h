@@ -7,10 +7,10 @@
 namespace weir {
 
 /// Counts the units that a board delivers, and keeps the mark that a successor would need.
-class PlaceKeeper {
+class ResumeTracker {
 public:
     /// With a mark in `last`, the board starts again there, and the units up to last.units are passed over.
-    explicit PlaceKeeper(const BoardPlace& last)
+    explicit ResumeTracker(const BoardPlace& last)
         : place_(last), received_(last.has_mark != 0 ? last.mark_units : last.units) {}
 
     /// Passes over as many of the next `units` as a predecessor has dealt with, and returns how many.
@@ -30,7 +30,7 @@ public:
     std::uint64_t ignored() const { return place_.ignored; }
     void ignore(std::uint64_t frames) { place_.ignored += frames; }
 
-    void mark(const Mark& mark) {
+    void mark(const DriverCursor& mark) {
         promote();
         // An earlier mark that still waits is kept, as it will be of use sooner.
         if (!next_) {
@@ -58,7 +58,7 @@ private:
 
     BoardPlace place_;
     std::uint64_t received_;
-    std::optional<std::pair<std::uint64_t, Mark>> next_;
+    std::optional<std::pair<std::uint64_t, DriverCursor>> next_;
 };
 
 }  // namespace weir

@@ -20,10 +20,10 @@ struct Suspect {
     bool condemned = false;
 };
 
-struct CollectorPlan;
+struct HoldingPlan;
 
 /// All that one process of a device is given.
-struct Launch {
+struct ProcessContext {
     const std::string& node;
     const Value& configuration;
     const Topology& topology;
@@ -52,7 +52,7 @@ struct Launch {
     std::vector<Suspect> suspects;
     std::string dead_letter_directory;
     Product product;
-    const CollectorPlan* collector = nullptr;
+    const HoldingPlan* collector = nullptr;
 
     // For a readout or a collector.
     const PoolPlan* plan = nullptr;
@@ -67,6 +67,6 @@ struct Launch {
 };
 
 /// Runs the device until its work is done. Throws Error when it fails.
-void run_device(Launch& launch);
+void run_device(ProcessContext& process);
 
 }  // namespace weir

@@ -1,10 +1,10 @@
-#include "transport/channel/lone_channel.h"
+#include "transport/channel/gateway_socket.h"
 
 #include <fmt/core.h>
 
 namespace weir {
 
-Value LoneChannel::describe(const std::string& device, std::size_t index, Value device_keys) {
+Value GatewaySocket::describe(const std::string& device, std::size_t index, Value device_keys) {
     Value description;
     description.set("device", device);
     description.set("index", index);
@@ -12,7 +12,7 @@ Value LoneChannel::describe(const std::string& device, std::size_t index, Value 
     return description;
 }
 
-ChannelsConfig LoneChannel::read(const Value& description) {
+ChannelsConfig GatewaySocket::read(const Value& description) {
     const std::string device = description["device"].as_text();
     ChannelsConfig config = read_channels(description["keys"], device, "/");
     SocketConfig& socket = config.sockets.at(0);
@@ -21,19 +21,19 @@ ChannelsConfig LoneChannel::read(const Value& description) {
     return config;
 }
 
-LoneChannel::LoneChannel(const Value& description, Waiter& waiter, ChannelTable& table)
+GatewaySocket::GatewaySocket(const Value& description, Waiter& waiter, ChannelTable& table)
     : table_(table),
       channels_(read(description), {.waiter = waiter, .table = table}),
       connected_(channels_.connect()) {}
 
-void LoneChannel::service(Instant time) {
+void GatewaySocket::service(Instant time) {
     if (!connected_ && time >= channels_.deadline()) {
         connected_ = channels_.connect();
     }
     channels_.service(time);
 }
 
-Instant LoneChannel::prepare_to_sleep(Socket::Readiness wanted) {
+Instant GatewaySocket::prepare_to_sleep(Socket::Readiness wanted) {
     const Channels::PollItem item{.wanted = wanted};
     return std::min(channels_.prepare_to_sleep({&item, 1}), channels_.deadline());
 }

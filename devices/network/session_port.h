@@ -3,16 +3,16 @@
 #include "core/waiter.h"
 #include "transport/channel/channel_config.h"
 #include "transport/channel/rate_log.h"
-#include "transport/protocol/mesh.h"
+#include "transport/protocol/session_endpoint.h"
 
 namespace weir {
 
 /// What both gateways need around their mesh: its configuration and counters, and a place in the device's
 /// loop.
-class MeshPort {
+class SessionPort {
 public:
-    /// `description` is from LoneChannel::describe().
-    MeshPort(const Value& description, ChannelTable& table);
+    /// `description` is from GatewaySocket::describe().
+    SessionPort(const Value& description, ChannelTable& table);
 
     const zeromq::ZmqContext& zmq() const { return zmq_; }
     const SocketContext& context() const { return context_; }
@@ -21,7 +21,7 @@ public:
     void show(ChannelState state) { table_.state.set(static_cast<std::uint64_t>(state)); }
 
     /// Binds the mesh, and starts to connect it. The result must go before the mesh.
-    [[nodiscard]] Waiter::Watch open(Mesh& mesh, Waiter& waiter);
+    [[nodiscard]] Waiter::Watch open(SessionEndpoint& mesh, Waiter& waiter);
     /// Call it in each round. Throws Error when a name has not resolved by `init_timeout`.
     void service(Instant time);
     /// Returns until when to sleep.
@@ -34,7 +34,7 @@ private:
     SocketContext context_;
     Instant opened_ = now();
     RateLog rate_log_;
-    Mesh* mesh_ = nullptr;
+    SessionEndpoint* endpoint_ = nullptr;
     bool connected_ = false;
     Instant poll_due_{};
 };

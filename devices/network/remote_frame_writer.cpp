@@ -1,4 +1,4 @@
-#include "devices/network/landing.h"
+#include "devices/network/remote_frame_writer.h"
 
 #include <algorithm>
 
@@ -26,14 +26,14 @@ Record record_of(const Publisher& publisher) {
 
 }  // namespace
 
-Landing::Landing(const Launch& launch, Publisher& publisher, Senders& senders)
-    : launch_(launch),
+RemoteFrameWriter::RemoteFrameWriter(const ProcessContext& process, Publisher& publisher, Senders& senders)
+    : process_(process),
       publisher_(publisher),
       senders_(senders),
       emitter_(publisher, false),
-      streams_(launch.memory.subspan(streams_offset, StreamTable::memory_size),
+      streams_(process.memory.subspan(streams_offset, StreamTable::memory_size),
                record_of(publisher).streams) {
-    for (const KeptStream& stream : streams_.all()) {
+    for (const HeldStream& stream : streams_.all()) {
         places_.emplace(std::pair(stream.info.id, stream.branch), places_.size());
         publisher_.add_passed_stream(stream.info, stream.branch);
     }
@@ -44,11 +44,11 @@ Landing::Landing(const Launch& launch, Publisher& publisher, Senders& senders)
     }
 }
 
-ByteSpan Landing::state_memory(std::uint64_t commit) const {
-    return launch_.memory.subspan(state_offset + commit % 2 * state_size, state_size);
+ByteSpan RemoteFrameWriter::state_memory(std::uint64_t commit) const {
+    return process_.memory.subspan(state_offset + commit % 2 * state_size, state_size);
 }
 
-void Landing::begin(PeerId peer, const Message& message) {
+void RemoteFrameWriter::begin(PeerId peer, const Message& message) {
     const frame_wire::Head& head = reader_.emplace(message).head();
     const ByteView body = reader_->body();
     next_ = 0;
@@ -77,16 +77,16 @@ void Landing::begin(PeerId peer, const Message& message) {
     }
 }
 
-ByteCount Landing::limit() const {
-    return head().kind == Kind::note ? launch_.plan->table_size() / 2 : launch_.plan->slot_size;
+ByteCount RemoteFrameWriter::limit() const {
+    return head().kind == Kind::note ? process_.plan->table_size() / 2 : process_.plan->slot_size;
 }
 
-std::uint64_t Landing::wanted() const {
-    const std::uint64_t limit = launch_.frame_limit.value_or(UINT64_MAX);
+std::uint64_t RemoteFrameWriter::wanted() const {
+    const std::uint64_t limit = process_.frame_limit.value_or(UINT64_MAX);
     return limit - std::min(limit, publisher_.totals().frames);
 }
 
-bool Landing::resume() {
+bool RemoteFrameWriter::resume() {
     const frame_wire::Head& head = reader_->head();
     if (head.kind == Kind::note) {
         return publisher_.add_passed_note(stream_,
@@ -107,7 +107,7 @@ bool Landing::resume() {
 }
 
 /// A key is held only once there is room for its frame, since the next commit says that both are safe.
-bool Landing::take_frames() {
+bool RemoteFrameWriter::take_frames() {
     const frame_wire::Head& head = reader_->head();
     while (next_ != head.count) {
         // Between resends, every other frame may need a handle of its own.
@@ -133,7 +133,7 @@ bool Landing::take_frames() {
 }
 
 /// Compressed frames cannot be taken apart, so they go on if any is fresh. The sinks know the other keys.
-bool Landing::take_whole() {
+bool RemoteFrameWriter::take_whole() {
     const frame_wire::Head& head = reader_->head();
     if (wanted() == 0 || emitter_.make_room(head.bytes, 1) == 0) {
         return false;
@@ -151,7 +151,7 @@ bool Landing::take_whole() {
     return true;
 }
 
-BoardPlace Landing::write_state() {
+BoardPlace RemoteFrameWriter::write_state() {
     BoardPlace place{.units = publisher_.committed().place.units + 1};
     // Into the copy that the last commit does not use.
     Packer state(state_memory(place.units));
@@ -162,11 +162,11 @@ BoardPlace Landing::write_state() {
 
 // Death before a commit: nothing of it was acknowledged, so it comes again and is fresh. Death after it: the
 // successor sends the frames on, and knows their keys when they come again.
-void Landing::commit() {
+void RemoteFrameWriter::commit() {
     publisher_.publish(write_state());
 }
 
-bool Landing::commit_end() {
+bool RemoteFrameWriter::commit_end() {
     return publisher_.publish_end(write_state());
 }
 

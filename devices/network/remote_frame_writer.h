@@ -9,10 +9,10 @@
 namespace weir {
 
 /// Puts what other nodes send into a publisher's pool, each key once, and commits the keys with the frames.
-class Landing {
+class RemoteFrameWriter {
 public:
     /// Goes on from the publisher's last commit.
-    Landing(const Launch& launch, Publisher& publisher, Senders& senders);
+    RemoteFrameWriter(const ProcessContext& process, Publisher& publisher, Senders& senders);
 
     /// Starts on a message, which must stay as it is until resume() has returned true. Throws Error if it is
     /// malformed, having changed nothing.
@@ -42,7 +42,7 @@ private:
     bool take_frames();
     bool take_whole();
 
-    const Launch& launch_;
+    const ProcessContext& process_;
     Publisher& publisher_;
     Senders& senders_;
     Emitter emitter_;

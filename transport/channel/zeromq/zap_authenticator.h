@@ -12,11 +12,11 @@
 namespace weir::zeromq {
 
 /// Tells libzmq which keys and addresses may connect, for all sockets of one context (ZeroMQ RFC 27, ZAP).
-class Gate {
+class ZapAuthenticator {
 public:
     /// Its thread ends with the context, so it must outlive that.
-    explicit Gate(const ZmqContext& context);
-    ~Gate() { thread_.join(); }
+    explicit ZapAuthenticator(const ZmqContext& context);
+    ~ZapAuthenticator() { thread_.join(); }
 
     /// Returns the ZAP domain for a socket that admits these keys.
     std::string admit(const std::set<std::string>& keys);

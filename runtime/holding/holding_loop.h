@@ -10,12 +10,12 @@
 
 namespace weir {
 
-/// Feeds a Collector. To its senders it is a sink, whose store is memory that the supervisor keeps; to its
+/// Feeds a HoldingStage. To its senders it is a sink, whose store is memory that the supervisor keeps; to its
 /// receivers it is a readout, with a pool and a journal of its own. One commit covers both sides, so each
 /// input frame is used once and each output frame is made once, whenever the process dies.
-class CollectorLoop final : public ConsumerLoop, private CollectorHost {
+class HoldingLoop final : public ConsumerLoop, private HoldingHost {
 public:
-    explicit CollectorLoop(Launch& launch);
+    explicit HoldingLoop(ProcessContext& process);
 
 private:
     bool work(Instant time) override;
@@ -27,13 +27,15 @@ private:
     void take(const Inputs::Delivery& delivery) override;
     void command(const std::string& text) override;
 
-    const KeptStream& stream_of(const Kept& frame) const override { return store_.streams()[frame.stream]; }
-    const Kept* earlier_like(const Kept& frame, const Identify& identify) override {
+    const HeldStream& stream_of(const HeldFrame& frame) const override {
+        return store_.streams()[frame.stream];
+    }
+    const HeldFrame* earlier_like(const HeldFrame& frame, const Identify& identify) override {
         return index_.earlier_like(frame, identify);
     }
-    void release(const Kept& frame, Use use) override;
+    void release(const HeldFrame& frame, ReleaseReason use) override;
     ByteSpan emit(std::size_t size, WallTime arrival) override;
-    bool pass(const Kept& frame) override;
+    bool pass(const HeldFrame& frame) override;
     std::uint64_t& counter(std::string_view name, std::string_view help) override;
     void fail_run(const std::string& cause) override;
     void notice(std::string_view text) override { page_.notices.add(text); }
@@ -47,7 +49,7 @@ private:
     bool advance_clock(Instant time);
     bool decide();
     bool pass_note();
-    const Kept* oldest();
+    const HeldFrame* oldest();
     BoardPlace write_state();
     void commit();
     void committed();
@@ -55,16 +57,16 @@ private:
     bool ended() const { return publisher_.committed().totals.ended != 0; }
     ByteSpan state_memory(std::uint64_t commit) const;
 
-    const CollectorPlan& plan_;
+    const HoldingPlan& plan_;
     bool passes_;
     Publisher publisher_;
     Emitter emitter_;
-    CollectorRecord record_;
+    HoldingRecord record_;
     std::uint64_t commits_;
     FrameStore store_;
     FrameIndex index_{store_};
-    WriteMarks marks_{launch_.write_marks, launch_.topology, launch_.self};
-    UnwrittenFrames unwritten_{marks_, store_, publisher_, launch_.topology};
+    WriteMarks marks_{process_.write_marks, process_.topology, process_.self};
+    UnwrittenFrames unwritten_{marks_, store_, publisher_, process_.topology};
     HeldKeys held_;
     BranchMerger merger_;
     /// The frames of a batch that are new on its branch, and those of them that no other branch has brought.
@@ -72,7 +74,7 @@ private:
     std::vector<Verdict::Run> unique_;
     std::deque<std::pair<std::uint64_t, Counter*>> counters_;
     DeviceContext context_;
-    std::unique_ptr<Collector> collector_;
+    std::unique_ptr<HoldingStage> stage_;
 
     /// A note that waits to be passed on, with its ticket.
     struct Note {

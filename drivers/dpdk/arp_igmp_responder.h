@@ -24,7 +24,7 @@ MacAddress group_mac(const Ipv4Address& group);
 /// Where IGMP's general queries go.
 inline constexpr Ipv4Address all_hosts_group{224, 0, 0, 1};
 
-struct StationAddresses {
+struct ResponderAddresses {
     std::optional<Ipv4Address> ip;
     std::vector<Ipv4Address> groups;
     /// 0 is any VLAN or none.
@@ -34,7 +34,7 @@ struct StationAddresses {
 /// What the kernel would do for a port that it no longer drives: it sorts out the packets of other hosts,
 /// answers ARP (RFC 826, 5227) and keeps up memberships with IGMP (RFC 2236, 3376). It allocates nothing once
 /// it is made. One thread uses it.
-class Station {
+class ArpIgmpResponder {
 public:
     enum class Verdict {
         /// IP for this host, which may be data.
@@ -46,7 +46,7 @@ public:
 
     /// `send` gets whole Ethernet frames, of this length.
     static constexpr std::size_t frame_size = 64;
-    Station(const MacAddress& mac, StationAddresses addresses, std::function<void(ByteView)> send);
+    ArpIgmpResponder(const MacAddress& mac, ResponderAddresses addresses, std::function<void(ByteView)> send);
 
     /// `vlan` is the id from a tag that the NIC has taken off the frame, or 0.
     Verdict receive(ByteView frame, std::uint16_t vlan, Instant time);
@@ -79,7 +79,7 @@ private:
     void send_report(Report report, const Ipv4Address& group, std::uint16_t vlan);
 
     MacAddress mac_;
-    StationAddresses addresses_;
+    ResponderAddresses addresses_;
     std::function<void(ByteView)> send_;
     std::optional<MacAddress> rival_;
     Instant next_arp_ = never;

@@ -1,4 +1,4 @@
-#include "transport/channel/zeromq/gate.h"
+#include "transport/channel/zeromq/zap_authenticator.h"
 
 #include <array>
 #include <csignal>
@@ -30,7 +30,7 @@ std::vector<std::string> receive_request(ZmqHandle& socket) {
 
 }  // namespace
 
-Gate::Gate(const ZmqContext& context) {
+ZapAuthenticator::ZapAuthenticator(const ZmqContext& context) {
     ZmqHandle socket(context, ZMQ_REP);
     if (zmq_bind(socket.get(), "inproc://zeromq.zap.01") != 0) {
         throw_errno("cannot start to check who connects");
@@ -39,27 +39,27 @@ Gate::Gate(const ZmqContext& context) {
     sigset_t before;
     ::sigfillset(&all);
     ::pthread_sigmask(SIG_SETMASK, &all, &before);
-    thread_ = std::thread(&Gate::serve, this, std::move(socket));
+    thread_ = std::thread(&ZapAuthenticator::serve, this, std::move(socket));
     ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-std::string Gate::admit(const std::set<std::string>& keys) {
+std::string ZapAuthenticator::admit(const std::set<std::string>& keys) {
     const std::lock_guard lock(mutex_);
     return domains_.emplace(fmt::format("curve-{}", domains_.size()), keys).first->first;
 }
 
-std::string Gate::admit(AllowList hosts, Counter* refused) {
+std::string ZapAuthenticator::admit(AllowList hosts, Counter* refused) {
     const std::lock_guard lock(mutex_);
     const std::string name = fmt::format("hosts-{}", unencrypted_domains_.size());
     unencrypted_domains_[name] = {std::move(hosts), refused};
     return name;
 }
 
-bool Gate::is_first_refusal(const std::string& peer) {
+bool ZapAuthenticator::is_first_refusal(const std::string& peer) {
     return logged_.size() < most_logged && logged_.insert(peer).second;
 }
 
-void Gate::serve(ZmqHandle socket) {
+void ZapAuthenticator::serve(ZmqHandle socket) {
     for (std::vector<std::string> request; (request = receive_request(socket)).size() > mechanism;) {
         const std::string_view status = lets_in(request) ? "200" : "400";
         socket.send(std::array{Part(text_bytes(request[version])), Part(text_bytes(request[number])),
@@ -67,7 +67,7 @@ void Gate::serve(ZmqHandle socket) {
     }
 }
 
-bool Gate::admits_host(const std::string& zap_domain, const std::string& peer) {
+bool ZapAuthenticator::admits_host(const std::string& zap_domain, const std::string& peer) {
     const std::lock_guard lock(mutex_);
     const auto hosts = unencrypted_domains_.find(zap_domain);
     if (hosts == unencrypted_domains_.end() || hosts->second.allowed.admits(peer)) {
@@ -85,7 +85,7 @@ bool Gate::admits_host(const std::string& zap_domain, const std::string& peer) {
     return false;
 }
 
-bool Gate::lets_in(std::span<const std::string> request) {
+bool ZapAuthenticator::lets_in(std::span<const std::string> request) {
     if (!admits_host(request[domain], request[address])) {
         return false;
     }

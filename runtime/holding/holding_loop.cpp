@@ -1,4 +1,4 @@
-#include "runtime/holding/collector_loop.h"
+#include "runtime/holding/holding_loop.h"
 
 #include "core/shared_memory.h"
 
@@ -15,33 +15,33 @@ constexpr unsigned steps_a_round = 256;
 
 }  // namespace
 
-CollectorLoop::CollectorLoop(Launch& launch)
-    : ConsumerLoop(launch),
-      plan_(*launch.collector),
-      passes_(launch.product.kind == Product::Kind::passed),
-      publisher_(launch, wiring_, [this](std::uint32_t generation) { drop_pool(generation); }),
-      emitter_(publisher_, wiring_.deterministic),
-      record_(CollectorRecord::of(publisher_.committed())),
+HoldingLoop::HoldingLoop(ProcessContext& process)
+    : ConsumerLoop(process),
+      plan_(*process.collector),
+      passes_(process.product.kind == Product::Kind::passed),
+      publisher_(process, links_, [this](std::uint32_t generation) { drop_pool(generation); }),
+      emitter_(publisher_, links_.deterministic),
+      record_(HoldingRecord::of(publisher_.committed())),
       commits_(publisher_.committed().place.units),
-      store_(launch.memory.subspan(streams_offset, StreamTable::memory_size),
-             launch.memory.subspan(kept_memory_size, plan_.buffer), record_.store, commits_),
+      store_(process.memory.subspan(streams_offset, StreamTable::memory_size),
+             process.memory.subspan(kept_memory_size, plan_.buffer), record_.store, commits_),
       context_(context()),
-      collector_(launch.type.make_collector(context_, *this)),
+      stage_(process.type.make_holding_stage(context_, *this)),
       last_round_(now()) {
     if (commits_ == 0) {
         // Otherwise the ring's first round is its slowest, and a board that cannot wait loses frames to it.
-        take_pages(launch.memory.subspan(kept_memory_size, plan_.buffer));
+        take_pages(process.memory.subspan(kept_memory_size, plan_.buffer));
     }
     keep_pool(publisher_.pool());
     restore();
 }
 
-ByteSpan CollectorLoop::state_memory(std::uint64_t commit) const {
-    return launch_.memory.subspan(state_offset + commit % 2 * state_size, state_size);
+ByteSpan HoldingLoop::state_memory(std::uint64_t commit) const {
+    return process_.memory.subspan(state_offset + commit % 2 * state_size, state_size);
 }
 
-void CollectorLoop::restore() {
-    for (const KeptStream& stream : store_.streams()) {
+void HoldingLoop::restore() {
+    for (const HeldStream& stream : store_.streams()) {
         publisher_.add_passed_stream(stream.info, stream.branch);
     }
     if (commits_ != 0) {
@@ -50,31 +50,31 @@ void CollectorLoop::restore() {
             value = state.get<std::uint64_t>();
             shown->set(value);
         }
-        collector_->restore(state);
+        stage_->restore(state);
         index_.restore(state);
         merger_.restore(state);
         held_.restore(state.rest());
     }
     page_.held.set(held_.count());
-    store_.for_each([this](Kept& frame) {
+    store_.for_each([this](HeldFrame& frame) {
         frame.taken = clock_;
-        collector_->add(frame, true);
+        stage_->add(frame, true);
     });
 }
 
-std::uint64_t& CollectorLoop::counter(std::string_view name, std::string_view help) {
+std::uint64_t& HoldingLoop::counter(std::string_view name, std::string_view help) {
     return counters_.emplace_back(0, &page_.counters.get(name, help)).first;
 }
 
-bool CollectorLoop::ready() const {
+bool HoldingLoop::ready() const {
     // Like a readout, one that dies again and again while its receivers are stuck fills no further pools.
     if (note_ || blocked_ || store_.free() < plan_.reserve || publisher_.earlier_pools() > 1) {
         return false;
     }
-    return !wiring_.deterministic || (settled_ && inputs_.next_time() <= clock_);
+    return !links_.deterministic || (settled_ && inputs_.next_time() <= clock_);
 }
 
-std::uint16_t CollectorLoop::stream_index(const Batch& batch, bool side) {
+std::uint16_t HoldingLoop::stream_index(const Batch& batch, bool side) {
     const std::size_t known = store_.streams().size();
     const std::uint16_t index = store_.stream_of(batch, side);
     if (index == known) {
@@ -83,9 +83,9 @@ std::uint16_t CollectorLoop::stream_index(const Batch& batch, bool side) {
     return index;
 }
 
-void CollectorLoop::take(const Inputs::Delivery& delivery) {
+void HoldingLoop::take(const Inputs::Delivery& delivery) {
     const Batch batch = delivery.received.batch();
-    const bool side = launch_.topology.edges[delivery.edge].side;
+    const bool side = process_.topology.edges[delivery.edge].side;
     const std::uint16_t stream = stream_index(batch, side);
     merger_.follow(store_.streams(), stream, batch.floor(), clock_);
     dirty_ = true;
@@ -106,21 +106,21 @@ void CollectorLoop::take(const Inputs::Delivery& delivery) {
     // again, and are fresh. Death after it: they come again, and their keys are known.
     inputs_.complete(delivery.receipt, Fate::delivered);
     page_.progress.add(batch.size());
-    if (wiring_.deterministic && (batch.is_tick() || !batch.is_note())) {
+    if (links_.deterministic && (batch.is_tick() || !batch.is_note())) {
         note_ = {{}, stream, batch.tick().handle()};
     }
 }
 
-void CollectorLoop::look_for_end(const Batch& note, std::uint16_t stream) {
+void HoldingLoop::look_for_end(const Batch& note, std::uint16_t stream) {
     // A note with a length carries bytes that fit no frame, and no totals.
     const std::optional<weir::Note> read =
         note.handle().length == 0 ? decode_note(note.note()) : std::nullopt;
     if (read && read->totals.ended != 0) {
-        collector_->stream_ended(store_.streams()[stream], clock_);
+        stage_->stream_ended(store_.streams()[stream], clock_);
     }
 }
 
-void CollectorLoop::take_frames(const Batch& batch, std::uint16_t stream) {
+void HoldingLoop::take_frames(const Batch& batch, std::uint16_t stream) {
     ByteCount left = batch.bytes();
     held_.add(batch, fresh_);
     for (const Verdict::Run& on_branch : fresh_) {
@@ -130,12 +130,12 @@ void CollectorLoop::take_frames(const Batch& batch, std::uint16_t stream) {
             left -= keep_frames(batch, stream, run, left);
             repeated -= run.count;
         }
-        record_.counts.uses[static_cast<std::size_t>(Use::repeated)] += repeated;
+        record_.counts.uses[static_cast<std::size_t>(ReleaseReason::repeated)] += repeated;
     }
 }
 
-ByteCount CollectorLoop::keep_frames(const Batch& batch, std::uint16_t stream, Verdict::Run run,
-                                     ByteCount most) {
+ByteCount HoldingLoop::keep_frames(const Batch& batch, std::uint16_t stream, Verdict::Run run,
+                                   ByteCount most) {
     const std::size_t header = store_.streams()[stream].format.header();
     index_.expect(run.count);
     ByteCount kept = 0;
@@ -146,23 +146,23 @@ ByteCount CollectorLoop::keep_frames(const Batch& batch, std::uint16_t stream, V
             throw Error("a sender gave it a handle that is packed, or larger than it should be");
         }
         const BranchMerger::Label label = merger_.label(stream, batch.first() + index);
-        const Kept& frame = store_.add({.number = batch.first() + index,
-                                        .arrival = batch.arrival(index),
-                                        .taken = clock_,
-                                        .floor = label.floor,
-                                        .stream = label.stream},
-                                       bytes);
+        const HeldFrame& frame = store_.add({.number = batch.first() + index,
+                                             .arrival = batch.arrival(index),
+                                             .taken = clock_,
+                                             .floor = label.floor,
+                                             .stream = label.stream},
+                                            bytes);
         ++record_.counts.waiting;
         if (bytes.size() < header) {
-            release(frame, Use::malformed);
+            release(frame, ReleaseReason::malformed);
         } else {
-            collector_->add(frame, false);
+            stage_->add(frame, false);
         }
     }
     return kept;
 }
 
-void CollectorLoop::release(const Kept& frame, Use use) {
+void HoldingLoop::release(const HeldFrame& frame, ReleaseReason use) {
     if (frame.released != 0) {
         throw Error("the stage let a frame go twice");
     }
@@ -172,37 +172,37 @@ void CollectorLoop::release(const Kept& frame, Use use) {
     dirty_ = true;
 }
 
-ByteSpan CollectorLoop::emit(std::size_t size, WallTime arrival) {
+ByteSpan HoldingLoop::emit(std::size_t size, WallTime arrival) {
     const ByteSpan frame = emitter_.emit(size, arrival);
     blocked_ |= frame.empty();
     return frame;
 }
 
-bool CollectorLoop::pass(const Kept& frame) {
+bool HoldingLoop::pass(const HeldFrame& frame) {
     if (!emitter_.pass(frame)) {
         blocked_ = true;
         return false;
     }
-    release(frame, Use::passed);
+    release(frame, ReleaseReason::passed);
     return true;
 }
 
-void CollectorLoop::fail_run(const std::string& cause) {
+void HoldingLoop::fail_run(const std::string& cause) {
     tell({.kind = Control::Kind::run_error, .text = cause});
 }
 
-void CollectorLoop::command(const std::string& text) {
-    collector_->command(text, clock_);
+void HoldingLoop::command(const std::string& text) {
+    stage_->command(text, clock_);
     dirty_ = true;
     settled_ = false;
 }
 
-bool CollectorLoop::advance_clock(Instant time) {
+bool HoldingLoop::advance_clock(Instant time) {
     const Duration passed = time - std::exchange(last_round_, time);
-    if (!wiring_.deterministic) {
+    if (!links_.deterministic) {
         // Time does not count while this process or all its senders stand still, since the frames that it
         // waits for stand still too.
-        const bool stood_still = blocked_ || upstream().stalled || passed > 2 * launch_.beat;
+        const bool stood_still = blocked_ || upstream().stalled || passed > 2 * process_.beat;
         clock_ += stood_still ? 0ns : std::max<Duration>(passed, 0ns);
         return false;
     }
@@ -216,40 +216,40 @@ bool CollectorLoop::advance_clock(Instant time) {
     return true;
 }
 
-const Kept* CollectorLoop::oldest() {
-    return store_.oldest([this](const Kept& frame) {
+const HeldFrame* HoldingLoop::oldest() {
+    return store_.oldest([this](const HeldFrame& frame) {
         if (passes_) {
             emitter_.decided_below(frame.stream, frame.floor);
         }
     });
 }
 
-bool CollectorLoop::decide() {
+bool HoldingLoop::decide() {
     blocked_ = publisher_.earlier_pools() > 1;
     bool decided = false;
     for (unsigned steps = 0; steps < steps_a_round && !blocked_; ++steps) {
-        const bool stepped = collector_->step(clock_);
+        const bool stepped = stage_->step(clock_);
         emitter_.settle();
         decided |= stepped;
         if (stepped || blocked_) {
             continue;
         }
-        const Kept* first = oldest();
+        const HeldFrame* first = oldest();
         const ByteCount used = store_.bounds().head - store_.bounds().tail;
         if (first == nullptr || plan_.buffer - used >= plan_.reserve) {
             settled_ = true;
             break;
         }
-        collector_->evict(*first);
+        stage_->evict(*first);
         decided = true;
     }
     dirty_ |= decided;
     return decided;
 }
 
-bool CollectorLoop::pass_note() {
+bool HoldingLoop::pass_note() {
     // A tick stands behind all that its handle has caused.
-    if (!note_ || (wiring_.deterministic && !settled_) ||
+    if (!note_ || (links_.deterministic && !settled_) ||
         !publisher_.add_passed_note(note_->stream, note_->handle, note_->bytes)) {
         return false;
     }
@@ -261,7 +261,7 @@ bool CollectorLoop::pass_note() {
     return true;
 }
 
-bool CollectorLoop::work(Instant time) {
+bool HoldingLoop::work(Instant time) {
     if (orphaned()) {
         publisher_.outputs().give_up_absent();
     }
@@ -273,23 +273,23 @@ bool CollectorLoop::work(Instant time) {
         // A merge by time below may hold its sender's last tickets until this stream has ended, so in a
         // deterministic run it cannot wait for the sender's exit.
         if (!flushed_ &&
-            (wiring_.deterministic ? settled_ && !note_ && (inputs_over() || inputs_.state().draining)
-                                   : inputs_over())) {
-            collector_->flush();
+            (links_.deterministic ? settled_ && !note_ && (inputs_over() || inputs_.state().draining)
+                                  : inputs_over())) {
+            stage_->flush();
             flushed_ = true;
             settled_ = false;
         }
         const bool was_settled = settled_;
-        settled_ &= wiring_.deterministic;
+        settled_ &= links_.deterministic;
         worked |= !settled_ && decide();
-        worked |= wiring_.deterministic && settled_ != was_settled;
+        worked |= links_.deterministic && settled_ != was_settled;
         worked |= pass_note();
         if (dirty_ || time >= publisher_.note_deadline()) {
             commit();
         }
         inputs_.flush();
         worked |= flushed_ && settled_ && !note_ && end_stream();
-    } else if (wiring_.deterministic) {
+    } else if (links_.deterministic) {
         // These can only be resends, from a sender that died after its last handle.
         for (Inputs::Delivery resent; inputs_.receive(resent); worked = true) {
             inputs_.complete(resent.receipt, Fate::delivered);
@@ -302,14 +302,14 @@ bool CollectorLoop::work(Instant time) {
     return worked;
 }
 
-BoardPlace CollectorLoop::write_state() {
+BoardPlace HoldingLoop::write_state() {
     oldest();
     // Into the copy that the last commit does not use.
     Packer state(state_memory(commits_ + 1));
     for (const auto& [value, shown] : counters_) {
         state.put(value);
     }
-    collector_->save(state);
+    stage_->save(state);
     index_.save(state);
     const std::size_t merger_size = merger_.save(state.rest());
     record_.state_size = state.size() + merger_size + held_.save(state.rest().subspan(merger_size));
@@ -320,12 +320,12 @@ BoardPlace CollectorLoop::write_state() {
     return place;
 }
 
-void CollectorLoop::commit() {
+void HoldingLoop::commit() {
     publisher_.publish(write_state());
     committed();
 }
 
-void CollectorLoop::committed() {
+void HoldingLoop::committed() {
     ++commits_;
     store_.committed();
     dirty_ = false;
@@ -335,7 +335,7 @@ void CollectorLoop::committed() {
     }
 }
 
-bool CollectorLoop::end_stream() {
+bool HoldingLoop::end_stream() {
     if (!publisher_.publish_end(write_state())) {
         return false;
     }
@@ -343,8 +343,8 @@ bool CollectorLoop::end_stream() {
     return true;
 }
 
-bool CollectorLoop::finished(Instant time) {
-    const bool done = ended() && (inputs_over() || !wiring_.deterministic) && publisher_.all_complete() &&
+bool HoldingLoop::finished(Instant time) {
+    const bool done = ended() && (inputs_over() || !links_.deterministic) && publisher_.all_complete() &&
                       publisher_.outputs().finish(time);
     if (done) {
         unwritten_.finish();
@@ -352,7 +352,7 @@ bool CollectorLoop::finished(Instant time) {
     return done;
 }
 
-void CollectorLoop::announce(Instant time) {
+void HoldingLoop::announce(Instant time) {
     ConsumerLoop::announce(time);
     page_.free_slots.set(emitter_.free_slots());
     if (started()) {
@@ -364,16 +364,16 @@ void CollectorLoop::announce(Instant time) {
     }
 }
 
-Instant CollectorLoop::prepare_to_sleep(Instant time) {
+Instant HoldingLoop::prepare_to_sleep(Instant time) {
     const Instant links = std::min(ConsumerLoop::prepare_to_sleep(time), unwritten_.deadline());
     if (ended() || blocked_) {
         return links;
     }
-    if (wiring_.deterministic) {
+    if (links_.deterministic) {
         const bool due = inputs_.has_handle() || (!flushed_ && inputs_.state().draining);
         return settled_ && !note_ && due ? time : links;
     }
-    const Instant due = collector_->deadline();
+    const Instant due = stage_->deadline();
     const bool will_come = due <= clock_ || (due != never && !upstream().stalled);
     return std::min({links, publisher_.note_deadline(), will_come ? time + (due - clock_) : never});
 }

@@ -1,4 +1,4 @@
-#include "transport/protocol/mesh.h"
+#include "transport/protocol/session_endpoint.h"
 
 #include <gtest/gtest.h>
 #include <poll.h>
@@ -12,13 +12,13 @@ namespace weir::test {
 namespace {
 
 using enum SocketType;
-using mesh::WireKind;
+using protocol::WireKind;
 using Texts = std::vector<std::string>;
 using Keys = std::vector<std::pair<std::string, std::string>>;
 
 /// "@" binds a free port, and a number connects to that one. Nothing falls silent unless a test asks for it.
-struct Station {
-    Station(SocketType type, const Texts& places, const Keys& keys) {
+struct ArpIgmpResponder {
+    ArpIgmpResponder(SocketType type, const Texts& places, const Keys& keys) {
         config.channel = "data";
         config.type = type;
         config.max_message_size = 2 * mib;
@@ -42,26 +42,27 @@ struct Station {
         while (proxy && !proxy->prepare_to_sleep()) {
         }
         while (mesh && !hangs && !mesh->prepare_to_sleep()) {
-            for (Mesh::News news; mesh->next(news);) {
+            for (SessionEndpoint::Event news; mesh->next(news);) {
                 note(news);
             }
         }
     }
 
-    void note(const Mesh::News& news) {
+    void note(const SessionEndpoint::Event& news) {
         constexpr std::array partings{"left", "silent", "broken"};
-        if (news.kind == Mesh::News::Kind::message) {
+        if (news.kind == SessionEndpoint::Event::Kind::message) {
             told.push_back(news.head);
             messages.push_back(news.message);
-        } else if (news.kind == Mesh::News::Kind::parted) {
+        } else if (news.kind == SessionEndpoint::Event::Kind::parted) {
             told.emplace_back(partings.at(static_cast<std::size_t>(news.parting)));
         } else {
-            told.push_back(news.kind == Mesh::News::Kind::joined ? "joined" : news.peer->presence.advert);
+            told.push_back(news.kind == SessionEndpoint::Event::Kind::joined ? "joined"
+                                                                             : news.peer->presence.advert);
         }
     }
 
     std::size_t peers() const { return mesh->peers().size(); }
-    const Mesh::Peer& peer() const { return *mesh->peers().front(); }
+    const SessionEndpoint::Peer& peer() const { return *mesh->peers().front(); }
     bool was_told(const std::string& text) const { return std::ranges::count(told, text) != 0; }
 
     ChannelCounters counters;
@@ -72,8 +73,8 @@ struct Station {
                                   errors.push_back(event.text);
                               }
                           }};
-    std::unique_ptr<Mesh> mesh;
-    std::unique_ptr<MeshProxy> proxy;
+    std::unique_ptr<SessionEndpoint> mesh;
+    std::unique_ptr<SessionProxy> proxy;
     Texts told;
     std::vector<Message> messages;
     bool hangs = false;
@@ -81,19 +82,19 @@ struct Station {
 
 /// A push endpoint that is written by hand.
 struct HandPeer {
-    HandPeer(const zeromq::ZmqContext& zmq, const Station& to) : socket(zmq, ZMQ_DEALER) {
+    HandPeer(const zeromq::ZmqContext& zmq, const ArpIgmpResponder& to) : socket(zmq, ZMQ_DEALER) {
         zmq_connect(socket.get(), ("tcp://127.0.0.1:" + to.port()).c_str());
     }
 
     void send(const std::string& frame) { socket.send(std::array{Part(text_bytes(frame))}); }
     void say(WireKind kind, const std::string& body) {
         header.kind = kind;
-        send(mesh::wire_frame(header, body));
+        send(protocol::wire_frame(header, body));
     }
-    void hello() { say(WireKind::hello, mesh::write_card({push, 10min})); }
-    void beat() { say(WireKind::beat, mesh::write_presence({.name = "hand"})); }
+    void hello() { say(WireKind::hello, protocol::write_card({push, 10min})); }
+    void beat() { say(WireKind::beat, protocol::write_presence({.name = "hand"})); }
     void data(const std::string& head) {
-        mesh::BatchWriter batch;
+        protocol::BatchWriter batch;
         batch.add(head, {});
         header.kind = WireKind::data;
         socket.send(batch.finish(header));
@@ -103,7 +104,7 @@ struct HandPeer {
     /// Takes one message, and answers if it is a beat with a new epoch.
     bool answer() {
         zeromq::ZmqFrame frame;
-        const auto got = socket.receive(frame) ? mesh::read_header(frame.bytes()) : std::nullopt;
+        const auto got = socket.receive(frame) ? protocol::read_header(frame.bytes()) : std::nullopt;
         if (!got || got->kind != WireKind::beat || got->epoch == header.echo) {
             return false;
         }
@@ -116,22 +117,22 @@ struct HandPeer {
     }
 
     zeromq::ZmqHandle socket;
-    mesh::WireHeader header{.source = 7};
+    protocol::WireHeader header{.source = 7};
 };
 
 class MeshTest : public ::testing::Test {
 protected:
-    Station& start(SocketType type, const Texts& places, const Keys& keys = {}) {
-        Station& station = stations_.emplace_back(type, places, keys);
-        station.mesh = std::make_unique<Mesh>(zmq_, station.context);
+    ArpIgmpResponder& start(SocketType type, const Texts& places, const Keys& keys = {}) {
+        ArpIgmpResponder& station = stations_.emplace_back(type, places, keys);
+        station.mesh = std::make_unique<SessionEndpoint>(zmq_, station.context);
         station.mesh->bind();
         station.mesh->connect();
         return station;
     }
 
-    Station& start_proxy(const Texts& places) {
-        Station& station = stations_.emplace_back(mux, places, Keys());
-        station.proxy = std::make_unique<MeshProxy>(zmq_, std::span(&station.context, 1));
+    ArpIgmpResponder& start_proxy(const Texts& places) {
+        ArpIgmpResponder& station = stations_.emplace_back(mux, places, Keys());
+        station.proxy = std::make_unique<SessionProxy>(zmq_, std::span(&station.context, 1));
         station.proxy->bind();
         station.proxy->connect();
         return station;
@@ -142,12 +143,12 @@ protected:
             if (now() > end) {
                 throw std::runtime_error("it never came true");
             }
-            std::ranges::for_each(stations_, &Station::poll);
+            std::ranges::for_each(stations_, &ArpIgmpResponder::poll);
         }
     }
 
     /// Sends a text until it arrives, again in each new session.
-    void deliver(Station& from, Station& to, const std::string& text) {
+    void deliver(ArpIgmpResponder& from, ArpIgmpResponder& to, const std::string& text) {
         PeerId used = 0;
         until([&] {
             if (from.peers() != 0 && std::exchange(used, from.peer().id) != from.peer().id) {
@@ -157,19 +158,19 @@ protected:
         });
     }
 
-    void join(HandPeer& hand, Station& station) {
+    void join(HandPeer& hand, ArpIgmpResponder& station) {
         hand.hello();
         until([&] { return hand.answer(); });
         until([&] { return station.peers() == 1; });
     }
 
     zeromq::ZmqContext zmq_;
-    std::list<Station> stations_;
+    std::list<ArpIgmpResponder> stations_;
 };
 
 TEST_F(MeshTest, MessagesOfAllSizesArriveInOrderBeforeTheGoodbye) {
-    Station& sender = start(push, {"@"});
-    Station& receiver = start(pull, {sender.port()});
+    ArpIgmpResponder& sender = start(push, {"@"});
+    ArpIgmpResponder& receiver = start(pull, {sender.port()});
     until([&] { return sender.peers() == 1; });
     const auto text_of = [](std::size_t i) {
         return std::string(i % 500 == 1 ? mib : i * 37 % 6000, static_cast<char>(i));
@@ -194,8 +195,8 @@ TEST_F(MeshTest, MessagesOfAllSizesArriveInOrderBeforeTheGoodbye) {
 }
 
 TEST_F(MeshTest, PresenceAndAChangedAdvertReachThePeer) {
-    Station& one = start(mux, {"@"}, {{"peer_name", "one"}, {"group", "odd"}, {"advert", "idle"}});
-    Station& other = start(mux, {one.port()});
+    ArpIgmpResponder& one = start(mux, {"@"}, {{"peer_name", "one"}, {"group", "odd"}, {"advert", "idle"}});
+    ArpIgmpResponder& other = start(mux, {one.port()});
     until([&] { return other.peers() == 1; });
     const Presence seen = other.peer().presence;
     EXPECT_EQ((Texts{seen.name, seen.group, seen.advert}), (Texts{"one", "odd", "idle"}));
@@ -208,10 +209,10 @@ TEST_F(MeshTest, PresenceAndAChangedAdvertReachThePeer) {
 }
 
 TEST_F(MeshTest, AResetEndsTheSessionOnBothSidesAndNothingOfItComesLater) {
-    Station& receiver = start(pull, {"@"});
-    Station& sender = start(push, {receiver.port()});
+    ArpIgmpResponder& receiver = start(pull, {"@"});
+    ArpIgmpResponder& sender = start(push, {receiver.port()});
     deliver(sender, receiver, "first");
-    const Mesh::Peer before = receiver.peer();
+    const SessionEndpoint::Peer before = receiver.peer();
     receiver.mesh->reset(before.id);
     sender.mesh->send(sender.peer().id, "stale");
     until([&] { return sender.was_told("broken"); });
@@ -222,7 +223,7 @@ TEST_F(MeshTest, AResetEndsTheSessionOnBothSidesAndNothingOfItComesLater) {
 }
 
 TEST_F(MeshTest, AGapOrALostTailBreaksTheSession) {
-    Station& receiver = start(pull, {"@"});
+    ArpIgmpResponder& receiver = start(pull, {"@"});
     HandPeer hand(zmq_, receiver);
     join(hand, receiver);
     hand.data("one");
@@ -244,10 +245,10 @@ TEST_F(MeshTest, ASilentPeerIsGivenUpAndWhatWaitedForItIsLetGo) {
     static std::array<Memory, 2> memories;
     for (const bool binds : {true, false}) {
         const Keys quick{{"heartbeat", "50 ms"}};
-        Station& first = start(binds ? push : pull, {"@"}, binds ? Keys() : quick);
-        Station& second = start(binds ? pull : push, {first.port()}, binds ? quick : Keys());
-        Station& sender = binds ? first : second;
-        Station& receiver = binds ? second : first;
+        ArpIgmpResponder& first = start(binds ? push : pull, {"@"}, binds ? Keys() : quick);
+        ArpIgmpResponder& second = start(binds ? pull : push, {first.port()}, binds ? quick : Keys());
+        ArpIgmpResponder& sender = binds ? first : second;
+        ArpIgmpResponder& receiver = binds ? second : first;
         until([&] { return sender.peers() == 1; });
         receiver.hangs = true;
         Memory& memory = memories.at(binds ? 0 : 1);
@@ -263,7 +264,7 @@ TEST_F(MeshTest, ASilentPeerIsGivenUpAndWhatWaitedForItIsLetGo) {
 }
 
 TEST_F(MeshTest, StrangersAreCountedOnceAndGetNothing) {
-    Station& receiver = start(pull, {"@"});
+    ArpIgmpResponder& receiver = start(pull, {"@"});
     HandPeer plain(zmq_, receiver);
     plain.send("hello");
     plain.send("anybody there?");
@@ -272,7 +273,7 @@ TEST_F(MeshTest, StrangersAreCountedOnceAndGetNothing) {
     newer.header.version = 2;
     newer.hello();
     until([&] { return receiver.errors.size() == 2; });
-    Station& wrong = start(pub, {receiver.port()});
+    ArpIgmpResponder& wrong = start(pub, {receiver.port()});
     until([&] { return wrong.counters.refused.get() == 1; });
     EXPECT_EQ(receiver.errors,
               (Texts{"turned a peer away: it does not speak `protocol: weir`",
@@ -284,10 +285,10 @@ TEST_F(MeshTest, StrangersAreCountedOnceAndGetNothing) {
 }
 
 TEST_F(MeshTest, ATakenNameIsRefusedUntilItsHolderGoes) {
-    Station& sender = start(push, {"@"});
-    Station& holder = start(pull, {sender.port()}, {{"peer_name", "twin"}});
+    ArpIgmpResponder& sender = start(push, {"@"});
+    ArpIgmpResponder& holder = start(pull, {sender.port()}, {{"peer_name", "twin"}});
     deliver(sender, holder, "first");
-    Station& twin = start(pull, {sender.port()}, {{"peer_name", "twin"}});
+    ArpIgmpResponder& twin = start(pull, {sender.port()}, {{"peer_name", "twin"}});
     int beats = 0;
     until([&] {
         holder.mesh->set_advert(std::to_string(++beats));
@@ -301,7 +302,7 @@ TEST_F(MeshTest, ATakenNameIsRefusedUntilItsHolderGoes) {
 }
 
 TEST_F(MeshTest, AnIdAloneGivesNoPartInASession) {
-    Station& receiver = start(pull, {"@"});
+    ArpIgmpResponder& receiver = start(pull, {"@"});
     HandPeer hand(zmq_, receiver);
     join(hand, receiver);
     HandPeer copy(zmq_, receiver);
@@ -318,13 +319,13 @@ TEST_F(MeshTest, AnIdAloneGivesNoPartInASession) {
 }
 
 TEST_F(MeshTest, ADamagedBatchEndsOnlyItsSessionAndAnOversizedMessageKeepsOnlyItsHead) {
-    Station& receiver = start(pull, {"@"}, {{"heartbeat", "50 ms"}});
+    ArpIgmpResponder& receiver = start(pull, {"@"}, {{"heartbeat", "50 ms"}});
     HandPeer hand(zmq_, receiver);
     join(hand, receiver);
     hand.say(WireKind::data, "\xff\xff\xff\x7f");
     until([&] { return receiver.was_told("broken"); });
     EXPECT_EQ(receiver.counters.malformed.get(), 1U);
-    Station& sender = start(push, {receiver.port()});
+    ArpIgmpResponder& sender = start(push, {receiver.port()});
     PeerId used = 0;
     until([&] {
         if (sender.peers() != 0 && std::exchange(used, sender.peer().id) != sender.peer().id) {
@@ -339,12 +340,12 @@ TEST_F(MeshTest, ADamagedBatchEndsOnlyItsSessionAndAnOversizedMessageKeepsOnlyIt
 }
 
 TEST_F(MeshTest, PartnersMeetThroughARingOfProxiesWhichTellsOfAClosedConnection) {
-    Station& first = start_proxy({"@"});
-    Station& second = start_proxy({"@", first.port()});
-    Station& third = start_proxy({"@", second.port(), first.port()});
-    Station& other = start(sub, {second.port()});
-    Station& sender = start(push, {first.port()});
-    Station& receiver = start(pull, {third.port()});
+    ArpIgmpResponder& first = start_proxy({"@"});
+    ArpIgmpResponder& second = start_proxy({"@", first.port()});
+    ArpIgmpResponder& third = start_proxy({"@", second.port(), first.port()});
+    ArpIgmpResponder& other = start(sub, {second.port()});
+    ArpIgmpResponder& sender = start(push, {first.port()});
+    ArpIgmpResponder& receiver = start(pull, {third.port()});
     deliver(sender, receiver, "there");
     deliver(receiver, sender, "back");
     EXPECT_EQ(sender.peers(), 1U);
@@ -355,8 +356,8 @@ TEST_F(MeshTest, PartnersMeetThroughARingOfProxiesWhichTellsOfAClosedConnection)
 
 TEST_F(MeshTest, TwoRoutesLeadToOnePeerAndEitherMayDie) {
     const std::array proxies{&start_proxy({"@"}), &start_proxy({"@"})};
-    Station& sender = start(push, {proxies[0]->port(), proxies[1]->port()});
-    Station& receiver = start(pull, {proxies[0]->port(), proxies[1]->port()});
+    ArpIgmpResponder& sender = start(push, {proxies[0]->port(), proxies[1]->port()});
+    ArpIgmpResponder& receiver = start(pull, {proxies[0]->port(), proxies[1]->port()});
     until([&] { return proxies[0]->counters.peers.get() + proxies[1]->counters.peers.get() == 4; });
     deliver(sender, receiver, "before");
     EXPECT_EQ(sender.peers(), 1U);
@@ -366,11 +367,11 @@ TEST_F(MeshTest, TwoRoutesLeadToOnePeerAndEitherMayDie) {
 }
 
 TEST_F(MeshTest, FailoverUsesOneAddressAtATimeAndPassesOverAnEmptyProxy) {
-    Station& empty = start_proxy({"@"});
-    Station& one = start(pull, {"@"}, {{"peer_name", "one"}});
-    Station& two = start(pull, {"@"}, {{"peer_name", "two"}});
+    ArpIgmpResponder& empty = start_proxy({"@"});
+    ArpIgmpResponder& one = start(pull, {"@"}, {{"peer_name", "one"}});
+    ArpIgmpResponder& two = start(pull, {"@"}, {{"peer_name", "two"}});
     const Keys keys{{"failover", "true"}, {"heartbeat", "300 ms"}};
-    Station& sender = start(push, {empty.port(), one.port(), two.port()}, keys);
+    ArpIgmpResponder& sender = start(push, {empty.port(), one.port(), two.port()}, keys);
     until([&] { return sender.peers() != 0; });
     const bool has_one = sender.peer().presence.name == "one";
     (has_one ? one : two).mesh.reset();

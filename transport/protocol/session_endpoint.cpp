@@ -1,4 +1,4 @@
-#include "transport/protocol/mesh.h"
+#include "transport/protocol/session_endpoint.h"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -9,13 +9,13 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "transport/channel/zeromq/publications.h"
+#include "transport/protocol/connections.h"
 #include "transport/protocol/inbox.h"
-#include "transport/protocol/neighbours.h"
 
 namespace weir {
 namespace {
 
-using namespace mesh;
+using namespace protocol;
 
 /// The most wire messages that one call reads, so that a flood cannot hold its caller.
 constexpr int most_reads = 256;
@@ -24,11 +24,11 @@ constexpr int most_reads = 256;
 struct Remote {
     std::uint64_t endpoint = 0;
     /// It sends over the first for as long as that lasts, so that messages keep their order.
-    std::vector<Neighbour*> routes;
+    std::vector<Connection*> routes;
     /// It has a name once that is known to be its own.
     Presence presence;
     /// Null without a session.
-    std::unique_ptr<Mesh::Peer> peer;
+    std::unique_ptr<SessionEndpoint::Peer> peer;
     std::uint64_t epoch = random_id();
     std::uint64_t echo = 0;
     std::uint64_t sent = 0;
@@ -68,7 +68,7 @@ Presence presence_of(const SocketConfig& config, std::uint64_t id) {
 
 }  // namespace
 
-class Mesh::State final : Neighbours::Listener {
+class SessionEndpoint::State final : Connections::Listener {
 public:
     State(const zeromq::ZmqContext& zmq, const SocketContext& context)
         : self(presence_of(context.config, id_)),
@@ -153,7 +153,7 @@ private:
 public:
     Presence self;
     Inbox inbox;
-    Neighbours neighbours;
+    Connections neighbours;
 
 private:
     WireHeader header_for(const Remote& remote, WireKind kind) const {
@@ -190,14 +190,14 @@ private:
         inbox.add_join(*remote.peer);
     }
 
-    void end(Remote& remote, Parting parting) {
+    void end(Remote& remote, DisconnectReason parting) {
         if (remote.peer) {
             sessions_.erase(remote.peer->id);
             inbox.add_parting(std::move(remote.peer), parting);
         }
         remote.batch = {};
         remote.sent = remote.received = 0;
-        remote.has_left = remote.has_left || parting == Parting::left;
+        remote.has_left = remote.has_left || parting == DisconnectReason::left;
         if (!remote.has_left) {
             remote.epoch = random_id();
         }
@@ -205,23 +205,23 @@ private:
 
     /// A beat with a new epoch ends the session at the other end too.
     void restart(Remote& remote) {
-        end(remote, Parting::broken);
+        end(remote, DisconnectReason::broken);
         beat(remote);
     }
 
-    void met(Neighbour& neighbour) override {
+    void met(Connection& neighbour) override {
         if (!neighbour.is_proxy()) {
             add_route(neighbour, neighbour.id);
         }
     }
 
-    void lost(Neighbour& neighbour) override {
+    void lost(Connection& neighbour) override {
         for (auto each = remotes_.begin(); each != remotes_.end();) {
             remove_route(neighbour, (each++)->second);
         }
     }
 
-    void routed(Neighbour& proxy, std::uint64_t endpoint, const WireCard* card) override {
+    void routed(Connection& proxy, std::uint64_t endpoint, const HelloBody* card) override {
         if (card != nullptr && card->type && are_partners(*card->type, self.type)) {
             add_route(proxy, endpoint);
         } else if (const auto found = remotes_.find(endpoint); found != remotes_.end()) {
@@ -229,7 +229,7 @@ private:
         }
     }
 
-    void add_route(Neighbour& via, std::uint64_t endpoint) {
+    void add_route(Connection& via, std::uint64_t endpoint) {
         if (endpoint == id_) {
             return;
         }
@@ -248,7 +248,7 @@ private:
         }
     }
 
-    void remove_route(Neighbour& via, Remote& remote) {
+    void remove_route(Connection& via, Remote& remote) {
         const bool was_in_use = remote.routes.front() == &via;
         via.endpoints -= std::erase(remote.routes, &via);
         if (!was_in_use) {
@@ -256,7 +256,7 @@ private:
         }
         // A session never moves from one direct connection to another, which may only claim the same id.
         if (remote.routes.empty() || !via.is_proxy()) {
-            end(remote, Parting::silent);
+            end(remote, DisconnectReason::silent);
         }
         if (remote.routes.empty()) {
             release_name(remote);
@@ -296,7 +296,7 @@ private:
         return false;
     }
 
-    void take(Neighbour& from, const WireHeader& header, std::span<const Part> frames) override {
+    void take(Connection& from, const WireHeader& header, std::span<const Part> frames) override {
         const auto found = remotes_.find(header.source);
         if (header.destination != id_ || found == remotes_.end()) {
             return;
@@ -314,7 +314,7 @@ private:
         }
     }
 
-    void take_beat(const Neighbour& from, Remote& remote, const WireHeader& header, ByteView body) {
+    void take_beat(const Connection& from, Remote& remote, const WireHeader& header, ByteView body) {
         Presence presence;
         if (!read_presence(body, presence) || !are_partners(presence.type, self.type) || header.epoch == 0) {
             return neighbours.complaints().malformed(from.address, "its presence is damaged");
@@ -369,14 +369,14 @@ private:
     void take_in_session(Remote& remote, const WireHeader& header, std::span<const Part> frames) {
         if (header.kind == WireKind::farewell) {
             if (leaving_) {
-                end(remote, Parting::left);
+                end(remote, DisconnectReason::left);
             }
         } else if (header.sequence != remote.received++) {
             restart(remote);
         } else if (header.kind == WireKind::bye) {
             flush(remote);
             say(remote, WireKind::farewell);
-            end(remote, Parting::left);
+            end(remote, DisconnectReason::left);
             release_name(remote);
         } else {
             take_batch(remote, frames);
@@ -403,32 +403,32 @@ private:
     bool leaving_ = false;
 };
 
-Mesh::Mesh(const zeromq::ZmqContext& zmq, const SocketContext& context)
+SessionEndpoint::SessionEndpoint(const zeromq::ZmqContext& zmq, const SocketContext& context)
     : state_(std::make_unique<State>(zmq, context)) {}
 
-Mesh::~Mesh() = default;
+SessionEndpoint::~SessionEndpoint() = default;
 
-void Mesh::bind() {
+void SessionEndpoint::bind() {
     state_->neighbours.bind();
 }
 
-bool Mesh::connect() {
+bool SessionEndpoint::connect() {
     return state_->neighbours.connect();
 }
 
-std::span<const Mesh::Peer* const> Mesh::peers() const {
+std::span<const SessionEndpoint::Peer* const> SessionEndpoint::peers() const {
     return state_->inbox.peers();
 }
 
-const Mesh::Peer* Mesh::find(PeerId id) const {
+const SessionEndpoint::Peer* SessionEndpoint::find(PeerId id) const {
     return state_->inbox.find(id);
 }
 
-const Presence& Mesh::self() const {
+const Presence& SessionEndpoint::self() const {
     return state_->self;
 }
 
-void Mesh::set_advert(std::string advert) {
+void SessionEndpoint::set_advert(std::string advert) {
     if (advert.size() > longest_advert) {
         throw Error(fmt::format("the advert has {} bytes, and may have {}", advert.size(), longest_advert));
     }
@@ -439,45 +439,45 @@ void Mesh::set_advert(std::string advert) {
     }
 }
 
-void Mesh::send(PeerId to, std::string_view head, std::span<const Part> parts) {
+void SessionEndpoint::send(PeerId to, std::string_view head, std::span<const Part> parts) {
     state_->send(to, head, parts);
 }
 
-void Mesh::flush() {
+void SessionEndpoint::flush() {
     state_->flush();
 }
 
-bool Mesh::next(News& news) {
+bool SessionEndpoint::next(Event& news) {
     for (int i = 0; i < most_reads && state_->inbox.empty() && state_->neighbours.read(); ++i) {
     }
     return state_->inbox.next(news);
 }
 
-void Mesh::reset(PeerId peer) {
+void SessionEndpoint::reset(PeerId peer) {
     state_->reset(peer);
 }
 
-void Mesh::leave() {
+void SessionEndpoint::leave() {
     state_->leave();
 }
 
-bool Mesh::has_left() const {
+bool SessionEndpoint::has_left() const {
     return state_->has_left();
 }
 
-void Mesh::poll() {
+void SessionEndpoint::poll() {
     state_->poll();
 }
 
-bool Mesh::prepare_to_sleep() {
+bool SessionEndpoint::prepare_to_sleep() {
     return state_->poll() && state_->inbox.empty();
 }
 
-int Mesh::fd() const {
+int SessionEndpoint::fd() const {
     return state_->neighbours.fd();
 }
 
-Instant Mesh::deadline() const {
+Instant SessionEndpoint::deadline() const {
     return state_->neighbours.deadline();
 }
 

@@ -6,7 +6,7 @@ namespace weir {
 
 /// One sub-channel of a device, served by another process that has a loop of its own. No call waits. Its
 /// counters are the first of the table.
-class LoneChannel {
+class GatewaySocket {
 public:
     /// `device_keys` are those of channel_device_schema(), with that one sub-channel in `channels`, and with
     /// absolute paths.
@@ -15,7 +15,7 @@ public:
     static ChannelsConfig read(const Value& description);
 
     /// Binds, and starts to connect. Throws Error with the cause.
-    LoneChannel(const Value& description, Waiter& waiter, ChannelTable& table);
+    GatewaySocket(const Value& description, Waiter& waiter, ChannelTable& table);
 
     const SocketConfig& config() const { return channels_.config().sockets.front(); }
     ChannelCounters& counters() const { return table_.sockets.front(); }

@@ -1,18 +1,18 @@
-#include "transport/protocol/complaints.h"
+#include "transport/protocol/rejection_log.h"
 
 #include "core/log.h"
 #include "core/options/units.h"
 #include "core/text.h"
 #include "transport/protocol/wire.h"
 
-namespace weir::mesh {
+namespace weir::protocol {
 namespace {
 
 constexpr std::size_t most_lines_a_minute = 20;
 
 }  // namespace
 
-void Complaints::refused(std::string_view peer, std::string_view cause, std::uint64_t endpoint) {
+void RejectionLog::refused(std::string_view peer, std::string_view cause, std::uint64_t endpoint) {
     if (refused_.size() == most_endpoints) {
         refused_.clear();
     }
@@ -22,18 +22,18 @@ void Complaints::refused(std::string_view peer, std::string_view cause, std::uin
     }
 }
 
-void Complaints::malformed(std::string_view peer, std::string_view cause) {
+void RejectionLog::malformed(std::string_view peer, std::string_view cause) {
     context_.counters.malformed.add();
     tell(peer, fmt::format("dropped a message: {}", cause));
 }
 
-void Complaints::oversized(std::string_view peer) {
+void RejectionLog::oversized(std::string_view peer) {
     context_.counters.oversized.add();
     tell(peer, fmt::format("dropped a message: it is larger than max_message_size, {}",
                            size_text(context_.config.max_message_size)));
 }
 
-void Complaints::tell(std::string_view peer, const std::string& text) {
+void RejectionLog::tell(std::string_view peer, const std::string& text) {
     if (now() >= forget_at_) {
         logged_.clear();
         forget_at_ = now() + 1min;
@@ -47,4 +47,4 @@ void Complaints::tell(std::string_view peer, const std::string& text) {
     }
 }
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol

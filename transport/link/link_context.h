@@ -14,7 +14,7 @@ namespace weir {
 using ConnectionId = std::uint32_t;
 
 /// A device's place in its node. All that it refers to outlives the device's inputs and outputs.
-struct Wiring {
+struct LinkContext {
     const Topology& topology;
     DeviceIndex self;
     Waiter& waiter;

@@ -4,12 +4,12 @@
 
 #include "transport/channel/socket.h"
 
-namespace weir::mesh {
+namespace weir::protocol {
 
 /// Counts what a socket turns away or drops, and tells of it.
-class Complaints {
+class RejectionLog {
 public:
-    explicit Complaints(SocketContext context) : context_(std::move(context)) {}
+    explicit RejectionLog(SocketContext context) : context_(std::move(context)) {}
 
     /// An `endpoint` other than 0 counts once, however often it tries.
     void refused(std::string_view peer, std::string_view cause, std::uint64_t endpoint = 0);
@@ -26,4 +26,4 @@ private:
     Instant forget_at_{};
 };
 
-}  // namespace weir::mesh
+}  // namespace weir::protocol

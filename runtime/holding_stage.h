@@ -9,7 +9,7 @@
 namespace weir {
 
 /// A copy of one input frame, which stays where it is until the collector lets it go. Its bytes follow it.
-struct Kept {
+struct HeldFrame {
     std::uint64_t number;
     WallTime arrival;
     /// When it was taken in, on the collector's clock. After a restart: when the successor started.
@@ -28,9 +28,9 @@ struct Kept {
     /// Never shorter than its format's header.
     ByteView bytes() const { return {reinterpret_cast<const std::byte*>(this + 1), size}; }
 };
-static_assert(sizeof(Kept) == 64);
+static_assert(sizeof(HeldFrame) == 64);
 
-struct KeptStream {
+struct HeldStream {
     StreamInfo info;
     std::uint64_t branch = 0;
     Format format;
@@ -39,21 +39,21 @@ struct KeptStream {
 };
 
 /// What a collector may ask of its process. Nothing of it takes effect before the next commit.
-class CollectorHost {
+class HoldingHost {
 public:
-    virtual ~CollectorHost() = default;
+    virtual ~HoldingHost() = default;
 
-    virtual const KeptStream& stream_of(const Kept& frame) const = 0;
+    virtual const HeldStream& stream_of(const HeldFrame& frame) const = 0;
 
     /// Gives frames that stand for the same thing the same number, which looks random; or nothing.
-    using Identify = std::function<std::optional<std::uint64_t>(const Kept&)>;
+    using Identify = std::function<std::optional<std::uint64_t>(const HeldFrame&)>;
     /// Inside add(): the latest frame before this one that has its identity, even if it was let go. Null if
     /// there is none, or if it is too old. `identify` is always the same, and also gets frames that are too
     /// short.
-    virtual const Kept* earlier_like(const Kept& frame, const Identify& identify) = 0;
+    virtual const HeldFrame* earlier_like(const HeldFrame& frame, const Identify& identify) = 0;
 
-    /// Lets a frame go. Not for Use::passed.
-    virtual void release(const Kept& frame, Use use) = 0;
+    /// Lets a frame go. Not for ReleaseReason::passed.
+    virtual void release(const HeldFrame& frame, ReleaseReason use) = 0;
 
     /// For Product::Kind::derived, inside step(): room for the next frame of the device's own stream, up to
     /// Product::longest bytes, which the collector must fill wholly before it returns. Empty when the
@@ -62,7 +62,7 @@ public:
 
     /// For Product::Kind::passed, inside step(): sends the frame on under its own key, and lets it go.
     /// Returns false, having done nothing, when there is no room.
-    virtual bool pass(const Kept& frame) = 0;
+    virtual bool pass(const HeldFrame& frame) = 0;
 
     /// A count that is committed with the decisions, so that it is exact across deaths. Ask for each when the
     /// collector is made, always in the same order.
@@ -86,13 +86,13 @@ public:
 /// Times are on a clock that stands still while the receivers hold the collector back, and while all its
 /// senders are paused, held back or restarting. In a deterministic replay it is the frames' recorded time of
 /// arrival.
-class Collector {
+class HoldingStage {
 public:
-    virtual ~Collector() = default;
+    virtual ~HoldingStage() = default;
 
     /// It may release the frame at once, but emits nothing. `restored` says that a predecessor has had it,
     /// and had counted in its saved state whatever add() counts.
-    virtual void add(const Kept& frame, bool restored) = 0;
+    virtual void add(const HeldFrame& frame, bool restored) = 0;
 
     /// Makes a bounded number of the decisions that are due, and returns whether it made any.
     virtual bool step(Instant time) = 0;
@@ -102,7 +102,7 @@ public:
 
     /// There is no room for more input and step() has nothing to do. The work that holds `oldest` must be
     /// decided now, or by the next steps, with what is there.
-    virtual void evict(const Kept& oldest) = 0;
+    virtual void evict(const HeldFrame& oldest) = 0;
 
     /// No more will come. The next steps must let every frame go. A successor hears it again.
     virtual void flush() = 0;
@@ -110,7 +110,7 @@ public:
     /// The readout or stage of a stream from another node has ended, and that node waits until its frames are
     /// written. Stop waiting for later frames of it. The last ones may still follow closely. A successor does
     /// not hear it again, and it may be said twice.
-    virtual void stream_ended(const KeptStream& /*stream*/, Instant /*time*/) {}
+    virtual void stream_ended(const HeldStream& /*stream*/, Instant /*time*/) {}
 
     /// An operator's command, such as "trigger".
     virtual void command(std::string_view /*text*/, Instant /*time*/) {}
@@ -121,6 +121,6 @@ public:
 };
 
 /// The key `buffer`, which every collector's schema has.
-Option collector_buffer_option();
+Option holding_buffer_option();
 
 }  // namespace weir

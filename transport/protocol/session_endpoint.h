@@ -23,7 +23,7 @@ struct Presence {
 };
 
 /// Why a session ended.
-enum class Parting : std::uint8_t {
+enum class DisconnectReason : std::uint8_t {
     /// The peer said goodbye, after all that it had sent.
     left,
     /// Nothing was heard of it for three heartbeats, or its connection closed.
@@ -41,7 +41,7 @@ enum class Parting : std::uint8_t {
 ///
 /// No call blocks, and one thread uses it at a time. Heartbeats go out from its calls, so an owner that hangs
 /// falls silent. Time in which this end stood still counts against no peer.
-class Mesh {
+class SessionEndpoint {
 public:
     struct Peer {
         PeerId id = 0;
@@ -55,7 +55,7 @@ public:
     };
 
     /// What happened, in order: `joined` comes before a session's messages, and `parted` after them.
-    struct News {
+    struct Event {
         enum class Kind : std::uint8_t { joined, message, changed, parted };
 
         Kind kind = Kind::message;
@@ -66,15 +66,15 @@ public:
         Message message;
         /// It was above `max_message_size`, and has been counted. Only its head is left.
         bool oversized = false;
-        Parting parting = Parting::left;
+        DisconnectReason parting = DisconnectReason::left;
     };
 
     /// Reads `peer_name`, `group`, `advert`, `heartbeat`, `failover` and `curve` from SocketConfig::keys; the
     /// capacity is `rcv_buf_size`. It keeps the gauges `peers` and `address`, counts `refused`, `malformed`
     /// and `oversized`, and tells SocketContext::on_event of joins, partings and errors.
-    Mesh(const zeromq::ZmqContext& zmq, const SocketContext& context);
+    SessionEndpoint(const zeromq::ZmqContext& zmq, const SocketContext& context);
     /// Without leave(), its peers see it fall silent.
-    ~Mesh();
+    ~SessionEndpoint();
 
     /// As Socket's.
     void bind();
@@ -94,7 +94,7 @@ public:
     void flush();
 
     /// Takes the next piece of news, or returns false.
-    bool next(News& news);
+    bool next(Event& news);
 
     /// Ends one session as broken.
     void reset(PeerId peer);
@@ -117,11 +117,11 @@ private:
 
 /// Carries `protocol: weir` between the peers of its sockets, and is invisible to them: it forwards presence
 /// and messages, and balances nothing. No call blocks.
-class MeshProxy {
+class SessionProxy {
 public:
     /// The contexts outlive it. It keeps all their counters.
-    MeshProxy(const zeromq::ZmqContext& zmq, std::span<const SocketContext> sockets);
-    ~MeshProxy();
+    SessionProxy(const zeromq::ZmqContext& zmq, std::span<const SocketContext> sockets);
+    ~SessionProxy();
 
     void bind();
     bool connect();
