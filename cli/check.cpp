@@ -7,7 +7,7 @@
 #include "core/options/secrets.h"
 #include "core/options/units.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 /// Shows where relative paths have led.
@@ -23,13 +23,13 @@ std::string paths_text(const Schema& schema, const Value& options) {
     return text;
 }
 
-void show_devices(const NodeConfig& config) {
+void show_devices(const node::NodeConfig& config) {
     std::size_t width = 0;
-    for (const DeviceConfig& device : config.devices) {
+    for (const node::DeviceConfig& device : config.devices) {
         width = std::max(width, device.name.size());
     }
     fmt::print("\nDevices\n");
-    for (const DeviceConfig& device : config.devices) {
+    for (const node::DeviceConfig& device : config.devices) {
         std::string line = fmt::format("  {:{}}  {}", device.name, width, device.type->name);
         if (const auto& plan = device.readout) {
             line += fmt::format(", driver {}, pool {} in {} slots of {}, frames up to {} bytes",
@@ -54,7 +54,7 @@ void show_devices(const NodeConfig& config) {
     }
 }
 
-void show_links(const NodeConfig& config) {
+void show_links(const node::NodeConfig& config) {
     constexpr const char* patterns[] = {"push", "pair", "pub"};
     constexpr const char* policies[] = {"block", "drop_newest", "drop_oldest", "latest"};
     fmt::print("\nLinks\n");
@@ -67,7 +67,7 @@ void show_links(const NodeConfig& config) {
 }
 
 /// The devices at the far ends of a sub-channel's edges.
-std::string peers_text(const NodeConfig& config, std::size_t device, std::size_t port, bool sending) {
+std::string peers_text(const node::NodeConfig& config, std::size_t device, std::size_t port, bool sending) {
     std::string text;
     for (const Edge& edge : config.topology.edges) {
         if ((sending ? edge.from : edge.to) == device && (sending ? edge.out_index : edge.in_index) == port) {
@@ -77,9 +77,9 @@ std::string peers_text(const NodeConfig& config, std::size_t device, std::size_t
     return text;
 }
 
-void show_ports(const NodeConfig& config, std::size_t index, bool sending) {
-    const DeviceConfig& device = config.devices[index];
-    const std::vector<Port>& ports = sending ? device.outputs : device.inputs;
+void show_ports(const node::NodeConfig& config, std::size_t index, bool sending) {
+    const node::DeviceConfig& device = config.devices[index];
+    const std::vector<node::Port>& ports = sending ? device.outputs : device.inputs;
     for (std::size_t at = 0; at < ports.size() && !device.is_gateway(); ++at) {
         if (!ports[at].served_by_gateway) {
             fmt::print("  {}.{}[{}]  frames {} {}\n", device.name, ports[at].channel, ports[at].index,
@@ -88,23 +88,23 @@ void show_ports(const NodeConfig& config, std::size_t index, bool sending) {
     }
 }
 
-void show_socket(const DeviceConfig& server, const SocketConfig& socket) {
+void show_socket(const node::DeviceConfig& server, const transport::SocketConfig& socket) {
     std::string line = fmt::format("  {}.{}  {} on {}", server.is_gateway() ? server.owner : server.name,
                                    socket.name(), to_text(socket.type), to_text(socket.transport));
-    for (const ChannelAddress& address : socket.addresses) {
+    for (const transport::ChannelAddress& address : socket.addresses) {
         line += fmt::format(", {} {}", address.binds ? "binds" : "connects to", address.text());
     }
     fmt::print("{}{}\n", line, server.is_gateway() ? ", through " + server.name : "");
 }
 
-void show_channels(const NodeConfig& config) {
+void show_channels(const node::NodeConfig& config) {
     fmt::print("\nChannels\n");
     for (std::size_t index = 0; index < config.devices.size(); ++index) {
         show_ports(config, index, false);
         show_ports(config, index, true);
-        for (const DeviceConfig& server : config.devices) {
+        for (const node::DeviceConfig& server : config.devices) {
             if ((server.is_gateway() ? server.owner : server.name) == config.devices[index].name) {
-                for (const SocketConfig& socket : server.channels.sockets) {
+                for (const transport::SocketConfig& socket : server.channels.sockets) {
                     show_socket(server, socket);
                 }
             }
@@ -112,8 +112,8 @@ void show_channels(const NodeConfig& config) {
     }
 }
 
-void show_memory(const NodeConfig& config) {
-    const MemoryNeeds needs = memory_needs(config);
+void show_memory(const node::NodeConfig& config) {
+    const node::MemoryNeeds needs = node::memory_needs(config);
     fmt::print("\nMemory needed: {}\n", size_text(needs.total()));
     fmt::print("  pools and frame tables  {}\n", size_text(needs.pools));
     fmt::print("  lossy links             {}\n", size_text(needs.lossy_links));
@@ -138,10 +138,10 @@ void find_branches(const Topology& topology, DeviceIndex device, const std::stri
     }
 }
 
-void show_stalls(const NodeConfig& config) {
+void show_stalls(const node::NodeConfig& config) {
     fmt::print("\nBranches that can stall a readout\n");
     for (std::size_t i = 0; i < config.devices.size(); ++i) {
-        const DeviceConfig& device = config.devices[i];
+        const node::DeviceConfig& device = config.devices[i];
         if (!device.readout) {
             continue;
         }
@@ -162,7 +162,7 @@ void show_stalls(const NodeConfig& config) {
 }
 
 int check(const Arguments& arguments) {
-    const NodeConfig config = load_config(arguments);
+    const node::NodeConfig config = load_config(arguments);
     if (arguments.has("--json")) {
         fmt::print("{}\n", to_json(without_secrets(config.document), 2));
         return 0;
@@ -173,7 +173,7 @@ int check(const Arguments& arguments) {
 
 }  // namespace
 
-void show_config(const NodeConfig& config) {
+void show_config(const node::NodeConfig& config) {
     fmt::print("The configuration of node {} is valid.\n", config.name);
     show_devices(config);
     show_links(config);
@@ -193,4 +193,4 @@ Command check_command() {
             .footer = "Example:\n  weir check lab1.yaml --set devices.board.pool.size=1GiB"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -2,9 +2,9 @@
 
 #include "node/config/node_config.h"
 
-namespace weir {
+namespace weir::cli {
 
 /// Prints what `weir check` says of a valid configuration.
-void show_config(const NodeConfig& config);
+void show_config(const node::NodeConfig& config);
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -20,7 +20,7 @@
 #include "node/supervisor/process.h"
 #include "runtime/control.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 volatile std::sig_atomic_t orphan_seconds = 0;
@@ -60,7 +60,7 @@ void end_with_supervisor(const MessageSocket& control, const std::string& name, 
     check_for_supervisor(0);
 }
 
-void place_on_host(const DeviceConfig& device) {
+void place_on_host(const node::DeviceConfig& device) {
     if (!device.cpus.empty()) {
         cpu_set_t cpus;
         CPU_ZERO(&cpus);
@@ -81,50 +81,50 @@ void place_on_host(const DeviceConfig& device) {
     }
 }
 
-void run_ordered(const MessageSocket& control, Control& message, CounterPage& page) {
-    const LaunchOrder order = read_order(std::move(message.fds[0]));
+void run_ordered(const MessageSocket& control, runtime::Control& message, runtime::CounterPage& page) {
+    const node::LaunchOrder order = node::read_order(std::move(message.fds[0]));
     const SharedMemory kept = SharedMemory::open(std::move(message.fds[2]), SharedMemory::Access::write);
     const SharedMemory marks = SharedMemory::open(std::move(message.fds[3]), SharedMemory::Access::write);
-    const NodeConfig config = read_config(order.configuration, order.folder, order.instance);
-    const DeviceConfig& device = config.devices.at(order.device);
+    const node::NodeConfig config = node::read_config(order.configuration, order.folder, order.instance);
+    const node::DeviceConfig& device = config.devices.at(order.device);
     end_with_supervisor(control, device.name, config.supervision.drain);
     place_on_host(device);
 
     const bool counted = config.stop_after.device.value_or(order.device) == order.device;
     const Value configuration = without_secrets(config.document);
-    ProcessContext launch{.node = config.name,
-                          .configuration = configuration,
-                          .topology = config.topology,
-                          .self = order.device,
-                          .type = *device.type,
-                          .options = device.options,
-                          .control = control,
-                          .page = page,
-                          .memory = kept.bytes(),
-                          .run = order.run,
-                          .generation = order.generation,
-                          .beat = std::min<Duration>(config.supervision.heartbeat / 4, 250ms),
-                          .drain = config.supervision.drain,
-                          .write_marks = marks.bytes(),
-                          .deterministic = config.deterministic,
-                          .upstream = device.upstream,
-                          .suspects = order.suspects,
-                          .dead_letter_directory = order.dead_letter_directory,
-                          .product = device.product,
-                          .collector = device.collector ? &*device.collector : nullptr,
-                          .plan = device.pool(),
-                          .stream = order.stream,
-                          .frame_limit = counted ? config.stop_after.frames : std::nullopt};
-    for (const DeviceConfig& each : config.devices) {
+    runtime::ProcessContext launch{.node = config.name,
+                                   .configuration = configuration,
+                                   .topology = config.topology,
+                                   .self = order.device,
+                                   .type = *device.type,
+                                   .options = device.options,
+                                   .control = control,
+                                   .page = page,
+                                   .memory = kept.bytes(),
+                                   .run = order.run,
+                                   .generation = order.generation,
+                                   .beat = std::min<Duration>(config.supervision.heartbeat / 4, 250ms),
+                                   .drain = config.supervision.drain,
+                                   .write_marks = marks.bytes(),
+                                   .deterministic = config.deterministic,
+                                   .upstream = device.upstream,
+                                   .suspects = order.suspects,
+                                   .dead_letter_directory = order.dead_letter_directory,
+                                   .product = device.product,
+                                   .collector = device.collector ? &*device.collector : nullptr,
+                                   .plan = device.pool(),
+                                   .stream = order.stream,
+                                   .frame_limit = counted ? config.stop_after.frames : std::nullopt};
+    for (const node::DeviceConfig& each : config.devices) {
         launch.devices.push_back({each.name, each.type, &each.options});
     }
     for (std::size_t at = 0; at < order.pools.size(); ++at) {
-        launch.earlier_pools[order.pools[at]] = open_pool(std::move(message.fds.at(4 + at)));
+        launch.earlier_pools[order.pools[at]] = transport::open_pool(std::move(message.fds.at(4 + at)));
     }
     if (order.has_board) {
         launch.board = std::move(message.fds.back());
     }
-    run_device(launch);
+    runtime::run_device(launch);
 }
 
 int run_child(const Arguments& arguments) {
@@ -132,15 +132,16 @@ int run_child(const Arguments& arguments) {
     set_log_name(name);
     ::prctl(PR_SET_NAME, ("weir:" + name).c_str());
 
-    ::fcntl(Process::passed_fd, F_SETFD, FD_CLOEXEC);
-    const MessageSocket control{Fd(Process::passed_fd)};
-    Control message;
-    if (!control.peer_is_this_user() || receive_control(control, message) != MessageSocket::Result::done ||
-        message.kind != Control::Kind::launch || message.fds.size() < 4) {
+    ::fcntl(node::Process::passed_fd, F_SETFD, FD_CLOEXEC);
+    const MessageSocket control{Fd(node::Process::passed_fd)};
+    runtime::Control message;
+    if (!control.peer_is_this_user() ||
+        runtime::receive_control(control, message) != MessageSocket::Result::done ||
+        message.kind != runtime::Control::Kind::launch || message.fds.size() < 4) {
         throw UsageError("`weir child` is how `weir run` starts its devices, and is of no use alone");
     }
     const SharedMemory memory = SharedMemory::open(std::move(message.fds[1]), SharedMemory::Access::write);
-    CounterPage& page = memory.as<CounterPage>();
+    runtime::CounterPage& page = memory.as<runtime::CounterPage>();
     // The supervisor logs the cause of a failure, together with what it does about it.
     try {
         run_ordered(control, message, page);
@@ -162,4 +163,4 @@ Command child_command() {
             .run = run_child};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -15,7 +15,7 @@
 #include "core/options/options.h"
 #include "core/version.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 constexpr int status_failed = 1;
@@ -232,4 +232,4 @@ int run_cli(int argc, char** argv) {
     return run_cli(weir_program(), argc, argv);
 }
 
-}  // namespace weir
+}  // namespace weir::cli

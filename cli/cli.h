@@ -2,7 +2,7 @@
 
 #include "cli/command.h"
 
-namespace weir {
+namespace weir::cli {
 
 /// A program that consists of subcommands.
 struct Program {
@@ -21,4 +21,4 @@ int run_cli(const Program& program, int argc, char** argv);
 /// The same for `weir` itself.
 int run_cli(int argc, char** argv);
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -1,6 +1,6 @@
 #include "cli/command.h"
 
-namespace weir {
+namespace weir::cli {
 
 void Arguments::add(std::string_view name, std::string value) {
     given_.emplace_back(name, std::move(value));
@@ -25,4 +25,4 @@ std::vector<std::string> Arguments::all(std::string_view name) const {
     return values;
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace weir {
+namespace weir::cli {
 
 /// One flag or positional argument of a command.
 struct Parameter {
@@ -87,4 +87,4 @@ inline std::string shell_word(std::string_view text) {
     return word + "'";
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -12,13 +12,13 @@
 #include "node/config/schema.h"
 #include "transport/channel/fairmq.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 constexpr std::string_view ignored_help = "FairMQ's; accepted, and without effect";
 
 Value flag_value(const Arguments& arguments, std::string_view flag) {
-    return arguments.has(flag) ? flag_text(*arguments.get(flag), flag) : Value();
+    return arguments.has(flag) ? node::flag_text(*arguments.get(flag), flag) : Value();
 }
 
 void refuse_shmem(const Value& transport) {
@@ -45,10 +45,11 @@ Value fairmq_keys(const Arguments& arguments, const std::string& id) {
         flag_value(arguments, "--mq-config").fail("give the channels either here or with --channel-config");
     }
     if (path) {
-        return fairmq_device_keys(*path, arguments.get("--config-key").value_or(id));
+        return transport::fairmq_device_keys(*path, arguments.get("--config-key").value_or(id));
     }
-    return arguments.has("--channel-config") ? channel_config_keys(arguments.all("--channel-config"))
-                                             : Value();
+    return arguments.has("--channel-config")
+               ? transport::channel_config_keys(arguments.all("--channel-config"))
+               : Value();
 }
 
 /// FairMQ's channels join those of `--config`, and replace any of the same name. Each keeps its own
@@ -64,7 +65,8 @@ void add_fairmq_channels(Value& device, Value keys, const Arguments& arguments, 
     }
     if (arguments.has("--init-timeout")) {
         const Value seconds = flag_value(arguments, "--init-timeout");
-        device.set("init_timeout", flag_text(fmt::format("{} s", seconds.as_count()), "--init-timeout"));
+        device.set("init_timeout",
+                   node::flag_text(fmt::format("{} s", seconds.as_count()), "--init-timeout"));
     }
     if (!keys.has("channels")) {
         return;
@@ -73,8 +75,8 @@ void add_fairmq_channels(Value& device, Value keys, const Arguments& arguments, 
         keys.set(shared, device[shared]);
     }
     Value channels =
-        device["channels"].is_list() ? read_channels(device, id, "").document : device["channels"];
-    const Value added = read_channels(keys, id, "").document;
+        device["channels"].is_list() ? transport::read_channels(device, id, "").document : device["channels"];
+    const Value added = transport::read_channels(keys, id, "").document;
     for (const Value::Entry& entry : added.entries()) {
         channels.set(entry.key, entry.value);
     }
@@ -91,8 +93,9 @@ void hand_down_frame_keys(Value& device, const std::string& id, const std::strin
             continue;
         }
         Value channels = Value::map();
-        for (SocketConfig& socket : read_channels(device, id, folder).sockets) {
-            if (!socket.keys.has(key) && (for_senders ? can_send(socket.type) : can_receive(socket.type))) {
+        for (transport::SocketConfig& socket : transport::read_channels(device, id, folder).sockets) {
+            if (!socket.keys.has(key) &&
+                (for_senders ? transport::can_send(socket.type) : transport::can_receive(socket.type))) {
                 socket.keys.set(key, device[key]);
             }
             (socket.index == 0 ? channels.set(socket.channel, Value::list()) : *channels.find(socket.channel))
@@ -112,7 +115,8 @@ Value take_node_keys(Value& device) {
             entry.key_place.fail(
                 "this is a whole node, which 'weir run' runs: --config takes the keys of one device");
         }
-        if (entry.key.starts_with("x-") || std::ranges::count(node_schema(), entry.key, &Option::name) != 0) {
+        if (entry.key.starts_with("x-") ||
+            std::ranges::count(node::node_schema(), entry.key, &Option::name) != 0) {
             document.append(entry);
             device.erase(entry.key);
         }
@@ -120,7 +124,7 @@ Value take_node_keys(Value& device) {
     return document;
 }
 
-NodeConfig configure(const Arguments& arguments) {
+node::NodeConfig configure(const Arguments& arguments) {
     if (const Value control = flag_value(arguments, "--control");
         !control.is_null() && control.as_text() != "static" && control.as_text() != "interactive") {
         control.fail("a weir device starts by itself and ends on a signal: give 'static'");
@@ -133,12 +137,12 @@ NodeConfig configure(const Arguments& arguments) {
     Value device = path ? load_yaml(*path) : Value();
     if (device.is_null()) {
         device = Value::map();
-        device.set_place(flag_text("", "--config").place());
+        device.set_place(node::flag_text("", "--config").place());
     }
-    apply_settings(device, {.set = arguments.all("--set"),
-                            .frames = arguments.get("--frames"),
-                            .duration = arguments.get("--duration"),
-                            .fail_on = arguments.get("--fail-on")});
+    node::apply_settings(device, {.set = arguments.all("--set"),
+                                  .frames = arguments.get("--frames"),
+                                  .duration = arguments.get("--duration"),
+                                  .fail_on = arguments.get("--fail-on")});
     Value document = take_node_keys(device);
     add_fairmq_channels(device, fairmq_keys(arguments, id), arguments, id);
     if (!device.has("channels")) {
@@ -148,7 +152,7 @@ NodeConfig configure(const Arguments& arguments) {
 
     add_allowed_hosts(document, arguments);
     if (!document.has("name")) {
-        document.set("name", flag_text(id, "--id"));
+        document.set("name", node::flag_text(id, "--id"));
     }
     if (!document.has("monitoring")) {
         // A host runs many of these.
@@ -156,16 +160,16 @@ NodeConfig configure(const Arguments& arguments) {
     }
     const Place place = device.place();
     document.set("devices", Value::map()).append({id, place, std::move(device)});
-    return load_config(std::move(document), folder, {});
+    return node::load_config(std::move(document), folder, {});
 }
 
 int run_alone(const Arguments& arguments) {
-    const NodeConfig config = configure(arguments);
+    const node::NodeConfig config = configure(arguments);
     if (arguments.has("--check")) {
         show_config(config);
         return 0;
     }
-    return run_node(config, arguments, summary_text);
+    return run_node(config, arguments, monitoring::summary_text);
 }
 
 }  // namespace
@@ -210,4 +214,4 @@ Command device_command() {
     return command;
 }
 
-}  // namespace weir
+}  // namespace weir::cli

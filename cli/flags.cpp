@@ -1,12 +1,15 @@
 #include "cli/flags.h"
+
 #include <fmt/core.h>
 #include <sys/stat.h>
+
 #include <algorithm>
+
 #include "core/error.h"
 #include "core/options/yaml.h"
 #include "format/format.h"
 
-namespace weir {
+namespace weir::cli {
 
 std::vector<Parameter> config_parameters() {
     return {
@@ -32,16 +35,17 @@ std::vector<Parameter> config_parameters() {
     };
 }
 
-NodeConfig load_config(const Arguments& arguments) {
-    return load_config(arguments.get("FILE").value_or(""), {.set = arguments.all("--set"),
-                                                            .replay = arguments.all("--replay"),
-                                                            .output = arguments.get("--output"),
-                                                            .frames = arguments.get("--frames"),
-                                                            .duration = arguments.get("--duration"),
-                                                            .fail_on = arguments.get("--fail-on"),
-                                                            .deterministic = arguments.has("--deterministic"),
-                                                            .comment = arguments.get("--comment"),
-                                                            .tags = arguments.all("--tag")});
+node::NodeConfig load_config(const Arguments& arguments) {
+    return node::load_config(arguments.get("FILE").value_or(""),
+                             {.set = arguments.all("--set"),
+                              .replay = arguments.all("--replay"),
+                              .output = arguments.get("--output"),
+                              .frames = arguments.get("--frames"),
+                              .duration = arguments.get("--duration"),
+                              .fail_on = arguments.get("--fail-on"),
+                              .deterministic = arguments.has("--deterministic"),
+                              .comment = arguments.get("--comment"),
+                              .tags = arguments.all("--tag")});
 }
 
 Value flag_value(std::string_view flag, std::string text) {
@@ -97,7 +101,7 @@ SourceId parse_source(const std::string& text) {
 }
 
 Value format_description(const std::string& text) {
-    const std::vector<std::string_view> presets = preset_names();
+    const std::vector<std::string_view> presets = format::preset_names();
     const bool is_preset = std::find(presets.begin(), presets.end(), text) != presets.end();
     struct stat status {};
     const bool exists = ::stat(text.c_str(), &status) == 0 && !S_ISDIR(status.st_mode);
@@ -112,4 +116,4 @@ Value format_description(const std::string& text) {
     return is_yaml ? parse_yaml(text, "--format") : flag_value("--format", text);
 }
 
-}  // namespace weir
+}  // namespace weir::cli

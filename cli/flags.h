@@ -4,13 +4,13 @@
 #include "core/options/value.h"
 #include "node/config/node_config.h"
 
-namespace weir {
+namespace weir::cli {
 
 /// FILE, and the flags that change what it says.
 std::vector<Parameter> config_parameters();
 
 /// Loads FILE with those flags applied. Throws UsageError.
-NodeConfig load_config(const Arguments& arguments);
+node::NodeConfig load_config(const Arguments& arguments);
 
 /// Text that was given with a flag, as a Value whose errors name that flag.
 Value flag_value(std::string_view flag, std::string text);
@@ -31,4 +31,4 @@ SourceId parse_source(const std::string& text);
 /// What `--format` says: a preset's name, a YAML file, or YAML itself.
 Value format_description(const std::string& text);
 
-}  // namespace weir
+}  // namespace weir::cli

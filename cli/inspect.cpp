@@ -16,7 +16,7 @@
 #include "recording/paths.h"
 #include "recording/quality.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 /// Past this many, the text only counts what was skipped. The JSON lists it all.
@@ -24,11 +24,11 @@ constexpr std::size_t most_faults_shown = 50;
 
 /// The counts of all streams together.
 struct Sums {
-    Sums(const Recording& recording, const std::vector<StreamCensus>& streams) {
+    Sums(const recording::Recording& recording, const std::vector<recording::StreamCensus>& streams) {
         // A stage that rewrites frames passes its readout's counts on. Those count once: from the readout's
         // own stream if that is here.
         std::map<std::tuple<std::uint64_t, std::string, std::string>, std::string> counted_stage;
-        for (const RecordedStream& stream : recording.streams()) {
+        for (const recording::RecordedStream& stream : recording.streams()) {
             std::string& stage =
                 counted_stage
                     .try_emplace({stream.run, stream.info.node, stream.info.device}, stream.info.stage)
@@ -36,8 +36,8 @@ struct Sums {
             stage = std::min(stage, stream.info.stage);
         }
         for (std::size_t i = 0; i < streams.size(); ++i) {
-            const StreamCensus& stream = streams[i];
-            const RecordedStream& about = recording.streams()[i];
+            const recording::StreamCensus& stream = streams[i];
+            const recording::RecordedStream& about = recording.streams()[i];
             frames += stream.frames;
             bytes += stream.bytes;
             not_recorded += stream.not_recorded;
@@ -59,9 +59,9 @@ struct Sums {
 };
 
 /// The size of the files, with all that they hold beside frames.
-ByteCount stored_size(const Recording& recording) {
+ByteCount stored_size(const recording::Recording& recording) {
     ByteCount size = 0;
-    for (const RecordedFile& file : recording.files()) {
+    for (const recording::RecordedFile& file : recording.files()) {
         size += file.size;
     }
     return size;
@@ -71,7 +71,7 @@ Value if_known(bool known, std::uint64_t count) {
     return known ? Value(count) : Value();
 }
 
-void add_remarks(Value& entry, const RecordedFile& file) {
+void add_remarks(Value& entry, const recording::RecordedFile& file) {
     entry.set("comment", file.comment.empty() ? Value() : Value(file.comment));
     Value& tags = entry.set("tags", Value::list());
     for (const std::string& tag : file.tags) {
@@ -79,7 +79,7 @@ void add_remarks(Value& entry, const RecordedFile& file) {
     }
 }
 
-Value stream_json(const RecordedStream& stream, const StreamCensus& census) {
+Value stream_json(const recording::RecordedStream& stream, const recording::StreamCensus& census) {
     Value entry;
     entry.set("id", fmt::format("{:016x}", stream.info.id));
     entry.set("node", stream.info.node);
@@ -96,7 +96,7 @@ Value stream_json(const RecordedStream& stream, const StreamCensus& census) {
     entry.set("first_arrival_ns", if_known(census.frames != 0, census.earliest));
     entry.set("last_arrival_ns", if_known(census.frames != 0, census.latest));
     const bool whole = census.totals.has_value();
-    const StreamTotals totals = census.totals.value_or(StreamTotals());
+    const format::StreamTotals totals = census.totals.value_or(format::StreamTotals());
     entry.set("malformed", if_known(whole, totals.malformed));
     entry.set("skipped_bytes", if_known(whole, totals.skipped_bytes));
     entry.set("dropped", if_known(whole, totals.pool_full + totals.too_large));
@@ -104,25 +104,26 @@ Value stream_json(const RecordedStream& stream, const StreamCensus& census) {
     return entry;
 }
 
-Value recording_json(const Recording& recording, const std::vector<StreamCensus>& streams) {
+Value recording_json(const recording::Recording& recording,
+                     const std::vector<recording::StreamCensus>& streams) {
     const Sums sums(recording, streams);
     Value json;
     json.set("frames", sums.frames);
     json.set("bytes", sums.bytes);
     json.set("stored_bytes", stored_size(recording));
     json.set("complete", recording.complete());
-    write_quality(judge(recording), json);
+    recording::write_quality(recording::judge(recording), json);
     json.set("damaged_chunks", recording.damage().size());
     json.set("missing", if_known(sums.missing.has_value(), sums.missing.value_or(0)));
     json.set("not_recorded", sums.not_recorded);
     add_remarks(json, recording.files().front());
-    json.set("sources", sources_report(sums.sources));
+    json.set("sources", monitoring::sources_report(sums.sources));
     Value& stream_list = json.set("streams", Value::list());
     for (std::size_t i = 0; i < streams.size(); ++i) {
         stream_list.push(stream_json(recording.streams()[i], streams[i]));
     }
     Value& files = json.set("files", Value::list());
-    for (const RecordedFile& file : recording.files()) {
+    for (const recording::RecordedFile& file : recording.files()) {
         Value& entry = files.push({});
         entry.set("path", file.path);
         entry.set("size", file.size);
@@ -138,7 +139,7 @@ Value recording_json(const Recording& recording, const std::vector<StreamCensus>
         absent.push(line);
     }
     Value& damage = json.set("damage", Value::list());
-    for (const Damage& piece : recording.damage()) {
+    for (const recording::Damage& piece : recording.damage()) {
         Value& entry = damage.push({});
         entry.set("path", piece.path);
         entry.set("offset", piece.offset);
@@ -153,15 +154,15 @@ std::string counted(std::uint64_t count, std::string_view thing) {
 }
 
 /// The stream's name, with as much more as it takes to tell where its frames come from.
-std::string title_of(const Recording& recording, const RecordedStream& stream) {
-    const bool is_foreign = std::ranges::any_of(recording.files(), [&](const RecordedFile& file) {
+std::string title_of(const recording::Recording& recording, const recording::RecordedStream& stream) {
+    const bool is_foreign = std::ranges::any_of(recording.files(), [&](const recording::RecordedFile& file) {
         return !file.node.empty() && file.node != stream.info.node;
     });
     return stream.name() + (stream.info.stage.empty() ? "" : " (from " + stream.info.device + ")") +
            (is_foreign && !stream.info.node.empty() ? " of node " + stream.info.node : "");
 }
 
-std::string quality_text(const RecordingQuality& verdict) {
+std::string quality_text(const recording::RecordingQuality& verdict) {
     std::string text = fmt::format("Quality: {}\n", to_text(verdict.quality));
     for (const auto& [node, losses] : verdict.nodes) {
         for (const Loss& loss : losses) {
@@ -174,7 +175,8 @@ std::string quality_text(const RecordingQuality& verdict) {
     return text;
 }
 
-std::string stream_text(const std::string& title, const RecordedStream& stream, const StreamCensus& census) {
+std::string stream_text(const std::string& title, const recording::RecordedStream& stream,
+                        const recording::StreamCensus& census) {
     std::string text = fmt::format("Run {}, {}: {}, {}", stream.run, title, counted(census.frames, "frame"),
                                    size_text(census.bytes));
     if (census.frames != 0) {
@@ -195,7 +197,8 @@ std::string stream_text(const std::string& title, const RecordedStream& stream, 
     return text;
 }
 
-void print_recording(const Recording& recording, const std::vector<StreamCensus>& streams) {
+void print_recording(const recording::Recording& recording,
+                     const std::vector<recording::StreamCensus>& streams) {
     const Sums sums(recording, streams);
     const std::size_t damaged = recording.damage().size();
     const char* const lack = recording.absent().empty() ? "unfinished" : "incomplete";
@@ -207,16 +210,16 @@ void print_recording(const Recording& recording, const std::vector<StreamCensus>
                stored < sums.bytes ? fmt::format(", compressed {:.2f} to 1", static_cast<double>(sums.bytes) /
                                                                                  static_cast<double>(stored))
                                    : "");
-    fmt::print("{}", quality_text(judge(recording)));
+    fmt::print("{}", quality_text(recording::judge(recording)));
     for (std::size_t i = 0; i < streams.size(); ++i) {
-        const RecordedStream& stream = recording.streams()[i];
+        const recording::RecordedStream& stream = recording.streams()[i];
         fmt::print("\n{}", stream_text(title_of(recording, stream), stream, streams[i]));
         if (const std::vector<std::size_t>& files = stream.files; !files.empty()) {
-            const RecordedFile& file = recording.files()[files.front()];
-            fmt::print("{}", remarks_text(file.comment, file.tags));
+            const recording::RecordedFile& file = recording.files()[files.front()];
+            fmt::print("{}", monitoring::remarks_text(file.comment, file.tags));
         }
         if (!streams[i].sources.empty()) {
-            fmt::print("{}", sources_text(streams[i].sources));
+            fmt::print("{}", monitoring::sources_text(streams[i].sources));
         }
     }
     const std::vector<std::string> faults = recording.faults();
@@ -233,9 +236,9 @@ int inspect_recording(const Arguments& arguments) {
         throw UsageError(
             "--format and --udp-port are for a capture or a raw stream; a recording has its format");
     }
-    Recording recording(arguments.all("PATH"));
+    recording::Recording recording(arguments.all("PATH"));
     recording.choose_nodes(arguments.all("--node"));
-    const std::vector<StreamCensus> streams = take_census(recording);
+    const std::vector<recording::StreamCensus> streams = recording::take_census(recording);
     if (arguments.has("--json")) {
         fmt::print("{}\n", to_json(recording_json(recording, streams), 2));
     } else {
@@ -244,14 +247,14 @@ int inspect_recording(const Arguments& arguments) {
     return recording.faults().empty() ? 0 : 1;
 }
 
-Value file_json(const FileCensus& census) {
+Value file_json(const recording::FileCensus& census) {
     Value json;
     json.set("frames", census.frames);
     json.set("bytes", census.bytes);
     json.set("malformed", census.malformed);
     json.set("skipped_bytes", census.skipped_bytes);
     write_assessment(census.assessment, json);
-    json.set("sources", sources_report(census.sources));
+    json.set("sources", monitoring::sources_report(census.sources));
     Value& ports = json.set("udp_ports", Value::map());
     for (const auto& [port, datagrams] : census.ports) {
         ports.set(std::to_string(port), datagrams);
@@ -268,12 +271,13 @@ int inspect_file(const std::string& path, const Arguments& arguments) {
         throw UsageError("--node is for a recording, and " + path + " is none");
     }
     const std::optional<std::string> format = arguments.get("--format");
-    if (!format && !is_capture(path)) {
+    if (!format && !recording::is_capture(path)) {
         throw UsageError(path +
                          " is neither a recording nor a capture; to read it as a raw stream, give --format");
     }
-    FileCensus census = take_census(path, format ? Format::parse(format_description(*format)) : Format(),
-                                    udp_port_of(arguments));
+    recording::FileCensus census = recording::take_census(
+        path, format ? format::Format::parse(format_description(*format)) : format::Format(),
+        udp_port_of(arguments));
     const char* const device = census.is_capture ? "capture" : "stream";
     for (NamedSource& source : census.sources) {
         source.device = device;
@@ -291,14 +295,14 @@ int inspect_file(const std::string& path, const Arguments& arguments) {
                    census.is_capture ? counted(census.malformed, "malformed datagram")
                                      : counted(census.skipped_bytes, "skipped byte"));
         if (census.is_capture) {
-            fmt::print("{}\n", ports_text(census.ports));
+            fmt::print("{}\n", recording::ports_text(census.ports));
         }
         fmt::print("Quality: {}\n", to_text(census.assessment.quality));
         for (const Loss& loss : census.assessment.losses) {
             fmt::print("  {}\n", describe(loss));
         }
         if (!census.sources.empty()) {
-            fmt::print("\n{}", sources_text(census.sources));
+            fmt::print("\n{}", monitoring::sources_text(census.sources));
         }
     }
     return census.frames != 0 && !census.is_damaged ? 0 : 1;
@@ -311,7 +315,8 @@ int inspect(const Arguments& arguments) {
     if (::stat(path.c_str(), &status) != 0) {
         throw UsageError(fmt::format("cannot open {}: {}", path, errno_text()));
     }
-    const bool recorded = S_ISDIR(status.st_mode) || has_recording_name(path) || is_recording(path);
+    const bool recorded =
+        S_ISDIR(status.st_mode) || recording::has_recording_name(path) || recording::is_recording(path);
     if (!recorded && paths.size() > 1) {
         throw UsageError(path + " is not a recording; captures and raw streams are inspected one at a time");
     }
@@ -343,4 +348,4 @@ Command inspect_command() {
                 "  weir inspect module0.raw --format '{preset: sls, length: 524400}'"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

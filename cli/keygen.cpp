@@ -7,7 +7,7 @@
 #include "core/fd.h"
 #include "transport/channel/zeromq/curve_keys.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 void create(const std::string& path, const std::string& text, mode_t mode) {
@@ -36,9 +36,9 @@ int keygen(const Arguments& arguments) {
         }
     }
     for (const std::string& name : names) {
-        const zeromq::KeyPair keys = zeromq::make_key_pair();
-        create(name + ".key_secret", zeromq::certificate_text(keys), 0600);
-        create(name + ".key", zeromq::certificate_text({.public_key = keys.public_key}), 0644);
+        const transport::zeromq::KeyPair keys = transport::zeromq::make_key_pair();
+        create(name + ".key_secret", transport::zeromq::certificate_text(keys), 0600);
+        create(name + ".key", transport::zeromq::certificate_text({.public_key = keys.public_key}), 0644);
         fmt::print("{0}.key_secret  stays on its node\n{0}.key         goes to its peers\n", name);
     }
     return 0;
@@ -57,4 +57,4 @@ Command keygen_command() {
             .footer = "Example:\n  weir keygen store1 readout1 readout2"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

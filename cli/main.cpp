@@ -1,5 +1,5 @@
 #include "cli/cli.h"
 
 int main(int argc, char** argv) {
-    return weir::run_cli(argc, argv);
+    return weir::cli::run_cli(argc, argv);
 }

@@ -8,7 +8,7 @@
 #include "drivers/registers/registers.h"
 #include "node/config/overrides.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 constexpr std::string_view command_name = "weir reg";
@@ -17,12 +17,12 @@ constexpr std::string_view command_name = "weir reg";
     throw UsageError(fmt::format("{}: {}", command_name, message));
 }
 
-RegisterConfig chosen_registers(const Arguments& arguments) {
-    const NodeConfig node = load_config(arguments);
+drivers::RegisterConfig chosen_registers(const Arguments& arguments) {
+    const node::NodeConfig node = load_config(arguments);
     const std::optional<std::string> wanted = arguments.get("--device");
     std::vector<std::string_view> names;
-    const DeviceConfig* chosen = nullptr;
-    for (const DeviceConfig& device : node.devices) {
+    const node::DeviceConfig* chosen = nullptr;
+    for (const node::DeviceConfig& device : node.devices) {
         if (device.readout && device.options.has("registers")) {
             names.push_back(device.name);
             chosen = wanted.value_or(device.name) == device.name ? &device : chosen;
@@ -37,8 +37,8 @@ RegisterConfig chosen_registers(const Arguments& arguments) {
     if (!wanted && names.size() > 1) {
         refuse("several readouts have registers, so name one with --device" + suggestion("", names));
     }
-    return read_register_config(chosen->options["registers"], chosen->options["driver"], chosen->name,
-                                node.folder);
+    return drivers::read_register_config(chosen->options["registers"], chosen->options["driver"],
+                                         chosen->name, node.folder);
 }
 
 /// One use of the command. Each action checks all its words before it opens the bus.
@@ -48,20 +48,20 @@ public:
         : config_(chosen_registers(arguments)),
           registers_(config_.bus),
           words_(arguments.all("WORDS")),
-          size_(arguments.has("--size") ? flag_text(*arguments.get("--size"), "--size") : Value()),
+          size_(arguments.has("--size") ? node::flag_text(*arguments.get("--size"), "--size") : Value()),
           json_(arguments.has("--json")) {}
 
     int read() {
-        std::vector<Target> targets;
+        std::vector<drivers::Target> targets;
         for (const std::string& word : words_) {
-            targets.push_back(find(word, RegisterMap::ReleaseReason::read));
+            targets.push_back(find(word, drivers::RegisterMap::ReleaseReason::read));
         }
         if (targets.empty()) {
             refuse("'read' needs a register, a field or an address");
         }
         registers_.use(config_.bus.open());
         Value values = Value::map();
-        for (const Target& target : targets) {
+        for (const drivers::Target& target : targets) {
             const std::uint64_t value = target.extract(registers_.read(target.reg));
             values.set(target.name, value);
             print_line(fmt::format("{} = {}", target.name, target.value_text(value)));
@@ -70,10 +70,10 @@ public:
     }
 
     int write() {
-        const RegisterSequence writes = read_writes();
+        const drivers::RegisterSequence writes = read_writes();
         registers_.use(config_.bus.open());
         Value values = Value::map();
-        for (const RegisterStep& step : writes.steps) {
+        for (const drivers::RegisterStep& step : writes.steps) {
             registers_.write(step.target, step.value);
             values.set(step.target.name, step.value);
             print_line(fmt::format("{} = {}", step.target.name, step.target.value_text(step.value)));
@@ -89,7 +89,7 @@ public:
         registers_.use(config_.bus.open());
         Value all = Value::map();
         bool failed = false;
-        for (const RegisterMap::Entry& entry : config_.map.entries()) {
+        for (const drivers::RegisterMap::Entry& entry : config_.map.entries()) {
             failed |= all.append({entry.whole.name, {}, dump_one(entry)}).has("error");
         }
         finish(all);
@@ -101,7 +101,7 @@ public:
 
     int run_sequence(bool start) {
         refuse_words(start ? "start" : "stop");
-        const RegisterSequence& sequence = start ? config_.on_start : config_.on_stop;
+        const drivers::RegisterSequence& sequence = start ? config_.on_start : config_.on_stop;
         if (!start) {
             registers_.assume(config_.on_start);
         }
@@ -117,12 +117,12 @@ public:
     }
 
 private:
-    Target find(const std::string& word, RegisterMap::ReleaseReason use) const {
-        return config_.map.find(flag_text(word, command_name), use, size_);
+    drivers::Target find(const std::string& word, drivers::RegisterMap::ReleaseReason use) const {
+        return config_.map.find(node::flag_text(word, command_name), use, size_);
     }
 
     /// Takes `NAME VALUE` and `NAME=VALUE` alike.
-    RegisterSequence read_writes() const {
+    drivers::RegisterSequence read_writes() const {
         std::vector<std::string> parts;
         for (const std::string& word : words_) {
             for (const std::string_view part : split(word, '=')) {
@@ -134,10 +134,10 @@ private:
         if (parts.empty() || parts.size() % 2 != 0) {
             refuse("'write' needs a value for each name, as in 'write control.mode 3'");
         }
-        RegisterSequence writes;
+        drivers::RegisterSequence writes;
         for (std::size_t i = 0; i < parts.size(); i += 2) {
-            const Target target = find(parts[i], RegisterMap::ReleaseReason::write);
-            const bool known = std::ranges::any_of(writes.steps, [&](const RegisterStep& earlier) {
+            const drivers::Target target = find(parts[i], drivers::RegisterMap::ReleaseReason::write);
+            const bool known = std::ranges::any_of(writes.steps, [&](const drivers::RegisterStep& earlier) {
                 return earlier.target.reg.address == target.reg.address;
             });
             // Its `reset` value says nothing of what it holds by now.
@@ -145,14 +145,14 @@ private:
                 refuse(fmt::format("{} cannot be read back, so its other bits are not known: write all of it",
                                    in_quotes(target.reg.name)));
             }
-            writes.steps.push_back({RegisterStep::Kind::write, target,
-                                    target.read_value(flag_text(parts[i + 1], command_name))});
+            writes.steps.push_back({drivers::RegisterStep::Kind::write, target,
+                                    target.read_value(node::flag_text(parts[i + 1], command_name))});
         }
         return writes;
     }
 
-    Value dump_one(const RegisterMap::Entry& entry) {
-        const Register& reg = entry.whole.reg;
+    Value dump_one(const drivers::RegisterMap::Entry& entry) {
+        const drivers::Register& reg = entry.whole.reg;
         const auto print = [&](const std::string& text) {
             print_line(fmt::format("{:#010x}  {}{}", reg.address, reg.name, text));
         };
@@ -170,12 +170,12 @@ private:
             result.set("value", whole);
             print(" = " + entry.whole.value_text(whole));
             Value& fields = result.set("fields", Value::map());
-            for (const Target& field : entry.fields) {
+            for (const drivers::Target& field : entry.fields) {
                 fields.set(field.name.substr(reg.name.size() + 1), field.extract(whole));
                 print_line(
                     fmt::format("{:14}{} = {}", "", field.name, field.value_text(field.extract(whole))));
             }
-        } catch (const NoAnswer&) {
+        } catch (const drivers::NoAnswer&) {
             throw;
         } catch (const Error& error) {
             result.set("error", error.what());
@@ -203,8 +203,8 @@ private:
         return 0;
     }
 
-    RegisterConfig config_;
-    Registers registers_;
+    drivers::RegisterConfig config_;
+    drivers::Registers registers_;
     std::vector<std::string> words_;
     Value size_;
     bool json_;
@@ -254,4 +254,4 @@ Command reg_command() {
                 "  weir reg lab1.yaml read 0x20 --size 2"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

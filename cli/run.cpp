@@ -15,13 +15,13 @@
 #include "monitoring/summary.h"
 #include "node/control/node_service.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 /// Keeps one line of rates at the bottom of a terminal. Elsewhere it prints nothing.
 class ProgressLine {
 public:
-    explicit ProgressLine(const RunControl& runs) : runs_(runs) {}
+    explicit ProgressLine(const node::RunControl& runs) : runs_(runs) {}
     ProgressLine(const ProgressLine&) = delete;
     ProgressLine& operator=(const ProgressLine&) = delete;
     ~ProgressLine() { clear(); }
@@ -38,16 +38,18 @@ public:
             return;
         }
         next_ = now() + 500ms;
-        NodeStatus status = runs_.status();
+        monitoring::NodeStatus status = runs_.status();
         const std::size_t width = terminal.ws_col > 1 ? terminal.ws_col - 1U : 79U;
-        std::fputs(("\r" + progress_text(status, last_ ? *last_ : status, width) + "\x1b[K").c_str(), stderr);
+        std::fputs(
+            ("\r" + monitoring::progress_text(status, last_ ? *last_ : status, width) + "\x1b[K").c_str(),
+            stderr);
         last_ = std::move(status);
     }
 
 private:
-    const RunControl& runs_;
+    const node::RunControl& runs_;
     Instant next_{};
-    std::optional<NodeStatus> last_;
+    std::optional<monitoring::NodeStatus> last_;
 };
 
 /// Each link takes several descriptors, and the usual soft limit is 1024.
@@ -82,8 +84,9 @@ bool write_report(const std::string& path, const std::string& text) {
 }
 
 /// Returns whether `path` and one of the run's directories took it.
-bool report(const NodeStatus& status, const std::optional<std::string>& path, const Summariser& summarise) {
-    const std::string json = to_json(make_report(status), 2) + "\n";
+bool report(const monitoring::NodeStatus& status, const std::optional<std::string>& path,
+            const Summariser& summarise) {
+    const std::string json = to_json(monitoring::make_report(status), 2) + "\n";
     bool written = status.directories.empty();
     for (const std::string& directory : status.directories) {
         const std::string copy = directory + "/report.json";
@@ -103,8 +106,8 @@ bool report(const NodeStatus& status, const std::optional<std::string>& path, co
 
 }  // namespace
 
-int run_node(const NodeConfig& config, const Arguments& arguments, const Summariser& summarise) {
-    const std::optional<std::uint64_t> wanted = read_run_number(arguments.get("--run"));
+int run_node(const node::NodeConfig& config, const Arguments& arguments, const Summariser& summarise) {
+    const std::optional<std::uint64_t> wanted = node::read_run_number(arguments.get("--run"));
     const bool idle = arguments.has("--idle");
     if (idle && (wanted || arguments.has("--hold"))) {
         throw UsageError(wanted ? "with --idle, give --run to `weir ctl start`"
@@ -119,14 +122,14 @@ int run_node(const NodeConfig& config, const Arguments& arguments, const Summari
 
     std::optional<ProgressLine> progress;
     bool well = true;
-    RunControl::Settings settings{.on_end = [&](const NodeStatus& status) {
+    node::RunControl::Settings settings{.on_end = [&](const monitoring::NodeStatus& status) {
         progress->clear();
-        well = report(status, report_path, summarise) && failures(status).empty();
+        well = report(status, report_path, summarise) && monitoring::failures(status).empty();
     }};
     if (idle) {
         settings.reload = [&arguments] { return load_config(arguments); };
     }
-    NodeService node(config, settings);
+    node::NodeService node(config, settings);
     progress.emplace(node.runs());
     if (idle) {
         log_info("waiting for `weir ctl start`");
@@ -160,7 +163,10 @@ Command run_command() {
     return {.name = "run",
             .summary = "Run a node until its boards end or it is stopped, then print the report",
             .parameters = std::move(parameters),
-            .run = [](const Arguments& given) { return run_node(load_config(given), given, summary_text); },
+            .run =
+                [](const Arguments& given) {
+                    return run_node(load_config(given), given, monitoring::summary_text);
+                },
             .footer =
                 "Ctrl-C drains the node and closes its files. A second one stops it at once.\n\n"
                 "Examples:\n"
@@ -169,4 +175,4 @@ Command run_command() {
                 "  weir run lab1.yaml --replay data/run-000012 --output /tmp/again"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -16,7 +16,7 @@
 #include "node/config/overrides.h"
 #include "recording/reader.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 /// One for each readout in a recording. Any other file is one board's.
@@ -26,9 +26,9 @@ std::set<std::string> readout_names(const std::string& path) {
         throw UsageError(fmt::format("cannot read {}: {}", path, errno_text()));
     }
     std::set<std::string> names;
-    if (S_ISDIR(status.st_mode) || is_recording(path)) {
-        const Recording recording({path});
-        for (const RecordedStream& stream : recording.streams()) {
+    if (S_ISDIR(status.st_mode) || recording::is_recording(path)) {
+        const recording::Recording recording({path});
+        for (const recording::RecordedStream& stream : recording.streams()) {
             names.insert(stream.info.device);
         }
     }
@@ -38,9 +38,9 @@ std::set<std::string> readout_names(const std::string& path) {
 Value plugin_device(const Arguments& arguments) {
     Value device = Value::map();
     device.set("type", "plugin");
-    device.set("library", flag_text(*arguments.get("LIBRARY"), "weir try"));
+    device.set("library", node::flag_text(*arguments.get("LIBRARY"), "weir try"));
     Value& options = device.set("options", Value::map());
-    options.set_place(flag_text("", "--option").place());
+    options.set_place(node::flag_text("", "--option").place());
     for (const std::string& setting : arguments.all("--option")) {
         const std::size_t equals = setting.find('=');
         if (equals == std::string::npos) {
@@ -48,7 +48,7 @@ Value plugin_device(const Arguments& arguments) {
         }
         const std::string key = setting.substr(0, equals);
         options.erase(key);
-        options.append({key, options.place(), flag_text(setting.substr(equals + 1), "--option")});
+        options.append({key, options.place(), node::flag_text(setting.substr(equals + 1), "--option")});
     }
     return device;
 }
@@ -81,20 +81,20 @@ Value make_document(const Arguments& arguments) {
             readout.set("format", parse_flag_value(*format, "--format"));
         }
         if (const auto port = arguments.get("--udp-port")) {
-            readout.set("driver", Value::map()).set("udp_port", flag_text(*port, "--udp-port"));
+            readout.set("driver", Value::map()).set("udp_port", node::flag_text(*port, "--udp-port"));
         }
         readouts.push(name);
     }
-    const Overrides overrides{.replay = {path},
-                              .frames = arguments.get("--frames"),
-                              .fail_on = arguments.get("--fail-on"),
-                              .deterministic = true};
-    apply_settings(document, overrides);
+    const node::Overrides overrides{.replay = {path},
+                                    .frames = arguments.get("--frames"),
+                                    .fail_on = arguments.get("--fail-on"),
+                                    .deterministic = true};
+    node::apply_settings(document, overrides);
     // Before the plugin is added, since a sink that the user names here is meant to run.
-    apply_replay(document, overrides, "");
+    node::apply_replay(document, overrides, "");
 
     const Value plugin = plugin_device(arguments);
-    const PluginLibrary& library = load_plugin(plugin);
+    const devices::PluginLibrary& library = devices::load_plugin(plugin);
     const auto output = arguments.get("--output");
     if (library.table.kind > WEIR_SINK || (library.table.kind == WEIR_SINK && output)) {
         plugin["library"].fail(fmt::format("{} is a {}, which {}", library.path, library.kind(),
@@ -106,17 +106,17 @@ Value make_document(const Arguments& arguments) {
     if (output) {
         Value recorder = Value::map();
         recorder.set("type", "recorder");
-        recorder.set("directory", flag_text(*output, "--output"));
+        recorder.set("directory", node::flag_text(*output, "--output"));
         add_device(document, "disk", std::move(recorder), sender);
     }
     return document;
 }
 
-std::string summary_with_counters(const NodeStatus& status) {
+std::string summary_with_counters(const monitoring::NodeStatus& status) {
     std::string lines;
-    for (const DeviceStatus& device : status.devices) {
+    for (const monitoring::DeviceStatus& device : status.devices) {
         for (const CounterReading& counter : device.counters) {
-            if (device.type == "plugin" && counter.name != PluginInstance::starts_counter) {
+            if (device.type == "plugin" && counter.name != devices::PluginInstance::starts_counter) {
                 lines += fmt::format("  {:<24}{:>16}  {}\n", counter.name, count_text(counter.value),
                                      counter.help);
             }
@@ -126,8 +126,8 @@ std::string summary_with_counters(const NodeStatus& status) {
 }
 
 int try_plugin(const Arguments& arguments) {
-    const NodeConfig config = read_config(make_document(arguments), absolute_path(".", ""));
-    check_host(config, Host::read());
+    const node::NodeConfig config = node::read_config(make_document(arguments), absolute_path(".", ""));
+    node::check_host(config, node::Host::read());
     Arguments run;
     if (arguments.has("--json")) {
         run.add("--report", "-");
@@ -161,4 +161,4 @@ Command try_command() {
             "  weir try build/threshold.so data/run-000012 --option level=200 -o /tmp/kept"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

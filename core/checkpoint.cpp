@@ -1,4 +1,5 @@
 #include "core/checkpoint.h"
+
 #include <algorithm>
 
 namespace weir {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <vector>
+
 #include "core/bytes.h"
 #include "core/error.h"
 

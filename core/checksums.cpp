@@ -1,5 +1,7 @@
 #include "core/checksums.h"
+
 #include <isa-l/crc.h>
+
 #include <algorithm>
 
 namespace weir {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+
 #include "core/bytes.h"
 
 namespace weir {

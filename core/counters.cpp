@@ -1,5 +1,7 @@
 #include "core/counters.h"
+
 #include <algorithm>
+
 #include "core/error.h"
 #include "core/log.h"
 

@@ -1,8 +1,10 @@
 #include "core/endpoint.h"
+
 #include <arpa/inet.h>
 #include <fmt/core.h>
 #include <netdb.h>
 #include <netinet/in.h>
+
 #include "core/error.h"
 #include "core/text.h"
 

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <sys/socket.h>
+
 #include <array>
 #include <optional>
 #include <string>
+
 #include "core/bytes.h"
 #include "core/options/value.h"
 

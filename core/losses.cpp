@@ -1,9 +1,12 @@
 #include "core/losses.h"
+
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <functional>
 #include <random>
+
 #include "core/error.h"
 #include "core/options/units.h"
 #include "core/options/value.h"

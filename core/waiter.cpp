@@ -1,5 +1,7 @@
 #include "core/waiter.h"
+
 #include <algorithm>
+
 #include "core/error.h"
 
 namespace weir {

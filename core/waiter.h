@@ -1,11 +1,13 @@
 #pragma once
 
 #include <poll.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <utility>
 #include <vector>
+
 #include "core/clock.h"
 
 namespace weir {

@@ -2,12 +2,12 @@
 
 #include "devices/services/proxy.h"
 
-namespace weir {
+namespace weir::devices {
 
-std::vector<const DeviceType*>& device_types() {
+std::vector<const runtime::DeviceType*>& device_types() {
     // clang-format off
-    static std::vector<const DeviceType*> types = {
-        &readout_type(),
+    static std::vector<const runtime::DeviceType*> types = {
+        &readout::readout_type(),
         &relay_type(),
         &verify_type(),
         &filter_type(),
@@ -27,4 +27,4 @@ std::vector<const DeviceType*>& device_types() {
     return types;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

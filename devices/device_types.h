@@ -5,23 +5,23 @@
 #include "readout/plan.h"
 #include "runtime/device.h"
 
-namespace weir {
+namespace weir::devices {
 
-const DeviceType& relay_type();
-const DeviceType& verify_type();
-const DeviceType& filter_type();
-const DeviceType& recorder_type();
-const DeviceType& discard_type();
-const DeviceType& assembler_type();
-const DeviceType& slicer_type();
-const DeviceType& builder_type();
-const DeviceType& trigger_type();
-const DeviceType& compress_type();
-const DeviceType& kafka_type();
-const DeviceType& tap_type();
-const DeviceType& plugin_type();
+const runtime::DeviceType& relay_type();
+const runtime::DeviceType& verify_type();
+const runtime::DeviceType& filter_type();
+const runtime::DeviceType& recorder_type();
+const runtime::DeviceType& discard_type();
+const runtime::DeviceType& assembler_type();
+const runtime::DeviceType& slicer_type();
+const runtime::DeviceType& builder_type();
+const runtime::DeviceType& trigger_type();
+const runtime::DeviceType& compress_type();
+const runtime::DeviceType& kafka_type();
+const runtime::DeviceType& tap_type();
+const runtime::DeviceType& plugin_type();
 
 /// Every device type that a configuration may name.
-std::vector<const DeviceType*>& device_types();
+std::vector<const runtime::DeviceType*>& device_types();
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -8,11 +8,11 @@
 #include "drivers/usb/usb.h"
 #include "drivers/vfio/vfio.h"
 
-namespace weir {
+namespace weir::drivers {
 
-std::vector<const DriverType*>& driver_types() {
+std::vector<const readout::DriverType*>& driver_types() {
     // clang-format off
-    static std::vector<const DriverType*> types = {
+    static std::vector<const readout::DriverType*> types = {
         &sim_driver(),
         &udp_driver(),
         &tcp_driver(),
@@ -25,4 +25,4 @@ std::vector<const DriverType*>& driver_types() {
     return types;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -4,9 +4,9 @@
 
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// The drivers that are built in.
-std::vector<const DriverType*>& driver_types();
+std::vector<const readout::DriverType*>& driver_types();
 
-}  // namespace weir
+}  // namespace weir::drivers

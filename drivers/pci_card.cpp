@@ -9,7 +9,7 @@
 
 #include <cstdint>
 
-namespace weir {
+namespace weir::drivers {
 
 PciCard::PciCard(const std::string& path, int file) : path_(path) {
     struct stat status {};
@@ -38,4 +38,4 @@ std::string PciCard::trouble() const {
         path_);
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

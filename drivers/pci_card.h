@@ -4,7 +4,7 @@
 
 #include "core/fd.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// The PCIe card behind an open device node or sysfs resource file, if sysfs knows of one.
 class PciCard {
@@ -20,4 +20,4 @@ private:
     Fd configuration_;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -7,7 +7,7 @@
 #include "core/options/options.h"
 #include "format/layout.h"
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 void read_image(Section& description, ByteOrder order, ByteCount longest) {
@@ -100,4 +100,4 @@ void read_contents(Section& description, ByteOrder order, ByteCount longest) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::format

@@ -2,7 +2,7 @@
 
 #include "format/section.h"
 
-namespace weir {
+namespace weir::format {
 
 /// The type of an array's elements.
 struct Dtype {
@@ -21,4 +21,4 @@ ByteCount array_size(const Value& shape, const Dtype& dtype);
 /// description's canonical form.
 void read_contents(Section& description, ByteOrder order, ByteCount longest);
 
-}  // namespace weir
+}  // namespace weir::format

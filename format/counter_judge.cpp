@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 /// A frame may still come for this many numbers before the first of an acquisition.
@@ -564,4 +564,4 @@ void CounterJudge::remember(std::uint64_t position, const Sighting& frame) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::format

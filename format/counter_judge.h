@@ -4,7 +4,7 @@
 
 #include "format/sequel.h"
 
-namespace weir {
+namespace weir::format {
 
 /// Decides what became of the frames of one source that do not simply come next: which are missing, late,
 /// repeated or garbled, and where the counter restarted.
@@ -87,4 +87,4 @@ private:
     std::uint32_t source_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::format

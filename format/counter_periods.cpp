@@ -5,7 +5,7 @@
 
 #include "format/counter_judge.h"
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 /// The frames that a second of `length` lacks, and those of the seconds after it that were skipped.
@@ -87,4 +87,4 @@ void CounterJudge::count_second_ends() {
     state_.second_ends.clear();
 }
 
-}  // namespace weir
+}  // namespace weir::format

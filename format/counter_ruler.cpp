@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 /// The distance of a counter value that no whole number of steps leads to. Only a restart explains it.
@@ -181,4 +181,4 @@ bool CounterRuler::clock_contradicts(const Sighting& frame, Steps steps) const {
     return pace_->is_steady() ? passed < 0.75 * needed : steps > far_jump && 256 * (passed + 1) < needed;
 }
 
-}  // namespace weir
+}  // namespace weir::format

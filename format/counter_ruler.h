@@ -3,7 +3,7 @@
 #include "format/counter_state.h"
 #include "format/layout.h"
 
-namespace weir {
+namespace weir::format {
 
 /// A signed number of frames.
 using Steps = __int128;
@@ -87,4 +87,4 @@ private:
     const FramePace* pace_;
 };
 
-}  // namespace weir
+}  // namespace weir::format

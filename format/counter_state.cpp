@@ -1,7 +1,8 @@
 #include "format/counter_state.h"
+
 #include <algorithm>
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 /// Each commit of a readout copies the list. So it grows past this many ranges only for recent holes.
@@ -47,4 +48,4 @@ void Holes::forget_oldest() {
     forgotten_before_ = std::max(forgotten_before_, range.end);
 }
 
-}  // namespace weir
+}  // namespace weir::format

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+
 #include "core/bytes.h"
 #include "core/containers.h"
 #include "core/source_counts.h"
 #include "format/frame_pace.h"
 
-namespace weir {
+namespace weir::format {
 
 /// A hash of a frame's header, and the first and last bytes of its payload. Two frames with the
 /// same print are taken for the same frame.
@@ -220,4 +221,4 @@ struct SourceState {
     SenderTrial trial;
 };
 
-}  // namespace weir
+}  // namespace weir::format

@@ -1,7 +1,7 @@
 #include "format/format.h"
 #include "format/layout.h"
 
-namespace weir {
+namespace weir::format {
 
 Format::Format() {
     static const Format raw = parse("raw");
@@ -83,4 +83,4 @@ const Timestamp* Format::time() const {
     return layout_->time ? &*layout_->time : nullptr;
 }
 
-}  // namespace weir
+}  // namespace weir::format

@@ -6,10 +6,11 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "core/bytes.h"
 #include "core/options/value.h"
 
-namespace weir {
+namespace weir::format {
 
 enum class ByteOrder { little, big };
 
@@ -194,4 +195,4 @@ private:
 
 std::vector<std::string_view> preset_names();
 
-}  // namespace weir
+}  // namespace weir::format

@@ -1,8 +1,9 @@
 #include "format/frame_pace.h"
+
 #include <algorithm>
 #include <cmath>
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 /// One wild timestamp spoils two intervals, and must not end a streak.
@@ -93,4 +94,4 @@ bool SecondLength::learn(std::uint64_t end, std::uint64_t skipped) {
     return false;
 }
 
-}  // namespace weir
+}  // namespace weir::format

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace weir {
+namespace weir::format {
 
 /// How many ticks of the board's clock lie between one frame of a source and the next. It is learnt from
 /// frames whose numbers follow one another.
@@ -88,4 +88,4 @@ private:
     std::uint64_t alike_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::format

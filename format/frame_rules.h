@@ -8,7 +8,7 @@
 
 // What a format says about one position in the data. Only the framer includes this.
 
-namespace weir::framing {
+namespace weir::format::framing {
 
 using Length = Format::Length;
 
@@ -244,4 +244,4 @@ private:
     std::span<const Choice> choices_;
 };
 
-}  // namespace weir::framing
+}  // namespace weir::format::framing

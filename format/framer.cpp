@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "format/frame_rules.h"
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 using framing::frames_between_runs;
@@ -317,4 +317,4 @@ void Framer::resume(std::uint64_t state) {
     searched_ = 0;
 }
 
-}  // namespace weir
+}  // namespace weir::format

@@ -4,7 +4,7 @@
 
 #include "format/format.h"
 
-namespace weir {
+namespace weir::format {
 
 /// Where a frame lies in the bytes that were scanned.
 struct FrameSpan {
@@ -93,4 +93,4 @@ private:
     std::size_t searched_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::format

@@ -4,7 +4,7 @@
 
 #include "format/counter_ruler.h"
 
-namespace weir {
+namespace weir::format {
 
 bool InOrderCounter::suits(const Layout& layout) {
     const std::size_t source_fields = layout.source_names.size();
@@ -100,4 +100,4 @@ void InOrderCounter::close(Lane& lane) const {
     current.position = lane.position;
 }
 
-}  // namespace weir
+}  // namespace weir::format

@@ -6,7 +6,7 @@
 #include "format/framer.h"
 #include "format/layout.h"
 
-namespace weir {
+namespace weir::format {
 
 /// Learns the interval before a frame that has the next number. Returns false, having done nothing, if the
 /// interval is so unusual that the counter may have wrapped in it.
@@ -78,4 +78,4 @@ private:
     FixedList<std::uint16_t, 1U << lane_bits> used_;
 };
 
-}  // namespace weir
+}  // namespace weir::format

@@ -12,7 +12,7 @@
 #include "format/presets.h"
 #include "format/section.h"
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 using Length = Format::Length;
@@ -460,4 +460,4 @@ Layout compile_layout(const Value& description) {
     return Compiler(without_preset(description)).compile();
 }
 
-}  // namespace weir
+}  // namespace weir::format

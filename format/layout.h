@@ -2,7 +2,7 @@
 
 #include "format/format.h"
 
-namespace weir {
+namespace weir::format {
 
 /// The largest `max_length`, and so the bound of every size in a description.
 inline constexpr ByteCount largest_frame = gib;
@@ -117,4 +117,4 @@ inline std::int64_t short_way(std::uint64_t from, std::uint64_t to, Ticks modulu
 /// Checks and compiles a description, which is a map that may name a preset. Throws UsageError.
 Layout compile_layout(const Value& description);
 
-}  // namespace weir
+}  // namespace weir::format

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 /// Followed by the gaps, then the sources, then Note::foreign unless it is 0.
@@ -75,4 +75,4 @@ std::optional<Note> decode_note(ByteView bytes) {
     return note;
 }
 
-}  // namespace weir
+}  // namespace weir::format

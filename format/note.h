@@ -7,7 +7,7 @@
 #include "core/source_counts.h"
 #include "format/source_tracker.h"
 
-namespace weir {
+namespace weir::format {
 
 /// A readout's own counts, over all sources. This layout is shared and stored.
 struct StreamTotals {
@@ -57,4 +57,4 @@ void encode_note(ByteSpan out, const StreamTotals& totals, std::span<const Gap> 
 /// Nothing if the bytes are no note.
 std::optional<Note> decode_note(ByteView bytes);
 
-}  // namespace weir
+}  // namespace weir::format

@@ -8,7 +8,7 @@
 #include "core/options/yaml.h"
 #include "format/format.h"
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 struct Preset {
@@ -220,4 +220,4 @@ Value preset_description(const Value& name) {
     name.fail(fmt::format("unknown format preset '{}'{}", wanted, suggestion(wanted, preset_names())));
 }
 
-}  // namespace weir
+}  // namespace weir::format

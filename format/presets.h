@@ -2,7 +2,7 @@
 
 #include "core/options/value.h"
 
-namespace weir {
+namespace weir::format {
 
 /// The description of the preset called `name`, with every part placed at `name`, so that an error in it
 /// points into the user's file. Throws UsageError if there is no such preset.
@@ -12,4 +12,4 @@ Value preset_description(const Value& name);
 /// not say where its whole field lies changes only the keys that it gives.
 Value with_changes(Value base, const Value& changes);
 
-}  // namespace weir
+}  // namespace weir::format

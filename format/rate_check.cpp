@@ -7,7 +7,7 @@
 
 #include "format/layout.h"
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 constexpr double least_frames = 8;
@@ -91,4 +91,4 @@ std::optional<std::string> RateCheck::take_warning() {
         *rate / unit, stamp_.rate / unit, unit == 1 ? "Hz" : "MHz");
 }
 
-}  // namespace weir
+}  // namespace weir::format

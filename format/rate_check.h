@@ -6,7 +6,7 @@
 #include "core/clock.h"
 #include "format/format.h"
 
-namespace weir {
+namespace weir::format {
 
 /// Compares the `rate` of a format's clock with the times at which one source's frames arrive. It fits a line
 /// through a stretch of frames, and judges only if they lie close to it. So neither a backlog nor a jump of
@@ -53,4 +53,4 @@ private:
     std::optional<double> wrong_rate_;
 };
 
-}  // namespace weir
+}  // namespace weir::format

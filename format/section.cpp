@@ -8,7 +8,7 @@
 #include "core/options/options.h"
 #include "format/layout.h"
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 std::optional<std::size_t> whole_number(std::string_view digits, int base) {
@@ -157,4 +157,4 @@ std::string Section::name() const {
     return path_.empty() ? "the format" : fmt::format("the format's '{}'", path_);
 }
 
-}  // namespace weir
+}  // namespace weir::format

@@ -5,7 +5,7 @@
 #include "core/options/value.h"
 #include "format/format.h"
 
-namespace weir {
+namespace weir::format {
 
 /// One map of a format description. What is read through it is checked, and written to canonical() in one
 /// spelling. Every call throws UsageError with the place and the key.
@@ -56,4 +56,4 @@ private:
     Value canonical_ = Value::map();
 };
 
-}  // namespace weir
+}  // namespace weir::format

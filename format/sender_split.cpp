@@ -9,7 +9,7 @@
 #include "format/counter_judge.h"
 #include "format/source_tracker.h"
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 using Stage = SenderTrial::Stage;
@@ -149,4 +149,4 @@ void SourceTracker::release_trial_gaps(bool split) {
     trial_gaps_.clear();
 }
 
-}  // namespace weir
+}  // namespace weir::format

@@ -1,6 +1,6 @@
 #include "format/sequel.h"
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 /// So many followers confirm a short jump. A long one, which would do more harm, waits for all.
@@ -180,4 +180,4 @@ Sequel read_sequel(const Sequence& rule, const CounterRuler& ruler, const Counte
     return SequelReader(rule, ruler, state, steps).read();
 }
 
-}  // namespace weir
+}  // namespace weir::format

@@ -2,7 +2,7 @@
 
 #include "format/counter_ruler.h"
 
-namespace weir {
+namespace weir::format {
 
 /// What the frames after a doubtful one say about it. Each of them either counts on from the doubtful frame,
 /// returns to the old count, or does neither.
@@ -48,4 +48,4 @@ struct Sequel {
 /// Reads the waiting frames of `state`. The first of them is the doubtful one, `steps` from the next number.
 Sequel read_sequel(const Sequence& rule, const CounterRuler& ruler, const CounterState& state, Steps steps);
 
-}  // namespace weir
+}  // namespace weir::format

@@ -7,7 +7,7 @@
 #include "format/counter_judge.h"
 #include "format/in_order_counter.h"
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 /// The table is at most a quarter full, which keeps probing short.
@@ -383,4 +383,4 @@ void SourceTracker::restore(std::span<const SourceState> states) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::format

@@ -8,7 +8,7 @@
 #include "format/framer.h"
 #include "format/rate_check.h"
 
-namespace weir {
+namespace weir::format {
 
 class InOrderCounter;
 
@@ -158,4 +158,4 @@ private:
     bool rate_needs_sender_ = false;
 };
 
-}  // namespace weir
+}  // namespace weir::format

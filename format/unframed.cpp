@@ -2,7 +2,7 @@
 
 #include "core/endpoint.h"
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 bool has_sound_borders(const UnframedPiece& piece) {
@@ -51,4 +51,4 @@ std::optional<UnframedNote> decode_unframed(ByteView bytes) {
     return note;
 }
 
-}  // namespace weir
+}  // namespace weir::format

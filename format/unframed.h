@@ -10,7 +10,7 @@
 // as it travels. Such a note is a 64-bit count of the stream's earlier unframed notes, and then pieces. Each
 // piece is an UnframedHead and its data. docs/recording-format.md gives the bytes.
 
-namespace weir {
+namespace weir::format {
 
 /// No unframed note is longer, so that every stage and link has room for one.
 inline constexpr std::size_t longest_unframed_note = 256 * kib;
@@ -94,4 +94,4 @@ inline std::uint64_t unframed_index(ByteView note) {
 /// Nothing if the bytes are no unframed note. The result points into them.
 std::optional<UnframedNote> decode_unframed(ByteView bytes);
 
-}  // namespace weir
+}  // namespace weir::format

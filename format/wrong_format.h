@@ -4,7 +4,7 @@
 
 #include "core/options/units.h"
 
-namespace weir {
+namespace weir::format {
 
 /// A part of a board's data.
 struct InputShare {
@@ -21,4 +21,4 @@ inline bool is_wrong_format(InputShare framed, InputShare unframed) {
            (unframed.bytes > framed.bytes && unframed.bytes + framed.bytes >= fewest_bytes);
 }
 
-}  // namespace weir
+}  // namespace weir::format

@@ -6,10 +6,10 @@
 #include <cmath>
 
 #include "core/options/units.h"
-#include "core/topology.h"
+#include "core/outcome.h"
 #include "monitoring/sources.h"
 
-namespace weir {
+namespace weir::monitoring {
 namespace {
 
 using enum LossEffect;
@@ -330,4 +330,4 @@ std::vector<std::string> failures(const NodeStatus& status) {
     return lines;
 }
 
-}  // namespace weir
+}  // namespace weir::monitoring

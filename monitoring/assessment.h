@@ -4,7 +4,7 @@
 #include "monitoring/ledger.h"
 #include "monitoring/status.h"
 
-namespace weir {
+namespace weir::monitoring {
 
 /// The quality of the run so far, and its losses. Every view takes them from here.
 Assessment assess(const NodeStatus& status);
@@ -26,4 +26,4 @@ std::vector<std::string_view> fail_on_words();
 /// the counts that `fail_on` names.
 std::vector<std::string> failures(const NodeStatus& status);
 
-}  // namespace weir
+}  // namespace weir::monitoring

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weir {
+namespace weir::monitoring {
 namespace {
 
 class Search {
@@ -102,4 +102,4 @@ std::vector<bool> find_bottlenecks(const NodeStatus& status, const NodeStatus& b
     return Search(status, before, passed).found;
 }
 
-}  // namespace weir
+}  // namespace weir::monitoring

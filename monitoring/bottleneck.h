@@ -2,7 +2,7 @@
 
 #include "monitoring/status.h"
 
-namespace weir {
+namespace weir::monitoring {
 
 /// How many edges leave by the same socket as this one, which shows only the sum of their queues.
 std::uint64_t edges_of_socket(const Topology& topology, const Edge& edge);
@@ -11,4 +11,4 @@ std::uint64_t edges_of_socket(const Topology& topology, const Edge& edge);
 /// same run, `passed` earlier.
 std::vector<bool> find_bottlenecks(const NodeStatus& status, const NodeStatus& before, Duration passed);
 
-}  // namespace weir
+}  // namespace weir::monitoring

@@ -22,7 +22,7 @@
 #include "core/log.h"
 #include "monitoring/routes.h"
 
-namespace weir {
+namespace weir::monitoring {
 namespace {
 
 namespace asio = boost::asio;
@@ -309,4 +309,4 @@ Value fetch_report(const std::string& url) {
     return parse_json(parser.get().body());
 }
 
-}  // namespace weir
+}  // namespace weir::monitoring

@@ -6,7 +6,7 @@
 #include "core/options/value.h"
 #include "monitoring/status.h"
 
-namespace weir {
+namespace weir::monitoring {
 
 struct HttpAddress {
     std::string host = "127.0.0.1";
@@ -35,4 +35,4 @@ private:
 /// Another node's /api/status, from the server at `url`. Throws Error.
 Value fetch_report(const std::string& url);
 
-}  // namespace weir
+}  // namespace weir::monitoring

@@ -6,9 +6,9 @@
 #include <iterator>
 #include <numeric>
 
-#include "core/topology.h"
+#include "core/outcome.h"
 
-namespace weir {
+namespace weir::monitoring {
 namespace {
 
 constexpr std::string_view queue_full = "queue_full";
@@ -454,4 +454,4 @@ Ledger make_ledger(const NodeStatus& status) {
     return Auditor(status).audit();
 }
 
-}  // namespace weir
+}  // namespace weir::monitoring

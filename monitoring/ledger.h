@@ -2,7 +2,7 @@
 
 #include "monitoring/status.h"
 
-namespace weir {
+namespace weir::monitoring {
 
 /// Frames that went no further than one device, for one reason.
 struct Undelivered {
@@ -79,4 +79,4 @@ std::uint64_t acquired(const ReadoutStatus& readout);
 /// over.
 Ledger make_ledger(const NodeStatus& status);
 
-}  // namespace weir
+}  // namespace weir::monitoring

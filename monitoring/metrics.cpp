@@ -11,7 +11,7 @@
 #include "monitoring/ledger.h"
 #include "monitoring/sources.h"
 
-namespace weir {
+namespace weir::monitoring {
 namespace {
 
 struct Label {
@@ -328,4 +328,4 @@ std::string metrics_text(const NodeStatus& status) {
     return page.text();
 }
 
-}  // namespace weir
+}  // namespace weir::monitoring

@@ -2,9 +2,9 @@
 
 #include "monitoring/status.h"
 
-namespace weir {
+namespace weir::monitoring {
 
 /// What `/metrics` serves, in Prometheus's text format.
 std::string metrics_text(const NodeStatus& status);
 
-}  // namespace weir
+}  // namespace weir::monitoring

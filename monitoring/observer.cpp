@@ -15,7 +15,7 @@
 #include "monitoring/ledger.h"
 #include "monitoring/sources.h"
 
-namespace weir {
+namespace weir::monitoring {
 namespace {
 
 using Level = NodeEvent::Level;
@@ -273,4 +273,4 @@ void measure_disks(NodeStatus& status) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::monitoring

@@ -6,7 +6,7 @@
 #include "core/losses.h"
 #include "monitoring/status.h"
 
-namespace weir {
+namespace weir::monitoring {
 
 /// Looks at a node about twice a second, and keeps what one look alone cannot show: rates, the use of the
 /// CPU, the bottleneck, silent boards and recent events. It also logs losses and silence.
@@ -69,4 +69,4 @@ Duration cpu_time_of(int pid);
 /// Fills in the sizes of the recorders' disks. A disk that hangs holds the caller.
 void measure_disks(NodeStatus& status);
 
-}  // namespace weir
+}  // namespace weir::monitoring

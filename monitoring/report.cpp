@@ -9,7 +9,7 @@
 #include "monitoring/ledger.h"
 #include "monitoring/sources.h"
 
-namespace weir {
+namespace weir::monitoring {
 namespace {
 
 Value text_list(const std::vector<std::string>& texts) {
@@ -331,4 +331,4 @@ Value loss_kinds_report() {
     return list;
 }
 
-}  // namespace weir
+}  // namespace weir::monitoring

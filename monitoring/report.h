@@ -3,7 +3,7 @@
 #include "core/options/value.h"
 #include "monitoring/status.h"
 
-namespace weir {
+namespace weir::monitoring {
 
 /// What `report.json` and `/api/status` hold.
 Value make_report(const NodeStatus& status);
@@ -17,4 +17,4 @@ Value sources_report(std::vector<NamedSource> sources);
 /// The table of losses, as `/api/loss-kinds` gives it.
 Value loss_kinds_report();
 
-}  // namespace weir
+}  // namespace weir::monitoring

@@ -1,15 +1,15 @@
 #include "monitoring/routes.h"
+
 #include <fmt/core.h>
+
 #include <array>
-#include <span>
 #include <string_view>
+
 #include "monitoring/metrics.h"
 #include "monitoring/report.h"
-#include "status_css.inc"
-#include "status_html.inc"
-#include "status_js.inc"
 
-namespace weir {
+namespace weir::monitoring {
+namespace {
 
 struct PageFile {
     std::string_view path;
@@ -17,26 +17,20 @@ struct PageFile {
     std::string_view text;
 };
 
-/// The status page, from the folder `page`.
-std::span<const PageFile> page_files();
-
-namespace {
-
-constexpr std::string_view html = ;
-constexpr std::string_view css = ;
-constexpr std::string_view script = ;
+// The status page, from the folder `page`.
+constexpr std::string_view html =
+#include "status_html.inc"
+    ;
+constexpr std::string_view css =
+#include "status_css.inc"
+    ;
+constexpr std::string_view script =
+#include "status_js.inc"
+    ;
 
 constexpr std::array files{PageFile{"/", "text/html; charset=utf-8", html},
                            PageFile{"/status.css", "text/css; charset=utf-8", css},
                            PageFile{"/status.js", "text/javascript; charset=utf-8", script}};
-
-}  // namespace
-
-std::span<const PageFile> page_files() {
-    return files;
-}
-
-namespace {
 
 constexpr std::string_view routes =
     "/                the status page\n"
@@ -86,7 +80,7 @@ HttpAnswer answer_route(std::string_view path, const std::function<NodeStatus()>
     if (path == "/readyz") {
         return probe(read_status(), is_ready);
     }
-    for (const PageFile& file : page_files()) {
+    for (const PageFile& file : files) {
         if (path == file.path) {
             return {200, std::string(file.text), std::string(file.content_type)};
         }
@@ -94,4 +88,4 @@ HttpAnswer answer_route(std::string_view path, const std::function<NodeStatus()>
     return {404, std::string(routes)};
 }
 
-}  // namespace weir
+}  // namespace weir::monitoring

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <functional>
+
 #include "monitoring/status.h"
 
-namespace weir {
+namespace weir::monitoring {
 
 struct HttpAnswer {
     int code = 200;
@@ -14,4 +15,4 @@ struct HttpAnswer {
 /// What a GET of `path` gives.
 HttpAnswer answer_route(std::string_view path, const std::function<NodeStatus()>& read_status);
 
-}  // namespace weir
+}  // namespace weir::monitoring

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <tuple>
 
-namespace weir {
+namespace weir::monitoring {
 
 bool is_overflow(const SourceCounts& counts) {
     return (counts.flags & SourceCounts::is_overflow) != 0;
@@ -67,4 +67,4 @@ std::vector<NamedSource> all_sources(const NodeStatus& status) {
     return sources;
 }
 
-}  // namespace weir
+}  // namespace weir::monitoring

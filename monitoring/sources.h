@@ -2,7 +2,7 @@
 
 #include "monitoring/status.h"
 
-namespace weir {
+namespace weir::monitoring {
 
 bool is_overflow(const SourceCounts& counts);
 /// Whether its counts of missing, repeated and reordered frames mean anything.
@@ -23,4 +23,4 @@ void sort_sources(std::vector<NamedSource>& sources);
 /// Those of every readout, sorted.
 std::vector<NamedSource> all_sources(const NodeStatus& status);
 
-}  // namespace weir
+}  // namespace weir::monitoring

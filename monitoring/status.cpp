@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace weir {
+namespace weir::monitoring {
 
 std::string_view to_text(DeviceState state) {
     constexpr std::array names = {"starting", "running", "draining", "restarting",
@@ -21,4 +21,4 @@ bool FailOn::has(std::string_view word) const {
     return std::ranges::find(words, word) != words.end();
 }
 
-}  // namespace weir
+}  // namespace weir::monitoring

@@ -11,7 +11,7 @@
 #include "core/source_counts.h"
 #include "core/topology.h"
 
-namespace weir {
+namespace weir::monitoring {
 
 enum class DeviceState { starting, running, draining, restarting, finished, failed, idle };
 enum class NodeState { starting, running, draining, finished, idle, paused };
@@ -221,4 +221,4 @@ struct NodeStatus {
     std::vector<NodeEvent> events;
 };
 
-}  // namespace weir
+}  // namespace weir::monitoring

@@ -10,7 +10,7 @@
 #include "monitoring/sources.h"
 #include "monitoring/table.h"
 
-namespace weir {
+namespace weir::monitoring {
 namespace {
 
 /// Past this many, a table shows first the sources that had trouble, and leaves the rest to the JSON.
@@ -208,4 +208,4 @@ std::string progress_text(const NodeStatus& status, const NodeStatus& before, st
     return printable(cut_to(text, width));
 }
 
-}  // namespace weir
+}  // namespace weir::monitoring

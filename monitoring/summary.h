@@ -2,7 +2,7 @@
 
 #include "monitoring/status.h"
 
-namespace weir {
+namespace weir::monitoring {
 
 /// The end of a run, for people.
 std::string summary_text(const NodeStatus& status);
@@ -16,4 +16,4 @@ std::string sources_text(std::vector<NamedSource> sources);
 /// One line without a newline, at most `width` wide, with the rates since `before`.
 std::string progress_text(const NodeStatus& status, const NodeStatus& before, std::size_t width);
 
-}  // namespace weir
+}  // namespace weir::monitoring

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weir {
+namespace weir::monitoring {
 namespace {
 
 std::size_t width_of(std::string_view text) {
@@ -45,4 +45,4 @@ std::string table_text(const std::vector<TableRow>& rows, std::size_t name_colum
     return text;
 }
 
-}  // namespace weir
+}  // namespace weir::monitoring

@@ -5,7 +5,7 @@
 #include <vector>
 
 // Text for a terminal. Widths are in characters, for UTF-8.
-namespace weir {
+namespace weir::monitoring {
 
 using TableRow = std::vector<std::string>;
 
@@ -16,4 +16,4 @@ std::string cut_to(std::string text, std::size_t width);
 /// A line for each row. The first columns are names, and the others numbers.
 std::string table_text(const std::vector<TableRow>& rows, std::size_t name_columns = 2);
 
-}  // namespace weir
+}  // namespace weir::monitoring

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+
 #include "core/counters.h"
 #include "core/endpoint.h"
 #include "core/options/options.h"
@@ -13,7 +14,7 @@
 #include "format/format.h"
 #include "runtime/output/pool_plan.h"
 
-namespace weir {
+namespace weir::readout {
 
 /// A way to a board's registers. Calls may block for a bounded time, and throw Error when the board does not
 /// answer. One thread uses it, which need not be the driver's.
@@ -26,7 +27,6 @@ public:
     virtual void write(std::uint64_t address, unsigned size, std::uint64_t value) = 0;
 };
 
-struct ChannelTable;
 class ReadLog;
 
 /// Some of a board's data, as its driver hands it over.
@@ -87,7 +87,7 @@ public:
 
     /// Says that the pieces from here on follow `mark`. After a death, the successor's board is opened at
     /// some earlier mark, and the intake passes over what it has had already.
-    virtual void mark(const DriverCursor& mark) = 0;
+    virtual void mark(const runtime::DriverCursor& mark) = 0;
 
     /// Counts the board's data in units: a byte of a stream, a datagram, a frame, or a break in the stream.
     struct Progress {
@@ -155,7 +155,7 @@ struct BoardContext {
     const std::string& device;
     /// The `driver` map, after its schema.
     const Value& options;
-    const Format& format;
+    const format::Format& format;
     Intake& intake;
     /// Its handlers must not call the intake: they only note that there is work for poll(). See BoardWatch.
     Waiter& waiter;
@@ -163,7 +163,7 @@ struct BoardContext {
     /// What keeps the board from working, for the status; empty when nothing does.
     SharedText& trouble;
     /// Where to go on from, in a successor whose predecessor made marks.
-    std::optional<DriverCursor> resume;
+    std::optional<runtime::DriverCursor> resume;
     /// Lets the run go on, but end with status 1 and this cause. Saying the same twice does no harm.
     std::function<void(const std::string& cause)> fail_run = [](const std::string&) {};
     /// An earlier process of this readout had the board. If it is away now, wait for it instead of failing.
@@ -236,4 +236,4 @@ private:
     Waiter::Watch watch_;
 };
 
-}  // namespace weir
+}  // namespace weir::readout

@@ -7,7 +7,7 @@
 #include "core/options/units.h"
 #include "format/wrong_format.h"
 
-namespace weir {
+namespace weir::readout {
 namespace {
 
 /// A stream may start inside a large frame, so the next frames get this long to outweigh its rest.
@@ -17,23 +17,23 @@ constexpr std::string_view counter_name = "wrong_format";
 constexpr std::string_view trouble_text =
     "less than half of the data fits the format: check its magic, byte_order and length";
 
-bool frames_too_little(const StreamTotals& totals, const InputCounts& counts) {
+bool frames_too_little(const format::StreamTotals& totals, const runtime::InputCounts& counts) {
     // Frames that were found and then dropped do not speak against the format.
     if (totals.pool_full != 0 && totals.frames != 0) {
-        return is_wrong_format({.datagrams = totals.frames + totals.pool_full},
-                               {.datagrams = totals.malformed});
+        return format::is_wrong_format({.datagrams = totals.frames + totals.pool_full},
+                                       {.datagrams = totals.malformed});
     }
     const std::uint64_t framed = counts.datagrams != 0 ? counts.datagrams : totals.frames;
     // Where no frame is found at all, one that is too large may be a trailer that never comes.
     const ByteCount unframed =
         totals.skipped_bytes + counts.malformed_bytes + (framed == 0 ? counts.too_large_bytes : 0);
-    return is_wrong_format({framed, totals.bytes}, {totals.malformed, unframed});
+    return format::is_wrong_format({framed, totals.bytes}, {totals.malformed, unframed});
 }
 
 }  // namespace
 
-void FormatWatch::update(const ReadoutRecord& record, Instant time) {
-    const InputCounts& counts = record.place.counts;
+void FormatWatch::update(const runtime::ReadoutRecord& record, Instant time) {
+    const runtime::InputCounts& counts = record.place.counts;
     show_count(datagrams_, counts.datagrams, "datagrams", "Datagrams that divided into frames");
     show_count(foreign_, counts.foreign_datagrams, "foreign_datagrams",
                "Captured datagrams to ports on which nothing fits the format");
@@ -84,4 +84,4 @@ void FormatWatch::take_back() {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::readout

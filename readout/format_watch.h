@@ -4,17 +4,17 @@
 #include "runtime/control.h"
 #include "runtime/output/journal.h"
 
-namespace weir {
+namespace weir::readout {
 
 /// Tells when a readout's format does not fit its board: less than half of at least 100 datagrams, or of at
 /// least 64 KiB, has been framed. That is `trouble`, and the loss `wrong_format`. It also shows the counts of
 /// datagrams.
 class FormatWatch {
 public:
-    explicit FormatWatch(CounterPage& page) : page_(page) {}
+    explicit FormatWatch(runtime::CounterPage& page) : page_(page) {}
 
     /// Call it often, and once the stream has ended.
-    void update(const ReadoutRecord& record, Instant time);
+    void update(const runtime::ReadoutRecord& record, Instant time);
 
 private:
     /// Makes the counter when it is first needed.
@@ -22,7 +22,7 @@ private:
     void show();
     void take_back();
 
-    CounterPage& page_;
+    runtime::CounterPage& page_;
     Counter* datagrams_ = nullptr;
     Counter* foreign_ = nullptr;
     Counter* wrong_ = nullptr;
@@ -33,4 +33,4 @@ private:
     bool warned_of_no_frame_ = false;
 };
 
-}  // namespace weir
+}  // namespace weir::readout

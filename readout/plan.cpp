@@ -7,7 +7,7 @@
 #include "core/options/units.h"
 #include "core/text.h"
 
-namespace weir {
+namespace weir::readout {
 namespace {
 
 constexpr ByteCount usual_slot = mib;
@@ -29,8 +29,8 @@ public:
           shortest_(std::max<ByteCount>({known_, plan.format.header(), 1})),
           likely_(known_ != 0 ? shortest_
                               : std::max(shortest_, std::min(plan.format.longest(), usual_frame))),
-          fewest_slots_(reserved_slots + std::max<std::size_t>(1, plan.needs.borrowed_slots)),
-          wanted_slots_(std::max(usual_slots, reserved_slots + 2 * plan.needs.borrowed_slots)) {}
+          fewest_slots_(runtime::reserved_slots + std::max<std::size_t>(1, plan.needs.borrowed_slots)),
+          wanted_slots_(std::max(usual_slots, runtime::reserved_slots + 2 * plan.needs.borrowed_slots)) {}
 
     /// The longest frame that the format or the driver states, or 0.
     ByteCount known() const { return known_; }
@@ -111,19 +111,20 @@ ReadoutPlan plan_readout(const std::string& name, const Value& options,
     const BoardNeeds needs = driver.needs != nullptr ? driver.needs(driver_options, name) : BoardNeeds();
 
     const Value& format = options["format"];
-    ReadoutPlan plan{{.format = Format::parse(format.is_null() ? needs.format : format),
+    ReadoutPlan plan{{.format = format::Format::parse(format.is_null() ? needs.format : format),
                       .latency = options["latency"].as_duration()},
                      &driver,
                      std::move(driver_options),
                      needs};
-    if (needs.gives_stream && plan.format.length() == Format::Length::datagram) {
+    if (needs.gives_stream && plan.format.length() == format::Format::Length::datagram) {
         (format.is_null() ? options : format)
             .fail(fmt::format(
                 "the format of {} has 'length: datagram', but its driver gives a byte stream, which "
                 "has no datagrams: give the format a length, or use a capture",
                 where));
     }
-    if (needs.gives_stream && !needs.ends_transfers && plan.format.length() == Format::Length::transfer) {
+    if (needs.gives_stream && !needs.ends_transfers &&
+        plan.format.length() == format::Format::Length::transfer) {
         format.fail(fmt::format(
             "the format of {} has 'length: transfer', but its driver cannot tell where a transfer "
             "ends: give the format a length or a trailer",
@@ -137,4 +138,4 @@ ReadoutPlan plan_readout(const std::string& name, const Value& options,
     return plan;
 }
 
-}  // namespace weir
+}  // namespace weir::readout

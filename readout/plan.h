@@ -3,12 +3,12 @@
 #include "readout/board.h"
 #include "runtime/device.h"
 
-namespace weir {
+namespace weir::readout {
 
 /// A readout's settings, with every default worked out. Its `longest` is at least every length that is known,
 /// and at most the slot less BoardNeeds::room, so that a part of a frame and the driver's next read fit one
 /// slot.
-struct ReadoutPlan : PoolPlan {
+struct ReadoutPlan : runtime::PoolPlan {
     const DriverType* driver = nullptr;
     /// The `driver` map, after its schema.
     Value driver_options;
@@ -18,11 +18,11 @@ struct ReadoutPlan : PoolPlan {
     std::function<std::unique_ptr<Board>(const BoardContext&, std::function<void()> end_run)> open_wrapped;
 };
 
-const DeviceType& readout_type();
+const runtime::DeviceType& readout_type();
 
 /// Checks the readout `name` and sizes its pool. `options` are its keys after its schema, with any name from
 /// `formats` already replaced; paths start at `folder`. Throws UsageError with the place.
 ReadoutPlan plan_readout(const std::string& name, const Value& options,
                          const std::vector<const DriverType*>& drivers, const std::string& folder);
 
-}  // namespace weir
+}  // namespace weir::readout

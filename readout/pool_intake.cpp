@@ -5,7 +5,7 @@
 #include "core/copy.h"
 #include "format/layout.h"
 
-namespace weir {
+namespace weir::readout {
 namespace {
 
 /// A board that stopped in mid-frame this long before the run did has sent a frame that is short.
@@ -25,7 +25,7 @@ bool is_stream(const Piece& piece) {
 
 }  // namespace
 
-PoolIntake::PoolIntake(const ReadoutPlan& plan, Publisher& publisher,
+PoolIntake::PoolIntake(const ReadoutPlan& plan, runtime::Publisher& publisher,
                        std::optional<std::uint64_t> frame_limit, bool deterministic,
                        std::function<void()> wait)
     : plan_(plan),
@@ -43,11 +43,11 @@ PoolIntake::PoolIntake(const ReadoutPlan& plan, Publisher& publisher,
     }
 }
 
-BoardPlace PoolIntake::close_place() {
+runtime::BoardPlace PoolIntake::close_place() {
     unframed_.close_note();
     unframed_.published();
     noted_sender_ = noted_malformed_sender_ = {};
-    BoardPlace place = keeper_.place(framer_.state());
+    runtime::BoardPlace place = keeper_.place(framer_.state());
     place.counts = counts_;
     return place;
 }
@@ -65,9 +65,9 @@ void PoolIntake::publish_if_full() {
     }
     // Each read of a fast board ends a handle. They go out together, since waking a receiver costs as much as
     // a read.
-    const StreamTotals& all = publisher_.totals();
-    const StreamTotals& sent = publisher_.committed().totals;
-    if (deterministic_ || all.frames - sent.frames >= max_handle_frames ||
+    const format::StreamTotals& all = publisher_.totals();
+    const format::StreamTotals& sent = publisher_.committed().totals;
+    if (deterministic_ || all.frames - sent.frames >= transport::max_handle_frames ||
         all.bytes - sent.bytes + unframed_.unpublished() >= plan_.slot_size) {
         publish();
     }
@@ -103,7 +103,7 @@ ByteSpan PoolIntake::room(std::size_t least) {
 }
 
 ByteSpan PoolIntake::borrow() {
-    if (borrowed_ + reserved_slots >= plan_.slots) {
+    if (borrowed_ + runtime::reserved_slots >= plan_.slots) {
         return {};
     }
     const ByteSpan slot = publisher_.slots().take();
@@ -158,7 +158,7 @@ void PoolIntake::deliver(std::span<const Piece> pieces) {
             keeper_.receive(data.size());
             last_arrival_ = piece.arrival;
             take_stream(data, piece.arrival,
-                        piece.kind == Piece::Kind::bytes ? Ending::open : Ending::transfer);
+                        piece.kind == Piece::Kind::bytes ? format::Ending::open : format::Ending::transfer);
         }
     }
 }
@@ -172,8 +172,8 @@ std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
                lies_in(piece.data, memory) && (any_sender || piece.sender == pieces.front().sender);
     };
     const auto span_of = [&memory](const Piece& piece) {
-        return FrameSpan{static_cast<std::uint32_t>(piece.data.data() - memory.data()),
-                         static_cast<std::uint32_t>(piece.data.size())};
+        return format::FrameSpan{static_cast<std::uint32_t>(piece.data.data() - memory.data()),
+                                 static_cast<std::uint32_t>(piece.data.size())};
     };
     // The first is tried alone, so that datagrams of several frames cost little here.
     if (!is_fit(pieces.front()) || deterministic_ || ignored_ != nullptr || keeper_.catching_up() ||
@@ -201,7 +201,7 @@ std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
     return count;
 }
 
-void PoolIntake::take_stream(ByteView data, WallTime arrival, Ending ending) {
+void PoolIntake::take_stream(ByteView data, WallTime arrival, format::Ending ending) {
     if (data.empty() || lies_in(data, slot_)) {
         take_in_slot(data, arrival, ending);
         return;
@@ -221,11 +221,11 @@ void PoolIntake::take_stream(ByteView data, WallTime arrival, Ending ending) {
         }
         const std::size_t most = borrowed ? std::max(tail, page_size) : plan_.slot_size;
         used += append(data.subspan(used, std::min(most, data.size() - used)));
-        scan_tail(arrival, used == data.size() ? ending : Ending::open);
+        scan_tail(arrival, used == data.size() ? ending : format::Ending::open);
     }
 }
 
-void PoolIntake::take_in_slot(ByteView data, WallTime arrival, Ending ending) {
+void PoolIntake::take_in_slot(ByteView data, WallTime arrival, format::Ending ending) {
     if (!data.empty()) {
         // Where the driver left a hole, close it by moving the smaller side.
         const auto start = static_cast<std::size_t>(data.data() - slot_.data());
@@ -253,12 +253,12 @@ std::size_t PoolIntake::append(ByteView data) {
     return size;
 }
 
-void PoolIntake::scan_tail(WallTime arrival, Ending ending) {
+void PoolIntake::scan_tail(WallTime arrival, format::Ending ending) {
     tail_ = filled_ - scan(slot_.subspan(tail_, filled_ - tail_), arrival, ending).size();
 }
 
-ByteView PoolIntake::scan(ByteView data, WallTime arrival, Ending ending) {
-    StreamTotals& totals = publisher_.totals();
+ByteView PoolIntake::scan(ByteView data, WallTime arrival, format::Ending ending) {
+    format::StreamTotals& totals = publisher_.totals();
     while (wanted() != 0) {
         while (!publisher_.has_room(found_.size())) {
             wait();
@@ -266,7 +266,7 @@ ByteView PoolIntake::scan(ByteView data, WallTime arrival, Ending ending) {
         const std::size_t most = std::min(
             {found_.size(), publisher_.handle_room(), wanted(), plan_.slot_size / slot_bytes_a_frame});
         const ScanStart before{framer_.state(), framer_.padding_due()};
-        const Framer::Scan result = framer_.scan(data, ending, std::span(found_).first(most));
+        const format::Framer::Scan result = framer_.scan(data, ending, std::span(found_).first(most));
         keep_unframed(data, result, before, arrival, ending);
         publisher_.add(data, std::span(found_).first(result.frames), arrival);
         totals.skipped_bytes += cut_by_stop_ ? 0 : result.skipped;
@@ -283,21 +283,21 @@ ByteView PoolIntake::scan(ByteView data, WallTime arrival, Ending ending) {
     return {};
 }
 
-void PoolIntake::keep_unframed(ByteView data, const Framer::Scan& result, ScanStart before, WallTime arrival,
-                               Ending ending) {
+void PoolIntake::keep_unframed(ByteView data, const format::Framer::Scan& result, ScanStart before,
+                               WallTime arrival, format::Ending ending) {
     const std::uint64_t breaks = counts_.stream_ends + publisher_.totals().interruptions;
     const bool follows_break = result.consumed != 0 && breaks != counts_.noted_breaks;
     const bool has_gaps = result.skipped + result.too_large_bytes != 0 ||
                           (result.consumed != 0 && plan_.format.layout().stride);
-    const bool ends_transfer = ending == Ending::transfer && result.frames == 0 &&
-                               plan_.format.length() == Format::Length::transfer &&
+    const bool ends_transfer = ending == format::Ending::transfer && result.frames == 0 &&
+                               plan_.format.length() == format::Format::Length::transfer &&
                                (result.consumed != 0 || before.framer_state != 0);
     if (!follows_break && !has_gaps && !ends_transfer) [[likely]] {
         return;
     }
-    const std::span<const FrameSpan> frames = std::span(found_).first(result.frames);
+    const std::span<const format::FrameSpan> frames = std::span(found_).first(result.frames);
     ByteCount bytes = result.consumed;
-    for (const FrameSpan& frame : frames) {
+    for (const format::FrameSpan& frame : frames) {
         bytes -= frame.length;
     }
     const ByteCount room = UnframedKeeper::room_for(2 * frames.size() + 4, bytes);
@@ -310,19 +310,19 @@ void PoolIntake::keep_unframed(ByteView data, const Framer::Scan& result, ScanSt
         }
         framer_.resume(after);
     }
-    const auto head = [&](UnframedKind kind) {
-        return UnframedHead{.frame = numbered(), .arrival = arrival, .kind = kind};
+    const auto head = [&](format::UnframedKind kind) {
+        return format::UnframedHead{.frame = numbered(), .arrival = arrival, .kind = kind};
     };
     if (follows_break) {
-        unframed_.add(head(UnframedKind::stream_break), {});
+        unframed_.add(head(format::UnframedKind::stream_break), {});
         counts_.noted_breaks = breaks;
     }
-    const UnframedKind kind = cut_by_stop_                  ? UnframedKind::unfinished
-                              : result.too_large_bytes != 0 ? UnframedKind::too_large
-                                                            : UnframedKind::skipped;
+    const format::UnframedKind kind = cut_by_stop_                  ? format::UnframedKind::unfinished
+                                      : result.too_large_bytes != 0 ? format::UnframedKind::too_large
+                                                                    : format::UnframedKind::skipped;
     unframed_.add_between(head(kind), data.first(result.consumed), frames, before.padding_due, framer_);
     if (ends_transfer) {
-        unframed_.add(head(UnframedKind::transfer_end), {});
+        unframed_.add(head(format::UnframedKind::transfer_end), {});
     }
 }
 
@@ -336,14 +336,14 @@ bool PoolIntake::has_unframed_room(ByteCount room, std::size_t frames) {
 
 void PoolIntake::break_stream(WallTime arrival) {
     if (tail_ != filled_ || framer_.state() != 0) {
-        scan_tail(arrival, Ending::closed);
+        scan_tail(arrival, format::Ending::closed);
     }
 }
 
 void PoolIntake::take_whole(const Piece& piece) {
     using Kind = Piece::Kind;
     break_stream(last_arrival_);
-    StreamTotals& totals = publisher_.totals();
+    format::StreamTotals& totals = publisher_.totals();
     if (piece.kind == Kind::frame && framer_.is_frame(piece.data)) {
         split_.assign(1, {0, static_cast<std::uint32_t>(piece.data.size())});
         take_frames(piece);
@@ -360,13 +360,13 @@ void PoolIntake::take_whole(const Piece& piece) {
     } else if (piece.kind == Kind::foreign_datagram) {
         ++counts_.foreign_datagrams;
     } else if (piece.kind == Kind::skipped) {
-        take_unframed(piece, UnframedKind::skipped, totals.skipped_bytes, piece.data.size());
+        take_unframed(piece, format::UnframedKind::skipped, totals.skipped_bytes, piece.data.size());
     } else if (piece.kind == Kind::padding) {
-        take_unframed(piece, UnframedKind::padding, totals.skipped_bytes, 0);
+        take_unframed(piece, format::UnframedKind::padding, totals.skipped_bytes, 0);
     } else if (piece.kind == Kind::frame && piece.data.size() > plan_.longest) {
-        take_unframed(piece, UnframedKind::too_large, totals.too_large, 1);
+        take_unframed(piece, format::UnframedKind::too_large, totals.too_large, 1);
     } else {
-        take_unframed(piece, UnframedKind::malformed, totals.malformed, 1);
+        take_unframed(piece, format::UnframedKind::malformed, totals.malformed, 1);
         counts_.malformed_bytes += piece.data.size();
     }
     keeper_.receive(1);
@@ -374,10 +374,10 @@ void PoolIntake::take_whole(const Piece& piece) {
     publish_if_full();
 }
 
-void PoolIntake::take_unframed(const Piece& piece, UnframedKind kind, std::uint64_t& count,
+void PoolIntake::take_unframed(const Piece& piece, format::UnframedKind kind, std::uint64_t& count,
                                std::uint64_t amount) {
-    const bool has_sender =
-        kind == UnframedKind::malformed && !piece.sender.empty() && plan_.format.tells_senders_apart();
+    const bool has_sender = kind == format::UnframedKind::malformed && !piece.sender.empty() &&
+                            plan_.format.tells_senders_apart();
     const ByteCount room = UnframedKeeper::room_for(1, piece.data.size()) +
                            (has_sender ? UnframedKeeper::room_for(1, sizeof piece.sender) : 0);
     if (!unframed_.can_hold(room)) {
@@ -392,10 +392,11 @@ void PoolIntake::take_unframed(const Piece& piece, UnframedKind kind, std::uint6
         wait();
     }
     if (has_sender && std::exchange(noted_malformed_sender_, piece.sender) != piece.sender) {
-        unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = UnframedKind::malformed_sender},
-                      bytes_of(piece.sender));
+        unframed_.add(
+            {.frame = numbered(), .arrival = piece.arrival, .kind = format::UnframedKind::malformed_sender},
+            bytes_of(piece.sender));
     }
-    const std::uint8_t flags = piece.kind == Piece::Kind::cut_datagram ? UnframedHead::cut_short : 0;
+    const std::uint8_t flags = piece.kind == Piece::Kind::cut_datagram ? format::UnframedHead::cut_short : 0;
     unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = kind, .flags = flags}, piece.data);
     count += amount;
     if (lies_in(piece.data, slot_)) {
@@ -406,7 +407,7 @@ void PoolIntake::take_unframed(const Piece& piece, UnframedKind kind, std::uint6
 
 void PoolIntake::take_frames(const Piece& piece) {
     if (ignored_ != nullptr) {
-        for (const FrameSpan& frame : split_) {
+        for (const format::FrameSpan& frame : split_) {
             publisher_.ignore(piece.data.subspan(frame.offset, frame.length), piece.arrival);
         }
         keeper_.ignore(split_.size());
@@ -420,7 +421,7 @@ void PoolIntake::take_frames(const Piece& piece) {
     }
     // Unless the datagram is just one frame, a replay needs its borders and its padding.
     ByteCount padding = data.size();
-    for (const FrameSpan& frame : split_) {
+    for (const format::FrameSpan& frame : split_) {
         padding -= frame.length;
     }
     const bool is_plain = split_.size() == 1 && padding == 0;
@@ -432,11 +433,12 @@ void PoolIntake::take_frames(const Piece& piece) {
     const bool too_large = data.size() > plan_.slot_size || !unframed_.can_hold(room);
     const std::byte* placed = too_large ? nullptr : place_whole(data, room);
     if (placed != nullptr && std::exchange(counts_.owes_pause, 0) != 0) {
-        unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = UnframedKind::pause}, {});
+        unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = format::UnframedKind::pause},
+                      {});
     }
     if (placed != nullptr && notes_sender) {
         noted_sender_ = piece.sender;
-        unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = UnframedKind::sender},
+        unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = format::UnframedKind::sender},
                       bytes_of(noted_sender_));
     }
     if (placed != nullptr && !is_plain) {
@@ -445,8 +447,8 @@ void PoolIntake::take_frames(const Piece& piece) {
             unframed_.add_between({.frame = numbered(), .arrival = piece.arrival}, data, split_, 0, framer_);
         }
     }
-    StreamTotals& totals = publisher_.totals();
-    for (const FrameSpan& frame : split_) {
+    format::StreamTotals& totals = publisher_.totals();
+    for (const format::FrameSpan& frame : split_) {
         if (placed != nullptr) {
             publisher_.add({placed + frame.offset, frame.length}, piece.arrival);
         } else {
@@ -490,4 +492,4 @@ void PoolIntake::finish(bool stopped) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::readout

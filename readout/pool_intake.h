@@ -6,7 +6,7 @@
 #include "readout/unframed_keeper.h"
 #include "runtime/output/publisher.h"
 
-namespace weir {
+namespace weir::readout {
 
 /// Finds the frames in what a driver delivers, and gives them to the publisher. All else that the board
 /// sent goes there too, through the UnframedKeeper.
@@ -16,14 +16,14 @@ namespace weir {
 class PoolIntake final : public Intake {
 public:
     /// `wait` blocks until completions may have made room.
-    PoolIntake(const ReadoutPlan& plan, Publisher& publisher, std::optional<std::uint64_t> frame_limit,
-               bool deterministic, std::function<void()> wait);
+    PoolIntake(const ReadoutPlan& plan, runtime::Publisher& publisher,
+               std::optional<std::uint64_t> frame_limit, bool deterministic, std::function<void()> wait);
 
     ByteSpan room(std::size_t least) override;
     ByteSpan borrow() override;
     void give_back(ByteSpan slot) override;
     void deliver(std::span<const Piece> pieces) override;
-    void mark(const DriverCursor& mark) override { keeper_.mark(mark); }
+    void mark(const runtime::DriverCursor& mark) override { keeper_.mark(mark); }
     Progress progress() const override { return {keeper_.received(), publisher_.committed().place.units}; }
     void publish() override;
     std::uint64_t wanted() const override { return limit_ - numbered(); }
@@ -54,14 +54,15 @@ private:
 
     /// Takes together the leading datagrams that lie in the pool and are one frame each. Returns how many.
     std::size_t take_datagrams(std::span<const Piece> pieces);
-    void take_stream(ByteView data, WallTime arrival, Ending ending);
-    void take_in_slot(ByteView data, WallTime arrival, Ending ending);
+    void take_stream(ByteView data, WallTime arrival, format::Ending ending);
+    void take_in_slot(ByteView data, WallTime arrival, format::Ending ending);
     void take_whole(const Piece& piece);
     /// Takes the frames in `split_`.
     void take_frames(const Piece& piece);
     /// Keeps a piece that has no frame, and adds `amount` to `count`. If it cannot be kept, it counts as
     /// dropped.
-    void take_unframed(const Piece& piece, UnframedKind kind, std::uint64_t& count, std::uint64_t amount);
+    void take_unframed(const Piece& piece, format::UnframedKind kind, std::uint64_t& count,
+                       std::uint64_t amount);
     void break_stream(WallTime arrival);
     /// Whether the recording must be told who sent this piece.
     bool has_new_sender(const Piece& piece) const {
@@ -69,11 +70,11 @@ private:
     }
 
     /// Finds the frames at the front of `data`, which lies in the pool, and returns the rest.
-    ByteView scan(ByteView data, WallTime arrival, Ending ending);
+    ByteView scan(ByteView data, WallTime arrival, format::Ending ending);
     /// Keeps what a scan of `data` has consumed besides its frames. `before` is where the scan started.
-    void keep_unframed(ByteView data, const Framer::Scan& result, ScanStart before, WallTime arrival,
-                       Ending ending);
-    void scan_tail(WallTime arrival, Ending ending);
+    void keep_unframed(ByteView data, const format::Framer::Scan& result, ScanStart before, WallTime arrival,
+                       format::Ending ending);
+    void scan_tail(WallTime arrival, format::Ending ending);
     /// Copies the front of `data` behind the tail, waiting for room if need be. Returns how many bytes.
     std::size_t append(ByteView data);
     /// Where a datagram or frame lies in the pool, after a copy if need be. Null when there is no room for it
@@ -81,21 +82,21 @@ private:
     const std::byte* place_whole(ByteView data, ByteCount unframed);
     bool has_unframed_room(ByteCount room, std::size_t frames);
     /// The place to commit. It closes the open unframed note, which belongs to the same commit.
-    BoardPlace close_place();
+    runtime::BoardPlace close_place();
     void publish_if_full();
     void wait();
 
     const ReadoutPlan& plan_;
-    Publisher& publisher_;
+    runtime::Publisher& publisher_;
     std::uint64_t limit_;
     bool deterministic_;
     std::function<void()> wait_;
-    Framer framer_;
+    format::Framer framer_;
     ResumeTracker keeper_;
-    InputCounts counts_;
+    runtime::InputCounts counts_;
     UnframedKeeper unframed_;
-    std::array<FrameSpan, 512> found_{};
-    std::vector<FrameSpan> split_;
+    std::array<format::FrameSpan, 512> found_{};
+    std::vector<format::FrameSpan> split_;
 
     ByteSpan slot_;
     /// Offsets in the slot: the tail is from `tail_` up to `filled_`.
@@ -112,4 +113,4 @@ private:
     Counter* ignored_ = nullptr;
 };
 
-}  // namespace weir
+}  // namespace weir::readout

@@ -3,10 +3,10 @@
 #include "core/error.h"
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::readout {
 
 ReadLog::ReadLog(ByteSpan memory, std::uint32_t generation,
-                 const std::map<std::uint32_t, Pool>& earlier_pools)
+                 const std::map<std::uint32_t, transport::Pool>& earlier_pools)
     : checkpoint_(memory.first(page_size)), state_(memory.subspan(page_size)), generation_(generation) {
     if (const std::optional<std::uint32_t> owner = last().generation;
         owner && earlier_pools.contains(*owner)) {
@@ -49,4 +49,4 @@ ByteView ReadLog::earlier(std::uint64_t offset, std::uint64_t length) const {
     return pool.subspan(offset, length);
 }
 
-}  // namespace weir
+}  // namespace weir::readout

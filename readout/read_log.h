@@ -6,7 +6,7 @@
 #include "core/checkpoint.h"
 #include "transport/link/pool.h"
 
-namespace weir {
+namespace weir::readout {
 
 class Intake;
 
@@ -36,7 +36,8 @@ public:
     };
 
     /// `memory` has `size` bytes, and is zeroed at the start of a run. `earlier_pools` are by generation.
-    ReadLog(ByteSpan memory, std::uint32_t generation, const std::map<std::uint32_t, Pool>& earlier_pools);
+    ReadLog(ByteSpan memory, std::uint32_t generation,
+            const std::map<std::uint32_t, transport::Pool>& earlier_pools);
 
     /// The driver's own record, as its predecessor left it. Its pages are mapped at once, since the kernel
     /// may not wait for a page on behalf of a process that is being killed.
@@ -67,7 +68,7 @@ private:
     Checkpoint checkpoint_;
     ByteSpan state_;
     std::uint32_t generation_;
-    Pool earlier_;
+    transport::Pool earlier_;
 };
 
-}  // namespace weir
+}  // namespace weir::readout

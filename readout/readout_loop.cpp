@@ -3,7 +3,7 @@
 #include "core/log.h"
 #include "core/options/units.h"
 
-namespace weir {
+namespace weir::readout {
 namespace {
 
 /// Receivers with fewer open than this keep up.
@@ -11,8 +11,8 @@ constexpr std::uint64_t few_handles = 4;
 /// For so long a pause waits until the board has nothing left that came before it.
 constexpr Duration backlog_time = 250ms;
 
-Control keep_message(Control::Kind kind, int descriptor) {
-    Control message{kind};
+runtime::Control keep_message(runtime::Control::Kind kind, int descriptor) {
+    runtime::Control message{kind};
     if (descriptor >= 0) {
         message.fds.push_back(Fd::copy_of(descriptor));
     }
@@ -21,24 +21,24 @@ Control keep_message(Control::Kind kind, int descriptor) {
 
 }  // namespace
 
-ReadoutLoop::ReadoutLoop(ProcessContext& process)
-    : DeviceLoop(process),
+ReadoutLoop::ReadoutLoop(runtime::ProcessContext& process)
+    : runtime::DeviceLoop(process),
       plan_(static_cast<const ReadoutPlan&>(*process.plan)),
-      reads_(process.memory.first(kept_memory_size).last(ReadLog::size), process.generation,
+      reads_(process.memory.first(runtime::kept_memory_size).last(ReadLog::size), process.generation,
              process.earlier_pools),
       publisher_(process, links_, [this](std::uint32_t generation) { release_pool(generation); }),
       intake_(plan_, publisher_, process.frame_limit, process.deterministic, [this] { wait_for_room(); }),
       board_context_{process.name(), plan_.driver_options, plan_.format,  intake_,
                      waiter_,        page_.counters,       page_.trouble, std::nullopt} {
     board_context_.fail_run = [this](const std::string& cause) {
-        tell({.kind = Control::Kind::run_error, .text = cause});
+        tell({.kind = runtime::Control::Kind::run_error, .text = cause});
     };
     board_context_.channels = &page_.channels;
     board_context_.keep = [this](int descriptor) {
-        tell(keep_message(Control::Kind::keep_board, descriptor));
+        tell(keep_message(runtime::Control::Kind::keep_board, descriptor));
     };
     board_context_.keep_connection = [this](int descriptor) {
-        tell(keep_message(Control::Kind::keep_connection, descriptor));
+        tell(keep_message(runtime::Control::Kind::keep_connection, descriptor));
     };
     board_context_.reads = &reads_;
     board_context_.successor = process.generation != 0;
@@ -46,7 +46,7 @@ ReadoutLoop::ReadoutLoop(ProcessContext& process)
     // A file's bytes arrive as fast as they are read, but a capture knows when its packets came.
     publisher_.check_rate(plan_.driver->name == "sim");
 
-    const BoardPlace& place = publisher_.committed().place;
+    const runtime::BoardPlace& place = publisher_.committed().place;
     if (place.ignored != 0) {
         paused_frames().set(place.ignored);
     }
@@ -62,8 +62,9 @@ ReadoutLoop::ReadoutLoop(ProcessContext& process)
         ++publisher_.totals().interruptions;
     }
     board_context_.kept = kept.get();
-    board_ = plan_.open_wrapped ? plan_.open_wrapped(board_context_, [this] { tell({Control::Kind::stop}); })
-                                : plan_.driver->open(board_context_);
+    board_ = plan_.open_wrapped
+                 ? plan_.open_wrapped(board_context_, [this] { tell({runtime::Control::Kind::stop}); })
+                 : plan_.driver->open(board_context_);
 }
 
 void ReadoutLoop::release_pool(std::uint32_t generation) {
@@ -125,8 +126,8 @@ bool ReadoutLoop::poll_board() {
 }
 
 void ReadoutLoop::command(const std::string& text) {
-    if (text == pause_command || text == resume_command) {
-        pause_wanted_ = text == pause_command;
+    if (text == runtime::pause_command || text == runtime::resume_command) {
+        pause_wanted_ = text == runtime::pause_command;
     }
     // Inside a wait for room the board is held back as it is.
     if (waiting_) {
@@ -190,7 +191,7 @@ Instant ReadoutLoop::publish_deadline() {
 bool ReadoutLoop::publish_if_due(Instant time) {
     unpublished_since_ = intake_.has_unpublished() ? std::min(unpublished_since_, time) : never;
     const bool needs_room = last_poll_ == Board::Poll::full && publisher_.has_unpublished();
-    const ReadoutRecord& committed = publisher_.committed();
+    const runtime::ReadoutRecord& committed = publisher_.committed();
     const bool is_prompt = publisher_.totals().bytes - committed.totals.bytes >= plan_.needs.prompt_bytes &&
                            committed.newest - committed.oldest < few_handles;
     if (time < publish_deadline() && (process_.deterministic || !(needs_room || is_prompt))) {
@@ -257,8 +258,8 @@ Instant ReadoutLoop::prepare_to_sleep(Instant time) {
     return std::min(publish_deadline(), board_has_timer ? board_->deadline() : never);
 }
 
-void ReadoutLoop::connect(EdgeIndex edge, Fd socket, ConnectionId connection) {
+void ReadoutLoop::connect(EdgeIndex edge, Fd socket, transport::ConnectionId connection) {
     publisher_.outputs().connect(edge, std::move(socket), connection);
 }
 
-}  // namespace weir
+}  // namespace weir::readout

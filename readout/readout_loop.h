@@ -5,12 +5,12 @@
 #include "readout/read_log.h"
 #include "runtime/device_loop.h"
 
-namespace weir {
+namespace weir::readout {
 
 /// Polls a board, and publishes its frames when a handle is full or its oldest frame has waited long enough.
-class ReadoutLoop final : public DeviceLoop {
+class ReadoutLoop final : public runtime::DeviceLoop {
 public:
-    explicit ReadoutLoop(ProcessContext& process);
+    explicit ReadoutLoop(runtime::ProcessContext& process);
 
 private:
     bool work(Instant time) override;
@@ -18,7 +18,7 @@ private:
     void announce(Instant time) override;
     Instant prepare_to_sleep(Instant time) override;
     void wake_up() override { publisher_.outputs().wake_up(); }
-    void connect(EdgeIndex edge, Fd socket, ConnectionId connection) override;
+    void connect(EdgeIndex edge, Fd socket, transport::ConnectionId connection) override;
     void end(EdgeIndex edge) override { publisher_.outputs().give_up(edge); }
     void command(const std::string& text) override;
 
@@ -42,7 +42,7 @@ private:
     ReadLog reads_;
     /// An earlier pool that only `reads_` still needs.
     std::optional<std::uint32_t> held_pool_;
-    Publisher publisher_;
+    runtime::Publisher publisher_;
     PoolIntake intake_;
     BoardContext board_context_;
     std::unique_ptr<Board> board_;
@@ -60,4 +60,4 @@ private:
     FormatWatch format_watch_{page_};
 };
 
-}  // namespace weir
+}  // namespace weir::readout

@@ -1,9 +1,9 @@
 #include "readout/readout_loop.h"
 
-namespace weir {
+namespace weir::readout {
 
-const DeviceType& readout_type() {
-    static const DeviceType type{
+const runtime::DeviceType& readout_type() {
+    static const runtime::DeviceType type{
         .name = "readout",
         .summary = "Takes a board's data into shared memory and finds its frames.",
         .role = Role::readout,
@@ -42,9 +42,9 @@ const DeviceType& readout_type() {
                  .help = "The longest that a frame waits for others before it is sent on.",
                  .fallback = "1 ms"},
             },
-        .run = [](ProcessContext& process) { ReadoutLoop(process).run(); },
+        .run = [](runtime::ProcessContext& process) { ReadoutLoop(process).run(); },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::readout

@@ -4,13 +4,13 @@
 
 #include "runtime/output/journal.h"
 
-namespace weir {
+namespace weir::readout {
 
 /// Counts the units that a board delivers, and keeps the mark that a successor would need.
 class ResumeTracker {
 public:
     /// With a mark in `last`, the board starts again there, and the units up to last.units are passed over.
-    explicit ResumeTracker(const BoardPlace& last)
+    explicit ResumeTracker(const runtime::BoardPlace& last)
         : place_(last), received_(last.has_mark != 0 ? last.mark_units : last.units) {}
 
     /// Passes over as many of the next `units` as a predecessor has dealt with, and returns how many.
@@ -30,7 +30,7 @@ public:
     std::uint64_t ignored() const { return place_.ignored; }
     void ignore(std::uint64_t frames) { place_.ignored += frames; }
 
-    void mark(const DriverCursor& mark) {
+    void mark(const runtime::DriverCursor& mark) {
         promote();
         // An earlier mark that still waits is kept, as it will be of use sooner.
         if (!next_) {
@@ -39,7 +39,7 @@ public:
         }
     }
 
-    const BoardPlace& place(std::uint64_t framer_state) {
+    const runtime::BoardPlace& place(std::uint64_t framer_state) {
         promote();
         place_.framer_state = framer_state;
         return place_;
@@ -56,9 +56,9 @@ private:
         }
     }
 
-    BoardPlace place_;
+    runtime::BoardPlace place_;
     std::uint64_t received_;
-    std::optional<std::pair<std::uint64_t, DriverCursor>> next_;
+    std::optional<std::pair<std::uint64_t, runtime::DriverCursor>> next_;
 };
 
-}  // namespace weir
+}  // namespace weir::readout

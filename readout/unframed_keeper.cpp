@@ -5,12 +5,12 @@
 #include "core/copy.h"
 #include "core/error.h"
 
-namespace weir {
+namespace weir::readout {
 namespace {
 
 /// A piece is begun only where there is this much room.
-constexpr std::size_t least_room = sizeof(std::uint64_t) + sizeof(UnframedHead) + sizeof(IpAddress);
-static_assert(sizeof(DatagramBorders) <= sizeof(IpAddress), "neither may be cut in two");
+constexpr std::size_t least_room = sizeof(std::uint64_t) + sizeof(format::UnframedHead) + sizeof(IpAddress);
+static_assert(sizeof(format::DatagramBorders) <= sizeof(IpAddress), "neither may be cut in two");
 
 bool is_uniform(ByteView data) {
     return data.size() > 1 && std::memcmp(data.data(), data.data() + 1, data.size() - 1) == 0;
@@ -20,7 +20,7 @@ bool is_uniform(ByteView data) {
 
 ByteCount UnframedKeeper::room_for(std::size_t pieces, ByteCount bytes) {
     // The end of a note or a slot wastes a little, and the next note needs a start and one more head.
-    const ByteCount plain = bytes + pieces * sizeof(UnframedHead);
+    const ByteCount plain = bytes + pieces * sizeof(format::UnframedHead);
     return plain + plain / 32 + 8 * least_room;
 }
 
@@ -32,11 +32,12 @@ bool UnframedKeeper::has_room(ByteCount room, std::size_t frames) {
         }
     }
     // Each note also ends a handle of frames.
-    return publisher_.has_window_room(2 * (room / longest_unframed_note + reserved_slots), frames);
+    return publisher_.has_window_room(2 * (room / format::longest_unframed_note + runtime::reserved_slots),
+                                      frames);
 }
 
 std::size_t UnframedKeeper::room_in_note() const {
-    return std::min(slot_.size(), note_ + longest_unframed_note) - filled_;
+    return std::min(slot_.size(), note_ + format::longest_unframed_note) - filled_;
 }
 
 std::size_t UnframedKeeper::make_room() {
@@ -54,47 +55,49 @@ std::size_t UnframedKeeper::make_room() {
         store(slot_.data() + filled_, notes_++);
         filled_ += sizeof notes_;
     }
-    return room_in_note() - sizeof(UnframedHead);
+    return room_in_note() - sizeof(format::UnframedHead);
 }
 
-void UnframedKeeper::add(UnframedHead head, ByteView data) {
+void UnframedKeeper::add(format::UnframedHead head, ByteView data) {
     const std::uint8_t flags = head.flags;
     do {
-        const ByteView part = data.first(std::min({data.size(), make_room(), longest_unframed_piece}));
+        const ByteView part =
+            data.first(std::min({data.size(), make_room(), format::longest_unframed_piece}));
         data = data.subspan(part.size());
         head.length = static_cast<std::uint32_t>(part.size());
-        head.flags = flags | (data.empty() ? 0 : UnframedHead::continued);
-        if (head.kind == UnframedKind::padding && is_uniform(part)) {
-            head.flags |= UnframedHead::uniform;
+        head.flags = flags | (data.empty() ? 0 : format::UnframedHead::continued);
+        if (head.kind == format::UnframedKind::padding && is_uniform(part)) {
+            head.flags |= format::UnframedHead::uniform;
         }
         last_piece_ = filled_;
         store(slot_.data() + filled_, head);
         copy_bytes(part.first(head.stored_size()), slot_.data() + filled_ + sizeof head);
         filled_ += sizeof head + head.stored_size();
         unpublished_ += sizeof head + head.stored_size();
-        if (head.kind == UnframedKind::malformed || head.kind == UnframedKind::skipped ||
-            head.kind == UnframedKind::too_large) {
-            need_ = UnframedNeed::always;
+        if (head.kind == format::UnframedKind::malformed || head.kind == format::UnframedKind::skipped ||
+            head.kind == format::UnframedKind::too_large) {
+            need_ = transport::UnframedNeed::always;
         }
     } while (!data.empty());
     publisher_.expect_unframed();
 }
 
-void UnframedKeeper::add_between(UnframedHead head, ByteView data, std::span<const FrameSpan> frames,
-                                 std::size_t padding, const Framer& framer) {
+void UnframedKeeper::add_between(format::UnframedHead head, ByteView data,
+                                 std::span<const format::FrameSpan> frames, std::size_t padding,
+                                 const format::Framer& framer) {
     std::size_t done = 0;
     const auto add_up_to = [&](std::size_t end) {
         const ByteView gap = data.subspan(done, end - done);
         padding = std::min(padding, gap.size());
         if (padding != 0) {
-            add({.frame = head.frame, .arrival = head.arrival, .kind = UnframedKind::padding},
+            add({.frame = head.frame, .arrival = head.arrival, .kind = format::UnframedKind::padding},
                 gap.first(padding));
         }
         if (padding != gap.size()) {
             add(head, gap.subspan(padding));
         }
     };
-    for (const FrameSpan& frame : frames) {
+    for (const format::FrameSpan& frame : frames) {
         add_up_to(frame.offset);
         done = frame.offset + frame.length;
         padding = framer.padding_after(data.subspan(frame.offset, frame.length));
@@ -106,9 +109,10 @@ void UnframedKeeper::add_between(UnframedHead head, ByteView data, std::span<con
 void UnframedKeeper::add_borders(std::uint64_t first, std::uint32_t frames, WallTime arrival) {
     if (filled_ != note_) {
         // Like datagrams that follow one another share a piece.
-        const auto last = load<UnframedHead>(slot_.data() + last_piece_);
+        const auto last = load<format::UnframedHead>(slot_.data() + last_piece_);
         std::byte* const data = slot_.data() + last_piece_ + sizeof last;
-        auto borders = last.kind == UnframedKind::borders ? load<DatagramBorders>(data) : DatagramBorders();
+        auto borders = last.kind == format::UnframedKind::borders ? load<format::DatagramBorders>(data)
+                                                                  : format::DatagramBorders();
         if (borders.frames_each == frames &&
             last.frame + std::uint64_t{frames} * borders.datagrams == first) {
             ++borders.datagrams;
@@ -116,14 +120,14 @@ void UnframedKeeper::add_borders(std::uint64_t first, std::uint32_t frames, Wall
             return;
         }
     }
-    add({.frame = first, .arrival = arrival, .kind = UnframedKind::borders},
-        bytes_of(DatagramBorders{frames, 1}));
+    add({.frame = first, .arrival = arrival, .kind = format::UnframedKind::borders},
+        bytes_of(format::DatagramBorders{frames, 1}));
 }
 
 void UnframedKeeper::close_note() {
     if (filled_ != note_) {
         publisher_.add_unframed(slot_.subspan(note_, filled_ - note_),
-                                std::exchange(need_, UnframedNeed::with_frames));
+                                std::exchange(need_, transport::UnframedNeed::with_frames));
         note_ = filled_;
     }
 }
@@ -137,4 +141,4 @@ void UnframedKeeper::release_slot() {
     note_ = filled_ = 0;
 }
 
-}  // namespace weir
+}  // namespace weir::readout

@@ -4,7 +4,7 @@
 #include "readout/plan.h"
 #include "runtime/output/publisher.h"
 
-namespace weir {
+namespace weir::readout {
 
 /// Copies what fits no frame into unframed notes, and gives those to the publisher. The notes lie in slots of
 /// the pool, so a readout with a wrong format rides out a slow receiver as one with the right format does.
@@ -14,26 +14,26 @@ namespace weir {
 class UnframedKeeper {
 public:
     /// `notes` counts the stream's unframed notes. The caller commits it.
-    UnframedKeeper(const ReadoutPlan& plan, Publisher& publisher, std::uint64_t& notes)
+    UnframedKeeper(const ReadoutPlan& plan, runtime::Publisher& publisher, std::uint64_t& notes)
         : slot_size_(plan.slot_size), publisher_(publisher), notes_(notes) {}
 
     /// The most room that so many pieces take, if they have `bytes` in all.
     static ByteCount room_for(std::size_t pieces, ByteCount bytes);
 
     /// Whether an idle pool would have that much room, however many slots the driver has borrowed.
-    bool can_hold(ByteCount room) const { return room <= (reserved_slots - 1) * slot_size_; }
+    bool can_hold(ByteCount room) const { return room <= (runtime::reserved_slots - 1) * slot_size_; }
     bool fits_slot(ByteCount room) const { return room <= slot_.size() - filled_; }
     /// Whether pieces of that much room may be added now, and `frames` frames beside them. If not, publishing
     /// and completions make room.
     bool has_room(ByteCount room, std::size_t frames);
 
     /// `head` gives the piece's place, kind and flags.
-    void add(UnframedHead head, ByteView data);
+    void add(format::UnframedHead head, ByteView data);
     /// Adds all of `data` that lies outside `frames`: the padding that `framer` gives each frame, and the
     /// rest as `head.kind`. The first `padding` bytes are those of an earlier frame. `head.frame` is the
     /// number of the first frame. That makes at most two pieces for each frame, and two more.
-    void add_between(UnframedHead head, ByteView data, std::span<const FrameSpan> frames, std::size_t padding,
-                     const Framer& framer);
+    void add_between(format::UnframedHead head, ByteView data, std::span<const format::FrameSpan> frames,
+                     std::size_t padding, const format::Framer& framer);
     /// Notes that the `frames` frames from `first` on came in one datagram. It counts as one piece.
     void add_borders(std::uint64_t first, std::uint32_t frames, WallTime arrival);
 
@@ -53,7 +53,7 @@ private:
     std::size_t room_in_note() const;
 
     std::size_t slot_size_;
-    Publisher& publisher_;
+    runtime::Publisher& publisher_;
     std::uint64_t& notes_;
 
     ByteSpan slot_;
@@ -62,8 +62,8 @@ private:
     std::size_t filled_ = 0;
     /// Where the open note's last piece starts.
     std::size_t last_piece_ = 0;
-    UnframedNeed need_ = UnframedNeed::with_frames;
+    transport::UnframedNeed need_ = transport::UnframedNeed::with_frames;
     ByteCount unpublished_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::readout

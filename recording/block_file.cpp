@@ -1,13 +1,16 @@
 #include "recording/block_file.h"
+
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
+
 #include <algorithm>
 #include <array>
+
 #include "core/error.h"
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 constexpr std::size_t staging_size = BlockFile::large + 2 * BlockFile::block;
@@ -161,4 +164,4 @@ void BlockFile::finish() {
     sync();
 }
 
-}  // namespace weir
+}  // namespace weir::recording

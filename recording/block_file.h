@@ -1,15 +1,17 @@
 #pragma once
 
 #include <sys/mman.h>
+
 #include <cstdlib>
 #include <memory>
 #include <new>
 #include <string>
+
 #include "core/bytes.h"
 #include "core/error.h"
 #include "core/fd.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// Memory that direct I/O can use. Pages are taken as they are first touched.
 class AlignedBytes {
@@ -97,4 +99,4 @@ private:
     std::size_t staged_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::recording

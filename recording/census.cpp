@@ -10,12 +10,12 @@
 #include "core/error.h"
 #include "recording/unframed_cursor.h"
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 /// What a stream's notes say.
 struct Hearsay {
-    std::optional<Note> final;
+    std::optional<format::Note> final;
     /// Passed over between the first and the last frame that are here.
     std::uint64_t gaps = 0;
 };
@@ -24,9 +24,9 @@ struct Hearsay {
 std::deque<std::uint64_t> ends_of_pauses(const Recording& recording, std::size_t stream) {
     std::deque<std::uint64_t> frames;
     UnframedCursor notes(recording, stream, 0);
-    while (const std::optional<UnframedNote> note = notes.next()) {
-        for (const UnframedPiece& piece : note->pieces) {
-            if (piece.head.kind == UnframedKind::pause) {
+    while (const std::optional<format::UnframedNote> note = notes.next()) {
+        for (const format::UnframedPiece& piece : note->pieces) {
+            if (piece.head.kind == format::UnframedKind::pause) {
                 frames.push_back(piece.head.frame);
             }
         }
@@ -36,8 +36,8 @@ std::deque<std::uint64_t> ends_of_pauses(const Recording& recording, std::size_t
 
 StreamCensus count_frames(const Recording& recording, std::size_t index) {
     const RecordedStream& stream = recording.streams()[index];
-    const Format format = format_of(stream);
-    SourceTracker tracker(format);
+    const format::Format format = format_of(stream);
+    format::SourceTracker tracker(format);
     StreamCensus census;
     std::deque<std::uint64_t> pauses = ends_of_pauses(recording, index);
     FrameCursor cursor = recording.frames(index);
@@ -58,7 +58,7 @@ StreamCensus count_frames(const Recording& recording, std::size_t index) {
         }
     }
     tracker.finish();
-    for (const SourceState& source : tracker.sources()) {
+    for (const format::SourceState& source : tracker.sources()) {
         census.sources.push_back({stream.info.device, format.source_names(), source.counts});
     }
     return census;
@@ -91,7 +91,7 @@ bool starts_with_the_run(const Recording& recording, const RecordedStream& strea
 
 void conclude(StreamCensus& census, const Recording& recording, const RecordedStream& stream,
               const Hearsay& hearsay) {
-    const Format format = format_of(stream);
+    const format::Format format = format_of(stream);
     const bool whole = hearsay.final && (census.frames == hearsay.final->totals.frames ||
                                          starts_with_the_run(recording, stream));
     if (whole) {
@@ -121,9 +121,9 @@ void conclude(StreamCensus& census, const Recording& recording, const RecordedSt
 
 }  // namespace
 
-Format format_of(const RecordedStream& stream) {
+format::Format format_of(const RecordedStream& stream) {
     try {
-        return Format::parse(parse_json(stream.info.format));
+        return format::Format::parse(parse_json(stream.info.format));
     } catch (const Error& error) {
         throw Error(fmt::format("cannot use the recorded frame format of '{}': {}", stream.info.device,
                                 error.what()));
@@ -137,8 +137,8 @@ std::vector<StreamCensus> take_census(const Recording& recording) {
         all.push_back(count_frames(recording, i));
     }
     std::vector<Hearsay> hearsay(count);
-    recording.survey([&](std::size_t stream, std::uint64_t /*serial*/, const Note& note) {
-        for (const Gap& gap : note.gaps) {
+    recording.survey([&](std::size_t stream, std::uint64_t /*serial*/, const format::Note& note) {
+        for (const format::Gap& gap : note.gaps) {
             const bool inside = gap.frame > all[stream].first && gap.frame <= all[stream].last;
             hearsay[stream].gaps += inside ? gap.count : 0;
         }
@@ -152,4 +152,4 @@ std::vector<StreamCensus> take_census(const Recording& recording) {
     return all;
 }
 
-}  // namespace weir
+}  // namespace weir::recording

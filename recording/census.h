@@ -5,7 +5,7 @@
 #include "format/format.h"
 #include "recording/reader.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// What some files hold of one stream.
 struct StreamCensus {
@@ -20,7 +20,7 @@ struct StreamCensus {
 
     /// The readout's final totals, if the files span the whole stream. The counts below are then of the whole
     /// stream, and otherwise of the part from `first` to `last`.
-    std::optional<StreamTotals> totals;
+    std::optional<format::StreamTotals> totals;
     /// Frames that the board counted and the readout never got. Unknown without a `sequence`.
     std::optional<std::uint64_t> missing;
     /// Frames that the readout numbered and that are not here.
@@ -31,9 +31,9 @@ struct StreamCensus {
 };
 
 /// The stream's frame format. Throws Error if the recording's description of it cannot be used.
-Format format_of(const RecordedStream& stream);
+format::Format format_of(const RecordedStream& stream);
 
 /// Reads and checks every chunk. The result goes with recording.streams().
 std::vector<StreamCensus> take_census(const Recording& recording);
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "recording/codec.h"
 
-namespace weir {
+namespace weir::recording {
 
 ChunkBuffer::ChunkBuffer(std::uint32_t tag, std::size_t capacity, std::size_t chunk_size)
     : tag_(tag), chunk_size_(chunk_size), memory_(capacity), table_(chunk_size + 2 * longest_run_code) {}
@@ -27,17 +27,17 @@ void ChunkBuffer::add_chunk(ChunkHead head, ByteView body) {
     std::copy(body.begin(), body.end(), extend(body.size()));
 }
 
-void ChunkBuffer::add_stream(const StreamInfo& stream) {
+void ChunkBuffer::add_stream(const transport::StreamInfo& stream) {
     add_chunk({.kind = ChunkKind::stream, .stream = stream.id},
               text_bytes(encode_stream({stream, wall_time()})));
 }
 
-void ChunkBuffer::add_note(const Batch& note) {
+void ChunkBuffer::add_note(const transport::Batch& note) {
     const ChunkKind kind = note.is_unframed() ? ChunkKind::unframed : ChunkKind::note;
     add_chunk({.kind = kind, .stream = note.stream().id, .first = note.first()}, note.note());
 }
 
-void ChunkBuffer::add_packed(const Batch& batch) {
+void ChunkBuffer::add_packed(const transport::Batch& batch) {
     const ByteView packed = batch.packed();
     if (packed.size() < sizeof(PackedHead)) {
         throw Error("a compressed batch is cut short");
@@ -69,7 +69,7 @@ inline void ChunkBuffer::add_run(const FrameRun& run) {
     head_.frames += run.count;
     head_.longest = std::max(head_.longest, run.length);
     if (run.first == run_.end() && run.length == run_.length && run.arrival == run_.arrival &&
-        run_.count + run.count <= max_handle_frames) {
+        run_.count + run.count <= transport::max_handle_frames) {
         run_.count += run.count;
     } else {
         flush_run();
@@ -77,7 +77,8 @@ inline void ChunkBuffer::add_run(const FrameRun& run) {
     }
 }
 
-std::uint32_t ChunkBuffer::add_frames(const Batch& batch, std::uint32_t index, std::uint32_t count) {
+std::uint32_t ChunkBuffer::add_frames(const transport::Batch& batch, std::uint32_t index,
+                                      std::uint32_t count) {
     const std::uint64_t first = batch.first() + index;
     if (head_.stream != batch.stream().id || batch.frame(index).size() >= room()) {
         seal();
@@ -88,9 +89,10 @@ std::uint32_t ChunkBuffer::add_frames(const Batch& batch, std::uint32_t index, s
         extend(sizeof head_);
     }
 
-    const Handle& handle = batch.handle();
+    const transport::Handle& handle = batch.handle();
     std::uint32_t taken = 0;
-    if (handle.kind == HandleKind::uniform && handle.stride == handle.length && handle.length != 0) {
+    if (handle.kind == transport::HandleKind::uniform && handle.stride == handle.length &&
+        handle.length != 0) {
         taken = static_cast<std::uint32_t>(std::clamp<std::size_t>(room() / handle.length, 1, count));
         const std::size_t size = std::size_t{taken} * handle.length;
         std::memcpy(extend(size), batch.frame(index).data(), size);
@@ -128,4 +130,4 @@ void ChunkBuffer::clear() {
     size_ = chunk_offset_ = 0;
 }
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -3,7 +3,7 @@
 #include "recording/block_file.h"
 #include "recording/layout.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// The size at which a frame chunk is closed, and so the most that one damaged byte costs.
 inline constexpr std::size_t usual_chunk_size = 256 * kib;
@@ -14,15 +14,15 @@ public:
     /// It grows past `capacity` when it must. A chunk's frames exceed `chunk_size` only if there is just one.
     ChunkBuffer(std::uint32_t tag, std::size_t capacity, std::size_t chunk_size = usual_chunk_size);
 
-    void add_stream(const StreamInfo& stream);
-    void add_note(const Batch& note);
+    void add_stream(const transport::StreamInfo& stream);
+    void add_note(const transport::Batch& note);
 
     /// Copies frames from `index` on into one chunk, which is the open one if that has room and is of the
     /// same stream. Returns how many of the `count` it took: at least one.
-    std::uint32_t add_frames(const Batch& batch, std::uint32_t index, std::uint32_t count);
+    std::uint32_t add_frames(const transport::Batch& batch, std::uint32_t index, std::uint32_t count);
 
     /// Copies a packed batch as a chunk of its own. Throws Error if it is too short to be one.
-    void add_packed(const Batch& batch);
+    void add_packed(const transport::Batch& batch);
 
     /// Where the chunk starts that frames were last added to.
     std::size_t chunk_offset() const { return chunk_offset_; }
@@ -52,4 +52,4 @@ private:
     FrameRun run_;
 };
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -12,7 +12,7 @@
 #include "recording/codec.h"
 #include "recording/paths.h"
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 constexpr std::size_t window_size = 64 * kib;
@@ -231,4 +231,4 @@ bool ChunkFile::read_body(const ChunkHead& head, ByteCount offset, Bytes& body) 
     return true;
 }
 
-}  // namespace weir
+}  // namespace weir::recording

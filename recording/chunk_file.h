@@ -7,7 +7,7 @@
 #include "recording/layout.h"
 #include "recording/reader.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// What is known of one file of a recording. It holds no descriptor, as a run may have thousands of files.
 struct FileState {
@@ -62,4 +62,4 @@ private:
     ByteCount window_offset_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::recording

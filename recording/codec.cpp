@@ -9,12 +9,12 @@
 
 #include "core/error.h"
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 using PlainSize = std::uint32_t;
 
-constexpr std::size_t longest_table = max_handle_frames * longest_run_code;
+constexpr std::size_t longest_table = transport::max_handle_frames * longest_run_code;
 /// Each further byte of a match's length adds at most 255.
 constexpr ByteCount lz4_most_ratio = 255;
 /// A block of four bytes can repeat one byte 128 Ki times.
@@ -45,7 +45,7 @@ BatchCompressor::BatchCompressor(Codec codec, int level, ByteCount usual_size)
     }
 }
 
-std::size_t BatchCompressor::load(const Batch& batch) {
+std::size_t BatchCompressor::load(const transport::Batch& batch) {
     std::size_t bytes = 0;
     longest_ = 0;
     for (std::uint32_t index = 0; index < batch.size(); ++index) {
@@ -150,4 +150,4 @@ bool decompress_body(const ChunkHead& head, ByteView body, Bytes& plain) {
     return ZSTD_decompress(plain.data(), size, code.data(), code.size()) == size;
 }
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -8,7 +8,7 @@
 
 struct ZSTD_CCtx_s;
 
-namespace weir {
+namespace weir::recording {
 
 /// The values of ChunkHead::codec.
 enum class Codec : std::uint16_t { plain = 0, lz4 = 1, zstd = 2 };
@@ -32,7 +32,7 @@ public:
     BatchCompressor(Codec codec, int level, ByteCount usual_size);
 
     /// Lays out the plain body of `batch`, and returns the room that compress() needs.
-    std::size_t load(const Batch& batch);
+    std::size_t load(const transport::Batch& batch);
     /// The length of the longest frame that was loaded.
     std::uint32_t longest() const { return longest_; }
     /// Returns the size of the packed batch in `out`, or 0 if it would take no less room than the plain one.
@@ -61,4 +61,4 @@ ByteCount most_plain_size(const ChunkHead& head);
 /// head and its own first bytes say.
 bool decompress_body(const ChunkHead& head, ByteView body, Bytes& plain);
 
-}  // namespace weir
+}  // namespace weir::recording

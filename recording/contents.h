@@ -2,7 +2,7 @@
 
 #include "recording/chunk_file.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// What a Recording shares with its cursors.
 struct Recording::Contents {
@@ -33,4 +33,4 @@ struct Recording::Contents {
     std::map<std::uint64_t, std::vector<Stretch>> unframed;
 };
 
-}  // namespace weir
+}  // namespace weir::recording

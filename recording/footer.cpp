@@ -5,7 +5,7 @@
 
 #include "format/note.h"
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 void append_all(Bytes& out, const std::map<std::uint64_t, Bytes>& chunks) {
@@ -55,7 +55,8 @@ bool Catalog::learn(const ChunkHead& head, ByteView body) {
     if (head.kind == ChunkKind::assessment) {
         return keep_if_later(assessments_[head.stream], head, body);
     }
-    const std::optional<Note> note = head.kind == ChunkKind::note ? decode_note(body) : std::nullopt;
+    const std::optional<format::Note> note =
+        head.kind == ChunkKind::note ? format::decode_note(body) : std::nullopt;
     if (!note || (note->sources.empty() && note->totals.ended == 0)) {
         return false;
     }
@@ -108,4 +109,4 @@ ByteCount footer_size(const Catalog& catalog, std::size_t extents) {
     return catalog.size() + extents * sizeof(Extent) + 3 * sizeof(ChunkHead);
 }
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -4,7 +4,7 @@
 
 #include "recording/layout.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// Enters the frame chunk at `offset` in a file's index. Extents widen as the file grows, so that a stream
 /// has 64 in its first GiB, and some 45 more with each doubling.
@@ -47,4 +47,4 @@ void for_each_chunk(ByteView chunks, Visit visit) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -2,7 +2,7 @@
 
 #include "recording/contents.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// A merge that opens its inputs late. Extents, the chunks found in them and the chunks that have been read
 /// wait in one queue, by the lowest number that each may still give. So only chunks whose numbers interleave
@@ -141,4 +141,4 @@ FrameCursor Recording::frames(std::size_t stream, std::uint64_t from) const {
     return FrameCursor(std::make_unique<FrameCursor::Merge>(*contents_, streams().at(stream).info.id, from));
 }
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -5,7 +5,7 @@
 #include "core/checksums.h"
 #include "core/error.h"
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 template <class Head>
@@ -74,7 +74,7 @@ bool decode_runs(const ChunkHead& head, ByteView body, std::vector<FrameRun>& ru
         }
         const std::uint64_t first = run.end() + unzigzag(step);
         const bool numbers_fit = first >= head.first && first <= head.last && count <= head.last - first + 1;
-        if (count == 0 || count > max_handle_frames || !numbers_fit || length > head.longest ||
+        if (count == 0 || count > transport::max_handle_frames || !numbers_fit || length > head.longest ||
             count * length > data_size - offset) {
             return false;
         }
@@ -169,4 +169,4 @@ std::optional<StreamDescription> decode_stream(std::uint64_t id, ByteView body) 
     }
 }
 
-}  // namespace weir
+}  // namespace weir::recording

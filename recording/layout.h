@@ -9,7 +9,7 @@
 
 // The stored layout of a recording, as docs/recording-format.md gives it.
 
-namespace weir {
+namespace weir::recording {
 
 using Bytes = std::vector<std::byte>;
 
@@ -128,7 +128,7 @@ Bytes encode_header(const RecordingOrigin& origin, std::uint32_t part, std::uint
 
 /// What a stream chunk says.
 struct StreamDescription {
-    StreamInfo info;
+    transport::StreamInfo info;
     /// When the recorder first met the stream, or 0 if that is not known.
     WallTime seen = 0;
 };
@@ -137,4 +137,4 @@ struct StreamDescription {
 std::string encode_stream(const StreamDescription& stream);
 std::optional<StreamDescription> decode_stream(std::uint64_t id, ByteView body);
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -9,7 +9,7 @@
 
 #include "recording/paths.h"
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 /// The files of one recorder in one run, by part.
@@ -105,4 +105,4 @@ std::vector<std::string> find_absent(const std::vector<RecordedFile>& files) {
     return lines;
 }
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -5,7 +5,7 @@
 
 #include "recording/reader.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// A line for each stretch of files that belongs with `files` and is not among them.
 ///
@@ -13,4 +13,4 @@ namespace weir {
 /// whoever names files one by one has chosen them.
 std::vector<std::string> find_absent(const std::vector<RecordedFile>& files);
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -11,7 +11,7 @@
 #include "core/error.h"
 #include "core/fd.h"
 
-namespace weir {
+namespace weir::recording {
 
 namespace fs = std::filesystem;
 
@@ -101,4 +101,4 @@ void publish_file(const std::string& from, const std::string& path) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace weir {
+namespace weir::recording {
 
 inline constexpr std::string_view recording_suffix = ".weir";
 /// Follows the name of a file that is still open.
@@ -45,4 +45,4 @@ void make_directories(const std::string& directory);
 /// Gives the file at `from` the name `path`, unless that is taken. Throws Error.
 void publish_file(const std::string& from, const std::string& path);
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -10,13 +10,13 @@
 #include "core/error.h"
 #include "format/wrong_format.h"
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 /// The losses that a readout's note shows.
-std::vector<Loss> losses_in(const Note& note, const std::string& device) {
+std::vector<Loss> losses_in(const format::Note& note, const std::string& device) {
     using enum LossEffect;
-    const StreamTotals totals = note.own_totals();
+    const format::StreamTotals totals = note.own_totals();
     std::uint64_t missing = 0;
     for (const SourceCounts& source : note.sources) {
         missing += (source.flags & SourceCounts::has_sequence) != 0 ? source.missing : 0;
@@ -32,10 +32,10 @@ std::vector<Loss> losses_in(const Note& note, const std::string& device) {
             {device, "no_data", got_nothing ? 1U : 0U, degraded}};
 }
 
-bool framed_less_than_half(const StreamTotals& totals) {
+bool framed_less_than_half(const format::StreamTotals& totals) {
     const std::uint64_t frames = totals.frames + totals.pool_full + totals.too_large;
-    return is_wrong_format({frames, totals.bytes},
-                           {totals.malformed, frames == totals.frames ? totals.skipped_bytes : 0});
+    return format::is_wrong_format({frames, totals.bytes},
+                                   {totals.malformed, frames == totals.frames ? totals.skipped_bytes : 0});
 }
 
 class Judge {
@@ -116,7 +116,7 @@ private:
 
     /// Adds what a readout's note shows beyond what its node has said. Once the node has ended, that is
     /// nothing.
-    void add_note(const RecordedStream& stream, const Note& note) {
+    void add_note(const RecordedStream& stream, const format::Note& note) {
         const std::vector<const RunAssessment*> runs = runs_beside(stream);
         // A stage that rewrites frames gives its stream the notes of its input, which must count once.
         const std::string identity = stream.info.device + std::string(bytes_text(bytes_of(note.totals))) +
@@ -198,4 +198,4 @@ void write_quality(const RecordingQuality& quality, Value& map) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::recording

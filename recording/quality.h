@@ -7,7 +7,7 @@
 #include "core/options/value.h"
 #include "recording/reader.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// The verdict on a recording, found from its files alone.
 struct RecordingQuality {
@@ -33,4 +33,4 @@ void write_quality(const RecordingQuality& quality, Value& map);
 /// Whether the stream is a stage's images or slices, whose notes say nothing of a board.
 bool is_derived(const RecordedStream& stream);
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -15,7 +15,7 @@
 #include "recording/membership.h"
 #include "recording/paths.h"
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 /// Follows a `.part` file that its recorder has just finished.
@@ -110,7 +110,7 @@ void Recording::Contents::read_note(ChunkFile& file, const ChunkHead& head, Byte
         !file.read_body(head, offset, body)) {
         return;
     }
-    if (std::optional<Note> note = decode_note(body);
+    if (std::optional<format::Note> note = format::decode_note(body);
         note && (!note->sources.empty() || note->totals.ended != 0)) {
         stream->account = std::move(note);
         stream->account_serial = head.first;
@@ -295,7 +295,7 @@ void Recording::survey(const NoteVisitor& visit) const {
                 head.kind != ChunkKind::note) {
                 return;
             }
-            const std::optional<Note> note = decode_note(body);
+            const std::optional<format::Note> note = format::decode_note(body);
             const auto position = positions.find(head.stream);
             if (!note) {
                 file.pass_over(offset, head.size(), "a note makes no sense");
@@ -340,4 +340,4 @@ std::vector<std::string> Recording::faults() const {
     return lines;
 }
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -12,7 +12,7 @@
 #include "recording/writer.h"
 #include "transport/link/batch.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// Whether the file starts like a recording, or is named like one and has a chunk near its start. False for
 /// anything but a regular file that can be read.
@@ -47,7 +47,7 @@ struct RecordedFile {
 
 struct RecordedStream {
     /// Where every copy of the description is damaged, the device is "unknown" and the format is "null".
-    StreamInfo info;
+    transport::StreamInfo info;
     std::uint64_t run = 0;
     /// No frame is longer. 0 for a stream without frames.
     ByteCount longest = 0;
@@ -56,7 +56,7 @@ struct RecordedStream {
     /// When a recorder first met it, or 0 if that is not known.
     WallTime seen = 0;
     /// The readout's latest note with its sources, and that note's serial.
-    std::optional<Note> account;
+    std::optional<format::Note> account;
     std::uint64_t account_serial = 0;
     /// The files hold some of what the board sent besides its frames. A SentCursor gives it.
     bool has_unframed = false;
@@ -92,7 +92,7 @@ public:
 
     /// The next frames, at most `most`, or none at the end. They are valid until the next call. Damaged
     /// chunks are passed over and added to Recording::damage(). Throws Error if a file has gone.
-    std::span<const RecordedFrame> next(std::size_t most = max_handle_frames);
+    std::span<const RecordedFrame> next(std::size_t most = transport::max_handle_frames);
 
 private:
     friend class Recording;
@@ -128,7 +128,8 @@ public:
     FrameCursor frames(std::size_t stream, std::uint64_t from = 0) const;
 
     /// Checks all of every file but the frames themselves, which the cursors check, and shows each note once.
-    using NoteVisitor = std::function<void(std::size_t stream, std::uint64_t serial, const Note& note)>;
+    using NoteVisitor =
+        std::function<void(std::size_t stream, std::uint64_t serial, const format::Note& note)>;
     void survey(const NoteVisitor& visit = {}) const;
 
     /// What has been passed over so far, by file and offset.
@@ -148,4 +149,4 @@ private:
     std::unique_ptr<Contents> contents_;
 };
 
-}  // namespace weir
+}  // namespace weir::recording

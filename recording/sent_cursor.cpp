@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 SentCursor::Kind frame_kind(const RecordedStream& stream) {
@@ -12,20 +12,20 @@ SentCursor::Kind frame_kind(const RecordedStream& stream) {
 }
 
 /// Nothing for a kind that holds none of the board's data, such as one of a later weir.
-std::optional<SentCursor::Kind> stream_kind(UnframedKind kind) {
+std::optional<SentCursor::Kind> stream_kind(format::UnframedKind kind) {
     switch (kind) {
-        case UnframedKind::skipped:
+        case format::UnframedKind::skipped:
             return SentCursor::Kind::skipped;
-        case UnframedKind::too_large:
+        case format::UnframedKind::too_large:
             return SentCursor::Kind::too_large;
-        case UnframedKind::padding:
-        case UnframedKind::unfinished:
+        case format::UnframedKind::padding:
+        case format::UnframedKind::unfinished:
             return SentCursor::Kind::padding;
-        case UnframedKind::stream_break:
+        case format::UnframedKind::stream_break:
             return SentCursor::Kind::stream_break;
-        case UnframedKind::transfer_end:
+        case format::UnframedKind::transfer_end:
             return SentCursor::Kind::transfer_end;
-        case UnframedKind::pause:
+        case format::UnframedKind::pause:
             return SentCursor::Kind::pause;
         default:
             return std::nullopt;
@@ -68,7 +68,7 @@ void SentCursor::pop_frame() {
     ++frames_given_;
 }
 
-const UnframedPiece* SentCursor::peek_piece() {
+const format::UnframedPiece* SentCursor::peek_piece() {
     if (note_ && next_piece_ == note_->pieces.size()) {
         const std::uint64_t index = note_->index;
         note_ = notes_.next();
@@ -86,7 +86,7 @@ void SentCursor::pop_piece() {
 std::span<const SentCursor::Sent> SentCursor::next() {
     sent_.clear();
     while (sent_.empty()) {
-        const UnframedPiece* piece = peek_piece();
+        const format::UnframedPiece* piece = peek_piece();
         const RecordedFrame* frame = peek_frame();
         if (piece != nullptr && (frame == nullptr || piece->head.frame <= frame->number)) {
             give_piece(*piece);
@@ -117,28 +117,28 @@ void SentCursor::give_frames(std::uint64_t before) {
     } while (!unread_.empty() && unread_.front().number < before);
 }
 
-void SentCursor::give_piece(const UnframedPiece& piece) {
-    const UnframedHead head = piece.head;
+void SentCursor::give_piece(const format::UnframedPiece& piece) {
+    const format::UnframedHead head = piece.head;
     // Padding is left out with its frame. All else stands where it is, behind the hole that absent frames
     // leave.
-    const bool is_orphan = head.kind == UnframedKind::padding && head.frame != position_.frame;
+    const bool is_orphan = head.kind == format::UnframedKind::padding && head.frame != position_.frame;
     if (std::exchange(lacks_note_, false)) {
         position_.note = notes_.serial();
         position_.pieces = 0;
         give(Kind::hole, {}, 0);
-    } else if (head.kind == UnframedKind::borders) {
+    } else if (head.kind == format::UnframedKind::borders) {
         give_datagram(piece);
     } else if (is_orphan) {
         pop_piece();
     } else if (head.frame > position_.frame) {
         position_.frame = head.frame;
         give(Kind::hole, {}, 0);
-    } else if (head.kind == UnframedKind::malformed) {
+    } else if (head.kind == format::UnframedKind::malformed) {
         give_malformed();
-    } else if (head.kind == UnframedKind::malformed_sender) {
+    } else if (head.kind == format::UnframedKind::malformed_sender) {
         malformed_sender_ = load<IpAddress>(piece.stored.data());
         pop_piece();
-    } else if (head.kind == UnframedKind::sender) {
+    } else if (head.kind == format::UnframedKind::sender) {
         sender_ = gives_senders_ ? load<IpAddress>(piece.stored.data()) : IpAddress();
         pop_piece();
     } else {
@@ -153,21 +153,22 @@ void SentCursor::give_piece(const UnframedPiece& piece) {
 
 void SentCursor::give_malformed() {
     joined_.clear();
-    UnframedHead head;
-    const UnframedPiece* piece = peek_piece();
+    format::UnframedHead head;
+    const format::UnframedPiece* piece = peek_piece();
     do {
         head = piece->head;
         piece->append_to(joined_);
         pop_piece();
-    } while ((head.flags & UnframedHead::continued) != 0 && (piece = peek_piece()) != nullptr &&
+    } while ((head.flags & format::UnframedHead::continued) != 0 && (piece = peek_piece()) != nullptr &&
              !lacks_note_);
-    const bool is_cut = (head.flags & (UnframedHead::cut_short | UnframedHead::continued)) != 0;
+    const bool is_cut =
+        (head.flags & (format::UnframedHead::cut_short | format::UnframedHead::continued)) != 0;
     give(is_cut ? Kind::cut_datagram : Kind::malformed, joined_, head.arrival);
     sent_.back().sender = malformed_sender_;
 }
 
-void SentCursor::give_datagram(const UnframedPiece& borders) {
-    const auto [each, count] = load<DatagramBorders>(borders.stored.data());
+void SentCursor::give_datagram(const format::UnframedPiece& borders) {
+    const auto [each, count] = load<format::DatagramBorders>(borders.stored.data());
     const std::uint64_t first = borders.head.frame;
     const std::uint64_t all_end = first + std::uint64_t{each} * count;
     const RecordedFrame* frame = peek_frame();
@@ -189,9 +190,9 @@ void SentCursor::give_datagram(const UnframedPiece& borders) {
          frame = peek_frame()) {
         joined_.insert(joined_.end(), frame->bytes.begin(), frame->bytes.end());
         pop_frame();
-        for (const UnframedPiece* piece = nullptr;
-             (piece = peek_piece()) != nullptr && !lacks_note_ && piece->head.kind == UnframedKind::padding &&
-             piece->head.frame <= position_.frame;
+        for (const format::UnframedPiece* piece = nullptr;
+             (piece = peek_piece()) != nullptr && !lacks_note_ &&
+             piece->head.kind == format::UnframedKind::padding && piece->head.frame <= position_.frame;
              pop_piece()) {
             if (piece->head.frame == position_.frame) {
                 piece->append_to(joined_);
@@ -201,4 +202,4 @@ void SentCursor::give_datagram(const UnframedPiece& borders) {
     give(Kind::datagram, joined_, arrival);
 }
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -3,7 +3,7 @@
 #include "core/endpoint.h"
 #include "recording/unframed_cursor.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// Goes through all that a board sent, in order: a stream's frames, and between them what fitted no frame. A
 /// datagram comes in one piece, as it did from the board. It must not outlive its Recording.
@@ -60,7 +60,7 @@ public:
 private:
     /// The next frame and the next piece, or null at their end.
     const RecordedFrame* peek_frame();
-    const UnframedPiece* peek_piece();
+    const format::UnframedPiece* peek_piece();
     void pop_frame();
     void pop_piece();
 
@@ -69,8 +69,8 @@ private:
     }
     /// Each of these moves on, but may give nothing.
     void give_frames(std::uint64_t before);
-    void give_piece(const UnframedPiece& piece);
-    void give_datagram(const UnframedPiece& borders);
+    void give_piece(const format::UnframedPiece& piece);
+    void give_datagram(const format::UnframedPiece& borders);
     void give_malformed();
     /// Returns whether frames are absent before the next one.
     bool give_hole();
@@ -83,7 +83,7 @@ private:
     std::uint64_t frames_given_ = 0;
 
     UnframedCursor notes_;
-    std::optional<UnframedNote> note_;
+    std::optional<format::UnframedNote> note_;
     std::size_t next_piece_ = 0;
     /// A note is absent just before the next piece.
     bool lacks_note_ = false;
@@ -97,4 +97,4 @@ private:
     std::vector<Sent> sent_;
 };
 
-}  // namespace weir
+}  // namespace weir::recording

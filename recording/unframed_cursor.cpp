@@ -1,6 +1,6 @@
 #include "recording/unframed_cursor.h"
 
-namespace weir {
+namespace weir::recording {
 
 UnframedCursor::UnframedCursor(const Recording& recording, std::size_t stream, std::uint64_t from)
     : contents_(*recording.contents_), stream_(recording.streams().at(stream).info.id), next_(from) {
@@ -19,7 +19,7 @@ ChunkFile& UnframedCursor::open(std::size_t file) {
     return *open_;
 }
 
-std::optional<UnframedNote> UnframedCursor::next() {
+std::optional<format::UnframedNote> UnframedCursor::next() {
     while (!queue_.empty()) {
         const Input input = queue_.extract(queue_.begin()).mapped();
         ChunkFile& file = open(input.stretch->file);
@@ -31,7 +31,7 @@ std::optional<UnframedNote> UnframedCursor::next() {
                 }
             });
         } else if (input.head->first >= next_ && file.read_body(*input.head, input.offset, body_)) {
-            if (std::optional<UnframedNote> note = decode_unframed(body_)) {
+            if (std::optional<format::UnframedNote> note = format::decode_unframed(body_)) {
                 next_ = input.head->first + 1;
                 return note;
             }
@@ -41,4 +41,4 @@ std::optional<UnframedNote> UnframedCursor::next() {
     return std::nullopt;
 }
 
-}  // namespace weir
+}  // namespace weir::recording

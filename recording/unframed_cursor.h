@@ -3,7 +3,7 @@
 #include "format/unframed.h"
 #include "recording/contents.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// Goes through one stream's unframed notes by rising serial, each once. It must not outlive its Recording.
 class UnframedCursor {
@@ -13,7 +13,7 @@ public:
 
     /// The next note, whose pieces are valid until the next call, or nothing at the end. Damaged chunks are
     /// passed over and added to Recording::damage(). Throws Error if a file has gone.
-    std::optional<UnframedNote> next();
+    std::optional<format::UnframedNote> next();
     /// The serial of the note that next() has given.
     std::uint64_t serial() const { return next_ - 1; }
 
@@ -38,4 +38,4 @@ private:
     Bytes body_;
 };
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -9,13 +9,14 @@
 #include "recording/footer.h"
 #include "recording/paths.h"
 
-namespace weir {
+namespace weir::recording {
 
-void write_recording(const std::string& path, const RecordingOrigin& origin, std::span<const Batch> batches) {
+void write_recording(const std::string& path, const RecordingOrigin& origin,
+                     std::span<const transport::Batch> batches) {
     const std::uint32_t tag = random_tag();
     ChunkBuffer buffer(tag, usual_chunk_size);
     std::set<std::uint64_t> described;
-    for (const Batch& batch : batches) {
+    for (const transport::Batch& batch : batches) {
         if (described.insert(batch.stream().id).second) {
             buffer.add_stream(batch.stream());
         }
@@ -51,4 +52,4 @@ void write_recording(const std::string& path, const RecordingOrigin& origin, std
     }
 }
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -7,7 +7,7 @@
 #include "core/options/value.h"
 #include "transport/link/batch.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// What a file's header says of where it came from.
 struct RecordingOrigin {
@@ -27,6 +27,7 @@ struct SeriesPlace {
 
 /// Writes frames and notes as one complete recording, and returns once it is on the disk. It blocks and holds
 /// a copy of all the frames, so it is for small files. Throws Error, also when `path` exists.
-void write_recording(const std::string& path, const RecordingOrigin& origin, std::span<const Batch> batches);
+void write_recording(const std::string& path, const RecordingOrigin& origin,
+                     std::span<const transport::Batch> batches);
 
-}  // namespace weir
+}  // namespace weir::recording

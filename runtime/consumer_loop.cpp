@@ -1,6 +1,6 @@
 #include "runtime/consumer_loop.h"
 
-namespace weir {
+namespace weir::runtime {
 namespace {
 
 // A burst ends at either bound, so that its completions are not held back for long.
@@ -10,10 +10,10 @@ constexpr ByteCount burst_bytes = 2 * mib;
 }  // namespace
 
 ConsumerLoop::ConsumerLoop(ProcessContext& process)
-    : DeviceLoop(process), inputs_(links_, [this](const Origin& origin) { retire(origin); }) {}
+    : DeviceLoop(process), inputs_(links_, [this](const transport::Origin& origin) { retire(origin); }) {}
 
 bool ConsumerLoop::take_burst() {
-    Inputs::Delivery delivery;
+    transport::Inputs::Delivery delivery;
     unsigned handles = 0;
     for (ByteCount bytes = 0;
          handles < burst_handles && bytes < burst_bytes && ready() && inputs_.receive(delivery); ++handles) {
@@ -47,7 +47,7 @@ void ConsumerLoop::wake_up() {
     }
 }
 
-void ConsumerLoop::connect(EdgeIndex edge, Fd socket, ConnectionId connection) {
+void ConsumerLoop::connect(EdgeIndex edge, Fd socket, transport::ConnectionId connection) {
     if (process_.topology.edges.at(edge).from == process_.self) {
         outputs()->connect(edge, std::move(socket), connection);
     } else {
@@ -63,4 +63,4 @@ void ConsumerLoop::end(EdgeIndex edge) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -1,6 +1,6 @@
 #include "runtime/control.h"
 
-namespace weir {
+namespace weir::runtime {
 namespace {
 
 /// Followed by the text.
@@ -37,4 +37,4 @@ MessageSocket::Result receive_control(const MessageSocket& socket, Control& mess
     return result;
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

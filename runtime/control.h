@@ -1,11 +1,12 @@
 #pragma once
 
 #include <string>
+
 #include "core/counters.h"
 #include "core/message_socket.h"
 #include "core/outcome.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// A message between the supervisor and one of its devices.
 struct Control {
@@ -101,4 +102,4 @@ static_assert(offsetof(CounterPage, trouble) == 64 && offsetof(CounterPage, in_s
 /// The size of DeviceContext::memory, and of a readout's journal.
 inline constexpr ByteCount kept_memory_size = 336 * mib;
 
-}  // namespace weir
+}  // namespace weir::runtime

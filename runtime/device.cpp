@@ -1,6 +1,6 @@
 #include "runtime/device.h"
 
-namespace weir {
+namespace weir::runtime {
 
 std::string work_of(const DeviceType& type, Value options) {
     options.erase("cpus");
@@ -8,4 +8,4 @@ std::string work_of(const DeviceType& type, Value options) {
     return std::string(type.name) + to_json(options);
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "core/counters.h"
 #include "core/losses.h"
 #include "core/options/options.h"
@@ -12,7 +13,7 @@
 #include "format/format.h"
 #include "transport/link/batch.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// A stage's decision on one batch. Frames that it does not keep count as `filtered`.
 class Verdict {
@@ -36,7 +37,7 @@ public:
         std::uint32_t codec = 0;
     };
 
-    Verdict() { kept_.reserve(max_handle_frames); }
+    Verdict() { kept_.reserve(transport::max_handle_frames); }
 
     /// Keeps `count` frames from `index` on. Calls go in rising order.
     void keep(std::uint32_t index, std::uint32_t count = 1) {
@@ -105,7 +106,7 @@ private:
 class Stage {
 public:
     virtual ~Stage() = default;
-    virtual void process(const Batch& batch, Verdict& verdict) = 0;
+    virtual void process(const transport::Batch& batch, Verdict& verdict) = 0;
 
     /// If not 0, idle() is called whenever no frame has come for this long. Asked once.
     virtual Duration idle_period() const { return {}; }
@@ -125,7 +126,7 @@ public:
 
     /// Copies a batch or a note. The sink passes `receipt` to SinkHost::complete() once the frames are safe
     /// from its own death, resends too.
-    virtual void take(const Batch& batch, Receipt receipt) = 0;
+    virtual void take(const transport::Batch& batch, transport::Receipt receipt) = 0;
 
     /// Does the work that is due, and returns whether there was any. With `hurry`, a sender is waiting for
     /// completions, so nothing should be held back to make a larger write.
@@ -151,7 +152,7 @@ public:
     virtual ~SinkHost() = default;
 
     /// The batch's frames are delivered.
-    virtual void complete(Receipt receipt) = 0;
+    virtual void complete(transport::Receipt receipt) = 0;
 
     /// The distinct frames that this device has stored in the run, predecessors included. The ledger checks
     /// it against what was completed, so count it from the keys. Set it before completing, and on start.
@@ -171,14 +172,14 @@ public:
     virtual bool has_stand_in() const { return false; }
     /// In place of complete(), if has_stand_in(): only the batch's first `stored` frames are delivered. The
     /// sender gives the others to another receiver, and for a while sends no frames here.
-    virtual void give_back(Receipt /*receipt*/, std::uint32_t /*stored*/) {}
+    virtual void give_back(transport::Receipt /*receipt*/, std::uint32_t /*stored*/) {}
 };
 
 /// A kind of frames that can reach a device.
 struct Upstream {
     /// The readout, or the stage that makes them.
     std::string device;
-    Format format;
+    format::Format format;
     /// The most bytes in one handle.
     ByteCount slot_size = 0;
     /// They come compressed.
@@ -209,7 +210,7 @@ struct Product {
 
     Kind kind = Kind::same;
     /// Of a derived stream; or of a rewritten one, if it differs from the input's.
-    std::optional<Format> format;
+    std::optional<format::Format> format;
     /// No derived or rewritten frame is longer, nor a packed batch. For the last two, 0 is twice the input's
     /// slot.
     ByteCount longest = 0;
@@ -221,7 +222,6 @@ struct Product {
 
 class HoldingStage;
 class HoldingHost;
-struct ChannelTable;
 struct DeviceType;
 struct ProcessContext;
 
@@ -297,4 +297,4 @@ struct DeviceType {
 /// The same for two devices that do the same to a frame, as `push` workers do.
 std::string work_of(const DeviceType& type, Value options);
 
-}  // namespace weir
+}  // namespace weir::runtime

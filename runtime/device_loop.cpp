@@ -2,7 +2,7 @@
 
 #include "core/log.h"
 
-namespace weir {
+namespace weir::runtime {
 
 DeviceLoop::DeviceLoop(ProcessContext& process)
     : process_(process),
@@ -13,7 +13,7 @@ DeviceLoop::DeviceLoop(ProcessContext& process)
              page_.in_sockets,
              page_.out_sockets,
              page_.copies,
-             [this](ConnectionId connection, std::string_view fault) {
+             [this](transport::ConnectionId connection, std::string_view fault) {
                  tell({.kind = Control::Kind::fault, .number = connection, .text = std::string(fault)});
              }},
       control_watch_(waiter_.watch(process.control.fd(), [this] { read_control(); })) {
@@ -96,7 +96,7 @@ void DeviceLoop::read_control() {
     while ((result = receive_control(process_.control, message)) == MessageSocket::Result::done) {
         const auto edge = static_cast<EdgeIndex>(message.edge);
         if (message.kind == Control::Kind::connect) {
-            connect(edge, std::move(message.fds.at(0)), static_cast<ConnectionId>(message.number));
+            connect(edge, std::move(message.fds.at(0)), static_cast<transport::ConnectionId>(message.number));
         } else if (message.kind == Control::Kind::ended) {
             end(edge);
         } else if (message.kind == Control::Kind::command) {
@@ -120,4 +120,4 @@ void DeviceLoop::read_control() {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -5,7 +5,7 @@
 #include "runtime/process_context.h"
 #include "transport/link/link_context.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// What the loops of all devices share: the heartbeat, the supervisor's messages, and when to spin or sleep.
 class DeviceLoop {
@@ -29,7 +29,7 @@ protected:
     virtual Instant prepare_to_sleep(Instant time) = 0;
     virtual void wake_up() = 0;
 
-    virtual void connect(EdgeIndex edge, Fd socket, ConnectionId connection) = 0;
+    virtual void connect(EdgeIndex edge, Fd socket, transport::ConnectionId connection) = 0;
     virtual void end(EdgeIndex edge) = 0;
     virtual void command(const std::string& /*text*/) {}
     /// For a type that asks for DeviceType::assessments.
@@ -65,7 +65,7 @@ protected:
     ProcessContext& process_;
     CounterPage& page_;
     Waiter waiter_;
-    LinkContext links_;
+    transport::LinkContext links_;
 
 private:
     void read_control();
@@ -79,4 +79,4 @@ private:
     bool got_last_assessment_ = false;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -1,8 +1,10 @@
 #include "runtime/held_keys.h"
+
 #include <algorithm>
+
 #include "core/checkpoint.h"
 
-namespace weir {
+namespace weir::runtime {
 namespace {
 
 /// A word with its `count` lowest bits set; 1 to 64.
@@ -55,7 +57,7 @@ HeldKeys::Lane& HeldKeys::lane_of(const Range& keys) {
     return lanes_.emplace_back(Lane{keys.stream, keys.branch, 0, {}});
 }
 
-void HeldKeys::add(const Batch& batch, std::vector<Verdict::Run>& fresh) {
+void HeldKeys::add(const transport::Batch& batch, std::vector<Verdict::Run>& fresh) {
     add({batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()}, fresh);
 }
 
@@ -110,4 +112,4 @@ void HeldKeys::restore(ByteView saved) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

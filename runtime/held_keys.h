@@ -2,10 +2,11 @@
 
 #include <array>
 #include <vector>
+
 #include "core/checkpoint.h"
 #include "runtime/device.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// The keys that a sink holds, by stream and branch. All below a stream's floor count as held and take no
 /// room, so the set grows with the frames in flight and not with the run.
@@ -25,7 +26,7 @@ public:
 
     /// Adds the batch's keys and raises the floor to the batch's. Replaces `fresh` with the runs of frames
     /// that were not held before.
-    void add(const Batch& batch, std::vector<Verdict::Run>& fresh);
+    void add(const transport::Batch& batch, std::vector<Verdict::Run>& fresh);
     void add(const Range& keys, std::vector<Verdict::Run>& fresh);
 
     /// How many keys were ever fresh.
@@ -70,7 +71,7 @@ public:
     explicit CommittedKeys(ByteSpan memory) : checkpoint_(memory) { held_.restore(checkpoint_.last()); }
 
     /// Returns the runs of frames that are no resends, valid until the next call.
-    std::span<const Verdict::Run> add(const Batch& batch) {
+    std::span<const Verdict::Run> add(const transport::Batch& batch) {
         held_.add(batch, fresh_);
         return fresh_;
     }
@@ -90,4 +91,4 @@ private:
     std::vector<Verdict::Run> fresh_;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -6,7 +6,7 @@
 #include "core/outcome.h"
 #include "runtime/device.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// A copy of one input frame, which stays where it is until the collector lets it go. Its bytes follow it.
 struct HeldFrame {
@@ -31,9 +31,9 @@ struct HeldFrame {
 static_assert(sizeof(HeldFrame) == 64);
 
 struct HeldStream {
-    StreamInfo info;
+    transport::StreamInfo info;
     std::uint64_t branch = 0;
-    Format format;
+    format::Format format;
     /// It comes on the device's second input.
     bool side = false;
 };
@@ -123,4 +123,4 @@ public:
 /// The key `buffer`, which every collector's schema has.
 Option holding_buffer_option();
 
-}  // namespace weir
+}  // namespace weir::runtime

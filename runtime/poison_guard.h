@@ -2,7 +2,7 @@
 
 #include "runtime/process_context.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// Runs a stage's code so that a frame which kills it can be found. It marks in the counter page what the
 /// stage is looking at, shows it suspect frames one at a time, and writes condemned ones to dead-letter files
@@ -13,14 +13,14 @@ public:
 
     /// Calls `process(const Batch&)` on the batch or on its frames, and returns how many were dead-lettered.
     template <class Process>
-    std::uint32_t run(const Batch& batch, Process process) {
+    std::uint32_t run(const transport::Batch& batch, Process process) {
         if (process_.suspects.empty() || !is_suspect(batch)) {
             run_marked(batch, process);
             return 0;
         }
         std::uint32_t dead = 0;
         for (std::uint32_t index = 0; index < batch.size(); ++index) {
-            const Batch frame = batch.slice(index, 1);
+            const transport::Batch frame = batch.slice(index, 1);
             if (is_condemned(frame)) {
                 write_dead_letter(frame);
                 ++dead;
@@ -34,7 +34,7 @@ public:
 
 private:
     template <class Process>
-    void run_marked(const Batch& batch, Process& process) {
+    void run_marked(const transport::Batch& batch, Process& process) {
         CounterPage& page = process_.page;
         page.busy_stream.set(batch.stream().id);
         page.busy_first.set(batch.first());
@@ -47,11 +47,11 @@ private:
         page.busy_count.set(0);
     }
 
-    bool is_suspect(const Batch& batch) const;
-    bool is_condemned(const Batch& frame) const;
-    void write_dead_letter(const Batch& frame) const;
+    bool is_suspect(const transport::Batch& batch) const;
+    bool is_condemned(const transport::Batch& frame) const;
+    void write_dead_letter(const transport::Batch& frame) const;
 
     const ProcessContext& process_;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

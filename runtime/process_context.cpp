@@ -4,7 +4,7 @@
 #include "runtime/sink_loop.h"
 #include "runtime/stage_loop.h"
 
-namespace weir {
+namespace weir::runtime {
 
 void run_device(ProcessContext& process) {
     if (process.type.run != nullptr) {
@@ -18,4 +18,4 @@ void run_device(ProcessContext& process) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -9,7 +9,7 @@
 #include "runtime/output/pool_plan.h"
 #include "transport/link/pool.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// Frames that a stage was looking at when it crashed or hung.
 struct Suspect {
@@ -59,7 +59,7 @@ struct ProcessContext {
     std::uint64_t stream = 0;
     std::optional<std::uint64_t> frame_limit;
     /// By generation.
-    std::map<std::uint32_t, Pool> earlier_pools;
+    std::map<std::uint32_t, transport::Pool> earlier_pools;
     /// See BoardContext::keep.
     Fd board;
 
@@ -69,4 +69,4 @@ struct ProcessContext {
 /// Runs the device until its work is done. Throws Error when it fails.
 void run_device(ProcessContext& process);
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -9,17 +9,17 @@
 #include "core/error.h"
 #include "transport/link/batch_copy.h"
 
-namespace weir {
+namespace weir::runtime {
 namespace {
 
-constexpr ByteCount table_size = max_handle_frames * sizeof(FrameEntry);
+constexpr ByteCount table_size = transport::max_handle_frames * sizeof(transport::FrameEntry);
 
-bool same_ticket(const Receipt& one, const Receipt& other) {
+bool same_ticket(const transport::Receipt& one, const transport::Receipt& other) {
     return one.link == other.link && one.stamp == other.stamp;
 }
 
 /// Workers that do the same thing make one stream, which is named after the first of them.
-std::string stage_name(const ProcessContext& process, const StreamInfo& input) {
+std::string stage_name(const ProcessContext& process, const transport::StreamInfo& input) {
     const std::string work = work_of(process.type, process.options);
     const auto first = std::ranges::find_if(process.devices, [&](const ConfiguredDevice& device) {
         return device.name != input.stage && work_of(*device.type, *device.options) == work;
@@ -29,19 +29,20 @@ std::string stage_name(const ProcessContext& process, const StreamInfo& input) {
 
 }  // namespace
 
-Rewriter::Rewriter(const ProcessContext& process, Outputs& outputs)
+Rewriter::Rewriter(const ProcessContext& process, transport::Outputs& outputs)
     : process_(process),
       outputs_(outputs),
-      pool_(make_pool(process.name(), process.product.rewriting_pool(), SharedMemory::Pages::on_demand)),
+      pool_(transport::make_pool(process.name(), process.product.rewriting_pool(),
+                                 SharedMemory::Pages::on_demand)),
       space_(0, process.product.rewriting_pool()) {}
 
-const std::shared_ptr<Origin>& Rewriter::origin_for(const Origin& input) {
+const std::shared_ptr<transport::Origin>& Rewriter::origin_for(const transport::Origin& input) {
     for (const auto& [known, origin] : origins_) {
         if (known == &input) {
             return origin;
         }
     }
-    StreamInfo stream = input.stream;
+    transport::StreamInfo stream = input.stream;
     if (process_.product.kind == Product::Kind::rewritten) {
         // Readers merge by key, so changed frames must not share keys with the originals. Workers that do the
         // same thing must arrive at the same id.
@@ -51,11 +52,13 @@ const std::shared_ptr<Origin>& Rewriter::origin_for(const Origin& input) {
     if (process_.product.format) {
         stream.format = to_json(process_.product.format->description());
     }
-    return origins_.emplace_back(&input, std::make_shared<Origin>(Origin{stream, input.branch, pool_}))
+    return origins_
+        .emplace_back(&input,
+                      std::make_shared<transport::Origin>(transport::Origin{stream, input.branch, pool_}))
         .second;
 }
 
-void Rewriter::retire(const Origin& input) {
+void Rewriter::retire(const transport::Origin& input) {
     const auto found = std::ranges::find(origins_, &input, [](const auto& entry) { return entry.first; });
     if (found != origins_.end()) {
         outputs_.retire(*found->second);
@@ -64,22 +67,24 @@ void Rewriter::retire(const Origin& input) {
     }
 }
 
-void Rewriter::send_note(PendingId job, const Receipt& receipt, const Batch& note) {
+void Rewriter::send_note(transport::PendingId job, const transport::Receipt& receipt,
+                         const transport::Batch& note) {
     // The readout's sources are those of its own format.
     if (!process_.product.format || note.is_tick() || note.is_always_needed()) {
         place(job, receipt, note);
     }
 }
 
-void Rewriter::send(PendingId job, const Receipt& receipt, const Batch& batch, const Verdict& verdict) {
+void Rewriter::send(transport::PendingId job, const transport::Receipt& receipt,
+                    const transport::Batch& batch, const Verdict& verdict) {
     if (const Verdict::Packing& packing = verdict.packing(); packing.size != 0) {
-        Handle handle = batch.handle();
-        handle.kind = HandleKind::packed;
+        transport::Handle handle = batch.handle();
+        handle.kind = transport::HandleKind::packed;
         handle.offset = 0;
         handle.bytes = static_cast<std::uint32_t>(packing.size);
         handle.length = packing.longest;
         handle.stride = packing.codec;
-        place(job, receipt, Batch(batch.stream(), batch.branch(), verdict.content(), handle));
+        place(job, receipt, transport::Batch(batch.stream(), batch.branch(), verdict.content(), handle));
         return;
     }
     std::size_t next_replaced = 0;
@@ -92,16 +97,17 @@ void Rewriter::send(PendingId job, const Receipt& receipt, const Batch& batch, c
     }
 }
 
-void Rewriter::send_run(PendingId job, const Receipt& receipt, const Batch& batch, Verdict::Run run,
-                        const Verdict& verdict, std::size_t& next_replaced) {
+void Rewriter::send_run(transport::PendingId job, const transport::Receipt& receipt,
+                        const transport::Batch& batch, Verdict::Run run, const Verdict& verdict,
+                        std::size_t& next_replaced) {
     const ByteCount most = process_.product.longest;
     draft_.resize(table_size + most);
-    Handle handle{.first = batch.first() + run.index,
-                  .floor = batch.floor(),
-                  .arrival = batch.handle().arrival,
-                  .kind = HandleKind::table};
+    transport::Handle handle{.first = batch.first() + run.index,
+                             .floor = batch.floor(),
+                             .arrival = batch.handle().arrival,
+                             .kind = transport::HandleKind::table};
     const auto send_draft = [&] {
-        place(job, receipt, Batch(batch.stream(), batch.branch(), draft_, handle));
+        place(job, receipt, transport::Batch(batch.stream(), batch.branch(), draft_, handle));
         handle.first += std::exchange(handle.count, 0);
         handle.bytes = 0;
     };
@@ -118,8 +124,8 @@ void Rewriter::send_run(PendingId job, const Receipt& receipt, const Batch& batc
         if (handle.bytes + frame.size() > most) {
             send_draft();
         }
-        const FrameEntry row{table_size + handle.bytes, static_cast<std::uint32_t>(frame.size()),
-                             static_cast<std::uint32_t>(batch.arrival(index) - handle.arrival)};
+        const transport::FrameEntry row{table_size + handle.bytes, static_cast<std::uint32_t>(frame.size()),
+                                        static_cast<std::uint32_t>(batch.arrival(index) - handle.arrival)};
         store(draft_.data() + handle.count++ * sizeof row, row);
         copy_bytes(frame, draft_.data() + row.offset);
         handle.bytes += row.length;
@@ -127,8 +133,9 @@ void Rewriter::send_run(PendingId job, const Receipt& receipt, const Batch& batc
     send_draft();
 }
 
-void Rewriter::place(PendingId job, const Receipt& receipt, const Batch& batch) {
-    if (copy_size(batch) > space_.size() / 2) {
+void Rewriter::place(transport::PendingId job, const transport::Receipt& receipt,
+                     const transport::Batch& batch) {
+    if (transport::copy_size(batch) > space_.size() / 2) {
         throw Error(
             fmt::format("the stage made {} bytes of one batch, which its pool cannot hold", batch.bytes()));
     }
@@ -136,22 +143,23 @@ void Rewriter::place(PendingId job, const Receipt& receipt, const Batch& batch) 
         Waiting& waiting = waiting_.grow_back();
         waiting.job = job;
         waiting.receipt = receipt;
-        waiting.bytes.resize(copy_size(batch));
-        waiting.handle = copy_batch(batch, waiting.bytes, 0);
+        waiting.bytes.resize(transport::copy_size(batch));
+        waiting.handle = transport::copy_batch(batch, waiting.bytes, 0);
         outputs_.jobs().hold(job);
     }
 }
 
-bool Rewriter::try_place(PendingId job, const Receipt& receipt, const Batch& batch) {
-    const Origin& origin = outputs_.jobs().origin(job);
+bool Rewriter::try_place(transport::PendingId job, const transport::Receipt& receipt,
+                         const transport::Batch& batch) {
+    const transport::Origin& origin = outputs_.jobs().origin(job);
     if (origin.retired()) {
         return true;
     }
-    const std::optional<ByteCount> offset = space_.find(copy_size(batch));
+    const std::optional<ByteCount> offset = space_.find(transport::copy_size(batch));
     if (offset) {
-        space_.take(copy_size(batch));
+        space_.take(transport::copy_size(batch));
         placed_.push_back({receipt, space_.position()});
-        outputs_.send(job, origin.view(copy_batch(batch, pool_->bytes(), *offset)));
+        outputs_.send(job, origin.view(transport::copy_batch(batch, pool_->bytes(), *offset)));
     }
     return offset.has_value();
 }
@@ -160,8 +168,8 @@ bool Rewriter::poll() {
     const std::size_t before = waiting_.size();
     while (!waiting_.empty()) {
         Waiting& next = waiting_.front();
-        const StreamInfo& stream = outputs_.jobs().origin(next.job).stream;
-        if (!try_place(next.job, next.receipt, Batch(stream, 0, next.bytes, next.handle))) {
+        const transport::StreamInfo& stream = outputs_.jobs().origin(next.job).stream;
+        if (!try_place(next.job, next.receipt, transport::Batch(stream, 0, next.bytes, next.handle))) {
             break;
         }
         outputs_.jobs().release(next.job);
@@ -170,7 +178,7 @@ bool Rewriter::poll() {
     return waiting_.size() != before;
 }
 
-void Rewriter::batch_done(const Receipt& receipt) {
+void Rewriter::batch_done(const transport::Receipt& receipt) {
     // A job's pieces lie together, and nearly always at the front.
     std::size_t at = 0;
     while (at < placed_.size() && !same_ticket(placed_[at].receipt, receipt)) {
@@ -184,4 +192,4 @@ void Rewriter::batch_done(const Receipt& receipt) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -7,7 +7,7 @@
 #include "transport/link/outputs.h"
 #include "transport/link/pool.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// Sends what a stage has changed, from a pool of the stage's own, under the numbers of the input.
 ///
@@ -15,19 +15,20 @@ namespace weir {
 /// after a death the input comes again.
 class Rewriter {
 public:
-    Rewriter(const ProcessContext& process, Outputs& outputs);
+    Rewriter(const ProcessContext& process, transport::Outputs& outputs);
 
     /// The origin under which to open the job of an input from `input`.
-    const std::shared_ptr<Origin>& origin_for(const Origin& input);
-    void retire(const Origin& input);
+    const std::shared_ptr<transport::Origin>& origin_for(const transport::Origin& input);
+    void retire(const transport::Origin& input);
 
     /// Sends the frames that `verdict` keeps of `batch`, or a note, as part of the job for `receipt`.
-    void send(PendingId job, const Receipt& receipt, const Batch& batch, const Verdict& verdict);
-    void send_note(PendingId job, const Receipt& receipt, const Batch& note);
+    void send(transport::PendingId job, const transport::Receipt& receipt, const transport::Batch& batch,
+              const Verdict& verdict);
+    void send_note(transport::PendingId job, const transport::Receipt& receipt, const transport::Batch& note);
 
     /// Sends what waited for room, and returns whether there was any.
     bool poll();
-    void batch_done(const Receipt& receipt);
+    void batch_done(const transport::Receipt& receipt);
 
     /// Nothing waits for room.
     bool ready() const { return waiting_.empty(); }
@@ -35,32 +36,33 @@ public:
 
 private:
     struct Waiting {
-        PendingId job = 0;
-        Receipt receipt;
-        Handle handle;
+        transport::PendingId job = 0;
+        transport::Receipt receipt;
+        transport::Handle handle;
         std::vector<std::byte> bytes;
     };
 
     struct Placed {
-        Receipt receipt;
+        transport::Receipt receipt;
         std::uint64_t position = 0;
         bool done = false;
     };
 
-    void send_run(PendingId job, const Receipt& receipt, const Batch& batch, Verdict::Run run,
-                  const Verdict& verdict, std::size_t& next_replaced);
-    void place(PendingId job, const Receipt& receipt, const Batch& batch);
-    bool try_place(PendingId job, const Receipt& receipt, const Batch& batch);
+    void send_run(transport::PendingId job, const transport::Receipt& receipt, const transport::Batch& batch,
+                  Verdict::Run run, const Verdict& verdict, std::size_t& next_replaced);
+    void place(transport::PendingId job, const transport::Receipt& receipt, const transport::Batch& batch);
+    bool try_place(transport::PendingId job, const transport::Receipt& receipt,
+                   const transport::Batch& batch);
 
     const ProcessContext& process_;
-    Outputs& outputs_;
-    Pool pool_;
-    FifoSpace space_;
-    std::vector<std::pair<const Origin*, std::shared_ptr<Origin>>> origins_;
+    transport::Outputs& outputs_;
+    transport::Pool pool_;
+    transport::FifoSpace space_;
+    std::vector<std::pair<const transport::Origin*, std::shared_ptr<transport::Origin>>> origins_;
     Queue<Waiting> waiting_;
     Queue<Placed> placed_;
     /// Where a run of changed frames is put together: a table, and the frames behind it.
     std::vector<std::byte> draft_;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

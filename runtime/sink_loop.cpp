@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weir {
+namespace weir::runtime {
 namespace {
 
 /// Long enough for the resent frames, and those that queued up behind them, to arrive.
@@ -22,10 +22,10 @@ bool SinkLoop::must_hurry() const {
     if (process_.type.never_blocks) {
         return upstream().draining || links_.deterministic;
     }
-    return upstream() != LinkState{} || catch_up_until_.has_value();
+    return upstream() != transport::LinkState{} || catch_up_until_.has_value();
 }
 
-void SinkLoop::connect(EdgeIndex edge, Fd socket, ConnectionId connection) {
+void SinkLoop::connect(EdgeIndex edge, Fd socket, transport::ConnectionId connection) {
     ConsumerLoop::connect(edge, std::move(socket), connection);
     // After a death the frames have waited once already, so they do not wait again for a larger write.
     if (started() || process_.generation != 0) {
@@ -56,8 +56,8 @@ void SinkLoop::sync_if_wanted() {
     }
 }
 
-void SinkLoop::take(const Inputs::Delivery& delivery) {
-    const Batch batch = delivery.received.batch();
+void SinkLoop::take(const transport::Inputs::Delivery& delivery) {
+    const transport::Batch batch = delivery.received.batch();
     if (batch.is_tick()) {
         complete(delivery.receipt);
     } else {
@@ -74,12 +74,13 @@ Instant SinkLoop::prepare_to_sleep(Instant time) {
     return must_hurry() && !hurried_ ? time : std::min(links, sink_->deadline());
 }
 
-void SinkLoop::complete(Receipt receipt) {
+void SinkLoop::complete(transport::Receipt receipt) {
     inputs_.complete(receipt, Fate::delivered);
     page_.progress.add(receipt.count);
 }
 
-void SinkLoop::complete_with_drops(Receipt receipt, std::uint32_t queue_full, std::uint32_t no_subscriber) {
+void SinkLoop::complete_with_drops(transport::Receipt receipt, std::uint32_t queue_full,
+                                   std::uint32_t no_subscriber) {
     inputs_.complete_with_drops(receipt, queue_full, no_subscriber);
     page_.progress.add(receipt.count);
 }
@@ -97,7 +98,7 @@ bool SinkLoop::has_stand_in() const {
            std::ranges::any_of(edges, is_shared_input);
 }
 
-void SinkLoop::give_back(Receipt receipt, std::uint32_t stored) {
+void SinkLoop::give_back(transport::Receipt receipt, std::uint32_t stored) {
     inputs_.give_back(receipt, stored);
     page_.progress.add(stored);
 }
@@ -106,4 +107,4 @@ void SinkLoop::file_closed(const std::string& path) {
     tell({.kind = Control::Kind::file_closed, .text = path});
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -3,7 +3,7 @@
 #include "runtime/consumer_loop.h"
 #include "runtime/write_marks.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// Feeds a Sink.
 class SinkLoop final : public ConsumerLoop, private SinkHost {
@@ -15,18 +15,19 @@ public:
 
     SinkHost& host() { return *this; }
     /// See Inputs::complete_with_drops().
-    void complete_with_drops(Receipt receipt, std::uint32_t queue_full, std::uint32_t no_subscriber);
+    void complete_with_drops(transport::Receipt receipt, std::uint32_t queue_full,
+                             std::uint32_t no_subscriber);
 
 private:
     bool work(Instant time) override;
     bool finished(Instant time) override;
     Instant prepare_to_sleep(Instant time) override;
     bool ready() const override { return sink_->ready(); }
-    void take(const Inputs::Delivery& delivery) override;
-    void connect(EdgeIndex edge, Fd socket, ConnectionId connection) override;
+    void take(const transport::Inputs::Delivery& delivery) override;
+    void connect(EdgeIndex edge, Fd socket, transport::ConnectionId connection) override;
     void take_assessment(const RunAssessment& assessment) override { sink_->take_assessment(assessment); }
 
-    void complete(Receipt receipt) override;
+    void complete(transport::Receipt receipt) override;
     void set_held(std::uint64_t frames) override { page_.held.set(frames); }
     void file_closed(const std::string& path) override;
     void fail_run(const std::string& cause) override {
@@ -34,7 +35,7 @@ private:
     }
     bool await_last_assessment() override { return has_last_assessment(); }
     bool has_stand_in() const override;
-    void give_back(Receipt receipt, std::uint32_t stored) override;
+    void give_back(transport::Receipt receipt, std::uint32_t stored) override;
 
     bool must_hurry() const;
     void sync_if_wanted();
@@ -50,4 +51,4 @@ private:
     std::unique_ptr<Sink> sink_;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 
-namespace weir {
+namespace weir::runtime {
 namespace {
 
 /// A long silence in a recording stands for no more calls of the timer than this.
@@ -53,8 +53,8 @@ void StageLoop::run_timer(Instant time) {
     }
 }
 
-void StageLoop::take(const Inputs::Delivery& delivery) {
-    const Batch batch = delivery.received.batch();
+void StageLoop::take(const transport::Inputs::Delivery& delivery) {
+    const transport::Batch batch = delivery.received.batch();
     if (batch.is_packed() && !process_.type.takes_packed) {
         throw Error("another node sends compressed frames, which this stage cannot read");
     }
@@ -62,10 +62,11 @@ void StageLoop::take(const Inputs::Delivery& delivery) {
     if (timed) {
         run_timer(delivery.time);
     }
-    PendingBatches& jobs = outputs_.jobs();
-    const std::shared_ptr<Origin>& origin = *delivery.received.origin;
+    transport::PendingBatches& jobs = outputs_.jobs();
+    const std::shared_ptr<transport::Origin>& origin = *delivery.received.origin;
     // Death from here until the job is done: the input ticket is still open, so its sender sends it again.
-    const PendingId job = jobs.open(rewriter_ ? rewriter_->origin_for(*origin) : origin, delivery.receipt);
+    const transport::PendingId job =
+        jobs.open(rewriter_ ? rewriter_->origin_for(*origin) : origin, delivery.receipt);
     if (batch.is_note()) {
         jobs.add(job, {0, delivery.edge, Fate::delivered});
         forward_note(job, delivery.receipt, batch);
@@ -79,10 +80,11 @@ void StageLoop::take(const Inputs::Delivery& delivery) {
     }
 }
 
-void StageLoop::process(PendingId job, const Inputs::Delivery& delivery, const Batch& batch) {
+void StageLoop::process(transport::PendingId job, const transport::Inputs::Delivery& delivery,
+                        const transport::Batch& batch) {
     std::uint32_t kept = 0;
     std::uint32_t corrupt = 0;
-    const std::uint32_t dead = guard_.run(batch, [&](const Batch& part) {
+    const std::uint32_t dead = guard_.run(batch, [&](const transport::Batch& part) {
         verdict_.clear();
         stage_->process(part, verdict_);
         kept += forward(job, delivery.receipt, part);
@@ -102,7 +104,8 @@ void StageLoop::process(PendingId job, const Inputs::Delivery& delivery, const B
     note(corrupt, Fate::corrupt);
 }
 
-std::uint32_t StageLoop::forward(PendingId job, const Receipt& receipt, const Batch& batch) {
+std::uint32_t StageLoop::forward(transport::PendingId job, const transport::Receipt& receipt,
+                                 const transport::Batch& batch) {
     std::uint32_t kept = 0;
     std::uint64_t next = 0;
     for (const Verdict::Run& run : verdict_.kept()) {
@@ -129,7 +132,8 @@ std::uint32_t StageLoop::forward(PendingId job, const Receipt& receipt, const Ba
     return kept;
 }
 
-void StageLoop::forward_note(PendingId job, const Receipt& receipt, const Batch& note) {
+void StageLoop::forward_note(transport::PendingId job, const transport::Receipt& receipt,
+                             const transport::Batch& note) {
     if (rewriter_) {
         rewriter_->send_note(job, receipt, note);
     } else {
@@ -137,7 +141,7 @@ void StageLoop::forward_note(PendingId job, const Receipt& receipt, const Batch&
     }
 }
 
-void StageLoop::retire(const Origin& origin) {
+void StageLoop::retire(const transport::Origin& origin) {
     if (rewriter_) {
         rewriter_->retire(origin);
     } else {
@@ -145,7 +149,7 @@ void StageLoop::retire(const Origin& origin) {
     }
 }
 
-void StageLoop::batch_done(const Receipt& receipt, std::span<const Outcome> outcomes) {
+void StageLoop::batch_done(const transport::Receipt& receipt, std::span<const Outcome> outcomes) {
     if (rewriter_) {
         rewriter_->batch_done(receipt);
     }
@@ -163,7 +167,7 @@ bool StageLoop::finished(Instant time) {
 void StageLoop::announce(Instant time) {
     ConsumerLoop::announce(time);
     if (started()) {
-        LinkState state = upstream();
+        transport::LinkState state = upstream();
         state.draining &= !rewriter_ || rewriter_->ready();
         state.starved |= rewriter_ && rewriter_->half_full();
         state.stalled |= rewriter_ && !rewriter_->ready();
@@ -176,4 +180,4 @@ Instant StageLoop::prepare_to_sleep(Instant time) {
     return std::min(ConsumerLoop::prepare_to_sleep(time), has_timer ? idle_due_ : never);
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -5,11 +5,11 @@
 #include "runtime/poison_guard.h"
 #include "runtime/rewriter.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// Feeds a Stage, and forwards what it keeps. An input ticket completes only when all that was forwarded from
 /// it has. At the end of a branch, it counts the distinct keys instead.
-class StageLoop final : public ConsumerLoop, private BatchListener {
+class StageLoop final : public ConsumerLoop, private transport::BatchListener {
 public:
     explicit StageLoop(ProcessContext& process);
 
@@ -18,16 +18,19 @@ private:
     bool finished(Instant time) override;
     void announce(Instant time) override;
     Instant prepare_to_sleep(Instant time) override;
-    Outputs* outputs() override { return &outputs_; }
+    transport::Outputs* outputs() override { return &outputs_; }
     bool ready() const override { return outputs_.ready() && (!rewriter_ || rewriter_->ready()); }
-    void take(const Inputs::Delivery& delivery) override;
-    void retire(const Origin& origin) override;
-    void batch_done(const Receipt& receipt, std::span<const Outcome> outcomes) override;
+    void take(const transport::Inputs::Delivery& delivery) override;
+    void retire(const transport::Origin& origin) override;
+    void batch_done(const transport::Receipt& receipt, std::span<const Outcome> outcomes) override;
 
-    void process(PendingId job, const Inputs::Delivery& delivery, const Batch& batch);
+    void process(transport::PendingId job, const transport::Inputs::Delivery& delivery,
+                 const transport::Batch& batch);
     /// Returns how many frames the verdict keeps.
-    std::uint32_t forward(PendingId job, const Receipt& receipt, const Batch& batch);
-    void forward_note(PendingId job, const Receipt& receipt, const Batch& note);
+    std::uint32_t forward(transport::PendingId job, const transport::Receipt& receipt,
+                          const transport::Batch& batch);
+    void forward_note(transport::PendingId job, const transport::Receipt& receipt,
+                      const transport::Batch& note);
     /// Calls the stage for the idle periods that have passed by `time`.
     void run_timer(Instant time);
 
@@ -35,7 +38,7 @@ private:
     std::unique_ptr<Stage> stage_;
     PoisonGuard guard_;
     Verdict verdict_;
-    Outputs outputs_;
+    transport::Outputs outputs_;
     std::optional<Rewriter> rewriter_;
     CommittedKeys held_;
     Duration idle_period_;
@@ -44,4 +47,4 @@ private:
     bool stage_finished_ = false;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

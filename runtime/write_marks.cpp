@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "core/checksums.h"
-#include "core/topology.h"
+#include "core/outcome.h"
 
-namespace weir {
+namespace weir::runtime {
 namespace {
 
 std::vector<DeviceIndex> ends_behind(const Topology& topology, DeviceIndex from, bool through_holders) {
@@ -121,4 +121,4 @@ void WriteMarks::close() {
     show_synced(never);
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -9,7 +9,7 @@
 #include "core/clock.h"
 #include "core/topology.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// Tells a node's downlinks how far the frames that they have acknowledged have been written.
 ///
@@ -98,4 +98,4 @@ private:
     std::vector<DeviceIndex> readouts_in_front_;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

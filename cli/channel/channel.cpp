@@ -14,10 +14,10 @@
 #include "node/supervisor/signals.h"
 #include "transport/channel/channels.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
-constexpr SocketId the_socket = 0;
+constexpr transport::SocketId the_socket = 0;
 /// Messages between two looks at the signals.
 constexpr unsigned burst = 256;
 /// Longer than a device's, since the end of the input is the usual way to end.
@@ -51,9 +51,9 @@ bool flush_output() {
 }
 
 int show(const std::string& path, const Arguments& arguments) {
-    MessageFileReader reader(path);
+    transport::MessageFileReader reader(path);
     const std::uint64_t most = count_or(arguments, "--count", UINT64_MAX);
-    RecordedMessage record;
+    transport::RecordedMessage record;
     WallTime first = 0;
     for (std::uint64_t shown = 0; shown < most && std::ferror(stdout) == 0 && reader.next(record); ++shown) {
         first = shown == 0 ? record.time : first;
@@ -68,7 +68,7 @@ int show(const std::string& path, const Arguments& arguments) {
     return 0;
 }
 
-ChannelsConfig config_of(const Arguments& arguments) {
+transport::ChannelsConfig config_of(const Arguments& arguments) {
     Value keys = Value::map();
     keys.set_place(flag_value("weir channel", "").place());
     const auto set = [&](std::string_view key, std::string_view flag, const std::string& text) {
@@ -100,7 +100,7 @@ ChannelsConfig config_of(const Arguments& arguments) {
     add_allowed_hosts(device, arguments);
     // A router tells its peers apart by their names.
     const std::string name = arguments.get("--id").value_or(fmt::format("weir-{}", ::getpid()));
-    ChannelsConfig config = read_channels(device, name, "");
+    transport::ChannelsConfig config = transport::read_channels(device, name, "");
     if (config.sockets.size() != 1) {
         throw UsageError("--set: `weir channel` has one socket");
     }
@@ -110,16 +110,16 @@ ChannelsConfig config_of(const Arguments& arguments) {
     return config;
 }
 
-std::unique_ptr<MessageSource> source_of(const Arguments& arguments, const SocketConfig& config,
+std::unique_ptr<MessageSource> source_of(const Arguments& arguments, const transport::SocketConfig& config,
                                          Waiter& waiter) {
-    using enum SocketType;
-    const SocketType type = config.type;
+    using enum transport::SocketType;
+    const transport::SocketType type = config.type;
     for (const std::string_view flag : {"--send", "--play"}) {
-        if (arguments.has(flag) && !can_send(type)) {
+        if (arguments.has(flag) && !transport::can_send(type)) {
             throw UsageError(fmt::format("{}: a {} does not send", flag, to_text(type)));
         }
     }
-    if (arguments.has("--echo") && type != rep && !has_addressed_messages(type) && type != pair &&
+    if (arguments.has("--echo") && type != rep && !transport::has_addressed_messages(type) && type != pair &&
         type != dealer) {
         throw UsageError("--echo is for a rep, a router, a mux, a pair or a dealer");
     }
@@ -131,7 +131,7 @@ std::unique_ptr<MessageSource> source_of(const Arguments& arguments, const Socke
         return messages_from_file(*path, way ? std::optional(way == "tx") : std::nullopt,
                                   !arguments.has("--at-once"));
     }
-    if (arguments.has("--send") || arguments.has("--echo") || !can_send(type)) {
+    if (arguments.has("--send") || arguments.has("--echo") || !transport::can_send(type)) {
         return messages_from_texts(arguments.all("--send"), arguments.has("--escaped"));
     }
     return messages_from_input(waiter, arguments.has("--escaped"), config.max_message_size);
@@ -140,14 +140,14 @@ std::unique_ptr<MessageSource> source_of(const Arguments& arguments, const Socke
 /// Moves messages between one socket and the user.
 class Conversation {
 public:
-    Conversation(const Arguments& arguments, ChannelsConfig config, ChannelTable& table)
+    Conversation(const Arguments& arguments, transport::ChannelsConfig config, ChannelTable& table)
         : type_(config.sockets[the_socket].type),
           json_(arguments.has("--json")),
           echo_(arguments.has("--echo")),
           scripted_(arguments.has("--send") || arguments.has("--play")),
           most_(count_or(arguments, "--count", UINT64_MAX)),
           peers_wanted_(count_or(arguments, "--wait-for-peers", 0)),
-          hides_xpub_(type_ == SocketType::pub && peers_wanted_ != 0 &&
+          hides_xpub_(type_ == transport::SocketType::pub && peers_wanted_ != 0 &&
                       config.sockets[the_socket].history == 0),
           end_(end_of(arguments)),
           counters_(table.sockets[the_socket]),
@@ -194,16 +194,16 @@ private:
         return now() + std::min<Duration>(flag_value("--timeout", text).as_duration(), 87600h);
     }
 
-    static ChannelsConfig as_xpub(ChannelsConfig config) {
-        config.sockets[the_socket].type = SocketType::xpub;
+    static transport::ChannelsConfig as_xpub(transport::ChannelsConfig config) {
+        config.sockets[the_socket].type = transport::SocketType::xpub;
         return config;
     }
 
-    static void tell(SocketId /*socket*/, const SocketEvent& event) {
-        using enum SocketEvent::Kind;
+    static void tell(transport::SocketId /*socket*/, const transport::SocketEvent& event) {
+        using enum transport::SocketEvent::Kind;
         const auto line = [&event](std::string_view news) {
             const std::string text = fmt::format("{}{}{}", event.peer, event.peer.empty() ? "" : ": ", news);
-            return message_text({.parts = {Part(text_bytes(text))}});
+            return message_text({.parts = {transport::Part(text_bytes(text))}});
         };
         if (event.kind == error) {
             log_warning("{}", line(event.text));
@@ -223,32 +223,33 @@ private:
 
     bool may_send() const {
         switch (type_) {
-            case SocketType::req:
+            case transport::SocketType::req:
                 return peers_wanted_ == 0 && sent() == received() && sent() < most_;
-            case SocketType::rep:
+            case transport::SocketType::rep:
                 return peers_wanted_ == 0 && sent() < received();
             default:
-                return peers_wanted_ == 0 && (can_receive(type_) || sent() < most_);
+                return peers_wanted_ == 0 && (transport::can_receive(type_) || sent() < most_);
         }
     }
 
     bool may_receive() const {
-        if (!can_receive(type_) || received() >= most_ || (echo_ && next_)) {
+        if (!transport::can_receive(type_) || received() >= most_ || (echo_ && next_)) {
             return false;
         }
-        return type_ == SocketType::req ? sent() > received()
-                                        : type_ != SocketType::rep || sent() == received();
+        return type_ == transport::SocketType::req
+                   ? sent() > received()
+                   : type_ != transport::SocketType::rep || sent() == received();
     }
 
     bool finished() const {
         const bool all_sent = !next_ && source_->ended();
-        if (!can_receive(type_)) {
+        if (!transport::can_receive(type_)) {
             return all_sent || sent() >= most_;
         }
-        if (type_ == SocketType::req) {
+        if (type_ == transport::SocketType::req) {
             return received() >= most_ || (all_sent && sent() == received());
         }
-        if (type_ == SocketType::rep) {
+        if (type_ == transport::SocketType::rep) {
             return (all_sent && !echo_ && received() != 0) || sent() >= most_;
         }
         return received() >= most_ && (all_sent || (!scripted_ && !next_));
@@ -257,7 +258,8 @@ private:
     /// A subscriber counts only once it has subscribed, since it misses what is published before.
     std::uint64_t peers() const {
         const std::uint64_t connected = counters_.peers.get();
-        return hides_xpub_ || type_ == SocketType::xpub ? std::min(connected, received()) : connected;
+        return hides_xpub_ || type_ == transport::SocketType::xpub ? std::min(connected, received())
+                                                                   : connected;
     }
 
     /// Returns whether a message moved.
@@ -275,8 +277,8 @@ private:
         if (!next_ || !may_send()) {
             return false;
         }
-        const Transfer result = channels_.send(the_socket, *next_, 0s);
-        if (result.status == Transfer::Status::error) {
+        const transport::Transfer result = channels_.send(the_socket, *next_, 0s);
+        if (result.status == transport::Transfer::Status::error) {
             throw Error(fmt::format("cannot send message {}: {}", sent() + 1, result.cause));
         }
         if (result) {
@@ -286,7 +288,7 @@ private:
     }
 
     bool receive() {
-        RecordedMessage record;
+        transport::RecordedMessage record;
         if (hides_xpub_) {
             return static_cast<bool>(channels_.receive(the_socket, record.message, 0s));
         }
@@ -307,7 +309,7 @@ private:
     }
 
     Instant prepare_to_sleep() {
-        const Channels::PollItem item{
+        const transport::Channels::PollItem item{
             .socket = the_socket,
             .wanted = {.readable = hides_xpub_ || may_receive(), .writable = next_ && may_send()}};
         Instant until = channels_.prepare_to_sleep({&item, 1});
@@ -319,7 +321,8 @@ private:
     }
 
     int time_out() const {
-        const bool listens = can_receive(type_) && type_ != SocketType::req && most_ == UINT64_MAX;
+        const bool listens =
+            transport::can_receive(type_) && type_ != transport::SocketType::req && most_ == UINT64_MAX;
         if (listens && !next_ && peers_wanted_ == 0 && (!scripted_ || source_->ended())) {
             return 0;
         }
@@ -327,7 +330,7 @@ private:
         return 1;
     }
 
-    SocketType type_;
+    transport::SocketType type_;
     bool json_;
     bool echo_;
     /// What it sends has an end of its own, which standard input need not have.
@@ -342,14 +345,15 @@ private:
 
     Waiter waiter_;
     std::unique_ptr<MessageSource> source_;
-    Signals signals_;
+    node::Signals signals_;
     Waiter::Watch stop_;
-    Channels channels_;
-    std::optional<Message> next_;
+    transport::Channels channels_;
+    std::optional<transport::Message> next_;
     /// Nothing wakes this loop when libzmq's queue has emptied, so that is left to the linger.
-    bool is_plain_ = channels_.config().sockets[the_socket].transport == Transport::zeromq &&
+    bool is_plain_ = channels_.config().sockets[the_socket].transport == transport::Transport::zeromq &&
                      !channels_.config().sockets[the_socket].has_presence();
-    bool acknowledges_ = type_ == SocketType::pull && channels_.config().sockets[the_socket].has_presence();
+    bool acknowledges_ =
+        type_ == transport::SocketType::pull && channels_.config().sockets[the_socket].has_presence();
 };
 
 void log_totals(const ChannelCounters& counters) {
@@ -377,15 +381,15 @@ int channel(const Arguments& arguments) {
         throw UsageError("weir channel: give TYPE and ADDRESS, or --show FILE (see 'weir channel --help')");
     }
     const auto table = std::make_unique<ChannelTable>();
-    const ChannelsConfig config = config_of(arguments);
+    const transport::ChannelsConfig config = config_of(arguments);
     const int status = Conversation(arguments, config, *table).run();
     log_totals(table->sockets[the_socket]);
     if (const std::uint64_t unrecorded = table->sockets[the_socket].unrecorded.get(); unrecorded != 0) {
         throw Error(fmt::format("the message file lacks the last {} messages", unrecorded));
     }
-    const SocketConfig& socket = config.sockets[the_socket];
+    const transport::SocketConfig& socket = config.sockets[the_socket];
     if (const std::uint64_t gone = table->sockets[the_socket].peer_gone.get();
-        gone != 0 && socket.type == SocketType::push &&
+        gone != 0 && socket.type == transport::SocketType::push &&
         socket.when_full.value_or(WhenFull::block) == WhenFull::block) {
         throw Error(fmt::format("{} messages did not reach a peer", gone));
     }
@@ -441,4 +445,4 @@ Command channel_command() {
             "  weir channel --show slow.cbor"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -9,11 +9,12 @@
 #include "core/error.h"
 #include "core/log.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
-Message message_of(std::string_view text, bool escaped, std::string_view place) {
-    return escaped ? parse_message(text, place) : Message{.parts = {Part::copy_of(text)}};
+transport::Message message_of(std::string_view text, bool escaped, std::string_view place) {
+    return escaped ? parse_message(text, place)
+                   : transport::Message{.parts = {transport::Part::copy_of(text)}};
 }
 
 class Texts final : public MessageSource {
@@ -24,13 +25,13 @@ public:
         }
     }
 
-    std::optional<Message> next() override {
+    std::optional<transport::Message> next() override {
         return ended() ? std::nullopt : std::optional(std::move(messages_[taken_++]));
     }
     bool ended() const override { return taken_ == messages_.size(); }
 
 private:
-    std::vector<Message> messages_;
+    std::vector<transport::Message> messages_;
     std::size_t taken_ = 0;
 };
 
@@ -42,7 +43,7 @@ public:
           watch_(waiter.watch(
               STDIN_FILENO, [this] { read(); }, 0)) {}
 
-    std::optional<Message> next() override {
+    std::optional<transport::Message> next() override {
         const std::size_t end = std::min(text_.find('\n', std::max(start_, searched_)), text_.size());
         searched_ = end;
         if (end == text_.size() && (!closed_ || start_ >= end)) {
@@ -98,7 +99,7 @@ public:
         }
     }
 
-    std::optional<Message> next() override {
+    std::optional<transport::Message> next() override {
         if (!held_ && !ended_) {
             advance();
         }
@@ -129,10 +130,10 @@ private:
     }
 
     std::string path_;
-    MessageFileReader reader_;
+    transport::MessageFileReader reader_;
     std::optional<bool> sent_;
     bool paced_;
-    RecordedMessage record_;
+    transport::RecordedMessage record_;
     bool held_ = false;
     bool ended_ = false;
     Instant due_ = never;
@@ -153,4 +154,4 @@ std::unique_ptr<MessageSource> messages_from_file(const std::string& path, std::
     return std::make_unique<Playback>(path, sent, paced);
 }
 
-}  // namespace weir
+}  // namespace weir::cli

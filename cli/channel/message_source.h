@@ -7,7 +7,7 @@
 #include "core/waiter.h"
 #include "transport/channel/message.h"
 
-namespace weir {
+namespace weir::cli {
 
 /// What `weir channel` sends. No call waits.
 class MessageSource {
@@ -15,7 +15,7 @@ public:
     virtual ~MessageSource() = default;
 
     /// Nothing if none is there yet. Throws Error for bad input.
-    virtual std::optional<Message> next() = 0;
+    virtual std::optional<transport::Message> next() = 0;
     /// Whether next() will never give another.
     virtual bool ended() const = 0;
     /// After next() gave nothing: when to ask again, although the Waiter is quiet.
@@ -32,4 +32,4 @@ std::unique_ptr<MessageSource> messages_from_input(Waiter& waiter, bool escaped,
 std::unique_ptr<MessageSource> messages_from_file(const std::string& path, std::optional<bool> sent,
                                                   bool paced);
 
-}  // namespace weir
+}  // namespace weir::cli

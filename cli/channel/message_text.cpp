@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "core/text.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 /// What a backslash and a letter stand for.
@@ -65,22 +65,22 @@ char take_escape(std::string_view& text, std::string_view place) {
 
 }  // namespace
 
-std::string message_text(const Message& message) {
+std::string message_text(const transport::Message& message) {
     std::string text;
-    for (const Part& part : message.parts) {
+    for (const transport::Part& part : message.parts) {
         text += &part == message.parts.data() ? "" : "|";
         add_escaped(text, part.text());
     }
     return text;
 }
 
-std::string message_json(const RecordedMessage& record) {
+std::string message_json(const transport::RecordedMessage& record) {
     Value object;
     object.set("time", record.time);
     object.set("direction", record.sent ? "tx" : "rx");
     object.set("publication", record.message.publication);
     Value& parts = object.set("parts", Value::list());
-    for (const Part& part : record.message.parts) {
+    for (const transport::Part& part : record.message.parts) {
         if (is_utf8(part.text())) {
             parts.push(part.text());
             continue;
@@ -94,8 +94,8 @@ std::string message_json(const RecordedMessage& record) {
     return without_controls(to_json(object));
 }
 
-Message parse_message(std::string_view text, std::string_view place) {
-    Message message;
+transport::Message parse_message(std::string_view text, std::string_view place) {
+    transport::Message message;
     std::string part;
     while (!text.empty()) {
         if (text.front() == '\\') {
@@ -103,14 +103,14 @@ Message parse_message(std::string_view text, std::string_view place) {
             continue;
         }
         if (text.front() == '|') {
-            message.parts.push_back(Part::copy_of(std::exchange(part, {})));
+            message.parts.push_back(transport::Part::copy_of(std::exchange(part, {})));
         } else {
             part += text.front();
         }
         text.remove_prefix(1);
     }
-    message.parts.push_back(Part::copy_of(part));
+    message.parts.push_back(transport::Part::copy_of(part));
     return message;
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -12,7 +12,7 @@
 #include "drivers/udp/udp_socket.h"
 #include "drivers/vfio/pci_sysfs.h"
 
-namespace weir::doctor {
+namespace weir::cli::doctor {
 namespace {
 
 bool same_host(const sockaddr* a, const sockaddr* b) {
@@ -30,7 +30,7 @@ bool same_host(const sockaddr* a, const sockaddr* b) {
 std::vector<std::string> udp_interfaces(const Value& options) {
     if (!options["interface"].is_null()) {
         std::array<char, IF_NAMESIZE> name{};
-        ::if_indextoname(interface_index(options["interface"].as_text()), name.data());
+        ::if_indextoname(drivers::interface_index(options["interface"].as_text()), name.data());
         return {name.data()};
     }
     const Endpoint listen = parse_endpoint(options["listen"]);
@@ -56,27 +56,27 @@ std::vector<std::string> udp_interfaces(const Value& options) {
 
 }  // namespace
 
-std::string_view driver_of(const DeviceConfig& device) {
+std::string_view driver_of(const node::DeviceConfig& device) {
     return device.readout && !device.is_gateway() ? device.readout->driver->name : "";
 }
 
-std::string pci_address_of(const DeviceConfig& device) {
+std::string pci_address_of(const node::DeviceConfig& device) {
     if (driver_of(device) == "vfio") {
-        return parse_pci_address(device.options["driver"]["address"]);
+        return drivers::parse_pci_address(device.options["driver"]["address"]);
     }
     if (driver_of(device) == "dpdk") {
-        const DpdkSettings settings(device.options["driver"]);
+        const drivers::DpdkSettings settings(device.options["driver"]);
         return settings.nic_is_pci ? settings.nic : "";
     }
     return "";
 }
 
-std::vector<std::string> interfaces_of(const DeviceConfig& device) {
+std::vector<std::string> interfaces_of(const node::DeviceConfig& device) {
     if (driver_of(device) == "udp") {
         return udp_interfaces(device.options["driver"]);
     }
     if (driver_of(device) == "dpdk") {
-        const DpdkSettings settings(device.options["driver"]);
+        const drivers::DpdkSettings settings(device.options["driver"]);
         const std::string name = settings.vdev_parameter("iface").value_or("");
         if (settings.is_af_packet() && ::if_nametoindex(name.c_str()) != 0) {
             return {name};
@@ -85,4 +85,4 @@ std::vector<std::string> interfaces_of(const DeviceConfig& device) {
     return {};
 }
 
-}  // namespace weir::doctor
+}  // namespace weir::cli::doctor

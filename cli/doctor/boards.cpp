@@ -14,11 +14,11 @@
 #include "drivers/usb/selection.h"
 #include "drivers/vfio/pci_sysfs.h"
 
-namespace weir::doctor {
+namespace weir::cli::doctor {
 namespace {
 
 /// What a driver says of a PCI function that it cannot have, with the command for that state.
-Finding pci_problem(const DeviceConfig& device, const std::string& address, std::string text) {
+Finding pci_problem(const node::DeviceConfig& device, const std::string& address, std::string text) {
     const std::string folder = pci_folder(address);
     const std::string driver = link_name(folder + "/driver");
     Finding finding{Level::problem, "board", device.name, std::move(text)};
@@ -41,15 +41,15 @@ Finding pci_problem(const DeviceConfig& device, const std::string& address, std:
     return finding;
 }
 
-void check_vfio_group(const DeviceConfig& device, const std::string& address, Findings& findings) {
+void check_vfio_group(const node::DeviceConfig& device, const std::string& address, Findings& findings) {
     std::string group;
     try {
-        group = vfio_group_of(address);
+        group = drivers::vfio_group_of(address);
     } catch (const Error& error) {
         findings.push_back(pci_problem(device, address, error.what()));
         return;
     }
-    if (const std::string others = members_on_host_drivers(group); others.empty()) {
+    if (const std::string others = drivers::members_on_host_drivers(group); others.empty()) {
         findings.push_back({Level::ok, "iommu", device.name,
                             fmt::format("{} is bound to vfio-pci, in IOMMU group {}", address, group)});
     } else {
@@ -81,8 +81,8 @@ void check_vfio_group(const DeviceConfig& device, const std::string& address, Fi
     }
 }
 
-void check_dpdk(const DeviceConfig& device, Findings& findings) {
-    const DpdkSettings settings(device.options["driver"]);
+void check_dpdk(const node::DeviceConfig& device, Findings& findings) {
+    const drivers::DpdkSettings settings(device.options["driver"]);
     if (settings.nic_is_pci && link_name(pci_folder(settings.nic) + "/driver") == "vfio-pci") {
         check_vfio_group(device, settings.nic, findings);
     } else if (settings.nic.empty()) {
@@ -91,7 +91,7 @@ void check_dpdk(const DeviceConfig& device, Findings& findings) {
                             .device = device.name,
                             .text = "DPDK chooses the NIC, so it was not checked: name it with `nic`",
                             .look = "weir list"});
-    } else if (const std::string obstacle = nic_obstacle(settings); obstacle.empty()) {
+    } else if (const std::string obstacle = drivers::nic_obstacle(settings); obstacle.empty()) {
         findings.push_back({Level::ok, "board", device.name, "nothing keeps DPDK from " + settings.nic});
     } else if (settings.nic_is_pci) {
         findings.push_back(pci_problem(device, settings.nic, obstacle));
@@ -104,14 +104,16 @@ void check_dpdk(const DeviceConfig& device, Findings& findings) {
     }
 }
 
-void check_usb(const DeviceConfig& device, Findings& findings) {
-    const UsbSelection wanted = UsbSelection::parse(device.options["driver"]);
+void check_usb(const node::DeviceConfig& device, Findings& findings) {
+    const drivers::UsbSelection wanted = drivers::UsbSelection::parse(device.options["driver"]);
     try {
-        const UsbDeviceInfo board = wanted.choose(list_usb_devices());
-        Finding found{Level::ok, "board", device.name,
-                      fmt::format("USB device {} runs at {} Mbit/s", usb_device_text(board), board.speed)};
+        const drivers::UsbDeviceInfo board = wanted.choose(drivers::list_usb_devices());
+        Finding found{
+            Level::ok, "board", device.name,
+            fmt::format("USB device {} runs at {} Mbit/s", drivers::usb_device_text(board), board.speed)};
         if (board.unprogrammed) {
-            found = {Level::warning, "board", device.name, missing_firmware_text(board), "", "weir list"};
+            found = {Level::warning, "board", device.name, drivers::missing_firmware_text(board), "",
+                     "weir list"};
         } else if ((wanted.chip == "ft601" || wanted.chip == "fx3") && board.speed == "480") {
             found = {Level::warning,
                      "board",
@@ -132,7 +134,7 @@ void check_usb(const DeviceConfig& device, Findings& findings) {
 
 /// All USB readouts share one allowance.
 Finding usb_memory_finding(ByteCount wanted) {
-    const ByteCount limit = usbfs_memory_limit();
+    const ByteCount limit = drivers::usbfs_memory_limit();
     const std::string text = "the USB transfers take " + size_text(wanted);
     if (limit == 0 || wanted < limit) {
         return {Level::ok, "usb_memory", "", text};
@@ -143,7 +145,7 @@ Finding usb_memory_finding(ByteCount wanted) {
                         (limit + wanted) / mib)};
 }
 
-Finding chardev_finding(const DeviceConfig& device) {
+Finding chardev_finding(const node::DeviceConfig& device) {
     const std::string path = device.options["driver"]["path"].as_text();
     struct stat status {};
     const int cause = ::stat(path.c_str(), &status) == 0 ? 0 : errno;
@@ -173,7 +175,7 @@ Finding chardev_finding(const DeviceConfig& device) {
 
 void check_boards(const CheckContext& context, Findings& findings) {
     ByteCount usb_transfers = 0;
-    for (const DeviceConfig& device : context.config.devices) {
+    for (const node::DeviceConfig& device : context.config.devices) {
         const std::string_view driver = driver_of(device);
         if (driver == "vfio") {
             check_vfio_group(device, pci_address_of(device), findings);
@@ -195,4 +197,4 @@ void check_boards(const CheckContext& context, Findings& findings) {
     }
 }
 
-}  // namespace weir::doctor
+}  // namespace weir::cli::doctor

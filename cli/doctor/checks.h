@@ -3,9 +3,10 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "node/config/node_config.h"
 
-namespace weir::doctor {
+namespace weir::cli::doctor {
 
 enum class Level {
     ok,
@@ -30,13 +31,13 @@ struct Finding {
 
 using Findings = std::vector<Finding>;
 
-}  // namespace weir::doctor
+}  // namespace weir::cli::doctor
 
 /// Holds a host against a configuration. No check changes the host, starts a board or sends to one.
-namespace weir::doctor {
+namespace weir::cli::doctor {
 
 struct CheckContext {
-    const NodeConfig& config;
+    const node::NodeConfig& config;
     /// The `weir run` command of this configuration, for fixes that change a key.
     std::string run_command;
     /// The bytes a second that each recorder must take, if the user said.
@@ -44,7 +45,8 @@ struct CheckContext {
     bool measure_disks = true;
 
     /// `run_command` with one more key of a device.
-    std::string run_with(const DeviceConfig& device, std::string_view key, std::string_view value) const;
+    std::string run_with(const node::DeviceConfig& device, std::string_view key,
+                         std::string_view value) const;
 };
 
 /// Modules, and the programs of `on_close`.
@@ -60,4 +62,4 @@ void check_numa(const CheckContext& context, Findings& findings);
 /// The recorders' directories: access, space and speed.
 void check_disks(const CheckContext& context, Findings& findings);
 
-}  // namespace weir::doctor
+}  // namespace weir::cli::doctor

@@ -4,11 +4,13 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
 #include <map>
 #include <string>
+
 #include "cli/command.h"
 #include "cli/doctor/attachment.h"
 #include "cli/doctor/checks.h"
@@ -22,7 +24,7 @@
 #include "drivers/sim/generator.h"
 #include "drivers/sim/pacer.h"
 
-namespace weir::doctor {
+namespace weir::cli::doctor {
 
 /// The bytes a second that `directory` takes, written as a recorder writes and then synced. It writes for
 /// half a second or up to `most` bytes, to a file without a name, so that nothing stays behind. Throws Error.
@@ -71,7 +73,7 @@ Demand demand_on(const CheckContext& context, DeviceIndex recorder);
 
 namespace {
 
-double line_rate(const DeviceConfig& device) {
+double line_rate(const node::DeviceConfig& device) {
     constexpr double megabit = 1e6 / 8;
     try {
         const std::vector<std::string> names = interfaces_of(device);
@@ -84,22 +86,23 @@ double line_rate(const DeviceConfig& device) {
     }
 }
 
-Demand readout_demand(const NodeConfig& config, DeviceIndex index) {
-    const DeviceConfig& device = config.devices[index];
-    const StopAfter& stop = config.stop_after;
+Demand readout_demand(const node::NodeConfig& config, DeviceIndex index) {
+    const node::DeviceConfig& device = config.devices[index];
+    const node::StopAfter& stop = config.stop_after;
     std::uint64_t frames =
         stop.device.value_or(index) == index ? stop.frames.value_or(UINT64_MAX) : UINT64_MAX;
-    const Format format = Format::parse(device.options["format"]);
-    double frame = format.length() == Format::Length::fixed ? static_cast<double>(format.longest()) : 0;
+    const format::Format format = format::Format::parse(device.options["format"]);
+    double frame =
+        format.length() == format::Format::Length::fixed ? static_cast<double>(format.longest()) : 0;
     Demand demand;
     if (const Value& options = device.options["driver"]; driver_of(device) == "sim") {
         if (options.has("generate")) {
-            const auto generated = sim::GeneratorSettings::parse(options["generate"]);
+            const auto generated = drivers::sim::GeneratorSettings::parse(options["generate"]);
             frame = static_cast<double>(generated.size);
             frames = std::min(frames, generated.frames);
         }
-        const auto pace = sim::Pace::parse(options["rate"]);
-        demand.rate = pace.per_second * (pace.kind == sim::Pace::Kind::frames ? frame : 1);
+        const auto pace = drivers::sim::Pace::parse(options["rate"]);
+        demand.rate = pace.per_second * (pace.kind == drivers::sim::Pace::Kind::frames ? frame : 1);
     }
     demand.total = frames == UINT64_MAX ? 0 : frame * static_cast<double>(frames);
     if (stop.duration) {
@@ -115,7 +118,7 @@ Demand readout_demand(const NodeConfig& config, DeviceIndex index) {
 }
 
 /// What reaches `device` for certain: a filter, a lossy link or a shared lane may pass any part of its input.
-Demand arriving_at(const NodeConfig& config, DeviceIndex device, std::map<DeviceIndex, Demand>& known) {
+Demand arriving_at(const node::NodeConfig& config, DeviceIndex device, std::map<DeviceIndex, Demand>& known) {
     if (const auto found = known.find(device); found != known.end()) {
         return found->second;
     }
@@ -128,7 +131,7 @@ Demand arriving_at(const NodeConfig& config, DeviceIndex device, std::map<Device
         if (edge.to != device || edge.lossy() || std::ranges::count_if(edges, shares_lane) != 1) {
             continue;
         }
-        const DeviceConfig& sender = config.devices[edge.from];
+        const node::DeviceConfig& sender = config.devices[edge.from];
         const bool forwards_all = sender.type->name == "relay" || sender.type->name == "verify";
         const Demand part = !driver_of(sender).empty() ? readout_demand(config, edge.from)
                             : forwards_all             ? arriving_at(config, edge.from, known)
@@ -184,7 +187,7 @@ std::string existing_part(std::filesystem::path path) {
     return path;
 }
 
-Finding directory_finding(const DeviceConfig& device, const std::string& directory) {
+Finding directory_finding(const node::DeviceConfig& device, const std::string& directory) {
     const std::string existing = existing_part(directory);
     std::error_code cause;
     if (!std::filesystem::is_directory(existing, cause) && cause != std::errc::permission_denied) {
@@ -223,7 +226,7 @@ class DiskChecker {
 public:
     DiskChecker(const CheckContext& context, Findings& findings) : patient_(context), findings_(findings) {}
 
-    void check(const DeviceConfig& recorder, const Demand& demand) {
+    void check(const node::DeviceConfig& recorder, const Demand& demand) {
         const std::size_t first = findings_.size();
         std::vector<Disk*> disks;
         for (const Value& directory : recorder.options["directory"].items()) {
@@ -268,7 +271,8 @@ private:
         return disks_.try_emplace(status.st_dev, disk).first->second;
     }
 
-    void check_space(const DeviceConfig& recorder, const Demand& demand, const std::vector<Disk*>& disks) {
+    void check_space(const node::DeviceConfig& recorder, const Demand& demand,
+                     const std::vector<Disk*>& disks) {
         double room = 0;
         double unplaced = demand.total;
         std::string paths;
@@ -312,7 +316,7 @@ private:
         findings_.push_back(finding);
     }
 
-    void check_speed(const DeviceConfig& recorder, const Demand& demand, Disk& disk) {
+    void check_speed(const node::DeviceConfig& recorder, const Demand& demand, Disk& disk) {
         Finding finding{Level::ok, "disk_speed", recorder.name};
         const std::string look = "findmnt -T " + shell_word(disk.path);
         try {
@@ -351,10 +355,10 @@ private:
 void check_disks(const CheckContext& context, Findings& findings) {
     DiskChecker checker(context, findings);
     for (std::size_t i = 0; i < context.config.devices.size(); ++i) {
-        if (const DeviceConfig& device = context.config.devices[i]; device.type->name == "recorder") {
+        if (const node::DeviceConfig& device = context.config.devices[i]; device.type->name == "recorder") {
             checker.check(device, demand_on(context, static_cast<DeviceIndex>(i)));
         }
     }
 }
 
-}  // namespace weir::doctor
+}  // namespace weir::cli::doctor

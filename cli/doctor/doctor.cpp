@@ -6,7 +6,7 @@
 #include "cli/doctor/checks.h"
 #include "cli/flags.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 using doctor::Finding;
@@ -48,7 +48,7 @@ std::optional<double> rate_of(const Arguments& arguments) {
     return rate.per_second;
 }
 
-void print_json(const NodeConfig& config, const Findings& findings) {
+void print_json(const node::NodeConfig& config, const Findings& findings) {
     const auto text_or_null = [](const std::string& text) { return text.empty() ? Value() : Value(text); };
     Value result;
     result.set("node", config.name);
@@ -74,7 +74,7 @@ std::string printable(std::string text) {
     return text;
 }
 
-void print_text(const NodeConfig& config, Findings findings) {
+void print_text(const node::NodeConfig& config, Findings findings) {
     // The worst come last, where they stay on the screen.
     std::ranges::stable_sort(findings, {}, &Finding::level);
     for (const Finding& finding : findings) {
@@ -96,7 +96,7 @@ void print_text(const NodeConfig& config, Findings findings) {
 
 int examine(const Arguments& arguments) {
     const std::optional<double> rate = rate_of(arguments);
-    const NodeConfig config = load_config(arguments);
+    const node::NodeConfig config = load_config(arguments);
     const doctor::CheckContext context{config, run_command_of(arguments), rate, !arguments.has("--no-speed")};
     Findings findings;
     for (const auto check :
@@ -131,4 +131,4 @@ Command doctor_command() {
             "  weir doctor lab1.yaml --rate 800MB/s --duration 8h"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -14,7 +14,7 @@
 #include "cli/command.h"
 #include "core/error.h"
 
-namespace weir::doctor {
+namespace weir::cli::doctor {
 namespace {
 
 /// Lets this user into a path that is refused, or through the folder above it that is in the way.
@@ -88,4 +88,4 @@ Finding access_finding(const std::string& device, const std::string& path, int m
     return finding;
 }
 
-}  // namespace weir::doctor
+}  // namespace weir::cli::doctor

@@ -5,7 +5,7 @@
 
 #include "cli/doctor/checks.h"
 
-namespace weir::doctor {
+namespace weir::cli::doctor {
 
 /// Of a file in /sys or /proc. Empty if it cannot be read.
 std::string first_line(const std::string& path);
@@ -23,4 +23,4 @@ std::string user_name();
 /// opened: that would start some boards, and wake the writer of a FIFO.
 Finding access_finding(const std::string& device, const std::string& path, int mode);
 
-}  // namespace weir::doctor
+}  // namespace weir::cli::doctor

@@ -2,7 +2,9 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+
 #include <algorithm>
+
 #include "cli/command.h"
 #include "cli/doctor/attachment.h"
 #include "cli/doctor/checks.h"
@@ -13,25 +15,25 @@
 #include "drivers/dpdk/settings.h"
 #include "node/config/host.h"
 
-namespace weir::doctor {
+namespace weir::cli::doctor {
 namespace {
 
 constexpr ByteCount huge_page = 2 * mib;
 
-Finding huge_page_finding(const NodeConfig& config) {
+Finding huge_page_finding(const node::NodeConfig& config) {
     ByteCount wanted = 0;
     // What DPDK was told to take, and so cannot do without.
     ByteCount required = 0;
-    for (const DeviceConfig& device : config.devices) {
+    for (const node::DeviceConfig& device : config.devices) {
         wanted += round_up(device.memory(), huge_page);
         if (driver_of(device) == "dpdk") {
-            const DpdkSettings settings(device.options["driver"]);
+            const drivers::DpdkSettings settings(device.options["driver"]);
             const ByteCount own = settings.has_argument("--no-huge") ? 0 : settings.eal_memory();
             wanted += own;
             required += settings.chooses_memory() ? own : 0;
         }
     }
-    const ByteCount free = free_huge_memory();
+    const ByteCount free = drivers::free_huge_memory();
     const std::string text =
         fmt::format("the node can use {}, and {} is free", size_text(wanted), size_text(free));
     if (free >= wanted) {
@@ -47,16 +49,16 @@ Finding huge_page_finding(const NodeConfig& config) {
 }
 
 /// The IOMMU pins all that a card may write to.
-Finding memlock_finding(const DeviceConfig& device) {
+Finding memlock_finding(const node::DeviceConfig& device) {
     const bool is_dpdk = driver_of(device) == "dpdk";
     // The spare MiB is for a DMA engine's ring.
     const ByteCount wanted =
-        device.memory() + (is_dpdk ? DpdkSettings(device.options["driver"]).eal_memory() : mib);
+        device.memory() + (is_dpdk ? drivers::DpdkSettings(device.options["driver"]).eal_memory() : mib);
     rlimit limits{};
     ::getrlimit(RLIMIT_MEMLOCK, &limits);
     // The vfio driver raises its soft limit by itself.
     const ByteCount limit = is_dpdk ? limits.rlim_cur : limits.rlim_max;
-    if (limit >= wanted || memlock_advice().empty()) {
+    if (limit >= wanted || drivers::memlock_advice().empty()) {
         return {Level::ok, "memlock", device.name, fmt::format("it may lock {} for DMA", size_text(wanted))};
     }
     return {Level::problem, "memlock", device.name,
@@ -70,7 +72,7 @@ Finding memlock_finding(const DeviceConfig& device) {
 
 void check_memory(const CheckContext& context, Findings& findings) {
     findings.push_back(huge_page_finding(context.config));
-    for (const DeviceConfig& device : context.config.devices) {
+    for (const node::DeviceConfig& device : context.config.devices) {
         const std::string address = pci_address_of(device);
         if (!address.empty() && link_name(pci_folder(address) + "/driver").find("uio") == std::string::npos) {
             findings.push_back(memlock_finding(device));
@@ -81,7 +83,7 @@ void check_memory(const CheckContext& context, Findings& findings) {
 namespace {
 
 /// The node that a readout's card is plugged into, where sysfs tells.
-std::optional<std::uint64_t> node_of_card(const DeviceConfig& device) {
+std::optional<std::uint64_t> node_of_card(const node::DeviceConfig& device) {
     if (const std::string address = pci_address_of(device); !address.empty()) {
         return number_in(pci_folder(address) + "/numa_node");
     }
@@ -101,7 +103,7 @@ std::optional<std::uint64_t> node_of_card(const DeviceConfig& device) {
     }
 }
 
-void check_placement(const CheckContext& context, const DeviceConfig& device, Findings& findings) {
+void check_placement(const CheckContext& context, const node::DeviceConfig& device, Findings& findings) {
     const std::optional<std::uint64_t> card = node_of_card(device);
     const std::optional<std::uint64_t> node = card ? card : std::optional<std::uint64_t>(device.numa);
     const std::string list =
@@ -110,7 +112,7 @@ void check_placement(const CheckContext& context, const DeviceConfig& device, Fi
         return;
     }
     const bool cpus_fit =
-        device.cpus.empty() ? !card : std::ranges::includes(read_cpu_list(list), device.cpus);
+        device.cpus.empty() ? !card : std::ranges::includes(node::read_cpu_list(list), device.cpus);
     const std::string text = fmt::format("its {} is on NUMA node {}", card ? "card" : "memory", *node);
     if (cpus_fit && device.numa == node) {
         findings.push_back({Level::ok, "numa", device.name, text + ", and nothing ties it to another"});
@@ -129,13 +131,13 @@ void check_placement(const CheckContext& context, const DeviceConfig& device, Fi
 }  // namespace
 
 void check_numa(const CheckContext& context, Findings& findings) {
-    if (Host::read().numa_nodes.size() < 2) {
+    if (node::Host::read().numa_nodes.size() < 2) {
         findings.push_back({Level::ok, "numa", "", "this host shows a single NUMA node"});
         return;
     }
-    for (const DeviceConfig& device : context.config.devices) {
+    for (const node::DeviceConfig& device : context.config.devices) {
         check_placement(context, device, findings);
     }
 }
 
-}  // namespace weir::doctor
+}  // namespace weir::cli::doctor

@@ -13,7 +13,7 @@
 #include "core/options/units.h"
 #include "drivers/dpdk/settings.h"
 
-namespace weir::doctor {
+namespace weir::cli::doctor {
 namespace {
 
 constexpr std::size_t usual_mtu = 1500;
@@ -38,7 +38,7 @@ std::size_t mtu_of(const std::string& name) {
 }
 
 /// Asks for the buffer as the driver will, since what is granted depends on this user's privileges.
-Finding buffer_finding(const DeviceConfig& device) {
+Finding buffer_finding(const node::DeviceConfig& device) {
     const ByteCount wanted = device.options["driver"]["buffer"].as_size();
     const Fd socket = udp_socket();
     if (!set_socket_option(socket.get(), SOL_SOCKET, SO_RCVBUFFORCE, static_cast<int>(wanted))) {
@@ -60,15 +60,15 @@ Finding buffer_finding(const DeviceConfig& device) {
 
 /// `cure` makes the command that sets an MTU.
 template <class Cure>
-Finding mtu_finding(const DeviceConfig& device, const std::string& holder, std::size_t mtu,
+Finding mtu_finding(const node::DeviceConfig& device, const std::string& holder, std::size_t mtu,
                     const Cure& cure) {
-    const Format format = Format::parse(device.options["format"]);
+    const format::Format format = format::Format::parse(device.options["format"]);
     const Value& listen = device.options["driver"]["listen"];
     const bool is_ipv6 = !listen.is_null() && parse_endpoint(listen).host.find(':') != std::string::npos;
     const std::size_t headers = is_ipv6 ? 48 : 28;
     const std::size_t needed = format.longest() + headers;
     const std::string text = fmt::format("{} has an MTU of {}", holder, mtu);
-    if (format.length() == Format::Length::fixed && needed > mtu) {
+    if (format.length() == format::Format::Length::fixed && needed > mtu) {
         return {Level::problem, "mtu", device.name,
                 fmt::format("{}, but a frame of {} bytes needs {}", text, format.longest(), needed),
                 cure(std::max(needed, jumbo_mtu))};
@@ -82,7 +82,7 @@ Finding mtu_finding(const DeviceConfig& device, const std::string& holder, std::
     return {Level::ok, "mtu", device.name, text};
 }
 
-void check_interfaces(const DeviceConfig& device, Findings& findings) {
+void check_interfaces(const node::DeviceConfig& device, Findings& findings) {
     const std::vector<std::string> names = interfaces_of(device);
     if (names.empty()) {
         return;
@@ -107,7 +107,7 @@ void check_interfaces(const DeviceConfig& device, Findings& findings) {
 }
 
 /// Many boards take a single connection, so none is made. Connecting a UDP socket sends nothing.
-Finding route_finding(const DeviceConfig& device) {
+Finding route_finding(const node::DeviceConfig& device) {
     const Endpoint board = parse_endpoint(device.options["driver"]["connect"], 24);
     try {
         const SocketAddress address = resolve(board);
@@ -132,16 +132,17 @@ Finding route_finding(const DeviceConfig& device) {
 }  // namespace
 
 void check_network(const CheckContext& context, Findings& findings) {
-    for (const DeviceConfig& device : context.config.devices) {
+    for (const node::DeviceConfig& device : context.config.devices) {
         if (driver_of(device) == "udp") {
             findings.push_back(buffer_finding(device));
         } else if (driver_of(device) == "tcp") {
             findings.push_back(route_finding(device));
         } else if (driver_of(device) == "dpdk") {
-            findings.push_back(mtu_finding(
-                device, "the driver", DpdkSettings(device.options["driver"]).mtu, [&](std::size_t mtu) {
-                    return context.run_with(device, "driver.mtu", std::to_string(mtu));
-                }));
+            findings.push_back(
+                mtu_finding(device, "the driver", drivers::DpdkSettings(device.options["driver"]).mtu,
+                            [&](std::size_t mtu) {
+                                return context.run_with(device, "driver.mtu", std::to_string(mtu));
+                            }));
         }
         try {
             check_interfaces(device, findings);
@@ -152,4 +153,4 @@ void check_network(const CheckContext& context, Findings& findings) {
     }
 }
 
-}  // namespace weir::doctor
+}  // namespace weir::cli::doctor

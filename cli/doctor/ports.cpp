@@ -11,7 +11,7 @@
 #include "core/text.h"
 #include "devices/sinks/tap/tap_socket.h"
 
-namespace weir::doctor {
+namespace weir::cli::doctor {
 namespace {
 
 /// A port that the node will bind.
@@ -37,7 +37,7 @@ struct Claim {
     }
 };
 
-void add_claims(const DeviceConfig& device, std::vector<Claim>& claims) {
+void add_claims(const node::DeviceConfig& device, std::vector<Claim>& claims) {
     if (driver_of(device) == "udp") {
         const Value& options = device.options["driver"];
         claims.push_back({device.name, parse_endpoint(options["listen"]), true,
@@ -45,12 +45,12 @@ void add_claims(const DeviceConfig& device, std::vector<Claim>& claims) {
                           options["interface"].is_null() ? "" : options["interface"].as_text()});
     }
     if (device.type->name == "tap") {
-        claims.push_back({device.name, parse_tap_address(device.options["address"])});
+        claims.push_back({device.name, devices::parse_tap_address(device.options["address"])});
     }
-    for (const SocketConfig& socket : device.channels.sockets) {
-        for (const ChannelAddress& address : socket.addresses) {
-            if (address.binds && address.scheme == ChannelAddress::Scheme::tcp &&
-                socket.transport == Transport::zeromq) {
+    for (const transport::SocketConfig& socket : device.channels.sockets) {
+        for (const transport::ChannelAddress& address : socket.addresses) {
+            if (address.binds && address.scheme == transport::ChannelAddress::Scheme::tcp &&
+                socket.transport == transport::Transport::zeromq) {
                 const bool is_interface = ::if_nametoindex(address.name.c_str()) != 0;
                 claims.push_back({.owner = device.name,
                                   .endpoint = {is_interface || address.name == "*" ? "0.0.0.0" : address.name,
@@ -62,9 +62,9 @@ void add_claims(const DeviceConfig& device, std::vector<Claim>& claims) {
     }
 }
 
-std::vector<Claim> claims_of(const NodeConfig& config) {
+std::vector<Claim> claims_of(const node::NodeConfig& config) {
     std::vector<Claim> claims;
-    for (const DeviceConfig& device : config.devices) {
+    for (const node::DeviceConfig& device : config.devices) {
         add_claims(device, claims);
     }
     if (const Value& listen = config.document["control"]["listen"]; !listen.is_null()) {
@@ -136,4 +136,4 @@ void check_ports(const CheckContext& context, Findings& findings) {
     }
 }
 
-}  // namespace weir::doctor
+}  // namespace weir::cli::doctor

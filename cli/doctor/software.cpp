@@ -11,14 +11,14 @@
 #include "core/module.h"
 #include "core/text.h"
 
-namespace weir::doctor {
+namespace weir::cli::doctor {
 namespace {
 
 constexpr ModuleName dpdk{"dpdk", "libdpdk-dev", "dpdk"};
 constexpr ModuleName kafka{"kafka", "librdkafka-dev", "librdkafka1"};
 constexpr ModuleName hdf5{"hdf5", "libhdf5-dev", "libhdf5-103-1"};
 
-Finding module_finding(const DeviceConfig& device, const ModuleName& module) {
+Finding module_finding(const node::DeviceConfig& device, const ModuleName& module) {
     try {
         load_module_entry(module);
         return {Level::ok, "module", device.name, fmt::format("the {} module loads", module.name)};
@@ -38,7 +38,8 @@ bool is_program(const std::string& path) {
 }
 
 /// The command runs in `folder`.
-Finding program_finding(const DeviceConfig& device, const std::string& name, const std::string& folder) {
+Finding program_finding(const node::DeviceConfig& device, const std::string& name,
+                        const std::string& folder) {
     const bool is_path = name.find('/') != std::string::npos;
     const char* search = std::getenv("PATH");
     const auto has_it = [&](std::string_view each) {
@@ -71,7 +72,7 @@ bool exports_hdf5(std::span<const Value> command) {
 }  // namespace
 
 void check_software(const CheckContext& context, Findings& findings) {
-    for (const DeviceConfig& device : context.config.devices) {
+    for (const node::DeviceConfig& device : context.config.devices) {
         if (driver_of(device) == "dpdk") {
             findings.push_back(module_finding(device, dpdk));
         }
@@ -87,4 +88,4 @@ void check_software(const CheckContext& context, Findings& findings) {
     }
 }
 
-}  // namespace weir::doctor
+}  // namespace weir::cli::doctor

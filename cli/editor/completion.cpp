@@ -9,7 +9,7 @@
 #include "core/text.h"
 #include "format/format.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 /// What a shell offers as a parameter's value.
@@ -45,7 +45,7 @@ std::string listed_words(std::string_view help) {
 Offer offer_for(const Parameter& parameter) {
     const std::string_view value = parameter.is_positional() ? parameter.names : parameter.value;
     if (value == "FORMAT") {
-        return {.words = fmt::format("{}", fmt::join(preset_names(), " ")), .files = true};
+        return {.words = fmt::format("{}", fmt::join(format::preset_names(), " ")), .files = true};
     }
     const auto is_named = [value](std::string_view name) { return value.ends_with(name); };
     return {
@@ -276,4 +276,4 @@ Command completion_command() {
                 "  weir completion fish > ~/.config/fish/completions/weir.fish"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -1,6 +1,6 @@
 #include "cli/editor/format_keys.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 using enum OptionKind;
@@ -88,4 +88,4 @@ const Schema& format_keys_schema() {
     return schema;
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -13,17 +13,17 @@
 #include "devices/plugin/driver.h"
 #include "format/presets.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
-const DriverType& chosen_driver(const Arguments& arguments) {
+const readout::DriverType& chosen_driver(const Arguments& arguments) {
     Value given;
     given.set("type", flag_value("--driver", arguments.get("--driver").value_or("sim")));
-    return find_type(given, all_driver_types(), "driver");
+    return find_type(given, devices::all_driver_types(), "driver");
 }
 
 /// The absolute path in a flag that only `owner` takes.
-std::string path_in(const Arguments& arguments, std::string_view flag, const DriverType& driver,
+std::string path_in(const Arguments& arguments, std::string_view flag, const readout::DriverType& driver,
                     std::string_view owner) {
     const std::optional<std::string> path = arguments.get(flag);
     if (path && driver.name != owner) {
@@ -52,13 +52,13 @@ void write_new_file(const std::string& path, std::string_view text) {
 }
 
 int init(const Arguments& arguments) {
-    const DriverType& driver = chosen_driver(arguments);
+    const readout::DriverType& driver = chosen_driver(arguments);
     const StartingChoice choice{
         .driver = driver,
         .format = arguments.get("--format").value_or(driver.name == "sim" ? "sim" : "raw"),
         .replay = path_in(arguments, "--replay", driver, "sim"),
         .library = path_in(arguments, "--library", driver, "plugin")};
-    preset_description(flag_value("--format", choice.format));
+    format::preset_description(flag_value("--format", choice.format));
     if (driver.name == "plugin" && choice.library.empty()) {
         throw UsageError("weir init: --driver plugin needs --library, the plugin's shared library");
     }
@@ -83,11 +83,11 @@ int init(const Arguments& arguments) {
 
 std::string driver_list() {
     std::string text;
-    for (const DriverType* type : all_driver_types()) {
+    for (const readout::DriverType* type : devices::all_driver_types()) {
         text += fmt::format("{}{}{}",
-                            text.empty()                        ? ""
-                            : type == all_driver_types().back() ? " or "
-                                                                : ", ",
+                            text.empty()                                 ? ""
+                            : type == devices::all_driver_types().back() ? " or "
+                                                                         : ", ",
                             type->name, type->name == "sim" ? " (the default)" : "");
     }
     return text;
@@ -97,7 +97,7 @@ std::string driver_list() {
 
 Command init_command() {
     static const std::string drivers = driver_list();
-    static const std::string presets = fmt::format("A preset: {}", fmt::join(preset_names(), ", "));
+    static const std::string presets = fmt::format("A preset: {}", fmt::join(format::preset_names(), ", "));
     return {.name = "init",
             .summary = "Write a commented starting file for a driver and a format",
             .parameters = {{"--driver", drivers, "NAME"},
@@ -112,4 +112,4 @@ Command init_command() {
                 "  weir init --driver udp --format srs -o lab1.yaml"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

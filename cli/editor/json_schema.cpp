@@ -14,7 +14,7 @@
 #include "node/config/schema.h"
 #include "transport/channel/channel_config.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 Value object(std::initializer_list<std::pair<std::string_view, Value>> entries) {
@@ -151,10 +151,11 @@ Value typed(const std::vector<const Type*>& types, const Describe& describe) {
                    {"allOf", branches}});
 }
 
-Value device_keys(const DeviceType& type) {
-    Schema schema = common_device_schema();
+Value device_keys(const runtime::DeviceType& type) {
+    Schema schema = node::common_device_schema();
     schema.insert(schema.end(), type.schema.begin(), type.schema.end());
-    schema.insert(schema.end(), channel_device_schema().begin(), channel_device_schema().end());
+    schema.insert(schema.end(), transport::channel_device_schema().begin(),
+                  transport::channel_device_schema().end());
     Value keys = keys_of(schema);
     for (const std::string_view key : {"driver", "format", "registers", "channels"}) {
         refine(keys, key, reference(key));
@@ -164,7 +165,7 @@ Value device_keys(const DeviceType& type) {
 
 Value format() {
     // Any name may be one from `formats`, so the presets are only offered.
-    const Value name = object({{"anyOf", array({choice(preset_names()), scalar()})}});
+    const Value name = object({{"anyOf", array({choice(format::preset_names()), scalar()})}});
     Value keys = keys_of(format_keys_schema());
     refine(keys, "preset", name);
     refine(keys, "source", named(keys_of(field_keys_schema())));
@@ -174,7 +175,8 @@ Value format() {
 
 /// The keys of a link or a sub-channel, where messages may become frames.
 Value framing_keys(const Schema& schema) {
-    const DeviceType& readout = **std::ranges::find(device_types(), "readout", &DeviceType::name);
+    const runtime::DeviceType& readout =
+        **std::ranges::find(devices::device_types(), "readout", &runtime::DeviceType::name);
     Value keys = keys_of(schema);
     refine(keys, "format", reference("format"));
     refine(keys, "pool", keys_of(std::ranges::find(readout.schema, "pool", &Option::name)->keys));
@@ -192,7 +194,7 @@ std::string camel_case(std::string_view key) {
 
 /// A sub-channel, or the keys that several share.
 Value socket() {
-    Schema schema = socket_schema();
+    Schema schema = transport::socket_schema();
     for (Option& option : schema) {
         // The channel, or a proxy, may supply it.
         option.required = false;
@@ -216,20 +218,21 @@ Value socket() {
 }
 
 Value registers() {
-    Value keys = keys_of(registers_schema());
-    refine(keys, "bus", typed(bus_types(), [](const BusType& bus) { return keys_of(bus.schema); }));
-    Value map = named(by_shape("object", keys_of(RegisterMap::schema()), scalar()));
+    Value keys = keys_of(drivers::registers_schema());
+    refine(keys, "bus",
+           typed(drivers::bus_types(), [](const drivers::BusType& bus) { return keys_of(bus.schema); }));
+    Value map = named(by_shape("object", keys_of(drivers::RegisterMap::schema()), scalar()));
     allow_extensions(map);
     refine(keys, "map", by_shape("object", map, scalar()));
-    refine(keys, "on_start", one_or_list(keys_of(step_schema())));
-    refine(keys, "on_stop", one_or_list(keys_of(step_schema())));
+    refine(keys, "on_start", one_or_list(keys_of(drivers::step_schema())));
+    refine(keys, "on_stop", one_or_list(keys_of(drivers::step_schema())));
     return keys;
 }
 
 }  // namespace
 
 Value json_schema() {
-    Value top = keys_of(node_schema());
+    Value top = keys_of(node::node_schema());
     allow_extensions(top);
     refine(top, "monitoring", by_shape("object", top["properties"]["monitoring"], scalar()));
     // Text with commas stands for a list.
@@ -237,7 +240,7 @@ Value json_schema() {
     refine(top, "fail_on", object({{"if", words}, {"else", top["properties"]["fail_on"]}}));
     refine(top, "formats", named(reference("format")));
     refine(top, "devices", named(reference("device")));
-    refine(top, "links", one_or_list(framing_keys(link_schema())));
+    refine(top, "links", one_or_list(framing_keys(node::link_schema())));
 
     Value schema = object({{"$schema", "http://json-schema.org/draft-07/schema#"}, {"title", "A weir node"}});
     for (const Value::Entry& entry : top.entries()) {
@@ -245,15 +248,16 @@ Value json_schema() {
     }
     schema.set("type", "object");
     const Value sockets = one_or_list(reference("socket"));
-    schema.set("definitions",
-               object({{"device", typed(device_types(), device_keys)},
-                       {"driver", typed(all_driver_types(),
-                                        [](const DriverType& type) { return keys_of(type.schema); })},
-                       {"format", format()},
-                       {"registers", registers()},
-                       {"channels", by_shape("array", sockets, named(sockets))},
-                       {"socket", socket()}}));
+    schema.set(
+        "definitions",
+        object({{"device", typed(devices::device_types(), device_keys)},
+                {"driver", typed(devices::all_driver_types(),
+                                 [](const readout::DriverType& type) { return keys_of(type.schema); })},
+                {"format", format()},
+                {"registers", registers()},
+                {"channels", by_shape("array", sockets, named(sockets))},
+                {"socket", socket()}}));
     return schema;
 }
 
-}  // namespace weir
+}  // namespace weir::cli

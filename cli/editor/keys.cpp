@@ -7,7 +7,7 @@
 #include "node/config/schema.h"
 #include "transport/channel/channel_config.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 std::string value_text(const Option& option) {
@@ -58,25 +58,26 @@ int print_keys(const Arguments& /*arguments*/) {
         "This page is the output of `weir keys`. [Configuration](configuration.md) explains values and "
         "units, and\n"
         "[Formats](formats.md) has the keys of a frame format.\n");
-    print_section("## The top of the file", "", node_schema());
-    print_section("## Links", "", link_schema());
+    print_section("## The top of the file", "", node::node_schema());
+    print_section("## Links", "", node::link_schema());
     print_section("## Devices", "Every device has these keys, and those of its type.",
-                  common_device_schema());
+                  node::common_device_schema());
     print_section("### Channels", "Every device has these too. See [Coming from FairMQ](fairmq.md).",
-                  channel_device_schema());
-    print_section("### A sub-channel", "FairMQ's spelling of each key is accepted too.", socket_schema());
-    for (const DeviceType* type : device_types()) {
+                  transport::channel_device_schema());
+    print_section("### A sub-channel", "FairMQ's spelling of each key is accepted too.",
+                  transport::socket_schema());
+    for (const runtime::DeviceType* type : devices::device_types()) {
         print_section(fmt::format("### `{}`", type->name), type->summary, type->schema);
     }
     print_section("## Drivers", "A readout's `driver` has a `type`, and the keys of that type.", {});
-    for (const DriverType* type : all_driver_types()) {
+    for (const readout::DriverType* type : devices::all_driver_types()) {
         print_section(fmt::format("### `{}`", type->name), type->summary, type->schema);
     }
-    print_section("## Registers", "The keys of a readout's `registers`.", registers_schema());
+    print_section("## Registers", "The keys of a readout's `registers`.", drivers::registers_schema());
     print_section("### A register in `map`", "A bare number stands for its `address`.",
-                  RegisterMap::schema());
-    print_section("### A step of `on_start` or `on_stop`", "", step_schema());
-    for (const BusType* type : bus_types()) {
+                  drivers::RegisterMap::schema());
+    print_section("### A step of `on_start` or `on_stop`", "", drivers::step_schema());
+    for (const drivers::BusType* type : drivers::bus_types()) {
         print_section(fmt::format("### Bus `{}`", type->name), type->summary, type->schema);
     }
     return 0;
@@ -90,4 +91,4 @@ Command keys_command() {
             .run = print_keys};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -6,7 +6,7 @@
 #include "core/text.h"
 #include "core/version.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 /// One line that roff prints as it is, so that a command can be pasted from the page.
@@ -158,4 +158,4 @@ Command man_command() {
             .footer = "Example:\n  weir man | man -l -"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

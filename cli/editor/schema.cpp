@@ -3,7 +3,7 @@
 #include "cli/command.h"
 #include "cli/editor/json_schema.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 int print_schema(const Arguments& /*arguments*/) {
@@ -20,4 +20,4 @@ Command schema_command() {
             .footer = "Example:\n  weir schema > weir.schema.json"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -8,7 +8,7 @@
 #include "core/text.h"
 #include "node/config/node_config.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 constexpr std::string_view driver_indent = "      ";
@@ -90,7 +90,7 @@ std::string format_key(const StartingChoice& choice, bool is_stream) {
         return "    # Set `length` to your detector's image size plus 112.\n"
                "    format: {preset: sls, length: 524400}\n";
     }
-    if (is_stream && Format::parse(name).length() == Format::Length::datagram) {
+    if (is_stream && format::Format::parse(name).length() == format::Format::Length::datagram) {
         return fmt::format(
             "    # A byte stream has no datagrams to end these frames: set `length` to that of yours.\n"
             "    format: {{preset: {}, length: 8968}}\n",
@@ -147,19 +147,19 @@ std::string file_with(const StartingChoice& choice, const std::string& format) {
                        fmt::arg("format", format));
 }
 
-NodeConfig validate(const std::string& text) {
-    return read_config(parse_yaml(text, "the starting file"), "");
+node::NodeConfig validate(const std::string& text) {
+    return node::read_config(parse_yaml(text, "the starting file"), "");
 }
 
 }  // namespace
 
 std::string starting_file(const StartingChoice& choice) {
     // With a plugin or a replay, only the driver can tell what it gives.
-    const NodeConfig unframed = validate(file_with(choice, "    format: raw\n"));
+    const node::NodeConfig unframed = validate(file_with(choice, "    format: raw\n"));
     std::string text =
-        file_with(choice, format_key(choice, unframed.devices.front().pool()->needs.gives_stream));
+        file_with(choice, format_key(choice, unframed.devices.front().readout->needs.gives_stream));
     validate(text);
     return text;
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -4,11 +4,11 @@
 
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::cli {
 
 /// What `weir init` was asked for.
 struct StartingChoice {
-    const DriverType& driver;
+    const readout::DriverType& driver;
     /// A preset.
     std::string format;
     /// Absolute, or empty: what the sim driver plays, and the plugin driver's library.
@@ -24,4 +24,4 @@ struct StartingChoice {
 /// A commented file with one readout and one recorder, which has been validated. Throws UsageError.
 std::string starting_file(const StartingChoice& choice);
 
-}  // namespace weir
+}  // namespace weir::cli

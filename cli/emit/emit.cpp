@@ -8,7 +8,7 @@
 #include "core/options/units.h"
 #include "core/text.h"
 
-namespace weir::emit {
+namespace weir::cli::emit {
 namespace {
 
 std::unique_ptr<Outlet> open_outlet(const Arguments& arguments, InterruptibleWait& patience) {
@@ -37,17 +37,17 @@ std::unique_ptr<Outlet> open_outlet(const Arguments& arguments, InterruptibleWai
         endpoint, {arguments.get("--interface").value_or(""), static_cast<int>(ttl.as_count())}, patience);
 }
 
-void play(Board& board, OutletIntake& intake, InterruptibleWait& patience) {
+void play(readout::Board& board, OutletIntake& intake, InterruptibleWait& patience) {
     board.start();
     while (!patience.stopped()) {
-        const Board::Poll result = board.poll();
+        const readout::Board::Poll result = board.poll();
         intake.flush();
-        if (result == Board::Poll::ended) {
-            intake.deliver(std::array{Piece{.kind = Piece::Kind::stream_end}});
+        if (result == readout::Board::Poll::ended) {
+            intake.deliver(std::array{readout::Piece{.kind = readout::Piece::Kind::stream_end}});
             intake.flush();
             return;
         }
-        patience.sleep_until(result == Board::Poll::idle ? board.deadline() : Instant());
+        patience.sleep_until(result == readout::Board::Poll::idle ? board.deadline() : Instant());
     }
 }
 
@@ -107,15 +107,15 @@ int run(const Arguments& arguments) {
     const auto counters = std::make_unique<NamedCounters>();
     SharedText trouble;
     std::string failure;
-    const BoardContext context{.device = source.name,
-                               .options = source.plan.driver_options,
-                               .format = source.plan.format,
-                               .intake = intake,
-                               .waiter = patience.waiter(),
-                               .counters = *counters,
-                               .trouble = trouble,
-                               .fail_run = [&](const std::string& cause) { failure = cause; }};
-    const std::unique_ptr<Board> board = source.plan.driver->open(context);
+    const readout::BoardContext context{.device = source.name,
+                                        .options = source.plan.driver_options,
+                                        .format = source.plan.format,
+                                        .intake = intake,
+                                        .waiter = patience.waiter(),
+                                        .counters = *counters,
+                                        .trouble = trouble,
+                                        .fail_run = [&](const std::string& cause) { failure = cause; }};
+    const std::unique_ptr<readout::Board> board = source.plan.driver->open(context);
 
     outlet->wait_for_peer();
     const Instant start = now();
@@ -139,9 +139,9 @@ int run(const Arguments& arguments) {
 }
 
 }  // namespace
-}  // namespace weir::emit
+}  // namespace weir::cli::emit
 
-namespace weir {
+namespace weir::cli {
 
 Command emit_command() {
     return {
@@ -182,4 +182,4 @@ Command emit_command() {
             "disconnect=500:2s"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -1,13 +1,16 @@
 #include "cli/emit/outlet.h"
+
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+
 #include <algorithm>
 #include <array>
+
 #include "core/error.h"
 #include "core/log.h"
 #include "drivers/udp/udp_socket.h"
 
-namespace weir::emit {
+namespace weir::cli::emit {
 namespace {
 
 Fd make_socket(const SocketAddress& address, int type) {
@@ -59,7 +62,8 @@ public:
 private:
     void set_route(const MulticastRoute& route) {
         const int fd = socket_.get();
-        const int index = route.interface.empty() ? 0 : static_cast<int>(interface_index(route.interface));
+        const int index =
+            route.interface.empty() ? 0 : static_cast<int>(drivers::interface_index(route.interface));
         const ip_mreqn request{.imr_ifindex = index};
         const bool done =
             address_.family() == AF_INET6
@@ -166,4 +170,4 @@ std::unique_ptr<Outlet> open_tcp_outlet(const Endpoint& listen, InterruptibleWai
     return std::make_unique<TcpOutlet>(listen, patience);
 }
 
-}  // namespace weir::emit
+}  // namespace weir::cli::emit

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <memory>
+
 #include "core/endpoint.h"
 #include "core/waiter.h"
 #include "node/supervisor/signals.h"
 
-namespace weir::emit {
+namespace weir::cli::emit {
 
 /// Waits, but never past a signal to stop or a time limit.
 class InterruptibleWait {
@@ -31,7 +32,7 @@ public:
     }
 
 private:
-    Signals signals_;
+    node::Signals signals_;
     Waiter waiter_;
     Waiter::Watch watch_;
     bool signalled_ = false;
@@ -67,4 +68,4 @@ std::unique_ptr<Outlet> open_udp_outlet(const Endpoint& to, const MulticastRoute
 /// A server that takes one client at a time, and holds its data back while it has none.
 std::unique_ptr<Outlet> open_tcp_outlet(const Endpoint& listen, InterruptibleWait& patience);
 
-}  // namespace weir::emit
+}  // namespace weir::cli::emit

@@ -8,13 +8,13 @@
 #include "core/options/units.h"
 #include "format/layout.h"
 
-namespace weir::emit {
+namespace weir::cli::emit {
 namespace {
 
 constexpr std::size_t batch_bytes = 256 * kib;
 constexpr std::size_t frames_per_scan = 256;
 
-std::size_t longest_frame(const ReadoutPlan& plan) {
+std::size_t longest_frame(const readout::ReadoutPlan& plan) {
     return std::max(plan.longest, std::min(plan.format.longest(), 16 * mib));
 }
 
@@ -25,7 +25,7 @@ std::string too_long(std::size_t size, std::size_t limit) {
 
 }  // namespace
 
-OutletIntake::OutletIntake(const ReadoutPlan& plan, Outlet& outlet, std::uint64_t frame_limit)
+OutletIntake::OutletIntake(const readout::ReadoutPlan& plan, Outlet& outlet, std::uint64_t frame_limit)
     : format_(plan.format),
       outlet_(outlet),
       datagram_limit_(outlet.datagram_limit()),
@@ -35,25 +35,25 @@ OutletIntake::OutletIntake(const ReadoutPlan& plan, Outlet& outlet, std::uint64_
     if (datagram_limit_ == 0) {
         return;
     }
-    if (plan.needs.gives_stream && format_.length() == Format::Length::any) {
+    if (plan.needs.gives_stream && format_.length() == format::Format::Length::any) {
         throw UsageError(
             "a raw stream has no datagrams: say with --format where its frames end, or send it --to tcp://");
     }
     const ByteCount known =
-        format_.length() == Format::Length::fixed ? format_.longest() : plan.needs.longest;
+        format_.length() == format::Format::Length::fixed ? format_.longest() : plan.needs.longest;
     if (known > datagram_limit_) {
         throw UsageError(too_long(known, datagram_limit_));
     }
 }
 
-void OutletIntake::deliver(std::span<const Piece> pieces) {
-    for (const Piece& piece : pieces) {
-        if (piece.kind == Piece::Kind::bytes || piece.kind == Piece::Kind::transfer_end) {
+void OutletIntake::deliver(std::span<const readout::Piece> pieces) {
+    for (const readout::Piece& piece : pieces) {
+        if (piece.kind == readout::Piece::Kind::bytes || piece.kind == readout::Piece::Kind::transfer_end) {
             take_stream(piece.data);
             continue;
         }
         if (filled_ != 0 || framer_.state() != 0) {
-            scan(Ending::closed);
+            scan(format::Ending::closed);
         }
         if (wanted() != 0) {
             take_whole(piece);
@@ -61,17 +61,18 @@ void OutletIntake::deliver(std::span<const Piece> pieces) {
     }
 }
 
-void OutletIntake::take_whole(const Piece& piece) {
-    if (piece.kind == Piece::Kind::interruption) {
+void OutletIntake::take_whole(const readout::Piece& piece) {
+    if (piece.kind == readout::Piece::Kind::interruption) {
         flush();
         outlet_.disconnect();
-    } else if (piece.kind == Piece::Kind::frame && framer_.is_frame(piece.data)) {
+    } else if (piece.kind == readout::Piece::Kind::frame && framer_.is_frame(piece.data)) {
         add(piece.data, stride_of(piece.data), 1);
-    } else if (piece.kind == Piece::Kind::datagram && framer_.split(piece.data, found_)) {
+    } else if (piece.kind == readout::Piece::Kind::datagram && framer_.split(piece.data, found_)) {
         add(piece.data, piece.data.size(), found_.size());
-    } else if (piece.kind == Piece::Kind::skipped && datagram_limit_ != 0) {
+    } else if (piece.kind == readout::Piece::Kind::skipped && datagram_limit_ != 0) {
         totals_.stray_bytes += piece.data.size();
-    } else if (piece.kind != Piece::Kind::stream_end && piece.kind != Piece::Kind::padding) {
+    } else if (piece.kind != readout::Piece::Kind::stream_end &&
+               piece.kind != readout::Piece::Kind::padding) {
         add(piece.data, piece.data.size(), 0);
     }
 }
@@ -85,17 +86,17 @@ void OutletIntake::take_stream(ByteView data) {
         }
         filled_ += size;
         data = data.subspan(size);
-        scan(Ending::open);
+        scan(format::Ending::open);
     }
 }
 
-void OutletIntake::scan(Ending ending) {
+void OutletIntake::scan(format::Ending ending) {
     ByteView rest = ByteView(stream_).first(filled_);
     for (bool more = true; more && wanted() != 0;) {
         found_.resize(std::min<std::uint64_t>(frames_per_scan, wanted()));
-        const Framer::Scan result = framer_.scan(rest, ending, found_);
+        const format::Framer::Scan result = framer_.scan(rest, ending, found_);
         std::size_t done = 0;
-        for (const FrameSpan& span : std::span(found_).first(result.frames)) {
+        for (const format::FrameSpan& span : std::span(found_).first(result.frames)) {
             const ByteView frame = rest.subspan(span.offset, span.length);
             if (datagram_limit_ != 0) {
                 const std::size_t stride = stride_of(frame);
@@ -118,7 +119,7 @@ void OutletIntake::scan(Ending ending) {
 }
 
 std::size_t OutletIntake::stride_of(ByteView frame) const {
-    const std::optional<LengthRule>& stride = format_.layout().stride;
+    const std::optional<format::LengthRule>& stride = format_.layout().stride;
     return stride ? stride->read(frame.data()) : frame.size();
 }
 
@@ -154,4 +155,4 @@ void OutletIntake::flush() {
     frames_.clear();
 }
 
-}  // namespace weir::emit
+}  // namespace weir::cli::emit

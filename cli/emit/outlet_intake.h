@@ -6,11 +6,11 @@
 #include "format/framer.h"
 #include "readout/plan.h"
 
-namespace weir::emit {
+namespace weir::cli::emit {
 
 /// Takes a simulated board's pieces, and sends them as the real board would have: a datagram as it is, a
 /// frame with its padding, and a stream either as it is or as one datagram for each frame.
-class OutletIntake final : public Intake {
+class OutletIntake final : public readout::Intake {
 public:
     /// What the kernel has taken.
     struct Totals {
@@ -22,7 +22,7 @@ public:
     };
 
     /// Throws UsageError if the plan's data is known not to suit the outlet.
-    OutletIntake(const ReadoutPlan& plan, Outlet& outlet, std::uint64_t frame_limit);
+    OutletIntake(const readout::ReadoutPlan& plan, Outlet& outlet, std::uint64_t frame_limit);
 
     /// Sends what has been gathered.
     void flush();
@@ -32,8 +32,8 @@ public:
     ByteSpan borrow() override { return {}; }
     void give_back(ByteSpan /*slot*/) override {}
     /// Throws Error for a frame that no datagram can hold.
-    void deliver(std::span<const Piece> pieces) override;
-    void mark(const DriverCursor& /*mark*/) override {}
+    void deliver(std::span<const readout::Piece> pieces) override;
+    void mark(const runtime::DriverCursor& /*mark*/) override {}
     Progress progress() const override { return {}; }
     void publish() override { flush(); }
     std::uint64_t wanted() const override { return limit_ - std::min(limit_, taken_); }
@@ -44,14 +44,14 @@ public:
 
 private:
     void take_stream(ByteView data);
-    void scan(Ending ending);
-    void take_whole(const Piece& piece);
+    void scan(format::Ending ending);
+    void take_whole(const readout::Piece& piece);
     /// `frame`'s length with its padding.
     std::size_t stride_of(ByteView frame) const;
     /// Gathers one unit: `data`, and zeroes up to `size`.
     void add(ByteView data, std::size_t size, std::size_t frames);
 
-    const Format& format_;
+    const format::Format& format_;
     Outlet& outlet_;
     std::size_t datagram_limit_;
     std::uint64_t limit_;
@@ -61,8 +61,8 @@ private:
     /// Its first `filled_` bytes are not framed yet.
     std::vector<std::byte> stream_;
     std::size_t filled_ = 0;
-    Framer framer_;
-    std::vector<FrameSpan> found_;
+    format::Framer framer_;
+    std::vector<format::FrameSpan> found_;
 
     /// The gathered units: their bytes, and for each its end and its number of frames.
     std::vector<std::byte> bytes_;
@@ -70,4 +70,4 @@ private:
     std::vector<std::size_t> frames_;
 };
 
-}  // namespace weir::emit
+}  // namespace weir::cli::emit

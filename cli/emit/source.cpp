@@ -13,7 +13,7 @@
 #include "node/config/formats.h"
 #include "node/config/overrides.h"
 
-namespace weir::emit {
+namespace weir::cli::emit {
 namespace {
 
 /// The parts of a readout that matter here.
@@ -31,8 +31,8 @@ bool is_node_file(std::string_view path) {
 }
 
 /// A `--set` key is the driver's, unless it starts at the top of a node's file.
-Overrides settings(const Arguments& arguments, bool of_node) {
-    Overrides chosen{.set = arguments.all("--set")};
+node::Overrides settings(const Arguments& arguments, bool of_node) {
+    node::Overrides chosen{.set = arguments.all("--set")};
     std::erase_if(chosen.set, [&](const std::string& setting) {
         return of_node != (setting.starts_with("devices.") || setting.starts_with("formats."));
     });
@@ -41,11 +41,11 @@ Overrides settings(const Arguments& arguments, bool of_node) {
 
 Readout from_node_file(const std::string& path, const Arguments& arguments) {
     Value document = load_yaml(path);
-    apply_settings(document, settings(arguments, true));
+    node::apply_settings(document, settings(arguments, true));
     std::vector<std::string_view> names;
     for (const Value::Entry& entry : document["devices"].entries()) {
         const Value& type = entry.value["driver"]["type"];
-        if (type.is_scalar() && type.as_text() == sim_driver().name) {
+        if (type.is_scalar() && type.as_text() == drivers::sim_driver().name) {
             names.push_back(entry.key);
         }
     }
@@ -75,7 +75,7 @@ Readout from_flags(const std::vector<std::string>& paths, const Arguments& argum
         throw UsageError("--set: without a node's file, give keys of the sim driver, such as faults.seed=7");
     }
     Readout readout;
-    readout.driver.set("type", sim_driver().name);
+    readout.driver.set("type", drivers::sim_driver().name);
     readout.driver.set_place(flag_value("weir emit", "").place());
     for (const std::string& path : paths) {
         Value* list = readout.driver.find("replay");
@@ -152,7 +152,7 @@ void apply_flags(Value& driver, const Arguments& arguments) {
     for (const std::string& fault : arguments.all("--fault")) {
         add_fault(driver, fault);
     }
-    apply_settings(driver, settings(arguments, false));
+    node::apply_settings(driver, settings(arguments, false));
 }
 
 }  // namespace
@@ -169,13 +169,14 @@ Source plan_source(const Arguments& arguments) {
     options.set_place(readout.driver.place());
     options.set("driver", readout.driver);
     options.set("format",
-                resolve_format(format ? format_description(*format) : readout.format, readout.formats));
-    options = apply_schema(readout_type().schema, options, "the readout", readout.folder);
-    Source source{readout.name, plan_readout(readout.name, options, {&sim_driver()}, readout.folder)};
+                node::resolve_format(format ? format_description(*format) : readout.format, readout.formats));
+    options = apply_schema(readout::readout_type().schema, options, "the readout", readout.folder);
+    Source source{readout.name,
+                  readout::plan_readout(readout.name, options, {&drivers::sim_driver()}, readout.folder)};
     if (const auto frames = arguments.get("--frames"); frames && !readout.driver.has("generate")) {
         source.frame_limit = flag_value("--frames", *frames).as_count();
     }
     return source;
 }
 
-}  // namespace weir::emit
+}  // namespace weir::cli::emit

@@ -3,13 +3,13 @@
 #include "cli/command.h"
 #include "readout/plan.h"
 
-namespace weir::emit {
+namespace weir::cli::emit {
 
 /// What `weir emit` plays.
 struct Source {
     /// The readout's name, which also picks the streams of a recording.
     std::string name;
-    ReadoutPlan plan;
+    readout::ReadoutPlan plan;
     std::uint64_t frame_limit = UINT64_MAX;
 };
 
@@ -17,4 +17,4 @@ struct Source {
 /// Throws UsageError.
 Source plan_source(const Arguments& arguments);
 
-}  // namespace weir::emit
+}  // namespace weir::cli::emit

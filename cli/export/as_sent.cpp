@@ -10,10 +10,10 @@
 #include "recording/quality.h"
 #include "recording/sent_cursor.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
-using Kind = SentCursor::Kind;
+using Kind = recording::SentCursor::Kind;
 
 /// What was found of a stream, to compare with its readout's totals.
 struct Found {
@@ -23,8 +23,9 @@ struct Found {
     std::uint64_t holes = 0;
 };
 
-std::string lack_of(const Recording& recording, const RecordedStream& stream, const Found& found) {
-    const auto has_made_frames = [&stream](const RecordedStream& other) {
+std::string lack_of(const recording::Recording& recording, const recording::RecordedStream& stream,
+                    const Found& found) {
+    const auto has_made_frames = [&stream](const recording::RecordedStream& other) {
         return is_made_by_stage(other) && other.longest != 0 && other.run == stream.run;
     };
     if (!stream.account && found.frames == 0 && std::ranges::any_of(recording.streams(), has_made_frames)) {
@@ -33,7 +34,7 @@ std::string lack_of(const Recording& recording, const RecordedStream& stream, co
     const bool from_start = std::ranges::any_of(
         stream.files, [&](std::size_t file) { return recording.files()[file].part == 0; });
     const bool whole_run = from_start && stream.account && stream.account->totals.ended != 0;
-    const StreamTotals totals = whole_run ? stream.account->own_totals() : StreamTotals();
+    const format::StreamTotals totals = whole_run ? stream.account->own_totals() : format::StreamTotals();
     if (totals.pool_full != 0) {
         return fmt::format("the readout dropped {} frames or datagrams as its pool was full",
                            count_text(totals.pool_full));
@@ -49,18 +50,18 @@ std::string lack_of(const Recording& recording, const RecordedStream& stream, co
 
 }  // namespace
 
-bool is_made_by_stage(const RecordedStream& stream) {
-    return !stream.info.stage.empty() || is_derived(stream);
+bool is_made_by_stage(const recording::RecordedStream& stream) {
+    return !stream.info.stage.empty() || recording::is_derived(stream);
 }
 
-AsSent write_as_sent(const Recording& recording, std::size_t stream, std::optional<std::uint16_t> pcap_port,
-                     OutputFile& output) {
-    const RecordedStream& recorded = recording.streams()[stream];
+AsSent write_as_sent(const recording::Recording& recording, std::size_t stream,
+                     std::optional<std::uint16_t> pcap_port, OutputFile& output) {
+    const recording::RecordedStream& recorded = recording.streams()[stream];
     AsSent result;
     Found found;
-    SentCursor cursor(recording, stream, {});
+    recording::SentCursor cursor(recording, stream, {});
     for (auto pieces = cursor.next(); !pieces.empty(); pieces = cursor.next()) {
-        for (const SentCursor::Sent& sent : pieces) {
+        for (const recording::SentCursor::Sent& sent : pieces) {
             const bool is_malformed = sent.kind == Kind::malformed || sent.kind == Kind::cut_datagram;
             found.malformed += is_malformed ? 1 : 0;
             found.stray_bytes +=
@@ -70,13 +71,14 @@ AsSent write_as_sent(const Recording& recording, std::size_t stream, std::option
             if (sent.bytes.empty() && !is_malformed) {
                 continue;
             }
-            if (pcap_port &&
-                ((sent.kind != Kind::datagram && !is_malformed) || sent.bytes.size() > longest_udp_payload)) {
+            if (pcap_port && ((sent.kind != Kind::datagram && !is_malformed) ||
+                              sent.bytes.size() > recording::longest_udp_payload)) {
                 throw Error(
                     fmt::format("'{}' did not send UDP datagrams; use --to raw", recorded.info.device));
             }
             if (pcap_port) {
-                output.write(pcap_datagram_header(sent.bytes.size(), *pcap_port, sent.arrival, sent.sender));
+                output.write(recording::pcap_datagram_header(sent.bytes.size(), *pcap_port, sent.arrival,
+                                                             sent.sender));
             }
             output.write(sent.bytes);
             ++result.pieces;
@@ -89,4 +91,4 @@ AsSent write_as_sent(const Recording& recording, std::size_t stream, std::option
     return result;
 }
 
-}  // namespace weir
+}  // namespace weir::cli

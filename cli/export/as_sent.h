@@ -5,7 +5,7 @@
 #include "cli/export/output_file.h"
 #include "recording/reader.h"
 
-namespace weir {
+namespace weir::cli {
 
 struct AsSent {
     /// The frames, datagrams and other pieces that were written.
@@ -15,11 +15,11 @@ struct AsSent {
 };
 
 /// Whether a stream's frames are not those that a board sent.
-bool is_made_by_stage(const RecordedStream& stream);
+bool is_made_by_stage(const recording::RecordedStream& stream);
 
 /// Writes what the board of one stream sent: its bytes end to end, or with a port, its datagrams for a pcap.
 /// Throws Error if a pcap is wanted of a byte stream.
-AsSent write_as_sent(const Recording& recording, std::size_t stream, std::optional<std::uint16_t> pcap_port,
-                     OutputFile& output);
+AsSent write_as_sent(const recording::Recording& recording, std::size_t stream,
+                     std::optional<std::uint16_t> pcap_port, OutputFile& output);
 
-}  // namespace weir
+}  // namespace weir::cli

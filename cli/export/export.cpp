@@ -19,7 +19,7 @@
 #include "recording/paths.h"
 #include "recording/quality.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 constexpr std::uint16_t default_port = 6006;
@@ -28,14 +28,14 @@ constexpr std::uint16_t default_port = 6006;
 class Selection {
 public:
     /// With no `sources` that is all of them. A source whose fields the format lacks matches nothing.
-    Selection(const Recording& recording, std::size_t stream, const std::vector<SourceId>& sources)
+    Selection(const recording::Recording& recording, std::size_t stream, const std::vector<SourceId>& sources)
         : stream_(stream),
           all_(sources.empty()),
-          format_(all_ ? Format() : format_of(recording.streams()[stream])) {
+          format_(all_ ? format::Format() : recording::format_of(recording.streams()[stream])) {
         for (const SourceId& source : sources) {
             std::vector<Test> tests;
             for (const auto& [name, value] : source) {
-                if (const Field* field = format_.field(name)) {
+                if (const format::Field* field = format_.field(name)) {
                     tests.push_back({field, value});
                 }
             }
@@ -46,7 +46,7 @@ public:
     }
 
     std::size_t stream() const { return stream_; }
-    const Format& format() const { return format_; }
+    const format::Format& format() const { return format_; }
 
     bool wants(ByteView frame) const {
         const auto holds = [frame](const Test& test) { return test.field->read(frame.data()) == test.value; };
@@ -59,13 +59,13 @@ public:
 
 private:
     struct Test {
-        const Field* field;
+        const format::Field* field;
         std::uint64_t value;
     };
 
     std::size_t stream_;
     bool all_;
-    Format format_;
+    format::Format format_;
     std::vector<std::vector<Test>> alternatives_;
 };
 
@@ -79,7 +79,7 @@ void require_known(std::string_view flag, std::string_view what, std::string_vie
     }
 }
 
-std::vector<Selection> select(const Recording& recording, const Arguments& arguments) {
+std::vector<Selection> select(const recording::Recording& recording, const Arguments& arguments) {
     const std::vector<std::string> devices = arguments.all("--device");
     std::vector<SourceId> sources;
     for (const std::string& text : arguments.all("--source")) {
@@ -90,7 +90,7 @@ std::vector<Selection> select(const Recording& recording, const Arguments& argum
     std::vector<std::string_view> readouts;
     std::vector<std::string_view> fields;
     for (std::size_t i = 0; i < recording.streams().size(); ++i) {
-        const RecordedStream& stream = recording.streams()[i];
+        const recording::RecordedStream& stream = recording.streams()[i];
         readouts.insert(readouts.end(), {stream.name(), stream.info.device});
         const auto names_it = [&](const std::string& device) {
             return answers_to(recording.streams(), stream, device);
@@ -112,19 +112,19 @@ std::vector<Selection> select(const Recording& recording, const Arguments& argum
     return selections;
 }
 
-void protect_recordings(const Recording& recording, const std::string& output) {
+void protect_recordings(const recording::Recording& recording, const std::string& output) {
     struct stat target {};
     if ((output == "-" ? ::fstat(STDOUT_FILENO, &target) : ::stat(output.c_str(), &target)) != 0) {
         return;
     }
-    for (const RecordedFile& file : recording.files()) {
+    for (const recording::RecordedFile& file : recording.files()) {
         struct stat input {};
         if (::stat(file.path.c_str(), &input) == 0 && input.st_dev == target.st_dev &&
             input.st_ino == target.st_ino) {
             throw UsageError(fmt::format("the output would overwrite the input {}", file.path));
         }
     }
-    if (output != "-" && is_recording(output)) {
+    if (output != "-" && recording::is_recording(output)) {
         throw UsageError(fmt::format("the output would overwrite the recording {}", output));
     }
 }
@@ -132,12 +132,12 @@ void protect_recordings(const Recording& recording, const std::string& output) {
 /// The name of a stream's device, and its node.
 using Maker = std::pair<std::string, std::string>;
 
-Maker maker_of(const RecordedStream& stream) {
+Maker maker_of(const recording::RecordedStream& stream) {
     return {stream.name(), stream.info.node};
 }
 
 /// A port for each readout, so that a replay can tell them apart.
-std::map<Maker, std::uint16_t> assign_ports(const Recording& recording,
+std::map<Maker, std::uint16_t> assign_ports(const recording::Recording& recording,
                                             const std::vector<Selection>& selections, std::size_t first) {
     std::map<Maker, std::uint16_t> ports;
     for (const Selection& selection : selections) {
@@ -157,23 +157,23 @@ std::map<Maker, std::uint16_t> assign_ports(const Recording& recording,
 }
 
 /// Writes bare frames, or with a port, one datagram for each. Returns how many.
-std::uint64_t write_frames(const Recording& recording, const Selection& selection,
+std::uint64_t write_frames(const recording::Recording& recording, const Selection& selection,
                            std::optional<std::uint16_t> port, OutputFile& output) {
     std::uint64_t count = 0;
-    FrameCursor cursor = recording.frames(selection.stream());
+    recording::FrameCursor cursor = recording.frames(selection.stream());
     for (auto frames = cursor.next(); !frames.empty(); frames = cursor.next()) {
-        for (const RecordedFrame& frame : frames) {
+        for (const recording::RecordedFrame& frame : frames) {
             if (!selection.wants(frame.bytes)) {
                 continue;
             }
-            if (port && frame.bytes.size() > longest_udp_payload) {
+            if (port && frame.bytes.size() > recording::longest_udp_payload) {
                 throw Error(fmt::format(
                     "frame {} of '{}' has {} bytes, and a UDP datagram holds at most {}; use --to raw",
                     frame.number, recording.streams()[selection.stream()].name(),
-                    count_text(frame.bytes.size()), count_text(longest_udp_payload)));
+                    count_text(frame.bytes.size()), count_text(recording::longest_udp_payload)));
             }
             if (port) {
-                output.write(pcap_datagram_header(frame.bytes.size(), *port, frame.arrival));
+                output.write(recording::pcap_datagram_header(frame.bytes.size(), *port, frame.arrival));
             }
             output.write(frame.bytes);
             ++count;
@@ -184,7 +184,7 @@ std::uint64_t write_frames(const Recording& recording, const Selection& selectio
 
 /// With `lacks`, it writes all that the boards sent, and adds a line for each stream of which that is not all
 /// there.
-std::uint64_t write_plain(const Recording& recording, const std::vector<Selection>& selections,
+std::uint64_t write_plain(const recording::Recording& recording, const std::vector<Selection>& selections,
                           std::optional<std::uint16_t> pcap_port, const std::string& path,
                           std::vector<std::string>* lacks) {
     std::map<Maker, std::uint16_t> ports;
@@ -193,7 +193,7 @@ std::uint64_t write_plain(const Recording& recording, const std::vector<Selectio
     }
     OutputFile output(path);
     if (pcap_port) {
-        output.write(pcap_file_header());
+        output.write(recording::pcap_file_header());
     }
     std::uint64_t frames = 0;
     for (const Selection& selection : selections) {
@@ -215,26 +215,27 @@ std::uint64_t write_plain(const Recording& recording, const std::vector<Selectio
     return frames;
 }
 
-std::uint64_t write_hdf5(const Recording& recording, const std::vector<Selection>& selections,
+std::uint64_t write_hdf5(const recording::Recording& recording, const std::vector<Selection>& selections,
                          const std::string& path) {
     struct stat status {};
     if (path == "-" || (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))) {
         throw UsageError("--to hdf5 needs a regular file as its output, not a pipe or a device");
     }
-    std::vector<ExportedStream> streams;
+    std::vector<recording::ExportedStream> streams;
     for (const Selection& selection : selections) {
         streams.push_back(
             {selection.stream(), [&selection](ByteView frame) { return selection.wants(frame); }});
     }
-    return load_module<Hdf5Module>({"hdf5", "libhdf5-dev", "libhdf5-103-1"}).write(recording, streams, path);
+    return load_module<recording::Hdf5Module>({"hdf5", "libhdf5-dev", "libhdf5-103-1"})
+        .write(recording, streams, path);
 }
 
 /// The last part of an input's path, without a recording's suffixes.
 std::string stem_of(std::string path) {
     path.erase(path.find_last_not_of('/') + 1);
     std::string name = path.substr(path.rfind('/') + 1);
-    if (has_recording_name(name)) {
-        name.erase(name.rfind(recording_suffix));
+    if (recording::has_recording_name(name)) {
+        name.erase(name.rfind(recording::recording_suffix));
     }
     return name;
 }
@@ -257,7 +258,7 @@ std::string output_path(const Arguments& arguments, const std::string& kind) {
                         "file in it; name the file",
                         output));
     }
-    make_directories(output);
+    recording::make_directories(output);
     return fmt::format("{}{}{}.{}", output, output.ends_with('/') ? "" : "/", stem,
                        kind == "hdf5" ? "h5" : kind);
 }
@@ -280,7 +281,7 @@ int export_frames(const Arguments& arguments) {
         throw UsageError("--as-sent goes with --to raw or --to pcap, and not with --source");
     }
 
-    Recording recording(arguments.all("PATH"));
+    recording::Recording recording(arguments.all("PATH"));
     recording.choose_nodes(arguments.all("--node"));
     std::vector<Selection> selections = select(recording, arguments);
     const auto is_no_boards = [&](const Selection& selection) {
@@ -304,7 +305,8 @@ int export_frames(const Arguments& arguments) {
     for (const std::string& fault : faults) {
         log_warning("{}", fault);
     }
-    if (const Quality quality = judge(recording).quality; faults.empty() && quality != Quality::good) {
+    if (const Quality quality = recording::judge(recording).quality;
+        faults.empty() && quality != Quality::good) {
         log_warning("the recording's quality is '{}': `weir inspect` says why", to_text(quality));
     }
     return faults.empty() ? 0 : 1;
@@ -348,4 +350,4 @@ Command export_command() {
             "  weir export /disk1/run-000007 /disk2/run-000007 --source fec=2 --to pcap -o fec2.pcap"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 constexpr std::size_t buffer_size = mib;
@@ -68,4 +68,4 @@ void OutputFile::close() {
     removable_ = false;
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -6,7 +6,7 @@
 #include "core/bytes.h"
 #include "core/fd.h"
 
-namespace weir {
+namespace weir::cli {
 
 /// A command's buffered output: a file, or standard output for "-". Every failure throws Error. A regular
 /// file that is not closed is removed, so that a part is never taken for the whole.
@@ -27,4 +27,4 @@ private:
     std::vector<std::byte> buffer_;
 };
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -3,16 +3,18 @@
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <climits>
 #include <fstream>
+
 #include "cli/command.h"
 #include "core/options/value.h"
 #include "core/text.h"
 #include "drivers/usb/usb.h"
 
-namespace weir::inventory {
+namespace weir::cli::inventory {
 
 // Each gives a list of maps, read from sysfs with no device opened. An entry has a `title` for people, its
 // facts, perhaps a `note`, and under `yaml` the readout's `driver` key that selects it, or null.
@@ -168,9 +170,9 @@ Value kernel_interface(const std::string& folder) {
 }  // namespace
 
 Value usb_devices() {
-    const std::vector<UsbDeviceInfo> devices = list_usb_devices();
+    const std::vector<drivers::UsbDeviceInfo> devices = drivers::list_usb_devices();
     Value list = Value::list();
-    for (const UsbDeviceInfo& device : devices) {
+    for (const drivers::UsbDeviceInfo& device : devices) {
         Value& entry = list.push(Value::map());
         entry.set("title", trimmed(fmt::format("{}  {:04x}:{:04x}  {} {}", device.path, device.vendor,
                                                device.product, device.manufacturer, device.name)));
@@ -184,7 +186,7 @@ Value usb_devices() {
         if (device.unprogrammed) {
             entry.set("note", "It has no firmware yet.");
         }
-        const auto twins = std::ranges::count_if(devices, [&](const UsbDeviceInfo& other) {
+        const auto twins = std::ranges::count_if(devices, [&](const drivers::UsbDeviceInfo& other) {
             return other.vendor == device.vendor && other.product == device.product &&
                    other.serial == device.serial;
         });
@@ -259,9 +261,9 @@ Value network_interfaces() {
     return list;
 }
 
-}  // namespace weir::inventory
+}  // namespace weir::cli::inventory
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 /// A device's own words must neither start a line nor steer the terminal.
@@ -324,4 +326,4 @@ Command list_command() {
             .run = list};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -11,11 +11,11 @@
 #include "core/text.h"
 #include "monitoring/table.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 void print_line(const std::string& text) {
-    fmt::print("{}\n", printable(text));
+    fmt::print("{}\n", monitoring::printable(text));
 }
 
 void show_state(const Value& report) {
@@ -151,7 +151,8 @@ int show_all(const std::vector<ListedNode>& members, const Action& action, const
             result.set("node", member.address.label);
             result.set("error", member.error);
             std::fflush(stdout);
-            fmt::print(stderr, "{}{}\n", is_list ? printable(member.address.label) + ": " : "", member.error);
+            fmt::print(stderr, "{}{}\n", is_list ? monitoring::printable(member.address.label) + ": " : "",
+                       member.error);
         } else if (!json) {
             action.show(member.result);
         }
@@ -169,7 +170,7 @@ int control(const Arguments& arguments) {
     std::string labels;
     for (const NodeAddress& address : find_nodes(arguments)) {
         members.push_back({address});
-        labels += (labels.empty() ? "" : ", ") + printable(address.label);
+        labels += (labels.empty() ? "" : ", ") + monitoring::printable(address.label);
     }
     if (members.size() > 1 && !names_nodes(arguments) && action.name != "status") {
         throw UsageError("weir ctl: say which node, with --node. These are running: " + labels);
@@ -217,4 +218,4 @@ Command ctl_command() {
                 "  weir ctl trigger window --node lab1"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

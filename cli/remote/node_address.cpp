@@ -16,7 +16,7 @@
 #include "node/control/remote_control.h"
 #include "transport/channel/channel_config.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 /// The default sockets of all users' nodes in this network namespace.
@@ -38,7 +38,7 @@ std::string name_in(const std::string& socket) {
 
 /// This user's node of that name, or else another's, such as the service's.
 std::string socket_of(const std::string& name) {
-    std::string own = default_control_address(name);
+    std::string own = node::default_control_address(name);
     const std::set<std::string> all = listening_here();
     for (const std::string& socket : all) {
         if (!all.contains(own) && name_in(socket) == name_in(own)) {
@@ -73,7 +73,7 @@ NodeAddress address_of(const Value& node, const Value& key, const Value& server)
         node.fail(fmt::format("{} needs a 'key', our .key_secret file, and a 'server', the node's .key file",
                               node.describe()));
     } else {
-        address.remote = {.addresses = parse_addresses(node, false)};
+        address.remote = {.addresses = transport::parse_addresses(node, false)};
         Value& curve = address.remote->keys.set("curve", Value::map());
         curve.set("key", key);
         curve.set("server", server);
@@ -120,14 +120,14 @@ Value NodeAddress::ask(const Value& request) const {
         throw Error(fmt::format("no running node is named {}. {}", in_quotes(label), advice_on(label)));
     }
     if (url.empty()) {
-        return converse(request, [this](const std::string& text) {
-            return remote ? exchange_remotely(*remote, text) : exchange_locally(socket, text);
+        return node::converse(request, [this](const std::string& text) {
+            return remote ? node::exchange_remotely(*remote, text) : node::exchange_locally(socket, text);
         });
     }
     if (request["action"].as_text() != "status") {
         throw UsageError("HTTP is read-only, and gives only the status");
     }
-    return fetch_report(url);
+    return monitoring::fetch_report(url);
 }
 
 Value request_to(std::string_view action) {
@@ -159,14 +159,14 @@ bool names_nodes(const Arguments& arguments) {
 std::vector<NodeAddress> find_nodes(const Arguments& arguments) {
     std::vector<NodeAddress> nodes;
     const auto flag = [&arguments](std::string_view name) {
-        return arguments.has(name) ? flag_text(*arguments.get(name), name) : Value();
+        return arguments.has(name) ? node::flag_text(*arguments.get(name), name) : Value();
     };
     for (const std::string& given : arguments.all("--node")) {
         // A name may itself hold a comma.
         const bool is_one = listening_here().contains(socket_of(given));
         for (const std::string_view node :
              is_one ? std::vector<std::string_view>{given} : split(given, ',')) {
-            nodes.push_back(address_of(flag_text(node, "--node"), flag("--key"), flag("--server")));
+            nodes.push_back(address_of(node::flag_text(node, "--node"), flag("--key"), flag("--server")));
         }
     }
     for (const std::string& path : arguments.all("--socket")) {
@@ -190,4 +190,4 @@ std::vector<NodeAddress> find_nodes(const Arguments& arguments) {
     return nodes;
 }
 
-}  // namespace weir
+}  // namespace weir::cli

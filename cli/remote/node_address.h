@@ -6,7 +6,7 @@
 #include "core/options/value.h"
 #include "transport/channel/socket_config.h"
 
-namespace weir {
+namespace weir::cli {
 
 /// A way to reach one running node.
 struct NodeAddress {
@@ -14,7 +14,7 @@ struct NodeAddress {
     std::string label;
     /// One of these three.
     std::string socket;
-    std::optional<SocketConfig> remote;
+    std::optional<transport::SocketConfig> remote;
     std::string url;
 
     /// Returns the node's result. Throws Error, and UsageError if the node finds the request wrong.
@@ -30,4 +30,4 @@ std::vector<Parameter> node_parameters();
 std::vector<NodeAddress> find_nodes(const Arguments& arguments);
 bool names_nodes(const Arguments& arguments);
 
-}  // namespace weir
+}  // namespace weir::cli

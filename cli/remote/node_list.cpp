@@ -1,12 +1,15 @@
 #include "cli/remote/node_list.h"
+
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <future>
 #include <thread>
 #include <utility>
+
 #include "core/error.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 constexpr std::uint64_t every_rank = UINT64_MAX;
@@ -184,4 +187,4 @@ std::span<const StatusPoller::Node> StatusPoller::poll(bool context) {
     return nodes_;
 }
 
-}  // namespace weir
+}  // namespace weir::cli

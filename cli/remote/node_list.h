@@ -2,9 +2,10 @@
 
 #include <future>
 #include <span>
+
 #include "cli/remote/node_address.h"
 
-namespace weir {
+namespace weir::cli {
 
 /// One node of a list, and its last answer.
 struct ListedNode {
@@ -50,4 +51,4 @@ private:
     std::vector<Question> questions_;
 };
 
-}  // namespace weir
+}  // namespace weir::cli

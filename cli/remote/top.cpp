@@ -2,11 +2,13 @@
 #include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
+
 #include <algorithm>
 #include <iterator>
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "cli/flags.h"
 #include "cli/remote/node_list.h"
 #include "core/error.h"
@@ -17,7 +19,7 @@
 #include "monitoring/table.h"
 #include "node/supervisor/signals.h"
 
-namespace weir {
+namespace weir::cli {
 
 struct TopLine {
     enum class Tone { plain, heading, warning };
@@ -84,7 +86,7 @@ double lost_at(const std::vector<Loss>& losses, const std::string& device) {
     return lost;
 }
 
-TableRow row_of(const Value& report, const std::string& name, const Value& device, double lost) {
+monitoring::TableRow row_of(const Value& report, const std::string& name, const Value& device, double lost) {
     std::optional<std::uint64_t> queue;
     for (const Value& link : report["links"].items()) {
         if (link["to"].as_text() == name) {
@@ -93,7 +95,7 @@ TableRow row_of(const Value& report, const std::string& name, const Value& devic
     }
     const Value& pool = device["pool"];
     const bool has_pool = !pool.is_null() && !device["pid"].is_null();
-    return {cut_to(name, 24),
+    return {monitoring::cut_to(name, 24),
             device["bottleneck"].as_flag() ? "BOTTLENECK" : device["state"].as_text(),
             short_number(device["frames_per_second"].as_number()),
             short_number(device["bytes_per_second"].as_number()),
@@ -136,7 +138,7 @@ std::vector<TopLine> run_notes(const Value& report) {
 
 std::vector<TopLine> top_lines(const Value& report) {
     const std::vector<Value::Entry>& devices = report["devices"].entries();
-    std::vector<TableRow> rows = {
+    std::vector<monitoring::TableRow> rows = {
         {"device", "state", "frames/s", "bytes/s", "queue", "pool", "lost", "restarts", "CPU"}};
     std::vector<TopLine> notes;
     const std::vector<Loss> losses = assessment_of(report).losses;
@@ -161,8 +163,8 @@ std::vector<TopLine> top_lines(const Value& report) {
                                      event["text"].as_text())});
     }
 
-    std::vector<TopLine> lines = {{printable(heading_of(report)), Tone::heading}};
-    const std::string table = table_text(rows);
+    std::vector<TopLine> lines = {{monitoring::printable(heading_of(report)), Tone::heading}};
+    const std::string table = monitoring::table_text(rows);
     for (std::size_t row = 0, start = 0; row < rows.size(); ++row) {
         const std::size_t end = table.find('\n', start);
         const bool marked = row != 0 && devices[row - 1].value["bottleneck"].as_flag();
@@ -170,7 +172,7 @@ std::vector<TopLine> top_lines(const Value& report) {
         start = end + 1;
     }
     for (const TopLine& note : notes) {
-        lines.push_back({printable(note.text), note.tone});
+        lines.push_back({monitoring::printable(note.text), note.tone});
     }
     return lines;
 }
@@ -212,11 +214,11 @@ public:
         for (const TopLine& line : lines.first(shown)) {
             constexpr std::array styles = {"", "\x1b[1m", "\x1b[1;31m"};
             text += fmt::format("\x1b[K{}{}\x1b[m\n", styles.at(static_cast<std::size_t>(line.tone)),
-                                cut_to(line.text, size.ws_col));
+                                monitoring::cut_to(line.text, size.ws_col));
         }
         const std::string more =
             shown == lines.size() ? "" : fmt::format("{} more lines; ", lines.size() - shown);
-        fmt::print("{}\x1b[J{}", text, cut_to(more + "q quits", size.ws_col - 1U));
+        fmt::print("{}\x1b[J{}", text, monitoring::cut_to(more + "q quits", size.ws_col - 1U));
         std::fflush(stdout);
     }
 
@@ -229,7 +231,7 @@ std::vector<TopLine> lines_of(std::span<const StatusPoller::Node> nodes) {
     std::vector<TopLine> lines;
     for (const auto& [address, report, error] : nodes) {
         if (report.is_null()) {
-            lines.push_back({printable(address.label + ": " + (error.empty() ? "asking" : error)),
+            lines.push_back({monitoring::printable(address.label + ": " + (error.empty() ? "asking" : error)),
                              TopLine::Tone::warning});
         } else {
             std::ranges::move(top_lines(report), std::back_inserter(lines));
@@ -250,7 +252,7 @@ int top(const Arguments& arguments) {
         }
         return std::ranges::all_of(nodes, [](const auto& node) { return node.error.empty(); }) ? 0 : 1;
     }
-    Signals signals;
+    node::Signals signals;
     Waiter waiter;
     const Screen screen;
     bool done = false;
@@ -280,4 +282,4 @@ Command top_command() {
             .footer = "Examples:\n  weir top\n  weir top --node http://store1:9410"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

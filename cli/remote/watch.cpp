@@ -1,8 +1,10 @@
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <string>
+
 #include "cli/flags.h"
 #include "cli/remote/node_list.h"
 #include "core/error.h"
@@ -16,7 +18,7 @@
 #include "node/supervisor/signals.h"
 #include "transport/channel/subject.h"
 
-namespace weir {
+namespace weir::cli {
 
 /// What can be watched, by subject: "/lab1/board/state".
 using SubjectValues = std::map<std::string, Value>;
@@ -154,7 +156,8 @@ WatchScope::WatchScope(const std::string& text) {
 
 bool WatchScope::holds(std::string_view subject) const {
     return std::ranges::any_of(patterns_, [subject](const std::string& pattern) {
-        return subject_matches(pattern, subject) || subject_matches(pattern + "/...", subject);
+        return transport::subject_matches(pattern, subject) ||
+               transport::subject_matches(pattern + "/...", subject);
     });
 }
 
@@ -192,7 +195,7 @@ SubjectValues values_of(const StatusPoller::Node& polled, Watched& node) {
 }
 
 void print_change(const std::string& subject, const Value& value, bool json) {
-    const Value time = time_report(wall_time());
+    const Value time = monitoring::time_report(wall_time());
     if (json) {
         Value line;
         line.set("time", time);
@@ -201,7 +204,8 @@ void print_change(const std::string& subject, const Value& value, bool json) {
         fmt::print("{}\n", to_json(line));
     } else {
         const std::string shown = value.kind() == Value::Kind::text ? value.as_text() : to_json(value);
-        fmt::print("{} {} {}\n", time.as_text(), printable(subject), printable(shown));
+        fmt::print("{} {} {}\n", time.as_text(), monitoring::printable(subject),
+                   monitoring::printable(shown));
     }
 }
 
@@ -231,7 +235,7 @@ int watch(const Arguments& arguments) {
     std::vector<Watched> nodes(addresses.size());
     const bool once = arguments.has("--once");
     int status = 0;
-    Signals signals;
+    node::Signals signals;
     Waiter waiter;
     const Waiter::Watch stops = waiter.watch(signals.fd());
     for (bool first = true; signals.take_stops() == 0; first = false) {
@@ -280,4 +284,4 @@ Command watch_command() {
             .footer = "Examples:\n  weir watch devices\n  weir watch '/lab1/board/sources/*/missing' --json"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -9,7 +9,7 @@
 #include "devices/sinks/tap/sample.h"
 #include "format/layout.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 constexpr std::size_t row_bytes = 16;
@@ -30,13 +30,13 @@ std::string clock_text(WallTime time) {
                        time / 1'000'000 % 1000);
 }
 
-Value ticks_value(Ticks ticks) {
+Value ticks_value(format::Ticks ticks) {
     return ticks <= UINT64_MAX ? Value(static_cast<std::uint64_t>(ticks)) : Value(fmt::format("{}", ticks));
 }
 
 /// The counter and the time, as far as the format has them.
 Value counters_of(const LiveFrame& frame) {
-    const Layout& layout = frame.format.layout();
+    const format::Layout& layout = frame.format.layout();
     Value counters = Value::map();
     if (frame.bytes.size() >= layout.header && layout.sequence) {
         counters.set("sequence", ticks_value(layout.sequence->counter.read(frame.bytes.data())));
@@ -82,12 +82,12 @@ Value frame_json(const LiveFrame& frame) {
     json.set("number", frame.number);
     json.set("arrival", frame.arrival);
     json.set("size", frame.bytes.size());
-    json.set("source", source_of(frame.format, frame.bytes));
+    json.set("source", devices::source_of(frame.format, frame.bytes));
     const Value counters = counters_of(frame);
     for (const Value::Entry& entry : counters.entries()) {
         json.set(entry.key, entry.value);
     }
-    json.set("fields", decode_fields(frame.format, frame.bytes));
+    json.set("fields", devices::decode_fields(frame.format, frame.bytes));
     return json;
 }
 
@@ -112,7 +112,7 @@ std::string without_controls(std::string_view text) {
 }
 
 std::string frame_text(const LiveFrame& frame, const FrameStyle& style) {
-    const Value fields = decode_fields(frame.format, frame.bytes);
+    const Value fields = devices::decode_fields(frame.format, frame.bytes);
     const Value counters = counters_of(frame);
     const bool dump = style.hex || (fields.entries().empty() && counters.entries().empty());
     const ByteView shown = frame.bytes.first(std::min<ByteCount>(frame.bytes.size(), dump ? style.bytes : 0));
@@ -134,4 +134,4 @@ std::string frame_text(const LiveFrame& frame, const FrameStyle& style) {
     return without_controls(line) + "\n" + hex_dump(shown);
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -2,7 +2,7 @@
 
 #include "cli/tap/live_feed.h"
 
-namespace weir {
+namespace weir::cli {
 
 struct FrameStyle {
     bool json = false;
@@ -18,4 +18,4 @@ std::string frame_text(const LiveFrame& frame, const FrameStyle& style);
 /// With each control character of UTF-8 `text` spelt as in JSON, such as \u001b.
 std::string without_controls(std::string_view text);
 
-}  // namespace weir
+}  // namespace weir::cli

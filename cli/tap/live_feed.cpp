@@ -13,7 +13,7 @@
 #include "format/framer.h"
 #include "format/presets.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 constexpr std::string_view udp_scheme = "udp://";
@@ -22,10 +22,11 @@ constexpr std::string_view udp_scheme = "udp://";
 class PresetGuess {
 public:
     PresetGuess() {
-        for (const std::string_view name : preset_names()) {
+        for (const std::string_view name : format::preset_names()) {
             // Without a rule for the length, it would fit anything.
-            if (name != "raw" && preset_description(name).has("length")) {
-                candidates_.push_back({name, Framer(Format::parse(name), DatagramReader::largest)});
+            if (name != "raw" && format::preset_description(name).has("length")) {
+                candidates_.push_back(
+                    {name, format::Framer(format::Format::parse(name), drivers::DatagramReader::largest)});
             }
         }
     }
@@ -56,12 +57,12 @@ private:
 
     struct Candidate {
         std::string_view name;
-        Framer framer;
+        format::Framer framer;
         std::size_t fits = 0;
     };
 
     std::vector<Candidate> candidates_;
-    std::vector<FrameSpan> found_;
+    std::vector<format::FrameSpan> found_;
     std::size_t tried_ = 0;
 };
 
@@ -70,16 +71,18 @@ Value udp_options(const Value& address) {
     listen.set_place(address.place());
     Value given;
     given.set("listen", listen);
-    UdpSocket::check(given);
-    return apply_schema(udp_driver().schema, given, "weir tap", "");
+    drivers::UdpSocket::check(given);
+    return apply_schema(drivers::udp_driver().schema, given, "weir tap", "");
 }
 
 class UdpFeed final : public LiveFeed {
 public:
-    UdpFeed(const Value& address, const std::optional<Format>& format)
-        : socket_(udp_options(address)), format_(format.value_or(raw_)), datagram_(DatagramReader::largest) {
+    UdpFeed(const Value& address, const std::optional<format::Format>& format)
+        : socket_(udp_options(address)),
+          format_(format.value_or(raw_)),
+          datagram_(drivers::DatagramReader::largest) {
         if (format) {
-            framer_.emplace(*format, DatagramReader::largest);
+            framer_.emplace(*format, drivers::DatagramReader::largest);
         }
     }
 
@@ -89,7 +92,7 @@ public:
                 return nullptr;
             }
         }
-        const FrameSpan span = found_[given_++];
+        const format::FrameSpan span = found_[given_++];
         frame_.bytes = ByteView(datagram_).subspan(span.offset, span.length);
         frame_.number = numbered_++;
         return &frame_;
@@ -148,13 +151,13 @@ private:
         return true;
     }
 
-    UdpSocket socket_;
-    Format raw_;
-    Format format_;
-    std::optional<Framer> framer_;
+    drivers::UdpSocket socket_;
+    format::Format raw_;
+    format::Format format_;
+    std::optional<format::Framer> framer_;
     PresetGuess guess_;
     std::vector<std::byte> datagram_;
-    std::vector<FrameSpan> found_;
+    std::vector<format::FrameSpan> found_;
     std::size_t given_ = 0;
     LiveFrame frame_;
 
@@ -168,9 +171,10 @@ private:
 
 class TapFeed final : public LiveFeed {
 public:
-    TapFeed(const Value& address, const std::optional<Format>& format)
-        : socket_(TapSocket::subscriber(parse_tap_address(address))), own_format_(format.has_value()) {
-        frame_.format = format.value_or(Format());
+    TapFeed(const Value& address, const std::optional<format::Format>& format)
+        : socket_(devices::TapSocket::subscriber(devices::parse_tap_address(address))),
+          own_format_(format.has_value()) {
+        frame_.format = format.value_or(format::Format());
     }
 
     const LiveFrame* next() override {
@@ -208,14 +212,14 @@ private:
         frame_.stream = about["stream"].as_text();
         const std::uint64_t origin = crc32c(text_bytes(frame_.stream));
         if (!own_format_ && (frames_ == 0 || origin != frame_.origin)) {
-            frame_.format = Format::parse(about["format"]);
+            frame_.format = format::Format::parse(about["format"]);
         }
         frame_.origin = origin;
     }
 
-    TapSocket socket_;
+    devices::TapSocket socket_;
     bool own_format_;
-    TapMessage message_;
+    devices::TapMessage message_;
     LiveFrame frame_;
     std::uint64_t frames_ = 0;
     ByteCount bytes_ = 0;
@@ -223,7 +227,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<LiveFeed> open_live_feed(const Value& address, const std::optional<Format>& format) {
+std::unique_ptr<LiveFeed> open_live_feed(const Value& address, const std::optional<format::Format>& format) {
     const std::string text = address.as_text();
     if (text.starts_with(udp_scheme)) {
         return std::make_unique<UdpFeed>(address, format);
@@ -236,4 +240,4 @@ std::unique_ptr<LiveFeed> open_live_feed(const Value& address, const std::option
     return std::make_unique<TapFeed>(address, format);
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -6,14 +6,14 @@
 #include "core/endpoint.h"
 #include "format/format.h"
 
-namespace weir {
+namespace weir::cli {
 
 /// A frame for `weir tap` to show.
 struct LiveFrame {
     ByteView bytes;
     WallTime arrival = 0;
     /// Its format is `raw` if it has none, and for a malformed datagram.
-    Format format;
+    format::Format format;
     /// A datagram that is no frames of the user's format.
     bool malformed = false;
     /// Tells apart the readouts or the senders that frames come from.
@@ -44,6 +44,6 @@ public:
 
 /// `address` is udp://host:port, to listen there, or a tap's. `format` takes the place of a tap's own. Throws
 /// Error.
-std::unique_ptr<LiveFeed> open_live_feed(const Value& address, const std::optional<Format>& format);
+std::unique_ptr<LiveFeed> open_live_feed(const Value& address, const std::optional<format::Format>& format);
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -12,7 +12,7 @@
 #include "devices/sinks/tap/sample.h"
 #include "node/supervisor/signals.h"
 
-namespace weir {
+namespace weir::cli {
 namespace {
 
 /// After this long with nothing to show, the user gets a hint.
@@ -34,7 +34,7 @@ public:
     }
 
     /// Throws UsageError if `--source` names a field that the format lacks.
-    void check(const Format& format) const {
+    void check(const format::Format& format) const {
         const std::vector<std::string_view> names = format.field_names();
         for (const SourceId& id : sources_) {
             for (const auto& [name, value] : id) {
@@ -49,7 +49,7 @@ public:
 
     bool keeps(const LiveFrame& frame) const {
         const auto holds = [&](const auto& wanted) {
-            const Field* field = frame.format.field(wanted.first);
+            const format::Field* field = frame.format.field(wanted.first);
             return field != nullptr && frame.bytes.size() >= frame.format.header() &&
                    field->read(frame.bytes.data()) == wanted.second;
         };
@@ -77,7 +77,7 @@ public:
     }
 
     void offer(const LiveFrame& frame) {
-        if (sampler_.offer(source_key(frame.origin, frame.format, frame.bytes))) {
+        if (sampler_.offer(devices::source_key(frame.origin, frame.format, frame.bytes))) {
             chosen_ = frame;
             bytes_.assign(frame.bytes.begin(), frame.bytes.end());
             chosen_.bytes = bytes_;
@@ -106,14 +106,14 @@ public:
 
 private:
     FrameStyle style_;
-    Sampler sampler_;
+    devices::Sampler sampler_;
     std::uint64_t most_;
     std::uint64_t shown_ = 0;
     LiveFrame chosen_;
     std::vector<std::byte> bytes_;
 };
 
-void follow(LiveFeed& feed, const Selection& selection, Viewer& viewer, Signals& signals, Instant end) {
+void follow(LiveFeed& feed, const Selection& selection, Viewer& viewer, node::Signals& signals, Instant end) {
     Waiter waiter;
     const Waiter::Watch stop =
         waiter.watch(signals.fd(), [&] { end = signals.take_stops() != 0 ? now() : end; });
@@ -143,15 +143,15 @@ void follow(LiveFeed& feed, const Selection& selection, Viewer& viewer, Signals&
 
 int tap(const Arguments& arguments) {
     set_log_name("tap");
-    const Value address = flag_or(arguments, "ADDRESS", usual_tap_address);
+    const Value address = flag_or(arguments, "ADDRESS", devices::usual_tap_address);
     const bool from_board = address.as_text().starts_with("udp:");
-    std::optional<Format> format;
+    std::optional<format::Format> format;
     if (const std::optional<std::string> text = arguments.get("--format")) {
-        format = Format::parse(format_description(*text));
+        format = format::Format::parse(format_description(*text));
     }
     const Selection selection(arguments);
     if (format || from_board) {
-        selection.check(format.value_or(Format()));
+        selection.check(format.value_or(format::Format()));
     }
     if (from_board && arguments.has("--device")) {
         throw UsageError("--device is for a tap; a board's datagrams belong to no device");
@@ -160,7 +160,7 @@ int tap(const Arguments& arguments) {
     const Duration duration =
         std::min<Duration>(flag_or(arguments, "--duration", "87600 h").as_duration(), 87600h);
 
-    Signals signals;
+    node::Signals signals;
     const std::unique_ptr<LiveFeed> feed = open_live_feed(address, format);
     try {
         follow(*feed, selection, viewer, signals, now() + duration);
@@ -206,4 +206,4 @@ Command tap_command() {
             "  weir tap tcp://127.0.0.1:5556 --json --count 10"};
 }
 
-}  // namespace weir
+}  // namespace weir::cli

@@ -28,7 +28,7 @@ constexpr ByteCount max_expanded_text = 64 * mib;
 /// copied.
 struct Node {
     Value::Kind kind;
-    YAML::DriverCursor mark;
+    YAML::Mark mark;
     std::string text;
     /// A list's items, or a map's keys and values in turn.
     std::vector<const Node*> children;
@@ -72,7 +72,7 @@ public:
     }
 
 private:
-    void OnDocumentStart(const YAML::DriverCursor& mark) override {
+    void OnDocumentStart(const YAML::Mark& mark) override {
         // yaml-cpp makes empty documents without end from a token that it cannot use, such as a comma.
         if (mark.pos == document_start_) {
             place(mark).fail("invalid YAML: this character cannot stand here");
@@ -83,7 +83,7 @@ private:
 
     void OnDocumentEnd() override {}
 
-    void OnNull(const YAML::DriverCursor& mark, YAML::anchor_t anchor) override {
+    void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
         if (open_.empty()) {
             return;
         }
@@ -96,7 +96,7 @@ private:
         attach(node, mark);
     }
 
-    void OnAlias(const YAML::DriverCursor& mark, YAML::anchor_t anchor) override {
+    void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
         check_start(mark, "?");
         const Node& node = *anchors_.at(anchor);
         if (node.open) {
@@ -106,7 +106,7 @@ private:
         attach(node, mark);
     }
 
-    void OnScalar(const YAML::DriverCursor& mark, const std::string& tag, YAML::anchor_t anchor,
+    void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                   const std::string& text) override {
         check_start(mark, tag);
         if (!is_utf8(text)) {
@@ -122,12 +122,12 @@ private:
         attach(node, mark);
     }
 
-    void OnSequenceStart(const YAML::DriverCursor& mark, const std::string& tag, YAML::anchor_t anchor,
+    void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                          YAML::EmitterStyle::value style) override {
         open(Value::Kind::list, mark, tag, anchor, style);
     }
 
-    void OnMapStart(const YAML::DriverCursor& mark, const std::string& tag, YAML::anchor_t anchor,
+    void OnMapStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                     YAML::EmitterStyle::value style) override {
         open(Value::Kind::map, mark, tag, anchor, style);
     }
@@ -135,7 +135,7 @@ private:
     void OnSequenceEnd() override { close(); }
     void OnMapEnd() override { close(); }
 
-    Place place(const YAML::DriverCursor& mark) const {
+    Place place(const YAML::Mark& mark) const {
         return source_.place(std::max(mark.line, 0), std::max(mark.column, 0));
     }
 
@@ -162,7 +162,7 @@ private:
         place(error.mark).fail("invalid YAML: " + cause);
     }
 
-    void check_start(const YAML::DriverCursor& mark, const std::string& tag) {
+    void check_start(const YAML::Mark& mark, const std::string& tag) {
         last_line_ = mark.line;
         if (!in_flow() && !(open_.empty() && source_.text()[mark.pos] == '{')) {
             source_.refuse_odd_indent(mark.line, mark.line);
@@ -177,13 +177,13 @@ private:
     }
 
     /// yaml-cpp lets the end of the file close a quote, which would swallow every line after it.
-    void check_quote_closed(const YAML::DriverCursor& mark, const std::string& tag) const {
+    void check_quote_closed(const YAML::Mark& mark, const std::string& tag) const {
         if (tag != "?" && source_.is_open_quote(mark.pos)) {
             place(mark).fail("invalid YAML: this quote is never closed");
         }
     }
 
-    void count(std::size_t nodes, ByteCount bytes, const YAML::DriverCursor& mark) {
+    void count(std::size_t nodes, ByteCount bytes, const YAML::Mark& mark) {
         total_nodes_ += nodes;
         total_bytes_ += bytes;
         if (total_nodes_ > max_yaml_nodes) {
@@ -194,7 +194,7 @@ private:
         }
     }
 
-    Node& make(Value::Kind kind, const YAML::DriverCursor& mark, YAML::anchor_t anchor) {
+    Node& make(Value::Kind kind, const YAML::Mark& mark, YAML::anchor_t anchor) {
         count(1, 0, mark);
         Node& node = nodes_.emplace_back(Node{kind, mark});
         if (anchor != YAML::NullAnchor) {
@@ -203,7 +203,7 @@ private:
         return node;
     }
 
-    void open(Value::Kind kind, const YAML::DriverCursor& mark, const std::string& tag, YAML::anchor_t anchor,
+    void open(Value::Kind kind, const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
               YAML::EmitterStyle::value style) {
         check_start(mark, tag);
         if (open_.size() == max_yaml_depth) {
@@ -223,7 +223,7 @@ private:
         attach(node, node.mark);
     }
 
-    void attach(const Node& node, const YAML::DriverCursor& mark) {
+    void attach(const Node& node, const YAML::Mark& mark) {
         if (open_.empty()) {
             root_ = &node;
             return;

@@ -4,8 +4,8 @@
 
 #include "core/log.h"
 #include "core/options/units.h"
+#include "core/outcome.h"
 #include "core/text.h"
-#include "core/topology.h"
 #include "devices/device_types.h"
 #include "devices/network/network.h"
 #include "devices/network/remote_frame_writer.h"
@@ -15,7 +15,7 @@
 #include "runtime/device_loop.h"
 #include "transport/protocol/reliable.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 using frame_wire::Kind;
@@ -23,7 +23,7 @@ using frame_wire::Kind;
 constexpr unsigned burst_messages = 256;
 constexpr ByteCount burst_bytes = mib;
 
-std::optional<std::uint64_t> expected_senders(const SocketConfig& config) {
+std::optional<std::uint64_t> expected_senders(const transport::SocketConfig& config) {
     const Value& senders = config.keys["senders"];
     return senders.is_null() ? std::nullopt : std::optional(senders.as_count());
 }
@@ -31,11 +31,12 @@ std::optional<std::uint64_t> expected_senders(const SocketConfig& config) {
 /// Acknowledges a message once all that had been published by its end has completed on this node. That
 /// covers a resend whose first copy is still on its way to the disk. At the end it outlasts the devices
 /// behind it, to tell its senders that those have written all.
-class DownlinkLoop final : public DeviceLoop, private ReliableReceiver::Listener {
+class DownlinkLoop final : public runtime::DeviceLoop, private transport::ReliableReceiver::Listener {
 public:
-    explicit DownlinkLoop(ProcessContext& process)
-        : DeviceLoop(process),
-          port_(static_cast<const ReadoutPlan*>(process.plan)->driver_options["socket"], page_.channels),
+    explicit DownlinkLoop(runtime::ProcessContext& process)
+        : runtime::DeviceLoop(process),
+          port_(static_cast<const readout::ReadoutPlan*>(process.plan)->driver_options["socket"],
+                page_.channels),
           senders_(expected_senders(port_.config())),
           publisher_(process, links_, [this](std::uint32_t generation) { drop_pool(generation); }),
           writer_(process, publisher_, senders_),
@@ -49,7 +50,7 @@ public:
 
 private:
     struct Owed {
-        PeerId peer = 0;
+        transport::PeerId peer = 0;
         std::uint64_t ticket = 0;
         std::uint64_t serial = 0;
         SenderMarks::Condition condition;
@@ -64,16 +65,16 @@ private:
     }
 
     void command(const std::string& text) override {
-        if (text == hold_command) {
+        if (text == runtime::hold_command) {
             held_until_ = never;
-        } else if (text == release_command) {
+        } else if (text == runtime::release_command) {
             // The sender that has started last may still be connecting.
             held_until_ = now() + 1s;
         }
     }
 
-    void joined(const SessionEndpoint::Peer& /*peer*/) override {}
-    void parted(const SessionEndpoint::Peer& peer, DisconnectReason parting) override {
+    void joined(const transport::SessionEndpoint::Peer& /*peer*/) override {}
+    void parted(const transport::SessionEndpoint::Peer& peer, transport::DisconnectReason parting) override {
         senders_.parted(peer.id, parting, left_ != never);
         sender_marks_.close(peer.id);
         senders_changed_ = true;
@@ -189,7 +190,8 @@ private:
             hurry_until_ = publisher_.next_serial();
         }
         if (head.kind == Kind::hurry && !writer_.body().empty()) {
-            tell({.kind = Control::Kind::assessment, .text = std::string(bytes_text(writer_.body()))});
+            tell({.kind = runtime::Control::Kind::assessment,
+                  .text = std::string(bytes_text(writer_.body()))});
         }
         owe(head);
         delivery_.message.parts.clear();
@@ -199,12 +201,12 @@ private:
     void owe(const frame_wire::Head& head) {
         Owed owed{from_, delivery_.ticket, publisher_.next_serial()};
         if (head.count != 0) {
-            owed.condition = {now(), WriteMarks::group_of(writer_.stream().node)};
+            owed.condition = {now(), runtime::WriteMarks::group_of(writer_.stream().node)};
         } else if (head.kind == Kind::hello) {
             owed.opens_marks = head.first == frame_wire::wants_marks;
             if (senders_.has_come_back(from_)) {
                 // The frames of its earlier sessions may be of any age and any group.
-                owed.condition.group = WriteMarks::all_groups;
+                owed.condition.group = runtime::WriteMarks::all_groups;
             }
         }
         owed.condition.sync = head.kind == Kind::end || head.kind == Kind::sync;
@@ -214,8 +216,8 @@ private:
 
     void fail(const std::string& cause) {
         failed_ = true;
-        tell({.kind = Control::Kind::run_error, .text = cause});
-        tell({Control::Kind::stop});
+        tell({.kind = runtime::Control::Kind::run_error, .text = cause});
+        tell({runtime::Control::Kind::stop});
     }
 
     bool acknowledge() {
@@ -261,7 +263,7 @@ private:
         }
         lost_senders_.set(senders_.lost(time));
         sent_all_ = true;
-        tell({Control::Kind::sent_all});
+        tell({runtime::Control::Kind::sent_all});
         // Without a supervisor, the receivers go by their links' closing.
         for (std::size_t edge = 0; edge < process_.topology.edges.size(); ++edge) {
             if (process_.topology.edges[edge].from == process_.self) {
@@ -324,28 +326,28 @@ private:
         // News that must wait for room is no reason to stay awake, but heartbeats are still due.
         const bool polls = ended() || sender_marks_.is_waiting();
         return std::min(takes ? network : std::max(network, time + 5ms),
-                        polls ? time + WriteMarks::poll_interval : never);
+                        polls ? time + runtime::WriteMarks::poll_interval : never);
     }
 
     void wake_up() override { publisher_.outputs().wake_up(); }
-    void connect(EdgeIndex edge, Fd socket, ConnectionId connection) override {
+    void connect(EdgeIndex edge, Fd socket, transport::ConnectionId connection) override {
         publisher_.outputs().connect(edge, std::move(socket), connection);
     }
     void end(EdgeIndex edge) override { publisher_.outputs().give_up(edge); }
 
     SessionPort port_;
     Senders senders_;
-    Publisher publisher_;
+    runtime::Publisher publisher_;
     RemoteFrameWriter writer_;
-    ReliableReceiver receiver_;
+    transport::ReliableReceiver receiver_;
     Waiter::Watch watch_;
-    WriteMarks marks_{process_.write_marks, process_.topology, process_.self};
+    runtime::WriteMarks marks_{process_.write_marks, process_.topology, process_.self};
     SenderMarks sender_marks_{marks_, receiver_};
     Counter& ended_senders_;
     Counter& lost_senders_;
 
-    ReliableReceiver::Delivery delivery_;
-    PeerId from_ = 0;
+    transport::ReliableReceiver::Delivery delivery_;
+    transport::PeerId from_ = 0;
     /// The delivery waits for room in the pool.
     bool in_hand_ = false;
     Queue<Owed> owed_;
@@ -362,28 +364,33 @@ private:
 
 }  // namespace
 
-const DeviceType& downlink_type() {
-    static const DeviceType type{
+const runtime::DeviceType& downlink_type() {
+    static const runtime::DeviceType type{
         .name = "downlink",
         .summary = "Receives frames from other nodes, and acknowledges them.",
         .role = Role::readout,
-        .schema = readout_type().schema,
-        .product = [](const Value&, std::span<const Upstream>) { return Product{Product::Kind::passed}; },
-        .run = [](ProcessContext& process) { DownlinkLoop(process).run(); },
+        .schema = readout::readout_type().schema,
+        .product =
+            [](const Value&, std::span<const runtime::Upstream>) {
+                return runtime::Product{runtime::Product::Kind::passed};
+            },
+        .run = [](runtime::ProcessContext& process) { DownlinkLoop(process).run(); },
     };
     return type;
 }
 
-const DriverType& downlink_driver() {
-    static const DriverType type{
+const readout::DriverType& downlink_driver() {
+    static const readout::DriverType type{
         .name = "network",
         .summary = "Stands for the network in a downlink's plan.",
         .schema = {{.name = "socket", .kind = OptionKind::any, .help = "See LoneChannel::describe()."},
                    {.name = "longest", .kind = OptionKind::size, .help = "What must fit.", .fallback = "0"}},
-        .needs = [](const Value& options,
-                    const std::string&) { return BoardNeeds{.longest = options["longest"].as_size()}; },
+        .needs =
+            [](const Value& options, const std::string&) {
+                return readout::BoardNeeds{.longest = options["longest"].as_size()};
+            },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -5,14 +5,14 @@
 #include "core/copy.h"
 #include "runtime/holding/frame_store.h"
 
-namespace weir::frame_wire {
+namespace weir::devices::frame_wire {
 namespace {
 
 /// For a shorter run, a part of its own costs more than a copy.
 constexpr ByteCount shortest_lent_run = 16 * kib;
 
-Head head_of(const Batch& batch) {
-    const Handle& handle = batch.handle();
+Head head_of(const transport::Batch& batch) {
+    const transport::Handle& handle = batch.handle();
     return {.kind = batch.is_note()     ? Kind::note
                     : batch.is_packed() ? Kind::packed
                                         : Kind::frames,
@@ -23,15 +23,15 @@ Head head_of(const Batch& batch) {
             .arrival = handle.arrival,
             .count = handle.count,
             .bytes = handle.bytes,
-            .length = handle.kind == HandleKind::table ? 0 : handle.length,
+            .length = handle.kind == transport::HandleKind::table ? 0 : handle.length,
             .codec = batch.is_packed() ? handle.stride : 0};
 }
 
-Part table_of(const Batch& batch) {
-    if (batch.handle().kind != HandleKind::table) {
+transport::Part table_of(const transport::Batch& batch) {
+    if (batch.handle().kind != transport::HandleKind::table) {
         return {};
     }
-    Part table = Part::on_heap(batch.size() * sizeof(Row));
+    transport::Part table = transport::Part::on_heap(batch.size() * sizeof(Row));
     for (std::uint32_t index = 0; index < batch.size(); ++index) {
         store(table.writable().data() + index * sizeof(Row),
               Row{static_cast<std::uint32_t>(batch.frame(index).size()),
@@ -41,9 +41,9 @@ Part table_of(const Batch& batch) {
 }
 
 /// The frames, with those that touch each other joined.
-std::vector<ByteView> runs_of(const Batch& batch) {
-    const Handle& handle = batch.handle();
-    if (handle.kind == HandleKind::uniform && handle.stride == handle.length) {
+std::vector<ByteView> runs_of(const transport::Batch& batch) {
+    const transport::Handle& handle = batch.handle();
+    if (handle.kind == transport::HandleKind::uniform && handle.stride == handle.length) {
         return {{batch.frame(0).data(), handle.bytes}};
     }
     std::vector<ByteView> runs;
@@ -66,23 +66,23 @@ void require(bool holds, const char* otherwise) {
 
 }  // namespace
 
-std::vector<Part> encode(const Head& head, ByteView body) {
-    return {Part::copy_of(bytes_of(head)), Part(), Part::copy_of(body)};
+std::vector<transport::Part> encode(const Head& head, ByteView body) {
+    return {transport::Part::copy_of(bytes_of(head)), transport::Part(), transport::Part::copy_of(body)};
 }
 
-std::vector<Part> encode_stream(const StreamInfo& info, std::uint64_t branch) {
+std::vector<transport::Part> encode_stream(const transport::StreamInfo& info, std::uint64_t branch) {
     std::vector<std::byte> body(longest_description);
     Packer packer(body);
-    pack_stream(packer, info, branch);
+    runtime::pack_stream(packer, info, branch);
     return encode({.kind = Kind::stream}, std::span(body).first(packer.size()));
 }
 
-std::vector<Part> encode_batch(const Batch& batch, PartOwner& pool_owner) {
+std::vector<transport::Part> encode_batch(const transport::Batch& batch, transport::PartOwner& pool_owner) {
     const Head head = head_of(batch);
     if (batch.is_note()) {
         return encode(head, batch.note());
     }
-    std::vector<Part> parts{Part::copy_of(bytes_of(head)), table_of(batch)};
+    std::vector<transport::Part> parts{transport::Part::copy_of(bytes_of(head)), table_of(batch)};
     const std::vector<ByteView> runs = batch.is_packed() ? std::vector{batch.packed()} : runs_of(batch);
     if (batch.bytes() >= runs.size() * shortest_lent_run) {
         for (const ByteView run : runs) {
@@ -94,14 +94,14 @@ std::vector<Part> encode_batch(const Batch& batch, PartOwner& pool_owner) {
     for (const ByteView run : runs) {
         size += run.size();
     }
-    std::byte* next = parts.emplace_back(Part::on_heap(size)).writable().data();
+    std::byte* next = parts.emplace_back(transport::Part::on_heap(size)).writable().data();
     for (const ByteView run : runs) {
         next = copy_bytes(run, next);
     }
     return parts;
 }
 
-Reader::Reader(const Message& message) {
+Reader::Reader(const transport::Message& message) {
     require(message.parts.size() >= 3 && message.parts[0].size() == sizeof(Head),
             "it is no message of frames");
     head_ = load<Head>(message.parts[0].bytes().data());
@@ -111,7 +111,7 @@ Reader::Reader(const Message& message) {
     parts_ = std::span(message.parts).subspan(2);
 
     const bool has_frames = head_.kind == Kind::frames || head_.kind == Kind::packed;
-    require(has_frames ? head_.count != 0 && head_.count <= max_handle_frames : head_.count == 0,
+    require(has_frames ? head_.count != 0 && head_.count <= transport::max_handle_frames : head_.count == 0,
             "its count of frames is out of range");
     require(head_.first < INT64_MAX && head_.floor < INT64_MAX, "its numbers are out of range");
     if (head_.kind == Kind::frames) {
@@ -158,4 +158,4 @@ ByteView Reader::frame(std::uint32_t index) {
     }
 }
 
-}  // namespace weir::frame_wire
+}  // namespace weir::devices::frame_wire

@@ -5,7 +5,7 @@
 #include "transport/channel/message.h"
 #include "transport/link/batch.h"
 
-namespace weir::frame_wire {
+namespace weir::devices::frame_wire {
 
 enum class Kind : std::uint32_t { hello = 1, stream, frames, packed, note, hurry, end, sync, settled };
 
@@ -49,16 +49,16 @@ struct Row {
 static_assert(sizeof(Row) == 8);
 
 /// A head, an empty table and a body.
-std::vector<Part> encode(const Head& head, ByteView body = {});
-std::vector<Part> encode_stream(const StreamInfo& info, std::uint64_t branch);
+std::vector<transport::Part> encode(const Head& head, ByteView body = {});
+std::vector<transport::Part> encode_stream(const transport::StreamInfo& info, std::uint64_t branch);
 /// Long runs of frames stay where they are, and hold `pool_owner`. All else is copied.
-std::vector<Part> encode_batch(const Batch& batch, PartOwner& pool_owner);
+std::vector<transport::Part> encode_batch(const transport::Batch& batch, transport::PartOwner& pool_owner);
 
 /// A message that has been checked: its lengths add up, and no frame spans two parts.
 class Reader {
 public:
     /// `message` outlives it. Throws Error with the cause.
-    explicit Reader(const Message& message);
+    explicit Reader(const transport::Message& message);
 
     const Head& head() const { return head_; }
     /// Of any kind but `frames`.
@@ -79,7 +79,7 @@ private:
 
     Head head_;
     ByteView table_;
-    std::span<const Part> parts_;
+    std::span<const transport::Part> parts_;
     std::uint32_t shortest_ = UINT32_MAX;
     std::uint32_t longest_ = 0;
 
@@ -89,4 +89,4 @@ private:
     std::size_t offset_ = 0;
 };
 
-}  // namespace weir::frame_wire
+}  // namespace weir::devices::frame_wire

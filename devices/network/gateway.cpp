@@ -11,7 +11,7 @@
 #include "runtime/sink_loop.h"
 #include "transport/channel/gateway_socket.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// A message that lacks frames goes as it is when none has come for this long, or for the shorter time if a
@@ -21,9 +21,9 @@ constexpr Duration hurried_patience = 100ms;
 /// A peer that is only a moment late is no trouble.
 constexpr Duration peer_patience = 500ms;
 
-class PlainGateway final : public Sink {
+class PlainGateway final : public runtime::Sink {
 public:
-    PlainGateway(const DeviceContext& context, SinkLoop& loop)
+    PlainGateway(const runtime::DeviceContext& context, runtime::SinkLoop& loop)
         : trouble_(context.trouble),
           loop_(loop),
           host_(loop.host()),
@@ -39,16 +39,16 @@ public:
 
     bool ready() const override { return !whole_ && frames_.empty(); }
 
-    void take(const Batch& batch, Receipt receipt) override {
+    void take(const transport::Batch& batch, transport::Receipt receipt) override {
         if (batch.is_note()) {
             host_.complete(receipt);
             return;
         }
-        const HeldKeys::Range keys{batch.stream().id, batch.branch(), batch.floor(), batch.first(),
-                                   batch.size()};
+        const runtime::HeldKeys::Range keys{batch.stream().id, batch.branch(), batch.floor(), batch.first(),
+                                            batch.size()};
         const std::uint64_t start = taken_;
         taken_keys_.add(keys, fresh_);
-        for (const Verdict::Run& run : fresh_) {
+        for (const runtime::Verdict::Run& run : fresh_) {
             for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
                 const ByteView frame = batch.frame(index);
                 copy_bytes(frame, frames_.emplace_back(channel_.allocate(frame.size())).writable().data());
@@ -85,8 +85,8 @@ public:
 
 private:
     struct Ticket {
-        HeldKeys::Range keys;
-        Receipt receipt;
+        runtime::HeldKeys::Range keys;
+        transport::Receipt receipt;
         /// Its fresh frames among all that were taken. It is done when `end` have been given to the socket.
         std::uint64_t start;
         std::uint64_t end;
@@ -96,13 +96,13 @@ private:
     };
 
     /// Gives the message to the socket. A publisher always takes it, and only its counters show a drop.
-    Transfer send_message() {
+    transport::Transfer send_message() {
         const ChannelCounters& counters = channel_.counters();
         const auto unheard = [&] { return counters.unwanted.get() + counters.peer_gone.get(); };
         const std::uint64_t unheard_before = unheard();
         const std::uint64_t full_before = counters.queue_full.get();
-        Transfer result = channel_.send(message_);
-        if (result && channel_.config().type == SocketType::pub) {
+        transport::Transfer result = channel_.send(message_);
+        if (result && channel_.config().type == transport::SocketType::pub) {
             if (counters.queue_full.get() != full_before) {
                 count_message_as(&Ticket::queue_full);
             } else if (unheard() != unheard_before) {
@@ -148,8 +148,8 @@ private:
             awaited_peers_ = 0;
         }
         while (fill_message() && awaited_peers_ == 0) {
-            const Transfer result = send_message();
-            if (result.status == Transfer::Status::error) {
+            const transport::Transfer result = send_message();
+            if (result.status == transport::Transfer::Status::error) {
                 host_.fail_run(
                     fmt::format("frames were not sent on {}: {}", channel_.config().name(), result.cause));
             } else if (!result) {
@@ -198,20 +198,20 @@ private:
     }
 
     SharedText& trouble_;
-    SinkLoop& loop_;
-    SinkHost& host_;
+    runtime::SinkLoop& loop_;
+    runtime::SinkHost& host_;
     Counter& sent_frames_;
     /// Asking for the deadline arms its wake-up.
-    mutable GatewaySocket channel_;
+    mutable transport::GatewaySocket channel_;
     std::size_t parts_per_message_;
-    CommittedKeys sent_keys_;
-    HeldKeys taken_keys_;
-    std::vector<Verdict::Run> fresh_;
+    runtime::CommittedKeys sent_keys_;
+    runtime::HeldKeys taken_keys_;
+    std::vector<runtime::Verdict::Run> fresh_;
     std::uint64_t awaited_peers_;
 
     /// Those that wait behind `message_`.
-    std::deque<Part> frames_;
-    Message message_;
+    std::deque<transport::Part> frames_;
+    transport::Message message_;
     ByteCount message_bytes_ = 0;
     bool whole_ = false;
     std::vector<Ticket> tickets_;
@@ -227,9 +227,9 @@ private:
 };
 
 /// Closing a ZeroMQ socket blocks while its peer reads the rest, which must not look like a hang.
-void run_gateway(ProcessContext& process) {
+void run_gateway(runtime::ProcessContext& process) {
     std::jthread heart;
-    SinkLoop loop(process, [](const DeviceContext& context, SinkLoop& own) {
+    runtime::SinkLoop loop(process, [](const runtime::DeviceContext& context, runtime::SinkLoop& own) {
         return std::make_unique<PlainGateway>(context, own);
     });
     loop.run();
@@ -243,8 +243,8 @@ void run_gateway(ProcessContext& process) {
 
 }  // namespace
 
-const DeviceType& plain_gateway_type() {
-    static const DeviceType type{
+const runtime::DeviceType& plain_gateway_type() {
+    static const runtime::DeviceType type{
         .name = "gateway",
         .summary = "Sends frames as messages.",
         .role = Role::sink,
@@ -253,4 +253,4 @@ const DeviceType& plain_gateway_type() {
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

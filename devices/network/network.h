@@ -9,7 +9,7 @@
 #include "readout/board.h"
 #include "runtime/device.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// A peer that has been away for this long counts as dead, unless it comes back. A restart takes less.
 inline constexpr Duration absence_grace = 2500ms;
@@ -21,10 +21,10 @@ constexpr Duration longest_absence(Duration drain) {
 }
 
 /// A sink whose tickets complete when another node has acknowledged their frames.
-const DeviceType& uplink_type();
+const runtime::DeviceType& uplink_type();
 
 /// Publishes the frames of other nodes under their own keys. It is planned as a readout, with this driver.
-const DeviceType& downlink_type();
-const DriverType& downlink_driver();
+const runtime::DeviceType& downlink_type();
+const readout::DriverType& downlink_driver();
 
-}  // namespace weir
+}  // namespace weir::devices

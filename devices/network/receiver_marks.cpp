@@ -7,7 +7,7 @@
 #include "core/options/units.h"
 #include "core/text.h"
 
-namespace weir {
+namespace weir::devices {
 
 ReceiverMarks::ReceiverMarks(ByteSpan memory, const InterruptibleWait& patience)
     : checkpoint_(memory), wait_(patience) {
@@ -19,7 +19,7 @@ ReceiverMarks::ReceiverMarks(ByteSpan memory, const InterruptibleWait& patience)
     }
 }
 
-void ReceiverMarks::greeted(PeerId peer, std::uint64_t id, const std::string& name) {
+void ReceiverMarks::greeted(transport::PeerId peer, std::uint64_t id, const std::string& name) {
     const auto place =
         static_cast<std::size_t>(std::ranges::find(accounts_, id, &Account::id) - accounts_.begin());
     if (place == accounts_.size()) {
@@ -39,7 +39,7 @@ void ReceiverMarks::greeted(PeerId peer, std::uint64_t id, const std::string& na
     changed_ = true;
 }
 
-void ReceiverMarks::acknowledged(PeerId peer, std::uint32_t frames, bool asks_sync) {
+void ReceiverMarks::acknowledged(transport::PeerId peer, std::uint32_t frames, bool asks_sync) {
     const auto found = sessions_.find(peer);
     if (found == sessions_.end()) {
         return;
@@ -58,7 +58,7 @@ void ReceiverMarks::acknowledged(PeerId peer, std::uint32_t frames, bool asks_sy
     }
 }
 
-void ReceiverMarks::marked(PeerId peer, const WrittenMark& mark) {
+void ReceiverMarks::marked(transport::PeerId peer, const transport::WrittenMark& mark) {
     const auto found = sessions_.find(peer);
     if (found == sessions_.end()) {
         return;
@@ -77,14 +77,14 @@ void ReceiverMarks::marked(PeerId peer, const WrittenMark& mark) {
     account.oldest = unwritten.empty() ? never : unwritten.front().acknowledged;
 }
 
-void ReceiverMarks::parted(PeerId peer, DisconnectReason parting) {
+void ReceiverMarks::parted(transport::PeerId peer, transport::DisconnectReason parting) {
     const auto found = sessions_.find(peer);
     if (found == sessions_.end()) {
         return;
     }
     Account& account = accounts_[found->second.account];
     account.absent_since = now();
-    account.left = parting == DisconnectReason::left;
+    account.left = parting == transport::DisconnectReason::left;
     if (account.unwritten != 0) {
         log_warning("receiver {} has {} frames that it has not yet written", in_quotes(found->second.name),
                     count_text(account.unwritten));
@@ -93,17 +93,17 @@ void ReceiverMarks::parted(PeerId peer, DisconnectReason parting) {
     changed_ = true;
 }
 
-void ReceiverMarks::settle(PeerId peer) {
+void ReceiverMarks::settle(transport::PeerId peer) {
     accounts_[sessions_.at(peer).account].settled = true;
     changed_ = true;
 }
 
-bool ReceiverMarks::has_synced(PeerId peer, std::uint64_t requests) const {
+bool ReceiverMarks::has_synced(transport::PeerId peer, std::uint64_t requests) const {
     const Session& session = sessions_.at(peer);
     return session.syncs >= requests && session.mark >= session.last_sync;
 }
 
-bool ReceiverMarks::is_settled(PeerId peer) const {
+bool ReceiverMarks::is_settled(transport::PeerId peer) const {
     return accounts_[sessions_.at(peer).account].settled;
 }
 
@@ -135,4 +135,4 @@ ReceiverMarks::Totals ReceiverMarks::totals(Instant time) const {
     return totals;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

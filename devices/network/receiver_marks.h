@@ -7,7 +7,7 @@
 #include "core/containers.h"
 #include "transport/protocol/reliable.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// An uplink's account of the frames that its receivers have acknowledged and not yet written. Those frames
 /// have left the pool, so they are lost if their receiver dies. The account outlives the uplink's process.
@@ -27,18 +27,18 @@ public:
     ReceiverMarks(ByteSpan memory, const InterruptibleWait& patience);
 
     /// The receiver with that id has answered `hello`, and will send marks in this session.
-    void greeted(PeerId peer, std::uint64_t id, const std::string& name);
-    bool sends_marks(PeerId peer) const { return sessions_.contains(peer); }
+    void greeted(transport::PeerId peer, std::uint64_t id, const std::string& name);
+    bool sends_marks(transport::PeerId peer) const { return sessions_.contains(peer); }
     /// Call it for each acknowledgement, that of `hello` too. `asks_sync` is true for `end` and `sync`.
-    void acknowledged(PeerId peer, std::uint32_t frames, bool asks_sync);
-    void marked(PeerId peer, const WrittenMark& mark);
-    void parted(PeerId peer, DisconnectReason parting);
+    void acknowledged(transport::PeerId peer, std::uint32_t frames, bool asks_sync);
+    void marked(transport::PeerId peer, const transport::WrittenMark& mark);
+    void parted(transport::PeerId peer, transport::DisconnectReason parting);
     /// The receiver has written and synced all, up to the end of the run.
-    void settle(PeerId peer);
+    void settle(transport::PeerId peer);
 
     /// Whether the receiver's mark covers that many messages which ask for a sync.
-    bool has_synced(PeerId peer, std::uint64_t requests) const;
-    bool is_settled(PeerId peer) const;
+    bool has_synced(transport::PeerId peer, std::uint64_t requests) const;
+    bool is_settled(transport::PeerId peer) const;
 
     /// Keeps the account for a successor, if it has changed. Call it before the frames complete.
     void commit();
@@ -100,10 +100,10 @@ private:
     Checkpoint checkpoint_;
     InterruptibleWait wait_;
     std::vector<Account> accounts_;
-    std::map<PeerId, Session> sessions_;
+    std::map<transport::PeerId, Session> sessions_;
     bool changed_ = false;
     bool moved_ = false;
     bool reported_loss_ = false;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -4,15 +4,15 @@
 
 #include "format/unframed.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 using frame_wire::Kind;
 
 // The kept memory: the journal, the streams, and two copies of the state.
-constexpr ByteCount streams_offset = Journal::size;
+constexpr ByteCount streams_offset = runtime::Journal::size;
 constexpr ByteCount state_offset = streams_offset + 48 * mib;
-constexpr ByteCount state_size = (kept_memory_size - state_offset) / 2;
+constexpr ByteCount state_size = (runtime::kept_memory_size - state_offset) / 2;
 
 /// Stands in the journal where a readout has its board's mark.
 struct Record {
@@ -20,20 +20,21 @@ struct Record {
     std::uint64_t state_size = 0;
 };
 
-Record record_of(const Publisher& publisher) {
+Record record_of(const runtime::Publisher& publisher) {
     return load<Record>(publisher.committed().place.mark.data());
 }
 
 }  // namespace
 
-RemoteFrameWriter::RemoteFrameWriter(const ProcessContext& process, Publisher& publisher, Senders& senders)
+RemoteFrameWriter::RemoteFrameWriter(const runtime::ProcessContext& process, runtime::Publisher& publisher,
+                                     Senders& senders)
     : process_(process),
       publisher_(publisher),
       senders_(senders),
       emitter_(publisher, false),
-      streams_(process.memory.subspan(streams_offset, StreamTable::memory_size),
+      streams_(process.memory.subspan(streams_offset, runtime::StreamTable::memory_size),
                record_of(publisher).streams) {
-    for (const HeldStream& stream : streams_.all()) {
+    for (const runtime::HeldStream& stream : streams_.all()) {
         places_.emplace(std::pair(stream.info.id, stream.branch), places_.size());
         publisher_.add_passed_stream(stream.info, stream.branch);
     }
@@ -48,7 +49,7 @@ ByteSpan RemoteFrameWriter::state_memory(std::uint64_t commit) const {
     return process_.memory.subspan(state_offset + commit % 2 * state_size, state_size);
 }
 
-void RemoteFrameWriter::begin(PeerId peer, const Message& message) {
+void RemoteFrameWriter::begin(transport::PeerId peer, const transport::Message& message) {
     const frame_wire::Head& head = reader_.emplace(message).head();
     const ByteView body = reader_->body();
     next_ = 0;
@@ -58,7 +59,7 @@ void RemoteFrameWriter::begin(PeerId peer, const Message& message) {
         throw Error("its sender has not greeted");
     } else if (head.kind == Kind::stream) {
         Unpacker description(body);
-        const auto [info, branch] = unpack_stream(description);
+        const auto [info, branch] = runtime::unpack_stream(description);
         if (places_.emplace(std::pair(info.id, branch), streams_.place_of(info, branch, false)).second) {
             publisher_.add_passed_stream(info, branch);
         }
@@ -71,7 +72,8 @@ void RemoteFrameWriter::begin(PeerId peer, const Message& message) {
         if (reader_->shortest() < streams_.all()[stream_].format.header()) {
             throw Error("a frame is shorter than its format's header");
         }
-        if (head.kind == Kind::note && (head.length != 0 ? !decode_unframed(body) : !decode_note(body))) {
+        if (head.kind == Kind::note &&
+            (head.length != 0 ? !format::decode_unframed(body) : !format::decode_note(body))) {
             throw Error("its note cannot be read");
         }
     }
@@ -94,7 +96,7 @@ bool RemoteFrameWriter::resume() {
                                            .arrival = head.arrival,
                                            .bytes = head.bytes,
                                            .length = head.length,
-                                           .kind = HandleKind::note},
+                                           .kind = transport::HandleKind::note},
                                           reader_->body());
     }
     if (head.count != 0 && !(head.kind == Kind::frames ? take_frames() : take_whole())) {
@@ -111,7 +113,7 @@ bool RemoteFrameWriter::take_frames() {
     const frame_wire::Head& head = reader_->head();
     while (next_ != head.count) {
         // Between resends, every other frame may need a handle of its own.
-        if (publisher_.next_serial() - publisher_.committed().oldest > Journal::window / 2) {
+        if (publisher_.next_serial() - publisher_.committed().oldest > runtime::Journal::window / 2) {
             return false;
         }
         const ByteCount room = emitter_.make_room(reader_->longest(), head.count - next_);
@@ -121,7 +123,7 @@ bool RemoteFrameWriter::take_frames() {
             return false;
         }
         held_.add({head.stream, head.branch, head.floor, head.first + next_, count}, fresh_);
-        for (const Verdict::Run& run : fresh_) {
+        for (const runtime::Verdict::Run& run : fresh_) {
             for (std::uint32_t index = next_ + run.index; index < next_ + run.index + run.count; ++index) {
                 publisher_.add_passed(stream_, head.first + index, emitter_.copy_in(reader_->frame(index)),
                                       reader_->arrival(index));
@@ -151,8 +153,8 @@ bool RemoteFrameWriter::take_whole() {
     return true;
 }
 
-BoardPlace RemoteFrameWriter::write_state() {
-    BoardPlace place{.units = publisher_.committed().place.units + 1};
+runtime::BoardPlace RemoteFrameWriter::write_state() {
+    runtime::BoardPlace place{.units = publisher_.committed().place.units + 1};
     // Into the copy that the last commit does not use.
     Packer state(state_memory(place.units));
     senders_.save(state);
@@ -170,4 +172,4 @@ bool RemoteFrameWriter::commit_end() {
     return publisher_.publish_end(write_state());
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -6,21 +6,22 @@
 #include "runtime/holding/emitter.h"
 #include "runtime/holding/frame_store.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// Puts what other nodes send into a publisher's pool, each key once, and commits the keys with the frames.
 class RemoteFrameWriter {
 public:
     /// Goes on from the publisher's last commit.
-    RemoteFrameWriter(const ProcessContext& process, Publisher& publisher, Senders& senders);
+    RemoteFrameWriter(const runtime::ProcessContext& process, runtime::Publisher& publisher,
+                      Senders& senders);
 
     /// Starts on a message, which must stay as it is until resume() has returned true. Throws Error if it is
     /// malformed, having changed nothing.
-    void begin(PeerId peer, const Message& message);
+    void begin(transport::PeerId peer, const transport::Message& message);
     const frame_wire::Head& head() const { return reader_->head(); }
     ByteView body() const { return reader_->body(); }
     /// Of a message with frames or a note.
-    const StreamInfo& stream() const { return streams_.all()[stream_].info; }
+    const transport::StreamInfo& stream() const { return streams_.all()[stream_].info; }
     /// The most bytes of it that must lie together, and how many may.
     ByteCount needs() const { return reader_->longest(); }
     ByteCount limit() const;
@@ -34,27 +35,27 @@ public:
     /// The same for the last time. Returns false when there is no room for that yet.
     bool commit_end();
 
-    Emitter& emitter() { return emitter_; }
+    runtime::Emitter& emitter() { return emitter_; }
 
 private:
     ByteSpan state_memory(std::uint64_t commit) const;
-    BoardPlace write_state();
+    runtime::BoardPlace write_state();
     bool take_frames();
     bool take_whole();
 
-    const ProcessContext& process_;
-    Publisher& publisher_;
+    const runtime::ProcessContext& process_;
+    runtime::Publisher& publisher_;
     Senders& senders_;
-    Emitter emitter_;
-    StreamTable streams_;
+    runtime::Emitter emitter_;
+    runtime::StreamTable streams_;
     std::map<std::pair<std::uint64_t, std::uint64_t>, std::uint16_t> places_;
-    HeldKeys held_;
+    runtime::HeldKeys held_;
 
     std::optional<frame_wire::Reader> reader_;
     std::uint16_t stream_ = 0;
     /// The first frame of the message that has not been looked at.
     std::uint32_t next_ = 0;
-    std::vector<Verdict::Run> fresh_;
+    std::vector<runtime::Verdict::Run> fresh_;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

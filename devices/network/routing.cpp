@@ -5,7 +5,7 @@
 #include "core/options/options.h"
 #include "transport/protocol/flush_timer.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 std::string text_of(const Value& key) {
@@ -14,8 +14,8 @@ std::string text_of(const Value& key) {
 
 }  // namespace
 
-const Field& routing_field(const Format& format, const Value& name) {
-    const Field* field = format.field(name.as_text());
+const format::Field& routing_field(const format::Format& format, const Value& name) {
+    const format::Field* field = format.field(name.as_text());
     if (field == nullptr) {
         name.fail(fmt::format("the frames on this link have no field {} to route by{}", name.describe(),
                               suggestion(name.as_text(), format.field_names())));
@@ -23,19 +23,19 @@ const Field& routing_field(const Format& format, const Value& name) {
     return *field;
 }
 
-Routing::Routing(const SocketConfig& config, ReliableSender& sender)
+Routing::Routing(const transport::SocketConfig& config, transport::ReliableSender& sender)
     : sender_(sender),
       send_to_(text_of(config.keys["send_to"])),
       field_(text_of(config.keys["route_by"])),
       wait_(config.keys["reroute_after"].is_null() ? 10s : config.keys["reroute_after"].as_duration()),
       places_(config.addresses.size(), {.awaited_until = now() + wait_}),
-      fields_([this](const Format& format) { return routing_field(format, field_); }) {}
+      fields_([this](const format::Format& format) { return routing_field(format, field_); }) {}
 
-Routing::Run Routing::run_at(const Batch& batch, std::uint32_t index) {
+Routing::Run Routing::run_at(const transport::Batch& batch, std::uint32_t index) {
     if (field_.empty() || batch.is_packed()) {
         return {batch.size() - index};
     }
-    const Field& field = fields_.of(batch.stream());
+    const format::Field& field = fields_.of(batch.stream());
     const auto target_of = [&](std::uint32_t at) {
         return field.read(batch.frame(at).data()) % places_.size();
     };
@@ -46,7 +46,7 @@ Routing::Run Routing::run_at(const Batch& batch, std::uint32_t index) {
     return run;
 }
 
-PeerId Routing::pick(Target target, Instant time) {
+transport::PeerId Routing::pick(Target target, Instant time) {
     if (target == anywhere) {
         return sender_.pick(send_to_);
     }
@@ -62,22 +62,22 @@ PeerId Routing::pick(Target target, Instant time) {
     return 0;
 }
 
-bool Routing::admits(const SessionEndpoint::Peer& peer) const {
-    return protocol::goes_by(peer, send_to_);
+bool Routing::admits(const transport::SessionEndpoint::Peer& peer) const {
+    return transport::protocol::goes_by(peer, send_to_);
 }
 
-void Routing::joined(const SessionEndpoint::Peer& peer) {
+void Routing::joined(const transport::SessionEndpoint::Peer& peer) {
     if (peer.address < places_.size() && admits(peer)) {
         places_[peer.address].peer = peer.id;
     }
 }
 
-void Routing::parted(const SessionEndpoint::Peer& peer, DisconnectReason parting) {
+void Routing::parted(const transport::SessionEndpoint::Peer& peer, transport::DisconnectReason parting) {
     for (Place& place : places_) {
         if (place.peer == peer.id) {
-            place = {.awaited_until = now() + (parting == DisconnectReason::left ? 0s : wait_)};
+            place = {.awaited_until = now() + (parting == transport::DisconnectReason::left ? 0s : wait_)};
         }
     }
 }
 
-}  // namespace weir
+}  // namespace weir::devices

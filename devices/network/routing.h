@@ -3,7 +3,7 @@
 #include "runtime/per_format.h"
 #include "transport/protocol/reliable.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// Chooses an uplink's receiver for each run of frames.
 ///
@@ -20,34 +20,34 @@ public:
         Target target = anywhere;
     };
 
-    Routing(const SocketConfig& config, ReliableSender& sender);
+    Routing(const transport::SocketConfig& config, transport::ReliableSender& sender);
 
     /// The frames from `index` on that go the same way. Throws Error if their format lacks the field.
-    Run run_at(const Batch& batch, std::uint32_t index);
+    Run run_at(const transport::Batch& batch, std::uint32_t index);
     /// A receiver with credit, or 0 if the frames must wait.
-    PeerId pick(Target target, Instant time);
+    transport::PeerId pick(Target target, Instant time);
     /// Whether `send_to` allows it.
-    bool admits(const SessionEndpoint::Peer& peer) const;
+    bool admits(const transport::SessionEndpoint::Peer& peer) const;
 
-    void joined(const SessionEndpoint::Peer& peer);
-    void parted(const SessionEndpoint::Peer& peer, DisconnectReason parting);
+    void joined(const transport::SessionEndpoint::Peer& peer);
+    void parted(const transport::SessionEndpoint::Peer& peer, transport::DisconnectReason parting);
 
 private:
     struct Place {
-        PeerId peer = 0;
+        transport::PeerId peer = 0;
         /// While it has no peer: until when its frames wait for one.
         Instant awaited_until{};
     };
 
-    ReliableSender& sender_;
+    transport::ReliableSender& sender_;
     std::string send_to_;
     std::string field_;
     Duration wait_;
     std::vector<Place> places_;
-    PerFormat<Field> fields_;
+    runtime::PerFormat<format::Field> fields_;
 };
 
 /// Throws UsageError, with the place, unless the format has the field.
-const Field& routing_field(const Format& format, const Value& name);
+const format::Field& routing_field(const format::Format& format, const Value& name);
 
-}  // namespace weir
+}  // namespace weir::devices

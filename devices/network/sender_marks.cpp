@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-namespace weir {
+namespace weir::devices {
 
-SenderMarks::SenderMarks(WriteMarks& marks, ReliableReceiver& receiver) : marks_(marks), receiver_(receiver) {
+SenderMarks::SenderMarks(runtime::WriteMarks& marks, transport::ReliableReceiver& receiver)
+    : marks_(marks), receiver_(receiver) {
     marks_.start_reading();
 }
 
-void SenderMarks::acknowledged(PeerId peer, const Condition& condition, Instant time) {
+void SenderMarks::acknowledged(transport::PeerId peer, const Condition& condition, Instant time) {
     const auto found = sessions_.find(peer);
     if (found == sessions_.end()) {
         return;
@@ -35,7 +36,7 @@ bool SenderMarks::is_covered(Session& session) {
     return marks_.synced() >= *session.sync_wanted;
 }
 
-bool SenderMarks::advance(PeerId peer, Session& session) {
+bool SenderMarks::advance(transport::PeerId peer, Session& session) {
     const std::uint64_t before = session.covered;
     Instant earliest = never;
     for (; !session.entries.empty() && is_covered(session); session.entries.pop_front()) {
@@ -54,7 +55,7 @@ bool SenderMarks::advance(PeerId peer, Session& session) {
 bool SenderMarks::update(Instant time) {
     bool moved = false;
     // Where the acknowledgement itself means that the frames are written, the mark travels with it.
-    for (const PeerId peer : fresh_) {
+    for (const transport::PeerId peer : fresh_) {
         if (const auto found = sessions_.find(peer); found != sessions_.end()) {
             moved |= advance(peer, found->second);
         }
@@ -73,4 +74,4 @@ bool SenderMarks::is_waiting() const {
     return std::ranges::any_of(sessions_, [](const auto& each) { return !each.second.entries.empty(); });
 }
 
-}  // namespace weir
+}  // namespace weir::devices

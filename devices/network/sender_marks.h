@@ -6,7 +6,7 @@
 #include "runtime/write_marks.h"
 #include "transport/protocol/reliable.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// Tells a downlink's senders how far their messages have been written. It serves the sessions whose `hello`
 /// asks for that, and keeps nothing for a successor: the first mark of a new session covers the earlier ones.
@@ -17,18 +17,18 @@ public:
         /// When the downlink received it.
         Instant received{};
         /// The frames of this group that completed before its acknowledgement must be written.
-        std::optional<WriteMarks::Group> group;
+        std::optional<runtime::WriteMarks::Group> group;
         /// After that, the sinks must sync.
         bool sync = false;
     };
 
-    SenderMarks(WriteMarks& marks, ReliableReceiver& receiver);
+    SenderMarks(runtime::WriteMarks& marks, transport::ReliableReceiver& receiver);
 
-    void open(PeerId peer) { sessions_[peer]; }
-    void close(PeerId peer) { sessions_.erase(peer); }
+    void open(transport::PeerId peer) { sessions_[peer]; }
+    void close(transport::PeerId peer) { sessions_.erase(peer); }
 
     /// Call it for each acknowledgement. `time` is after the message's frames have completed.
-    void acknowledged(PeerId peer, const Condition& condition, Instant time);
+    void acknowledged(transport::PeerId peer, const Condition& condition, Instant time);
     /// Gives the receiver the marks that have moved, to go out with its next flush. Returns whether any have.
     bool update(Instant time);
 
@@ -52,15 +52,15 @@ private:
     };
 
     bool is_covered(Session& session);
-    bool advance(PeerId peer, Session& session);
+    bool advance(transport::PeerId peer, Session& session);
 
-    WriteMarks& marks_;
-    ReliableReceiver& receiver_;
-    std::map<PeerId, Session> sessions_;
+    runtime::WriteMarks& marks_;
+    transport::ReliableReceiver& receiver_;
+    std::map<transport::PeerId, Session> sessions_;
     /// The sessions with acknowledgements since the last update().
-    std::vector<PeerId> fresh_;
+    std::vector<transport::PeerId> fresh_;
     Instant next_survey_{};
     Instant sync_wanted_{};
 };
 
-}  // namespace weir
+}  // namespace weir::devices

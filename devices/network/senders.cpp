@@ -6,7 +6,7 @@
 #include "core/text.h"
 #include "devices/network/network.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 using frame_wire::Kind;
@@ -23,7 +23,7 @@ bool Senders::concerns(Kind kind) {
     return kind == Kind::hello || kind >= Kind::hurry;
 }
 
-void Senders::greeted(PeerId peer, const frame_wire::Head& head, std::string_view name) {
+void Senders::greeted(transport::PeerId peer, const frame_wire::Head& head, std::string_view name) {
     if (senders_.size() == most_senders || !sessions_.emplace(peer, head.stream).second) {
         throw Error("it greets twice, or there have been too many senders");
     }
@@ -37,7 +37,7 @@ void Senders::greeted(PeerId peer, const frame_wire::Head& head, std::string_vie
     log_info("sender {} has joined", sender.name);
 }
 
-void Senders::take(PeerId peer, const frame_wire::Head& head, std::string_view body) {
+void Senders::take(transport::PeerId peer, const frame_wire::Head& head, std::string_view body) {
     if (head.kind == Kind::hello) {
         greeted(peer, head, body);
         return;
@@ -58,7 +58,7 @@ void Senders::take(PeerId peer, const frame_wire::Head& head, std::string_view b
     }
 }
 
-void Senders::parted(PeerId peer, DisconnectReason parting, bool dismissed) {
+void Senders::parted(transport::PeerId peer, transport::DisconnectReason parting, bool dismissed) {
     const auto session = sessions_.find(peer);
     if (session == sessions_.end()) {
         return;
@@ -66,7 +66,7 @@ void Senders::parted(PeerId peer, DisconnectReason parting, bool dismissed) {
     Sender& sender = senders_[session->second];
     --sender.sessions;
     sender.parted = now();
-    sender.unsettled = sender.unsettled && parting != DisconnectReason::left;
+    sender.unsettled = sender.unsettled && parting != transport::DisconnectReason::left;
     sessions_.erase(session);
     if (!sender.ended && !dismissed) {
         log_warning("sender {} has been lost before the end of its run", sender.name);
@@ -141,4 +141,4 @@ void Senders::restore(Unpacker& state) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -6,7 +6,7 @@
 #include "devices/network/frame_wire.h"
 #include "transport/protocol/session_endpoint.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// The uplinks that a downlink has heard from, and which of them have ended their run.
 class Senders {
@@ -17,14 +17,14 @@ public:
     /// Whether messages of that kind tell of their sender, and not of a stream.
     static bool concerns(frame_wire::Kind kind);
     /// Takes such a message. Throws Error if it is out of turn, having changed nothing.
-    void take(PeerId peer, const frame_wire::Head& head, std::string_view body);
+    void take(transport::PeerId peer, const frame_wire::Head& head, std::string_view body);
     /// `dismissed`: it is this node that leaves.
-    void parted(PeerId peer, DisconnectReason parting, bool dismissed);
+    void parted(transport::PeerId peer, transport::DisconnectReason parting, bool dismissed);
 
-    bool knows(PeerId peer) const { return sessions_.contains(peer); }
+    bool knows(transport::PeerId peer) const { return sessions_.contains(peer); }
     bool has_met(std::uint64_t id) const { return senders_.contains(id); }
     /// Whether the sender has had a session before this one.
-    bool has_come_back(PeerId peer) const { return senders_.at(sessions_.at(peer)).came_back; }
+    bool has_come_back(transport::PeerId peer) const { return senders_.at(sessions_.at(peer)).came_back; }
 
     std::size_t ended() const;
     bool all_ended() const;
@@ -59,11 +59,11 @@ private:
         bool is_in_doubt(Instant time) const;
     };
 
-    void greeted(PeerId peer, const frame_wire::Head& head, std::string_view name);
+    void greeted(transport::PeerId peer, const frame_wire::Head& head, std::string_view name);
 
     std::optional<std::uint64_t> expected_;
     std::map<std::uint64_t, Sender> senders_;
-    std::map<PeerId, std::uint64_t> sessions_;
+    std::map<transport::PeerId, std::uint64_t> sessions_;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -7,12 +7,12 @@
 #include "core/options/units.h"
 #include "transport/channel/gateway_socket.h"
 
-namespace weir {
+namespace weir::devices {
 
 SessionPort::SessionPort(const Value& description, ChannelTable& table)
-    : channels_(GatewaySocket::read(description)),
+    : channels_(transport::GatewaySocket::read(description)),
       table_(table),
-      context_{channels_.sockets.front(), table.sockets.front(), [](const SocketEvent&) {}},
+      context_{channels_.sockets.front(), table.sockets.front(), [](const transport::SocketEvent&) {}},
       rate_log_(counters(), config().rate_logging, opened_) {
     // libzmq allocates each message. Memory that went back to the system would be faulted in again.
     ::mallopt(M_MMAP_THRESHOLD, 32 * mib);
@@ -22,7 +22,7 @@ SessionPort::SessionPort(const Value& description, ChannelTable& table)
     counters().queue_depth.set(0);
 }
 
-Waiter::Watch SessionPort::open(SessionEndpoint& mesh, Waiter& waiter) {
+Waiter::Watch SessionPort::open(transport::SessionEndpoint& mesh, Waiter& waiter) {
     endpoint_ = &mesh;
     mesh.bind();
     connected_ = mesh.connect();
@@ -54,4 +54,4 @@ Instant SessionPort::prepare_to_sleep(Instant time) {
     return std::min({endpoint_->deadline(), rate_log_.due(), connected_ ? never : time + 20ms});
 }
 
-}  // namespace weir
+}  // namespace weir::devices

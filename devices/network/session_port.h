@@ -5,7 +5,7 @@
 #include "transport/channel/rate_log.h"
 #include "transport/protocol/session_endpoint.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// What both gateways need around their mesh: its configuration and counters, and a place in the device's
 /// loop.
@@ -14,29 +14,29 @@ public:
     /// `description` is from GatewaySocket::describe().
     SessionPort(const Value& description, ChannelTable& table);
 
-    const zeromq::ZmqContext& zmq() const { return zmq_; }
-    const SocketContext& context() const { return context_; }
-    const SocketConfig& config() const { return context_.config; }
+    const transport::zeromq::ZmqContext& zmq() const { return zmq_; }
+    const transport::SocketContext& context() const { return context_; }
+    const transport::SocketConfig& config() const { return context_.config; }
     ChannelCounters& counters() const { return context_.counters; }
     void show(ChannelState state) { table_.state.set(static_cast<std::uint64_t>(state)); }
 
     /// Binds the mesh, and starts to connect it. The result must go before the mesh.
-    [[nodiscard]] Waiter::Watch open(SessionEndpoint& mesh, Waiter& waiter);
+    [[nodiscard]] Waiter::Watch open(transport::SessionEndpoint& mesh, Waiter& waiter);
     /// Call it in each round. Throws Error when a name has not resolved by `init_timeout`.
     void service(Instant time);
     /// Returns until when to sleep.
     Instant prepare_to_sleep(Instant time);
 
 private:
-    ChannelsConfig channels_;
+    transport::ChannelsConfig channels_;
     ChannelTable& table_;
-    zeromq::ZmqContext zmq_;
-    SocketContext context_;
+    transport::zeromq::ZmqContext zmq_;
+    transport::SocketContext context_;
     Instant opened_ = now();
-    RateLog rate_log_;
-    SessionEndpoint* endpoint_ = nullptr;
+    transport::RateLog rate_log_;
+    transport::SessionEndpoint* endpoint_ = nullptr;
     bool connected_ = false;
     Instant poll_due_{};
 };
 
-}  // namespace weir
+}  // namespace weir::devices

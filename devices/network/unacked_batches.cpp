@@ -6,24 +6,24 @@
 #include "core/text.h"
 #include "devices/network/frame_wire.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 using frame_wire::Kind;
 
 /// For messages that every new session gets afresh.
-constexpr ReliableSender::Token untracked = 0;
-constexpr ReliableSender::Token end_token = 1;
-constexpr ReliableSender::Token hello_token = 2;
-constexpr ReliableSender::Token sync_token = 3;
-constexpr ReliableSender::Token first_parcel_token = 4;
+constexpr transport::ReliableSender::Token untracked = 0;
+constexpr transport::ReliableSender::Token end_token = 1;
+constexpr transport::ReliableSender::Token hello_token = 2;
+constexpr transport::ReliableSender::Token sync_token = 3;
+constexpr transport::ReliableSender::Token first_parcel_token = 4;
 
 }  // namespace
 
 /// Lends a ticket's frames to libzmq. A message that went to a receiver which has since fallen silent may
 /// still be queued when another receiver acknowledges its frames, and may yet arrive. So their memory must
 /// not be used again while a loan lives.
-class UnackedBatches::Loan final : public PartOwner {
+class UnackedBatches::Loan final : public transport::PartOwner {
 public:
     explicit Loan(std::shared_ptr<Ticket> ticket) : ticket_(std::move(ticket)) {}
 
@@ -44,7 +44,7 @@ UnackedBatches::UnackedBatches(SessionPort& port, std::uint64_t id, std::string 
       sender_(port.zmq(), port.context(), *this),
       routing_(port.config(), sender_) {}
 
-const std::shared_ptr<const UnackedBatches::Pin>& UnackedBatches::pin_of(const Origin& origin) {
+const std::shared_ptr<const UnackedBatches::Pin>& UnackedBatches::pin_of(const transport::Origin& origin) {
     std::shared_ptr<const Pin>& pin = pins_[&origin];
     if (!pin) {
         auto made = std::make_shared<Pin>(Pin{origin.stream, origin.pool});
@@ -56,8 +56,10 @@ const std::shared_ptr<const UnackedBatches::Pin>& UnackedBatches::pin_of(const O
     return pin;
 }
 
-void UnackedBatches::add(const Batch& batch, const Origin& origin, Receipt receipt) {
-    const HeldKeys::Range keys{batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()};
+void UnackedBatches::add(const transport::Batch& batch, const transport::Origin& origin,
+                         transport::Receipt receipt) {
+    const runtime::HeldKeys::Range keys{batch.stream().id, batch.branch(), batch.floor(), batch.first(),
+                                        batch.size()};
     const auto ticket = std::make_shared<Ticket>(Ticket{{receipt, keys}, pin_of(origin)});
     tickets_.insert(ticket);
     if (batch.is_unframed()) {
@@ -77,9 +79,9 @@ void UnackedBatches::add(const Batch& batch, const Origin& origin, Receipt recei
     }
 }
 
-void UnackedBatches::add_parcel(const std::shared_ptr<Ticket>& ticket, const Batch& batch,
+void UnackedBatches::add_parcel(const std::shared_ptr<Ticket>& ticket, const transport::Batch& batch,
                                 Routing::Target target) {
-    const Part loan({}, new Loan(ticket));
+    const transport::Part loan({}, new Loan(ticket));
     parcels_[next_token_] = {ticket, frame_wire::encode_batch(batch, *loan.owner()), batch.bytes(),
                              batch.size(), target};
     waiting_.push_back(next_token_++);
@@ -92,7 +94,7 @@ bool UnackedBatches::try_send(Token token, Instant time) {
         for (const auto& [peer, receiver] : receivers_) {
             send_to(peer, token, parcel);
         }
-    } else if (const PeerId peer = routing_.pick(parcel.target, time); peer != 0) {
+    } else if (const transport::PeerId peer = routing_.pick(parcel.target, time); peer != 0) {
         send_to(peer, token, parcel);
         counters_.messages_tx.add();
         counters_.bytes_tx.add(parcel.bytes);
@@ -100,14 +102,15 @@ bool UnackedBatches::try_send(Token token, Instant time) {
     return parcel.under_way != 0;
 }
 
-void UnackedBatches::send_to(PeerId peer, Token token, WireMessage& parcel) {
+void UnackedBatches::send_to(transport::PeerId peer, Token token, WireMessage& parcel) {
     describe(peer, parcel.ticket->pin->stream, parcel.ticket->done.keys.branch);
     sender_.send(peer, token, parcel.parts);
     receivers_[peer].unhurried = true;
     ++parcel.under_way;
 }
 
-void UnackedBatches::describe(PeerId peer, const StreamInfo& stream, std::uint64_t branch) {
+void UnackedBatches::describe(transport::PeerId peer, const transport::StreamInfo& stream,
+                              std::uint64_t branch) {
     if (receivers_[peer].streams.emplace(stream.id, branch).second) {
         sender_.send(peer, untracked, frame_wire::encode_stream(stream, branch));
     }
@@ -127,7 +130,7 @@ bool UnackedBatches::poll(Instant time) {
     return moved;
 }
 
-void UnackedBatches::joined(const SessionEndpoint::Peer& peer) {
+void UnackedBatches::joined(const transport::SessionEndpoint::Peer& peer) {
     routing_.joined(peer);
     if (!routing_.admits(peer)) {
         return;
@@ -150,7 +153,7 @@ void UnackedBatches::joined(const SessionEndpoint::Peer& peer) {
     }
 }
 
-void UnackedBatches::acknowledged(PeerId peer, Token token, std::string_view note) {
+void UnackedBatches::acknowledged(transport::PeerId peer, Token token, std::string_view note) {
     if (token == hello_token && asks_marks_ && note.size() == sizeof(std::uint64_t)) {
         marks_.greeted(peer, load<std::uint64_t>(text_bytes(note).data()), mesh().find(peer)->presence.name);
     }
@@ -164,7 +167,7 @@ void UnackedBatches::acknowledged(PeerId peer, Token token, std::string_view not
     }
 }
 
-void UnackedBatches::parted(const SessionEndpoint::Peer& peer, DisconnectReason parting,
+void UnackedBatches::parted(const transport::SessionEndpoint::Peer& peer, transport::DisconnectReason parting,
                             std::span<const Token> open) {
     routing_.parted(peer, parting);
     marks_.parted(peer.id, parting);
@@ -180,7 +183,7 @@ void UnackedBatches::parted(const SessionEndpoint::Peer& peer, DisconnectReason 
     }
     if (!heard_end_.contains(peer.endpoint)) {
         log_warning("receiver {} has {}; {} of its messages go out again", in_quotes(peer.presence.name),
-                    parting == DisconnectReason::left ? "left" : "been lost", again);
+                    parting == transport::DisconnectReason::left ? "left" : "been lost", again);
     }
 }
 
@@ -237,7 +240,7 @@ void UnackedBatches::pass_on(const RunAssessment& assessment) {
     }
 }
 
-void UnackedBatches::send_assessments(PeerId peer) {
+void UnackedBatches::send_assessments(transport::PeerId peer) {
     for (const std::uint64_t id : std::exchange(receivers_[peer].owed_assessments, {})) {
         const std::string text = encode_assessment(assessments_.all().at(id));
         sender_.send(peer, untracked, frame_wire::encode({.kind = Kind::hurry}, text_bytes(text)));
@@ -305,7 +308,7 @@ void UnackedBatches::end(bool cut_short) {
     }
 }
 
-void UnackedBatches::send_end(PeerId peer) {
+void UnackedBatches::send_end(transport::PeerId peer) {
     send_assessments(peer);
     ++receivers_[peer].sync_requests;
     const std::uint64_t how = cut_short_ ? frame_wire::cut_short : 0;
@@ -313,9 +316,9 @@ void UnackedBatches::send_end(PeerId peer) {
 }
 
 bool UnackedBatches::all_heard_end() const {
-    return std::ranges::all_of(sender_.mesh().peers(), [this](const SessionEndpoint::Peer* peer) {
+    return std::ranges::all_of(sender_.mesh().peers(), [this](const transport::SessionEndpoint::Peer* peer) {
         return !receivers_.contains(peer->id) || heard_end_.contains(peer->endpoint);
     });
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -11,15 +11,15 @@
 #include "runtime/held_keys.h"
 #include "transport/link/pool.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// Sends batches from their pools to other nodes, again if need be, until each has been acknowledged.
-class UnackedBatches final : private ReliableSender::Listener {
+class UnackedBatches final : private transport::ReliableSender::Listener {
 public:
     /// A batch that other nodes hold, and whose memory nothing here reads any more.
     struct Done {
-        Receipt receipt;
-        HeldKeys::Range keys;
+        transport::Receipt receipt;
+        runtime::HeldKeys::Range keys;
     };
 
     /// `id` and `name` stand for this sender at its receivers, also after a restart. With `asks_marks`, it
@@ -27,7 +27,7 @@ public:
     UnackedBatches(SessionPort& port, std::uint64_t id, std::string name, ReceiverMarks& marks,
                    bool asks_marks);
 
-    SessionEndpoint& mesh() { return sender_.mesh(); }
+    transport::SessionEndpoint& mesh() { return sender_.mesh(); }
 
     /// No frame waits for a receiver.
     bool ready() const;
@@ -35,8 +35,8 @@ public:
     std::size_t open() const { return tickets_.size(); }
 
     /// `origin` must be alive during the call only.
-    void add(const Batch& batch, const Origin& origin, Receipt receipt);
-    void retire(const Origin& origin) { pins_.erase(&origin); }
+    void add(const transport::Batch& batch, const transport::Origin& origin, transport::Receipt receipt);
+    void retire(const transport::Origin& origin) { pins_.erase(&origin); }
 
     /// Takes acknowledgements and sends what waits. Returns whether anything moved.
     bool poll(Instant time);
@@ -63,13 +63,13 @@ public:
     bool all_heard_end() const;
 
 private:
-    using Token = ReliableSender::Token;
+    using Token = transport::ReliableSender::Token;
     using StreamKey = std::pair<std::uint64_t, std::uint64_t>;
 
     /// Keeps a pool mapped and its leases open, so that no sender upstream writes to what is still read.
     struct Pin {
-        StreamInfo stream;
-        Pool pool;
+        transport::StreamInfo stream;
+        transport::Pool pool;
         std::vector<Fd> leases;
     };
 
@@ -84,7 +84,7 @@ private:
     /// One message. Frames go to one receiver, and a note to all.
     struct WireMessage {
         std::shared_ptr<Ticket> ticket;
-        std::vector<Part> parts;
+        std::vector<transport::Part> parts;
         ByteCount bytes = 0;
         std::uint32_t frames = 0;
         Routing::Target target = Routing::anywhere;
@@ -109,23 +109,26 @@ private:
     };
 
     struct LastNote {
-        StreamInfo stream;
-        std::vector<Part> parts;
+        transport::StreamInfo stream;
+        std::vector<transport::Part> parts;
     };
 
-    void joined(const SessionEndpoint::Peer& peer) override;
-    void acknowledged(PeerId peer, Token token, std::string_view note) override;
-    void marked(PeerId peer, const WrittenMark& mark) override { marks_.marked(peer, mark); }
-    void parted(const SessionEndpoint::Peer& peer, DisconnectReason parting,
+    void joined(const transport::SessionEndpoint::Peer& peer) override;
+    void acknowledged(transport::PeerId peer, Token token, std::string_view note) override;
+    void marked(transport::PeerId peer, const transport::WrittenMark& mark) override {
+        marks_.marked(peer, mark);
+    }
+    void parted(const transport::SessionEndpoint::Peer& peer, transport::DisconnectReason parting,
                 std::span<const Token> open) override;
 
-    const std::shared_ptr<const Pin>& pin_of(const Origin& origin);
-    void add_parcel(const std::shared_ptr<Ticket>& ticket, const Batch& batch, Routing::Target target);
+    const std::shared_ptr<const Pin>& pin_of(const transport::Origin& origin);
+    void add_parcel(const std::shared_ptr<Ticket>& ticket, const transport::Batch& batch,
+                    Routing::Target target);
     bool try_send(Token token, Instant time);
-    void send_to(PeerId peer, Token token, WireMessage& parcel);
-    void describe(PeerId peer, const StreamInfo& stream, std::uint64_t branch);
-    void send_assessments(PeerId peer);
-    void send_end(PeerId peer);
+    void send_to(transport::PeerId peer, Token token, WireMessage& parcel);
+    void describe(transport::PeerId peer, const transport::StreamInfo& stream, std::uint64_t branch);
+    void send_assessments(transport::PeerId peer);
+    void send_end(transport::PeerId peer);
     /// One receiver has acknowledged the parcel, or has parted. Returns false if it must be sent again.
     bool settle(Token token, bool arrived);
 
@@ -134,13 +137,13 @@ private:
     std::string name_;
     ReceiverMarks& marks_;
     bool asks_marks_;
-    std::map<const Origin*, std::shared_ptr<const Pin>> pins_;
+    std::map<const transport::Origin*, std::shared_ptr<const Pin>> pins_;
     std::set<std::shared_ptr<Ticket>> tickets_;
     std::vector<std::shared_ptr<Ticket>> acknowledged_;
     std::unordered_map<Token, WireMessage> parcels_;
     std::deque<Token> waiting_;
     Token next_token_;
-    std::map<PeerId, Receiver> receivers_;
+    std::map<transport::PeerId, Receiver> receivers_;
     /// For receivers that join late, so that their recordings have each stream's totals.
     std::map<StreamKey, LastNote> last_notes_;
     RunAssessments assessments_;
@@ -148,8 +151,8 @@ private:
     bool cut_short_ = false;
     /// By SessionEndpoint::Peer::endpoint.
     std::set<std::uint64_t> heard_end_;
-    ReliableSender sender_;
+    transport::ReliableSender sender_;
     Routing routing_;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -4,7 +4,7 @@
 
 #include "core/log.h"
 #include "core/options/units.h"
-#include "core/topology.h"
+#include "core/outcome.h"
 #include "devices/network/network.h"
 #include "devices/network/unacked_batches.h"
 #include "runtime/consumer_loop.h"
@@ -12,7 +12,7 @@
 #include "runtime/write_marks.h"
 #include "transport/channel/gateway_socket.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// A receiver that is only a moment late is no trouble.
@@ -24,14 +24,14 @@ constexpr Duration present_patience = 20s;
 /// The start of the kept memory is for the receivers' marks, and the rest for the keys.
 constexpr ByteCount marks_memory = 16 * mib;
 
-bool fails_over(const SocketConfig& config) {
+bool fails_over(const transport::SocketConfig& config) {
     return !config.keys["failover"].is_null() && config.keys["failover"].as_flag();
 }
 
-class UplinkLoop final : public ConsumerLoop {
+class UplinkLoop final : public runtime::ConsumerLoop {
 public:
-    explicit UplinkLoop(ProcessContext& process)
-        : ConsumerLoop(process),
+    explicit UplinkLoop(runtime::ProcessContext& process)
+        : runtime::ConsumerLoop(process),
           port_(process.options["socket"], page_.channels),
           lossy_(is_on_lossy_branch(process.topology, process.self)),
           receivers_(process.memory.first(marks_memory),
@@ -50,10 +50,10 @@ public:
 
 private:
     bool ready() const override { return unacked_.ready(); }
-    void retire(const Origin& origin) override { unacked_.retire(origin); }
+    void retire(const transport::Origin& origin) override { unacked_.retire(origin); }
 
-    void take(const Inputs::Delivery& delivery) override {
-        const Batch batch = delivery.received.batch();
+    void take(const transport::Inputs::Delivery& delivery) override {
+        const transport::Batch batch = delivery.received.batch();
         if (batch.is_tick()) {
             inputs_.complete(delivery.receipt, Fate::delivered);
         } else {
@@ -65,7 +65,7 @@ private:
         port_.service(time);
         bool worked = unacked_.poll(time);
         worked |= take_burst();
-        if (upstream() != LinkState{} || !ready()) {
+        if (upstream() != transport::LinkState{} || !ready()) {
             unacked_.hurry();
         }
         // With every frame acknowledged, the totals alone must not fail the run. A readout that is stopped
@@ -111,7 +111,7 @@ private:
         if (receivers_.take_reported_loss() || totals_.given_up > given_up) {
             marks_.show_loss(now());
         }
-        marks_.show_unwritten_since(WriteMarks::all_groups, totals_.oldest);
+        marks_.show_unwritten_since(runtime::WriteMarks::all_groups, totals_.oldest);
         awaiting_write_.set(totals_.held + totals_.awaited);
         // Whatever is not confirmed when the run ends must count as lost.
         unwritten_.set(left_ == never ? totals_.lost : totals_.given_up + totals_.awaited + totals_.held);
@@ -175,13 +175,13 @@ private:
     void on_stop() override { stopped_ = now(); }
 
     std::size_t expected_receivers() const {
-        const SocketConfig& config = port_.config();
+        const transport::SocketConfig& config = port_.config();
         const bool one_is_enough = !config.keys["send_to"].is_null() || fails_over(config);
         return one_is_enough ? 1 : config.addresses.size();
     }
 
     void announce(Instant time) override {
-        ConsumerLoop::announce(time);
+        runtime::ConsumerLoop::announce(time);
         port_.counters().queue_depth.set(unacked_.open());
         if (blocked_since_ != never) {
             port_.counters().blocked.add(static_cast<std::uint64_t>((time - blocked_since_).count()));
@@ -198,8 +198,8 @@ private:
     }
 
     Instant prepare_to_sleep(Instant time) override {
-        const Instant links = ConsumerLoop::prepare_to_sleep(time);
-        if (upstream() != LinkState{}) {
+        const Instant links = runtime::ConsumerLoop::prepare_to_sleep(time);
+        if (upstream() != transport::LinkState{}) {
             unacked_.hurry();
         }
         const Instant own = unacked_.awaits_memory() ? time + 1ms : ended_ != never ? time + 20ms : never;
@@ -212,8 +212,8 @@ private:
     ReceiverMarks receivers_;
     UnackedBatches unacked_;
     Waiter::Watch watch_;
-    CommittedKeys keys_;
-    WriteMarks marks_{process_.write_marks, process_.topology, process_.self};
+    runtime::CommittedKeys keys_;
+    runtime::WriteMarks marks_{process_.write_marks, process_.topology, process_.self};
     Counter& awaiting_write_;
     Counter& unwritten_;
     Counter& failed_receivers_;
@@ -228,23 +228,23 @@ private:
     Instant left_ = never;
 };
 
-void check_uplink(const Value& options, std::span<const Upstream> upstream) {
-    const ChannelsConfig channels = GatewaySocket::read(options["socket"]);
-    const SocketConfig& socket = channels.sockets.front();
+void check_uplink(const Value& options, std::span<const runtime::Upstream> upstream) {
+    const transport::ChannelsConfig channels = transport::GatewaySocket::read(options["socket"]);
+    const transport::SocketConfig& socket = channels.sockets.front();
     const Value& field = socket.keys["route_by"];
     if (field.is_null()) {
         return;
     }
-    if (std::ranges::any_of(socket.addresses, &ChannelAddress::binds) || fails_over(socket)) {
+    if (std::ranges::any_of(socket.addresses, &transport::ChannelAddress::binds) || fails_over(socket)) {
         field.fail("'route_by' needs an endpoint for each receiver: none may bind, or be a 'failover'");
     }
-    for (const ChannelAddress& address : socket.addresses) {
-        if (std::ranges::count(socket.addresses, address.text(), &ChannelAddress::text) > 1) {
+    for (const transport::ChannelAddress& address : socket.addresses) {
+        if (std::ranges::count(socket.addresses, address.text(), &transport::ChannelAddress::text) > 1) {
             field.fail(fmt::format("'route_by' needs each receiver once, but {} is in the list twice",
                                    address.text()));
         }
     }
-    for (const Upstream& kind : upstream) {
+    for (const runtime::Upstream& kind : upstream) {
         if (kind.packed) {
             field.fail("'route_by' cannot read compressed frames: compress on the receiving node");
         }
@@ -254,17 +254,17 @@ void check_uplink(const Value& options, std::span<const Upstream> upstream) {
 
 }  // namespace
 
-const DeviceType& uplink_type() {
-    static const DeviceType type{
+const runtime::DeviceType& uplink_type() {
+    static const runtime::DeviceType type{
         .name = "uplink",
         .summary = "Sends frames to other nodes, which acknowledge them.",
         .role = Role::sink,
         .check = check_uplink,
         .takes_packed = true,
-        .run = [](ProcessContext& process) { UplinkLoop(process).run(); },
-        .assessments = DeviceType::Assessments::until_inputs_end,
+        .run = [](runtime::ProcessContext& process) { UplinkLoop(process).run(); },
+        .assessments = runtime::DeviceType::Assessments::until_inputs_end,
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -11,15 +11,15 @@
 #include "runtime/held_keys.h"
 #include "runtime/per_format.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// Shows frames to a plugin, one at a time, and answers what it asks about them.
 class FrameServer {
 public:
-    explicit FrameServer(const DeviceContext& context)
+    explicit FrameServer(const runtime::DeviceContext& context)
         : plugin_({context.options, context.name, context.counters, context.trouble, context.run}),
-          formats_([](const Format& format) { return format; }) {
+          formats_([](const format::Format& format) { return format; }) {
         frame_.field = [](const weir_frame* frame, const char* name, std::uint64_t* value) {
             return of(frame).plugin_.serve<int>(WEIR_FAILED, [&] { return of(frame).field(name, *value); });
         };
@@ -35,8 +35,8 @@ public:
     Duration timer() const { return plugin_.timer(); }
 
     /// A sink has no `verdict`.
-    void show(const Batch& batch, Verdict::Run run, Verdict* verdict) {
-        const StreamInfo& stream = batch.stream();
+    void show(const transport::Batch& batch, runtime::Verdict::Run run, runtime::Verdict* verdict) {
+        const transport::StreamInfo& stream = batch.stream();
         format_ = &formats_.of(stream);
         verdict_ = verdict;
         frame_.stream = stream.id;
@@ -73,7 +73,7 @@ private:
     }
 
     int field(std::string_view name, std::uint64_t& value) const {
-        const Field* found = format_->field(name);
+        const format::Field* found = format_->field(name);
         if (found == nullptr) {
             throw Error(fmt::format("the format of {} has no field {}{}", in_quotes(frame_.readout),
                                     in_quotes(name), suggestion(name, format_->field_names())));
@@ -83,11 +83,11 @@ private:
     }
 
     int time(std::uint64_t* words, double& rate) const {
-        const Timestamp* stamp = format_->time();
+        const format::Timestamp* stamp = format_->time();
         if (stamp == nullptr) {
             return WEIR_NOTHING;
         }
-        const Ticks ticks = stamp->ticks.read(header());
+        const format::Ticks ticks = stamp->ticks.read(header());
         words[0] = static_cast<std::uint64_t>(ticks);
         words[1] = static_cast<std::uint64_t>(ticks >> 64);
         rate = stamp->rate;
@@ -114,22 +114,22 @@ private:
     }
 
     PluginInstance plugin_;
-    PerFormat<Format> formats_;
+    runtime::PerFormat<format::Format> formats_;
     weir_frame frame_{.size = sizeof(weir_frame), .context = this};
-    const Format* format_ = nullptr;
-    Verdict* verdict_ = nullptr;
+    const format::Format* format_ = nullptr;
+    runtime::Verdict* verdict_ = nullptr;
     std::uint32_t index_ = 0;
     bool replaced_ = false;
 };
 
-class PluginStage final : public Stage {
+class PluginStage final : public runtime::Stage {
 public:
-    explicit PluginStage(const DeviceContext& context)
+    explicit PluginStage(const runtime::DeviceContext& context)
         : server_(context),
           recorded_clock_(context.configuration.has("deterministic") &&
                           context.configuration["deterministic"].as_flag()) {}
 
-    void process(const Batch& batch, Verdict& verdict) override {
+    void process(const transport::Batch& batch, runtime::Verdict& verdict) override {
         server_.show(batch, {0, batch.size()}, &verdict);
     }
 
@@ -147,9 +147,9 @@ private:
     bool recorded_clock_;
 };
 
-class PluginSink final : public Sink {
+class PluginSink final : public runtime::Sink {
 public:
-    PluginSink(const DeviceContext& context, SinkHost& host)
+    PluginSink(const runtime::DeviceContext& context, runtime::SinkHost& host)
         : host_(host),
           server_(context),
           keys_(context.memory),
@@ -160,9 +160,9 @@ public:
 
     bool ready() const override { return true; }
 
-    void take(const Batch& batch, Receipt receipt) override {
+    void take(const transport::Batch& batch, transport::Receipt receipt) override {
         if (!batch.is_note()) {
-            for (const Verdict::Run& run : keys_.add(batch)) {
+            for (const runtime::Verdict::Run& run : keys_.add(batch)) {
                 server_.show(batch, run, nullptr);
                 written_ = true;
             }
@@ -206,20 +206,20 @@ private:
         // Death before the commit: the plugin gets the frames since the last one again.
         keys_.commit();
         host_.set_held(keys_.count());
-        for (const Receipt& receipt : receipts_) {
+        for (const transport::Receipt& receipt : receipts_) {
             host_.complete(receipt);
         }
         receipts_.clear();
         flush_due_ = never;
     }
 
-    SinkHost& host_;
+    runtime::SinkHost& host_;
     FrameServer server_;
-    CommittedKeys keys_;
+    runtime::CommittedKeys keys_;
     Duration flush_period_;
     Instant idle_due_;
     Instant flush_due_ = never;
-    std::vector<Receipt> receipts_;
+    std::vector<transport::Receipt> receipts_;
     /// Since the last flush, and since the last poll.
     bool written_ = false;
     bool had_frames_ = false;
@@ -227,12 +227,13 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Stage> make_plugin_stage(const DeviceContext& context) {
+std::unique_ptr<runtime::Stage> make_plugin_stage(const runtime::DeviceContext& context) {
     return std::make_unique<PluginStage>(context);
 }
 
-std::unique_ptr<Sink> make_plugin_sink(const DeviceContext& context, SinkHost& host) {
+std::unique_ptr<runtime::Sink> make_plugin_sink(const runtime::DeviceContext& context,
+                                                runtime::SinkHost& host) {
     return std::make_unique<PluginSink>(context, host);
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -13,7 +13,7 @@
 #include "devices/services/typed.h"
 #include "transport/channel/subject.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 // Plugins that are already built rely on these.
@@ -22,9 +22,9 @@ static_assert(sizeof(weir_part) == 32 && sizeof(weir_poll_item) == 8 && sizeof(w
 static_assert(offsetof(weir_message, bytes) == first_message_size - 8);
 static_assert(offsetof(weir_event, text) == 24 && offsetof(weir_channels, decode) == 136);
 static_assert(offsetof(weir_host, channels) == 104 && offsetof(weir_plugin, event) == 128);
-static_assert(static_cast<int>(SocketEvent::Kind::connect) == WEIR_ON_CONNECT &&
-              static_cast<int>(SocketEvent::Kind::congestion) == WEIR_ON_CONGESTION &&
-              static_cast<int>(SocketEvent::Kind::advert) == WEIR_ON_ADVERT);
+static_assert(static_cast<int>(transport::SocketEvent::Kind::connect) == WEIR_ON_CONNECT &&
+              static_cast<int>(transport::SocketEvent::Kind::congestion) == WEIR_ON_CONGESTION &&
+              static_cast<int>(transport::SocketEvent::Kind::advert) == WEIR_ON_ADVERT);
 
 /// A longer wait is for ever, which keeps a deadline far from overflow.
 constexpr Duration longest_timeout = 24h * 365 * 10;
@@ -33,14 +33,14 @@ thread_local std::string last_failure;
 
 void hold(void* owner, int change) {
     if (change > 0) {
-        static_cast<PartOwner*>(owner)->hold();
+        static_cast<transport::PartOwner*>(owner)->hold();
     } else {
-        static_cast<PartOwner*>(owner)->let_go();
+        static_cast<transport::PartOwner*>(owner)->let_go();
     }
 }
 
 /// The plugin becomes one more holder.
-weir_part hand_out(const Part& part) {
+weir_part hand_out(const transport::Part& part) {
     if (part.owner() == nullptr && part.size() != 0) {
         return hand_out(part.kept());
     }
@@ -50,20 +50,20 @@ weir_part hand_out(const Part& part) {
     return {part.bytes().data(), part.size(), part.owner(), hold};
 }
 
-Timeout timeout_of(std::int64_t given, Timeout configured = {}) {
+transport::Timeout timeout_of(std::int64_t given, transport::Timeout configured = {}) {
     if (given == WEIR_CONFIGURED) {
         return configured;
     }
-    return given < 0 || given > longest_timeout.count() ? Timeout() : Duration(given);
+    return given < 0 || given > longest_timeout.count() ? transport::Timeout() : Duration(given);
 }
 
-int result_of(const Transfer& transfer) {
+int result_of(const transport::Transfer& transfer) {
     switch (transfer.status) {
-        case Transfer::Status::done:
+        case transport::Transfer::Status::done:
             return WEIR_OK;
-        case Transfer::Status::timeout:
+        case transport::Transfer::Status::timeout:
             return WEIR_NOTHING;
-        case Transfer::Status::interrupted:
+        case transport::Transfer::Status::interrupted:
             return WEIR_INTERRUPTED;
         default:
             last_failure = transfer.cause;
@@ -73,7 +73,7 @@ int result_of(const Transfer& transfer) {
 
 class PluginService final : public Service {
 public:
-    PluginService(const DeviceContext& context, ServiceHost& host)
+    PluginService(const runtime::DeviceContext& context, ServiceHost& host)
         : host_(host),
           channels_(host.channels()),
           sockets_(channels_.config().sockets),
@@ -94,7 +94,7 @@ public:
         }
     }
 
-    void on_event(SocketId socket, const SocketEvent& event) override {
+    void on_event(transport::SocketId socket, const transport::SocketEvent& event) override {
         const weir_event told{sizeof told,
                               static_cast<std::uint32_t>(event.kind),
                               static_cast<std::uint32_t>(socket),
@@ -140,7 +140,7 @@ private:
         called_back_ = outer;
     }
 
-    const SocketConfig& config_of(std::uint32_t socket) const {
+    const transport::SocketConfig& config_of(std::uint32_t socket) const {
         if (socket >= sockets_.size()) {
             throw Error(fmt::format("there is no sub-channel with the number {}", socket));
         }
@@ -180,7 +180,7 @@ private:
     }
 
     static const char* name(const weir_channels* table, std::uint32_t socket, std::size_t* index) {
-        const std::vector<SocketConfig>& sockets = of(table).sockets_;
+        const std::vector<transport::SocketConfig>& sockets = of(table).sockets_;
         if (socket >= sockets.size()) {
             return nullptr;
         }
@@ -190,7 +190,7 @@ private:
 
     int allocate(std::uint32_t socket, std::size_t length, weir_part* part) {
         if (socket == WEIR_NO_SOCKET) {
-            *part = hand_out(Part::on_heap(length));
+            *part = hand_out(transport::Part::on_heap(length));
         } else {
             config_of(socket);
             *part = hand_out(channels_.allocate(socket, length));
@@ -200,18 +200,18 @@ private:
 
     int send(std::uint32_t socket, const weir_part* parts, std::size_t count, std::int64_t timeout,
              std::size_t* bytes) {
-        const SocketConfig& config = config_of(socket);
+        const transport::SocketConfig& config = config_of(socket);
         if (!config.concurrent) {
             require_own_thread();
         }
         // Taken out, because an event may send while this call waits.
-        thread_local Message spare;
-        Message message = std::move(spare);
+        thread_local transport::Message spare;
+        transport::Message message = std::move(spare);
         for (const weir_part& part : std::span(parts, count)) {
             message.parts.emplace_back(ByteView(static_cast<const std::byte*>(part.data), part.length),
-                                       static_cast<PartOwner*>(part.owner));
+                                       static_cast<transport::PartOwner*>(part.owner));
         }
-        const Transfer sent = host_.send(socket, message, timeout_of(timeout, config.snd_timeout));
+        const transport::Transfer sent = host_.send(socket, message, timeout_of(timeout, config.snd_timeout));
         message.parts.clear();
         spare = std::move(message);
         *bytes = sent.bytes;
@@ -223,12 +223,13 @@ private:
         if (result->size < first_message_size) {
             throw Error("a weir_message must have its 'size'");
         }
-        const Timeout timeout = timeout_of(given, count == 1 ? config_of(*sockets).rcv_timeout : Timeout());
-        const Transfer got = receive_or_idle({sockets, count}, timeout);
+        const transport::Timeout timeout =
+            timeout_of(given, count == 1 ? config_of(*sockets).rcv_timeout : transport::Timeout());
+        const transport::Transfer got = receive_or_idle({sockets, count}, timeout);
         if (got) {
             idle_due_ = never;
             handed_.clear();
-            for (const Part& part : received_.parts) {
+            for (const transport::Part& part : received_.parts) {
                 handed_.push_back(hand_out(part));
             }
             received_.parts.clear();
@@ -239,7 +240,7 @@ private:
         return result_of(got);
     }
 
-    Transfer receive_or_idle(std::span<const std::uint32_t> sockets, Timeout timeout) {
+    transport::Transfer receive_or_idle(std::span<const std::uint32_t> sockets, transport::Timeout timeout) {
         const Duration period = in_run_ ? plugin_->timer() : 0ns;
         if (period == 0ns && sockets.size() == 1) {
             return receive_once(sockets, timeout);
@@ -251,9 +252,9 @@ private:
                 idle_due_ = time + period;
             }
             const Instant until = std::min(deadline, idle_due_);
-            const Transfer got =
-                receive_once(sockets, until == never ? Timeout() : std::max<Duration>(until - time, 0ns));
-            if (got.status != Transfer::Status::timeout) {
+            const transport::Transfer got = receive_once(
+                sockets, until == never ? transport::Timeout() : std::max<Duration>(until - time, 0ns));
+            if (got.status != transport::Transfer::Status::timeout) {
                 return got;
             }
             if (now() >= idle_due_) {
@@ -267,12 +268,12 @@ private:
     }
 
     /// With several sockets it may report a timeout early.
-    Transfer receive_once(std::span<const std::uint32_t> sockets, Timeout timeout) {
+    transport::Transfer receive_once(std::span<const std::uint32_t> sockets, transport::Timeout timeout) {
         open_.clear();
         for (const std::uint32_t socket : sockets) {
-            if (!can_receive(config_of(socket).type)) {
+            if (!transport::can_receive(config_of(socket).type)) {
                 throw Error(fmt::format("{} is a {}, which cannot receive", sockets_[socket].name(),
-                                        to_text(sockets_[socket].type)));
+                                        transport::to_text(sockets_[socket].type)));
             }
             if (!host_.spent(socket)) {
                 open_.push_back(socket);
@@ -283,28 +284,28 @@ private:
             return channels_.receive(source_, received_, timeout);
         }
         if (open_.empty() && !host_.running()) {
-            return {Transfer::Status::interrupted};
+            return {transport::Transfer::Status::interrupted};
         }
-        if (const Transfer got = take_turn()) {
+        if (const transport::Transfer got = take_turn()) {
             return got;
         }
         items_.clear();
-        for (const SocketId socket : open_) {
+        for (const transport::SocketId socket : open_) {
             items_.push_back({socket});
         }
-        const Transfer::Status status = channels_.poll(items_, timeout);
-        return status == Transfer::Status::done ? take_turn() : Transfer{status};
+        const transport::Transfer::Status status = channels_.poll(items_, timeout);
+        return status == transport::Transfer::Status::done ? take_turn() : transport::Transfer{status};
     }
 
-    Transfer take_turn() {
-        const auto take = [this](SocketId socket, Message& message) {
+    transport::Transfer take_turn() {
+        const auto take = [this](transport::SocketId socket, transport::Message& message) {
             source_ = socket;
             std::swap(received_, message);
         };
         if (channels_.drain(open_, 1, take) == 0) {
-            return {Transfer::Status::timeout};
+            return {transport::Transfer::Status::timeout};
         }
-        const bool routed = has_addressed_messages(sockets_[source_].type);
+        const bool routed = transport::has_addressed_messages(sockets_[source_].type);
         return {.bytes = received_.bytes() - (routed ? received_.parts.front().size() : 0)};
     }
 
@@ -317,9 +318,9 @@ private:
                               {.readable = (item.wanted & WEIR_CAN_RECEIVE) != 0 && !host_.spent(item.socket),
                                .writable = (item.wanted & WEIR_CAN_SEND) != 0}});
         }
-        const Transfer::Status status = channels_.poll(items_, timeout_of(timeout));
+        const transport::Transfer::Status status = channels_.poll(items_, timeout_of(timeout));
         for (std::size_t i = 0; i < count; ++i) {
-            const Socket::Readiness found = items_[i].found;
+            const transport::Socket::Readiness found = items_[i].found;
             items[i].found = (found.readable ? WEIR_CAN_RECEIVE : 0) | (found.writable ? WEIR_CAN_SEND : 0);
         }
         return result_of({status, 0, "the poll failed"});
@@ -329,7 +330,7 @@ private:
         require_own_thread();
         config_of(socket);
         counters_.sockets[socket].malformed.add();
-        on_event(socket, {.kind = SocketEvent::Kind::error, .text = cause});
+        on_event(socket, {.kind = transport::SocketEvent::Kind::error, .text = cause});
         return WEIR_OK;
     }
 
@@ -345,7 +346,7 @@ private:
     }
 
     int matches(const char* pattern, const char* subject, std::size_t length) {
-        return subject_matches(pattern, {subject, length}) ? WEIR_OK : WEIR_NOTHING;
+        return transport::subject_matches(pattern, {subject, length}) ? WEIR_OK : WEIR_NOTHING;
     }
 
     int encode(const weir_value* values, std::size_t count, weir_part* part) {
@@ -362,8 +363,8 @@ private:
     }
 
     ServiceHost& host_;
-    Channels& channels_;
-    const std::vector<SocketConfig>& sockets_;
+    transport::Channels& channels_;
+    const std::vector<transport::SocketConfig>& sockets_;
     ChannelTable& counters_;
     const std::thread::id thread_ = std::this_thread::get_id();
     const weir_channels table_{
@@ -386,11 +387,11 @@ private:
         .encode = entry<&PluginService::encode>,
         .decode = entry<&PluginService::decode>};
 
-    Message received_;
-    SocketId source_ = 0;
+    transport::Message received_;
+    transport::SocketId source_ = 0;
     std::vector<weir_part> handed_;
-    std::vector<SocketId> open_;
-    std::vector<Channels::PollItem> items_;
+    std::vector<transport::SocketId> open_;
+    std::vector<transport::Channels::PollItem> items_;
     /// `never` until a receive starts the timer.
     Instant idle_due_ = never;
     bool in_run_ = false;
@@ -403,10 +404,11 @@ private:
 
 }  // namespace
 
-void run_plugin_device(ProcessContext& process) {
-    run_service(process, [](const DeviceContext& context, ServiceHost& host) -> std::unique_ptr<Service> {
-        return std::make_unique<PluginService>(context, host);
-    });
+void run_plugin_device(runtime::ProcessContext& process) {
+    run_service(process,
+                [](const runtime::DeviceContext& context, ServiceHost& host) -> std::unique_ptr<Service> {
+                    return std::make_unique<PluginService>(context, host);
+                });
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -10,7 +10,7 @@
 #include "drivers/drivers.h"
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 constexpr std::size_t usual_read = 64 * kib;
@@ -26,9 +26,9 @@ std::size_t read_size(const PluginLibrary& library) {
     return library.table.longest != 0 ? library.table.longest : usual_read;
 }
 
-class PluginBoard final : public Board {
+class PluginBoard final : public readout::Board {
 public:
-    explicit PluginBoard(const BoardContext& context)
+    explicit PluginBoard(const readout::BoardContext& context)
         : intake_(context.intake),
           waiter_(context.waiter),
           plugin_({.keys = context.options,
@@ -57,8 +57,9 @@ public:
             intake_.deliver(pieces_);
         }
         if (result == WEIR_INTERRUPTED || (result == WEIR_END && !datagrams_)) {
-            const auto kind = result == WEIR_END ? Piece::Kind::stream_end : Piece::Kind::interruption;
-            intake_.deliver(std::array{Piece{{}, wall_time(), kind}});
+            const auto kind =
+                result == WEIR_END ? readout::Piece::Kind::stream_end : readout::Piece::Kind::interruption;
+            intake_.deliver(std::array{readout::Piece{{}, wall_time(), kind}});
         }
         if (result == WEIR_END || (stopping_ && result != WEIR_OK)) {
             return Poll::ended;
@@ -110,9 +111,9 @@ private:
         if (length == 0 && !datagrams_) {
             return WEIR_NOTHING;
         }
-        const Piece::Kind kind = !datagrams_         ? Piece::Kind::bytes
-                                 : length > capacity ? Piece::Kind::cut_datagram
-                                                     : Piece::Kind::datagram;
+        const readout::Piece::Kind kind = !datagrams_         ? readout::Piece::Kind::bytes
+                                          : length > capacity ? readout::Piece::Kind::cut_datagram
+                                                              : readout::Piece::Kind::datagram;
         length = std::min(length, capacity);
         pieces_.push_back({room.first(length), wall_time(), kind});
         room = room.subspan(length);
@@ -127,22 +128,22 @@ private:
         return Poll::idle;
     }
 
-    Intake& intake_;
+    readout::Intake& intake_;
     Waiter& waiter_;
     /// Before the plugin, which may set it while it is made and while it is destroyed.
-    std::optional<BoardWatch> watch_;
+    std::optional<readout::BoardWatch> watch_;
     PluginInstance plugin_;
     std::size_t read_size_;
     bool datagrams_;
     /// Where a board that cannot wait is read to while the pool is full.
     std::vector<std::byte> spare_;
-    std::vector<Piece> pieces_;
+    std::vector<readout::Piece> pieces_;
     Instant due_ = never;
     bool stopping_ = false;
     Duration drained_{};
 };
 
-BoardNeeds needs(const Value& keys, const std::string& /*device*/) {
+readout::BoardNeeds needs(const Value& keys, const std::string& /*device*/) {
     const PluginLibrary& library = load_plugin(keys);
     return {.can_wait = !library.has(WEIR_CANNOT_WAIT),
             .gives_stream = !library.has(WEIR_DATAGRAMS),
@@ -152,30 +153,30 @@ BoardNeeds needs(const Value& keys, const std::string& /*device*/) {
             .format = library.format};
 }
 
-std::unique_ptr<Board> open_board(const BoardContext& context) {
+std::unique_ptr<readout::Board> open_board(const readout::BoardContext& context) {
     return std::make_unique<PluginBoard>(context);
 }
 
-const DriverType& plugin_driver() {
-    static const DriverType type{.name = "plugin",
-                                 .summary = "A driver of your own: see [Plugins](plugins.md).",
-                                 .schema = any_plugin_schema()};
+const readout::DriverType& plugin_driver() {
+    static const readout::DriverType type{.name = "plugin",
+                                          .summary = "A driver of your own: see [Plugins](plugins.md).",
+                                          .schema = any_plugin_schema()};
     return type;
 }
 
 }  // namespace
 
-const std::vector<const DriverType*>& all_driver_types() {
-    static const std::vector<const DriverType*> types = [] {
-        std::vector<const DriverType*> all = driver_types();
+const std::vector<const readout::DriverType*>& all_driver_types() {
+    static const std::vector<const readout::DriverType*> types = [] {
+        std::vector<const readout::DriverType*> all = drivers::driver_types();
         all.push_back(&plugin_driver());
         return all;
     }();
     return types;
 }
 
-std::vector<const DriverType*> drivers_for(const Value& given, const std::string& folder) {
-    static std::map<const PluginLibrary*, DriverType> types;
+std::vector<const readout::DriverType*> drivers_for(const Value& given, const std::string& folder) {
+    static std::map<const PluginLibrary*, readout::DriverType> types;
     if (!given["type"].is_scalar() || lower_case(given["type"].as_text()) != plugin_driver().name ||
         given["library"].is_null()) {
         return all_driver_types();
@@ -187,9 +188,9 @@ std::vector<const DriverType*> drivers_for(const Value& given, const std::string
                         library.path, library.kind()));
     }
     library.require_options(given);
-    const DriverType type{
+    const readout::DriverType type{
         .name = plugin_driver().name, .schema = library.schema(), .needs = needs, .open = open_board};
     return {&types.try_emplace(&library, type).first->second};
 }
 
-}  // namespace weir
+}  // namespace weir::devices

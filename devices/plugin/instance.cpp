@@ -7,7 +7,7 @@
 #include "core/text.h"
 #include "core/version.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// Keeps a deadline far from overflow.
@@ -129,4 +129,4 @@ void PluginInstance::throw_failure() const {
     throw Error("the plugin failed: " + (failure_.empty() ? "it gave no cause" : failure_));
 }
 
-}  // namespace weir
+}  // namespace weir::devices

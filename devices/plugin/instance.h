@@ -6,7 +6,7 @@
 #include "core/counters.h"
 #include "devices/plugin/library.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// A plugin at work in its device's process, and the weir_host that serves it.
 class PluginInstance {
@@ -79,4 +79,4 @@ private:
     void* self_ = nullptr;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

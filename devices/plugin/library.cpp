@@ -18,7 +18,7 @@
 #include "core/version.h"
 #include "format/format.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 // Plugins that are already built rely on these. Members may be added after them, and none may move.
@@ -158,7 +158,7 @@ void read_table(PluginLibrary& library, const weir_plugin* theirs) {
         if (table.kind != WEIR_DRIVER && !library.has(WEIR_REWRITES)) {
             throw Error("it names a format, but makes no frames");
         }
-        library.format = Format::parse(parse_yaml(table.format, "its format")).description();
+        library.format = format::Format::parse(parse_yaml(table.format, "its format")).description();
     }
 }
 
@@ -214,4 +214,4 @@ const PluginLibrary& load_plugin(const Value& given, const std::string& folder) 
     }
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -7,7 +7,7 @@
 
 #include "core/options/options.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// A plugin's file, loaded and checked.
 struct PluginLibrary {
@@ -37,4 +37,4 @@ Schema any_plugin_schema();
 /// relative path starts at `folder`. Throws UsageError with the place.
 const PluginLibrary& load_plugin(const Value& given, const std::string& folder = "");
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -7,7 +7,7 @@
 #include "devices/plugin/library.h"
 #include "devices/plugin/plugin.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 Option flush_key() {
@@ -18,8 +18,8 @@ Option flush_key() {
             .most = Duration(1h).count()};
 }
 
-void require_field(std::string_view name, const Value& at, std::span<const Upstream> upstream) {
-    for (const Upstream& kind : upstream) {
+void require_field(std::string_view name, const Value& at, std::span<const runtime::Upstream> upstream) {
+    for (const runtime::Upstream& kind : upstream) {
         if (kind.format.field(name) == nullptr) {
             at.fail(fmt::format("the plugin reads the field {}, which the format of {} lacks{}",
                                 in_quotes(name), in_quotes(kind.device),
@@ -28,7 +28,7 @@ void require_field(std::string_view name, const Value& at, std::span<const Upstr
     }
 }
 
-void check(const Value& keys, std::span<const Upstream> upstream) {
+void check(const Value& keys, std::span<const runtime::Upstream> upstream) {
     const PluginLibrary& library = load_plugin(keys);
     for (const std::string_view name : library.fields) {
         require_field(name, keys["library"], upstream);
@@ -41,18 +41,19 @@ void check(const Value& keys, std::span<const Upstream> upstream) {
     }
 }
 
-Product product(const Value& keys, std::span<const Upstream> /*upstream*/) {
+runtime::Product product(const Value& keys, std::span<const runtime::Upstream> /*upstream*/) {
     const PluginLibrary& library = load_plugin(keys);
     if (!library.has(WEIR_REWRITES)) {
         return {};
     }
-    return {.kind = Product::Kind::rewritten,
-            .format = library.format.is_null() ? std::nullopt : std::optional(Format::parse(library.format)),
+    return {.kind = runtime::Product::Kind::rewritten,
+            .format = library.format.is_null() ? std::nullopt
+                                               : std::optional(format::Format::parse(library.format)),
             .longest = library.table.longest};
 }
 
-DeviceType type_of(const PluginLibrary& library) {
-    DeviceType type{.name = "plugin", .schema = library.schema(), .check = check};
+runtime::DeviceType type_of(const PluginLibrary& library) {
+    runtime::DeviceType type{.name = "plugin", .schema = library.schema(), .check = check};
     if (library.table.kind == WEIR_SINK) {
         type.role = Role::sink;
         type.schema.push_back(flush_key());
@@ -68,8 +69,8 @@ DeviceType type_of(const PluginLibrary& library) {
     return type;
 }
 
-const DeviceType& resolve(const Value& given, const std::string& folder) {
-    static std::map<const PluginLibrary*, DeviceType> types;
+const runtime::DeviceType& resolve(const Value& given, const std::string& folder) {
+    static std::map<const PluginLibrary*, runtime::DeviceType> types;
     if (given["library"].is_null()) {
         // Its schema says what is missing or misspelt.
         return plugin_type();
@@ -95,16 +96,17 @@ bool is_outside_plugin(const Value& device, const std::string& folder) {
     return library.table.kind == WEIR_SINK && !library.has(WEIR_SAFE_IN_REPLAY);
 }
 
-const DeviceType& plugin_type() {
-    static const DeviceType type = [] {
+const runtime::DeviceType& plugin_type() {
+    static const runtime::DeviceType type = [] {
         Schema schema = any_plugin_schema();
         schema.push_back(flush_key());
-        return DeviceType{.name = "plugin",
-                          .summary = "A stage, a sink or a device of your own: see [Plugins](plugins.md).",
-                          .schema = std::move(schema),
-                          .resolve = resolve};
+        return runtime::DeviceType{
+            .name = "plugin",
+            .summary = "A stage, a sink or a device of your own: see [Plugins](plugins.md).",
+            .schema = std::move(schema),
+            .resolve = resolve};
     }();
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

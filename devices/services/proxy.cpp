@@ -10,7 +10,7 @@
 #include "transport/channel/rate_log.h"
 #include "transport/protocol/session_endpoint.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// A stop reaches its neighbours at the same time, so it still carries their last messages and goodbyes.
@@ -18,13 +18,13 @@ constexpr Duration quiet_time = 100ms;
 constexpr Duration stop_grace = 1s;
 constexpr Duration resolve_interval = 100ms;
 
-std::vector<SocketConfig> sockets_of(const Value& options, const std::string& device) {
-    std::vector<SocketConfig> sockets = read_channels(options, device, "").sockets;
+std::vector<transport::SocketConfig> sockets_of(const Value& options, const std::string& device) {
+    std::vector<transport::SocketConfig> sockets = transport::read_channels(options, device, "").sockets;
     if (sockets.empty()) {
         options.fail("a proxy needs 'channels', as in 'channels: {front: {address: \"@tcp://*:5555\"}}'");
     }
-    for (const SocketConfig& socket : sockets) {
-        if (socket.transport != Transport::zeromq || socket.keys["protocol"].as_text() != "weir") {
+    for (const transport::SocketConfig& socket : sockets) {
+        if (socket.transport != transport::Transport::zeromq || socket.keys["protocol"].as_text() != "weir") {
             socket.keys.fail(fmt::format(
                 "a proxy carries only 'protocol: weir' on 'transport: zeromq', unlike its channel '{}'",
                 socket.name()));
@@ -33,15 +33,15 @@ std::vector<SocketConfig> sockets_of(const Value& options, const std::string& de
     return sockets;
 }
 
-class ProxyLoop final : public DeviceLoop {
+class ProxyLoop final : public runtime::DeviceLoop {
 public:
-    explicit ProxyLoop(ProcessContext& process)
-        : DeviceLoop(process),
+    explicit ProxyLoop(runtime::ProcessContext& process)
+        : runtime::DeviceLoop(process),
           sockets_(sockets_of(process.options, process.name())),
           contexts_(make_contexts()),
           proxy_(zmq_, contexts_),
           watch_(waiter_.watch(proxy_.fd(), [] {})) {
-        for (const SocketContext& context : contexts_) {
+        for (const transport::SocketContext& context : contexts_) {
             rate_logs_.emplace_back(context.counters, context.config.rate_logging, opened_);
         }
         show(ChannelState::bind);
@@ -50,13 +50,13 @@ public:
     }
 
 private:
-    std::vector<SocketContext> make_contexts() {
-        std::vector<SocketContext> contexts;
-        for (const SocketConfig& socket : sockets_) {
+    std::vector<transport::SocketContext> make_contexts() {
+        std::vector<transport::SocketContext> contexts;
+        for (const transport::SocketConfig& socket : sockets_) {
             ChannelCounters& counters = page_.channels.sockets[contexts.size()];
             // A restarted proxy finds its predecessor's gauge.
             counters.peers.set(0);
-            contexts.push_back({socket, counters, [](const SocketEvent&) {}});
+            contexts.push_back({socket, counters, [](const transport::SocketEvent&) {}});
         }
         return contexts;
     }
@@ -112,23 +112,23 @@ private:
             return time;
         }
         Instant until = std::min({proxy_.deadline(), resolve_due_, stopping() ? time + 10ms : never});
-        for (const RateLog& log : rate_logs_) {
+        for (const transport::RateLog& log : rate_logs_) {
             until = std::min(until, log.due());
         }
         return until;
     }
 
     void wake_up() override {}
-    void connect(EdgeIndex /*edge*/, Fd /*socket*/, ConnectionId /*connection*/) override {}
+    void connect(EdgeIndex /*edge*/, Fd /*socket*/, transport::ConnectionId /*connection*/) override {}
     void end(EdgeIndex /*edge*/) override {}
 
     const Instant opened_ = now();
-    const std::vector<SocketConfig> sockets_;
-    const std::vector<SocketContext> contexts_;
-    zeromq::ZmqContext zmq_;
-    SessionProxy proxy_;
+    const std::vector<transport::SocketConfig> sockets_;
+    const std::vector<transport::SocketContext> contexts_;
+    transport::zeromq::ZmqContext zmq_;
+    transport::SessionProxy proxy_;
     Waiter::Watch watch_;
-    std::vector<RateLog> rate_logs_;
+    std::vector<transport::RateLog> rate_logs_;
     Instant resolve_due_{};
     Instant last_moved_{};
     Instant stopped_at_ = never;
@@ -167,16 +167,17 @@ void add_proxy_defaults(Value& device) {
     }
 }
 
-const DeviceType& proxy_type() {
-    static const DeviceType type{
+const runtime::DeviceType& proxy_type() {
+    static const runtime::DeviceType type{
         .name = "proxy",
         .summary =
             "Carries `protocol: weir` between the peers of its `channels`: see [Presence](presence.md).",
         .role = Role::service,
-        .check = [](const Value& options, std::span<const Upstream>) { sockets_of(options, "proxy"); },
-        .run = [](ProcessContext& process) { ProxyLoop(process).run(); },
+        .check = [](const Value& options,
+                    std::span<const runtime::Upstream>) { sockets_of(options, "proxy"); },
+        .run = [](runtime::ProcessContext& process) { ProxyLoop(process).run(); },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

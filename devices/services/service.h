@@ -3,7 +3,7 @@
 #include "runtime/device.h"
 #include "transport/channel/channels.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// A device that has only messages on its channels. One thread calls it.
 class Service {
@@ -16,7 +16,7 @@ public:
     virtual void run() = 0;
 
     /// Called inside a call of the channels. Events from before the start come just before run().
-    virtual void on_event(SocketId /*socket*/, const SocketEvent& /*event*/) {}
+    virtual void on_event(transport::SocketId /*socket*/, const transport::SocketEvent& /*event*/) {}
 };
 
 /// What a service may ask of its process. It outlives the service.
@@ -25,17 +25,18 @@ public:
     virtual ~ServiceHost() = default;
 
     /// Bound, and connecting.
-    virtual Channels& channels() = 0;
+    virtual transport::Channels& channels() = 0;
 
     /// False after a stop or finish(). Any thread may ask.
     virtual bool running() = 0;
     /// Whether to receive no more from this socket: after finish(), or after a stop once it has given all
     /// that can have been queued. So a peer that goes on sending cannot hold up the stop.
-    virtual bool spent(SocketId socket) const = 0;
+    virtual bool spent(transport::SocketId socket) const = 0;
 
     /// Channels::send(), for a device that passes messages on. After a stop it still waits for a receiver
     /// that is only slow, so that draining loses nothing.
-    virtual Transfer send(SocketId socket, const Message& message, Timeout timeout) = 0;
+    virtual transport::Transfer send(transport::SocketId socket, const transport::Message& message,
+                                     transport::Timeout timeout) = 0;
 
     /// Stops this device alone, and interrupts its calls.
     virtual void finish() = 0;
@@ -47,10 +48,10 @@ public:
 /// messages.
 inline constexpr std::string_view input_ended_command = "input_ended";
 
-using MakeService = std::unique_ptr<Service> (*)(const DeviceContext& context, ServiceHost& host);
+using MakeService = std::unique_ptr<Service> (*)(const runtime::DeviceContext& context, ServiceHost& host);
 
 /// The body of a service's DeviceType::run. Opens the channels in the device's options, makes the service,
 /// tells the supervisor that it is ready, and runs it from the node's start. Throws Error when it fails.
-void run_service(ProcessContext& process, MakeService make);
+void run_service(runtime::ProcessContext& process, MakeService make);
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -4,7 +4,7 @@
 #include "devices/services/service.h"
 #include "runtime/device_loop.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// After a stop, the time for what the kernel and the peers hold, and for a receiver to make room.
@@ -14,22 +14,24 @@ constexpr Duration stop_grace = 1s;
 constexpr Duration quiet_time = 40ms;
 constexpr std::size_t most_early_events = 4096;
 
-class ServiceLoop final : public DeviceLoop, private ServiceHost {
+class ServiceLoop final : public runtime::DeviceLoop, private ServiceHost {
 public:
-    explicit ServiceLoop(ProcessContext& process) : DeviceLoop(process) {}
+    explicit ServiceLoop(runtime::ProcessContext& process) : runtime::DeviceLoop(process) {}
     ~ServiceLoop() override { close(); }
 
     void serve(MakeService make) {
         show(ChannelState::initialise);
-        ChannelsConfig config = read_channels(process_.options, process_.name(), "");
+        transport::ChannelsConfig config = transport::read_channels(process_.options, process_.name(), "");
         sockets_ = config.sockets.size();
         count_messages();
 
         show(ChannelState::bind);
-        channels_ = std::make_unique<Channels>(
-            std::move(config),
-            Channels::Host{waiter_, page_.channels, [this] { pulse(now()); },
-                           [this](SocketId socket, const SocketEvent& event) { pass_on(socket, event); }});
+        channels_ = std::make_unique<transport::Channels>(
+            std::move(config), transport::Channels::Host{
+                                   waiter_, page_.channels, [this] { pulse(now()); },
+                                   [this](transport::SocketId socket, const transport::SocketEvent& event) {
+                                       pass_on(socket, event);
+                                   }});
 
         show(ChannelState::connect);
         while (!channels_->connect() && !stopping()) {
@@ -48,7 +50,7 @@ public:
     }
 
 private:
-    Channels& channels() override { return *channels_; }
+    transport::Channels& channels() override { return *channels_; }
 
     bool running() override {
         if (std::this_thread::get_id() == thread_ && !in_event_) {
@@ -61,7 +63,7 @@ private:
         return running_.load(std::memory_order_relaxed);
     }
 
-    bool spent(SocketId socket) const override {
+    bool spent(transport::SocketId socket) const override {
         if (finished_ || stopped_at_ == never) [[likely]] {
             return finished_;
         }
@@ -69,17 +71,19 @@ private:
                now() - stopped_at_ > stop_grace;
     }
 
-    Transfer send(SocketId socket, const Message& message, Timeout timeout) override {
-        Transfer sent = channels_->send(socket, message, timeout);
-        while (sent.status == Transfer::Status::interrupted && std::this_thread::get_id() == thread_ &&
-               !finished_ && !gave_up_ && (received_ != 0 || !stopping())) {
+    transport::Transfer send(transport::SocketId socket, const transport::Message& message,
+                             transport::Timeout timeout) override {
+        transport::Transfer sent = channels_->send(socket, message, timeout);
+        while (sent.status == transport::Transfer::Status::interrupted &&
+               std::this_thread::get_id() == thread_ && !finished_ && !gave_up_ &&
+               (received_ != 0 || !stopping())) {
             const bool bounded = stopping() && (!timeout || *timeout > stop_grace);
             channels_->resume();
             sent = channels_->send(socket, message, bounded ? stop_grace : timeout);
             channels_->interrupt();
-            if (bounded && sent.status == Transfer::Status::timeout) {
+            if (bounded && sent.status == transport::Transfer::Status::timeout) {
                 gave_up_ = true;
-                sent.status = Transfer::Status::interrupted;
+                sent.status = transport::Transfer::Status::interrupted;
             }
         }
         return sent;
@@ -90,7 +94,7 @@ private:
         halt();
     }
 
-    void end_run() override { tell({Control::Kind::stop}); }
+    void end_run() override { tell({runtime::Control::Kind::stop}); }
 
     bool work(Instant time) override {
         channels_->service(time);
@@ -110,7 +114,7 @@ private:
     void announce(Instant /*time*/) override { count_progress(); }
     Instant prepare_to_sleep(Instant /*time*/) override { return channels_->prepare_to_sleep({}); }
     void wake_up() override {}
-    void connect(EdgeIndex /*edge*/, Fd /*socket*/, ConnectionId /*connection*/) override {}
+    void connect(EdgeIndex /*edge*/, Fd /*socket*/, transport::ConnectionId /*connection*/) override {}
     void end(EdgeIndex /*edge*/) override {}
 
     void on_stop() override {
@@ -120,7 +124,7 @@ private:
         if (!channels_) {
             return;
         }
-        for (SocketId socket = 0; socket < sockets_; ++socket) {
+        for (transport::SocketId socket = 0; socket < sockets_; ++socket) {
             const ChannelCounters& counters = page_.channels.sockets[socket];
             const std::uint64_t queues = std::max<std::uint64_t>(counters.peers.get(), 1);
             last_receipts_.push_back(counters.messages_rx.get() +
@@ -129,7 +133,7 @@ private:
         stopped_at_ = last_moved_ = now();
         show(ChannelState::stop);
         running_.store(false, std::memory_order_relaxed);
-        if (halted_ || !has_input_peers(Transport::zeromq)) {
+        if (halted_ || !has_input_peers(transport::Transport::zeromq)) {
             halt();
         }
     }
@@ -140,13 +144,13 @@ private:
         }
     }
 
-    bool is_input(SocketId socket) const {
-        const SocketType type = channels_->config().sockets[socket].type;
-        return can_receive(type) && type != SocketType::xpub;
+    bool is_input(transport::SocketId socket) const {
+        const transport::SocketType type = channels_->config().sockets[socket].type;
+        return can_receive(type) && type != transport::SocketType::xpub;
     }
 
-    bool has_input_peers(Transport transport) const {
-        for (SocketId socket = 0; socket < sockets_; ++socket) {
+    bool has_input_peers(transport::Transport transport) const {
+        for (transport::SocketId socket = 0; socket < sockets_; ++socket) {
             if (is_input(socket) && channels_->config().sockets[socket].transport == transport &&
                 page_.channels.sockets[socket].peers.get() != 0) {
                 return true;
@@ -156,13 +160,13 @@ private:
     }
 
     bool has_input() {
-        std::vector<Channels::PollItem> inputs;
-        for (SocketId socket = 0; socket < sockets_; ++socket) {
+        std::vector<transport::Channels::PollItem> inputs;
+        for (transport::SocketId socket = 0; socket < sockets_; ++socket) {
             if (is_input(socket)) {
                 inputs.push_back({socket});
             }
         }
-        return channels_->poll(inputs, 0s) == Transfer::Status::done;
+        return channels_->poll(inputs, 0s) == transport::Transfer::Status::done;
     }
 
     /// Whether an empty queue now means that no more will come.
@@ -172,7 +176,8 @@ private:
             return quiet > quiet_time || time - stopped_at_ > stop_grace;
         }
         // A peer that has ended is seen to go only behind the last of its messages.
-        const bool awaited = has_input_peers(Transport::zeromq) || has_input_peers(Transport::shmem);
+        const bool awaited =
+            has_input_peers(transport::Transport::zeromq) || has_input_peers(transport::Transport::shmem);
         return quiet > (awaited ? 5 * stop_grace : quiet_time) && !has_input();
     }
 
@@ -221,7 +226,7 @@ private:
         }
     }
 
-    void pass_on(SocketId socket, const SocketEvent& event) {
+    void pass_on(transport::SocketId socket, const transport::SocketEvent& event) {
         if (has_run_ && service_) {
             const bool outer = std::exchange(in_event_, true);
             service_->on_event(socket, event);
@@ -248,12 +253,12 @@ private:
     }
 
     const std::thread::id thread_ = std::this_thread::get_id();
-    std::unique_ptr<Channels> channels_;
-    Channels* closing_ = nullptr;
+    std::unique_ptr<transport::Channels> channels_;
+    transport::Channels* closing_ = nullptr;
     std::unique_ptr<Service> service_;
     std::size_t sockets_ = 0;
     ChannelState state_ = ChannelState::initialise;
-    std::vector<std::pair<SocketId, SocketEvent>> early_events_;
+    std::vector<std::pair<transport::SocketId, transport::SocketEvent>> early_events_;
     std::uint64_t received_ = 0;
     std::uint64_t sent_ = 0;
     Instant next_control_{};
@@ -275,11 +280,11 @@ private:
 
 }  // namespace
 
-void run_service(ProcessContext& process, MakeService make) try {
+void run_service(runtime::ProcessContext& process, MakeService make) try {
     ServiceLoop(process).serve(make);
 } catch (...) {
     process.page.channels.state.set(static_cast<std::uint64_t>(ChannelState::error));
     throw;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

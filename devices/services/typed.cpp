@@ -9,7 +9,7 @@
 #include "core/error.h"
 #include "core/text.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 using Json = nlohmann::json;
@@ -194,7 +194,7 @@ private:
 
 }  // namespace
 
-Part encode_typed(std::span<const weir_value> values) {
+transport::Part encode_typed(std::span<const weir_value> values) {
     require(!values.empty() && values.front().kind == WEIR_VALUE_RECORD, "must start with a record");
     check_limits(0, values.size(), 0);
     Json message = Json::array();
@@ -203,7 +203,7 @@ Part encode_typed(std::span<const weir_value> values) {
     require(values.empty(), "has more values than it says");
     const std::vector<std::uint8_t> bytes = Json::to_cbor(message);
     check_limits(bytes.size(), 0, 0);
-    return Part::copy_of(std::as_bytes(std::span(bytes)));
+    return transport::Part::copy_of(std::as_bytes(std::span(bytes)));
 }
 
 void decode_typed(ByteView bytes, TypedValues& result) {
@@ -216,4 +216,4 @@ void decode_typed(ByteView bytes, TypedValues& result) {
             "is not one whole item of CBOR without tags");
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -9,7 +9,7 @@
 
 #include "transport/channel/message.h"
 
-namespace weir {
+namespace weir::devices {
 
 inline constexpr ByteCount longest_typed_message = mib;
 /// The map of the fields is the first level.
@@ -25,7 +25,7 @@ struct TypedValues {
 };
 
 /// Both throw Error with the cause for what is no typed message, or is beyond a limit.
-Part encode_typed(std::span<const weir_value> values);
+transport::Part encode_typed(std::span<const weir_value> values);
 void decode_typed(ByteView bytes, TypedValues& result);
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -1,11 +1,11 @@
 #include "devices/device_types.h"
 #include "devices/stages/keep_all.h"
 
-namespace weir {
+namespace weir::devices {
 
-const DeviceType& discard_type() {
+const runtime::DeviceType& discard_type() {
     // What a stage with no output keeps counts as delivered, so this sink needs no Sink.
-    static const DeviceType type{
+    static const runtime::DeviceType type{
         .name = "discard",
         .summary = "Counts frames as delivered and stores nothing.",
         .role = Role::sink,
@@ -15,4 +15,4 @@ const DeviceType& discard_type() {
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -5,20 +5,20 @@
 #include "devices/device_types.h"
 #include "recording/codec.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
-Codec codec_of(const Value& options) {
-    return options["codec"].as_text() == "zstd" ? Codec::zstd : Codec::lz4;
+recording::Codec codec_of(const Value& options) {
+    return options["codec"].as_text() == "zstd" ? recording::Codec::zstd : recording::Codec::lz4;
 }
 
-ByteCount largest_batch(std::span<const Upstream> upstream) {
-    return upstream.empty() ? 0 : std::ranges::max(upstream, {}, &Upstream::slot_size).slot_size;
+ByteCount largest_batch(std::span<const runtime::Upstream> upstream) {
+    return upstream.empty() ? 0 : std::ranges::max(upstream, {}, &runtime::Upstream::slot_size).slot_size;
 }
 
-class Compress final : public Stage {
+class Compress final : public runtime::Stage {
 public:
-    explicit Compress(const DeviceContext& context)
+    explicit Compress(const runtime::DeviceContext& context)
         : codec_(codec_of(context.options)),
           compressor_(codec_, static_cast<int>(context.options["level"].as_count()),
                       largest_batch(context.upstream)),
@@ -27,7 +27,7 @@ public:
           incompressible_(context.counters.get("incompressible",
                                                "Frames that went on plain, as their batch did not shrink")) {}
 
-    void process(const Batch& batch, Verdict& verdict) override {
+    void process(const transport::Batch& batch, runtime::Verdict& verdict) override {
         const std::size_t size = compressor_.compress(verdict.room(compressor_.load(batch)));
         if (size != 0) {
             verdict.pack(batch.size(), {size, compressor_.longest(), static_cast<std::uint32_t>(codec_)});
@@ -40,15 +40,16 @@ public:
     }
 
 private:
-    Codec codec_;
-    BatchCompressor compressor_;
+    recording::Codec codec_;
+    recording::BatchCompressor compressor_;
     Counter& plain_bytes_;
     Counter& packed_bytes_;
     Counter& incompressible_;
 };
 
-void check(const Value& options, std::span<const Upstream> /*upstream*/) {
-    const auto highest = static_cast<std::uint64_t>(BatchCompressor::highest_level(codec_of(options)));
+void check(const Value& options, std::span<const runtime::Upstream> /*upstream*/) {
+    const auto highest =
+        static_cast<std::uint64_t>(recording::BatchCompressor::highest_level(codec_of(options)));
     if (options["level"].as_count() > highest) {
         options["level"].fail(fmt::format("the 'level' of {} is from 1 to {}, not {}",
                                           options["codec"].as_text(), highest, options["level"].as_count()));
@@ -57,8 +58,8 @@ void check(const Value& options, std::span<const Upstream> /*upstream*/) {
 
 }  // namespace
 
-const DeviceType& compress_type() {
-    static const DeviceType type{
+const runtime::DeviceType& compress_type() {
+    static const runtime::DeviceType type{
         .name = "compress",
         .summary = "Compresses frames for a recorder. Whatever reads the recording undoes it.",
         .schema = {{.name = "codec",
@@ -72,12 +73,15 @@ const DeviceType& compress_type() {
                     .fallback = "1",
                     .least = 1}},
         .check = check,
-        .make_stage = [](const DeviceContext& context) -> std::unique_ptr<Stage> {
+        .make_stage = [](const runtime::DeviceContext& context) -> std::unique_ptr<runtime::Stage> {
             return std::make_unique<Compress>(context);
         },
-        .product = [](const Value&, std::span<const Upstream>) { return Product{Product::Kind::packed}; },
+        .product =
+            [](const Value&, std::span<const runtime::Upstream>) {
+                return runtime::Product{runtime::Product::Kind::packed};
+            },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

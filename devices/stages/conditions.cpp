@@ -4,7 +4,7 @@
 
 #include <array>
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 ValueRange read_range(const Value& given, std::string_view name) {
@@ -65,13 +65,14 @@ std::vector<Condition> read_conditions(const Value& options, std::string_view ke
     return conditions;
 }
 
-void check_conditions(const Value& options, std::string_view key, std::span<const Upstream> upstream) {
+void check_conditions(const Value& options, std::string_view key,
+                      std::span<const runtime::Upstream> upstream) {
     const std::vector<Condition> conditions = read_conditions(options, key);
     for (std::size_t index = 0; index < conditions.size(); ++index) {
         const Value::Entry& entry = options[key].entries()[index];
         bool can_hold = upstream.empty();
-        for (const Upstream& readout : upstream) {
-            const Field* field = readout.format.field(entry.key);
+        for (const runtime::Upstream& readout : upstream) {
+            const format::Field* field = readout.format.field(entry.key);
             if (field == nullptr) {
                 const std::vector<std::string_view> names = readout.format.field_names();
                 entry.key_place.fail(fmt::format("the format of '{}' has no field '{}'{}", readout.device,
@@ -89,4 +90,4 @@ void check_conditions(const Value& options, std::string_view key, std::span<cons
     }
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -4,7 +4,7 @@
 
 #include "runtime/device.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// Both ends are inside.
 struct ValueRange {
@@ -27,15 +27,17 @@ struct Condition {
 std::vector<Condition> read_conditions(const Value& options, std::string_view key);
 
 /// Throws UsageError unless every format has the fields, and one of them can meet each condition.
-void check_conditions(const Value& options, std::string_view key, std::span<const Upstream> upstream);
+void check_conditions(const Value& options, std::string_view key,
+                      std::span<const runtime::Upstream> upstream);
 
 /// The conditions, bound to the fields of one format.
 class Selection {
 public:
     /// `conditions` must outlive this.
-    Selection(std::span<const Condition> conditions, const Format& format) : header_(format.header()) {
+    Selection(std::span<const Condition> conditions, const format::Format& format)
+        : header_(format.header()) {
         for (const Condition& condition : conditions) {
-            if (const Field* field = format.field(condition.name)) {
+            if (const format::Field* field = format.field(condition.name)) {
                 tests_.push_back({*field, &condition});
             } else {
                 header_ = SIZE_MAX;
@@ -51,7 +53,7 @@ public:
 
 private:
     struct Test {
-        Field field;
+        format::Field field;
         const Condition* condition;
     };
 
@@ -60,4 +62,4 @@ private:
     std::vector<Test> tests_;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

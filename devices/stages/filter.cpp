@@ -2,17 +2,17 @@
 #include "devices/stages/conditions.h"
 #include "runtime/per_format.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
-class Filter final : public Stage {
+class Filter final : public runtime::Stage {
 public:
     explicit Filter(const Value& options)
         : conditions_(read_conditions(options, "keep")),
           prescale_(options["prescale"].as_count()),
-          selections_([this](const Format& format) { return Selection(conditions_, format); }) {}
+          selections_([this](const format::Format& format) { return Selection(conditions_, format); }) {}
 
-    void process(const Batch& batch, Verdict& verdict) override {
+    void process(const transport::Batch& batch, runtime::Verdict& verdict) override {
         const Selection* selection = conditions_.empty() ? nullptr : &selections_.of(batch.stream());
         const std::uint64_t first = (prescale_ - batch.first() % prescale_) % prescale_;
         // The bound keeps the index from wrapping.
@@ -27,17 +27,17 @@ public:
 private:
     std::vector<Condition> conditions_;
     std::uint64_t prescale_;
-    PerFormat<Selection> selections_;
+    runtime::PerFormat<Selection> selections_;
 };
 
-void check(const Value& options, std::span<const Upstream> upstream) {
+void check(const Value& options, std::span<const runtime::Upstream> upstream) {
     check_conditions(options, "keep", upstream);
 }
 
 }  // namespace
 
-const DeviceType& filter_type() {
-    static const DeviceType type{
+const runtime::DeviceType& filter_type() {
+    static const runtime::DeviceType type{
         .name = "filter",
         .summary = "Forwards some frames, and counts the others as filtered.",
         .schema =
@@ -52,11 +52,11 @@ const DeviceType& filter_type() {
                  .least = 1},
             },
         .check = check,
-        .make_stage = [](const DeviceContext& context) -> std::unique_ptr<Stage> {
+        .make_stage = [](const runtime::DeviceContext& context) -> std::unique_ptr<runtime::Stage> {
             return std::make_unique<Filter>(context.options);
         },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

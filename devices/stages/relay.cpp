@@ -1,10 +1,10 @@
 #include "devices/device_types.h"
 #include "devices/stages/keep_all.h"
 
-namespace weir {
+namespace weir::devices {
 
-const DeviceType& relay_type() {
-    static const DeviceType type{
+const runtime::DeviceType& relay_type() {
+    static const runtime::DeviceType type{
         .name = "relay",
         .summary = "Forwards every frame without reading it.",
         .make_stage = make_keep_all,
@@ -13,4 +13,4 @@ const DeviceType& relay_type() {
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -9,7 +9,7 @@
 #include "format/layout.h"
 #include "runtime/per_format.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 constexpr std::string_view checksum_name = "crc32c";
@@ -19,12 +19,12 @@ constexpr Duration line_interval = 1s;
 
 /// Where a format keeps the checksum of the bytes after its header.
 struct Checksum {
-    Format format;
+    format::Format format;
     std::size_t header;
-    std::optional<Field> field;
+    std::optional<format::Field> field;
 
-    static Checksum of(const Format& format) {
-        const Field* field = format.field(checksum_name);
+    static Checksum of(const format::Format& format) {
+        const format::Field* field = format.field(checksum_name);
         const bool usable = field != nullptr && field->width() == 32;
         return {format, format.header(), usable ? std::optional(*field) : std::nullopt};
     }
@@ -36,26 +36,26 @@ struct Checksum {
 };
 
 /// The header's source fields and counter, as " (fec=2, sequence 17)", or nothing.
-std::string identity_text(const Format& format, ByteView frame) {
+std::string identity_text(const format::Format& format, ByteView frame) {
     if (frame.size() < format.header()) {
         return "";
     }
     std::vector<std::string> parts;
     for (const std::string& name : format.source_names()) {
-        if (const Field* field = format.field(name)) {
+        if (const format::Field* field = format.field(name)) {
             parts.push_back(fmt::format("{}={}", name, field->read(frame.data())));
         }
     }
-    if (const std::optional<Sequence>& sequence = format.layout().sequence) {
+    if (const std::optional<format::Sequence>& sequence = format.layout().sequence) {
         parts.push_back(
             fmt::format("sequence {}", static_cast<std::uint64_t>(sequence->counter.read(frame.data()))));
     }
     return parts.empty() ? "" : fmt::format(" ({})", fmt::join(parts, ", "));
 }
 
-class Verify final : public Stage {
+class Verify final : public runtime::Stage {
 public:
-    void process(const Batch& batch, Verdict& verdict) override {
+    void process(const transport::Batch& batch, runtime::Verdict& verdict) override {
         const Checksum& checksum = checksums_.of(batch.stream());
         for (std::uint32_t index = 0; index < batch.size(); ++index) {
             if (!checksum.holds(batch.frame(index))) {
@@ -68,7 +68,7 @@ public:
 
 private:
     /// The limit on lines keeps a board that spoils every frame from slowing the stage or filling the log.
-    void name_frame(const Batch& batch, std::uint32_t index, const Format& format) {
+    void name_frame(const transport::Batch& batch, std::uint32_t index, const format::Format& format) {
         const Instant time = now();
         next_line_ = std::max(next_line_, time - most_lines * line_interval);
         if (next_line_ >= time) {
@@ -82,13 +82,13 @@ private:
                     unnamed != 0 ? fmt::format("; so are {} more since the last such line", unnamed) : "");
     }
 
-    PerFormat<Checksum> checksums_{Checksum::of};
+    runtime::PerFormat<Checksum> checksums_{Checksum::of};
     Instant next_line_ = now() - most_lines * line_interval;
     std::uint64_t unnamed_ = 0;
 };
 
-void check(const Value& options, std::span<const Upstream> upstream) {
-    for (const Upstream& readout : upstream) {
+void check(const Value& options, std::span<const runtime::Upstream> upstream) {
+    for (const runtime::Upstream& readout : upstream) {
         if (!Checksum::of(readout.format).field) {
             options.fail(fmt::format(
                 "verify cannot check the frames of '{}': their format has no 32-bit field '{}', as 'sim' has",
@@ -99,17 +99,17 @@ void check(const Value& options, std::span<const Upstream> upstream) {
 
 }  // namespace
 
-const DeviceType& verify_type() {
-    static const DeviceType type{
+const runtime::DeviceType& verify_type() {
+    static const runtime::DeviceType type{
         .name = "verify",
         .summary = "Counts the frames whose CRC-32C is wrong as corrupt, and keeps them all.",
         .output_optional = true,
         .check = check,
-        .make_stage = [](const DeviceContext&) -> std::unique_ptr<Stage> {
+        .make_stage = [](const runtime::DeviceContext&) -> std::unique_ptr<runtime::Stage> {
             return std::make_unique<Verify>();
         },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -2,16 +2,16 @@
 
 #include "transport/channel/gateway_socket.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 constexpr unsigned burst_messages = 256;
 /// In a stop, what is on its way is waited for until nothing has come for this long.
 constexpr Duration quiet_time = 50ms;
 
-class ChannelBoard final : public Board {
+class ChannelBoard final : public readout::Board {
 public:
-    explicit ChannelBoard(const BoardContext& context)
+    explicit ChannelBoard(const readout::BoardContext& context)
         : intake_(context.intake), channel_(context.options["socket"], context.waiter, *context.channels) {}
 
     void start() override { channel_.show(ChannelState::run); }
@@ -40,7 +40,8 @@ public:
         channel_.show(ChannelState::stop);
         stopping_ = true;
         quiet_until_ = now() + quiet_time;
-        const std::uint64_t queue = std::max(channel_.config().rcv_buf_size, SocketConfig().rcv_buf_size);
+        const std::uint64_t queue =
+            std::max(channel_.config().rcv_buf_size, transport::SocketConfig().rcv_buf_size);
         left_ = 4 * queue * std::max<std::uint64_t>(channel_.counters().peers.get(), 1);
     }
 
@@ -51,8 +52,8 @@ private:
         for (ByteCount bytes = 0; messages < burst_messages && bytes < intake_.slot_size() &&
                                   intake_.wanted() != 0 && channel_.receive(message_);
              ++messages) {
-            for (const Part& part : message_.parts) {
-                const Piece piece{part.bytes(), arrival, Piece::Kind::datagram};
+            for (const transport::Part& part : message_.parts) {
+                const readout::Piece piece{part.bytes(), arrival, readout::Piece::Kind::datagram};
                 intake_.deliver({&piece, 1});
                 bytes += part.size();
             }
@@ -62,10 +63,10 @@ private:
         return messages;
     }
 
-    Intake& intake_;
+    readout::Intake& intake_;
     /// Asking for the deadline arms its wake-up.
-    mutable GatewaySocket channel_;
-    Message message_;
+    mutable transport::GatewaySocket channel_;
+    transport::Message message_;
     bool stopping_ = false;
     Instant quiet_until_ = never;
     std::uint64_t left_ = 0;
@@ -73,20 +74,22 @@ private:
 
 }  // namespace
 
-const DriverType& channel_driver() {
-    static const DriverType type{
+const readout::DriverType& channel_driver() {
+    static const readout::DriverType type{
         .name = "channel",
         .summary = "Receives messages from a sub-channel.",
         .schema =
             {{.name = "socket", .kind = OptionKind::any, .help = "See LoneChannel::describe()."},
              {.name = "longest", .kind = OptionKind::size, .help = "A part that must fit.", .fallback = "0"}},
-        .needs = [](const Value& options,
-                    const std::string&) { return BoardNeeds{.longest = options["longest"].as_size()}; },
-        .open = [](const BoardContext& context) -> std::unique_ptr<Board> {
+        .needs =
+            [](const Value& options, const std::string&) {
+                return readout::BoardNeeds{.longest = options["longest"].as_size()};
+            },
+        .open = [](const readout::BoardContext& context) -> std::unique_ptr<readout::Board> {
             return std::make_unique<ChannelBoard>(context);
         },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -2,10 +2,10 @@
 
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// The driver of an incoming gateway, which only the configuration's expansion makes. Each part of a message
 /// is a datagram.
-const DriverType& channel_driver();
+const readout::DriverType& channel_driver();
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -4,16 +4,16 @@
 #include "drivers/chardev/node_reader.h"
 #include "drivers/chardev/read_thread.h"
 
-namespace weir::chardev {
+namespace weir::drivers::chardev {
 namespace {
 
 /// XDMA splits a much longer read into several chains, and a timeout then looks like a short read.
 constexpr ByteCount longest_read = 2 * mib;
 
 /// Keeps the node open, and has the reader that suits it.
-class NodeBoard final : public Board {
+class NodeBoard final : public readout::Board {
 public:
-    explicit NodeBoard(const BoardContext& context) : context_(context), presence_(context) {
+    explicit NodeBoard(const readout::BoardContext& context) : context_(context), presence_(context) {
         if (context.successor) {
             try_to_open();
         } else {
@@ -75,7 +75,7 @@ private:
         due_ = now() + presence_.next_pause();
     }
 
-    const BoardContext& context_;
+    const readout::BoardContext& context_;
     NodePresence presence_;
     NodeKind kind_ = NodeKind::fifo;
     std::unique_ptr<NodeReader> reader_;
@@ -83,7 +83,7 @@ private:
     bool stopping_ = false;
 };
 
-BoardNeeds needs(const Value& options, const std::string& /*device*/) {
+readout::BoardNeeds needs(const Value& options, const std::string& /*device*/) {
     return {.gives_stream = true,
             .ends_transfers = false,
             .room = ReadPlan::longest_request(options),
@@ -124,22 +124,22 @@ Schema schema() {
 }
 
 }  // namespace
-}  // namespace weir::chardev
+}  // namespace weir::drivers::chardev
 
-namespace weir {
+namespace weir::drivers {
 
-const DriverType& chardev_driver() {
-    static const DriverType type{
+const readout::DriverType& chardev_driver() {
+    static const readout::DriverType type{
         .name = "chardev",
         .summary =
             "Reads a byte stream from a character device, such as XDMA's or Xillybus's, or from a FIFO.",
         .schema = chardev::schema(),
         .needs = chardev::needs,
-        .open = [](const BoardContext& context) -> std::unique_ptr<Board> {
+        .open = [](const readout::BoardContext& context) -> std::unique_ptr<readout::Board> {
             return std::make_unique<chardev::NodeBoard>(context);
         },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -2,8 +2,8 @@
 
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 
-const DriverType& chardev_driver();
+const readout::DriverType& chardev_driver();
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -11,7 +11,7 @@
 
 #include "core/error.h"
 
-namespace weir::chardev {
+namespace weir::drivers::chardev {
 namespace {
 
 std::string_view open_cure(int error) {
@@ -106,4 +106,4 @@ std::string read_failure(const std::string& path, NodeKind kind, int error) {
     return fmt::format("cannot read {}: {}. {}", path, errno_text(error), cure);
 }
 
-}  // namespace weir::chardev
+}  // namespace weir::drivers::chardev

@@ -4,7 +4,7 @@
 
 #include "core/fd.h"
 
-namespace weir::chardev {
+namespace weir::drivers::chardev {
 
 enum class NodeKind {
     /// A named pipe, read without blocking.
@@ -26,4 +26,4 @@ OpenNode open_node(const std::string& path, std::string_view kind);
 /// The cause and the cure of a read() that failed with `error`, or that found the end of the file if it is 0.
 std::string read_failure(const std::string& path, NodeKind kind, int error);
 
-}  // namespace weir::chardev
+}  // namespace weir::drivers::chardev

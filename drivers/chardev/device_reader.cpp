@@ -9,10 +9,10 @@
 #include "drivers/pci_card.h"
 #include "readout/board.h"
 
-namespace weir::chardev {
+namespace weir::drivers::chardev {
 namespace {
 
-using Poll = Board::Poll;
+using Poll = readout::Board::Poll;
 using Event = ReadThread::Event;
 
 constexpr Duration interrupt_interval = 10ms;
@@ -20,7 +20,7 @@ constexpr std::size_t most_pieces = 256;
 
 class DeviceReader final : public NodeReader {
 public:
-    DeviceReader(const BoardContext& context, NodePresence& presence, OpenNode node)
+    DeviceReader(const readout::BoardContext& context, NodePresence& presence, OpenNode node)
         : context_(context),
           presence_(presence),
           node_(std::move(node)),
@@ -146,7 +146,7 @@ private:
         return {};
     }
 
-    const BoardContext& context_;
+    const readout::BoardContext& context_;
     NodePresence& presence_;
     OpenNode node_;
     PciCard card_;
@@ -156,16 +156,17 @@ private:
     /// Oldest first.
     std::vector<ByteSpan> lent_;
     std::optional<ReadThread> thread_;
-    std::optional<BoardWatch> watch_;
-    std::vector<Piece> pieces_;
+    std::optional<readout::BoardWatch> watch_;
+    std::vector<readout::Piece> pieces_;
     bool stopping_ = false;
     Instant next_interrupt_{};
 };
 
 }  // namespace
 
-std::unique_ptr<NodeReader> read_device(const BoardContext& context, NodePresence& presence, OpenNode node) {
+std::unique_ptr<NodeReader> read_device(const readout::BoardContext& context, NodePresence& presence,
+                                        OpenNode node) {
     return std::make_unique<DeviceReader>(context, presence, std::move(node));
 }
 
-}  // namespace weir::chardev
+}  // namespace weir::drivers::chardev

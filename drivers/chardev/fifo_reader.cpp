@@ -7,10 +7,10 @@
 #include "drivers/chardev/node_reader.h"
 #include "readout/board.h"
 
-namespace weir::chardev {
+namespace weir::drivers::chardev {
 namespace {
 
-using Poll = Board::Poll;
+using Poll = readout::Board::Poll;
 
 constexpr std::size_t least_read = 16 * kib;
 /// Little enough to be in the cache still when it is framed.
@@ -22,7 +22,7 @@ constexpr Duration look_interval = 100ms;
 
 class FifoReader final : public NodeReader {
 public:
-    FifoReader(const BoardContext& context, NodePresence& presence, Fd fd)
+    FifoReader(const readout::BoardContext& context, NodePresence& presence, Fd fd)
         : intake_(context.intake),
           presence_(presence),
           fd_(std::move(fd)),
@@ -47,7 +47,7 @@ public:
             const auto size = static_cast<std::size_t>(result);
             left_ -= stopping_ ? size : 0;
             presence_.attach();
-            presence_.deliver(std::array{Piece{room.first(size), wall_time()}});
+            presence_.deliver(std::array{readout::Piece{room.first(size), wall_time()}});
             return Poll::busy;
         }
         if (stopping_) {
@@ -92,10 +92,10 @@ private:
         return Poll::idle;
     }
 
-    Intake& intake_;
+    readout::Intake& intake_;
     NodePresence& presence_;
     Fd fd_;
-    BoardWatch watch_;
+    readout::BoardWatch watch_;
     std::size_t most_;
     Instant next_look_ = now() + look_interval;
     bool stopping_ = false;
@@ -105,8 +105,9 @@ private:
 
 }  // namespace
 
-std::unique_ptr<NodeReader> read_fifo(const BoardContext& context, NodePresence& presence, OpenNode node) {
+std::unique_ptr<NodeReader> read_fifo(const readout::BoardContext& context, NodePresence& presence,
+                                      OpenNode node) {
     return std::make_unique<FifoReader>(context, presence, std::move(node.fd));
 }
 
-}  // namespace weir::chardev
+}  // namespace weir::drivers::chardev

@@ -2,9 +2,9 @@
 
 #include "core/log.h"
 
-namespace weir::chardev {
+namespace weir::drivers::chardev {
 
-NodePresence::NodePresence(const BoardContext& context)
+NodePresence::NodePresence(const readout::BoardContext& context)
     : context_(context),
       path_(context.options["path"].as_text()),
       ends_at_eof_(context.options["on_eof"].as_text() == "end"),
@@ -26,7 +26,7 @@ void NodePresence::detach(const std::string& trouble) {
     }
 }
 
-void NodePresence::deliver(std::span<const Piece> pieces) {
+void NodePresence::deliver(std::span<const readout::Piece> pieces) {
     if (!pieces.empty()) {
         flowing_ = true;
         pause_ = first_pause;
@@ -37,16 +37,17 @@ void NodePresence::deliver(std::span<const Piece> pieces) {
 
 void NodePresence::interrupt() {
     if (std::exchange(flowing_, false)) {
-        context_.intake.deliver(std::array{Piece{{}, wall_time(), Piece::Kind::interruption}});
+        context_.intake.deliver(
+            std::array{readout::Piece{{}, wall_time(), readout::Piece::Kind::interruption}});
     }
 }
 
 void NodePresence::end_stream() {
-    context_.intake.deliver(std::array{Piece{{}, wall_time(), Piece::Kind::stream_end}});
+    context_.intake.deliver(std::array{readout::Piece{{}, wall_time(), readout::Piece::Kind::stream_end}});
 }
 
 Duration NodePresence::next_pause() {
     return std::exchange(pause_, std::min<Duration>(2 * pause_, 1s));
 }
 
-}  // namespace weir::chardev
+}  // namespace weir::drivers::chardev

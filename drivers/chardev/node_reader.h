@@ -3,12 +3,12 @@
 #include "drivers/chardev/device_node.h"
 #include "readout/board.h"
 
-namespace weir::chardev {
+namespace weir::drivers::chardev {
 
 /// What reading a FIFO and reading a device share: the account of the node's comings and goings.
 class NodePresence {
 public:
-    explicit NodePresence(const BoardContext& context);
+    explicit NodePresence(const readout::BoardContext& context);
 
     const std::string& path() const { return path_; }
     /// Whether the end of the file ends the stream.
@@ -20,7 +20,7 @@ public:
     /// It cannot, for this reason.
     void detach(const std::string& trouble);
 
-    void deliver(std::span<const Piece> pieces);
+    void deliver(std::span<const readout::Piece> pieces);
     /// Marks a possible gap, unless no data has come since the last one.
     void interrupt();
     void end_stream();
@@ -31,7 +31,7 @@ public:
 private:
     static constexpr Duration first_pause = 20ms;
 
-    const BoardContext& context_;
+    const readout::BoardContext& context_;
     std::string path_;
     bool ends_at_eof_;
     Counter& attachments_;
@@ -48,12 +48,14 @@ public:
     virtual ~NodeReader() = default;
 
     /// As Board::poll(). Nothing means that the node must be opened anew; the reader has said why.
-    virtual std::optional<Board::Poll> poll() = 0;
+    virtual std::optional<readout::Board::Poll> poll() = 0;
     virtual Instant deadline() const = 0;
     virtual void stop() = 0;
 };
 
-std::unique_ptr<NodeReader> read_fifo(const BoardContext& context, NodePresence& presence, OpenNode node);
-std::unique_ptr<NodeReader> read_device(const BoardContext& context, NodePresence& presence, OpenNode node);
+std::unique_ptr<NodeReader> read_fifo(const readout::BoardContext& context, NodePresence& presence,
+                                      OpenNode node);
+std::unique_ptr<NodeReader> read_device(const readout::BoardContext& context, NodePresence& presence,
+                                        OpenNode node);
 
-}  // namespace weir::chardev
+}  // namespace weir::drivers::chardev

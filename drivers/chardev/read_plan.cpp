@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 
-namespace weir::chardev {
+namespace weir::drivers::chardev {
 namespace {
 
 constexpr std::size_t usual_read = 64 * kib;
@@ -56,4 +56,4 @@ bool ReadPlan::timed_out(int error) {
     return timeout;
 }
 
-}  // namespace weir::chardev
+}  // namespace weir::drivers::chardev

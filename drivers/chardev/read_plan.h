@@ -3,7 +3,7 @@
 #include "core/options/value.h"
 #include "drivers/chardev/device_node.h"
 
-namespace weir::chardev {
+namespace weir::drivers::chardev {
 
 /// Says how much to ask of a blocking node, and where the bytes of its answer lie.
 ///
@@ -44,4 +44,4 @@ private:
     bool careful_;
 };
 
-}  // namespace weir::chardev
+}  // namespace weir::drivers::chardev

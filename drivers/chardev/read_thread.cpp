@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-namespace weir::chardev {
+namespace weir::drivers::chardev {
 namespace {
 
 /// Nothing else in a readout uses it, and unlike a real-time signal it does not queue up.
@@ -133,4 +133,4 @@ std::optional<ReadThread::Event> ReadThread::fill(ByteSpan slot) {
     return Event{Event::Kind::stopped};
 }
 
-}  // namespace weir::chardev
+}  // namespace weir::drivers::chardev

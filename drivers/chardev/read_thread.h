@@ -7,7 +7,7 @@
 
 #include "drivers/chardev/read_plan.h"
 
-namespace weir::chardev {
+namespace weir::drivers::chardev {
 
 /// Reads a blocking node into the slots that it is lent, so that the readout's own thread never blocks.
 /// One thread uses it.
@@ -94,4 +94,4 @@ private:
     std::thread thread_;
 };
 
-}  // namespace weir::chardev
+}  // namespace weir::drivers::chardev

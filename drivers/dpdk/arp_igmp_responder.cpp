@@ -4,7 +4,7 @@
 
 #include "format/net/ip_packet.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 constexpr std::uint16_t ipv4_type = 0x0800;
@@ -77,13 +77,13 @@ ArpIgmpResponder::ArpIgmpResponder(const MacAddress& mac, ResponderAddresses add
 
 ArpIgmpResponder::Verdict ArpIgmpResponder::receive(ByteView frame, std::uint16_t vlan, Instant time) {
     std::size_t at = 12;
-    for (; at + 6 <= frame.size() && is_vlan_type(load_big16(&frame[at])); at += 4) {
-        vlan = vlan != 0 ? vlan : load_big16(&frame[at + 2]) & 0x0fffU;
+    for (; at + 6 <= frame.size() && format::is_vlan_type(format::load_big16(&frame[at])); at += 4) {
+        vlan = vlan != 0 ? vlan : format::load_big16(&frame[at + 2]) & 0x0fffU;
     }
     if (at + 2 > frame.size() || (addresses_.vlan != 0 && vlan != addresses_.vlan)) {
         return Verdict::foreign;
     }
-    const std::uint16_t type = load_big16(&frame[at]);
+    const std::uint16_t type = format::load_big16(&frame[at]);
     const ByteView packet = frame.subspan(at + 2);
     if (type == arp_type) {
         receive_arp(packet, vlan);
@@ -94,7 +94,8 @@ ArpIgmpResponder::Verdict ArpIgmpResponder::receive(ByteView frame, std::uint16_
                                                                                 : Verdict::foreign;
     }
     if (load<std::uint8_t>(&packet[9]) == igmp_protocol) {
-        if (const std::optional<IpPacket> ip = parse_ip(LinkLayer::ip, packet); ip && !ip->is_fragment()) {
+        if (const std::optional<format::IpPacket> ip = format::parse_ip(format::LinkLayer::ip, packet);
+            ip && !ip->is_fragment()) {
             receive_igmp(ip->data, vlan, time);
         }
         return Verdict::control;
@@ -116,7 +117,8 @@ void ArpIgmpResponder::receive_arp(ByteView packet, std::uint16_t vlan) {
     }
     if (sender_ip == *addresses_.ip) {
         rival_ = sender_mac;
-    } else if (load_big16(&packet[6]) == arp_request && load<Ipv4Address>(&packet[24]) == *addresses_.ip) {
+    } else if (format::load_big16(&packet[6]) == arp_request &&
+               load<Ipv4Address>(&packet[24]) == *addresses_.ip) {
         send_arp(arp_reply, sender_mac, sender_ip, vlan);
     }
 }
@@ -212,4 +214,4 @@ void ArpIgmpResponder::send_report(Report report, const Ipv4Address& group, std:
     send_(frame.padded());
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

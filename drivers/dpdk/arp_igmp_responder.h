@@ -9,7 +9,7 @@
 #include "core/bytes.h"
 #include "core/clock.h"
 
-namespace weir {
+namespace weir::drivers {
 
 using MacAddress = std::array<std::uint8_t, 6>;
 using Ipv4Address = std::array<std::uint8_t, 4>;
@@ -90,4 +90,4 @@ private:
     Instant old_querier_until_{};
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

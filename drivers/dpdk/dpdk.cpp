@@ -3,10 +3,10 @@
 #include "core/module.h"
 #include "drivers/dpdk/settings.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
-BoardNeeds needs(const Value& options, const std::string& /*device*/) {
+readout::BoardNeeds needs(const Value& options, const std::string& /*device*/) {
     const DpdkSettings settings(options);
     // The usual pool has room for this much. Asking for less would only forbid small pools, which get copies.
     constexpr ByteCount usual_share = 30 * mib;
@@ -17,14 +17,14 @@ BoardNeeds needs(const Value& options, const std::string& /*device*/) {
             .prompt_bytes = 64 * kib};
 }
 
-std::unique_ptr<Board> open(const BoardContext& context) {
+std::unique_ptr<readout::Board> open(const readout::BoardContext& context) {
     return load_module<DpdkModule>({"dpdk", "libdpdk-dev", "dpdk"}).open(context);
 }
 
 }  // namespace
 
-const DriverType& dpdk_driver() {
-    static const DriverType type{
+const readout::DriverType& dpdk_driver() {
+    static const readout::DriverType type{
         .name = "dpdk",
         .summary = "Receives a board's datagrams from a NIC that DPDK drives, past the kernel.",
         .schema = {{.name = "nic",
@@ -86,4 +86,4 @@ const DriverType& dpdk_driver() {
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

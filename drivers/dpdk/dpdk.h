@@ -2,13 +2,13 @@
 
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// What the module `dpdk` gives the program. All that calls DPDK is in module/.
 struct DpdkModule {
-    std::unique_ptr<Board> (*open)(const BoardContext& context);
+    std::unique_ptr<readout::Board> (*open)(const readout::BoardContext& context);
 };
 
-const DriverType& dpdk_driver();
+const readout::DriverType& dpdk_driver();
 
-}  // namespace weir
+}  // namespace weir::drivers

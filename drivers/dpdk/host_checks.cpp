@@ -19,7 +19,7 @@
 #include "core/options/units.h"
 #include "core/text.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 /// The last part of a symbolic link's target, or nothing.
@@ -174,4 +174,4 @@ std::uint64_t take_packet_drops(int socket) {
                                                                                         : 0;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

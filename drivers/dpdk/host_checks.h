@@ -4,7 +4,7 @@
 
 #include "drivers/dpdk/settings.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// Why DPDK would not get the NIC, with the cure; empty if nothing is known against it. DPDK itself would
 /// only say that there is no port, and can be started just once in a process.
@@ -26,4 +26,4 @@ std::vector<int> packet_sockets();
 /// The packets that one has dropped since the last call.
 std::uint64_t take_packet_drops(int socket);
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -8,7 +8,7 @@
 
 #include "core/text.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 constexpr std::size_t headroom = 128;
@@ -213,4 +213,4 @@ std::vector<std::string> DpdkSettings::eal_arguments(unsigned cpu, bool huge_pag
     return all;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -7,7 +7,7 @@
 #include "core/options/value.h"
 #include "drivers/dpdk/arp_igmp_responder.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// The options of the `dpdk` driver, and what follows from them.
 class DpdkSettings {
@@ -64,4 +64,4 @@ private:
     std::vector<std::string> vdevs_;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

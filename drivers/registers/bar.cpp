@@ -10,7 +10,7 @@
 #include "drivers/pci_card.h"
 #include "drivers/registers/buses.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 /// Calls `use` with the word at `at`, so that the compiler makes one access of just that width.
@@ -28,7 +28,7 @@ auto with_word(std::byte* at, unsigned size, ReleaseReason use) {
     }
 }
 
-class BarFile final : public RegisterBus {
+class BarFile final : public readout::RegisterBus {
 public:
     explicit BarFile(std::string path)
         : path_(std::move(path)), file_(::open(path_.c_str(), O_RDWR | O_SYNC | O_CLOEXEC | O_NOCTTY)) {
@@ -135,11 +135,11 @@ const BusType& bar_bus() {
                     .most = 5}},
         .check = check,
         .refusal = refusal,
-        .open = [](const Value& bus) -> std::shared_ptr<RegisterBus> {
+        .open = [](const Value& bus) -> std::shared_ptr<readout::RegisterBus> {
             return std::make_shared<BarFile>(bus["path"].as_text());
         },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

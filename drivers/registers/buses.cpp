@@ -5,7 +5,7 @@
 #include "drivers/usb/usb.h"
 #include "drivers/vfio/vfio.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 const BusType& usb_bus() {
@@ -68,7 +68,7 @@ std::uint64_t BusConfig::read_retries() const {
     return type_ == &rbcp_bus() ? options_["retries"].as_count() : 0;
 }
 
-std::shared_ptr<RegisterBus> BusConfig::open() const {
+std::shared_ptr<readout::RegisterBus> BusConfig::open() const {
     if (!is_the_drivers()) {
         return type_->open(options_);
     }
@@ -76,4 +76,4 @@ std::shared_ptr<RegisterBus> BusConfig::open() const {
                                : open_vfio_registers(driver_, options_);
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

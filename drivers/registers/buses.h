@@ -8,7 +8,7 @@
 #include "core/options/options.h"
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// The board said nothing, as opposed to refusing the access. Whether the access took place is not known.
 class NoAnswer : public Error {
@@ -29,7 +29,7 @@ struct BusType {
     /// Why the bus cannot make such an access, or nothing if it can.
     std::string (*refusal)(std::uint64_t address, unsigned size) = nullptr;
     /// Null where only the driver can reach the registers.
-    std::shared_ptr<RegisterBus> (*open)(const Value& bus) = nullptr;
+    std::shared_ptr<readout::RegisterBus> (*open)(const Value& bus) = nullptr;
 };
 
 const BusType& rbcp_bus();
@@ -51,7 +51,7 @@ public:
     std::uint64_t read_retries() const;
 
     /// Opens the bus without a Board. Throws Error with the cause and the cure.
-    std::shared_ptr<RegisterBus> open() const;
+    std::shared_ptr<readout::RegisterBus> open() const;
 
 private:
     const BusType* type_;
@@ -59,4 +59,4 @@ private:
     Value driver_;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -7,7 +7,7 @@
 #include "drivers/registers/buses.h"
 #include "drivers/registers/udp_link.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 using Word = std::uint32_t;
@@ -54,7 +54,7 @@ std::vector<Word> words_of(ByteView datagram) {
     return words;
 }
 
-class Ipbus final : public RegisterBus {
+class Ipbus final : public readout::RegisterBus {
 public:
     explicit Ipbus(const Value& bus) : link_(bus, ipbus_port), retries_(bus["retries"].as_count()) {}
 
@@ -171,9 +171,11 @@ const BusType& ipbus_bus() {
             }
             return address > UINT32_MAX ? "IPbus has 32 bits for the address" : "";
         },
-        .open = [](const Value& bus) -> std::shared_ptr<RegisterBus> { return std::make_shared<Ipbus>(bus); },
+        .open = [](const Value& bus) -> std::shared_ptr<readout::RegisterBus> {
+            return std::make_shared<Ipbus>(bus);
+        },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

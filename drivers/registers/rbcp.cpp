@@ -5,7 +5,7 @@
 #include "drivers/registers/buses.h"
 #include "drivers/registers/udp_link.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 constexpr std::uint16_t rbcp_port = 4660;
@@ -24,7 +24,7 @@ struct Header {
 };
 static_assert(sizeof(Header) == 8);
 
-class Rbcp final : public RegisterBus {
+class Rbcp final : public readout::RegisterBus {
 public:
     explicit Rbcp(const Value& bus) : link_(bus, rbcp_port), big_(bus["byte_order"].as_text() == "big") {}
 
@@ -107,9 +107,11 @@ const BusType& rbcp_bus() {
         .refusal = [](std::uint64_t address, unsigned size) -> std::string {
             return address > UINT32_MAX - (size - 1) ? "RBCP has 32 bits for the address" : "";
         },
-        .open = [](const Value& bus) -> std::shared_ptr<RegisterBus> { return std::make_shared<Rbcp>(bus); },
+        .open = [](const Value& bus) -> std::shared_ptr<readout::RegisterBus> {
+            return std::make_shared<Rbcp>(bus);
+        },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

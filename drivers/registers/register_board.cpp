@@ -3,16 +3,16 @@
 #include "core/log.h"
 #include "drivers/registers/register_thread.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 using Order = RegisterThread::Order;
 using Event = RegisterThread::Event;
 
-class RegisterBoard final : public Board {
+class RegisterBoard final : public readout::Board {
 public:
-    RegisterBoard(const DriverType& driver, const RegisterConfig& config, const BoardContext& context,
-                  std::function<void()> end_run)
+    RegisterBoard(const readout::DriverType& driver, const RegisterConfig& config,
+                  const readout::BoardContext& context, std::function<void()> end_run)
         : config_(config),
           context_(context),
           end_run_(std::move(end_run)),
@@ -184,7 +184,7 @@ private:
     }
 
     const RegisterConfig& config_;
-    const BoardContext& context_;
+    const readout::BoardContext& context_;
     std::function<void()> end_run_;
     /// These outlive the process, and so tell a successor how far its predecessors got.
     Counter& setups_;
@@ -205,16 +205,18 @@ private:
     /// The complaint as the status holds it, which may be cut short.
     std::string shown_;
 
-    std::unique_ptr<Board> board_;
+    std::unique_ptr<readout::Board> board_;
     RegisterThread thread_;
     Waiter::Watch watch_;
 };
 
 }  // namespace
 
-std::unique_ptr<Board> open_with_registers(const DriverType& driver, const RegisterConfig& config,
-                                           const BoardContext& context, std::function<void()> end_run) {
+std::unique_ptr<readout::Board> open_with_registers(const readout::DriverType& driver,
+                                                    const RegisterConfig& config,
+                                                    const readout::BoardContext& context,
+                                                    std::function<void()> end_run) {
     return std::make_unique<RegisterBoard>(driver, config, context, std::move(end_run));
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -8,7 +8,7 @@
 #include "core/options/yaml.h"
 #include "core/text.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 /// Both follow from NamedCounters, which the driver uses too.
@@ -172,4 +172,4 @@ RegisterConfig read_register_config(const Value& given, const Value& driver, con
     return config;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

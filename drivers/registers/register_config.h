@@ -2,7 +2,7 @@
 
 #include "drivers/registers/register_map.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// One step of a sequence.
 struct RegisterStep {
@@ -45,4 +45,4 @@ const Schema& step_schema();
 RegisterConfig read_register_config(const Value& given, const Value& driver, const std::string& device,
                                     const std::string& folder);
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -7,7 +7,7 @@
 
 #include "core/text.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 bool is_digit(char c) {
@@ -209,4 +209,4 @@ Target RegisterMap::find_address(const Value& address, const Value& size) const 
     return whole_of(reg, address);
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

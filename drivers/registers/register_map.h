@@ -4,7 +4,7 @@
 
 #include "drivers/registers/buses.h"
 
-namespace weir {
+namespace weir::drivers {
 
 struct Register {
     std::string name;
@@ -75,4 +75,4 @@ private:
     std::vector<Entry> entries_;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 constexpr Duration first_retry = 250ms;
@@ -146,4 +146,4 @@ void RegisterThread::poll(const Order& order) {
     tell(std::move(news));
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

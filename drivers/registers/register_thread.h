@@ -7,7 +7,7 @@
 #include "core/fd.h"
 #include "drivers/registers/registers.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// Runs a readout's sequences and polls, so that its own thread never waits for a bus. That thread gives
 /// orders and takes news, and shares nothing else with this one.
@@ -31,7 +31,7 @@ public:
 
         Kind kind = Kind::rest;
         /// The bus, if it is the driver's; or else why the driver gave none.
-        std::shared_ptr<RegisterBus> bus;
+        std::shared_ptr<readout::RegisterBus> bus;
         std::string no_bus;
     };
 
@@ -80,4 +80,4 @@ private:
     std::thread thread_;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -5,7 +5,7 @@
 #include "core/options/units.h"
 #include "core/text.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 constexpr Duration longest_between_reads = 20ms;
@@ -125,4 +125,4 @@ bool Registers::expect(const RegisterStep& step, const Pause& pause) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

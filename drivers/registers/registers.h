@@ -5,7 +5,7 @@
 
 #include "drivers/registers/register_config.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// Reads and writes registers and fields. One thread uses it. A call that fails throws an Error that names
 /// the register: NoAnswer if the board was silent.
@@ -17,7 +17,7 @@ public:
     explicit Registers(const BusConfig& bus) : read_retries_(bus.read_retries()) {}
 
     /// Null lets go of the bus. What was written is remembered either way.
-    void use(std::shared_ptr<RegisterBus> bus) { bus_ = std::move(bus); }
+    void use(std::shared_ptr<readout::RegisterBus> bus) { bus_ = std::move(bus); }
     bool has_bus() const { return bus_ != nullptr; }
 
     std::uint64_t read(const Register& reg);
@@ -37,9 +37,9 @@ private:
     bool expect(const RegisterStep& step, const Pause& pause);
 
     std::uint64_t read_retries_;
-    std::shared_ptr<RegisterBus> bus_;
+    std::shared_ptr<readout::RegisterBus> bus_;
     /// By address.
     std::map<std::uint64_t, std::uint64_t> written_;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -7,7 +7,7 @@
 #include "core/waiter.h"
 #include "drivers/registers/buses.h"
 
-namespace weir {
+namespace weir::drivers {
 
 Schema UdpLink::schema(std::string_view address_help) {
     return {{.name = "address", .help = address_help, .required = true},
@@ -83,4 +83,4 @@ unsigned first_request_id() {
     return ::getrandom(&id, sizeof id, GRND_NONBLOCK) == sizeof id ? id : static_cast<unsigned>(wall_time());
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

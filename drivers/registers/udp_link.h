@@ -7,7 +7,7 @@
 #include "core/fd.h"
 #include "core/options/options.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// Datagrams to and from the one board that a `bus` names.
 class UdpLink {
@@ -43,4 +43,4 @@ private:
 /// A request id that an earlier or a concurrent client is unlikely to have in flight.
 unsigned first_request_id();
 
-}  // namespace weir
+}  // namespace weir::drivers

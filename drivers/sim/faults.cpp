@@ -6,7 +6,7 @@
 
 #include "core/checksums.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 namespace {
 
 struct FaultText {
@@ -90,7 +90,7 @@ bool FaultPlan::hits(Fault fault, std::uint64_t position) const {
            std::binary_search(rule.at.begin(), rule.at.end(), position);
 }
 
-Injector::Injector(FaultPlan plan, const BoardContext& context, const State& from)
+Injector::Injector(FaultPlan plan, const readout::BoardContext& context, const State& from)
     : plan_(std::move(plan)),
       intake_(context.intake),
       framer_(context.format, context.format.longest()),
@@ -119,7 +119,7 @@ Injector::Pause Injector::pause_before(const Step& step) {
         pause.time += plan_.duration(FaultPlan::stall);
     }
     if (plan_.hits(FaultPlan::disconnect, state_.position)) {
-        pass({.arrival = step.piece.arrival, .kind = Piece::Kind::interruption});
+        pass({.arrival = step.piece.arrival, .kind = readout::Piece::Kind::interruption});
         ++state_.injected[FaultPlan::disconnect];
         pause.time += plan_.duration(FaultPlan::disconnect);
         pause.disconnected = true;
@@ -127,14 +127,15 @@ Injector::Pause Injector::pause_before(const Step& step) {
     return pause;
 }
 
-void Injector::pass(const Piece& piece) {
-    const bool is_stream = piece.kind == Piece::Kind::bytes;
+void Injector::pass(const readout::Piece& piece) {
+    const bool is_stream = piece.kind == readout::Piece::Kind::bytes;
     if (is_stream && piece.data.empty()) {
         return;
     }
-    if (std::exchange(state_.in_stream, is_stream) && !is_stream && piece.kind != Piece::Kind::stream_end) {
+    if (std::exchange(state_.in_stream, is_stream) && !is_stream &&
+        piece.kind != readout::Piece::Kind::stream_end) {
         // The readout must not wait for stray bytes to grow into a frame.
-        deliver_piece(intake_, {.kind = Piece::Kind::stream_end});
+        deliver_piece(intake_, {.kind = readout::Piece::Kind::stream_end});
     }
     deliver_piece(intake_, piece);
 }
@@ -145,13 +146,13 @@ void Injector::deliver(const Step& step) {
         return;
     }
     const std::uint64_t position = state_.position++;
-    const Piece& frame = step.piece;
+    const readout::Piece& frame = step.piece;
     state_.paused = false;
 
     if (plan_.hits(FaultPlan::drop, position)) {
         ++state_.injected[FaultPlan::drop];
     } else if (plan_.hits(FaultPlan::truncate, position)) {
-        pass({frame.data.first(frame.data.size() / 2), frame.arrival, Piece::Kind::cut_datagram});
+        pass({frame.data.first(frame.data.size() / 2), frame.arrival, readout::Piece::Kind::cut_datagram});
         ++state_.injected[FaultPlan::truncate];
     } else if (held_) {
         send(frame, position);
@@ -175,10 +176,10 @@ void Injector::finish() {
 bool Injector::send_held() {
     const HeldFrame held = *held_;
     held_.reset();
-    return send({held_bytes_, held.arrival, Piece::Kind::frame}, held.position);
+    return send({held_bytes_, held.arrival, readout::Piece::Kind::frame}, held.position);
 }
 
-bool Injector::send(const Piece& frame, std::uint64_t position) {
+bool Injector::send(const readout::Piece& frame, std::uint64_t position) {
     if (intake_.wanted() == 0) {
         return false;
     }
@@ -212,4 +213,4 @@ bool Injector::make_corrupt(ByteView frame, std::uint64_t position) {
     return false;
 }
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

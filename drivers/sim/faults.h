@@ -5,7 +5,7 @@
 
 #include "drivers/sim/splitter.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 
 /// The `faults` key: which faults befall the frame at each position. It depends on nothing else.
 class FaultPlan {
@@ -55,7 +55,7 @@ public:
     };
 
     /// With an empty plan it passes everything on as it is. Otherwise it takes Splitter::Mode::frames.
-    Injector(FaultPlan plan, const BoardContext& context, const State& from);
+    Injector(FaultPlan plan, const readout::BoardContext& context, const State& from);
 
     /// Starts the stall and the disconnect that come before `step`. Asked again, it says there are none.
     Pause pause_before(const Step& step);
@@ -75,15 +75,15 @@ private:
         WallTime arrival;
     };
 
-    void pass(const Piece& piece);
+    void pass(const readout::Piece& piece);
     /// Delivers a frame, corrupt or twice if the plan says so. Returns false when no more frames are wanted.
-    bool send(const Piece& frame, std::uint64_t position);
+    bool send(const readout::Piece& frame, std::uint64_t position);
     bool send_held();
     bool make_corrupt(ByteView frame, std::uint64_t position);
 
     FaultPlan plan_;
-    Intake& intake_;
-    Framer framer_;
+    readout::Intake& intake_;
+    format::Framer framer_;
     std::size_t header_;
     State state_;
     std::vector<Counter*> counters_;
@@ -93,4 +93,4 @@ private:
     std::vector<std::byte> corrupt_bytes_;
 };
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

@@ -5,7 +5,7 @@
 
 #include "readout/board.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 
 /// The most that a feed delivers in one poll: little enough to be in the cache still when it is framed.
 inline constexpr ByteCount burst_bytes = 256 * kib;
@@ -28,11 +28,11 @@ public:
     virtual ~Feed() = default;
 
     /// The next piece, valid until the next call. Nothing means only "not yet", unless ended().
-    virtual std::optional<Piece> next() = 0;
+    virtual std::optional<readout::Piece> next() = 0;
 
     /// Delivers a burst of what next() would give, as fast as it can. Returns false when the pool has no
     /// room.
-    virtual bool pour(Intake& intake);
+    virtual bool pour(readout::Intake& intake);
 
     virtual bool ended() const = 0;
 
@@ -41,10 +41,10 @@ public:
 };
 
 /// Delivers one piece, as having arrived now if it has no time.
-void deliver_piece(Intake& intake, Piece piece);
+void deliver_piece(readout::Intake& intake, readout::Piece piece);
 
 /// How to hand over frames that were found with `original`, to a readout that uses `format`: as they are if
 /// it ends frames in the same way, and otherwise as data to be framed anew.
-Piece::Kind kind_for(const Format& original, const Format& format);
+readout::Piece::Kind kind_for(const format::Format& original, const format::Format& format);
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

@@ -10,7 +10,7 @@
 #include "recording/capture/capture.h"
 #include "recording/capture/input_file.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 namespace {
 
 class StreamFeed final : public FileFeed {
@@ -22,17 +22,18 @@ public:
         }
     }
 
-    std::optional<Piece> next() override {
+    std::optional<readout::Piece> next() override {
         buffer_.resize(piece_size_);
         return read(buffer_);
     }
 
-    bool pour(Intake& intake) override {
+    bool pour(readout::Intake& intake) override {
         const ByteSpan room = intake.room(page_size);
         if (room.empty()) {
             return false;
         }
-        if (const std::optional<Piece> piece = read(room.first(std::min(room.size(), burst_bytes)))) {
+        if (const std::optional<readout::Piece> piece =
+                read(room.first(std::min(room.size(), burst_bytes)))) {
             deliver_piece(intake, *piece);
         }
         return true;
@@ -52,18 +53,19 @@ public:
     }
 
 private:
-    std::optional<Piece> read(ByteSpan into) {
+    std::optional<readout::Piece> read(ByteSpan into) {
         // A gzipped file is unpacked up to the start a little at a time, so that the readout's heartbeat goes
         // on.
         const std::uint64_t before_start = start_ - std::min(start_, input_.offset());
         const std::size_t size = input_.read(
             before_start == 0 ? into : into.first(std::min({into.size(), before_start, 16 * kib})));
         ended_ = size == 0;
-        return ended_ || before_start != 0 ? std::nullopt : std::optional(Piece{.data = into.first(size)});
+        return ended_ || before_start != 0 ? std::nullopt
+                                           : std::optional(readout::Piece{.data = into.first(size)});
     }
 
     const std::string& path_;
-    InputFile input_;
+    recording::InputFile input_;
     std::size_t piece_size_;
     std::uint64_t start_;
     std::vector<std::byte> buffer_;
@@ -74,10 +76,10 @@ private:
 /// of its datagrams fits the format, while one on another port does.
 class PortJudge {
 public:
-    PortJudge(const std::string& path, const Format& format)
+    PortJudge(const std::string& path, const format::Format& format)
         : path_(path), framer_(format, format.longest()) {}
 
-    void learn(const UdpDatagram& datagram) {
+    void learn(const format::UdpDatagram& datagram) {
         if (!fits_[datagram.port] && !datagram.cut && framer_.split(datagram.payload, frames_)) {
             fits_[datagram.port] = any_fits_ = true;
         }
@@ -93,7 +95,7 @@ public:
         if (!scout_) {
             scout_.emplace(path_);
         }
-        if (const std::optional<UdpDatagram> datagram = scout_->step()) {
+        if (const std::optional<format::UdpDatagram> datagram = scout_->step()) {
             learn(*datagram);
         }
         return std::nullopt;
@@ -101,11 +103,11 @@ public:
 
 private:
     const std::string& path_;
-    Framer framer_;
-    std::vector<FrameSpan> frames_;
+    format::Framer framer_;
+    std::vector<format::FrameSpan> frames_;
     std::bitset<UINT16_MAX + 1> fits_;
     bool any_fits_ = false;
-    std::optional<CaptureReader> scout_;
+    std::optional<recording::CaptureReader> scout_;
 };
 
 class CaptureFeed final : public FileFeed {
@@ -113,12 +115,12 @@ public:
     CaptureFeed(const Track& part, const ReadSettings& settings, const FeedPosition& from)
         : settings_(settings), reader_(part.path, settings.udp_port), ports_(part.path, settings.format) {
         if (from.inner != FeedPosition().inner) {
-            reader_.seek(std::bit_cast<CaptureReader::Position>(from.inner));
+            reader_.seek(std::bit_cast<recording::CaptureReader::Position>(from.inner));
             found_data_ = true;
         }
     }
 
-    std::optional<Piece> next() override {
+    std::optional<readout::Piece> next() override {
         if (!waiting_) {
             before_waiting_ = reader_.position();
             waiting_ = reader_.step();
@@ -133,10 +135,11 @@ public:
         if (!foreign) {
             return {};
         }
-        const UdpDatagram datagram = *std::exchange(waiting_, std::nullopt);
-        const Piece::Kind kind = datagram.cut ? Piece::Kind::cut_datagram : Piece::Kind::datagram;
-        return Piece{datagram.payload, datagram.arrival, *foreign ? Piece::Kind::foreign_datagram : kind,
-                     datagram.sender};
+        const format::UdpDatagram datagram = *std::exchange(waiting_, std::nullopt);
+        const readout::Piece::Kind kind =
+            datagram.cut ? readout::Piece::Kind::cut_datagram : readout::Piece::Kind::datagram;
+        return readout::Piece{datagram.payload, datagram.arrival,
+                              *foreign ? readout::Piece::Kind::foreign_datagram : kind, datagram.sender};
     }
 
     bool ended() const override { return !waiting_ && reader_.ended(); }
@@ -163,11 +166,11 @@ public:
 
 private:
     const ReadSettings& settings_;
-    CaptureReader reader_;
+    recording::CaptureReader reader_;
     PortJudge ports_;
     /// A datagram of which it is not yet known whether it is the board's.
-    std::optional<UdpDatagram> waiting_;
-    CaptureReader::Position before_waiting_;
+    std::optional<format::UdpDatagram> waiting_;
+    recording::CaptureReader::Position before_waiting_;
     bool found_data_ = false;
 };
 
@@ -184,4 +187,4 @@ std::unique_ptr<FileFeed> open_part(const Track& part, const ReadSettings& setti
     return std::make_unique<StreamFeed>(part, settings, from);
 }
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

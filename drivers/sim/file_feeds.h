@@ -7,10 +7,10 @@
 #include "drivers/sim/feed.h"
 #include "drivers/sim/playlist.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 
 struct ReadSettings {
-    Format format;
+    format::Format format;
     std::optional<std::uint16_t> udp_port;
     /// The size of the pieces that next() reads from a raw stream.
     std::size_t piece_size = 64 * kib;
@@ -37,4 +37,4 @@ public:
 std::unique_ptr<FileFeed> open_part(const Track& part, const ReadSettings& settings,
                                     const FeedPosition& from);
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

@@ -6,7 +6,7 @@
 #include "core/checksums.h"
 #include "core/copy.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 namespace {
 
 /// How far the time field moves from one of a source's frames to its next, in nanoseconds.
@@ -25,10 +25,11 @@ GeneratorSettings GeneratorSettings::parse(const Value& generate) {
             .seed = count("seed", usual.seed)};
 }
 
-Generator::Generator(const GeneratorSettings& settings, const Format& format, const FeedPosition& from)
+Generator::Generator(const GeneratorSettings& settings, const format::Format& format,
+                     const FeedPosition& from)
     : settings_(settings),
-      kind_(kind_for(Format::parse("sim"), format)),
-      as_stream_(kind_ == Piece::Kind::bytes || format.length() == Format::Length::field),
+      kind_(kind_for(format::Format::parse("sim"), format)),
+      as_stream_(kind_ == readout::Piece::Kind::bytes || format.length() == format::Format::Length::field),
       position_(from.inner[0]),
       stamp_size_(std::min(sizeof(std::uint64_t), settings.size - sizeof(SimHeader))),
       noise_(round_up(settings.size, 8) + bodies * cache_line),
@@ -98,15 +99,15 @@ void Generator::write(ByteSpan out) {
     }
 }
 
-std::optional<Piece> Generator::next() {
+std::optional<readout::Piece> Generator::next() {
     if (ended()) {
         return {};
     }
     write(frame_);
-    return Piece{.data = frame_, .kind = kind_};
+    return readout::Piece{.data = frame_, .kind = kind_};
 }
 
-bool Generator::pour(Intake& intake) {
+bool Generator::pour(readout::Intake& intake) {
     if (!as_stream_) {
         return Feed::pour(intake);
     }
@@ -122,4 +123,4 @@ bool Generator::pour(Intake& intake) {
     return true;
 }
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

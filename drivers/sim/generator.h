@@ -4,7 +4,7 @@
 
 #include "drivers/sim/feed.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 
 /// The header of the `sim` preset.
 struct SimHeader {
@@ -34,10 +34,10 @@ struct GeneratorSettings {
 /// payload's is that of its body, changed by a table entry for each byte of the stamp: no payload is read.
 class Generator final : public Feed {
 public:
-    Generator(const GeneratorSettings& settings, const Format& format, const FeedPosition& from);
+    Generator(const GeneratorSettings& settings, const format::Format& format, const FeedPosition& from);
 
-    std::optional<Piece> next() override;
-    bool pour(Intake& intake) override;
+    std::optional<readout::Piece> next() override;
+    bool pour(readout::Intake& intake) override;
     bool ended() const override { return position_ >= settings_.frames; }
     FeedPosition position() const override { return {.inner = {position_}}; }
 
@@ -50,7 +50,7 @@ private:
     void write(ByteSpan out);
 
     GeneratorSettings settings_;
-    Piece::Kind kind_;
+    readout::Piece::Kind kind_;
     /// Whether the readout's format finds the frames in a piece that holds many.
     bool as_stream_;
     std::uint64_t position_;
@@ -63,4 +63,4 @@ private:
     std::vector<std::byte> frame_;
 };
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

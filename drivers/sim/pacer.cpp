@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 
 Pace Pace::parse(const Value& rate) {
     if (rate.is_null() || rate.as_text() == "max") {
@@ -37,4 +37,4 @@ Instant Pacer::schedule(std::size_t frames, ByteCount bytes, WallTime arrival) {
     return origin_ + Duration(static_cast<Duration::rep>(std::min(nanoseconds, century)));
 }
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

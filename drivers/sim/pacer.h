@@ -2,7 +2,7 @@
 
 #include "core/options/value.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 
 /// The `rate` key.
 struct Pace {
@@ -40,4 +40,4 @@ private:
     WallTime latest_ = 0;
 };
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

@@ -14,25 +14,25 @@
 #include "recording/layout.h"
 #include "recording/paths.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 namespace {
 
 Track::Kind kind_of(const std::string& path) {
     struct stat status {};
-    if ((::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) || is_recording(path)) {
+    if ((::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) || recording::is_recording(path)) {
         return Track::Kind::recording;
     }
-    InputFile input(path);
-    std::array<char, recording_magic.size()> start{};
+    recording::InputFile input(path);
+    std::array<char, recording::recording_magic.size()> start{};
     input.read(std::as_writable_bytes(std::span(start)));
-    if (input.gzipped() && start == recording_magic) {
+    if (input.gzipped() && start == recording::recording_magic) {
         throw Error(path + " is a gzipped recording: unpack it first");
     }
-    if (is_capture(path)) {
+    if (recording::is_capture(path)) {
         return Track::Kind::capture;
     }
     // A recording that was cut to nothing, or wiped, has only its name left.
-    return has_recording_name(path) ? Track::Kind::recording : Track::Kind::stream;
+    return recording::has_recording_name(path) ? Track::Kind::recording : Track::Kind::stream;
 }
 
 /// Adds the parts of the first of `items`, and of the recordings that go with it. Returns how many it took.
@@ -56,7 +56,7 @@ std::size_t add_parts(std::span<const Value> items, std::vector<Track>& parts, c
             paths.push_back(path);
         }
         blamed = &items.front();
-        const auto recording = std::make_shared<const Recording>(paths);
+        const auto recording = std::make_shared<const recording::Recording>(paths);
         if (recording->streams().empty()) {
             log_warning("{}: the recording holds no stream", paths.front());
             if (on_fault && !recording->faults().empty()) {
@@ -125,7 +125,7 @@ std::string chosen_readout(const std::vector<Track>& parts, const Value& options
 
 /// One readout must not get the streams of two nodes or two stages in one run, as their counters would mix.
 void refuse_rivals(const std::vector<Track>& parts, const Value& options, const std::string& readout) {
-    std::map<std::pair<const Recording*, std::uint64_t>,
+    std::map<std::pair<const recording::Recording*, std::uint64_t>,
              std::pair<std::set<std::string>, std::set<std::string>>>
         by_run;
     for (const Track& part : parts) {
@@ -164,7 +164,7 @@ std::vector<Track> make_playlist(const Value& options, const std::string& device
     }
     const std::string readout = chosen_readout(parts, options, device);
     std::erase_if(parts, [&](const Track& part) {
-        return part.recording && !answers_to(part.recording->streams(), part.recorded(), readout);
+        return part.recording && !recording::answers_to(part.recording->streams(), part.recorded(), readout);
     });
     if (!parts.empty()) {
         refuse_rivals(parts, options, readout);
@@ -172,4 +172,4 @@ std::vector<Track> make_playlist(const Value& options, const std::string& device
     return parts;
 }
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

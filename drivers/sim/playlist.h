@@ -7,7 +7,7 @@
 #include "core/options/value.h"
 #include "recording/reader.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 
 /// One thing to replay: a capture, a raw stream, or one stream of a recording.
 struct Track {
@@ -15,10 +15,10 @@ struct Track {
 
     Kind kind = Kind::stream;
     std::string path;
-    std::shared_ptr<const Recording> recording;
+    std::shared_ptr<const recording::Recording> recording;
     std::size_t stream = 0;
 
-    const RecordedStream& recorded() const { return recording->streams()[stream]; }
+    const recording::RecordedStream& recorded() const { return recording->streams()[stream]; }
 };
 
 using FaultHandler = std::function<void(const std::string& path)>;
@@ -30,4 +30,4 @@ using FaultHandler = std::function<void(const std::string& path)>;
 std::vector<Track> make_playlist(const Value& options, const std::string& device,
                                  const FaultHandler& on_fault = {});
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

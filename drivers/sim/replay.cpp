@@ -2,7 +2,7 @@
 
 #include "core/log.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 
 Replay::Replay(std::vector<Track> parts, ReadSettings settings, std::uint64_t loops, const FeedPosition& from)
     : parts_(std::move(parts)), settings_(std::move(settings)), loops_(loops), start_(from) {
@@ -32,7 +32,7 @@ void Replay::warn(const Track& part, const std::vector<std::string>& warnings) {
     }
 }
 
-Piece Replay::advance() {
+readout::Piece Replay::advance() {
     warn(parts_[start_.part], current_->warnings());
     if (start_.loop == 0 && settings_.counters != nullptr) {
         current_->count_losses(*settings_.counters);
@@ -43,17 +43,17 @@ Piece Replay::advance() {
         start_ = {.loop = start_.loop + 1};
     }
     open();
-    return {.kind = Piece::Kind::stream_end};
+    return {.kind = readout::Piece::Kind::stream_end};
 }
 
-std::optional<Piece> Replay::next() {
+std::optional<readout::Piece> Replay::next() {
     if (!current_) {
         return {};
     }
     return current_->ended() ? advance() : current_->next();
 }
 
-bool Replay::pour(Intake& intake) {
+bool Replay::pour(readout::Intake& intake) {
     if (current_ && current_->ended()) {
         deliver_piece(intake, advance());
     }
@@ -68,4 +68,4 @@ FeedPosition Replay::position() const {
     return position;
 }
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

@@ -4,7 +4,7 @@
 
 #include "drivers/sim/file_feeds.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 
 /// Plays a playlist's parts in turn, with a `stream_end` after each, and logs each of their warnings once.
 class Replay final : public Feed {
@@ -12,15 +12,15 @@ public:
     /// With 0 `loops` it goes on for as long as a loop finds any data.
     Replay(std::vector<Track> parts, ReadSettings settings, std::uint64_t loops, const FeedPosition& from);
 
-    std::optional<Piece> next() override;
-    bool pour(Intake& intake) override;
+    std::optional<readout::Piece> next() override;
+    bool pour(readout::Intake& intake) override;
     bool ended() const override { return !current_; }
     FeedPosition position() const override;
 
 private:
     void open();
     /// Moves on to the next part, and returns the piece that stands between the two.
-    Piece advance();
+    readout::Piece advance();
     void warn(const Track& part, const std::vector<std::string>& warnings);
 
     std::vector<Track> parts_;
@@ -32,4 +32,4 @@ private:
     std::set<std::string> warned_;
 };
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

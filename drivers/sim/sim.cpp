@@ -8,7 +8,7 @@
 #include "drivers/sim/replay.h"
 #include "drivers/sim/sim_board.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 namespace {
 
 // No key of a section has a fallback, since that would make the section appear where the user left it out.
@@ -57,7 +57,7 @@ FaultPlan fault_plan(const Value& options) {
     return {options["faults"], GeneratorSettings::parse(options["generate"]).seed};
 }
 
-BoardNeeds generator_needs(const Value& options, const Pace& pace) {
+readout::BoardNeeds generator_needs(const Value& options, const Pace& pace) {
     for (const char* key : {"device", "node", "udp_port", "loops"}) {
         if (!options[key].is_null()) {
             options[key].fail(fmt::format("'{}' goes with 'replay', not with 'generate'", key));
@@ -70,8 +70,8 @@ BoardNeeds generator_needs(const Value& options, const Pace& pace) {
     return {.longest = size, .room = std::max(least_room, size), .format = "sim"};
 }
 
-BoardNeeds replay_needs(const Value& options, const std::string& device, const Pace& pace) {
-    BoardNeeds needs{.room = least_room};
+readout::BoardNeeds replay_needs(const Value& options, const std::string& device, const Pace& pace) {
+    readout::BoardNeeds needs{.room = least_room};
     for (const Track& part : make_playlist(options, device)) {
         if (part.kind == Track::Kind::stream && pace.kind == Pace::Kind::recorded) {
             options["rate"].fail(fmt::format(
@@ -89,7 +89,7 @@ BoardNeeds replay_needs(const Value& options, const std::string& device, const P
     return needs;
 }
 
-BoardNeeds needs(const Value& options, const std::string& device) {
+readout::BoardNeeds needs(const Value& options, const std::string& device) {
     const bool replays = !options["replay"].items().empty();
     if (replays == options.has("generate")) {
         options.fail(fmt::format("the sim driver of '{}' needs either 'replay' or 'generate'{}", device,
@@ -97,12 +97,13 @@ BoardNeeds needs(const Value& options, const std::string& device) {
     }
     fault_plan(options);
     const Pace pace = Pace::parse(options["rate"]);
-    BoardNeeds result = replays ? replay_needs(options, device, pace) : generator_needs(options, pace);
+    readout::BoardNeeds result =
+        replays ? replay_needs(options, device, pace) : generator_needs(options, pace);
     result.resumes = true;
     return result;
 }
 
-std::unique_ptr<Feed> open_feed(const BoardContext& context, const Pace& pace) {
+std::unique_ptr<Feed> open_feed(const readout::BoardContext& context, const Pace& pace) {
     const Value& options = context.options;
     const FeedPosition from = Progress::from(context.resume).splitter.feed;
     if (options.has("generate")) {
@@ -113,7 +114,7 @@ std::unique_ptr<Feed> open_feed(const BoardContext& context, const Pace& pace) {
     if (!options["udp_port"].is_null()) {
         settings.udp_port = static_cast<std::uint16_t>(options["udp_port"].as_count());
     }
-    if (pace.kind == Pace::Kind::bytes && context.format.length() == Format::Length::any) {
+    if (pace.kind == Pace::Kind::bytes && context.format.length() == format::Format::Length::any) {
         // Here each read is a frame, so only short reads can make a slow pace even.
         constexpr double reads_per_second = 100;
         settings.piece_size = static_cast<std::size_t>(
@@ -128,18 +129,18 @@ std::unique_ptr<Feed> open_feed(const BoardContext& context, const Pace& pace) {
     return std::make_unique<Replay>(std::move(parts), std::move(settings), loops, from);
 }
 
-std::unique_ptr<Board> open(const BoardContext& context) {
+std::unique_ptr<readout::Board> open(const readout::BoardContext& context) {
     const Pace pace = Pace::parse(context.options["rate"]);
     return std::make_unique<SimBoard>(context, open_feed(context, pace), pace, fault_plan(context.options));
 }
 
 }  // namespace
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim
 
-namespace weir {
+namespace weir::drivers {
 
-const DriverType& sim_driver() {
-    static const DriverType type = {
+const readout::DriverType& sim_driver() {
+    static const readout::DriverType type = {
         .name = "sim",
         .summary = "A board in software, which generates frames or replays files.",
         .schema = sim::schema(),
@@ -148,4 +149,4 @@ const DriverType& sim_driver() {
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

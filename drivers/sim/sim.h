@@ -2,10 +2,10 @@
 
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// A board in software: it generates frames or replays files, at a pace and with faults. It needs nothing of
 /// a readout but the Intake.
-const DriverType& sim_driver();
+const readout::DriverType& sim_driver();
 
-}  // namespace weir
+}  // namespace weir::drivers

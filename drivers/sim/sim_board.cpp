@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 namespace {
 
 /// A fast pace is kept in bursts this far apart, since waking for each frame would take a whole core.
@@ -10,7 +10,8 @@ constexpr Duration shortest_sleep = 500us;
 
 }  // namespace
 
-SimBoard::SimBoard(const BoardContext& context, std::unique_ptr<Feed> feed, Pace pace, FaultPlan faults)
+SimBoard::SimBoard(const readout::BoardContext& context, std::unique_ptr<Feed> feed, Pace pace,
+                   FaultPlan faults)
     : intake_(context.intake),
       trouble_(context.trouble),
       feed_(std::move(feed)),
@@ -24,7 +25,7 @@ SimBoard::SimBoard(const BoardContext& context, std::unique_ptr<Feed> feed, Pace
     trouble_.set("");
 }
 
-Board::Poll SimBoard::poll() {
+readout::Board::Poll SimBoard::poll() {
     deadline_ = never;
     if (stopped_ || intake_.wanted() == 0) {
         if (std::exchange(disconnected_, false)) {
@@ -51,13 +52,13 @@ void SimBoard::resume(Duration paused) {
 void SimBoard::mark() {
     // Death while a frame is held: the successor starts at an earlier mark, and reads that frame again.
     if (!injector_.holds_frame()) {
-        DriverCursor mark{};
+        runtime::DriverCursor mark{};
         store(mark.data(), Progress{pending_ ? before_pending_ : splitter_.position(), injector_.state()});
         intake_.mark(mark);
     }
 }
 
-Board::Poll SimBoard::pour() {
+readout::Board::Poll SimBoard::pour() {
     if (feed_->ended()) {
         return Poll::ended;
     }
@@ -70,8 +71,8 @@ void SimBoard::fetch() {
     if (!pending_) {
         return;
     }
-    const Piece& piece = pending_->piece;
-    if (piece.kind == Piece::Kind::stream_end) {
+    const readout::Piece& piece = pending_->piece;
+    if (piece.kind == readout::Piece::Kind::stream_end) {
         // It takes no time, so the run ends with its last frame and not one period later.
         pacer_.forget_arrivals();
     } else {
@@ -79,7 +80,7 @@ void SimBoard::fetch() {
     }
 }
 
-Board::Poll SimBoard::play() {
+readout::Board::Poll SimBoard::play() {
     const Instant time = now();
     if (due_ == Instant()) {
         // Nothing has been scheduled. The time spent on finding the first data is no lateness to make up for.
@@ -116,4 +117,4 @@ Board::Poll SimBoard::play() {
     return Poll::busy;
 }
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

@@ -3,27 +3,27 @@
 #include "drivers/sim/faults.h"
 #include "drivers/sim/pacer.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 
 /// The least that the driver asks for as BoardNeeds::room.
 inline constexpr ByteCount least_room = 64 * kib;
 
 /// What the board keeps in a DriverCursor.
 struct Progress {
-    static Progress from(const std::optional<DriverCursor>& mark) {
+    static Progress from(const std::optional<runtime::DriverCursor>& mark) {
         return mark ? load<Progress>(mark->data()) : Progress();
     }
 
     Splitter::Position splitter;
     Injector::State faults;
 };
-static_assert(sizeof(Progress) <= sizeof(DriverCursor));
+static_assert(sizeof(Progress) <= sizeof(runtime::DriverCursor));
 
 /// Plays a feed into the intake: poured in bursts where it can, and frame by frame for a pace or faults.
-class SimBoard final : public Board {
+class SimBoard final : public readout::Board {
 public:
     /// `feed` stands where `context.resume` says.
-    SimBoard(const BoardContext& context, std::unique_ptr<Feed> feed, Pace pace, FaultPlan faults);
+    SimBoard(const readout::BoardContext& context, std::unique_ptr<Feed> feed, Pace pace, FaultPlan faults);
 
     Poll poll() override;
     Instant deadline() const override { return deadline_; }
@@ -37,7 +37,7 @@ private:
     void fetch();
     void mark();
 
-    Intake& intake_;
+    readout::Intake& intake_;
     SharedText& trouble_;
     std::unique_ptr<Feed> feed_;
     bool pours_;
@@ -56,4 +56,4 @@ private:
     bool disconnected_ = false;
 };
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 
-Splitter::Splitter(Feed& feed, const Format& format, std::size_t longest, Mode mode, const Position& from)
+Splitter::Splitter(Feed& feed, const format::Format& format, std::size_t longest, Mode mode,
+                   const Position& from)
     : feed_(feed),
       framer_(format, longest),
       mode_(mode),
-      by_transfer_(format.length() == Format::Length::transfer),
+      by_transfer_(format.length() == format::Format::Length::transfer),
       done_(from.done) {
     framer_.resume(from.framer);
 }
@@ -18,7 +19,7 @@ Splitter::Position Splitter::position() const {
 }
 
 std::optional<Step> Splitter::next() {
-    if (!held_.empty() && piece_.kind == Piece::Kind::datagram) {
+    if (!held_.empty() && piece_.kind == readout::Piece::Kind::datagram) {
         return next_of_datagram();
     }
     if (unread_ != 0 && !stuck_) {
@@ -29,20 +30,20 @@ std::optional<Step> Splitter::next() {
         held_.clear();
         done_ = 0;
         framer_.resume(0);
-        return Step{.piece = {.kind = Piece::Kind::stream_end}};
+        return Step{.piece = {.kind = readout::Piece::Kind::stream_end}};
     }
     const FeedPosition position = feed_.position();
-    if (const std::optional<Piece> piece = feed_.next()) {
+    if (const std::optional<readout::Piece> piece = feed_.next()) {
         return take(*piece, position);
     }
     if (feed_.ended() && !held_.empty()) {
-        return take({.kind = Piece::Kind::stream_end}, position);
+        return take({.kind = readout::Piece::Kind::stream_end}, position);
     }
     return {};
 }
 
-std::optional<Step> Splitter::take(const Piece& piece, const FeedPosition& position) {
-    if (piece.kind == Piece::Kind::stream_end) {
+std::optional<Step> Splitter::take(const readout::Piece& piece, const FeedPosition& position) {
+    if (piece.kind == readout::Piece::Kind::stream_end) {
         held_.push_back({position, SIZE_MAX});
         piece_.kind = piece.kind;
         closing_ = true;
@@ -50,7 +51,7 @@ std::optional<Step> Splitter::take(const Piece& piece, const FeedPosition& posit
         return {};
     }
     piece_ = piece;
-    if (piece.kind == Piece::Kind::bytes && !by_transfer_) {
+    if (piece.kind == readout::Piece::Kind::bytes && !by_transfer_) {
         // After a resume, the start of the first piece is done already.
         const ByteView fresh = piece.data.subspan(held_.empty() ? std::min(done_, piece.data.size()) : 0);
         stream_.erase(stream_.begin(), stream_.end() - static_cast<std::ptrdiff_t>(unread_));
@@ -61,9 +62,10 @@ std::optional<Step> Splitter::take(const Piece& piece, const FeedPosition& posit
         advance(0);
         return {};
     }
-    if (piece.kind != Piece::Kind::datagram) {
-        const bool whole = piece.kind == Piece::Kind::frame && framer_.is_frame(piece.data);
-        return Step{.piece = piece, .frames = whole || piece.kind == Piece::Kind::transfer_end ? 1U : 0U};
+    if (piece.kind != readout::Piece::Kind::datagram) {
+        const bool whole = piece.kind == readout::Piece::Kind::frame && framer_.is_frame(piece.data);
+        return Step{.piece = piece,
+                    .frames = whole || piece.kind == readout::Piece::Kind::transfer_end ? 1U : 0U};
     }
     if (!framer_.split(piece.data, frames_) || mode_ == Mode::keep) {
         return Step{.piece = piece, .frames = frames_.size()};
@@ -74,17 +76,18 @@ std::optional<Step> Splitter::take(const Piece& piece, const FeedPosition& posit
 }
 
 Step Splitter::next_of_datagram() {
-    const FrameSpan frame = frames_[done_];
+    const format::FrameSpan frame = frames_[done_];
     advance(1);
-    return {.piece = {piece_.data.subspan(frame.offset, frame.length), piece_.arrival, Piece::Kind::frame,
-                      piece_.sender},
+    return {.piece = {piece_.data.subspan(frame.offset, frame.length), piece_.arrival,
+                      readout::Piece::Kind::frame, piece_.sender},
             .frames = 1};
 }
 
 std::optional<Step> Splitter::next_of_stream() {
     const ByteView data = ByteView(stream_).last(unread_);
-    FrameSpan frame{};
-    Framer::Scan scan = framer_.scan(data, closing_ ? Ending::closed : Ending::open, {&frame, 1});
+    format::FrameSpan frame{};
+    format::Framer::Scan scan =
+        framer_.scan(data, closing_ ? format::Ending::closed : format::Ending::open, {&frame, 1});
     if (scan.consumed == 0) {
         stuck_ = true;
         return {};
@@ -104,7 +107,7 @@ std::optional<Step> Splitter::next_of_stream() {
         // Any padding belongs to the frame before, so it comes first.
         return Step{.piece = {data.first(scan.consumed).last(scan.skipped), piece_.arrival}};
     }
-    return Step{{data.subspan(frame.offset, frame.length), piece_.arrival, Piece::Kind::frame}, 1};
+    return Step{{data.subspan(frame.offset, frame.length), piece_.arrival, readout::Piece::Kind::frame}, 1};
 }
 
 void Splitter::advance(std::size_t amount) {
@@ -116,4 +119,4 @@ void Splitter::advance(std::size_t amount) {
     held_.erase(held_.begin(), first);
 }
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

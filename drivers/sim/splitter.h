@@ -5,11 +5,11 @@
 #include "drivers/sim/feed.h"
 #include "format/framer.h"
 
-namespace weir::sim {
+namespace weir::drivers::sim {
 
 /// The smallest thing that can be paced, or that a fault can befall.
 struct Step {
-    Piece piece;
+    readout::Piece piece;
     /// How many frames the piece holds.
     std::size_t frames = 0;
 };
@@ -32,7 +32,7 @@ public:
     };
 
     /// `feed` stands at `from.feed`, and outlives the splitter. `longest` is as for a Framer.
-    Splitter(Feed& feed, const Format& format, std::size_t longest, Mode mode, const Position& from);
+    Splitter(Feed& feed, const format::Format& format, std::size_t longest, Mode mode, const Position& from);
 
     /// The next step, valid until the next call. Nothing means only "not yet", unless ended().
     std::optional<Step> next();
@@ -47,13 +47,13 @@ private:
         std::size_t size;
     };
 
-    std::optional<Step> take(const Piece& piece, const FeedPosition& position);
+    std::optional<Step> take(const readout::Piece& piece, const FeedPosition& position);
     Step next_of_datagram();
     std::optional<Step> next_of_stream();
     void advance(std::size_t amount);
 
     Feed& feed_;
-    Framer framer_;
+    format::Framer framer_;
     Mode mode_;
     /// Frames end with transfers, whose pieces therefore pass as they are.
     bool by_transfer_;
@@ -62,8 +62,8 @@ private:
     /// How much of the first of `held_` is done.
     std::size_t done_;
     /// The last piece taken.
-    Piece piece_;
-    std::vector<FrameSpan> frames_;
+    readout::Piece piece_;
+    std::vector<format::FrameSpan> frames_;
 
     /// The stream's bytes in `held_`, of which the last `unread_` are not done.
     std::vector<std::byte> stream_;
@@ -73,4 +73,4 @@ private:
     bool closing_ = false;
 };
 
-}  // namespace weir::sim
+}  // namespace weir::drivers::sim

@@ -1,10 +1,13 @@
 #include "drivers/tcp/tcp.h"
+
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+
 #include <algorithm>
 #include <cerrno>
+
 #include "core/endpoint.h"
 #include "core/error.h"
 #include "core/fd.h"
@@ -12,7 +15,7 @@
 #include "readout/board.h"
 #include "readout/read_log.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// Reads a TCP stream straight into the pool, so that a death at any point loses no byte of it.
 ///
@@ -30,7 +33,8 @@ public:
         WallTime arrival;
     };
 
-    StreamReader(Intake& intake, ReadLog& log, State& state) : intake_(intake), log_(log), state_(state) {}
+    StreamReader(readout::Intake& intake, readout::ReadLog& log, State& state)
+        : intake_(intake), log_(log), state_(state) {}
 
     /// Delivers what a predecessor had read and not committed. Call it once, before all else.
     void recover();
@@ -52,21 +56,21 @@ private:
     /// Notes the next read, and returns its message.
     mmsghdr& begin(ByteView room);
 
-    Intake& intake_;
-    ReadLog& log_;
+    readout::Intake& intake_;
+    readout::ReadLog& log_;
     State& state_;
     /// Where the last read ends.
     const std::byte* end_ = nullptr;
 };
 
 void StreamReader::recover() {
-    const ReadLog::Read last = log_.last();
+    const readout::ReadLog::Read last = log_.last();
     const std::uint64_t length = state_.messages[log_.reads() % 2].msg_len;
     const std::uint64_t committed = intake_.progress().committed;
     if (committed < last.unit + length) {
         const std::uint64_t size = last.unit + length - committed;
         const WallTime arrival = state_.arrival != 0 ? state_.arrival : wall_time();
-        intake_.deliver(std::array{Piece{log_.earlier(last.offset + length - size, size), arrival}});
+        intake_.deliver(std::array{readout::Piece{log_.earlier(last.offset + length - size, size), arrival}});
     }
 }
 
@@ -81,7 +85,8 @@ StreamReader::Read StreamReader::read(int socket, std::size_t most) {
     ByteSpan room = intake_.room(least_read);
     if (!room.empty() && room.data() != end_) {
         // Only an unfinished frame moves along to a new slot, so all that came before it must be committed.
-        if (const Intake::Progress progress = intake_.progress(); progress.committed != progress.delivered) {
+        if (const readout::Intake::Progress progress = intake_.progress();
+            progress.committed != progress.delivered) {
             intake_.publish();
             room = intake_.room(least_read);
         }
@@ -102,7 +107,7 @@ StreamReader::Read StreamReader::read(int socket, std::size_t most) {
     }
     state_.arrival = wall_time();
     end_ = room.data() + message.msg_len;
-    intake_.deliver(std::array{Piece{room.first(message.msg_len), state_.arrival}});
+    intake_.deliver(std::array{readout::Piece{room.first(message.msg_len), state_.arrival}});
     return {Read::Result::data, message.msg_len};
 }
 
@@ -139,9 +144,9 @@ struct State {
     bool was_refused;
 };
 
-class TcpBoard final : public Board {
+class TcpBoard final : public readout::Board {
 public:
-    TcpBoard(const BoardContext& context, State& state)
+    TcpBoard(const readout::BoardContext& context, State& state)
         : context_(context),
           state_(state),
           board_(parse_endpoint(context.options["connect"], sitcp_port)),
@@ -294,8 +299,9 @@ private:
         const bool closed = state_.phase == Phase::closed;
         // A predecessor may have committed the break already.
         if (context_.intake.progress().delivered == state_.end) {
-            const Piece::Kind kind = closed ? Piece::Kind::stream_end : Piece::Kind::interruption;
-            context_.intake.deliver(std::array{Piece{{}, wall_time(), kind}});
+            const readout::Piece::Kind kind =
+                closed ? readout::Piece::Kind::stream_end : readout::Piece::Kind::interruption;
+            context_.intake.deliver(std::array{readout::Piece{{}, wall_time(), kind}});
         }
         reader_.commit_break();
         if (closed || stopping_) {
@@ -330,14 +336,14 @@ private:
         }
     }
 
-    const BoardContext& context_;
+    const readout::BoardContext& context_;
     State& state_;
     Endpoint board_;
     SocketAddress address_;
     Counter& connections_;
     StreamReader reader_;
     Fd socket_;
-    std::optional<BoardWatch> watch_;
+    std::optional<readout::BoardWatch> watch_;
     /// Why the connection broke.
     int error_ = 0;
     bool recovered_ = false;
@@ -350,7 +356,7 @@ private:
     std::size_t left_ = SIZE_MAX;
 };
 
-BoardNeeds needs(const Value& options, const std::string& /*device*/) {
+readout::BoardNeeds needs(const Value& options, const std::string& /*device*/) {
     const Endpoint board = parse_endpoint(options["connect"], sitcp_port);
     if (board.host.empty() || board.port == 0) {
         options["connect"].fail("'connect' needs the board's host and port, such as 192.168.10.16:24");
@@ -360,8 +366,8 @@ BoardNeeds needs(const Value& options, const std::string& /*device*/) {
 
 }  // namespace
 
-const DriverType& tcp_driver() {
-    static const DriverType type{
+const readout::DriverType& tcp_driver() {
+    static const readout::DriverType type{
         .name = "tcp",
         .summary = "Connects to a board that sends a byte stream, such as SiTCP.",
         .schema = {{.name = "connect",
@@ -379,11 +385,11 @@ const DriverType& tcp_driver() {
                     .least = Duration(2s).count(),
                     .most = Duration(10h).count()}},
         .needs = needs,
-        .open = [](const BoardContext& context) -> std::unique_ptr<Board> {
+        .open = [](const readout::BoardContext& context) -> std::unique_ptr<readout::Board> {
             return std::make_unique<TcpBoard>(context, context.reads->state<State>());
         },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -2,8 +2,8 @@
 
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 
-const DriverType& tcp_driver();
+const readout::DriverType& tcp_driver();
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -1,9 +1,11 @@
 #include "drivers/udp/datagram_reader.h"
+
 #include <algorithm>
+
 #include "core/error.h"
 #include "core/log.h"
 
-namespace weir {
+namespace weir::drivers {
 
 KernelDrops::KernelDrops(const UdpSocket& socket, State& state, NamedCounters& counters)
     : socket_(socket),
@@ -38,13 +40,14 @@ constexpr unsigned memory = 256;
 /// The length of a message that the kernel has not filled. An empty datagram has the length 0.
 constexpr unsigned unfilled = UINT32_MAX;
 
-Piece piece_of(const DatagramReader::State::Datagram& datagram, const std::byte* data) {
+readout::Piece piece_of(const DatagramReader::State::Datagram& datagram, const std::byte* data) {
     return {{data, datagram.size}, datagram.arrival, datagram.kind, datagram.sender};
 }
 
 }  // namespace
 
-DatagramReader::DatagramReader(int socket, const BoardContext& context, State& state, KernelDrops& drops)
+DatagramReader::DatagramReader(int socket, const readout::BoardContext& context, State& state,
+                               KernelDrops& drops)
     : socket_(socket),
       intake_(context.intake),
       log_(*context.reads),
@@ -53,7 +56,8 @@ DatagramReader::DatagramReader(int socket, const BoardContext& context, State& s
       wants_senders_(context.format.tells_senders_apart()) {}
 
 void DatagramReader::recover() {
-    if (const ReadLog::Read call = log_.last(); log_.reads() != 0 && call.unit == state_.listed.get()) {
+    if (const readout::ReadLog::Read call = log_.last();
+        log_.reads() != 0 && call.unit == state_.listed.get()) {
         // The predecessor died before it had listed what its last call received.
         const auto count = static_cast<std::size_t>(
             std::ranges::find(state_.messages, unfilled, &mmsghdr::msg_len) - state_.messages.begin());
@@ -70,7 +74,7 @@ void DatagramReader::recover() {
 
 ByteSpan DatagramReader::find_room() {
     const ByteSpan room = intake_.room(stride_);
-    const Intake::Progress progress = intake_.progress();
+    const readout::Intake::Progress progress = intake_.progress();
     const std::uint64_t uncommitted = progress.delivered - progress.committed;
     // Unless the room follows the last datagram, the intake has copied or dropped that one. The next call
     // may then overwrite what is listed.
@@ -117,7 +121,7 @@ DatagramReader::Read DatagramReader::read() {
         return {};
     }
 
-    const ReadLog::Read call = log_.last();
+    const readout::ReadLog::Read call = log_.last();
     const Read read = list(call, room.data(), filled_);
     const bool in_spare = listed(call.unit).in_spare;
     if (!in_spare && read.bytes < filled_ * stride / 2) {
@@ -133,7 +137,7 @@ DatagramReader::Read DatagramReader::read() {
     return read;
 }
 
-DatagramReader::Read DatagramReader::list(const ReadLog::Read& call, const std::byte* room,
+DatagramReader::Read DatagramReader::list(const readout::ReadLog::Read& call, const std::byte* room,
                                           std::size_t count) {
     Read read{count};
     if (count == 0) {
@@ -161,15 +165,15 @@ DatagramReader::Read DatagramReader::list(const ReadLog::Read& call, const std::
         datagram.size = message.msg_len;
         datagram.in_spare = spilt;
         const bool cut = (message.msg_hdr.msg_flags & MSG_TRUNC) != 0;
-        datagram.kind = cut ? Piece::Kind::cut_datagram : Piece::Kind::datagram;
+        datagram.kind = cut ? readout::Piece::Kind::cut_datagram : readout::Piece::Kind::datagram;
     }
     // SO_RXQ_OVFL is the one control message that the socket gives, and only once it has dropped something.
     if (state_.messages[count - 1].msg_hdr.msg_controllen != 0) {
         drops_.follow(load<std::uint32_t>(state_.envelopes[count - 1].control.data() + CMSG_LEN(0)));
     }
-    keep_order();
+    readout::keep_order();
     state_.listed.set(call.unit + count);
-    keep_order();
+    readout::keep_order();
     learn(longest);
     return read;
 }
@@ -182,9 +186,9 @@ void DatagramReader::pack(std::uint64_t first, std::size_t count) {
         // A datagram that would overlap itself stays, since a death inside that move would spoil it.
         if (packed + datagram.size <= datagram.offset.get()) {
             std::memcpy(pool + packed, pool + datagram.offset.get(), datagram.size);
-            keep_order();
+            readout::keep_order();
             datagram.offset.set(packed);
-            keep_order();
+            readout::keep_order();
         }
         packed = datagram.offset.get() + datagram.size;
     }
@@ -197,4 +201,4 @@ void DatagramReader::learn(std::size_t longest) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

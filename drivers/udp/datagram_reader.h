@@ -2,12 +2,13 @@
 
 #include <netinet/in.h>
 #include <sys/socket.h>
+
 #include "core/counters.h"
 #include "drivers/udp/udp_socket.h"
 #include "readout/board.h"
 #include "readout/read_log.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// Counts the datagrams that the kernel drops on a socket during a run, whichever process has the socket.
 class KernelDrops {
@@ -62,7 +63,7 @@ public:
             IpAddress sender;
             std::uint32_t size;
             bool in_spare;
-            Piece::Kind kind;
+            readout::Piece::Kind kind;
         };
 
         /// What the kernel says of a datagram, beside its length.
@@ -80,7 +81,7 @@ public:
         std::array<std::byte, batch * largest> spare;
     };
 
-    DatagramReader(int socket, const BoardContext& context, State& state, KernelDrops& drops);
+    DatagramReader(int socket, const readout::BoardContext& context, State& state, KernelDrops& drops);
 
     struct Read {
         std::size_t datagrams = 0;
@@ -99,19 +100,19 @@ private:
     void recover();
     ByteSpan find_room();
     /// Puts the first `count` messages of `call` on the list. `room` is where they were received.
-    Read list(const ReadLog::Read& call, const std::byte* room, std::size_t count);
+    Read list(const readout::ReadLog::Read& call, const std::byte* room, std::size_t count);
     /// Closes the gaps between listed datagrams.
     void pack(std::uint64_t first, std::size_t count);
     void learn(std::size_t longest);
 
     int socket_;
-    Intake& intake_;
-    ReadLog& log_;
+    readout::Intake& intake_;
+    readout::ReadLog& log_;
     State& state_;
     KernelDrops& drops_;
     bool wants_senders_;
     std::array<std::array<iovec, 2>, batch> buffers_{};
-    std::array<Piece, batch> pieces_{};
+    std::array<readout::Piece, batch> pieces_{};
     bool recovered_ = false;
     /// How many messages the kernel has filled since they were last made ready.
     std::size_t filled_ = batch;
@@ -123,4 +124,4 @@ private:
     unsigned batches_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -4,7 +4,7 @@
 #include "drivers/udp/udp_socket.h"
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 /// What outlives the process.
@@ -14,7 +14,7 @@ struct State {
 };
 
 /// Opens the socket, or takes over the one that the node has kept.
-UdpSocket open_socket(const BoardContext& context, bool begins_run) {
+UdpSocket open_socket(const readout::BoardContext& context, bool begins_run) {
     if (context.kept < 0) {
         UdpSocket socket(context.options);
         context.keep(socket.fd());
@@ -22,15 +22,16 @@ UdpSocket open_socket(const BoardContext& context, bool begins_run) {
     }
     UdpSocket socket(Fd::copy_of(context.kept));
     if (begins_run) {
-        context.counters.get(stale_counter, "Datagrams that came before the run, and are no part of it")
+        context.counters
+            .get(readout::stale_counter, "Datagrams that came before the run, and are no part of it")
             .add(socket.discard_waiting());
     }
     return socket;
 }
 
-class UdpBoard final : public Board {
+class UdpBoard final : public readout::Board {
 public:
-    UdpBoard(const BoardContext& context, State& state)
+    UdpBoard(const readout::BoardContext& context, State& state)
         : socket_(open_socket(context, !state.drops.has_baseline)),
           watch_(context.waiter, socket_.fd()),
           drops_(socket_, state.drops, context.counters),
@@ -67,7 +68,7 @@ public:
 
 private:
     UdpSocket socket_;
-    BoardWatch watch_;
+    readout::BoardWatch watch_;
     KernelDrops drops_;
     DatagramReader reader_;
     Instant next_count_{};
@@ -77,8 +78,8 @@ private:
 
 }  // namespace
 
-const DriverType& udp_driver() {
-    static const DriverType type{
+const readout::DriverType& udp_driver() {
+    static const readout::DriverType type{
         .name = "udp",
         .summary = "Receives a board's datagrams through the kernel.",
         .schema = {{.name = "listen",
@@ -97,13 +98,14 @@ const DriverType& udp_driver() {
         .needs =
             [](const Value& options, const std::string&) {
                 UdpSocket::check(options);
-                return BoardNeeds{.can_wait = false, .resumes = true, .room = DatagramReader::largest};
+                return readout::BoardNeeds{
+                    .can_wait = false, .resumes = true, .room = DatagramReader::largest};
             },
-        .open = [](const BoardContext& context) -> std::unique_ptr<Board> {
+        .open = [](const readout::BoardContext& context) -> std::unique_ptr<readout::Board> {
             return std::make_unique<UdpBoard>(context, context.reads->state<State>());
         },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -2,8 +2,8 @@
 
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 
-const DriverType& udp_driver();
+const readout::DriverType& udp_driver();
 
-}  // namespace weir
+}  // namespace weir::drivers

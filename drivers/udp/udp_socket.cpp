@@ -13,7 +13,7 @@
 #include "core/options/units.h"
 #include "core/text.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 std::optional<SocketAddress> numeric_address(const std::string& host) {
@@ -166,4 +166,4 @@ std::uint32_t UdpSocket::drops() const {
     return memory[SK_MEMINFO_DROPS];
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

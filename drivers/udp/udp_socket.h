@@ -3,7 +3,7 @@
 #include "core/fd.h"
 #include "core/options/value.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// `name` is an interface's name, or one of its IPv4 addresses. Throws Error, and lists those that there are.
 unsigned interface_index(const std::string& name);
@@ -35,4 +35,4 @@ private:
     ByteCount buffer_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

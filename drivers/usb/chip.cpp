@@ -1,12 +1,15 @@
 #include "drivers/usb/chip.h"
+
 #include <fmt/core.h>
+
 #include <algorithm>
+
 #include "core/error.h"
 #include "drivers/usb/selection.h"
 
 // FTDI does not publish this protocol. The order of commands is the one that LimeSuite uses.
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 constexpr std::uint8_t command_endpoint = 0x01;
@@ -144,4 +147,4 @@ std::unique_ptr<UsbChip> make_ftdi_fifo(Duration latency, NamedCounters& counter
     return std::make_unique<FtdiFifo>(latency, counters);
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

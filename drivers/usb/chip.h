@@ -2,7 +2,7 @@
 
 #include "drivers/usb/usb_device.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// What sets one USB bridge apart from a plain bulk endpoint, which is what this base class stands for.
 /// Calls throw Error with the cause and the cure.
@@ -27,4 +27,4 @@ std::unique_ptr<UsbChip> make_ftdi_fifo(Duration latency, NamedCounters& counter
 inline constexpr std::uint8_t ft601_first_endpoint = 0x82;
 std::unique_ptr<UsbChip> make_ft601(std::uint8_t endpoint, bool detach);
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -15,7 +15,7 @@
 // Devices are found in sysfs. libusb's own list learns of a replug only from udevd, which a container lacks,
 // and gives a serial number only to those who may open the device.
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 constexpr std::string_view devices_folder = "/sys/bus/usb/devices";
@@ -233,4 +233,4 @@ ByteCount usbfs_memory_limit() {
     return to_number(read_attribute("/sys/module/usbcore/parameters/usbfs_memory_mb"), 10).value_or(0) * mib;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

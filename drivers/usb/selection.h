@@ -2,7 +2,7 @@
 
 #include "drivers/usb/usb.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// Which device a `driver` map means.
 struct UsbSelection {
@@ -32,4 +32,4 @@ std::string usb_interface_owner(const UsbDeviceInfo& device, unsigned interface)
 /// How much memory the transfers of all programs may take together. 0 is no limit.
 ByteCount usbfs_memory_limit();
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -5,9 +5,10 @@
 
 #include "core/error.h"
 
-namespace weir {
+namespace weir::drivers {
 
-SlotBuffers::SlotBuffers(Intake& intake, std::size_t size, std::size_t most) : intake_(intake), size_(size) {
+SlotBuffers::SlotBuffers(readout::Intake& intake, std::size_t size, std::size_t most)
+    : intake_(intake), size_(size) {
     slots_.reserve(most + 1);
     spare_.reserve(most);
 }
@@ -45,7 +46,7 @@ void SlotBuffers::spend(ByteSpan buffer) {
 }
 
 TransferQueue::TransferQueue(UsbDevice& device, std::uint8_t endpoint, std::size_t transfers,
-                             std::size_t size, const BoardContext& context)
+                             std::size_t size, const readout::BoardContext& context)
     : device_(device), endpoint_(endpoint), buffers_(context.intake, size, transfers), ring_(transfers) {
     // The context has this one device, so its descriptors do not change before an unplug.
     const std::unique_ptr<const libusb_pollfd*, void (*)(const libusb_pollfd**)> descriptors(
@@ -147,4 +148,4 @@ void TransferQueue::cancel_all() {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -5,13 +5,13 @@
 #include "drivers/usb/usb_device.h"
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// Cuts borrowed slots into buffers of one size, and gives a slot back once all of its buffers are spent.
 class SlotBuffers {
 public:
     /// At most `most` buffers are out at once.
-    SlotBuffers(Intake& intake, std::size_t size, std::size_t most);
+    SlotBuffers(readout::Intake& intake, std::size_t size, std::size_t most);
     SlotBuffers(const SlotBuffers&) = delete;
     SlotBuffers& operator=(const SlotBuffers&) = delete;
     ~SlotBuffers();
@@ -29,7 +29,7 @@ private:
         std::size_t unspent;
     };
 
-    Intake& intake_;
+    readout::Intake& intake_;
     std::size_t size_;
     std::vector<Slot> slots_;
     /// The part of the newest slot that is not cut yet.
@@ -50,7 +50,7 @@ public:
 
     /// `size` is a multiple of the packet size, and at most a slot. `device` must outlive the queue.
     TransferQueue(UsbDevice& device, std::uint8_t endpoint, std::size_t transfers, std::size_t size,
-                  const BoardContext& context);
+                  const readout::BoardContext& context);
     TransferQueue(const TransferQueue&) = delete;
     TransferQueue& operator=(const TransferQueue&) = delete;
     ~TransferQueue();
@@ -92,7 +92,7 @@ private:
     std::vector<Transfer> ring_;
     std::size_t first_ = 0;
     std::size_t count_ = 0;
-    std::list<std::pair<BoardWatch, short>> watches_;
+    std::list<std::pair<readout::BoardWatch, short>> watches_;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -5,7 +5,7 @@
 #include "drivers/usb/chip.h"
 #include "drivers/usb/usb_board.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 /// That of the Slave FIFO examples for the FX3, and of an FTDI chip's channel A.
@@ -52,7 +52,7 @@ UsbSettings settings_of(const Value& options) {
     return settings;
 }
 
-BoardNeeds needs(const Value& options, const std::string& /*device*/) {
+readout::BoardNeeds needs(const Value& options, const std::string& /*device*/) {
     const UsbSettings settings = settings_of(options);
     // This is for slots of the usual size. With smaller ones, fewer transfers may be in flight.
     const std::size_t slots = round_up(settings.transfers * settings.transfer_size, mib) / mib;
@@ -64,8 +64,8 @@ BoardNeeds needs(const Value& options, const std::string& /*device*/) {
 
 }  // namespace
 
-const DriverType& usb_driver() {
-    static const DriverType type{
+const readout::DriverType& usb_driver() {
+    static const readout::DriverType type{
         .name = "usb",
         .summary = "Reads a bulk endpoint of a USB board.",
         .schema =
@@ -113,9 +113,11 @@ const DriverType& usb_driver() {
                       "and ft2232h."}},
         .needs = needs,
         .open =
-            [](const BoardContext& context) { return open_usb_board(settings_of(context.options), context); },
+            [](const readout::BoardContext& context) {
+                return open_usb_board(settings_of(context.options), context);
+            },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -4,9 +4,9 @@
 
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 
-const DriverType& usb_driver();
+const readout::DriverType& usb_driver();
 
 /// A USB device of this host, as the kernel describes it.
 struct UsbDeviceInfo {
@@ -34,9 +34,9 @@ std::vector<UsbDeviceInfo> list_usb_devices();
 /// The registers of the board that `driver_options` select, through the vendor requests that `bus` names:
 /// `read_request`, `write_request` and `byte_order` (little if absent). It claims no interface, and so works
 /// beside a running readout. Throws Error with the cause and the cure.
-std::shared_ptr<RegisterBus> open_usb_registers(const Value& driver_options, const Value& bus);
+std::shared_ptr<readout::RegisterBus> open_usb_registers(const Value& driver_options, const Value& bus);
 
 /// The same, for a device that has been found already.
-std::shared_ptr<RegisterBus> open_usb_registers_of(const UsbDeviceInfo& device, const Value& bus);
+std::shared_ptr<readout::RegisterBus> open_usb_registers_of(const UsbDeviceInfo& device, const Value& bus);
 
-}  // namespace weir
+}  // namespace weir::drivers

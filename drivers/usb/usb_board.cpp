@@ -8,7 +8,7 @@
 #include "drivers/usb/chip.h"
 #include "drivers/usb/transfer_queue.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 constexpr Duration retry_pause = 250ms;
@@ -71,9 +71,9 @@ int error_of(libusb_transfer_status status) {
     }
 }
 
-class UsbBoard final : public Board {
+class UsbBoard final : public readout::Board {
 public:
-    UsbBoard(const UsbSettings& settings, const BoardContext& context)
+    UsbBoard(const UsbSettings& settings, const readout::BoardContext& context)
         : settings_(settings),
           context_(context),
           chip_(make_chip(settings, context.counters)),
@@ -138,7 +138,7 @@ public:
 
     std::uint64_t attachment() const override { return queue_ ? connections_.get() : 0; }
 
-    std::shared_ptr<RegisterBus> registers(const Value& bus) override {
+    std::shared_ptr<readout::RegisterBus> registers(const Value& bus) override {
         return queue_ ? open_usb_registers_of(device_->info(), bus) : nullptr;
     }
 
@@ -237,13 +237,14 @@ private:
     }
 
     void deliver(ByteView data, WallTime arrival, bool ends) {
-        context_.intake.deliver(
-            std::array{Piece{data, arrival, ends ? Piece::Kind::transfer_end : Piece::Kind::bytes}});
+        context_.intake.deliver(std::array{readout::Piece{
+            data, arrival, ends ? readout::Piece::Kind::transfer_end : readout::Piece::Kind::bytes}});
     }
 
     void interrupt() {
         if (!std::exchange(interrupted_, true)) {
-            context_.intake.deliver(std::array{Piece{{}, wall_time(), Piece::Kind::interruption}});
+            context_.intake.deliver(
+                std::array{readout::Piece{{}, wall_time(), readout::Piece::Kind::interruption}});
         }
     }
 
@@ -262,7 +263,8 @@ private:
     /// Where frames end with their transfer, a part of one is of no use, and cancelling could hide an empty
     /// packet that comes at the same moment.
     void restart_timer() {
-        due_ = context_.format.length() == Format::Length::transfer ? never : now() + settings_.latency;
+        due_ =
+            context_.format.length() == format::Format::Length::transfer ? never : now() + settings_.latency;
     }
 
     /// The transfers still in the queue are delivered first, and then poll() calls recover().
@@ -305,7 +307,7 @@ private:
     }
 
     const UsbSettings settings_;
-    const BoardContext& context_;
+    const readout::BoardContext& context_;
     std::unique_ptr<UsbChip> chip_;
     Counter& connections_;
     Counter& transfers_;
@@ -335,8 +337,9 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Board> open_usb_board(const UsbSettings& settings, const BoardContext& context) {
+std::unique_ptr<readout::Board> open_usb_board(const UsbSettings& settings,
+                                               const readout::BoardContext& context) {
     return std::make_unique<UsbBoard>(settings, context);
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -2,7 +2,7 @@
 
 #include "drivers/usb/selection.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// The most that the board asks of Intake::room().
 inline constexpr std::size_t usb_room = 16 * kib;
@@ -21,6 +21,7 @@ struct UsbSettings {
     bool is_ftdi_fifo() const { return selection.chip == "ft232h" || selection.chip == "ft2232h"; }
 };
 
-std::unique_ptr<Board> open_usb_board(const UsbSettings& settings, const BoardContext& context);
+std::unique_ptr<readout::Board> open_usb_board(const UsbSettings& settings,
+                                               const readout::BoardContext& context);
 
-}  // namespace weir
+}  // namespace weir::drivers

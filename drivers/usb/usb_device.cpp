@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "drivers/usb/selection.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 constexpr unsigned timeout_ms = 1000;
@@ -149,4 +149,4 @@ int UsbDevice::check(int result, std::string_view purpose) const {
     return result;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -5,7 +5,7 @@
 #include "core/fd.h"
 #include "drivers/usb/usb.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// A bulk endpoint, and where it is among a device's interfaces.
 struct BulkEndpoint {
@@ -63,4 +63,4 @@ private:
     std::vector<std::uint8_t> claimed_;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

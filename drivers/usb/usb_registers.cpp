@@ -6,7 +6,7 @@
 #include "drivers/usb/selection.h"
 #include "drivers/usb/usb_device.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 std::uint8_t request_number(const Value& bus, std::string_view key) {
@@ -17,7 +17,7 @@ std::uint8_t request_number(const Value& bus, std::string_view key) {
 }
 
 /// It opens the device a second time, so its thread never meets the readout's transfers.
-class UsbRegisters final : public RegisterBus {
+class UsbRegisters final : public readout::RegisterBus {
 public:
     UsbRegisters(const UsbDeviceInfo& device, const Value& bus)
         : read_request_(request_number(bus, "read_request")),
@@ -68,12 +68,12 @@ private:
 
 }  // namespace
 
-std::shared_ptr<RegisterBus> open_usb_registers_of(const UsbDeviceInfo& device, const Value& bus) {
+std::shared_ptr<readout::RegisterBus> open_usb_registers_of(const UsbDeviceInfo& device, const Value& bus) {
     return std::make_shared<UsbRegisters>(device, bus);
 }
 
-std::shared_ptr<RegisterBus> open_usb_registers(const Value& driver_options, const Value& bus) {
+std::shared_ptr<readout::RegisterBus> open_usb_registers(const Value& driver_options, const Value& bus) {
     return open_usb_registers_of(UsbSelection::parse(driver_options).choose(list_usb_devices()), bus);
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -6,7 +6,7 @@
 #include "core/options/units.h"
 #include "drivers/vfio/pci_sysfs.h"
 
-namespace weir {
+namespace weir::drivers {
 
 BarBus::BarBus(const std::shared_ptr<const VfioDevice>& device, const Value& bus)
     : device_(device), card_(device->address()) {
@@ -54,4 +54,4 @@ void BarBus::write(std::uint64_t address, unsigned size, std::uint64_t value) {
     device->write(bar_, address, size, value);
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -4,10 +4,10 @@
 #include "drivers/vfio/vfio_device.h"
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// The registers in one BAR. It does not keep the card open, and throws once the card is closed or retired.
-class BarBus : public RegisterBus {
+class BarBus : public readout::RegisterBus {
 public:
     /// `bus` is `{type: bar, bar: N}`. Throws Error if the card has no such BAR.
     BarBus(const std::shared_ptr<const VfioDevice>& device, const Value& bus);
@@ -23,4 +23,4 @@ private:
     unsigned bar_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

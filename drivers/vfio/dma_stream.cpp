@@ -1,6 +1,6 @@
 #include "drivers/vfio/dma_stream.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 constexpr Duration longest_linger = 1ms;
@@ -8,7 +8,8 @@ constexpr std::size_t most_pieces = 256;
 
 }  // namespace
 
-DmaStream::DmaStream(Intake& intake, DmaEngine& engine, const EngineSettings& settings, Iova pool_iova)
+DmaStream::DmaStream(readout::Intake& intake, DmaEngine& engine, const EngineSettings& settings,
+                     Iova pool_iova)
     : intake_(intake),
       engine_(engine),
       buffer_size_(settings.buffer_size),
@@ -55,11 +56,12 @@ bool DmaStream::collect(Instant time) {
         run_ = {run_.data(), run_.size() + filled->size};
         slot_done = ++taken_ % per_slot_ == 0;
         if (filled->ends_packet || filled->size < buffer_size_ || slot_done) {
-            end_run(filled->ends_packet ? Piece::Kind::transfer_end : Piece::Kind::bytes, arrival);
+            end_run(filled->ends_packet ? readout::Piece::Kind::transfer_end : readout::Piece::Kind::bytes,
+                    arrival);
         }
     }
     if (time >= run_due_) {
-        end_run(Piece::Kind::bytes, wall_time());
+        end_run(readout::Piece::Kind::bytes, wall_time());
     }
     const bool worked = taken_ != first || !pieces_.empty();
     deliver();
@@ -73,12 +75,12 @@ void DmaStream::drain() {
     while (collect(now())) {
     }
     if (!run_.empty()) {
-        end_run(Piece::Kind::bytes, wall_time());
+        end_run(readout::Piece::Kind::bytes, wall_time());
         deliver();
     }
 }
 
-void DmaStream::end_run(Piece::Kind kind, WallTime arrival) {
+void DmaStream::end_run(readout::Piece::Kind kind, WallTime arrival) {
     pieces_.push_back({std::exchange(run_, {}), arrival, kind});
     run_due_ = never;
 }
@@ -90,4 +92,4 @@ void DmaStream::deliver() {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

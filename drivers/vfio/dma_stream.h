@@ -4,10 +4,11 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "drivers/vfio/vfio_device.h"
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// A card-to-host DMA engine: it fills the buffers that it is offered, in order, and waits when it has none.
 /// It knows nothing of the pool. Only offer(), submit() and take() are on the data path.
@@ -66,7 +67,7 @@ const EngineType& xdma_engine();
 class DmaStream {
 public:
     /// The card finds the pool at `pool_iova`.
-    DmaStream(Intake& intake, DmaEngine& engine, const EngineSettings& settings, Iova pool_iova);
+    DmaStream(readout::Intake& intake, DmaEngine& engine, const EngineSettings& settings, Iova pool_iova);
     DmaStream(const DmaStream&) = delete;
     DmaStream& operator=(const DmaStream&) = delete;
     /// Gives the slots back, so the card must no longer be able to write.
@@ -89,10 +90,10 @@ private:
     std::byte* start_of(std::uint64_t buffer) {
         return slot_of(buffer).data() + buffer % per_slot_ * buffer_size_;
     }
-    void end_run(Piece::Kind kind, WallTime arrival);
+    void end_run(readout::Piece::Kind kind, WallTime arrival);
     void deliver();
 
-    Intake& intake_;
+    readout::Intake& intake_;
     DmaEngine& engine_;
     std::size_t buffer_size_;
     std::size_t most_out_;
@@ -107,7 +108,7 @@ private:
     /// is delivered in two parts must be copied.
     ByteView run_;
     Instant run_due_ = never;
-    std::vector<Piece> pieces_;
+    std::vector<readout::Piece> pieces_;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -16,7 +16,7 @@
 #include "core/fd.h"
 #include "core/text.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 std::string last_part(std::string_view path) {
@@ -109,4 +109,4 @@ std::string all_ones_text(const std::string& address) {
         address);
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -4,7 +4,7 @@
 
 #include "core/options/value.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// `03:00.0` or `0000:03:00.0` in either case, as sysfs spells it. Throws UsageError.
 std::string parse_pci_address(const Value& address);
@@ -19,4 +19,4 @@ std::string members_on_host_drivers(const std::string& group);
 /// What to tell the user of a card whose registers read as all ones.
 std::string all_ones_text(const std::string& address);
 
-}  // namespace weir
+}  // namespace weir::drivers

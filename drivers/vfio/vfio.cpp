@@ -8,7 +8,7 @@
 #include "drivers/vfio/pci_sysfs.h"
 #include "drivers/vfio/vfio_board.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 /// The first is the default.
@@ -54,7 +54,7 @@ EngineSettings settings_of(const Value& options) {
     return settings;
 }
 
-BoardNeeds needs(const Value& options, const std::string& /*device*/) {
+readout::BoardNeeds needs(const Value& options, const std::string& /*device*/) {
     parse_pci_address(options["address"]);
     // The room makes every slot hold a buffer. A larger pool lends more slots than these.
     return {.gives_stream = true, .room = settings_of(options).buffer_size, .borrowed_slots = 4};
@@ -72,8 +72,8 @@ private:
 
 }  // namespace
 
-const DriverType& vfio_driver() {
-    static const DriverType type{
+const readout::DriverType& vfio_driver() {
+    static const readout::DriverType type{
         .name = "vfio",
         .summary = "Drives a PCIe card's DMA engine from user space, straight into the pool.",
         .schema = {{.name = "address",
@@ -116,7 +116,7 @@ const DriverType& vfio_driver() {
                             "read until it is found.",
                     .most = bar_count - 1}},
         .needs = needs,
-        .open = [](const BoardContext& context) -> std::unique_ptr<Board> {
+        .open = [](const readout::BoardContext& context) -> std::unique_ptr<readout::Board> {
             return std::make_unique<VfioBoard>(context, engine_of(context.options),
                                                settings_of(context.options));
         },
@@ -124,9 +124,9 @@ const DriverType& vfio_driver() {
     return type;
 }
 
-std::shared_ptr<RegisterBus> open_vfio_registers(const Value& driver_options, const Value& bus) {
+std::shared_ptr<readout::RegisterBus> open_vfio_registers(const Value& driver_options, const Value& bus) {
     return std::make_shared<OwningBarBus>(
         std::make_shared<const VfioDevice>(parse_pci_address(driver_options["address"])), bus);
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -2,13 +2,13 @@
 
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 
-const DriverType& vfio_driver();
+const readout::DriverType& vfio_driver();
 
 /// The registers in the BAR that `bus` (`{type: bar, bar: N}`) names, of a card that no readout holds.
 /// `driver_options` is the `driver` map after its schema. Opening the card resets it where the kernel can,
 /// and so does dropping the result. Throws Error with the cause and the cure.
-std::shared_ptr<RegisterBus> open_vfio_registers(const Value& driver_options, const Value& bus);
+std::shared_ptr<readout::RegisterBus> open_vfio_registers(const Value& driver_options, const Value& bus);
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -7,7 +7,7 @@
 #include "drivers/vfio/bar_bus.h"
 #include "drivers/vfio/pci_sysfs.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 /// A card that has gone raises no interrupt, so a quiet one is asked this often.
@@ -19,7 +19,7 @@ constexpr Duration halt_interval = 1ms;
 
 }  // namespace
 
-VfioBoard::VfioBoard(const BoardContext& context, const EngineType& engine_type,
+VfioBoard::VfioBoard(const readout::BoardContext& context, const EngineType& engine_type,
                      const EngineSettings& settings)
     : context_(context),
       engine_type_(engine_type),
@@ -97,7 +97,7 @@ void VfioBoard::run() {
     due_ = now() + check_interval;
 }
 
-Board::Poll VfioBoard::poll() {
+readout::Board::Poll VfioBoard::poll() {
     const Instant time = now();
     if (stopping_) {
         return finish(time);
@@ -109,7 +109,7 @@ Board::Poll VfioBoard::poll() {
     return state_ == State::running ? Poll::busy : Poll::idle;
 }
 
-Board::Poll VfioBoard::receive(Instant time) {
+readout::Board::Poll VfioBoard::receive(Instant time) {
     if (release_requested_) {
         lose(fmt::format(
             "the kernel took PCI device {} back, as it was unbound or removed. Bind it to vfio-pci",
@@ -155,7 +155,7 @@ void VfioBoard::stop() {
     }
 }
 
-Board::Poll VfioBoard::finish(Instant time) {
+readout::Board::Poll VfioBoard::finish(Instant time) {
     if (state_ == State::halting) {
         if (time < due_ && engine_->busy()) {
             return Poll::idle;
@@ -173,7 +173,7 @@ void VfioBoard::lose(const std::string& cause) {
     engine_->halt();
     device_->set_bus_master(false);
     stream_->drain();
-    context_.intake.deliver(std::array{Piece{{}, wall_time(), Piece::Kind::interruption}});
+    context_.intake.deliver(std::array{readout::Piece{{}, wall_time(), readout::Piece::Kind::interruption}});
     due_ = now() + retry_interval;
 }
 
@@ -220,11 +220,11 @@ void VfioBoard::complain(const std::string& cause) {
     }
 }
 
-std::shared_ptr<RegisterBus> VfioBoard::registers(const Value& bus) {
+std::shared_ptr<readout::RegisterBus> VfioBoard::registers(const Value& bus) {
     if (state_ == State::away || bus["type"].as_text() != "bar") {
         return nullptr;
     }
     return std::make_shared<BarBus>(device_, bus);
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

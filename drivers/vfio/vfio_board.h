@@ -2,12 +2,13 @@
 
 #include "drivers/vfio/dma_stream.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// A card's life in a readout: picking it up, sleeping until it has data, losing it, and stopping it.
-class VfioBoard final : public Board {
+class VfioBoard final : public readout::Board {
 public:
-    VfioBoard(const BoardContext& context, const EngineType& engine_type, const EngineSettings& settings);
+    VfioBoard(const readout::BoardContext& context, const EngineType& engine_type,
+              const EngineSettings& settings);
     ~VfioBoard() override;
 
     void start() override;
@@ -15,7 +16,7 @@ public:
     Instant deadline() const override;
     void stop() override;
     std::uint64_t attachment() const override { return state_ == State::away ? 0 : attachments_.get(); }
-    std::shared_ptr<RegisterBus> registers(const Value& bus) override;
+    std::shared_ptr<readout::RegisterBus> registers(const Value& bus) override;
 
 private:
     enum class State { away, attached, running, halting };
@@ -29,7 +30,7 @@ private:
     void close();
     void complain(const std::string& cause);
 
-    const BoardContext& context_;
+    const readout::BoardContext& context_;
     const EngineType& engine_type_;
     EngineSettings settings_;
     std::string address_;
@@ -56,4 +57,4 @@ private:
     std::string complaint_;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -17,7 +17,7 @@
 #include "core/options/units.h"
 #include "drivers/vfio/pci_sysfs.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 /// So that the IOMMU can map huge pages whole.
@@ -276,4 +276,4 @@ void VfioDevice::route_release_request(const Bell& bell) const {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

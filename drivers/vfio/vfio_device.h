@@ -8,7 +8,7 @@
 #include "core/bytes.h"
 #include "core/fd.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// An address as the card sees it, on its side of the IOMMU.
 using Iova = std::uint64_t;
@@ -115,4 +115,4 @@ private:
     std::atomic<bool> retired_{false};
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

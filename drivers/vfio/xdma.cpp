@@ -11,7 +11,7 @@
 #include "drivers/vfio/dma_stream.h"
 #include "drivers/vfio/pci_sysfs.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 constexpr unsigned most_channels = 4;
@@ -321,4 +321,4 @@ const EngineType& xdma_engine() {
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

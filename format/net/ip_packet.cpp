@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 constexpr std::uint16_t ipv4_type = 0x0800;
@@ -134,4 +134,4 @@ std::optional<IpPacket> parse_ip(LinkLayer link, ByteView packet) {
     return version == 6 ? parse_ipv6(bytes) : std::nullopt;
 }
 
-}  // namespace weir
+}  // namespace weir::format

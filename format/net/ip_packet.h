@@ -5,7 +5,7 @@
 
 #include "core/bytes.h"
 
-namespace weir {
+namespace weir::format {
 
 /// What stands before a packet's IP header.
 enum class LinkLayer : std::uint8_t {
@@ -97,4 +97,4 @@ bool is_extension_header(std::uint8_t protocol);
 /// Returns false when they are not whole.
 bool skip_extension_headers(IpPacket& packet);
 
-}  // namespace weir
+}  // namespace weir::format

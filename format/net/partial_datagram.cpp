@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 // RFC 768.
@@ -256,4 +256,4 @@ void PartialDatagram::settle() {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::format

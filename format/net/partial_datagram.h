@@ -5,7 +5,7 @@
 
 #include "format/net/ip_packet.h"
 
-namespace weir {
+namespace weir::format {
 
 /// The fragments that have come under one FragmentKey, and the decision whether they are one datagram.
 ///
@@ -85,4 +85,4 @@ private:
     std::array<std::byte, longest + 1> data_;
 };
 
-}  // namespace weir
+}  // namespace weir::format

@@ -4,7 +4,7 @@
 
 #include "format/net/partial_datagram.h"
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 using State = PartialDatagram::State;
@@ -132,4 +132,4 @@ std::optional<Reassembler::Joined> Reassembler::next() {
     return Joined{entry.datagram->packet(), entry.last_arrival};
 }
 
-}  // namespace weir
+}  // namespace weir::format

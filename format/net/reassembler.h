@@ -7,7 +7,7 @@
 #include "core/clock.h"
 #include "format/net/ip_packet.h"
 
-namespace weir {
+namespace weir::format {
 
 class PartialDatagram;
 
@@ -98,4 +98,4 @@ private:
     std::uint64_t abandoned_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::format

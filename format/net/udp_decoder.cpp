@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace weir {
+namespace weir::format {
 namespace {
 
 // RFC 768.
@@ -52,4 +52,4 @@ std::optional<UdpDatagram> UdpDecoder::next() {
     return std::exchange(whole_, std::nullopt);
 }
 
-}  // namespace weir
+}  // namespace weir::format

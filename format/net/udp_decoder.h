@@ -7,7 +7,7 @@
 #include "format/net/ip_packet.h"
 #include "format/net/reassembler.h"
 
-namespace weir {
+namespace weir::format {
 
 struct UdpDatagram {
     /// Without the link's padding. If `cut`, only the start of it.
@@ -49,4 +49,4 @@ private:
     std::optional<UdpDatagram> whole_;
 };
 
-}  // namespace weir
+}  // namespace weir::format

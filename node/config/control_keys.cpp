@@ -5,7 +5,7 @@
 #include "core/endpoint.h"
 #include "transport/channel/zeromq/curve_keys.h"
 
-namespace weir {
+namespace weir::node {
 
 std::optional<gid_t> control_group(const NodeConfig& config) {
     const Value& name = config.document["control"]["group"];
@@ -19,7 +19,7 @@ std::optional<gid_t> control_group(const NodeConfig& config) {
     return found->gr_gid;
 }
 
-std::optional<SocketConfig> remote_control_socket(const NodeConfig& config) {
+std::optional<transport::SocketConfig> remote_control_socket(const NodeConfig& config) {
     const Value& control = config.document["control"];
     if (control["listen"].is_null() != control["curve"].is_null()) {
         control.fail("control from other hosts needs both 'listen' and 'curve'");
@@ -28,13 +28,13 @@ std::optional<SocketConfig> remote_control_socket(const NodeConfig& config) {
         return std::nullopt;
     }
     const Endpoint listen = parse_endpoint(control["listen"]);
-    SocketConfig socket{
+    transport::SocketConfig socket{
         .channel = "control",
-        .type = SocketType::router,
+        .type = transport::SocketType::router,
         .addresses = {{.binds = true, .name = listen.host.empty() ? "*" : listen.host, .port = listen.port}},
         .keys = control};
-    zeromq::check_curve(socket);
+    transport::zeromq::check_curve(socket);
     return socket;
 }
 
-}  // namespace weir
+}  // namespace weir::node

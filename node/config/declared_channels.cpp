@@ -9,18 +9,18 @@
 #include "node/config/peers.h"
 #include "node/config/schema.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 struct Declared {
     DeviceIndex device = 0;
-    SocketConfig socket;
+    transport::SocketConfig socket;
     bool sends = false;
     bool supervised = false;
     End end;
 };
 
-bool pair_sends(const SocketConfig& socket, const DeviceConfig& device) {
+bool pair_sends(const transport::SocketConfig& socket, const DeviceConfig& device) {
     if (device.type->role != Role::stage) {
         return device.type->role == Role::readout;
     }
@@ -38,16 +38,16 @@ bool pair_sends(const SocketConfig& socket, const DeviceConfig& device) {
 }
 
 /// Whether frames leave the device on it.
-bool sends_frames(const SocketConfig& socket, const DeviceConfig& device) {
+bool sends_frames(const transport::SocketConfig& socket, const DeviceConfig& device) {
     const auto refuse = [&](std::string_view cause) {
         socket.keys.fail(fmt::format("{} of device {} cannot be a {}: a {} {}", socket.name(),
                                      in_quotes(device.name), to_text(socket.type), device.type->name, cause));
     };
-    const bool one_way = can_send(socket.type) != can_receive(socket.type);
-    if (!one_way && socket.type != SocketType::pair) {
+    const bool one_way = transport::can_send(socket.type) != transport::can_receive(socket.type);
+    if (!one_way && socket.type != transport::SocketType::pair) {
         refuse("moves frames, on push, pull, pub, sub or pair");
     }
-    const bool sends = one_way ? can_send(socket.type) : pair_sends(socket, device);
+    const bool sends = one_way ? transport::can_send(socket.type) : pair_sends(socket, device);
     if (device.type->role == (sends ? Role::sink : Role::readout)) {
         refuse(sends ? "has no output" : "has no input");
     }
@@ -55,9 +55,9 @@ bool sends_frames(const SocketConfig& socket, const DeviceConfig& device) {
 }
 
 /// Whether it asks for nothing that only messages have.
-bool may_be_supervised(const SocketConfig& socket) {
-    return socket.transport == Transport::shmem && socket.subscribe.empty() && socket.history == 0 &&
-           socket.record.empty();
+bool may_be_supervised(const transport::SocketConfig& socket) {
+    return socket.transport == transport::Transport::shmem && socket.subscribe.empty() &&
+           socket.history == 0 && socket.record.empty();
 }
 
 /// An edge has no name that another process could reach, so a sub-channel is supervised only with all its
@@ -65,7 +65,7 @@ bool may_be_supervised(const SocketConfig& socket) {
 void settle(std::vector<Declared>& all) {
     for (bool changed = true; std::exchange(changed, false);) {
         for (Declared& each : all) {
-            std::vector<const SocketConfig*> peers;
+            std::vector<const transport::SocketConfig*> peers;
             bool fits = each.supervised;
             for (const Declared& other : all) {
                 if (fits && meet(each.socket, other.socket)) {
@@ -79,11 +79,11 @@ void settle(std::vector<Declared>& all) {
     }
 }
 
-WhenFull usual_when_full(const SocketConfig& socket) {
-    return socket.type == SocketType::pub ? WhenFull::drop_newest : WhenFull::block;
+WhenFull usual_when_full(const transport::SocketConfig& socket) {
+    return socket.type == transport::SocketType::pub ? WhenFull::drop_newest : WhenFull::block;
 }
 
-Value route_keys(const SocketConfig& sender, std::string_view pattern, std::uint32_t queue,
+Value route_keys(const transport::SocketConfig& sender, std::string_view pattern, std::uint32_t queue,
                  WhenFull when_full) {
     Value keys = Value::map();
     keys.set_place(sender.keys.place());
@@ -94,7 +94,7 @@ Value route_keys(const SocketConfig& sender, std::string_view pattern, std::uint
 }
 
 Route supervised_route(const Declared& sender, const std::vector<Declared>& all, const NodeConfig& config) {
-    const SocketConfig& socket = sender.socket;
+    const transport::SocketConfig& socket = sender.socket;
     Route route{.from = sender.end};
     std::optional<WhenFull> when_full = socket.when_full;
     std::uint32_t queue = socket.snd_buf_size;
@@ -114,7 +114,7 @@ Route supervised_route(const Declared& sender, const std::vector<Declared>& all,
 
 /// The socket itself does what its `when_full` says, and counts its drops.
 Route gateway_route(const Declared& each, Expansion& expansion) {
-    const SocketConfig& socket = each.socket;
+    const transport::SocketConfig& socket = each.socket;
     const bool to_tap = expansion.config().devices[each.device].type->never_blocks;
     Value keys = route_keys(socket, "push", to_tap ? tap_queue : Edge().queue,
                             to_tap ? WhenFull::drop_newest : WhenFull::block);
@@ -122,7 +122,7 @@ Route gateway_route(const Declared& each, Expansion& expansion) {
         // What the ledger calls delivered must reach a peer that is there, however slowly it reads.
         Value socket_keys = socket.keys;
         if (socket.when_full.value_or(usual_when_full(socket)) == WhenFull::block &&
-            socket.linger == SocketConfig().linger) {
+            socket.linger == transport::SocketConfig().linger) {
             socket_keys.set("linger", "forever");
         }
         return {each.end, {expansion.add_outlet({&each.end, 1}, socket_keys)}, std::move(keys)};
@@ -136,7 +136,8 @@ void Expansion::add_declared_channels() {
     std::vector<Declared> all;
     for (DeviceIndex index = 0; index < static_cast<DeviceIndex>(declared_); ++index) {
         DeviceConfig& device = config_.devices[index];
-        for (SocketConfig& socket : read_channels(device.options, device.name, config_.folder).sockets) {
+        for (transport::SocketConfig& socket :
+             transport::read_channels(device.options, device.name, config_.folder).sockets) {
             Declared& each = all.emplace_back(Declared{index, std::move(socket)});
             if (device.type->role == Role::service) {
                 add_to_service(index, {each.socket.channel, each.socket.keys});
@@ -157,4 +158,4 @@ void Expansion::add_declared_channels() {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::node

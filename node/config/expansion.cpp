@@ -12,21 +12,22 @@
 #include "node/config/devices.h"
 #include "transport/channel/gateway_socket.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 /// The two gateways of a way to put frames into messages.
 struct Protocol {
     std::string_view name;
-    const DeviceType& (*outlet)();
-    const DeviceType& (*inlet)();
-    const DriverType& (*driver)();
+    const runtime::DeviceType& (*outlet)();
+    const runtime::DeviceType& (*inlet)();
+    const readout::DriverType& (*driver)();
     /// The longest frame that comes in when nothing states a format or a pool.
     ByteCount usual_longest;
 };
 
-constexpr std::array protocols{Protocol{"plain", plain_gateway_type, readout_type, channel_driver, 4 * mib},
-                               Protocol{"weir", uplink_type, downlink_type, downlink_driver, 8 * mib}};
+constexpr std::array protocols{
+    Protocol{"plain", devices::plain_gateway_type, readout::readout_type, drivers::channel_driver, 4 * mib},
+    Protocol{"weir", devices::uplink_type, devices::downlink_type, devices::downlink_driver, 8 * mib}};
 
 const Protocol& protocol_of(const Value& keys) {
     return protocols[!keys["protocol"].is_null() && keys["protocol"].as_text() == "weir" ? 1 : 0];
@@ -109,12 +110,13 @@ DeviceConfig& Expansion::add_gateway(std::span<const End> ends, bool sending, co
     gateway.owner = port.served_by_gateway ? first.name : gateway.name;
     const SocketKeys served{port.served_by_gateway ? port.channel : sending ? "out" : "in", keys};
     Value device_keys = keys_with(first, {&served, 1});
-    device_keys.set("channels", read_channels(device_keys, gateway.owner, config_.folder).document);
-    const Value socket = GatewaySocket::describe(gateway.owner, port.served_by_gateway ? port.index : 0,
-                                                 std::move(device_keys));
-    gateway.channels = GatewaySocket::read(socket);
-    for (const ChannelAddress& address : gateway.channels.sockets.front().addresses) {
-        if (address.scheme == ChannelAddress::Scheme::inproc) {
+    device_keys.set("channels",
+                    transport::read_channels(device_keys, gateway.owner, config_.folder).document);
+    const Value socket = transport::GatewaySocket::describe(
+        gateway.owner, port.served_by_gateway ? port.index : 0, std::move(device_keys));
+    gateway.channels = transport::GatewaySocket::read(socket);
+    for (const transport::ChannelAddress& address : gateway.channels.sockets.front().addresses) {
+        if (address.scheme == transport::ChannelAddress::Scheme::inproc) {
             keys.fail(
                 fmt::format("nothing can reach {}, since each device is a process: use ipc:// or tcp://",
                             in_quotes(address.text())));
@@ -160,14 +162,14 @@ std::vector<Route> Expansion::finish() {
     for (std::size_t index = 0; index < declared_; ++index) {
         DeviceConfig& device = config_.devices[index];
         if (device.type->role == Role::service) {
-            device.channels = read_channels(keys_with(device, services_[static_cast<DeviceIndex>(index)]),
-                                            device.name, config_.folder);
+            device.channels = transport::read_channels(
+                keys_with(device, services_[static_cast<DeviceIndex>(index)]), device.name, config_.folder);
             device.options.set("channels", device.channels.document);
             continue;
         }
         // Workers that differ only in their addresses do the same work.
-        for (const Option& option : channel_device_schema()) {
-            if (option.name != "allow_from" || device.type != &tap_type()) {
+        for (const Option& option : transport::channel_device_schema()) {
+            if (option.name != "allow_from" || device.type != &devices::tap_type()) {
                 device.options.erase(option.name);
             }
         }
@@ -222,4 +224,4 @@ void flatten_for_replay(Value& document, const std::string& folder) {
     document.set("links", std::move(links));
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -4,7 +4,7 @@
 
 #include "node/config/node_config.h"
 
-namespace weir {
+namespace weir::node {
 
 /// A sub-channel of a frame device: its place in DeviceConfig::inputs or `outputs`.
 struct End {
@@ -80,4 +80,4 @@ private:
 /// outgoing one. A document without any is left as it is.
 void flatten_for_replay(Value& document, const std::string& folder);
 
-}  // namespace weir
+}  // namespace weir::node

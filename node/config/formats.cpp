@@ -9,7 +9,7 @@
 #include "format/format.h"
 #include "format/presets.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 constexpr std::size_t max_formats = 1024;
@@ -24,7 +24,7 @@ Value resolve(const Value& description, const Value& formats, std::vector<std::s
     const std::string name = base.as_text();
     const bool in_chain = std::find(chain.begin(), chain.end(), name) != chain.end();
     if (in_chain || !formats.has(name)) {
-        std::vector<std::string_view> names = preset_names();
+        std::vector<std::string_view> names = format::preset_names();
         if (std::find(names.begin(), names.end(), name) != names.end()) {
             return description;
         }
@@ -50,7 +50,7 @@ Value resolve(const Value& description, const Value& formats, std::vector<std::s
     Value changes = description.is_map() ? description : Value::map();
     changes.erase("preset");
     changes.set_place(description.place());
-    return with_changes(std::move(merged), changes);
+    return format::with_changes(std::move(merged), changes);
 }
 
 }  // namespace
@@ -68,10 +68,10 @@ Value check_formats(const Value& formats) {
         if (entry.value.is_null()) {
             entry.key_place.fail(fmt::format("the format {} has no description", in_quotes(entry.key)));
         }
-        const Format format = Format::parse(resolve(entry.value, formats, {entry.key}));
+        const format::Format format = format::Format::parse(resolve(entry.value, formats, {entry.key}));
         checked.append({entry.key, entry.key_place, format.description()});
     }
     return checked;
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -11,7 +11,7 @@
 #include "node/config/control_keys.h"
 #include "transport/channel/zeromq/curve_keys.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 std::string first_word(const std::string& path) {
@@ -140,14 +140,14 @@ void check_host(const NodeConfig& config, const Host& host) {
         if (device.numa) {
             check_present(*device.numa, host.numa_nodes, device.options["numa"], "NUMA node");
         }
-        for (const SocketConfig& socket : device.channels.sockets) {
-            zeromq::read_curve_keys(socket);
+        for (const transport::SocketConfig& socket : device.channels.sockets) {
+            transport::zeromq::read_curve_keys(socket);
         }
     }
     check_memory(config, host.memory);
     control_group(config);
-    if (const std::optional<SocketConfig> socket = remote_control_socket(config)) {
-        zeromq::read_curve_keys(*socket);
+    if (const std::optional<transport::SocketConfig> socket = remote_control_socket(config)) {
+        transport::zeromq::read_curve_keys(*socket);
     }
 }
 
@@ -185,4 +185,4 @@ std::vector<unsigned> read_cpu_list(const Value& list) {
     return cpus;
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -2,7 +2,7 @@
 
 #include "node/config/node_config.h"
 
-namespace weir {
+namespace weir::node {
 
 /// What a host has to offer.
 struct Host {
@@ -21,4 +21,4 @@ void check_host(const NodeConfig& config, const Host& host);
 /// Reads numbers and ranges as Linux writes them, `0-3,8`, or a list of such. The result is sorted.
 std::vector<unsigned> read_cpu_list(const Value& list);
 
-}  // namespace weir
+}  // namespace weir::node

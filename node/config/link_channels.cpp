@@ -8,7 +8,7 @@
 #include "node/config/expansion.h"
 #include "node/config/schema.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 /// `DEVICE` or `DEVICE.CHANNEL`.
@@ -122,7 +122,7 @@ public:
         check_pattern();
         if (from_.endpoints.empty() && to_.endpoints.empty()) {
             refuse_key("protocol", "an endpoint");
-            for (const Option& option : network_schema()) {
+            for (const Option& option : transport::network_schema()) {
                 refuse_key(option.name, "an endpoint");
             }
             join_devices();
@@ -176,7 +176,7 @@ private:
     Value joined(const std::vector<Value>& endpoints, bool binds) const {
         std::string text;
         for (const Value& endpoint : endpoints) {
-            parse_addresses(endpoint, binds);
+            transport::parse_addresses(endpoint, binds);
             text += (text.empty() ? "" : ",") + endpoint.as_text();
         }
         Value address(text);
@@ -189,7 +189,7 @@ private:
     Value endpoint_keys(const std::vector<Value>& endpoints, bool sending) const {
         Value keys = socket_keys(sending, "zeromq", joined(endpoints, !sending));
         keys.set("protocol", acknowledged() ? "weir" : "plain");
-        for (const Option& option : network_schema()) {
+        for (const Option& option : transport::network_schema()) {
             if (link_.has(option.name)) {
                 keys.set(option.name, link_[option.name]);
             }
@@ -313,4 +313,4 @@ Value Expansion::add_link(const Value& given) {
     return link;
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -1,6 +1,9 @@
 #include "node/config/links.h"
+
 #include <fmt/core.h>
+
 #include <algorithm>
+
 #include "core/options/units.h"
 #include "core/text.h"
 #include "devices/device_types.h"
@@ -8,21 +11,21 @@
 #include "node/config/node_config.h"
 #include "node/config/schema.h"
 
-namespace weir {
+namespace weir::node {
 
 /// Follows the frames down a topology that has no cycle. Fills in each device's `upstream`, `product` and
 /// `collector`, and runs its type's own checks. Throws UsageError with the place.
 void trace_flow(NodeConfig& config);
 
 /// The kinds of frames that a device sends, once the flow is traced.
-std::vector<Upstream> sent_by(const DeviceConfig& device);
+std::vector<runtime::Upstream> sent_by(const DeviceConfig& device);
 
-ByteCount largest_slot(const std::vector<Upstream>& kinds);
+ByteCount largest_slot(const std::vector<runtime::Upstream>& kinds);
 
 namespace {
 
-void add_once(std::vector<Upstream>& known, const Upstream& kind) {
-    const auto found = std::ranges::find_if(known, [&](const Upstream& other) {
+void add_once(std::vector<runtime::Upstream>& known, const runtime::Upstream& kind) {
+    const auto found = std::ranges::find_if(known, [&](const runtime::Upstream& other) {
         return other.device == kind.device && other.packed == kind.packed && other.side == kind.side &&
                &other.format.layout() == &kind.format.layout();
     });
@@ -34,8 +37,8 @@ void add_once(std::vector<Upstream>& known, const Upstream& kind) {
 }
 
 void plan_device(DeviceConfig& device) {
-    const DeviceType& type = *device.type;
-    if (!type.takes_packed && std::ranges::any_of(device.upstream, &Upstream::packed)) {
+    const runtime::DeviceType& type = *device.type;
+    if (!type.takes_packed && std::ranges::any_of(device.upstream, &runtime::Upstream::packed)) {
         device.options.fail(
             fmt::format("device {} would get compressed frames, which a {} cannot read: put it before the "
                         "'compress' stage",
@@ -48,8 +51,8 @@ void plan_device(DeviceConfig& device) {
         device.product = type.product(device.options, device.upstream);
     }
     if (type.make_holding_stage != nullptr) {
-        device.collector = plan_holding_stage(device.options, device.product, device.upstream);
-    } else if (device.product.kind != Product::Kind::same) {
+        device.collector = runtime::plan_holding_stage(device.options, device.product, device.upstream);
+    } else if (device.product.kind != runtime::Product::Kind::same) {
         const ByteCount slot = largest_slot(device.upstream);
         device.product.longest =
             std::max(device.product.longest,
@@ -58,12 +61,12 @@ void plan_device(DeviceConfig& device) {
 }
 
 /// The length of the longest frame of that kind, as far as its format or its board's driver states it.
-ByteCount known_longest(const NodeConfig& config, const Upstream& kind) {
+ByteCount known_longest(const NodeConfig& config, const runtime::Upstream& kind) {
     const auto origin = std::ranges::find(config.devices, kind.device, &DeviceConfig::name);
     if (origin == config.devices.end() || !origin->has_board() ||
         &origin->readout->format.layout() != &kind.format.layout()) {
         // A stage states only how long its frames could get.
-        return kind.format.length() == Format::Length::fixed ? kind.format.longest() : 0;
+        return kind.format.length() == format::Format::Length::fixed ? kind.format.longest() : 0;
     }
     return std::max(origin->readout->needs.longest,
                     kind.format.longest_is_stated() ? kind.format.longest() : 0);
@@ -78,42 +81,42 @@ void trace(NodeConfig& config, DeviceIndex index, std::vector<bool>& done) {
     for (const Edge& edge : config.topology.edges) {
         if (edge.to == index) {
             trace(config, edge.from, done);
-            for (Upstream kind : sent_by(config.devices[edge.from])) {
+            for (runtime::Upstream kind : sent_by(config.devices[edge.from])) {
                 kind.side = edge.side;
                 add_once(device.upstream, kind);
             }
         }
     }
     plan_device(device);
-    if (device.type == &kafka_type()) {
-        for (const Upstream& kind : device.upstream) {
-            check_kafka_frame_size(device.options, kind.device, known_longest(config, kind));
+    if (device.type == &devices::kafka_type()) {
+        for (const runtime::Upstream& kind : device.upstream) {
+            devices::check_kafka_frame_size(device.options, kind.device, known_longest(config, kind));
         }
     }
 }
 
 }  // namespace
 
-ByteCount largest_slot(const std::vector<Upstream>& kinds) {
-    return kinds.empty() ? 0 : std::ranges::max(kinds, {}, &Upstream::slot_size).slot_size;
+ByteCount largest_slot(const std::vector<runtime::Upstream>& kinds) {
+    return kinds.empty() ? 0 : std::ranges::max(kinds, {}, &runtime::Upstream::slot_size).slot_size;
 }
 
-std::vector<Upstream> sent_by(const DeviceConfig& device) {
-    const Product& product = device.product;
-    if (device.readout || product.kind == Product::Kind::derived) {
-        Upstream kind{device.name, device.pool()->format, device.pool()->slot_size};
+std::vector<runtime::Upstream> sent_by(const DeviceConfig& device) {
+    const runtime::Product& product = device.product;
+    if (device.readout || product.kind == runtime::Product::Kind::derived) {
+        runtime::Upstream kind{device.name, device.pool()->format, device.pool()->slot_size};
         if (device.is_gateway()) {
             const Value& senders = device.channels.sockets.front().keys["senders"];
             kind.senders = senders.is_null() ? 1 : std::max<std::uint64_t>(senders.as_count(), 1);
         }
         return {kind};
     }
-    std::vector<Upstream> kinds = device.upstream;
-    std::erase_if(kinds, [](const Upstream& kind) { return kind.side; });
-    for (Upstream& kind : kinds) {
+    std::vector<runtime::Upstream> kinds = device.upstream;
+    std::erase_if(kinds, [](const runtime::Upstream& kind) { return kind.side; });
+    for (runtime::Upstream& kind : kinds) {
         kind.format = product.format.value_or(kind.format);
-        kind.packed |= product.kind == Product::Kind::packed;
-        if (product.kind != Product::Kind::same) {
+        kind.packed |= product.kind == runtime::Product::Kind::packed;
+        if (product.kind != runtime::Product::Kind::same) {
             kind.slot_size = device.collector ? device.collector->pool.slot_size : product.longest;
         }
     }
@@ -263,7 +266,7 @@ private:
     void check_ends() const {
         for (std::size_t i = 0; i < config_.devices.size(); ++i) {
             const DeviceConfig& device = config_.devices[i];
-            const DeviceType& type = *device.type;
+            const runtime::DeviceType& type = *device.type;
             if (type.role == Role::service) {
                 continue;
             }
@@ -284,7 +287,7 @@ private:
     void check_shares() const {
         const std::vector<Edge>& edges = topology_.edges;
         for (DeviceIndex device = 0; device < static_cast<DeviceIndex>(config_.devices.size()); ++device) {
-            if (config_.devices[device].product.kind != Product::Kind::derived) {
+            if (config_.devices[device].product.kind != runtime::Product::Kind::derived) {
                 continue;
             }
             const auto ways = ways_to(topology_, device);
@@ -351,4 +354,4 @@ DeviceIndex find_device(const Topology& topology, const Value& name) {
     name.fail(fmt::format("unknown device {}{}", name.describe(), suggestion(name.as_text(), names)));
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
+
 #include "core/allow_list.h"
 #include "core/options/yaml.h"
 #include "devices/device_types.h"
@@ -8,7 +9,7 @@
 #include "node/config/node_config.h"
 #include "node/config/overrides.h"
 
-namespace weir {
+namespace weir::node {
 
 /// Throws UsageError, with the line to add, if a socket listens beyond loopback and nothing says who may
 /// connect to it.
@@ -27,13 +28,13 @@ namespace {
 
 void refuse_open_sockets(const NodeConfig& config) {
     for (const DeviceConfig& device : config.devices) {
-        for (const SocketConfig& socket : device.channels.sockets) {
+        for (const transport::SocketConfig& socket : device.channels.sockets) {
             if (socket.checks_addresses() && socket.allow_from.is_null()) {
                 refuse(socket.keys["address"], device.name, ", or encrypt it with 'curve'");
             }
         }
-        if (device.type == &tap_type() && device.options["allow_from"].is_null() &&
-            !is_loopback(parse_tap_address(device.options["address"]).host)) {
+        if (device.type == &devices::tap_type() && device.options["allow_from"].is_null() &&
+            !is_loopback(devices::parse_tap_address(device.options["address"]).host)) {
             refuse(device.options["address"], device.name, "");
         }
     }
@@ -77,4 +78,4 @@ NodeConfig load_config(Value document, const std::string& folder, const Override
     return config;
 }
 
-}  // namespace weir
+}  // namespace weir::node

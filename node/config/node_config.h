@@ -10,7 +10,7 @@
 #include "runtime/holding/plan.h"
 #include "transport/channel/channel_config.h"
 
-namespace weir {
+namespace weir::node {
 
 /// A sub-channel on which a device sends or receives frames.
 struct Port {
@@ -35,30 +35,32 @@ struct MessagePeers {
 
 struct DeviceConfig {
     std::string name;
-    const DeviceType* type = nullptr;
+    const runtime::DeviceType* type = nullptr;
     /// Its keys, after its schema.
     Value options;
     std::vector<unsigned> cpus;
     std::optional<unsigned> numa;
-    std::optional<ReadoutPlan> readout;
-    std::vector<Upstream> upstream;
-    Product product;
-    std::optional<HoldingPlan> collector;
+    std::optional<readout::ReadoutPlan> readout;
+    std::vector<runtime::Upstream> upstream;
+    runtime::Product product;
+    std::optional<runtime::HoldingPlan> collector;
     /// By Edge::in_index and Edge::out_index.
     std::vector<Port> inputs;
     std::vector<Port> outputs;
     /// The sub-channels whose messages its process moves: a service's own, or a gateway's one.
-    ChannelsConfig channels;
+    transport::ChannelsConfig channels;
     MessagePeers peers;
     /// Of a gateway: the device whose sub-channel it serves, or itself if several share it.
     std::string owner;
     /// Of an incoming gateway.
-    const DriverType* driver = nullptr;
+    const readout::DriverType* driver = nullptr;
 
     bool is_gateway() const { return !owner.empty(); }
     bool has_board() const { return readout && !is_gateway(); }
     /// The pool that it publishes from, or null.
-    const PoolPlan* pool() const { return readout ? &*readout : collector ? &collector->pool : nullptr; }
+    const runtime::PoolPlan* pool() const {
+        return readout ? &*readout : collector ? &collector->pool : nullptr;
+    }
     /// The shared memory that it takes.
     ByteCount memory() const;
 };
@@ -94,13 +96,13 @@ struct NodeConfig {
     std::string folder;
     /// Keeps this run's private addresses apart from those of every other.
     std::string instance;
-    std::optional<HttpAddress> monitoring;
+    std::optional<monitoring::HttpAddress> monitoring;
     /// The gateways come last.
     std::vector<DeviceConfig> devices;
     /// Its devices are in the same order.
     Topology topology;
     StopAfter stop_after;
-    FailOn fail_on;
+    monitoring::FailOn fail_on;
     Supervision supervision;
     /// The result may not depend on timing. See LinkContext::deterministic.
     bool deterministic = false;
@@ -145,4 +147,4 @@ NodeConfig load_config(Value document, const std::string& folder, const Override
 /// Checks a document, but not against the host. Without an `instance` it draws one.
 NodeConfig read_config(const Value& document, const std::string& folder, const std::string& instance = {});
 
-}  // namespace weir
+}  // namespace weir::node

@@ -9,7 +9,7 @@
 #include "core/options/yaml_source.h"
 #include "core/text.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 /// Takes the next key from `path`, with the dot after it. A key that exists may itself hold dots.
@@ -149,4 +149,4 @@ Value flag_text(std::string_view text, std::string_view flag) {
     return value;
 }
 
-}  // namespace weir
+}  // namespace weir::node

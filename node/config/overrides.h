@@ -2,7 +2,7 @@
 
 #include "node/config/node_config.h"
 
-namespace weir {
+namespace weir::node {
 
 /// Applies `--set`, `--frames`, `--duration` and `--fail-on` to a document that is not yet checked.
 void apply_settings(Value& document, const Overrides& overrides);
@@ -13,4 +13,4 @@ void apply_replay(Value& document, const Overrides& overrides, const std::string
 /// Text as the user typed it after `flag`, which messages then name.
 Value flag_text(std::string_view text, std::string_view flag);
 
-}  // namespace weir
+}  // namespace weir::node

@@ -20,7 +20,7 @@
 #include "node/config/peers.h"
 #include "node/config/schema.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 /// A recording's file name holds two names, and may have 255 bytes.
@@ -78,10 +78,10 @@ Value read_top(const Value& document, const std::string& folder) {
     return apply_schema(node_schema(), top, "the configuration", folder);
 }
 
-std::optional<HttpAddress> read_listen(const Value& listen) {
+std::optional<monitoring::HttpAddress> read_listen(const Value& listen) {
     const std::string text = listen.is_null() ? "on" : lower_case(trimmed(listen.as_text()));
     if (text == "on" || text == "true" || text == "yes") {
-        return HttpAddress();
+        return monitoring::HttpAddress();
     }
     if (text == "off" || text == "false" || text == "no") {
         return std::nullopt;
@@ -89,19 +89,19 @@ std::optional<HttpAddress> read_listen(const Value& listen) {
     const Endpoint endpoint = parse_endpoint(listen, {}, "or 'off', ");
     // A bare port stays on loopback; with a colon before it, it is on every interface.
     const char* unnamed = text.starts_with(':') ? "0.0.0.0" : "127.0.0.1";
-    return HttpAddress{endpoint.host.empty() ? unnamed : endpoint.host, endpoint.port, false};
+    return monitoring::HttpAddress{endpoint.host.empty() ? unnamed : endpoint.host, endpoint.port, false};
 }
 
 void add_registers(DeviceConfig& device, const std::string& folder) {
-    const auto registers = std::make_shared<RegisterConfig>(
-        read_register_config(device.options["registers"], device.options["driver"], device.name, folder));
+    const auto registers = std::make_shared<drivers::RegisterConfig>(drivers::read_register_config(
+        device.options["registers"], device.options["driver"], device.name, folder));
     if (registers->document["on_restart"].is_null()) {
         // Setting the board up again could lose data that the restart itself has not.
         registers->skip_on_restart = device.readout->needs.resumes;
     }
     device.options.set("registers", registers->document);
     device.readout->open_wrapped = [registers, driver = device.readout->driver](
-                                       const BoardContext& context, std::function<void()> end_run) {
+                                       const readout::BoardContext& context, std::function<void()> end_run) {
         return open_with_registers(*driver, *registers, context, std::move(end_run));
     };
 }
@@ -109,10 +109,11 @@ void add_registers(DeviceConfig& device, const std::string& folder) {
 void plan_as_readout(DeviceConfig& device, const Value& formats, const std::string& folder) {
     Value& options = device.options;
     options.set("format", resolve_format(options["format"], formats));
-    device.readout = plan_readout(
-        device.name, options,
-        device.driver != nullptr ? std::vector{device.driver} : drivers_for(options["driver"], folder),
-        folder);
+    device.readout =
+        readout::plan_readout(device.name, options,
+                              device.driver != nullptr ? std::vector{device.driver}
+                                                       : devices::drivers_for(options["driver"], folder),
+                              folder);
     options.set("driver", device.readout->driver_options);
     options.set("format", device.readout->format.description());
     if (options.has("registers")) {
@@ -121,10 +122,10 @@ void plan_as_readout(DeviceConfig& device, const Value& formats, const std::stri
 }
 
 void read_device(DeviceConfig& device, const Value& formats, const std::string& folder) {
-    const DeviceType& type = *device.type;
+    const runtime::DeviceType& type = *device.type;
     Schema schema = common_device_schema();
     schema.insert(schema.end(), type.schema.begin(), type.schema.end());
-    for (Option option : channel_device_schema()) {
+    for (Option option : transport::channel_device_schema()) {
         // read_channels() has the defaults, and most devices have no use for them.
         option.fallback = {};
         schema.push_back(option);
@@ -149,7 +150,7 @@ void read_graph(NodeConfig& config, const Value& formats) {
         read_device(device, formats, config.folder);
         Value& written = top.find("devices")->set(device.name, device.options);
         if (written.has("channels")) {
-            written.set("channels", read_channels(written, device.name, config.folder).document);
+            written.set("channels", transport::read_channels(written, device.name, config.folder).document);
         }
         if (device.options["allow_from"].is_null() && !top["allow_from"].is_null()) {
             device.options.set("allow_from", top["allow_from"]);
@@ -200,8 +201,8 @@ StopAfter read_stop_after(const Value& keys, const Topology& topology) {
     return stop;
 }
 
-FailOn read_fail_on(const Value& list) {
-    FailOn fail_on{.words = {}};
+monitoring::FailOn read_fail_on(const Value& list) {
+    monitoring::FailOn fail_on{.words = {}};
     for (const Value& item : list.items()) {
         fail_on.words.push_back(item.as_text());
     }
@@ -227,10 +228,11 @@ std::vector<DeviceConfig> name_devices(const Value& devices, const std::string& 
         // What is wrong with a device as a whole is reported at its name.
         Value given = entry.value;
         given.set_place(entry.key_place);
-        const DeviceType& named = find_type(given, device_types(), "device " + in_quotes(entry.key));
-        const DeviceType& type = named.resolve != nullptr ? named.resolve(given, folder) : named;
-        if (&type == &proxy_type()) {
-            add_proxy_defaults(given);
+        const runtime::DeviceType& named =
+            find_type(given, devices::device_types(), "device " + in_quotes(entry.key));
+        const runtime::DeviceType& type = named.resolve != nullptr ? named.resolve(given, folder) : named;
+        if (&type == &devices::proxy_type()) {
+            devices::add_proxy_defaults(given);
         }
         configs.push_back({.name = entry.key, .type = &type, .options = std::move(given)});
     }
@@ -240,7 +242,7 @@ std::vector<DeviceConfig> name_devices(const Value& devices, const std::string& 
 Value channel_keys_of(const Value& options) {
     Value keys = Value::map();
     keys.set_place(options.place());
-    for (const Option& option : channel_device_schema()) {
+    for (const Option& option : transport::channel_device_schema()) {
         if (options.has(option.name)) {
             keys.set(option.name, options[option.name]);
         }
@@ -279,7 +281,7 @@ ByteCount DeviceConfig::memory() const {
     if (readout || collector) {
         return readout ? readout->memory() : collector->memory();
     }
-    return product.kind == Product::Kind::same ? 0 : product.rewriting_pool();
+    return product.kind == runtime::Product::Kind::same ? 0 : product.rewriting_pool();
 }
 
 MemoryNeeds memory_needs(const NodeConfig& config) {
@@ -294,4 +296,4 @@ MemoryNeeds memory_needs(const NodeConfig& config) {
     return needs;
 }
 
-}  // namespace weir
+}  // namespace weir::node

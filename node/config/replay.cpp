@@ -19,7 +19,7 @@
 #include "recording/capture/capture.h"
 #include "recording/reader.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 /// One `--replay`.
@@ -65,12 +65,12 @@ void check_driver_flags(const Value& driver, std::string_view readout) {
         return;
     }
     Schema schema = {{.name = "type"}};
-    for (const DriverType* type : all_driver_types()) {
-        if (type != &sim_driver() && has_type(driver, type->name)) {
+    for (const readout::DriverType* type : devices::all_driver_types()) {
+        if (type != &drivers::sim_driver() && has_type(driver, type->name)) {
             schema.insert(schema.end(), type->schema.begin(), type->schema.end());
         }
     }
-    schema.insert(schema.end(), sim_driver().schema.begin(), sim_driver().schema.end());
+    schema.insert(schema.end(), drivers::sim_driver().schema.begin(), drivers::sim_driver().schema.end());
     refuse_unknown_flags(schema, driver, "the driver of device " + in_quotes(readout));
 }
 
@@ -97,10 +97,10 @@ Input read_input(const std::string& text, const std::vector<std::string_view>& r
         input.path.fail(fmt::format("cannot read {}: {}", path, cause));
     }
     input.path = flag_text(whole, "--replay");
-    input.recorded = S_ISDIR(status.st_mode) || is_recording(whole);
+    input.recorded = S_ISDIR(status.st_mode) || recording::is_recording(whole);
     if (input.recorded) {
-        const Recording recording({whole});
-        for (const RecordedStream& stream : recording.streams()) {
+        const recording::Recording recording({whole});
+        for (const recording::RecordedStream& stream : recording.streams()) {
             input.streams.insert(stream.info.device);
             input.nodes[{stream.run, stream.info.device}].insert(stream.info.node);
         }
@@ -193,7 +193,8 @@ private:
                 "no readout would take {}{}{}. Name one with --replay DEVICE=PATH", input.path.as_text(),
                 streams.empty() ? "" : ", whose streams have other names", suggestion("", streams)));
         }
-        if (takers > 1 && !input.recorded && (ports.size() != takers || !is_capture(input.path.as_text()))) {
+        if (takers > 1 && !input.recorded &&
+            (ports.size() != takers || !recording::is_capture(input.path.as_text()))) {
             input.path.fail(
                 fmt::format("there are several readouts, and nothing says whose data {} holds. Name "
                             "one with --replay DEVICE=PATH",
@@ -250,10 +251,10 @@ private:
 
 bool is_outside_sink(const Value& device, const std::string& folder) {
     if (has_type(device, "plugin")) {
-        return is_outside_plugin(device, folder);
+        return devices::is_outside_plugin(device, folder);
     }
     return !has_type(device, "recorder") &&
-           std::ranges::any_of(device_types(), [&device](const DeviceType* type) {
+           std::ranges::any_of(devices::device_types(), [&device](const runtime::DeviceType* type) {
                return type->role == Role::sink && has_type(device, type->name);
            });
 }
@@ -333,4 +334,4 @@ void apply_replay(Value& document, const Overrides& overrides, const std::string
     }
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -6,11 +6,11 @@
 #include "transport/channel/channel_config.h"
 #include "transport/channel/zeromq/curve_keys.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 std::vector<std::string_view> fail_on_choices() {
-    std::vector<std::string_view> choices = fail_on_words();
+    std::vector<std::string_view> choices = monitoring::fail_on_words();
     choices.emplace_back("none");
     return choices;
 }
@@ -41,7 +41,7 @@ Schema control_keys() {
         {.name = "curve",
          .kind = OptionKind::section,
          .help = "The node's `key`, and whom to `allow`.",
-         .keys = zeromq::curve_schema()},
+         .keys = transport::zeromq::curve_schema()},
     };
 }
 
@@ -178,7 +178,7 @@ Schema own_link_keys() {
          .kind = OptionKind::count,
          .help = "Towards an endpoint or a service: the frames in one message, each as a part. By default 1.",
          .least = 1,
-         .most = max_handle_frames},
+         .most = transport::max_handle_frames},
         {.name = "format",
          .kind = OptionKind::any,
          .help =
@@ -194,7 +194,7 @@ Schema own_link_keys() {
 const Schema& link_schema() {
     static const Schema schema = [] {
         Schema all = own_link_keys();
-        all.insert(all.end(), network_schema().begin(), network_schema().end());
+        all.insert(all.end(), transport::network_schema().begin(), transport::network_schema().end());
         return all;
     }();
     return schema;
@@ -204,4 +204,4 @@ const std::vector<std::string_view>& link_choices(std::string_view key) {
     return std::ranges::find(link_schema(), key, &Option::name)->choices;
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -2,7 +2,7 @@
 
 #include "runtime/device.h"
 
-namespace weir {
+namespace weir::node {
 
 /// The keys at the top of a file.
 const Schema& node_schema();
@@ -16,4 +16,4 @@ const std::vector<std::string_view>& link_choices(std::string_view key);
 /// The queue of a link to a device that never blocks.
 inline constexpr std::uint32_t tap_queue = 2;
 
-}  // namespace weir
+}  // namespace weir::node

@@ -12,7 +12,7 @@
 #include "core/checksums.h"
 #include "core/error.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 /// One more pushes the oldest out, so clients that say nothing keep nobody away.
@@ -216,4 +216,4 @@ std::string exchange_locally(const std::string& address, const std::string& requ
     return read_answer(socket, address);
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -9,7 +9,7 @@
 #include "core/waiter.h"
 #include "node/control/request.h"
 
-namespace weir {
+namespace weir::node {
 
 /// Where a node of this user listens by default: a name in the abstract namespace, written with a leading
 /// '@'. It goes with the process, however that ends.
@@ -59,4 +59,4 @@ private:
 /// Sends one request to such a server, and returns its reply. Throws Error.
 std::string exchange_locally(const std::string& address, const std::string& request);
 
-}  // namespace weir
+}  // namespace weir::node

@@ -4,7 +4,7 @@
 
 #include "monitoring/ledger.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 /// The readout alone, in front of a discard.
@@ -24,13 +24,13 @@ NodeConfig lone_readout(const NodeConfig& config, const DeviceConfig& device) {
     return read_config(document, config.folder);
 }
 
-std::uint64_t stale_frames(const DeviceStatus& device) {
-    const auto found = std::ranges::find(device.counters, stale_counter, &CounterReading::name);
+std::uint64_t stale_frames(const monitoring::DeviceStatus& device) {
+    const auto found = std::ranges::find(device.counters, readout::stale_counter, &CounterReading::name);
     return found == device.counters.end() ? 0 : found->value;
 }
 
-std::uint64_t frames_of(const DeviceStatus& readout) {
-    return (readout.readout ? acquired(*readout.readout) : 0) + stale_frames(readout);
+std::uint64_t frames_of(const monitoring::DeviceStatus& readout) {
+    return (readout.readout ? monitoring::acquired(*readout.readout) : 0) + stale_frames(readout);
 }
 
 }  // namespace
@@ -73,7 +73,7 @@ void IdleBoards::step(bool wanted) {
 }
 
 void IdleBoards::bury(Reader& reader) {
-    const NodeStatus status = std::exchange(reader.supervisor, {})->status();
+    const monitoring::NodeStatus status = std::exchange(reader.supervisor, {})->status();
     reader.frames += frames_of(status.devices.front());
     reader.failure = status.devices.front().trouble;
     reader.delay = std::clamp<Duration>(2 * reader.delay, 2s, 1min);
@@ -101,7 +101,7 @@ bool IdleBoards::is_settled() const {
     });
 }
 
-void IdleBoards::add_stale(const NodeStatus& run) {
+void IdleBoards::add_stale(const monitoring::NodeStatus& run) {
     for (std::size_t i = 0; i < run.devices.size(); ++i) {
         const auto reader = std::ranges::find(readers_, run.topology.devices[i].name, &Reader::device);
         if (reader != readers_.end()) {
@@ -110,12 +110,13 @@ void IdleBoards::add_stale(const NodeStatus& run) {
     }
 }
 
-std::vector<BetweenRuns> IdleBoards::counts() const {
-    std::vector<BetweenRuns> all;
+std::vector<monitoring::BetweenRuns> IdleBoards::counts() const {
+    std::vector<monitoring::BetweenRuns> all;
     for (const Reader& reader : readers_) {
-        BetweenRuns& board = all.emplace_back(BetweenRuns{reader.device, reader.frames, reader.failure});
+        monitoring::BetweenRuns& board =
+            all.emplace_back(monitoring::BetweenRuns{reader.device, reader.frames, reader.failure});
         if (reader.supervisor) {
-            const DeviceStatus readout = reader.supervisor->status().devices.front();
+            const monitoring::DeviceStatus readout = reader.supervisor->status().devices.front();
             board.frames += frames_of(readout);
             board.trouble = reader.supervisor->has_started() ? readout.trouble : board.trouble;
         }
@@ -123,4 +124,4 @@ std::vector<BetweenRuns> IdleBoards::counts() const {
     return all;
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -2,7 +2,7 @@
 
 #include "node/supervisor/supervisor.h"
 
-namespace weir {
+namespace weir::node {
 
 /// Reads the live boards while the node takes no run, and only counts their frames. So nothing old waits in
 /// a buffer for the next run. No register is written.
@@ -21,8 +21,8 @@ public:
     bool is_settled() const;
 
     /// Adds what a run's readouts threw away at their start.
-    void add_stale(const NodeStatus& run);
-    std::vector<BetweenRuns> counts() const;
+    void add_stale(const monitoring::NodeStatus& run);
+    std::vector<monitoring::BetweenRuns> counts() const;
 
 private:
     struct Reader {
@@ -44,4 +44,4 @@ private:
     std::vector<Reader> readers_;
 };
 
-}  // namespace weir
+}  // namespace weir::node

@@ -1,11 +1,13 @@
 #include "node/control/node_service.h"
+
 #include <fmt/core.h>
 #include <systemd/sd-daemon.h>
+
 #include "core/error.h"
 #include "core/log.h"
 #include "node/config/control_keys.h"
 
-namespace weir {
+namespace weir::node {
 
 ServiceManager::ServiceManager() {
     if (std::uint64_t microseconds = 0; ::sd_watchdog_enabled(0, &microseconds) > 0) {
@@ -14,9 +16,10 @@ ServiceManager::ServiceManager() {
     }
 }
 
-void ServiceManager::show(NodeState state) {
+void ServiceManager::show(monitoring::NodeState state) {
     if (std::exchange(shown_, state) != state) {
-        const bool ready = !stopping_ && (state == NodeState::idle || state == NodeState::running);
+        const bool ready =
+            !stopping_ && (state == monitoring::NodeState::idle || state == monitoring::NodeState::running);
         ::sd_notify(0, fmt::format("{}STATUS={}", ready ? "READY=1\n" : "", to_text(state)).c_str());
     }
     if (now() >= ping_due_) {
@@ -36,8 +39,8 @@ NodeService::NodeService(const NodeConfig& config, RunControl::Settings settings
     listen(config, static_cast<bool>(settings.reload));
     if (config.monitoring) {
         http_.emplace(*config.monitoring, [this] {
-            NodeStatus status = runs_.status();
-            measure_disks(status);
+            monitoring::NodeStatus status = runs_.status();
+            monitoring::measure_disks(status);
             return status;
         });
         log_info("serving {}", http_->url());
@@ -47,7 +50,7 @@ NodeService::NodeService(const NodeConfig& config, RunControl::Settings settings
 /// A node that waits for `weir ctl` must be reachable.
 void NodeService::listen(const NodeConfig& config, bool must) {
     const ControlHandler handler = [this](const Value& request) { return runs_.answer(request); };
-    if (const std::optional<SocketConfig> socket = remote_control_socket(config)) {
+    if (const std::optional<transport::SocketConfig> socket = remote_control_socket(config)) {
         remote_.emplace(*socket, waiter_, handler);
         log_info("taking commands on {}", remote_->address());
     }
@@ -102,4 +105,4 @@ void NodeService::serve(bool stays, const std::function<void()>& on_tick) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -6,7 +6,7 @@
 #include "node/control/run_control.h"
 #include "node/supervisor/signals.h"
 
-namespace weir {
+namespace weir::node {
 
 /// Tells systemd that the node is ready, alive or stopping. Outside a service it does nothing.
 class ServiceManager {
@@ -14,14 +14,14 @@ public:
     ServiceManager();
 
     /// Call it after each wait, and by deadline().
-    void show(NodeState state);
+    void show(monitoring::NodeState state);
     void show_stopping();
     Instant deadline() const { return ping_due_; }
 
 private:
     Duration ping_interval_{};
     Instant ping_due_ = never;
-    NodeState shown_ = NodeState::starting;
+    monitoring::NodeState shown_ = monitoring::NodeState::starting;
     bool stopping_ = false;
 };
 
@@ -48,7 +48,7 @@ private:
     ServiceManager manager_;
     std::optional<ControlServer> local_;
     std::optional<RemoteControl> remote_;
-    std::optional<HttpServer> http_;
+    std::optional<monitoring::HttpServer> http_;
 };
 
-}  // namespace weir
+}  // namespace weir::node

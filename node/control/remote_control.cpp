@@ -8,7 +8,7 @@
 #include "transport/channel/zeromq/monitor.h"
 #include "transport/channel/zeromq/zap_authenticator.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 constexpr std::size_t most_clients = 64;
@@ -17,8 +17,8 @@ constexpr ByteCount longest_request = 96 * kib;
 constexpr int linger_milliseconds = 500;
 
 /// The last part of the next message, and in `first` its first. Nothing if none has come.
-std::optional<std::string> receive_message(zeromq::ZmqHandle& socket, std::string& first) {
-    zeromq::ZmqFrame frame;
+std::optional<std::string> receive_message(transport::zeromq::ZmqHandle& socket, std::string& first) {
+    transport::zeromq::ZmqFrame frame;
     if (!socket.receive(frame)) {
         return std::nullopt;
     }
@@ -30,11 +30,11 @@ std::optional<std::string> receive_message(zeromq::ZmqHandle& socket, std::strin
 
 }  // namespace
 
-RemoteControl::RemoteControl(const SocketConfig& config, Waiter& waiter, ControlHandler handler)
+RemoteControl::RemoteControl(const transport::SocketConfig& config, Waiter& waiter, ControlHandler handler)
     : handler_(std::move(handler)) {
     socket_.set(ZMQ_LINGER, linger_milliseconds);
     socket_.set_wide(ZMQ_MAXMSGSIZE, longest_request);
-    zeromq::encrypt(zmq_, socket_, zeromq::read_curve_keys(config).value(), SIZE_MAX);
+    transport::zeromq::encrypt(zmq_, socket_, transport::zeromq::read_curve_keys(config).value(), SIZE_MAX);
     binding_.emplace(socket_, config.addresses.front(), config);
     watch_ = waiter.watch(socket_.fd());
 }
@@ -57,20 +57,21 @@ void RemoteControl::serve() {
         clients_.remove_if([this](Client& client) {
             const std::optional<std::string> reply = client.request.reply();
             if (reply) {
-                socket_.send(std::array{Part(text_bytes(client.route)), Part(), Part(text_bytes(*reply))});
+                socket_.send(std::array{transport::Part(text_bytes(client.route)), transport::Part(),
+                                        transport::Part(text_bytes(*reply))});
             }
             return reply.has_value();
         });
     } while (receive());
 }
 
-std::string exchange_remotely(const SocketConfig& config, const std::string& request) {
-    using Event = zeromq::ZmqMonitor::Event;
-    const zeromq::ZmqContext zmq;
-    zeromq::ZmqHandle socket(zmq, ZMQ_DEALER);
-    zeromq::ZmqMonitor monitor(zmq, socket);
-    zeromq::encrypt(zmq, socket, zeromq::read_curve_keys(config).value(), 0);
-    zeromq::ZmqDial dial(config.addresses.front());
+std::string exchange_remotely(const transport::SocketConfig& config, const std::string& request) {
+    using Event = transport::zeromq::ZmqMonitor::Event;
+    const transport::zeromq::ZmqContext zmq;
+    transport::zeromq::ZmqHandle socket(zmq, ZMQ_DEALER);
+    transport::zeromq::ZmqMonitor monitor(zmq, socket);
+    transport::zeromq::encrypt(zmq, socket, transport::zeromq::read_curve_keys(config).value(), 0);
+    transport::zeromq::ZmqDial dial(config.addresses.front());
     const std::string address = config.addresses.front().text();
 
     Waiter waiter;
@@ -79,7 +80,8 @@ std::string exchange_remotely(const SocketConfig& config, const std::string& req
     bool sent = false;
     for (const Instant end = now() + control_patience; now() < end; waiter.wait(now() + 20ms)) {
         sent =
-            sent || (dial.start(socket) && socket.send(std::array{Part(), Part(text_bytes(request))}) == 0);
+            sent || (dial.start(socket) &&
+                     socket.send(std::array{transport::Part(), transport::Part(text_bytes(request))}) == 0);
         monitor.poll([&fault](Event news, std::string_view) {
             fault = fault || news == Event::joined || news == Event::retrying ? fault : news;
         });
@@ -96,4 +98,4 @@ std::string exchange_remotely(const SocketConfig& config, const std::string& req
     throw Error(fmt::format("no node at {} has answered in {} s", address, control_patience.count()));
 }
 
-}  // namespace weir
+}  // namespace weir::node

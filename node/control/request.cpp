@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 
-namespace weir {
+namespace weir::node {
 
 OpenRequest::OpenRequest(const ControlHandler& handler, std::string_view text) {
     try {
@@ -48,4 +48,4 @@ Value converse(Value request, const std::function<std::string(const std::string&
     }
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -6,7 +6,7 @@
 #include "core/options/value.h"
 
 // What `weir ctl` and a node say to each other, on any socket. docs/control.md describes it.
-namespace weir {
+namespace weir::node {
 
 /// A node's answer, which may take time.
 struct ControlAnswer {
@@ -45,4 +45,4 @@ Value converse(Value request, const std::function<std::string(const std::string&
 /// How long a client waits for each reply.
 inline constexpr std::chrono::seconds control_patience = 10s;
 
-}  // namespace weir
+}  // namespace weir::node

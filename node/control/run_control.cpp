@@ -10,10 +10,10 @@
 #include "monitoring/report.h"
 #include "node/config/overrides.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
-using Level = NodeEvent::Level;
+using Level = monitoring::NodeEvent::Level;
 
 std::optional<std::string> text_if_given(const Value& value) {
     return value.is_null() ? std::nullopt : std::optional(value.as_text());
@@ -41,7 +41,7 @@ RunControl::RunControl(NodeConfig config, Waiter& waiter, Settings settings)
       config_(std::move(config)),
       idle_boards_(waiter, kept_),
       run_(std::make_shared<Supervisor>(config_, waiter, kept_)),
-      shown_(NodeState::starting) {
+      shown_(monitoring::NodeState::starting) {
     if (settings_.reload) {
         idle_boards_.configure(config_);
     }
@@ -145,11 +145,11 @@ void RunControl::begin_run() {
 
 void RunControl::end_run() {
     look(true);
-    NodeStatus last = status();
+    monitoring::NodeStatus last = status();
     idle_boards_.add_stale(last);
     {
         const std::lock_guard lock(mutex_);
-        const bool failed = !failures(last).empty();
+        const bool failed = !monitoring::failures(last).empty();
         observer_.note(failed ? Level::error : Level::info, "",
                        fmt::format("run {} {}", last.run, failed ? "failed" : "ended"));
         observer_.complete(last);
@@ -158,11 +158,11 @@ void RunControl::end_run() {
     settings_.on_end(last);
 }
 
-NodeState RunControl::state() const {
+monitoring::NodeState RunControl::state() const {
     if (ordered_ || (started_ == 0 && !awake_)) {
-        return NodeState::starting;
+        return monitoring::NodeState::starting;
     }
-    return has_run() || !settings_.reload ? run_->state() : NodeState::idle;
+    return has_run() || !settings_.reload ? run_->state() : monitoring::NodeState::idle;
 }
 
 void RunControl::look(bool force) {
@@ -170,12 +170,12 @@ void RunControl::look(bool force) {
     if (!force && time < look_due_) {
         return;
     }
-    look_due_ = time + Observer::interval;
-    const NodeState present = state();
-    const NodeState before = std::exchange(told_, present);
+    look_due_ = time + monitoring::Observer::interval;
+    const monitoring::NodeState present = state();
+    const monitoring::NodeState before = std::exchange(told_, present);
     const bool is_live = has_run() && !ordered_;
-    std::optional<NodeStatus> run = is_live ? std::optional(run_->status()) : std::nullopt;
-    std::vector<BetweenRuns> between_runs = idle_boards_.counts();
+    std::optional<monitoring::NodeStatus> run = is_live ? std::optional(run_->status()) : std::nullopt;
+    std::vector<monitoring::BetweenRuns> between_runs = idle_boards_.counts();
 
     const std::lock_guard lock(mutex_);
     shown_ = is_live ? std::nullopt : std::optional(present);
@@ -183,8 +183,10 @@ void RunControl::look(bool force) {
     if (!run) {
         return;
     }
-    if (present != before && present != NodeState::starting && present != NodeState::finished) {
-        const bool resumed = before == NodeState::paused && present == NodeState::running;
+    if (present != before && present != monitoring::NodeState::starting &&
+        present != monitoring::NodeState::finished) {
+        const bool resumed =
+            before == monitoring::NodeState::paused && present == monitoring::NodeState::running;
         observer_.note(Level::info, "",
                        fmt::format("run {} is {}{}", run->run, to_text(present), resumed ? " again" : ""));
     }
@@ -195,21 +197,21 @@ Instant RunControl::deadline() const {
     return std::min({look_due_, idle_boards_.deadline(), has_run() && !ordered_ ? run_->deadline() : never});
 }
 
-NodeStatus RunControl::status() const {
+monitoring::NodeStatus RunControl::status() const {
     std::unique_lock lock(mutex_);
     const std::shared_ptr<const Supervisor> run = run_;
-    const std::optional<NodeState> shown = shown_;
+    const std::optional<monitoring::NodeState> shown = shown_;
     lock.unlock();
-    NodeStatus status = run->status();
+    monitoring::NodeStatus status = run->status();
     lock.lock();
     observer_.complete(status);
     status.between_runs = between_runs_;
     lock.unlock();
     status.state = shown.value_or(status.state);
-    for (std::size_t i = 0; i < status.devices.size() && status.state == NodeState::idle; ++i) {
-        const auto board =
-            std::ranges::find(status.between_runs, status.topology.devices[i].name, &BetweenRuns::device);
-        status.devices[i].state = DeviceState::idle;
+    for (std::size_t i = 0; i < status.devices.size() && status.state == monitoring::NodeState::idle; ++i) {
+        const auto board = std::ranges::find(status.between_runs, status.topology.devices[i].name,
+                                             &monitoring::BetweenRuns::device);
+        status.devices[i].state = monitoring::DeviceState::idle;
         status.devices[i].trouble = board == status.between_runs.end() ? "" : board->trouble;
     }
     return status;
@@ -294,7 +296,7 @@ std::optional<Value> RunControl::outcome(const std::string& until, std::uint64_t
     if (!ended && !reached) {
         return std::nullopt;
     }
-    const NodeStatus found = status();
+    const monitoring::NodeStatus found = status();
     if (until == "started" && !run_->has_started()) {
         throw Error(fmt::format("run {} did not start: {}", found.run,
                                 found.errors.empty() ? "it was stopped first" : found.errors.front()));
@@ -341,4 +343,4 @@ Value RunControl::reload(bool dry) {
     return result;
 }
 
-}  // namespace weir
+}  // namespace weir::node

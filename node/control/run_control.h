@@ -4,7 +4,7 @@
 #include "node/control/idle_boards.h"
 #include "node/control/request.h"
 
-namespace weir {
+namespace weir::node {
 
 /// A node's runs, one after another, and what `weir ctl` may do to them. Each run has a supervisor and
 /// processes of its own, so nothing of one is left in the next.
@@ -14,7 +14,7 @@ public:
         /// Reads the configuration anew. Without it, the node takes one run.
         std::function<NodeConfig()> reload;
         /// Hears of the end of each run, before any client does.
-        std::function<void(const NodeStatus&)> on_end;
+        std::function<void(const monitoring::NodeStatus&)> on_end;
     };
 
     /// Its owner waits on `waiter`, which SIGCHLD must wake.
@@ -32,7 +32,7 @@ public:
 
     ControlAnswer answer(const Value& request);
 
-    NodeState state() const;
+    monitoring::NodeState state() const;
     bool has_run() const { return started_ != ended_; }
     bool is_closing() const { return closing_; }
     bool is_at_rest() const { return !has_run() && idle_boards_.is_at_rest(); }
@@ -42,7 +42,7 @@ public:
     bool expects_client() const { return now() < client_due_; }
 
     /// Any thread may call it.
-    NodeStatus status() const;
+    monitoring::NodeStatus status() const;
 
 private:
     struct Order {
@@ -85,7 +85,7 @@ private:
     bool closing_ = false;
     /// The boards have been taken up once.
     bool awake_ = false;
-    NodeState told_ = NodeState::starting;
+    monitoring::NodeState told_ = monitoring::NodeState::starting;
     Instant look_due_{};
     Instant client_due_{};
 
@@ -94,9 +94,9 @@ private:
     /// The present run, or the last, or one that never begins.
     std::shared_ptr<Supervisor> run_;
     /// In place of the run's own state.
-    std::optional<NodeState> shown_;
-    Observer observer_;
-    std::vector<BetweenRuns> between_runs_;
+    std::optional<monitoring::NodeState> shown_;
+    monitoring::Observer observer_;
+    std::vector<monitoring::BetweenRuns> between_runs_;
 };
 
-}  // namespace weir
+}  // namespace weir::node

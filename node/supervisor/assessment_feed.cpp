@@ -4,15 +4,15 @@
 
 #include "monitoring/assessment.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 /// A new kind of loss is sent at the next look, and a count that has only grown less often.
 constexpr Duration look_interval = 250ms;
 constexpr Duration count_interval = 1s;
 
-Control message_of(const RunAssessment& assessment, bool is_last = false) {
-    return {.kind = Control::Kind::assessment,
+runtime::Control message_of(const RunAssessment& assessment, bool is_last = false) {
+    return {.kind = runtime::Control::Kind::assessment,
             .number = is_last ? 1U : 0U,
             .text = encode_assessment(assessment)};
 }
@@ -20,12 +20,12 @@ Control message_of(const RunAssessment& assessment, bool is_last = false) {
 }  // namespace
 
 AssessmentFeed::AssessmentFeed(const NodeConfig& config, const Devices& devices,
-                               std::function<NodeStatus()> status)
+                               std::function<monitoring::NodeStatus()> status)
     : config_(config), devices_(devices), status_(std::move(status)), own_{.id = random_assessment_id()} {}
 
-void AssessmentFeed::take_message(DeviceIndex from, const Control& message) {
-    if (message.kind == Control::Kind::ready &&
-        config_.devices[from].type->assessments != DeviceType::Assessments::none) {
+void AssessmentFeed::take_message(DeviceIndex from, const runtime::Control& message) {
+    if (message.kind == runtime::Control::Kind::ready &&
+        config_.devices[from].type->assessments != runtime::DeviceType::Assessments::none) {
         // It may be a successor, which knows nothing of what its predecessor was told.
         waiting_.erase(from);
         answered_.erase(from);
@@ -36,9 +36,9 @@ void AssessmentFeed::take_message(DeviceIndex from, const Control& message) {
         for (const auto& [id, assessment] : senders_.all()) {
             devices_[from]->send(message_of(assessment));
         }
-    } else if (message.kind == Control::Kind::await_assessment) {
+    } else if (message.kind == runtime::Control::Kind::await_assessment) {
         waiting_.insert(from);
-    } else if (message.kind == Control::Kind::assessment) {
+    } else if (message.kind == runtime::Control::Kind::assessment) {
         // Where links form a ring, this node's own comes back to it.
         const std::optional<RunAssessment> assessment = decode_assessment(message.text);
         if (assessment && assessment->id != own_.id && senders_.learn(*assessment)) {
@@ -52,7 +52,7 @@ void AssessmentFeed::step(Instant time) {
     bool is_over = true;
     for (DeviceIndex device = 0; device < static_cast<DeviceIndex>(devices_.size()); ++device) {
         const bool needs_only_its_inputs =
-            config_.devices[device].type->assessments == DeviceType::Assessments::until_inputs_end;
+            config_.devices[device].type->assessments == runtime::DeviceType::Assessments::until_inputs_end;
         if (devices_[device]->over()) {
             listening_.erase(device);
             waiting_.erase(device);
@@ -76,18 +76,19 @@ void AssessmentFeed::step(Instant time) {
 }
 
 RunAssessment AssessmentFeed::assess_now(bool is_over) const {
-    NodeStatus status = status_();
+    monitoring::NodeStatus status = status_();
     if (is_over) {
         // As the report will see it, provided that those who wait go on to close their files.
-        status.state = NodeState::finished;
-        status.complete = std::ranges::none_of(
-            status.devices, [](const DeviceStatus& device) { return device.state == DeviceState::failed; });
+        status.state = monitoring::NodeState::finished;
+        status.complete = std::ranges::none_of(status.devices, [](const monitoring::DeviceStatus& device) {
+            return device.state == monitoring::DeviceState::failed;
+        });
     }
     return {.id = own_.id,
             .serial = own_.serial,
             .node = status.node,
             .run = status.run,
-            .assessment = assess(status),
+            .assessment = monitoring::assess(status),
             .errors = status.errors};
 }
 
@@ -129,4 +130,4 @@ void AssessmentFeed::send_to_all(const RunAssessment& assessment) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -7,7 +7,7 @@
 #include "core/losses.h"
 #include "node/supervisor/supervised_device.h"
 
-namespace weir {
+namespace weir::node {
 
 /// Keeps the devices that store or forward assessments up to date: with this node's own, and with those that
 /// its senders have passed on. Such a device asks for the last one before it ends.
@@ -16,10 +16,11 @@ public:
     using Devices = std::vector<std::unique_ptr<SupervisedDevice>>;
 
     /// `config` and `devices` outlive it. `status` gives the node's present state.
-    AssessmentFeed(const NodeConfig& config, const Devices& devices, std::function<NodeStatus()> status);
+    AssessmentFeed(const NodeConfig& config, const Devices& devices,
+                   std::function<monitoring::NodeStatus()> status);
 
     /// Takes the messages that concern it, and ignores all others.
-    void take_message(DeviceIndex from, const Control& message);
+    void take_message(DeviceIndex from, const runtime::Control& message);
 
     /// Sends what has changed, and answers those who have asked and need wait no longer.
     void step(Instant time);
@@ -35,7 +36,7 @@ private:
 
     const NodeConfig& config_;
     const Devices& devices_;
-    std::function<NodeStatus()> status_;
+    std::function<monitoring::NodeStatus()> status_;
 
     /// What was last said of this node. Its serial is 0 until something has been said.
     RunAssessment own_;
@@ -49,4 +50,4 @@ private:
     Instant next_count_{};
 };
 
-}  // namespace weir
+}  // namespace weir::node

@@ -3,7 +3,7 @@
 #include "core/error.h"
 #include "core/log.h"
 
-namespace weir {
+namespace weir::node {
 
 void CloseCommands::add(const Value& command, const std::string& path) {
     if (command.items().empty() || !seen_.insert(path).second) {
@@ -61,4 +61,4 @@ std::string CloseCommands::failure() const {
                          : first_failure_;
 }
 
-}  // namespace weir
+}  // namespace weir::node

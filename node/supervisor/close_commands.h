@@ -6,7 +6,7 @@
 #include "core/options/value.h"
 #include "node/supervisor/process.h"
 
-namespace weir {
+namespace weir::node {
 
 /// Runs the recorders' `on_close` commands, one at a time, in the order in which the files were finished.
 /// They are the supervisor's children, so that a recorder's death neither ends nor repeats one.
@@ -39,4 +39,4 @@ private:
     std::string first_failure_;
 };
 
-}  // namespace weir
+}  // namespace weir::node

@@ -6,16 +6,16 @@
 #include "devices/device_types.h"
 #include "runtime/output/journal.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 /// The gauges of a device without a process are only what its last one left there.
-std::uint64_t read_gauge(const DeviceStatus& status, const Counter& gauge) {
+std::uint64_t read_gauge(const monitoring::DeviceStatus& status, const Counter& gauge) {
     return status.pid != 0 ? gauge.get() : 0;
 }
 
-void add_sockets(DeviceStatus& status, std::span<const Port> ports, std::span<const SocketCounters> sockets,
-                 bool sends) {
+void add_sockets(monitoring::DeviceStatus& status, std::span<const Port> ports,
+                 std::span<const SocketCounters> sockets, bool sends) {
     for (std::size_t at = 0; at < ports.size(); ++at) {
         const SocketCounters& socket = sockets[at];
         (sends ? status.outputs : status.inputs)
@@ -30,22 +30,24 @@ void add_sockets(DeviceStatus& status, std::span<const Port> ports, std::span<co
     }
 }
 
-ChannelStatus::Delivery delivery_of(const DeviceConfig& device, const SocketConfig& socket) {
-    using enum SocketType;
+monitoring::ChannelStatus::Delivery delivery_of(const DeviceConfig& device,
+                                                const transport::SocketConfig& socket) {
+    using enum transport::SocketType;
     if (device.is_gateway() && socket.has_presence()) {
-        return ChannelStatus::Delivery::in_ledger;
+        return monitoring::ChannelStatus::Delivery::in_ledger;
     }
     // These types serve whichever peers are there, and a peer may leave when it likes.
     constexpr std::array servers{pub, xpub, router, rep, mux};
     const bool may_drop = std::ranges::find(servers, socket.type) != servers.end() ||
                           socket.when_full.value_or(WhenFull::block) != WhenFull::block;
-    return may_drop ? ChannelStatus::Delivery::optional : ChannelStatus::Delivery::expected;
+    return may_drop ? monitoring::ChannelStatus::Delivery::optional
+                    : monitoring::ChannelStatus::Delivery::expected;
 }
 
-void add_channels(DeviceStatus& status, DeviceIndex index, const DeviceConfig& device,
+void add_channels(monitoring::DeviceStatus& status, DeviceIndex index, const DeviceConfig& device,
                   const ChannelTable& table) {
     for (std::size_t at = 0; at < device.channels.sockets.size(); ++at) {
-        const SocketConfig& socket = device.channels.sockets[at];
+        const transport::SocketConfig& socket = device.channels.sockets[at];
         const ChannelCounters& counters = table.sockets[at];
         status.channels.push_back({.owner = device.is_gateway() ? device.owner : device.name,
                                    .server = index,
@@ -55,8 +57,8 @@ void add_channels(DeviceStatus& status, DeviceIndex index, const DeviceConfig& d
                                    .type = std::string(to_text(socket.type)),
                                    .transport = std::string(to_text(socket.transport)),
                                    .address = counters.address.get(),
-                                   .sends = can_send(socket.type),
-                                   .receives = can_receive(socket.type),
+                                   .sends = transport::can_send(socket.type),
+                                   .receives = transport::can_receive(socket.type),
                                    .messages_tx = counters.messages_tx.get(),
                                    .bytes_tx = counters.bytes_tx.get(),
                                    .messages_rx = counters.messages_rx.get(),
@@ -80,7 +82,7 @@ void add_channels(DeviceStatus& status, DeviceIndex index, const DeviceConfig& d
     }
 }
 
-Tally read_copies(const CounterPage& page, std::size_t edges) {
+Tally read_copies(const runtime::CounterPage& page, std::size_t edges) {
     Tally tally(edges);
     for (std::size_t at = 0; at < edges * tallied_fates; ++at) {
         tally[at / tallied_fates][at % tallied_fates] = page.copies[at].get();
@@ -88,24 +90,25 @@ Tally read_copies(const CounterPage& page, std::size_t edges) {
     return tally;
 }
 
-ReadoutStatus read_readout(Journal::Snapshot last, const DeviceConfig& device, const CounterPage& page) {
-    const StreamTotals& totals = last.record.totals;
-    ReadoutStatus status{.published = totals.frames,
-                         .bytes = totals.bytes,
-                         .pool_full = totals.pool_full,
-                         .too_large = totals.too_large,
-                         .malformed = totals.malformed,
-                         .skipped_bytes = totals.skipped_bytes,
-                         .interruptions = totals.interruptions,
-                         .in_flight = last.record.in_flight,
-                         .tally = std::move(last.tally),
-                         .slots = device.pool()->slots};
+monitoring::ReadoutStatus read_readout(runtime::Journal::Snapshot last, const DeviceConfig& device,
+                                       const runtime::CounterPage& page) {
+    const format::StreamTotals& totals = last.record.totals;
+    monitoring::ReadoutStatus status{.published = totals.frames,
+                                     .bytes = totals.bytes,
+                                     .pool_full = totals.pool_full,
+                                     .too_large = totals.too_large,
+                                     .malformed = totals.malformed,
+                                     .skipped_bytes = totals.skipped_bytes,
+                                     .interruptions = totals.interruptions,
+                                     .in_flight = last.record.in_flight,
+                                     .tally = std::move(last.tally),
+                                     .slots = device.pool()->slots};
     // The page holds 0 until a process has run, but a pool that never had a frame is not full.
     const std::uint64_t free_slots = page.free_slots.get();
     status.free_slots =
         free_slots == 0 && totals.frames == 0 ? status.slots : std::min(free_slots, status.slots);
     status.latency = page.latency.read();
-    status.has_sources = device.readout && device.product.kind != Product::Kind::passed;
+    status.has_sources = device.readout && device.product.kind != runtime::Product::Kind::passed;
     if (!status.has_sources) {
         return status;
     }
@@ -118,11 +121,13 @@ ReadoutStatus read_readout(Journal::Snapshot last, const DeviceConfig& device, c
 }  // namespace
 
 DeviceMemory::DeviceMemory(const DeviceConfig& device)
-    : page_(SharedMemory::create("counters-" + device.name, sizeof(CounterPage))),
-      kept_(SharedMemory::create("kept-" + device.name,
-                                 kept_memory_size + (device.collector ? device.collector->buffer : 0))) {}
+    : page_(SharedMemory::create("counters-" + device.name, sizeof(runtime::CounterPage))),
+      kept_(SharedMemory::create(
+          "kept-" + device.name,
+          runtime::kept_memory_size + (device.collector ? device.collector->buffer : 0))) {}
 
-void DeviceMemory::read(const NodeConfig& config, DeviceIndex device, DeviceStatus& status) const {
+void DeviceMemory::read(const NodeConfig& config, DeviceIndex device,
+                        monitoring::DeviceStatus& status) const {
     const std::vector<Edge>& edges = config.topology.edges;
     const bool copies = std::ranges::any_of(
         edges, [device](const Edge& edge) { return edge.from == device && edge.lossy(); });
@@ -132,14 +137,14 @@ void DeviceMemory::read(const NodeConfig& config, DeviceIndex device, DeviceStat
     if (status.trouble.empty()) {
         status.trouble = page().trouble.get();
     }
-    if (status.state == DeviceState::running && page().draining.get() != 0) {
-        status.state = DeviceState::draining;
+    if (status.state == monitoring::DeviceState::running && page().draining.get() != 0) {
+        status.state = monitoring::DeviceState::draining;
     }
     status.counters = page().counters.read();
     status.held = page().held.get();
     status.has_board = config.devices[device].has_board();
     status.notices = page().notices.read();
-    if (config.devices[device].type == &recorder_type()) {
+    if (config.devices[device].type == &devices::recorder_type()) {
         for (const Value& directory : config.devices[device].options["directory"].items()) {
             status.disks.push_back({directory.as_text()});
         }
@@ -148,19 +153,19 @@ void DeviceMemory::read(const NodeConfig& config, DeviceIndex device, DeviceStat
         status.copies = read_copies(page(), edges.size());
     }
     if (config.devices[device].pool() != nullptr) {
-        Journal::Snapshot last = Journal(kept_.bytes(), edges.size()).read();
+        runtime::Journal::Snapshot last = runtime::Journal(kept_.bytes(), edges.size()).read();
         if (config.devices[device].collector) {
-            status.collected = HoldingRecord::of(last.record).counts;
+            status.collected = runtime::HoldingRecord::of(last.record).counts;
             status.held = status.collected->taken;
         }
         status.readout = read_readout(std::move(last), config.devices[device], page());
     }
 }
 
-void show_channels_under_owners(NodeStatus& status) {
+void show_channels_under_owners(monitoring::NodeStatus& status) {
     const std::vector<Topology::Device>& names = status.topology.devices;
-    for (DeviceStatus& server : status.devices) {
-        for (ChannelStatus& channel : std::exchange(server.channels, {})) {
+    for (monitoring::DeviceStatus& server : status.devices) {
+        for (monitoring::ChannelStatus& channel : std::exchange(server.channels, {})) {
             const auto owner = std::ranges::find(names, channel.owner, &Topology::Device::name);
             status.devices[static_cast<std::size_t>(owner - names.begin())].channels.push_back(
                 std::move(channel));
@@ -168,4 +173,4 @@ void show_channels_under_owners(NodeStatus& status) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -5,19 +5,19 @@
 #include "node/config/node_config.h"
 #include "runtime/control.h"
 
-namespace weir {
+namespace weir::node {
 
 /// The shared memory that the supervisor owns for one device, for the whole run. It only reads it.
 class DeviceMemory {
 public:
     explicit DeviceMemory(const DeviceConfig& device);
 
-    const CounterPage& page() const { return page_.as<CounterPage>(); }
+    const runtime::CounterPage& page() const { return page_.as<runtime::CounterPage>(); }
     int page_fd() const { return page_.fd(); }
     int kept_fd() const { return kept_.fd(); }
 
     /// Adds to `status` all that the device shows of itself. Any thread may call it.
-    void read(const NodeConfig& config, DeviceIndex device, DeviceStatus& status) const;
+    void read(const NodeConfig& config, DeviceIndex device, monitoring::DeviceStatus& status) const;
 
 private:
     SharedMemory page_;
@@ -25,6 +25,6 @@ private:
 };
 
 /// Moves the sub-channel that a gateway serves to the device that the user gave it to.
-void show_channels_under_owners(NodeStatus& status);
+void show_channels_under_owners(monitoring::NodeStatus& status);
 
-}  // namespace weir
+}  // namespace weir::node

@@ -2,7 +2,7 @@
 
 #include "core/log.h"
 
-namespace weir {
+namespace weir::node {
 
 EdgeRates::Entry::Entry(std::string its_name, const SocketCounters& its_socket, bool sending,
                         Duration interval)
@@ -13,7 +13,7 @@ void EdgeRates::Entry::copy_counts() {
     (sends ? counts.bytes_tx : counts.bytes_rx).set(socket.bytes.get());
 }
 
-void EdgeRates::watch(const DeviceConfig& device, const CounterPage& page) {
+void EdgeRates::watch(const DeviceConfig& device, const runtime::CounterPage& page) {
     for (const bool sends : {false, true}) {
         const std::vector<Port>& ports = sends ? device.outputs : device.inputs;
         for (std::size_t at = 0; at < ports.size(); ++at) {
@@ -36,4 +36,4 @@ void EdgeRates::log(Instant time) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::node

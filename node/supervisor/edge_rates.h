@@ -6,14 +6,14 @@
 #include "runtime/control.h"
 #include "transport/channel/rate_log.h"
 
-namespace weir {
+namespace weir::node {
 
 /// The rate log of the sub-channels that are supervised edges. A frame counts as a message, as it would on
 /// any other transport.
 class EdgeRates {
 public:
     /// Both must outlive it. The first intervals start now.
-    void watch(const DeviceConfig& device, const CounterPage& page);
+    void watch(const DeviceConfig& device, const runtime::CounterPage& page);
     /// Logs the lines that are due.
     void log(Instant time);
 
@@ -26,10 +26,10 @@ private:
         const SocketCounters& socket;
         bool sends;
         ChannelCounters counts;
-        RateLog rates;
+        transport::RateLog rates;
     };
 
     std::deque<Entry> entries_;
 };
 
-}  // namespace weir
+}  // namespace weir::node

@@ -4,7 +4,7 @@
 
 #include "core/copy.h"
 
-namespace weir {
+namespace weir::node {
 
 SharedMemory write_order(const LaunchOrder& order) {
     Value document;
@@ -18,7 +18,7 @@ SharedMemory write_order(const LaunchOrder& order) {
     document.set("stream", order.stream);
     document.set("dead_letter_directory", order.dead_letter_directory);
     Value suspects = Value::list();
-    for (const Suspect& suspect : order.suspects) {
+    for (const runtime::Suspect& suspect : order.suspects) {
         Value& entry = suspects.push(Value::map());
         entry.set("stream", suspect.stream);
         entry.set("first", suspect.first);
@@ -59,4 +59,4 @@ LaunchOrder read_order(Fd memory) {
     return order;
 }
 
-}  // namespace weir
+}  // namespace weir::node

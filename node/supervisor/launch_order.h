@@ -3,7 +3,7 @@
 #include "core/shared_memory.h"
 #include "runtime/process_context.h"
 
-namespace weir {
+namespace weir::node {
 
 /// What the supervisor tells a new process of a device, beside the descriptors.
 struct LaunchOrder {
@@ -15,7 +15,7 @@ struct LaunchOrder {
     std::uint32_t generation = 0;
     std::uint64_t stream = 0;
     std::string dead_letter_directory;
-    std::vector<Suspect> suspects;
+    std::vector<runtime::Suspect> suspects;
     /// The generations of the pools that come with it.
     std::vector<std::uint32_t> pools;
     /// NodeConfig::instance.
@@ -28,4 +28,4 @@ struct LaunchOrder {
 SharedMemory write_order(const LaunchOrder& order);
 LaunchOrder read_order(Fd memory);
 
-}  // namespace weir
+}  // namespace weir::node

@@ -12,7 +12,7 @@
 #include "core/error.h"
 #include "core/fd.h"
 
-namespace weir {
+namespace weir::node {
 
 std::string Exit::text() const {
     if (signal == 0) {
@@ -104,4 +104,4 @@ bool Process::is_stopped() const {
     return rest.starts_with(") T") || rest.starts_with(") t");
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace weir {
+namespace weir::node {
 
 /// How a process ended.
 struct Exit {
@@ -56,4 +56,4 @@ private:
     std::optional<Exit> exit_;
 };
 
-}  // namespace weir
+}  // namespace weir::node

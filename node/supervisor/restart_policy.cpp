@@ -1,7 +1,8 @@
 #include "node/supervisor/restart_policy.h"
+
 #include <algorithm>
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 /// Frames come again within moments, so older suspects than these have long completed.
@@ -9,7 +10,7 @@ constexpr std::size_t most_entries = 1024;
 
 }  // namespace
 
-bool PoisonTracker::add(const Suspect& frames) {
+bool PoisonTracker::add(const runtime::Suspect& frames) {
     auto entry = std::ranges::find_if(entries_, [&](const Entry& known) {
         return known.frames.stream == frames.stream && known.frames.first == frames.first &&
                known.frames.count == frames.count;
@@ -28,12 +29,12 @@ bool PoisonTracker::add(const Suspect& frames) {
     return true;
 }
 
-std::vector<Suspect> PoisonTracker::suspects() const {
-    std::vector<Suspect> all;
+std::vector<runtime::Suspect> PoisonTracker::suspects() const {
+    std::vector<runtime::Suspect> all;
     for (const Entry& entry : entries_) {
         all.push_back(entry.frames);
     }
     return all;
 }
 
-}  // namespace weir
+}  // namespace weir::node

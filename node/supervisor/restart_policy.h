@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <optional>
 #include <vector>
+
 #include "core/clock.h"
 #include "runtime/process_context.h"
 
-namespace weir {
+namespace weir::node {
 
 /// Remembers which frames a stage was looking at when it crashed or hung. Workers that run the same stage
 /// share one, since a frame that killed one of them is sent to the next.
@@ -16,14 +17,14 @@ public:
     static constexpr unsigned strikes = 3;
 
     /// Returns whether this condemned a frame.
-    bool add(const Suspect& frames);
+    bool add(const runtime::Suspect& frames);
 
-    std::vector<Suspect> suspects() const;
+    std::vector<runtime::Suspect> suspects() const;
     std::uint64_t condemned() const { return condemned_; }
 
 private:
     struct Entry {
-        Suspect frames;
+        runtime::Suspect frames;
         unsigned failures = 0;
     };
 
@@ -67,4 +68,4 @@ private:
     std::uint64_t spent_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::node

@@ -16,7 +16,7 @@
 #include "node/config/overrides.h"
 #include "recording/paths.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 constexpr std::string_view ledger_name = "/.used-runs";
@@ -31,14 +31,14 @@ DirectoryLists recording_directories(const NodeConfig& config, Refusals& refusal
     DirectoryLists lists;
     std::map<std::filesystem::path, std::string> spellings;
     for (const DeviceConfig& device : config.devices) {
-        if (device.type != &recorder_type()) {
+        if (device.type != &devices::recorder_type()) {
             continue;
         }
         std::vector<std::string>& list = lists.emplace_back();
         for (const Value& item : device.options["directory"].items()) {
             std::string path = item.as_text();
             try {
-                make_directories(path);
+                recording::make_directories(path);
                 path = spellings.emplace(std::filesystem::canonical(path), path).first->second;
             } catch (const Error& error) {
                 refusals.emplace(path, error.what());
@@ -99,7 +99,7 @@ bool try_claim(const std::vector<std::string>& directories, RunClaim& claim, Ref
         if (refusals.contains(directory)) {
             continue;
         }
-        const std::string path = run_directory(directory, claim.number);
+        const std::string path = recording::run_directory(directory, claim.number);
         if (::mkdir(path.c_str(), 0777) == 0) {
             claim.directories.push_back(path);
         } else if (errno == EEXIST) {
@@ -200,4 +200,4 @@ RunClaim claim_run(const NodeConfig& config, std::optional<std::uint64_t> wanted
     return claim;
 }
 
-}  // namespace weir
+}  // namespace weir::node

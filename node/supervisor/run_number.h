@@ -6,7 +6,7 @@
 
 #include "node/config/node_config.h"
 
-namespace weir {
+namespace weir::node {
 
 /// A run's number, and the directories that were made for it.
 struct RunClaim {
@@ -31,4 +31,4 @@ void check_run_number(const NodeConfig& config, std::optional<std::uint64_t> wan
 /// The number that claim_run() would pick, if no other node takes it first.
 std::uint64_t next_run(const NodeConfig& config, std::uint64_t least);
 
-}  // namespace weir
+}  // namespace weir::node

@@ -8,7 +8,7 @@
 
 #include "core/error.h"
 
-namespace weir {
+namespace weir::node {
 
 Signals::Signals() {
     sigset_t signals;
@@ -53,4 +53,4 @@ bool Signals::is_echo(int number, int sender) {
     return time < std::exchange(echo_until_, time + 100ms);
 }
 
-}  // namespace weir
+}  // namespace weir::node

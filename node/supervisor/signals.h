@@ -3,7 +3,7 @@
 #include "core/clock.h"
 #include "core/fd.h"
 
-namespace weir {
+namespace weir::node {
 
 /// Turns SIGINT, SIGTERM, SIGHUP and SIGCHLD into a readable descriptor. Make it before any thread starts.
 class Signals {
@@ -23,4 +23,4 @@ private:
     Instant echo_until_{};
 };
 
-}  // namespace weir
+}  // namespace weir::node

@@ -1,12 +1,15 @@
 #include "node/supervisor/stop_order.h"
+
 #include <fmt/core.h>
+
 #include <algorithm>
+
 #include "core/options/units.h"
-#include "core/topology.h"
+#include "core/outcome.h"
 #include "devices/device_types.h"
 #include "monitoring/ledger.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 /// For each device, whether its frames or messages can reach `goal`.
@@ -79,7 +82,7 @@ LossyEnds::LossyEnds(const NodeConfig& config) : drain_(config.supervision.drain
         }
         drain_ = std::max<Duration>(drain_, usual_patience + 1s);
         // A healthy disk may need long for the last sync, and a recorder says so when its disk fails.
-        const bool records = config.devices[device].type == &recorder_type();
+        const bool records = config.devices[device].type == &devices::recorder_type();
         Sink& sink = sinks_.emplace_back(Sink{device, {}, records ? drain_ - 1s : usual_patience});
         for (const Edge& edge : topology.edges) {
             if (edge.lossy() && (edge.to == device ||
@@ -95,7 +98,7 @@ std::vector<DeviceIndex> LossyEnds::find_stuck(std::span<const std::unique_ptr<S
     std::vector<DeviceIndex> stuck;
     for (Sink& sink : sinks_) {
         const SupervisedDevice& device = *devices[sink.device];
-        const CounterPage& page = device.memory().page();
+        const runtime::CounterPage& page = device.memory().page();
         const bool moved = std::exchange(sink.progress, page.progress.get()) != page.progress.get();
         const bool is_due = !device.over() && std::ranges::all_of(sink.senders, [&](DeviceIndex sender) {
             return devices[sender]->has_sent_all();
@@ -118,20 +121,22 @@ bool waits_for(const Topology& topology, std::size_t from, std::size_t to) {
            });
 }
 
-bool is_over(const DeviceStatus& device) {
-    return device.state == DeviceState::finished || device.state == DeviceState::failed;
+bool is_over(const monitoring::DeviceStatus& device) {
+    return device.state == monitoring::DeviceState::finished ||
+           device.state == monitoring::DeviceState::failed;
 }
 
-bool holds_frames(const DeviceStatus& device) {
-    return !is_over(device) &&
-           std::ranges::any_of(device.inputs, [](const PortStatus& input) { return input.queue_depth != 0; });
+bool holds_frames(const monitoring::DeviceStatus& device) {
+    return !is_over(device) && std::ranges::any_of(device.inputs, [](const monitoring::PortStatus& input) {
+        return input.queue_depth != 0;
+    });
 }
 
 /// Why a device may be what a stop waits for, with the strongest reason last.
 enum class Suspicion { over, recorder, other, holds_frames, has_trouble, holds_frames_and_has_trouble };
 
-Suspicion suspicion_of(const NodeStatus& status, std::size_t index) {
-    const DeviceStatus& device = status.devices[index];
+Suspicion suspicion_of(const monitoring::NodeStatus& status, std::size_t index) {
+    const monitoring::DeviceStatus& device = status.devices[index];
     if (is_over(device)) {
         return Suspicion::over;
     }
@@ -152,7 +157,7 @@ Suspicion suspicion_of(const NodeStatus& status, std::size_t index) {
 
 }  // namespace
 
-std::vector<DeviceIndex> find_stuck_devices(const NodeStatus& status) {
+std::vector<DeviceIndex> find_stuck_devices(const monitoring::NodeStatus& status) {
     std::vector<DeviceIndex> stuck;
     Suspicion strongest = Suspicion::recorder;
     for (std::size_t index = 0; index < status.devices.size(); ++index) {
@@ -168,7 +173,7 @@ std::vector<DeviceIndex> find_stuck_devices(const NodeStatus& status) {
     return stuck;
 }
 
-std::string troubles_text(const NodeStatus& status) {
+std::string troubles_text(const monitoring::NodeStatus& status) {
     std::string text;
     for (std::size_t i = 0; i < status.devices.size(); ++i) {
         if (!status.devices[i].trouble.empty()) {
@@ -179,12 +184,13 @@ std::string troubles_text(const NodeStatus& status) {
     return text;
 }
 
-std::vector<std::string> unwritten_frames(const NodeStatus& status) {
-    const Ledger ledger = make_ledger(status);
+std::vector<std::string> unwritten_frames(const monitoring::NodeStatus& status) {
+    const monitoring::Ledger ledger = monitoring::make_ledger(status);
     std::vector<std::string> lines;
     for (std::size_t sink = 0; sink < status.devices.size(); ++sink) {
-        const DeviceStatus& device = status.devices[sink];
-        if (status.topology.devices[sink].role != Role::sink || device.state != DeviceState::failed) {
+        const monitoring::DeviceStatus& device = status.devices[sink];
+        if (status.topology.devices[sink].role != Role::sink ||
+            device.state != monitoring::DeviceState::failed) {
             continue;
         }
         std::uint64_t frames = ledger.devices[sink].unwanted_drops();
@@ -204,4 +210,4 @@ std::vector<std::string> unwritten_frames(const NodeStatus& status) {
     return lines;
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -3,12 +3,13 @@
 #include <functional>
 #include <memory>
 #include <span>
+
 #include "monitoring/status.h"
 #include "node/config/node_config.h"
 #include "node/supervisor/assessment_feed.h"
 #include "node/supervisor/supervised_device.h"
 
-namespace weir {
+namespace weir::node {
 
 /// Says when each device is to be told to stop. Frames carry their own end down the edges, but messages have
 /// none, so a device that receives them is stopped only after those that feed it.
@@ -63,13 +64,13 @@ private:
 };
 
 /// " for disk (its trouble)" with each device that has one, or nothing.
-std::string troubles_text(const NodeStatus& status);
+std::string troubles_text(const monitoring::NodeStatus& status);
 
 /// When a stop has stalled: the devices to give up, so that the others can drain and close their files. It
 /// names one at least, unless all are over.
-std::vector<DeviceIndex> find_stuck_devices(const NodeStatus& status);
+std::vector<DeviceIndex> find_stuck_devices(const monitoring::NodeStatus& status);
 
 /// After a forced stop: a line for each sink that was cut off, with the frames that it lacks and its trouble.
-std::vector<std::string> unwritten_frames(const NodeStatus& status);
+std::vector<std::string> unwritten_frames(const monitoring::NodeStatus& status);
 
-}  // namespace weir
+}  // namespace weir::node

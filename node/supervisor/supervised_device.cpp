@@ -9,7 +9,7 @@
 #include "core/options/units.h"
 #include "devices/services/service.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 constexpr int usage_status = 2;
@@ -30,15 +30,15 @@ Duration start_allowance(const DeviceConfig& device) {
 /// Whether a dead device may have held messages that should have been delivered. With `protocol: weir` they
 /// come again, and a subscription or a socket that drops promises nothing.
 bool may_have_held_messages(const DeviceConfig& device, const ChannelTable& table) {
-    using enum SocketType;
+    using enum transport::SocketType;
     for (std::size_t at = 0; at < device.channels.sockets.size(); ++at) {
-        const SocketConfig& socket = device.channels.sockets[at];
+        const transport::SocketConfig& socket = device.channels.sockets[at];
         const ChannelCounters& counters = table.sockets[at];
         const bool may_drop = socket.type == pub || socket.type == xpub || socket.type == sub ||
                               socket.type == xsub ||
                               socket.when_full.value_or(WhenFull::block) != WhenFull::block;
         const bool was_in_use = counters.messages_tx.get() + counters.messages_rx.get() != 0 ||
-                                (can_receive(socket.type) && counters.peers.get() != 0);
+                                (transport::can_receive(socket.type) && counters.peers.get() != 0);
         if (was_in_use && !may_drop && !socket.has_presence()) {
             return true;
         }
@@ -50,7 +50,7 @@ bool may_have_held_messages(const DeviceConfig& device, const ChannelTable& tabl
 
 SupervisedDevice::SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter,
                                    PoisonTracker& blame, Fd& board,
-                                   std::function<void(const Control&)> on_message)
+                                   std::function<void(const runtime::Control&)> on_message)
     : config_(config),
       index_(index),
       waiter_(waiter),
@@ -79,7 +79,7 @@ void SupervisedDevice::launch() try {
     for (const auto& [generation, pool] : pools_) {
         order.pools.push_back(generation);
     }
-    Control message{Control::Kind::launch};
+    runtime::Control message{runtime::Control::Kind::launch};
     message.fds.push_back(Fd::copy_of(write_order(order).fd()));
     message.fds.push_back(Fd::copy_of(memory_.page_fd()));
     message.fds.push_back(Fd::copy_of(memory_.kept_fd()));
@@ -112,7 +112,7 @@ void SupervisedDevice::launch() try {
     fail(error.what());
 }
 
-void SupervisedDevice::send(Control message) {
+void SupervisedDevice::send(runtime::Control message) {
     if (watch_) {
         unacked_.push_back(std::move(message));
         flush_outbox();
@@ -123,43 +123,44 @@ void SupervisedDevice::stop() {
     // A service may wait for minutes, on a name that does not resolve, before it is ready.
     const bool listens = ready() || (watch_ && config_.devices[index_].type->role == Role::service);
     if (listens && !std::exchange(told_to_stop_, true)) {
-        send({Control::Kind::stop});
+        send({runtime::Control::Kind::stop});
     }
 }
 
 void SupervisedDevice::end_input() {
     if (ready() && !std::exchange(told_input_ended_, true)) {
-        send({.kind = Control::Kind::command, .text = std::string(input_ended_command)});
+        send({.kind = runtime::Control::Kind::command, .text = std::string(devices::input_ended_command)});
     }
 }
 
 void SupervisedDevice::flush_outbox() {
-    while (!unacked_.empty() && send_control(control_, unacked_.front()) != MessageSocket::Result::again) {
+    while (!unacked_.empty() &&
+           runtime::send_control(control_, unacked_.front()) != MessageSocket::Result::again) {
         unacked_.pop_front();
     }
     watch_.set_events(unacked_.empty() ? POLLIN : POLLIN | POLLOUT);
 }
 
 void SupervisedDevice::read_messages() {
-    Control message;
+    runtime::Control message;
     MessageSocket::Result result{};
-    while (watch_ && (result = receive_control(control_, message)) == MessageSocket::Result::done) {
+    while (watch_ && (result = runtime::receive_control(control_, message)) == MessageSocket::Result::done) {
         const auto generation = static_cast<std::uint32_t>(message.number);
-        if (message.kind == Control::Kind::keep_pool && message.fds.size() == 1) {
+        if (message.kind == runtime::Control::Kind::keep_pool && message.fds.size() == 1) {
             pools_[generation] = std::move(message.fds[0]);
-        } else if (message.kind == Control::Kind::keep_board && message.fds.size() == 1) {
+        } else if (message.kind == runtime::Control::Kind::keep_board && message.fds.size() == 1) {
             board_ = std::move(message.fds[0]);
-        } else if (message.kind == Control::Kind::keep_connection) {
+        } else if (message.kind == runtime::Control::Kind::keep_connection) {
             connection_ = message.fds.empty() ? Fd() : std::move(message.fds[0]);
-        } else if (message.kind == Control::Kind::drop_pool) {
+        } else if (message.kind == runtime::Control::Kind::drop_pool) {
             pools_.erase(generation);
         } else {
-            if (message.kind == Control::Kind::ready) {
-                state_ = DeviceState::running;
+            if (message.kind == runtime::Control::Kind::ready) {
+                state_ = monitoring::DeviceState::running;
                 was_ready_ = true;
                 silence_ = {};
             }
-            has_sent_all_ = has_sent_all_ || message.kind == Control::Kind::sent_all;
+            has_sent_all_ = has_sent_all_ || message.kind == runtime::Control::Kind::sent_all;
             on_message_(message);
         }
     }
@@ -212,7 +213,7 @@ void SupervisedDevice::forget_process() {
 }
 
 bool SupervisedDevice::blame_frames() {
-    const CounterPage& page = memory_.page();
+    const runtime::CounterPage& page = memory_.page();
     return page.busy_count.get() != 0 &&
            poison_.add({page.busy_stream.get(), page.busy_first.get(), page.busy_count.get()});
 }
@@ -229,7 +230,7 @@ void SupervisedDevice::bury(const Exit& exit, Instant time) {
     const bool had_started = ready();
     forget_process();
     if (exit.clean()) {
-        state_ = DeviceState::finished;
+        state_ = monitoring::DeviceState::finished;
         pools_.clear();
         connection_.reset();
         return;
@@ -259,12 +260,12 @@ void SupervisedDevice::bury(const Exit& exit, Instant time) {
                 *delay == 0ns ? "" : " in " + duration_text(*delay));
     last_death_ = cause;
     channel_restarts_ += may_have_held_messages(config_.devices[index_], memory_.page().channels) ? 1 : 0;
-    state_ = DeviceState::restarting;
+    state_ = monitoring::DeviceState::restarting;
     restart_at_ = time + *delay;
 }
 
 void SupervisedDevice::fail(std::string cause) {
-    state_ = DeviceState::failed;
+    state_ = monitoring::DeviceState::failed;
     failure_ = std::move(cause);
     restart_at_ = never;
     pools_.clear();
@@ -281,11 +282,11 @@ void SupervisedDevice::abort() {
 
 void SupervisedDevice::dismiss() {
     forget_process();
-    state_ = DeviceState::finished;
+    state_ = monitoring::DeviceState::finished;
     restart_at_ = never;
 }
 
-DeviceStatus SupervisedDevice::status() const {
+monitoring::DeviceStatus SupervisedDevice::status() const {
     return {.type = std::string(config_.devices[index_].type->name),
             .state = state_,
             .pid = process_ ? process_->pid() : 0,
@@ -295,4 +296,4 @@ DeviceStatus SupervisedDevice::status() const {
             .last_death = last_death_};
 }
 
-}  // namespace weir
+}  // namespace weir::node

@@ -9,7 +9,7 @@
 #include "node/supervisor/restart_policy.h"
 #include "runtime/control.h"
 
-namespace weir {
+namespace weir::node {
 
 /// One device through a run, and each of the processes that stand for it in turn.
 class SupervisedDevice {
@@ -17,7 +17,7 @@ public:
     /// `on_message` gets the messages that concern other devices or the node. `board` holds what its driver
     /// asks to have kept.
     SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter, PoisonTracker& blame,
-                     Fd& board, std::function<void(const Control&)> on_message);
+                     Fd& board, std::function<void(const runtime::Control&)> on_message);
 
     /// Starts the first process. `write_marks` is the descriptor of the node's WriteMarks, and stays open.
     void start(std::uint64_t run, const std::string& dead_letter_directory, int write_marks);
@@ -29,7 +29,7 @@ public:
     Instant deadline() const { return restart_at_; }
 
     /// Sends to the present process, if any.
-    void send(Control message);
+    void send(runtime::Control message);
     /// Tells the present process to stop, once, if it is ready.
     void stop();
     /// Tells a service, in the same way, that its senders have ended.
@@ -43,9 +43,11 @@ public:
 
     const std::string& name() const { return config_.devices[index_].name; }
     const DeviceMemory& memory() const { return memory_; }
-    DeviceState state() const { return state_; }
-    bool ready() const { return state_ == DeviceState::running; }
-    bool over() const { return state_ == DeviceState::finished || state_ == DeviceState::failed; }
+    monitoring::DeviceState state() const { return state_; }
+    bool ready() const { return state_ == monitoring::DeviceState::running; }
+    bool over() const {
+        return state_ == monitoring::DeviceState::finished || state_ == monitoring::DeviceState::failed;
+    }
     /// Its receivers get nothing more from it: it is over, or has said so.
     bool has_sent_all() const { return over() || has_sent_all_; }
     /// Why it failed.
@@ -54,7 +56,7 @@ public:
     bool refused() const { return refused_; }
 
     /// What only the supervisor knows of it.
-    DeviceStatus status() const;
+    monitoring::DeviceStatus status() const;
 
 private:
     void launch();
@@ -71,7 +73,7 @@ private:
     Waiter& waiter_;
     PoisonTracker& poison_;
     Fd& board_;
-    std::function<void(const Control&)> on_message_;
+    std::function<void(const runtime::Control&)> on_message_;
     DeviceMemory memory_;
     int write_marks_ = -1;
     LaunchOrder order_;
@@ -84,9 +86,9 @@ private:
     std::optional<Process> process_;
     MessageSocket control_;
     Waiter::Watch watch_;
-    std::deque<Control> unacked_;
+    std::deque<runtime::Control> unacked_;
 
-    DeviceState state_ = DeviceState::starting;
+    monitoring::DeviceState state_ = monitoring::DeviceState::starting;
     bool was_ready_ = false;
     bool has_sent_all_ = false;
     bool refused_ = false;
@@ -105,4 +107,4 @@ private:
     Duration silence_{};
 };
 
-}  // namespace weir
+}  // namespace weir::node

@@ -13,7 +13,7 @@
 #include "node/supervisor/stop_order.h"
 #include "runtime/write_marks.h"
 
-namespace weir {
+namespace weir::node {
 namespace {
 
 constexpr Duration tick = 100ms;
@@ -34,7 +34,7 @@ Supervisor::Supervisor(NodeConfig config, Waiter& waiter, KeptBoards& boards)
       connections_(config_.topology.edges.size()),
       close_commands_(config_.folder),
       stop_order_(config_),
-      write_marks_(SharedMemory::create("write-marks", WriteMarks::memory_size(config_.topology))),
+      write_marks_(SharedMemory::create("write-marks", runtime::WriteMarks::memory_size(config_.topology))),
       state_{.node = config_.name, .fail_on = config_.fail_on, .topology = config_.topology} {
     state_.comment = config_.document["comment"].is_null() ? "" : config_.document["comment"].as_text();
     for (const Value& tag : config_.document["tags"].items()) {
@@ -42,10 +42,10 @@ Supervisor::Supervisor(NodeConfig config, Waiter& waiter, KeptBoards& boards)
     }
     for (const DeviceConfig& device : config_.devices) {
         const auto index = static_cast<DeviceIndex>(devices_.size());
-        PoisonTracker& blame = blames_[work_of(*device.type, device.options)];
+        PoisonTracker& blame = blames_[runtime::work_of(*device.type, device.options)];
         devices_.push_back(std::make_unique<SupervisedDevice>(
             config_, index, waiter, blame, boards[device.name],
-            [this, index](const Control& message) { take_message(index, message); }));
+            [this, index](const runtime::Control& message) { take_message(index, message); }));
     }
     show_state();
 }
@@ -74,7 +74,7 @@ Instant Supervisor::deadline() const {
     for (const auto& device : devices_) {
         due = std::min(due, device->deadline());
     }
-    if (config_.stop_after.duration && state_.state == NodeState::running) {
+    if (config_.stop_after.duration && state_.state == monitoring::NodeState::running) {
         due = std::min(due, started_ + *config_.stop_after.duration);
     }
     return due;
@@ -104,23 +104,23 @@ void Supervisor::finish() {
         state_.errors.push_back(failure);
     }
     state_.complete = std::ranges::all_of(
-        devices_, [](const auto& each) { return each->state() == DeviceState::finished; });
-    state_.state = NodeState::finished;
+        devices_, [](const auto& each) { return each->state() == monitoring::DeviceState::finished; });
+    state_.state = monitoring::NodeState::finished;
 }
 
-void Supervisor::take_message(DeviceIndex from, const Control& message) {
+void Supervisor::take_message(DeviceIndex from, const runtime::Control& message) {
     assessments_.take_message(from, message);
-    if (message.kind == Control::Kind::ready) {
+    if (message.kind == runtime::Control::Kind::ready) {
         introduce(from);
-    } else if (message.kind == Control::Kind::file_closed) {
+    } else if (message.kind == runtime::Control::Kind::file_closed) {
         close_commands_.add(config_.devices[from].options["on_close"], message.text);
-    } else if (message.kind == Control::Kind::fault) {
+    } else if (message.kind == runtime::Control::Kind::fault) {
         cut_off(from, message);
-    } else if (message.kind == Control::Kind::run_error) {
+    } else if (message.kind == runtime::Control::Kind::run_error) {
         add_error(devices_[from]->name() + ": " + message.text);
-    } else if (message.kind == Control::Kind::sent_all) {
+    } else if (message.kind == runtime::Control::Kind::sent_all) {
         end_outputs(from);
-    } else if (message.kind == Control::Kind::stop) {
+    } else if (message.kind == runtime::Control::Kind::stop) {
         stop();
     }
 }
@@ -141,19 +141,21 @@ void Supervisor::introduce(DeviceIndex device) {
         }
         const SupervisedDevice& other = *devices_[edge.from == device ? edge.to : edge.from];
         if (other.over() || devices_[edge.from]->has_sent_all()) {
-            devices_[device]->send({Control::Kind::ended, static_cast<std::uint32_t>(index)});
+            devices_[device]->send({runtime::Control::Kind::ended, static_cast<std::uint32_t>(index)});
         } else if (other.ready()) {
             connect(static_cast<EdgeIndex>(index));
         }
     }
     if (paused_ != never && config_.devices[device].has_board()) {
-        devices_[device]->send({.kind = Control::Kind::command, .text = std::string(pause_command)});
+        devices_[device]->send(
+            {.kind = runtime::Control::Kind::command, .text = std::string(runtime::pause_command)});
     }
     if (expects_senders_ && config_.devices[device].is_gateway()) {
-        devices_[device]->send({.kind = Control::Kind::command, .text = std::string(hold_command)});
+        devices_[device]->send(
+            {.kind = runtime::Control::Kind::command, .text = std::string(runtime::hold_command)});
     }
     if (started_ != never) {
-        devices_[device]->send({Control::Kind::start});
+        devices_[device]->send({runtime::Control::Kind::start});
     }
     stop_those_due();
 }
@@ -161,7 +163,7 @@ void Supervisor::introduce(DeviceIndex device) {
 void Supervisor::connect(EdgeIndex edge) {
     connections_[edge] = ++last_connection_;
     const auto hand = [&](DeviceIndex device, Fd socket) {
-        Control message{Control::Kind::connect, edge, last_connection_};
+        runtime::Control message{runtime::Control::Kind::connect, edge, last_connection_};
         message.fds.push_back(std::move(socket));
         devices_[device]->send(std::move(message));
     };
@@ -171,7 +173,7 @@ void Supervisor::connect(EdgeIndex edge) {
 }
 
 /// A process that has broken the protocol may hold leases, and only its death is sure to close them.
-void Supervisor::cut_off(DeviceIndex reporter, const Control& message) {
+void Supervisor::cut_off(DeviceIndex reporter, const runtime::Control& message) {
     const auto found = std::ranges::find(connections_, message.number);
     if (found == connections_.end()) {
         return;
@@ -185,7 +187,7 @@ void Supervisor::cut_off(DeviceIndex reporter, const Control& message) {
 }
 
 void Supervisor::set_paused(bool paused) {
-    if (state_.state != NodeState::running && state_.state != NodeState::paused) {
+    if (state_.state != monitoring::NodeState::running && state_.state != monitoring::NodeState::paused) {
         throw Error(fmt::format("run {} is {}", state_.run, to_text(state_.state)));
     }
     if (paused == (paused_ != never)) {
@@ -193,11 +195,12 @@ void Supervisor::set_paused(bool paused) {
     }
     started_ += paused ? 0ns : now() - paused_;
     paused_ = paused ? now() : never;
-    state_.state = paused ? NodeState::paused : NodeState::running;
+    state_.state = paused ? monitoring::NodeState::paused : monitoring::NodeState::running;
     for (std::size_t index = 0; index < devices_.size(); ++index) {
         if (config_.devices[index].has_board() && devices_[index]->ready()) {
-            devices_[index]->send({.kind = Control::Kind::command,
-                                   .text = std::string(paused ? pause_command : resume_command)});
+            devices_[index]->send(
+                {.kind = runtime::Control::Kind::command,
+                 .text = std::string(paused ? runtime::pause_command : runtime::resume_command)});
         }
     }
     log_info("run {} {}", state_.run, paused ? "paused" : "resumed");
@@ -208,14 +211,15 @@ void Supervisor::expect_senders(bool expected) {
     const bool releases = std::exchange(expects_senders_, expected) && !expected;
     for (std::size_t index = 0; releases && index < devices_.size(); ++index) {
         if (config_.devices[index].is_gateway() && devices_[index]->ready()) {
-            devices_[index]->send({.kind = Control::Kind::command, .text = std::string(release_command)});
+            devices_[index]->send(
+                {.kind = runtime::Control::Kind::command, .text = std::string(runtime::release_command)});
         }
     }
 }
 
 bool Supervisor::pause_is_settled() const {
     for (std::size_t index = 0; index < devices_.size() && !stopping_; ++index) {
-        const CounterPage& page = devices_[index]->memory().page();
+        const runtime::CounterPage& page = devices_[index]->memory().page();
         if (config_.devices[index].has_board() && !devices_[index]->over() && page.draining.get() == 0 &&
             (page.paused.get() != 0) != (paused_ != never)) {
             return false;
@@ -249,7 +253,7 @@ Value Supervisor::trigger(const Value& name) {
     Value result;
     Value& triggered = result.set("triggered", Value::list());
     for (SupervisedDevice* device : chosen) {
-        device->send({.kind = Control::Kind::command, .text = "trigger"});
+        device->send({.kind = runtime::Control::Kind::command, .text = "trigger"});
         triggered.push(device->name());
     }
     return result;
@@ -287,25 +291,25 @@ void Supervisor::end_outputs(DeviceIndex device) {
     for (std::size_t index = 0; index < connections_.size(); ++index) {
         const Edge& edge = config_.topology.edges[index];
         if (edge.from == device && devices_[edge.to]->ready()) {
-            devices_[edge.to]->send({Control::Kind::ended, static_cast<std::uint32_t>(index)});
+            devices_[edge.to]->send({runtime::Control::Kind::ended, static_cast<std::uint32_t>(index)});
         }
     }
 }
 
 void Supervisor::end_links(DeviceIndex device) {
-    WriteMarks(write_marks_.bytes(), config_.topology, device).close();
+    runtime::WriteMarks(write_marks_.bytes(), config_.topology, device).close();
     for (std::size_t index = 0; index < connections_.size(); ++index) {
         const Edge& edge = config_.topology.edges[index];
         SupervisedDevice& other = *devices_[edge.from == device ? edge.to : edge.from];
         if ((edge.from == device || edge.to == device) && other.ready()) {
-            other.send({Control::Kind::ended, static_cast<std::uint32_t>(index)});
+            other.send({runtime::Control::Kind::ended, static_cast<std::uint32_t>(index)});
         }
     }
 }
 
 void Supervisor::device_over(DeviceIndex device) {
     end_links(device);
-    if (devices_[device]->state() == DeviceState::failed) {
+    if (devices_[device]->state() == monitoring::DeviceState::failed) {
         state_.errors.push_back(devices_[device]->name() + ": " + devices_[device]->failure());
         log_error("{}", state_.errors.back());
         // Other boards, other workers and other branches go on, unless frames now have nowhere to go.
@@ -331,11 +335,11 @@ void Supervisor::start_if_ready() {
     }
     started_ = now();
     state_.started = wall_time();
-    state_.state = NodeState::running;
+    state_.state = monitoring::NodeState::running;
     // Each has its connections ahead of this message, so no frame is offered to a link that is not there yet.
     for (std::size_t index = 0; index < devices_.size(); ++index) {
         rates_.watch(config_.devices[index], devices_[index]->memory().page());
-        devices_[index]->send({Control::Kind::start});
+        devices_[index]->send({runtime::Control::Kind::start});
     }
     if (is_run_) {
         log_info("run {} started", state_.run);
@@ -351,7 +355,7 @@ void Supervisor::check_stop_after(Instant time) {
         stop();
     } else if (after.frames && after.device && after.stops_others &&
                devices_[*after.device]->memory().page().draining.get() != 0) {
-        DeviceStatus counted;
+        monitoring::DeviceStatus counted;
         devices_[*after.device]->memory().read(config_, *after.device, counted);
         if (counted.readout->published >= *after.frames) {
             stop();
@@ -431,7 +435,7 @@ void Supervisor::stop() {
     if (std::exchange(stopping_, true)) {
         return;
     }
-    state_.state = NodeState::draining;
+    state_.state = monitoring::NodeState::draining;
     stop_those_due();
 }
 
@@ -471,16 +475,16 @@ void Supervisor::show_state() {
     shown_ = {state_, started_, std::min(ended_, paused_)};
 }
 
-NodeStatus Supervisor::status_for_assessment() {
+monitoring::NodeStatus Supervisor::status_for_assessment() {
     show_state();
-    NodeStatus present = status();
+    monitoring::NodeStatus present = status();
     if (const std::string failure = close_commands_.failure(); !failure.empty()) {
         present.errors.push_back(failure);
     }
     return present;
 }
 
-NodeStatus Supervisor::status() const {
+monitoring::NodeStatus Supervisor::status() const {
     std::unique_lock lock(mutex_);
     Shown shown = shown_;
     lock.unlock();
@@ -501,4 +505,4 @@ NodeStatus Supervisor::status() const {
     return std::move(shown.state);
 }
 
-}  // namespace weir
+}  // namespace weir::node

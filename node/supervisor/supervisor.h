@@ -9,7 +9,7 @@
 #include "node/supervisor/stop_order.h"
 #include "node/supervisor/supervised_device.h"
 
-namespace weir {
+namespace weir::node {
 
 /// By readout: what its driver has asked to have kept open from one run to the next.
 using KeptBoards = std::map<std::string, Fd>;
@@ -44,24 +44,24 @@ public:
     /// Sends a trigger to that device, or with null to each. Returns their names.
     Value trigger(const Value& name);
 
-    NodeState state() const { return state_.state; }
+    monitoring::NodeState state() const { return state_.state; }
     bool has_started() const { return started_ != never; }
     /// Only `on_close` commands may still run.
     bool all_over() const;
-    bool finished() const { return state_.state == NodeState::finished; }
+    bool finished() const { return state_.state == monitoring::NodeState::finished; }
 
     /// Any thread may call it, also before begin() and when it has finished.
-    NodeStatus status() const;
+    monitoring::NodeStatus status() const;
 
     /// Whether a device refused its configuration.
     bool refused() const;
 
 private:
-    void take_message(DeviceIndex from, const Control& message);
+    void take_message(DeviceIndex from, const runtime::Control& message);
     void add_error(const std::string& error);
     void introduce(DeviceIndex device);
     void connect(EdgeIndex edge);
-    void cut_off(DeviceIndex reporter, const Control& message);
+    void cut_off(DeviceIndex reporter, const runtime::Control& message);
 
     void look_at_devices(Instant time, Duration passed);
     bool is_stranded(DeviceIndex device) const;
@@ -78,7 +78,7 @@ private:
     void stop_those_due();
     void finish();
     void show_state();
-    NodeStatus status_for_assessment();
+    monitoring::NodeStatus status_for_assessment();
 
     const NodeConfig config_;
     /// By device type and options.
@@ -96,7 +96,7 @@ private:
     AssessmentFeed assessments_{config_, devices_, [this] { return status_for_assessment(); }};
 
     /// What the supervisor itself knows; the devices' own counts are added for each reader.
-    NodeStatus state_;
+    monitoring::NodeStatus state_;
     /// Moved on by the time of each pause.
     Instant started_ = never;
     Instant ended_ = never;
@@ -111,7 +111,7 @@ private:
     Duration stalled_{};
 
     struct Shown {
-        NodeStatus state;
+        monitoring::NodeStatus state;
         Instant started = never;
         Instant ended = never;
     };
@@ -119,4 +119,4 @@ private:
     Shown shown_;
 };
 
-}  // namespace weir
+}  // namespace weir::node

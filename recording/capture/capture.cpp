@@ -9,7 +9,7 @@
 #include "core/options/units.h"
 #include "recording/capture/input_file.h"
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 enum class Container { none, pcap, pcapng };
@@ -38,23 +38,23 @@ std::unique_ptr<PacketFile> open_packets(std::unique_ptr<InputFile> input, const
     return container == Container::pcap ? open_pcap(std::move(input)) : open_pcapng(std::move(input));
 }
 
-std::optional<LinkLayer> link_layer(int type) {
+std::optional<format::LinkLayer> link_layer(int type) {
     constexpr int linktype_raw = 101;
     switch (type) {
         case DLT_EN10MB:
-            return LinkLayer::ethernet;
+            return format::LinkLayer::ethernet;
         case DLT_LINUX_SLL:
-            return LinkLayer::cooked;
+            return format::LinkLayer::cooked;
         case DLT_LINUX_SLL2:
-            return LinkLayer::cooked_v2;
+            return format::LinkLayer::cooked_v2;
         case DLT_NULL:
         case DLT_LOOP:
-            return LinkLayer::loopback;
+            return format::LinkLayer::loopback;
         case linktype_raw:
         case DLT_RAW:
         case DLT_IPV4:
         case DLT_IPV6:
-            return LinkLayer::ip;
+            return format::LinkLayer::ip;
         default:
             return {};
     }
@@ -98,7 +98,7 @@ CaptureReader::CaptureReader(const std::string& path, std::optional<std::uint16_
 
 CaptureReader::~CaptureReader() = default;
 
-std::optional<UdpDatagram> CaptureReader::next() {
+std::optional<format::UdpDatagram> CaptureReader::next() {
     while (!ended_) {
         if (auto datagram = step()) {
             return datagram;
@@ -107,7 +107,7 @@ std::optional<UdpDatagram> CaptureReader::next() {
     return {};
 }
 
-std::optional<UdpDatagram> CaptureReader::decode_packet() {
+std::optional<format::UdpDatagram> CaptureReader::decode_packet() {
     const std::optional<PacketFile::Packet> packet = file_ended_ ? std::nullopt : file_->next();
     if (!packet) {
         file_ended_ = true;
@@ -126,12 +126,12 @@ std::optional<UdpDatagram> CaptureReader::decode_packet() {
     return {};
 }
 
-std::optional<UdpDatagram> CaptureReader::step() {
+std::optional<format::UdpDatagram> CaptureReader::step() {
     passing_ = passing_ && file_->position().offset < position_.file.offset && file_->next();
     if (passing_) {
         return {};
     }
-    std::optional<UdpDatagram> datagram = decoder_.has_next() ? decoder_.next() : decode_packet();
+    std::optional<format::UdpDatagram> datagram = decoder_.has_next() ? decoder_.next() : decode_packet();
     if (ended_) {
         return {};
     }
@@ -216,4 +216,4 @@ std::vector<std::string> CaptureReader::warnings(bool matched) const {
     return lines;
 }
 
-}  // namespace weir
+}  // namespace weir::recording

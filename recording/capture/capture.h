@@ -9,7 +9,7 @@
 #include "format/net/udp_decoder.h"
 #include "recording/capture/packet_file.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// Whether the file is a pcap or pcapng capture, gzipped or not, whatever its name. Throws Error when it
 /// cannot be read.
@@ -45,10 +45,10 @@ public:
 
     /// The next datagram, or nothing at the end. Its payload is valid until the next call. A file that is cut
     /// or damaged ends there, with a warning.
-    std::optional<UdpDatagram> next();
+    std::optional<format::UdpDatagram> next();
 
     /// Like next(), but reads at most one packet, so nothing means the end only if ended().
-    std::optional<UdpDatagram> step();
+    std::optional<format::UdpDatagram> step();
     bool ended() const { return ended_; }
 
     /// Once it has ended: whether the file ends inside a packet, and whether it has any other flaw.
@@ -75,13 +75,13 @@ public:
     std::vector<std::string> warnings(bool matched) const;
 
 private:
-    std::optional<UdpDatagram> decode_packet();
+    std::optional<format::UdpDatagram> decode_packet();
     std::string nothing_found(bool matched) const;
 
     std::string path_;
     std::optional<std::uint16_t> udp_port_;
     std::unique_ptr<PacketFile> file_;
-    UdpDecoder decoder_;
+    format::UdpDecoder decoder_;
     Position position_;
     /// The decoder may still have datagrams when the file has ended.
     bool file_ended_ = false;
@@ -106,4 +106,4 @@ private:
     int unknown_link_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -9,7 +9,7 @@
 #include "format/wrong_format.h"
 #include "recording/capture/input_file.h"
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 /// What came on one port of a capture, or on several.
@@ -21,7 +21,7 @@ struct Datagrams {
 
 class Counting {
 public:
-    explicit Counting(const Format& format)
+    explicit Counting(const format::Format& format)
         : format_(format),
           longest_(std::min(format.longest(), gib)),
           framer_(format, longest_ + mib / 2),
@@ -31,9 +31,9 @@ public:
 
     void read_capture(const std::string& path, std::optional<std::uint16_t> udp_port) {
         CaptureReader reader(path, udp_port);
-        std::vector<FrameSpan> found;
+        std::vector<format::FrameSpan> found;
         std::map<std::uint16_t, Datagrams> ports;
-        while (const std::optional<UdpDatagram> datagram = reader.next()) {
+        while (const std::optional<format::UdpDatagram> datagram = reader.next()) {
             Datagrams& port = ports[datagram->port];
             if (!datagram->cut && framer_.split(datagram->payload, found)) {
                 tracker_.set_sender(datagram->sender);
@@ -64,16 +64,16 @@ public:
     void read_stream(const std::string& path) {
         InputFile file(path);
         std::vector<std::byte> buffer(longest_ + mib);
-        std::vector<FrameSpan> found(4096);
+        std::vector<format::FrameSpan> found(4096);
         ByteView rest;
         for (bool ended = false; !ended;) {
             std::copy(rest.begin(), rest.end(), buffer.begin());
             const std::size_t size = rest.size() + file.read(std::span(buffer).subspan(rest.size()));
             ended = size < buffer.size();
             rest = ByteView(buffer).first(size);
-            Framer::Scan scan;
+            format::Framer::Scan scan;
             do {
-                scan = framer_.scan(rest, ended ? Ending::closed : Ending::open, found);
+                scan = framer_.scan(rest, ended ? format::Ending::closed : format::Ending::open, found);
                 count(rest, std::span(found).first(scan.frames));
                 census_.skipped_bytes += scan.skipped;
                 rest = rest.subspan(scan.consumed);
@@ -93,7 +93,7 @@ public:
         if (const std::optional<std::string> warning = tracker_.take_rate_warning()) {
             census_.warnings.push_back(*warning);
         }
-        for (const SourceState& source : tracker_.sources()) {
+        for (const format::SourceState& source : tracker_.sources()) {
             census_.sources.push_back({"", format_.source_names(), source.counts});
             add_loss("missing", source.counts.missing);
         }
@@ -111,9 +111,9 @@ private:
         add_loss("skipped_bytes", census_.skipped_bytes);
         add_loss("interruptions", tracker_.take_interruptions());
         add_loss("no_data", census_.frames + census_.malformed + census_.skipped_bytes == 0 ? 1 : 0);
-        if (is_wrong_format({.datagrams = of_board_.framed, .bytes = census_.bytes},
-                            {.datagrams = of_board_.malformed,
-                             .bytes = of_board_.malformed_bytes + census_.skipped_bytes})) {
+        if (format::is_wrong_format({.datagrams = of_board_.framed, .bytes = census_.bytes},
+                                    {.datagrams = of_board_.malformed,
+                                     .bytes = of_board_.malformed_bytes + census_.skipped_bytes})) {
             add_loss("wrong_format", 1, LossEffect::failed);
         }
         if (census_.is_damaged) {
@@ -121,30 +121,31 @@ private:
         }
     }
 
-    void count(ByteView data, std::span<const FrameSpan> frames, WallTime arrival = 0) {
-        for (const FrameSpan frame : frames) {
+    void count(ByteView data, std::span<const format::FrameSpan> frames, WallTime arrival = 0) {
+        for (const format::FrameSpan frame : frames) {
             tracker_.count(data.subspan(frame.offset, frame.length), census_.frames++, arrival);
             census_.bytes += frame.length;
         }
     }
 
-    Format format_;
+    format::Format format_;
     std::size_t longest_;
-    Framer framer_;
-    SourceTracker tracker_;
+    format::Framer framer_;
+    format::SourceTracker tracker_;
     FileCensus census_;
     Datagrams of_board_;
 };
 
 }  // namespace
 
-FileCensus take_census(const std::string& path, const Format& format, std::optional<std::uint16_t> udp_port) {
+FileCensus take_census(const std::string& path, const format::Format& format,
+                       std::optional<std::uint16_t> udp_port) {
     Counting counting(format);
     if (is_capture(path)) {
         counting.read_capture(path, udp_port);
     } else if (udp_port) {
         throw UsageError(path + " is no pcap or pcapng capture, so it has no UDP ports");
-    } else if (format.length() == Format::Length::datagram) {
+    } else if (format.length() == format::Format::Length::datagram) {
         throw UsageError(path + " is no pcap or pcapng capture, and the format has 'length: datagram'");
     } else {
         counting.read_stream(path);
@@ -152,4 +153,4 @@ FileCensus take_census(const std::string& path, const Format& format, std::optio
     return counting.finish();
 }
 
-}  // namespace weir
+}  // namespace weir::recording

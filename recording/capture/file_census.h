@@ -5,7 +5,7 @@
 #include "format/format.h"
 #include "recording/capture/capture.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// What a readout would find in a capture or a raw stream.
 struct FileCensus {
@@ -26,6 +26,7 @@ struct FileCensus {
 
 /// Reads the whole file. Throws Error if it cannot, and UsageError if `format` or `udp_port` needs datagrams
 /// and the file is no capture.
-FileCensus take_census(const std::string& path, const Format& format, std::optional<std::uint16_t> udp_port);
+FileCensus take_census(const std::string& path, const format::Format& format,
+                       std::optional<std::uint16_t> udp_port);
 
-}  // namespace weir
+}  // namespace weir::recording

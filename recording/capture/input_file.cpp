@@ -11,7 +11,7 @@
 
 #include "core/error.h"
 
-namespace weir {
+namespace weir::recording {
 
 struct InputFile::Gzip {
     Gzip() {
@@ -158,4 +158,4 @@ void InputFile::seek(std::uint64_t offset) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::recording

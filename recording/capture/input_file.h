@@ -6,7 +6,7 @@
 #include "core/bytes.h"
 #include "core/fd.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// The content of a regular file, unpacked if it is gzipped.
 ///
@@ -46,4 +46,4 @@ private:
     std::string flaw_;
 };
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -1,13 +1,16 @@
 #include "recording/capture/packet_file.h"
+
 #include <fmt/core.h>
 #include <pcap/pcap.h>
+
 #include <array>
 #include <cstdio>
 #include <exception>
+
 #include "core/error.h"
 #include "recording/capture/input_file.h"
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 /// A classic pcap file, which libpcap reads through a stdio stream over the InputFile.
@@ -138,4 +141,4 @@ std::unique_ptr<PacketFile> open_pcap(std::unique_ptr<InputFile> input) {
     return std::make_unique<PcapFile>(std::move(input));
 }
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -3,10 +3,11 @@
 #include <memory>
 #include <optional>
 #include <string>
+
 #include "core/bytes.h"
 #include "core/clock.h"
 
-namespace weir {
+namespace weir::recording {
 
 class InputFile;
 
@@ -52,4 +53,4 @@ protected:
 std::unique_ptr<PacketFile> open_pcap(std::unique_ptr<InputFile> input);
 std::unique_ptr<PacketFile> open_pcapng(std::unique_ptr<InputFile> input);
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -7,7 +7,7 @@
 
 #include "core/checkpoint.h"
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 constexpr std::uint32_t nanosecond_magic = 0xa1b23c4d;
@@ -66,4 +66,4 @@ std::array<std::byte, 58> pcap_datagram_header(std::size_t size, std::uint16_t p
     return out;
 }
 
-}  // namespace weir
+}  // namespace weir::recording

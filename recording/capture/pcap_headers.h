@@ -8,7 +8,7 @@
 
 // What it takes to write UDP datagrams as a pcap file, with Ethernet framing and nanosecond times.
 
-namespace weir {
+namespace weir::recording {
 
 /// The most that a UDP datagram holds over IPv4.
 inline constexpr std::size_t longest_udp_payload = 65507;
@@ -20,4 +20,4 @@ std::array<std::byte, 24> pcap_file_header();
 std::array<std::byte, 58> pcap_datagram_header(std::size_t size, std::uint16_t port, WallTime arrival,
                                                const IpAddress& sender = {});
 
-}  // namespace weir
+}  // namespace weir::recording

@@ -11,7 +11,7 @@
 #include "recording/capture/input_file.h"
 #include "recording/capture/packet_file.h"
 
-namespace weir {
+namespace weir::recording {
 namespace {
 
 constexpr std::uint32_t section_block = 0x0a0d0d0a;
@@ -242,4 +242,4 @@ std::unique_ptr<PacketFile> open_pcapng(std::unique_ptr<InputFile> input) {
     return std::make_unique<PcapngFile>(std::move(input));
 }
 
-}  // namespace weir
+}  // namespace weir::recording

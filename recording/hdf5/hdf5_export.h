@@ -6,7 +6,7 @@
 
 #include "recording/reader.h"
 
-namespace weir {
+namespace weir::recording {
 
 /// One stream of a recording, and which of its frames to write.
 struct ExportedStream {
@@ -22,4 +22,4 @@ struct Hdf5Module {
                            const std::string& path);
 };
 
-}  // namespace weir
+}  // namespace weir::recording

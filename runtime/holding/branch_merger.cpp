@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weir {
+namespace weir::runtime {
 namespace {
 
 // A stream's first notes show all its branches. Until either bound is reached, one may still be unknown.
@@ -47,7 +47,7 @@ void BranchMerger::follow(const std::deque<HeldStream>& streams, std::uint16_t b
     }
 }
 
-void BranchMerger::add(std::uint16_t branch, const Batch& batch, Verdict::Run run,
+void BranchMerger::add(std::uint16_t branch, const transport::Batch& batch, Verdict::Run run,
                        std::vector<Verdict::Run>& fresh) {
     const std::uint16_t first = branches_[branch].first;
     const std::uint64_t number = batch.first() + run.index;
@@ -81,4 +81,4 @@ void BranchMerger::restore(Unpacker& state) {
     came_.restore(state.get_list<std::byte>());
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

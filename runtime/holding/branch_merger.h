@@ -3,7 +3,7 @@
 #include "runtime/held_keys.h"
 #include "runtime/holding/frame_store.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// Joins the branches of each stream that reach one collector, so that it gets each frame once.
 ///
@@ -23,7 +23,8 @@ public:
                 Instant time);
 
     /// Replaces `fresh` with the runs of `batch` that are in `run` and that no branch has brought before.
-    void add(std::uint16_t branch, const Batch& batch, Verdict::Run run, std::vector<Verdict::Run>& fresh);
+    void add(std::uint16_t branch, const transport::Batch& batch, Verdict::Run run,
+             std::vector<Verdict::Run>& fresh);
 
     /// The frames of all branches count as those of the stream's first one.
     Label label(std::uint16_t branch, std::uint64_t number) const {
@@ -60,4 +61,4 @@ private:
     HeldKeys came_;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

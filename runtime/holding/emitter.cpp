@@ -4,7 +4,7 @@
 
 #include "core/copy.h"
 
-namespace weir {
+namespace weir::runtime {
 
 ByteCount Emitter::make_room(ByteCount least, std::size_t frames) {
     settle();
@@ -91,4 +91,4 @@ std::size_t Emitter::free_slots() const {
     return publisher_.slots().free() + (idle ? 1 : 0);
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

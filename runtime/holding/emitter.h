@@ -3,7 +3,7 @@
 #include "runtime/holding_stage.h"
 #include "runtime/output/publisher.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// Puts what a collector sends into its pool, and gives it to the publisher.
 class Emitter {
@@ -47,4 +47,4 @@ private:
     std::vector<std::uint64_t> decided_;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

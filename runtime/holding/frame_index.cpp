@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weir {
+namespace weir::runtime {
 namespace {
 
 constexpr std::size_t most_entries = 1U << 17U;
@@ -52,4 +52,4 @@ const HeldFrame* FrameIndex::earlier_like(const HeldFrame& frame, const HoldingH
     return nullptr;
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -2,7 +2,7 @@
 
 #include "runtime/holding/frame_store.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// Finds earlier frames in a FrameStore's ring, also those that were let go and are not yet overwritten.
 ///
@@ -45,4 +45,4 @@ private:
     std::vector<Entry> entries_;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

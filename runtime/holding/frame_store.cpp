@@ -1,11 +1,14 @@
 #include "runtime/holding/frame_store.h"
+
 #include <fmt/core.h>
+
 #include <algorithm>
+
 #include "core/copy.h"
 
-namespace weir {
+namespace weir::runtime {
 
-void pack_stream(Packer& out, const StreamInfo& info, std::uint64_t branch) {
+void pack_stream(Packer& out, const transport::StreamInfo& info, std::uint64_t branch) {
     out.put(info.id);
     out.put(branch);
     for (const std::string* text : {&info.node, &info.device, &info.format, &info.stage}) {
@@ -13,8 +16,8 @@ void pack_stream(Packer& out, const StreamInfo& info, std::uint64_t branch) {
     }
 }
 
-std::pair<StreamInfo, std::uint64_t> unpack_stream(Unpacker& in) {
-    StreamInfo info{.id = in.get<std::uint64_t>()};
+std::pair<transport::StreamInfo, std::uint64_t> unpack_stream(Unpacker& in) {
+    transport::StreamInfo info{.id = in.get<std::uint64_t>()};
     const auto branch = in.get<std::uint64_t>();
     for (std::string* text : {&info.node, &info.device, &info.format, &info.stage}) {
         // The wire format lets a sender leave the stage out.
@@ -31,7 +34,7 @@ StreamTable::StreamTable(ByteSpan memory, std::size_t size) {
     Unpacker records(memory);
     while (streams_.size() != size) {
         const auto [info, branch] = unpack_stream(records);
-        add({info, branch, Format::parse(parse_json(info.format)), records.get<bool>()});
+        add({info, branch, format::Format::parse(parse_json(info.format)), records.get<bool>()});
     }
     free_ = memory.last(records.rest().size());
 }
@@ -41,7 +44,7 @@ void StreamTable::add(HeldStream stream) {
     streams_.push_back(std::move(stream));
 }
 
-std::uint16_t StreamTable::place_of(const StreamInfo& info, std::uint64_t branch, bool side) {
+std::uint16_t StreamTable::place_of(const transport::StreamInfo& info, std::uint64_t branch, bool side) {
     if (const auto found = places_.find({info.id, branch, side}); found != places_.end()) {
         return found->second;
     }
@@ -49,7 +52,7 @@ std::uint16_t StreamTable::place_of(const StreamInfo& info, std::uint64_t branch
         throw Error(
             fmt::format("more than {} streams and branches lead to it, which is the limit", max_streams));
     }
-    const Format format = Format::parse(parse_json(info.format));
+    const format::Format format = format::Format::parse(parse_json(info.format));
     Packer record(free_);
     pack_stream(record, info, branch);
     record.put(side);
@@ -80,7 +83,7 @@ FrameStore::FrameStore(ByteSpan streams, ByteSpan ring, const Bounds& bounds, st
     }
 }
 
-std::uint16_t FrameStore::stream_of(const Batch& batch, bool side) {
+std::uint16_t FrameStore::stream_of(const transport::Batch& batch, bool side) {
     const std::uint16_t place = streams_.place_of(batch.stream(), batch.branch(), side);
     bounds_.streams = streams_.all().size();
     return place;
@@ -132,4 +135,4 @@ void FrameStore::committed() {
     ++commit_;
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

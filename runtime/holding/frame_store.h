@@ -3,9 +3,10 @@
 #include <deque>
 #include <map>
 #include <tuple>
+
 #include "runtime/holding_stage.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// The streams that a device has seen, in memory that outlives its process. It only grows, so a commit need
 /// hold no more than its size.
@@ -20,7 +21,7 @@ public:
     const std::deque<HeldStream>& all() const { return streams_; }
     /// The stream's place in all(), where it is added if it is new. Throws when there is no room, or its
     /// format cannot be read.
-    std::uint16_t place_of(const StreamInfo& info, std::uint64_t branch, bool side);
+    std::uint16_t place_of(const transport::StreamInfo& info, std::uint64_t branch, bool side);
 
 private:
     void add(HeldStream stream);
@@ -31,8 +32,8 @@ private:
 };
 
 /// A stream's id, names, format and branch, as they are kept and as they cross the network.
-void pack_stream(Packer& out, const StreamInfo& info, std::uint64_t branch);
-std::pair<StreamInfo, std::uint64_t> unpack_stream(Unpacker& in);
+void pack_stream(Packer& out, const transport::StreamInfo& info, std::uint64_t branch);
+std::pair<transport::StreamInfo, std::uint64_t> unpack_stream(Unpacker& in);
 
 /// The frames that a collector keeps, and their streams, in memory that outlives its process. Frames lie in a
 /// ring in the order taken. One that is let go is only marked, with the number of the commit that is to make
@@ -48,7 +49,7 @@ public:
 
     /// The ring's room that is sure to take a handle of `bytes`.
     static constexpr ByteCount room_for(ByteCount bytes) {
-        return 2 * bytes + (max_handle_frames + 2) * (sizeof(HeldFrame) + 8);
+        return 2 * bytes + (transport::max_handle_frames + 2) * (sizeof(HeldFrame) + 8);
     }
 
     /// Goes on from `bounds`, as of commit number `commit`.
@@ -56,7 +57,7 @@ public:
 
     const std::deque<HeldStream>& streams() const { return streams_.all(); }
     /// See StreamTable::place_of().
-    std::uint16_t stream_of(const Batch& batch, bool side);
+    std::uint16_t stream_of(const transport::Batch& batch, bool side);
 
     /// Room that was free as of the last commit.
     ByteCount free() const { return ring_.size() - (bounds_.head - committed_tail_); }
@@ -111,4 +112,4 @@ private:
     StreamTable streams_;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -2,7 +2,7 @@
 
 #include "core/shared_memory.h"
 
-namespace weir {
+namespace weir::runtime {
 namespace {
 
 // The kept memory: the journal, the streams, two copies of the state, and then the ring of frames.
@@ -74,7 +74,7 @@ bool HoldingLoop::ready() const {
     return !links_.deterministic || (settled_ && inputs_.next_time() <= clock_);
 }
 
-std::uint16_t HoldingLoop::stream_index(const Batch& batch, bool side) {
+std::uint16_t HoldingLoop::stream_index(const transport::Batch& batch, bool side) {
     const std::size_t known = store_.streams().size();
     const std::uint16_t index = store_.stream_of(batch, side);
     if (index == known) {
@@ -83,8 +83,8 @@ std::uint16_t HoldingLoop::stream_index(const Batch& batch, bool side) {
     return index;
 }
 
-void HoldingLoop::take(const Inputs::Delivery& delivery) {
-    const Batch batch = delivery.received.batch();
+void HoldingLoop::take(const transport::Inputs::Delivery& delivery) {
+    const transport::Batch batch = delivery.received.batch();
     const bool side = process_.topology.edges[delivery.edge].side;
     const std::uint16_t stream = stream_index(batch, side);
     merger_.follow(store_.streams(), stream, batch.floor(), clock_);
@@ -111,16 +111,16 @@ void HoldingLoop::take(const Inputs::Delivery& delivery) {
     }
 }
 
-void HoldingLoop::look_for_end(const Batch& note, std::uint16_t stream) {
+void HoldingLoop::look_for_end(const transport::Batch& note, std::uint16_t stream) {
     // A note with a length carries bytes that fit no frame, and no totals.
-    const std::optional<weir::Note> read =
-        note.handle().length == 0 ? decode_note(note.note()) : std::nullopt;
+    const std::optional<format::Note> read =
+        note.handle().length == 0 ? format::decode_note(note.note()) : std::nullopt;
     if (read && read->totals.ended != 0) {
         stage_->stream_ended(store_.streams()[stream], clock_);
     }
 }
 
-void HoldingLoop::take_frames(const Batch& batch, std::uint16_t stream) {
+void HoldingLoop::take_frames(const transport::Batch& batch, std::uint16_t stream) {
     ByteCount left = batch.bytes();
     held_.add(batch, fresh_);
     for (const Verdict::Run& on_branch : fresh_) {
@@ -134,7 +134,7 @@ void HoldingLoop::take_frames(const Batch& batch, std::uint16_t stream) {
     }
 }
 
-ByteCount HoldingLoop::keep_frames(const Batch& batch, std::uint16_t stream, Verdict::Run run,
+ByteCount HoldingLoop::keep_frames(const transport::Batch& batch, std::uint16_t stream, Verdict::Run run,
                                    ByteCount most) {
     const std::size_t header = store_.streams()[stream].format.header();
     index_.expect(run.count);
@@ -291,7 +291,7 @@ bool HoldingLoop::work(Instant time) {
         worked |= flushed_ && settled_ && !note_ && end_stream();
     } else if (links_.deterministic) {
         // These can only be resends, from a sender that died after its last handle.
-        for (Inputs::Delivery resent; inputs_.receive(resent); worked = true) {
+        for (transport::Inputs::Delivery resent; inputs_.receive(resent); worked = true) {
             inputs_.complete(resent.receipt, Fate::delivered);
         }
         inputs_.flush();
@@ -378,4 +378,4 @@ Instant HoldingLoop::prepare_to_sleep(Instant time) {
     return std::min({links, publisher_.note_deadline(), will_come ? time + (due - clock_) : never});
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -8,7 +8,7 @@
 #include "runtime/holding/plan.h"
 #include "runtime/holding/unwritten_frames.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// Feeds a HoldingStage. To its senders it is a sink, whose store is memory that the supervisor keeps; to its
 /// receivers it is a readout, with a pool and a journal of its own. One commit covers both sides, so each
@@ -22,9 +22,9 @@ private:
     bool finished(Instant time) override;
     void announce(Instant time) override;
     Instant prepare_to_sleep(Instant time) override;
-    Outputs* outputs() override { return &publisher_.outputs(); }
+    transport::Outputs* outputs() override { return &publisher_.outputs(); }
     bool ready() const override;
-    void take(const Inputs::Delivery& delivery) override;
+    void take(const transport::Inputs::Delivery& delivery) override;
     void command(const std::string& text) override;
 
     const HeldStream& stream_of(const HeldFrame& frame) const override {
@@ -41,11 +41,12 @@ private:
     void notice(std::string_view text) override { page_.notices.add(text); }
 
     void restore();
-    std::uint16_t stream_index(const Batch& batch, bool side);
-    void take_frames(const Batch& batch, std::uint16_t stream);
+    std::uint16_t stream_index(const transport::Batch& batch, bool side);
+    void take_frames(const transport::Batch& batch, std::uint16_t stream);
     /// Returns the bytes that it has copied. Throws if they would be more than `most`.
-    ByteCount keep_frames(const Batch& batch, std::uint16_t stream, Verdict::Run run, ByteCount most);
-    void look_for_end(const Batch& note, std::uint16_t stream);
+    ByteCount keep_frames(const transport::Batch& batch, std::uint16_t stream, Verdict::Run run,
+                          ByteCount most);
+    void look_for_end(const transport::Batch& note, std::uint16_t stream);
     bool advance_clock(Instant time);
     bool decide();
     bool pass_note();
@@ -78,9 +79,9 @@ private:
 
     /// A note that waits to be passed on, with its ticket.
     struct Note {
-        Receipt receipt;
+        transport::Receipt receipt;
         std::uint16_t stream = 0;
-        Handle handle;
+        transport::Handle handle;
         std::vector<std::byte> bytes;
     };
     std::optional<Note> note_;
@@ -94,4 +95,4 @@ private:
     bool flushed_ = false;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

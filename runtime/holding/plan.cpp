@@ -4,7 +4,7 @@
 
 #include "core/options/units.h"
 
-namespace weir {
+namespace weir::runtime {
 namespace {
 
 constexpr ByteCount usual_buffer = 128 * mib;
@@ -33,7 +33,7 @@ HoldingPlan plan_holding_stage(const Value& options, const Product& product,
             fmt::format("it would make frames of {}, and the limit is 1 GiB", size_text(product.longest)));
     }
     HoldingPlan plan{.reserve = FrameStore::room_for(slot)};
-    plan.pool.format = product.format.value_or(Format());
+    plan.pool.format = product.format.value_or(format::Format());
     plan.pool.longest = product.kind == Product::Kind::passed ? slot : product.longest;
     plan.pool.slot_size = round_up(std::max(plan.pool.longest, mib), page_size);
     plan.pool.slots = std::max<std::size_t>(fewest_slots, usual_pool / plan.pool.slot_size);
@@ -49,4 +49,4 @@ HoldingPlan plan_holding_stage(const Value& options, const Product& product,
     return plan;
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -5,7 +5,7 @@
 #include "runtime/output/journal.h"
 #include "runtime/output/pool_plan.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// A collector's memory, with every default worked out.
 struct HoldingPlan {
@@ -36,4 +36,4 @@ struct HoldingRecord {
 };
 static_assert(sizeof(HoldingRecord) <= sizeof(DriverCursor));
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/topology.h"
+#include "core/outcome.h"
 
-namespace weir {
+namespace weir::runtime {
 namespace {
 
 /// A busy stage updates its marks no more often than this.
@@ -23,7 +23,7 @@ UnwrittenFrames::UnwrittenFrames(WriteMarks& marks, const FrameStore& store, con
     }
 }
 
-void UnwrittenFrames::add(const StreamInfo& stream, std::uint64_t position) {
+void UnwrittenFrames::add(const transport::StreamInfo& stream, std::uint64_t position) {
     if (!marks_.are_read()) {
         return;
     }
@@ -91,4 +91,4 @@ void UnwrittenFrames::finish() {
     marks_.show_finished();
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

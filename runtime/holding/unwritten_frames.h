@@ -7,7 +7,7 @@
 #include "runtime/output/publisher.h"
 #include "runtime/write_marks.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// Keeps the write marks of a stage that holds frames. An input batch is written after three steps: the stage
 /// has let all its frames go, all that the stage had sent by then has completed, and the holders behind the
@@ -22,7 +22,7 @@ public:
 
     /// A batch of `stream` has been put into the store, from `position` on. Call it before the batch
     /// completes.
-    void add(const StreamInfo& stream, std::uint64_t position);
+    void add(const transport::StreamInfo& stream, std::uint64_t position);
 
     /// Moves the marks on. Call it only when all that the stage has done is committed.
     void update(Instant time);
@@ -64,4 +64,4 @@ private:
     Instant deadline_ = never;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

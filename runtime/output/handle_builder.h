@@ -4,7 +4,7 @@
 #include "transport/link/batch.h"
 #include "transport/link/pool.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// Gathers frames into one handle: with a stride for as long as they are all alike, and then with a table.
 class HandleBuilder {
@@ -14,20 +14,21 @@ public:
 
     /// Tables go into `tables`, a part of `pool`. A handle names at most `most_bytes`, which arrived within
     /// `most_time`.
-    HandleBuilder(ByteSpan pool, FifoSpace& tables, ByteCount most_bytes, Duration most_time)
+    HandleBuilder(ByteSpan pool, transport::FifoSpace& tables, ByteCount most_bytes, Duration most_time)
         : pool_(pool),
           tables_(tables),
           most_bytes_(most_bytes),
           most_delay_(std::min<WallTime>(static_cast<WallTime>(most_time.count()), UINT32_MAX)) {}
 
     std::uint32_t size() const { return handle_.count; }
-    bool has_table() const { return handle_.kind == HandleKind::table; }
+    bool has_table() const { return handle_.kind == transport::HandleKind::table; }
 
     /// Returns false when the frame needs a new handle. `tables` must have room in place for short_run rows.
     bool add(ByteCount offset, std::uint32_t length, WallTime arrival) {
         if (handle_.count == 0) {
             handle_ = {.offset = offset, .arrival = arrival, .length = length};
-        } else if (handle_.count == max_handle_frames || handle_.bytes + ByteCount{length} > most_bytes_ ||
+        } else if (handle_.count == transport::max_handle_frames ||
+                   handle_.bytes + ByteCount{length} > most_bytes_ ||
                    (!continues_stride(offset, length, arrival) && !add_row(offset, length, arrival))) {
             return false;
         }
@@ -38,22 +39,23 @@ public:
 
     /// Adds the leading frames that are as long as the last and fit the stride or table, and returns how
     /// many. Their offsets count from `start`, and they arrived with the last one.
-    std::size_t add_alike(ByteCount start, std::span<const FrameSpan> frames) {
+    std::size_t add_alike(ByteCount start, std::span<const format::FrameSpan> frames) {
         const std::uint32_t length = handle_.length;
         if (handle_.count < 2 || length == 0 || (has_table() && last_row_.length != length)) {
             return 0;
         }
-        const auto most = std::min<std::size_t>(
-            {frames.size(), max_handle_frames - handle_.count, (most_bytes_ - handle_.bytes) / length});
+        const auto most = std::min<std::size_t>({frames.size(), transport::max_handle_frames - handle_.count,
+                                                 (most_bytes_ - handle_.bytes) / length});
         std::uint32_t count = 0;
         if (has_table()) {
-            std::byte* const rows = pool_.data() + handle_.offset + handle_.count * sizeof(FrameEntry);
+            std::byte* const rows =
+                pool_.data() + handle_.offset + handle_.count * sizeof(transport::FrameEntry);
             for (const std::uint32_t delay = last_row_.delay; count < most && frames[count].length == length;
                  ++count) {
-                store(rows + count * sizeof(FrameEntry),
-                      FrameEntry{start + frames[count].offset, length, delay});
+                store(rows + count * sizeof(transport::FrameEntry),
+                      transport::FrameEntry{start + frames[count].offset, length, delay});
             }
-            tables_.take(count * sizeof(FrameEntry));
+            tables_.take(count * sizeof(transport::FrameEntry));
         } else {
             const std::uint32_t stride = handle_.stride;
             ByteCount next = handle_.offset + ByteCount{handle_.count} * stride - start;
@@ -67,7 +69,7 @@ public:
     }
 
     /// The handle so far, but for its numbers. The builder is empty after it.
-    Handle take() { return std::exchange(handle_, {}); }
+    transport::Handle take() { return std::exchange(handle_, {}); }
 
 private:
     bool continues_stride(ByteCount offset, std::uint32_t length, WallTime arrival) {
@@ -86,7 +88,7 @@ private:
         }
         if (!has_table()) {
             const ByteCount first = std::exchange(handle_.offset, tables_.next());
-            handle_.kind = HandleKind::table;
+            handle_.kind = transport::HandleKind::table;
             for (std::uint32_t row = 0; row < handle_.count; ++row) {
                 write_row(row, {first + ByteCount{row} * handle_.stride, handle_.length, 0});
             }
@@ -95,18 +97,18 @@ private:
         return true;
     }
 
-    void write_row(std::uint32_t row, const FrameEntry& entry) {
+    void write_row(std::uint32_t row, const transport::FrameEntry& entry) {
         store(pool_.data() + handle_.offset + row * sizeof entry, entry);
         tables_.take(sizeof entry);
         last_row_ = entry;
     }
 
     ByteSpan pool_;
-    FifoSpace& tables_;
+    transport::FifoSpace& tables_;
     ByteCount most_bytes_;
     WallTime most_delay_;
-    Handle handle_;
-    FrameEntry last_row_{};
+    transport::Handle handle_;
+    transport::FrameEntry last_row_{};
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

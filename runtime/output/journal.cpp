@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weir {
+namespace weir::runtime {
 namespace {
 
 constexpr ByteCount checkpoint_size = 256 * kib;
@@ -14,16 +14,17 @@ constexpr std::size_t source_copies = 2 * (max_sources + 1);
 
 Journal::Journal(ByteSpan memory, std::size_t edges)
     : checkpoint_(memory.first(checkpoint_size)),
-      handles_(reinterpret_cast<Handle*>(memory.data() + checkpoint_size)),
+      handles_(reinterpret_cast<transport::Handle*>(memory.data() + checkpoint_size)),
       sources_(reinterpret_cast<SourceCopy*>(handles_ + window)),
       edges_(edges) {
-    static_assert(checkpoint_size + window * sizeof(Handle) + source_copies * sizeof(SourceCopy) +
-                      SourceTracker::all_prints * sizeof(FramePrint) <=
+    static_assert(checkpoint_size + window * sizeof(transport::Handle) + source_copies * sizeof(SourceCopy) +
+                      format::SourceTracker::all_prints * sizeof(format::FramePrint) <=
                   size);
 }
 
-std::span<FramePrint> Journal::prints() const {
-    return {reinterpret_cast<FramePrint*>(sources_ + source_copies), SourceTracker::all_prints};
+std::span<format::FramePrint> Journal::prints() const {
+    return {reinterpret_cast<format::FramePrint*>(sources_ + source_copies),
+            format::SourceTracker::all_prints};
 }
 
 template <class Part>
@@ -52,7 +53,8 @@ Journal::Snapshot Journal::read() const {
         std::memcpy(snapshot.tally.data(), bytes.data() + sizeof(ReadoutRecord), edges_ * sizeof(FateCounts));
     }
     for (std::size_t index = 0; index < std::min(snapshot.record.sources, max_sources + 1); ++index) {
-        const SourceCounts counts = read_source(index, [](const SourceState& state) { return state.counts; });
+        const SourceCounts counts =
+            read_source(index, [](const format::SourceState& state) { return state.counts; });
         if ((counts.flags & SourceCounts::is_on_trial) == 0) {
             snapshot.sources.push_back(counts);
         }
@@ -60,11 +62,11 @@ Journal::Snapshot Journal::read() const {
     return snapshot;
 }
 
-std::vector<SourceState> Journal::read_states(std::size_t count) const {
-    std::vector<SourceState> states;
+std::vector<format::SourceState> Journal::read_states(std::size_t count) const {
+    std::vector<format::SourceState> states;
     states.reserve(count);
     for (std::size_t index = 0; index < count; ++index) {
-        states.push_back(read_source(index, [](const SourceState& state) { return state; }));
+        states.push_back(read_source(index, [](const format::SourceState& state) { return state; }));
     }
     return states;
 }
@@ -83,7 +85,7 @@ void Journal::roll_back() {
     }
 }
 
-void Journal::stage_source(std::size_t index, const SourceState& state) {
+void Journal::stage_source(std::size_t index, const format::SourceState& state) {
     SourceCopy* copies = sources_ + 2 * index;
     SourceCopy& spare = copies[copies[1].commit < copies[0].commit ? 1 : 0];
     spare.commit.store(checkpoint_.commits() + 1, std::memory_order_relaxed);
@@ -98,4 +100,4 @@ void Journal::commit(const ReadoutRecord& record, const Tally& tally) {
     checkpoint_.commit(sizeof record + edges_ * sizeof(FateCounts));
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

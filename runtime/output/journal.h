@@ -6,7 +6,7 @@
 #include "runtime/output/pool_plan.h"
 #include "transport/link/batch.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// What a readout counts of its input beside the StreamTotals, which it tells its receivers.
 struct InputCounts {
@@ -42,7 +42,7 @@ struct BoardPlace {
 
 /// One commit of a readout.
 struct ReadoutRecord {
-    StreamTotals totals;
+    format::StreamTotals totals;
     BoardPlace place;
     /// The handles from `oldest` up to `newest` are published and have not completed.
     std::uint64_t oldest = 0;
@@ -79,25 +79,25 @@ public:
     Snapshot read() const;
     /// For a successor's SourceTracker: the last commit's states, of which ReadoutRecord::sources has the
     /// `count`, and the memory for the prints of frames, which is written without a commit.
-    std::vector<SourceState> read_states(std::size_t count) const;
-    std::span<FramePrint> prints() const;
+    std::vector<format::SourceState> read_states(std::size_t count) const;
+    std::span<format::FramePrint> prints() const;
 
     /// For a successor, before all else: wipes what its predecessor wrote for a commit that never came.
     void roll_back();
 
     /// The handle with that serial. Handle::origin names its pool and its stream. An entry may be written
     /// once the one a window before it has completed in a commit.
-    Handle& handle(std::uint64_t serial) { return handles_[serial % window]; }
+    transport::Handle& handle(std::uint64_t serial) { return handles_[serial % window]; }
 
     /// Writes a source for the next commit.
-    void stage_source(std::size_t index, const SourceState& state);
+    void stage_source(std::size_t index, const format::SourceState& state);
     void commit(const ReadoutRecord& record, const Tally& tally);
 
 private:
     /// Each source has two, and the one with the latest commit that has been made counts.
     struct SourceCopy {
         std::atomic<std::uint64_t> commit;
-        SourceState state;
+        format::SourceState state;
     };
 
     /// Returns what `part_of` takes from the committed state.
@@ -105,9 +105,9 @@ private:
     auto read_source(std::size_t index, Part part_of) const;
 
     Checkpoint checkpoint_;
-    Handle* handles_;
+    transport::Handle* handles_;
     SourceCopy* sources_;
     std::size_t edges_;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

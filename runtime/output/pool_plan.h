@@ -3,14 +3,14 @@
 #include "core/clock.h"
 #include "format/format.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// Slots that a device keeps for itself, however many its driver borrows.
 inline constexpr std::size_t reserved_slots = 3;
 
 /// The pool into which a device writes its frames, with every default worked out.
 struct PoolPlan {
-    Format format;
+    format::Format format;
     /// The longest frame that the device sends.
     ByteCount longest = 0;
     /// A multiple of the page size, at most 1 GiB.
@@ -29,4 +29,4 @@ struct PoolPlan {
 /// Only the cuts in a byte stream may differ.
 using DriverCursor = std::array<std::byte, 256>;
 
-}  // namespace weir
+}  // namespace weir::runtime

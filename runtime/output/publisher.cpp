@@ -7,7 +7,7 @@
 #include "core/copy.h"
 #include "core/error.h"
 
-namespace weir {
+namespace weir::runtime {
 namespace {
 
 constexpr Duration totals_interval = 1s;
@@ -19,15 +19,15 @@ constexpr std::size_t window_reserve = 8;
 constexpr unsigned stream_bits = 12;
 /// In a deterministic run, the frames that the tables must have room for before a handle is begun: a whole
 /// handle, and the most that one datagram may add.
-constexpr std::size_t whole_handle = max_handle_frames + 64 * kib;
+constexpr std::size_t whole_handle = transport::max_handle_frames + 64 * kib;
 
 }  // namespace
 
-Publisher::Publisher(ProcessContext& process, const LinkContext& links,
+Publisher::Publisher(ProcessContext& process, const transport::LinkContext& links,
                      std::function<void(std::uint32_t)> on_pool_done)
     : process_(process),
       on_pool_done_(std::move(on_pool_done)),
-      pool_(make_pool(process.name(), process.plan->memory())),
+      pool_(transport::make_pool(process.name(), process.plan->memory())),
       slots_(pool_->bytes().first(process.plan->slots * process.plan->slot_size), process.plan->slot_size),
       tables_(process.plan->slots * process.plan->slot_size, process.plan->table_size()),
       builder_(pool_->bytes(), tables_, process.plan->slot_size,
@@ -83,7 +83,7 @@ bool Publisher::has_room(std::size_t frames) {
     if (!has_window_room(0, frames)) {
         return false;
     }
-    const ByteCount rows = (frames + HandleBuilder::short_run) * sizeof(FrameEntry);
+    const ByteCount rows = (frames + HandleBuilder::short_run) * sizeof(transport::FrameEntry);
     if (tables_.free_in_place() >= rows) {
         return true;
     }
@@ -94,7 +94,7 @@ bool Publisher::has_room(std::size_t frames) {
     return tables_.find(rows).has_value();
 }
 
-void Publisher::append(Handle handle, std::uint32_t stream) {
+void Publisher::append(transport::Handle handle, std::uint32_t stream) {
     handle.origin = process_.generation << stream_bits | stream;
     journal_.handle(closed_) = handle;
     open_[closed_ % Journal::window].table_position = tables_.position();
@@ -103,17 +103,17 @@ void Publisher::append(Handle handle, std::uint32_t stream) {
 
 void Publisher::close_handle() {
     if (builder_.size() != 0) {
-        Handle handle = builder_.take();
+        transport::Handle handle = builder_.take();
         handle.first = next_number_ - handle.count;
         append(handle, filling_);
     }
 }
 
-void Publisher::add(ByteView data, std::span<const FrameSpan> frames, WallTime arrival) {
+void Publisher::add(ByteView data, std::span<const format::FrameSpan> frames, WallTime arrival) {
     tracker_.count(data, frames, totals_.frames, arrival);
     const auto start = static_cast<ByteCount>(data.data() - pool_->bytes().data());
     while (!frames.empty()) {
-        const FrameSpan first = frames.front();
+        const format::FrameSpan first = frames.front();
         gather(data.subspan(first.offset, first.length), totals_.frames, arrival);
         const std::size_t alike = builder_.add_alike(start, frames.subspan(1));
         totals_.frames += alike;
@@ -123,7 +123,7 @@ void Publisher::add(ByteView data, std::span<const FrameSpan> frames, WallTime a
     }
 }
 
-void Publisher::add_unframed(ByteView note, UnframedNeed need) {
+void Publisher::add_unframed(ByteView note, transport::UnframedNeed need) {
     // Slots are let go by serial, and count on the open handle getting the next one.
     close_handle();
     append({.first = closed_,
@@ -131,11 +131,11 @@ void Publisher::add_unframed(ByteView note, UnframedNeed need) {
             .arrival = wall_time(),
             .bytes = static_cast<std::uint32_t>(note.size()),
             .length = static_cast<std::uint32_t>(need),
-            .kind = HandleKind::note},
+            .kind = transport::HandleKind::note},
            0);
 }
 
-void Publisher::add_passed_stream(const StreamInfo& stream, std::uint64_t branch) {
+void Publisher::add_passed_stream(const transport::StreamInfo& stream, std::uint64_t branch) {
     // The frames go on as a new branch, because this device keeps its own floors. ProcessContext::stream is
     // drawn for each device of each run, so two nodes with the same file do not share a branch.
     streams_.push_back({stream, mix(branch, process_.stream)});
@@ -149,9 +149,9 @@ void Publisher::add_passed(std::uint16_t stream, std::uint64_t number, ByteView 
     gather(frame, number, arrival);
 }
 
-void Publisher::add_passed_packed(std::uint16_t stream, Handle handle, ByteView bytes) {
+void Publisher::add_passed_packed(std::uint16_t stream, transport::Handle handle, ByteView bytes) {
     close_handle();
-    handle.kind = HandleKind::packed;
+    handle.kind = transport::HandleKind::packed;
     handle.offset = static_cast<ByteCount>(bytes.data() - pool_->bytes().data());
     handle.bytes = static_cast<std::uint32_t>(bytes.size());
     totals_.frames += handle.count;
@@ -160,7 +160,7 @@ void Publisher::add_passed_packed(std::uint16_t stream, Handle handle, ByteView 
 }
 
 std::optional<ByteCount> Publisher::take_note_room(ByteCount size) {
-    const ByteCount taken = round_up(size, sizeof(FrameEntry));
+    const ByteCount taken = round_up(size, sizeof(transport::FrameEntry));
     const bool window_has_room = closed_ - record_.oldest + 2 < Journal::window;
     const std::optional<ByteCount> offset = window_has_room ? tables_.find(taken) : std::nullopt;
     if (offset) {
@@ -169,7 +169,7 @@ std::optional<ByteCount> Publisher::take_note_room(ByteCount size) {
     return offset;
 }
 
-bool Publisher::add_passed_note(std::uint16_t stream, Handle handle, ByteView note) {
+bool Publisher::add_passed_note(std::uint16_t stream, transport::Handle handle, ByteView note) {
     close_handle();
     const std::optional<ByteCount> offset = has_room(1) ? take_note_room(note.size()) : std::nullopt;
     if (offset) {
@@ -181,24 +181,24 @@ bool Publisher::add_passed_note(std::uint16_t stream, Handle handle, ByteView no
 }
 
 bool Publisher::add_note(bool with_sources, const BoardPlace& place) {
-    const std::span<const SourceState> sources =
-        with_sources ? tracker_.sources() : std::span<const SourceState>();
+    const std::span<const format::SourceState> sources =
+        with_sources ? tracker_.sources() : std::span<const format::SourceState>();
     const std::uint64_t foreign = place.counts.foreign_datagrams;
-    const ByteCount size = note_size(tracker_.gaps().size(), sources.size(), foreign);
+    const ByteCount size = format::note_size(tracker_.gaps().size(), sources.size(), foreign);
     const std::optional<ByteCount> offset = take_note_room(size);
     if (!offset) {
         return false;
     }
-    StreamTotals totals = totals_;
+    format::StreamTotals totals = totals_;
     totals.malformed += foreign;
-    encode_note(pool_->bytes().subspan(*offset, size), totals, tracker_.gaps(), sources,
-                place.counts.datagrams != 0, foreign);
+    format::encode_note(pool_->bytes().subspan(*offset, size), totals, tracker_.gaps(), sources,
+                        place.counts.datagrams != 0, foreign);
     tracker_.forget_gaps();
     append({.first = closed_,
             .offset = *offset,
             .arrival = wall_time(),
             .bytes = static_cast<std::uint32_t>(size),
-            .kind = HandleKind::note},
+            .kind = transport::HandleKind::note},
            0);
     return true;
 }
@@ -238,7 +238,9 @@ bool Publisher::publish_end(const BoardPlace& place) {
         close_handle();
     }
     tracker_.finish();
-    if (!has_room(note_size(tracker_.gaps().size(), tracker_.sources().size()) / sizeof(FrameEntry) + 1)) {
+    if (!has_room(format::note_size(tracker_.gaps().size(), tracker_.sources().size()) /
+                      sizeof(transport::FrameEntry) +
+                  1)) {
         return false;
     }
     close_handle();
@@ -271,15 +273,16 @@ void Publisher::commit_published(const BoardPlace& place) {
     send_committed();
 }
 
-const std::shared_ptr<Origin>& Publisher::origin_of(const Handle& handle) {
+const std::shared_ptr<transport::Origin>& Publisher::origin_of(const transport::Handle& handle) {
     const auto pool = pools_.find(handle.origin >> stream_bits);
-    if (pool == pools_.end() || !fits(handle, pool->second->bytes().size())) {
+    if (pool == pools_.end() || !transport::fits(handle, pool->second->bytes().size())) {
         throw Error("the journal names a pool that is gone");
     }
-    std::shared_ptr<Origin>& origin = origins_[handle.origin];
+    std::shared_ptr<transport::Origin>& origin = origins_[handle.origin];
     if (!origin) {
         const Stream& stream = streams_.at(handle.origin % (1U << stream_bits));
-        origin = std::make_shared<Origin>(Origin{stream.info, stream.branch, pool->second});
+        origin =
+            std::make_shared<transport::Origin>(transport::Origin{stream.info, stream.branch, pool->second});
     }
     return origin;
 }
@@ -287,18 +290,18 @@ const std::shared_ptr<Origin>& Publisher::origin_of(const Handle& handle) {
 bool Publisher::send_committed() {
     const std::uint64_t before = sent_;
     for (; sent_ != record_.newest && outputs_.ready(); ++sent_) {
-        Handle handle = journal_.handle(sent_);
+        transport::Handle handle = journal_.handle(sent_);
         const std::uint32_t stream = handle.origin % (1U << stream_bits);
-        const std::shared_ptr<Origin>& origin = origin_of(handle);
+        const std::shared_ptr<transport::Origin>& origin = origin_of(handle);
         handle.floor = stream == 0 ? record_.floor : streams_[stream].floor;
-        const PendingId job = outputs_.jobs().open(origin, {.link = sent_});
+        const transport::PendingId job = outputs_.jobs().open(origin, {.link = sent_});
         outputs_.send(job, origin->view(handle));
         outputs_.jobs().release(job);
     }
     return sent_ != before;
 }
 
-void Publisher::batch_done(const Receipt& receipt, std::span<const Outcome> outcomes) {
+void Publisher::batch_done(const transport::Receipt& receipt, std::span<const Outcome> outcomes) {
     Open& open = open_[receipt.link % Journal::window];
     open.done = true;
     open.outcomes.assign(outcomes.begin(), outcomes.end());
@@ -319,7 +322,7 @@ void Publisher::commit_completions() {
     const Instant time = now();
     for (; !all_complete() && open_[record_.oldest % Journal::window].done; ++record_.oldest) {
         Open& open = open_[record_.oldest % Journal::window];
-        const Handle& handle = journal_.handle(record_.oldest);
+        const transport::Handle& handle = journal_.handle(record_.oldest);
         for (const Outcome& outcome : open.outcomes) {
             tally_[outcome.edge].at(static_cast<std::size_t>(outcome.fate)) += outcome.count;
         }
@@ -364,4 +367,4 @@ bool Publisher::short_of_room() const {
            closed_ - record_.oldest > Journal::window / 2;
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -8,22 +8,22 @@
 #include "runtime/process_context.h"
 #include "transport/link/outputs.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// Numbers and counts a readout's frames, commits them to the journal, and only then sends their handles. It
 /// commits their outcomes in the same order, and only then lets their memory be used again. So a successor
 /// can always send what is open once more, from the pool that it lies in.
-class Publisher final : private BatchListener {
+class Publisher final : private transport::BatchListener {
 public:
     /// `on_pool_done` hears of each earlier pool once nothing in it is open.
-    Publisher(ProcessContext& process, const LinkContext& links,
+    Publisher(ProcessContext& process, const transport::LinkContext& links,
               std::function<void(std::uint32_t generation)> on_pool_done);
 
     const SharedMemory& pool() const { return *pool_; }
     Slots& slots() { return slots_; }
-    Outputs& outputs() { return outputs_; }
+    transport::Outputs& outputs() { return outputs_; }
     /// Counts that take effect with the next publish().
-    StreamTotals& totals() { return totals_; }
+    format::StreamTotals& totals() { return totals_; }
     const ReadoutRecord& committed() const { return record_; }
     const Tally& tally() const { return tally_; }
     std::size_t earlier_pools() const { return pools_.size() - 1; }
@@ -31,7 +31,7 @@ public:
     /// Whether that many frames may be added now. If not, publish() and completions make room.
     bool has_room(std::size_t frames);
     /// How many more frames the handle that is being filled takes.
-    std::size_t handle_room() const { return max_handle_frames - builder_.size(); }
+    std::size_t handle_room() const { return transport::max_handle_frames - builder_.size(); }
 
     /// See SourceTracker::check_rate().
     void check_rate(bool needs_sender) { tracker_.check_rate(needs_sender); }
@@ -48,24 +48,24 @@ public:
     }
 
     /// The same for the frames in `data`.
-    void add(ByteView data, std::span<const FrameSpan> frames, WallTime arrival);
+    void add(ByteView data, std::span<const format::FrameSpan> frames, WallTime arrival);
 
     /// Whether the window has room for that many handles, and for `frames` frames beside them.
     bool has_window_room(std::size_t handles, std::size_t frames) const;
     /// Adds an unframed note that lies in the pool.
-    void add_unframed(ByteView note, UnframedNeed need);
+    void add_unframed(ByteView note, transport::UnframedNeed need);
     /// Says that an unframed note is being filled, so that a publish() is due though no total has changed.
     void expect_unframed() { expects_unframed_ = true; }
 
     // For a stage that passes frames of other streams on, and has none of its own.
 
     /// Streams are known by their place in the order added.
-    void add_passed_stream(const StreamInfo& stream, std::uint64_t branch);
+    void add_passed_stream(const transport::StreamInfo& stream, std::uint64_t branch);
     void add_passed(std::uint16_t stream, std::uint64_t number, ByteView frame, WallTime arrival);
     /// Adds compressed frames that lie in the pool. `handle` says all but where they lie.
-    void add_passed_packed(std::uint16_t stream, Handle handle, ByteView bytes);
+    void add_passed_packed(std::uint16_t stream, transport::Handle handle, ByteView bytes);
     /// Returns false when there is no room. Any stage may pass a tick.
-    bool add_passed_note(std::uint16_t stream, Handle handle, ByteView note);
+    bool add_passed_note(std::uint16_t stream, transport::Handle handle, ByteView note);
     void set_passed_floor(std::uint16_t stream, std::uint64_t floor) { streams_[stream + 1U].floor = floor; }
 
     void close_handle();
@@ -102,10 +102,10 @@ public:
     bool short_of_room() const;
 
 private:
-    using Pools = std::map<std::uint32_t, Pool>;
+    using Pools = std::map<std::uint32_t, transport::Pool>;
 
     struct Stream {
-        StreamInfo info;
+        transport::StreamInfo info;
         std::uint64_t branch = 0;
         std::uint64_t floor = 0;
     };
@@ -118,7 +118,7 @@ private:
         std::vector<Outcome> outcomes;
     };
 
-    void batch_done(const Receipt& receipt, std::span<const Outcome> outcomes) override;
+    void batch_done(const transport::Receipt& receipt, std::span<const Outcome> outcomes) override;
     void gather(ByteView frame, std::uint64_t number, WallTime arrival) {
         const auto offset = static_cast<ByteCount>(frame.data() - pool_->bytes().data());
         const auto length = static_cast<std::uint32_t>(frame.size());
@@ -130,10 +130,10 @@ private:
         ++totals_.frames;
         totals_.bytes += length;
     }
-    void append(Handle handle, std::uint32_t stream);
+    void append(transport::Handle handle, std::uint32_t stream);
     /// Takes room for a note behind the tables, if the window has room for it too.
     std::optional<ByteCount> take_note_room(ByteCount size);
-    const std::shared_ptr<Origin>& origin_of(const Handle& handle);
+    const std::shared_ptr<transport::Origin>& origin_of(const transport::Handle& handle);
     bool add_note(bool with_sources, const BoardPlace& place);
     void update_sources(Instant time);
     void commit_published(const BoardPlace& place);
@@ -145,23 +145,23 @@ private:
 
     ProcessContext& process_;
     std::function<void(std::uint32_t)> on_pool_done_;
-    Pool pool_;
+    transport::Pool pool_;
     /// By generation; the last is this process's.
     Pools pools_;
     /// The device's own, and then those that it passes on.
     std::vector<Stream> streams_;
     /// By Handle::origin.
-    std::map<std::uint32_t, std::shared_ptr<Origin>> origins_;
+    std::map<std::uint32_t, std::shared_ptr<transport::Origin>> origins_;
     Slots slots_;
-    FifoSpace tables_;
+    transport::FifoSpace tables_;
     HandleBuilder builder_;
     Journal journal_;
-    SourceTracker tracker_;
-    Outputs outputs_;
+    format::SourceTracker tracker_;
+    transport::Outputs outputs_;
 
     ReadoutRecord record_;
     Tally tally_;
-    StreamTotals totals_;
+    format::StreamTotals totals_;
     std::vector<Open> open_;
     /// Serials: record_.oldest <= sent_ <= record_.newest <= closed_.
     std::uint64_t sent_ = 0;
@@ -175,4 +175,4 @@ private:
     Instant next_settling_ = never;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

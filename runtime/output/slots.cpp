@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 
-namespace weir {
+namespace weir::runtime {
 
 Slots::Slots(ByteSpan memory, std::size_t slot_size)
     : memory_(memory), slot_size_(slot_size), taken_(memory.size() / slot_size) {
@@ -39,4 +39,4 @@ void Slots::completed(std::uint64_t serial) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::runtime

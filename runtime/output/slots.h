@@ -5,7 +5,7 @@
 #include "core/bytes.h"
 #include "core/containers.h"
 
-namespace weir {
+namespace weir::runtime {
 
 /// The slots of a readout's pool, and who has each. All of it is the readout's private memory.
 class Slots {
@@ -41,4 +41,4 @@ private:
     Queue<Filled> filled_;
 };
 
-}  // namespace weir
+}  // namespace weir::runtime

@@ -4,6 +4,8 @@
 
 namespace weir::bench {
 
+using namespace cli;
+
 // The subcommands of `weir-bench`. main.cpp lists them.
 
 Command link_command();

@@ -11,6 +11,8 @@
 namespace weir::bench {
 namespace {
 
+using namespace cli;
+
 /// Writes 1 KiB frames as fast as they are read, and returns the gigabytes a second after a warm-up.
 double feed(const std::string& path, Duration duration) {
     const Fd fifo(::open(path.c_str(), O_WRONLY | O_CLOEXEC));

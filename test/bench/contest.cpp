@@ -8,6 +8,9 @@
 
 namespace weir::bench {
 
+using namespace monitoring;
+using namespace cli;
+
 Value read_flags(const Arguments& arguments, const Schema& schema) {
     Value given;
     for (const Option& option : schema) {

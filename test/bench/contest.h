@@ -7,6 +7,8 @@
 
 namespace weir::bench {
 
+using namespace cli;
+
 /// The flags of a benchmark, after its schema. A key `size` stands for `--size`.
 Value read_flags(const Arguments& arguments, const Schema& schema);
 

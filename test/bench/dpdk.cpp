@@ -17,6 +17,8 @@
 namespace weir::bench {
 namespace {
 
+using namespace cli;
+
 constexpr std::size_t headers = sizeof(ether_header) + sizeof(iphdr) + sizeof(udphdr);
 
 /// Ethernet frames of `size` bytes, each with one counted frame.

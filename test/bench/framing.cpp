@@ -10,6 +10,10 @@
 namespace weir::bench {
 namespace {
 
+using namespace format;
+using namespace drivers;
+using namespace cli;
+
 using sim::SimHeader;
 
 constexpr std::size_t sources = 4;

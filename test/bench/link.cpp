@@ -10,6 +10,8 @@
 namespace weir::bench {
 namespace {
 
+using namespace cli;
+
 struct Entrant {
     std::string name;
     std::unique_ptr<LinkPeer> peer;

@@ -8,6 +8,8 @@
 namespace weir::bench {
 namespace {
 
+using namespace transport;
+
 /// Waits as a device does: it spins for a while, and then sleeps on the link's bell.
 template <class End>
 class Idler {

@@ -14,6 +14,9 @@
 namespace weir::bench {
 namespace {
 
+using namespace transport;
+using namespace cli;
+
 struct Trial {
     ByteCount size = 0;
     Duration duration{};

@@ -14,6 +14,9 @@
 namespace weir::bench {
 namespace {
 
+using namespace monitoring;
+using namespace cli;
+
 constexpr std::string_view frame_rate = "M frames/s";
 
 Contender node(std::string name, const std::string& body, const Rounds& rounds) {

@@ -10,6 +10,8 @@
 namespace weir::bench {
 namespace {
 
+using namespace cli;
+
 /// Gigabytes of files a second, up to the last sync.
 double record(ByteCount size, Duration duration) {
     BenchNode node("recorder",

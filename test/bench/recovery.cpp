@@ -16,6 +16,8 @@
 namespace weir::bench {
 namespace {
 
+using namespace cli;
+
 constexpr Duration patience = 30s;
 constexpr Duration poll_interval = 1ms;
 constexpr std::array<const char*, 3> devices = {"readout", "relay", "recorder"};

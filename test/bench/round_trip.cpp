@@ -5,6 +5,8 @@
 namespace weir::bench {
 namespace {
 
+using namespace cli;
+
 void compare(Results& results, const Rounds& rounds, const std::string& mode, const std::string& other,
              std::unique_ptr<LinkPeer> (*make_other)(const Load&)) {
     const Load load{.size = kib, .duration = rounds.duration, .sleeps = mode == "sleeping"};

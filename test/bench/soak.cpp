@@ -12,6 +12,9 @@
 namespace weir::bench {
 namespace {
 
+using namespace monitoring;
+using namespace cli;
+
 /// Finished files are removed, so it needs little room.
 constexpr std::string_view rest_of_node = R"(  check: {type: verify}
   disk: {type: recorder, directory: data, rotate: {size: 256 MiB}, on_close: [rm]}

@@ -16,6 +16,8 @@
 namespace weir::bench {
 namespace {
 
+using namespace cli;
+
 constexpr ByteCount frame_size = kib;
 constexpr std::uint64_t many_sources = 1000;
 /// Every source then gives whole images of 16 parts.

@@ -14,6 +14,8 @@
 namespace weir::bench {
 namespace {
 
+using namespace cli;
+
 constexpr int halvings = 4;
 
 struct Sent {

@@ -20,6 +20,12 @@
 namespace weir::test {
 namespace {
 
+using namespace transport;
+using namespace format;
+using namespace recording;
+using namespace runtime;
+using namespace devices;
+
 namespace fs = std::filesystem;
 
 TEST(HeldKeys, AgreesWithAPlainSetAcrossSaveAndRestore) {

@@ -8,6 +8,11 @@
 namespace weir {
 namespace {
 
+using namespace transport;
+using namespace format;
+using namespace runtime;
+using namespace devices;
+
 using Numbers = std::vector<std::uint64_t>;
 
 /// A frame of the preset `sim`.

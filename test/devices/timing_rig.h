@@ -9,6 +9,10 @@
 
 namespace weir {
 
+using namespace format;
+using namespace runtime;
+using namespace devices;
+
 /// A frame of a board whose clock counts microseconds.
 struct TimedFrame {
     std::uint32_t source = 0;

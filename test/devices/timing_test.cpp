@@ -9,6 +9,8 @@
 namespace weir {
 namespace {
 
+using namespace devices;
+
 using testing::ElementsAre;
 using testing::HasSubstr;
 using Serials = std::vector<std::uint64_t>;

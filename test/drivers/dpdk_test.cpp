@@ -9,6 +9,8 @@
 namespace weir {
 namespace {
 
+using namespace drivers;
+
 using Texts = std::vector<std::string>;
 
 /// Spaces are for the reader.

@@ -17,6 +17,13 @@
 namespace weir::test {
 namespace {
 
+using namespace transport;
+using namespace format;
+using namespace recording;
+using namespace runtime;
+using namespace readout;
+using namespace drivers;
+
 using Strings = std::vector<std::string>;
 using Numbers = std::vector<std::uint64_t>;
 using Injected = std::map<std::string, std::uint64_t>;

@@ -16,6 +16,11 @@
 namespace weir {
 namespace {
 
+using namespace transport;
+using namespace runtime;
+using namespace devices;
+using namespace cli;
+
 /// Overwrites the pages in which this process completes its tickets.
 void scribble_on_rings() {
     std::mt19937_64 random(static_cast<std::uint64_t>(::getpid()));
@@ -146,8 +151,9 @@ const DeviceType stillborn{
 int main(int argc, char** argv) {
     const rlimit no_core{0, 0};
     ::setrlimit(RLIMIT_CORE, &no_core);
-    for (const weir::DeviceType* type : {&weir::claimant, &weir::fragile, &weir::leaky, &weir::stillborn}) {
-        weir::device_types().push_back(type);
+    for (const weir::runtime::DeviceType* type :
+         {&weir::claimant, &weir::fragile, &weir::leaky, &weir::stillborn}) {
+        weir::devices::device_types().push_back(type);
     }
-    return weir::run_cli(argc, argv);
+    return weir::cli::run_cli(argc, argv);
 }

@@ -12,6 +12,8 @@
 namespace weir {
 namespace {
 
+using namespace format;
+
 Format format_of(std::string_view yaml) {
     return Format::parse(parse_yaml(yaml, "f.yaml"));
 }

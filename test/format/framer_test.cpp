@@ -12,6 +12,8 @@
 namespace weir {
 namespace {
 
+using namespace format;
+
 using Frames = std::vector<std::string>;
 
 /// The formats here are for text, so that a test's stream can be read.

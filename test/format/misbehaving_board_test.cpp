@@ -10,6 +10,8 @@
 namespace weir {
 namespace {
 
+using namespace format;
+
 enum class Clock { none, steady, jittered, triggered, seconds };
 
 struct Kind {

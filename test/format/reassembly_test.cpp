@@ -9,6 +9,8 @@
 namespace weir::test {
 namespace {
 
+using namespace format;
+
 using Strings = std::vector<std::string>;
 
 constexpr std::size_t fragment_size = 64;

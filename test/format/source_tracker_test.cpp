@@ -7,6 +7,8 @@
 namespace weir {
 namespace {
 
+using namespace format;
+
 using Board = CountedBoard;
 
 constexpr std::string_view source_a = "source: {a: {offset: 16, size: 1}}";

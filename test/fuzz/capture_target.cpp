@@ -9,6 +9,9 @@
 namespace weir::fuzz {
 namespace {
 
+using namespace format;
+using namespace recording;
+
 std::string summary(const UdpDatagram& datagram) {
     return raw(datagram.arrival, datagram.port, datagram.cut) + std::string(bytes_text(datagram.payload));
 }

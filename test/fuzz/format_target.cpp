@@ -11,6 +11,8 @@
 namespace weir::fuzz {
 namespace {
 
+using namespace format;
+
 using Length = Format::Length;
 
 /// How a stream reaches the framer.

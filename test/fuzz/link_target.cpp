@@ -10,6 +10,8 @@
 namespace weir::fuzz {
 namespace {
 
+using namespace transport;
+
 enum class SenderStep : std::uint8_t { say, submit, fill_pool, set_page, read_socket, receive, count };
 enum class ReceiverStep : std::uint8_t { send, complete, set_written, reap, refuse, count };
 

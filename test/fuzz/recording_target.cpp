@@ -13,6 +13,10 @@
 namespace weir::fuzz {
 namespace {
 
+using namespace transport;
+using namespace format;
+using namespace recording;
+
 /// Bits of a chunk's `flags`, with which an input keeps some of its damage.
 constexpr std::uint32_t keep_checksums = 1;
 constexpr std::uint32_t keep_extent = 2;

@@ -7,6 +7,8 @@
 namespace weir::fuzz {
 namespace {
 
+using namespace transport;
+
 using namespace protocol;
 
 void read_batch(std::span<const Part> frames) {

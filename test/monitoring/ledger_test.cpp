@@ -9,6 +9,8 @@
 namespace weir {
 namespace {
 
+using namespace monitoring;
+
 using Lines = std::vector<std::string>;
 
 class LedgerTest : public testing::Test, protected BusyNode {

@@ -20,6 +20,8 @@
 namespace weir {
 namespace {
 
+using namespace monitoring;
+
 using enum LossEffect;
 using testing::ElementsAre;
 using testing::HasSubstr;

@@ -4,6 +4,8 @@
 
 namespace weir {
 
+using namespace monitoring;
+
 /// Builds the status of a complete run.
 struct MadeUpNode {
     NodeStatus status{.node = "lab", .run = 7, .state = NodeState::finished, .complete = true, .elapsed = 2s};

@@ -20,6 +20,8 @@
 namespace weir {
 namespace {
 
+using namespace monitoring;
+
 testing::AssertionResult holds(const std::string& text, std::string_view part) {
     return text.find(part) != std::string::npos ? testing::AssertionSuccess() << text
                                                 : testing::AssertionFailure() << "no " << part << " in\n"

@@ -9,6 +9,10 @@
 namespace weir {
 namespace {
 
+using namespace runtime;
+using namespace readout;
+using namespace node;
+
 using test::refuses;
 
 NodeConfig read(const std::string& yaml) {

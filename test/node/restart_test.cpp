@@ -5,6 +5,8 @@
 namespace weir {
 namespace {
 
+using namespace node;
+
 using Death = RestartBudget::Death;
 
 TEST(RestartBudget, BacksOffUntilItIsSpentAndProgressMakesItNew) {

@@ -13,6 +13,11 @@
 namespace weir {
 namespace {
 
+using namespace transport;
+using namespace format;
+using namespace runtime;
+using namespace readout;
+
 using Frames = std::map<std::uint64_t, std::string>;
 
 constexpr std::size_t slot = 16 * kib;

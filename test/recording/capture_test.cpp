@@ -12,6 +12,9 @@
 namespace weir::test {
 namespace {
 
+using namespace format;
+using namespace recording;
+
 using Strings = std::vector<std::string>;
 
 struct Read {

@@ -13,6 +13,9 @@
 namespace weir::test {
 namespace {
 
+using namespace transport;
+using namespace recording;
+
 std::string content_of(const std::string& path) {
     std::ostringstream content;
     content << std::ifstream(path, std::ios::binary).rdbuf();

@@ -8,6 +8,9 @@
 namespace weir {
 namespace {
 
+using namespace format;
+using namespace runtime;
+
 TEST(Journal, ASourceReadsAsItWasCommittedWhileItsHolesComeAndGo) {
     const SharedMemory memory = SharedMemory::create("kept", kept_memory_size);
     Journal journal(memory.bytes(), 1);

@@ -7,6 +7,8 @@
 namespace weir::test {
 namespace {
 
+using namespace transport;
+
 using enum SocketType;
 using ChannelsTest = ChannelRig;
 

@@ -9,6 +9,8 @@
 namespace weir::test {
 namespace {
 
+using namespace transport;
+
 using enum SocketType;
 using Status = Transfer::Status;
 using DeliveryTest = ChannelRig;

@@ -13,6 +13,8 @@
 namespace weir {
 namespace {
 
+using namespace transport;
+
 Handle one_frame(std::uint32_t origin, std::uint64_t number, ByteCount offset) {
     return {.first = number, .offset = offset, .bytes = 8, .count = 1, .length = 8, .origin = origin};
 }

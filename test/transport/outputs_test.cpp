@@ -10,6 +10,8 @@
 namespace weir {
 namespace {
 
+using namespace transport;
+
 using Numbers = std::vector<std::uint64_t>;
 
 /// A device's two sides, driven by the test.

@@ -8,6 +8,8 @@
 namespace weir::test {
 namespace {
 
+using namespace transport;
+
 using enum SocketType;
 using Texts = std::vector<std::string>;
 using QueuesTest = ChannelRig;

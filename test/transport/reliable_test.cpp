@@ -11,6 +11,8 @@
 namespace weir {
 namespace {
 
+using namespace transport;
+
 using Token = ReliableSender::Token;
 
 struct Place {

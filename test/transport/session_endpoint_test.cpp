@@ -11,6 +11,8 @@
 namespace weir::test {
 namespace {
 
+using namespace transport;
+
 using enum SocketType;
 using protocol::WireKind;
 using Texts = std::vector<std::string>;

@@ -20,6 +20,8 @@
 namespace weir {
 namespace {
 
+using namespace transport;
+
 using enum SocketType;
 using Scheme = ChannelAddress::Scheme;
 using Texts = std::vector<std::string>;

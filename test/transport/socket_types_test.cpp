@@ -5,6 +5,8 @@
 namespace weir::test {
 namespace {
 
+using namespace transport;
+
 using enum SocketType;
 using Status = Transfer::Status;
 using SocketTypesTest = ChannelRig;

@@ -8,6 +8,8 @@
 namespace weir::test {
 namespace {
 
+using namespace transport;
+
 using enum SocketType;
 using namespace std::string_view_literals;
 using Texts = std::vector<std::string>;

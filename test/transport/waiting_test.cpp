@@ -10,6 +10,8 @@
 namespace weir::test {
 namespace {
 
+using namespace transport;
+
 using enum SocketType;
 using Status = Transfer::Status;
 using WaitingTest = ChannelRig;

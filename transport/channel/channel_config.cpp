@@ -11,7 +11,7 @@
 #include "core/text.h"
 #include "transport/channel/zeromq/curve_keys.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 constexpr std::size_t longest_channel_name = 100;
@@ -355,4 +355,4 @@ ChannelsConfig read_channels(const Value& device_keys, const std::string& device
     return ChannelReader(device_keys, device, folder).read();
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -3,7 +3,7 @@
 #include "core/options/options.h"
 #include "transport/channel/socket_config.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// A device's channels.
 struct ChannelsConfig {
@@ -37,4 +37,4 @@ ChannelsConfig read_channels(const Value& device_keys, const std::string& device
 /// UsageError with the place.
 std::vector<ChannelAddress> parse_addresses(const Value& text, bool binds);
 
-}  // namespace weir
+}  // namespace weir::transport

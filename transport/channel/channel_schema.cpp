@@ -5,7 +5,7 @@
 #include "transport/channel/channel_config.h"
 #include "transport/channel/zeromq/curve_keys.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 Schema place_keys() {
@@ -214,4 +214,4 @@ const Schema& channel_device_schema() {
     return schema;
 }
 
-}  // namespace weir
+}  // namespace weir::transport

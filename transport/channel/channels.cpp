@@ -10,7 +10,7 @@
 #include "core/waiter.h"
 #include "transport/channel/sub_channel.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 using Status = Transfer::Status;
@@ -517,4 +517,4 @@ bool Channels::flushed() const {
     return state_->flushed();
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -4,7 +4,7 @@
 #include "transport/channel/channel_config.h"
 #include "transport/channel/socket.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// What became of a send or a receive.
 struct Transfer {
@@ -102,4 +102,4 @@ private:
     std::unique_ptr<State> state_;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

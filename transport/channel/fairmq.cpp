@@ -10,7 +10,7 @@
 #include "core/text.h"
 #include "transport/channel/channel_config.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 /// Appends the values of a list's key and of its singular, which older files use.
@@ -147,4 +147,4 @@ Value channel_config_keys(std::span<const std::string> flags) {
     return device_keys(std::move(channels), place);
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -5,7 +5,7 @@
 
 #include "core/options/value.h"
 
-namespace weir {
+namespace weir::transport {
 
 // Both give a device's keys for read_channels(): `channels`, and `transport`, which is FairMQ's default,
 // zeromq. A sub-channel without `rateLogging` gets FairMQ's default. Both throw UsageError with the place.
@@ -17,4 +17,4 @@ Value fairmq_device_keys(const std::string& json_path, const std::string& id);
 /// A repeated `address` makes another sub-channel.
 Value channel_config_keys(std::span<const std::string> flags);
 
-}  // namespace weir
+}  // namespace weir::transport

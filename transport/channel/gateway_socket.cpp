@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-namespace weir {
+namespace weir::transport {
 
 Value GatewaySocket::describe(const std::string& device, std::size_t index, Value device_keys) {
     Value description;
@@ -38,4 +38,4 @@ Instant GatewaySocket::prepare_to_sleep(Socket::Readiness wanted) {
     return std::min(channels_.prepare_to_sleep({&item, 1}), channels_.deadline());
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -2,7 +2,7 @@
 
 #include "transport/channel/channels.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// One sub-channel of a device, served by another process that has a loop of its own. No call waits. Its
 /// counters are the first of the table.
@@ -37,4 +37,4 @@ private:
     bool connected_;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

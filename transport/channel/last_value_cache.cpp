@@ -1,6 +1,6 @@
 #include "transport/channel/last_value_cache.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 std::string_view subject_of(const Message& message) {
@@ -49,4 +49,4 @@ void LastValueCache::forget_oldest_of(std::string_view subject) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -7,7 +7,7 @@
 
 #include "transport/channel/message.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// The last messages of each subject. A message's subject is its first part; all messages of a single part
 /// share the empty subject. One thread uses it.
@@ -43,4 +43,4 @@ private:
     ByteCount bytes_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

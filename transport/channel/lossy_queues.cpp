@@ -1,7 +1,7 @@
 #include "core/containers.h"
 #include "transport/channel/socket.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 /// A bounded queue in front of a socket, or behind it, which drops as `when_full` says.
@@ -182,4 +182,4 @@ std::unique_ptr<Socket> with_receive_queue(std::unique_ptr<Socket> inner, const 
     return std::make_unique<ReceiveQueue>(std::move(inner), context);
 }
 
-}  // namespace weir
+}  // namespace weir::transport

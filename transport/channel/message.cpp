@@ -5,7 +5,7 @@
 
 #include "core/copy.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 class HeapBytes final : public PartOwner {
@@ -36,4 +36,4 @@ Part Part::copy_of(ByteView bytes) {
     return part;
 }
 
-}  // namespace weir
+}  // namespace weir::transport

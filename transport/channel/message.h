@@ -7,7 +7,7 @@
 
 #include "core/bytes.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// The memory behind one or more parts.
 class PartOwner {
@@ -89,4 +89,4 @@ struct Message {
     }
 };
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -10,7 +10,7 @@
 
 #include "core/error.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 constexpr std::string_view signature = "weir messages";
@@ -204,4 +204,4 @@ void MessageFileReader::fail() const {
                         : path_ + ": not a message file");
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -9,7 +9,7 @@
 
 // A message file is a sequence of CBOR items, which docs/channels.md describes.
 
-namespace weir {
+namespace weir::transport {
 
 struct RecordedMessage {
     WallTime time = 0;
@@ -73,4 +73,4 @@ private:
     bool cut_ = false;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -6,7 +6,7 @@
 
 #include "core/checksums.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 std::uint64_t fingerprint(const Message& message) {
@@ -86,4 +86,4 @@ bool OwnMessages::take(const Message& message) {
     return true;
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -7,7 +7,7 @@
 #include "transport/channel/message.h"
 #include "transport/channel/socket_config.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// Whether `subscriber` is to skip what `publisher`, of the same device, sends: because their addresses join
 /// them, or because its key `skip_own` says that a proxy does.
@@ -37,4 +37,4 @@ private:
     std::unordered_map<std::uint64_t, Copies> copies_;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

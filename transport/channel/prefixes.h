@@ -6,7 +6,7 @@
 
 #include "transport/channel/message.h"
 
-namespace weir {
+namespace weir::transport {
 
 struct PrefixChange {
     bool starts = true;
@@ -39,4 +39,4 @@ bool has_prefix_of(const Prefixes& prefixes, const Message& message) {
     return false;
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-namespace weir {
+namespace weir::transport {
 
 RateLog::RateLog(const ChannelCounters& counters, Duration interval, Instant start)
     : counters_(counters),
@@ -32,4 +32,4 @@ std::optional<std::string> RateLog::line(Instant time) {
     return text;
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -6,7 +6,7 @@
 #include "core/clock.h"
 #include "core/counters.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// Turns a sub-channel's counters into rates, once in each interval. It reads no clock.
 class RateLog {
@@ -30,4 +30,4 @@ private:
     Totals before_;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -2,11 +2,12 @@
 
 #include <functional>
 #include <memory>
+
 #include "core/counters.h"
 #include "transport/channel/message.h"
 #include "transport/channel/socket_config.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// News of a socket's peers. It travels beside the messages, and is not counted with them.
 struct SocketEvent {
@@ -168,4 +169,4 @@ std::unique_ptr<Socket> with_subjects(std::unique_ptr<Socket> inner,
 /// Receives only the messages that `keeps` says yes to. It is asked once about each.
 std::unique_ptr<Socket> with_filter(std::unique_ptr<Socket> inner, std::function<bool(const Message&)> keeps);
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -1,14 +1,17 @@
 #include "transport/channel/socket_config.h"
+
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
+
 #include "core/allow_list.h"
 #include "core/endpoint.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "transport/channel/channel_config.h"
 
-namespace weir {
+namespace weir::transport {
 
 std::string_view to_text(SocketType type) {
     constexpr std::array<std::string_view, 12> names{"push", "pull",   "pub",    "sub",  "req",  "rep",
@@ -147,4 +150,4 @@ std::vector<ChannelAddress> parse_addresses(const Value& text, bool binds) {
     return addresses;
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -3,10 +3,11 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "core/options/value.h"
 #include "core/topology.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// With ZeroMQ's meaning. A mux, which only `protocol: weir` has, talks to other muxes.
 enum class SocketType : std::uint8_t {
@@ -112,4 +113,4 @@ struct SocketConfig {
     std::string name() const { return channel + "[" + std::to_string(index) + "]"; }
 };
 
-}  // namespace weir
+}  // namespace weir::transport

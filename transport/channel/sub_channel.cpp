@@ -6,7 +6,7 @@
 #include "core/log.h"
 #include "transport/channel/socket.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 constexpr std::size_t most_waiting_events = 4096;
@@ -278,4 +278,4 @@ void SubChannel::give_up_file(const std::exception& error) {
     note({.kind = SocketEvent::Kind::error, .text = error.what()});
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -7,7 +7,7 @@
 #include "transport/channel/rate_log.h"
 #include "transport/channel/socket.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// One socket with the layers that its configuration asks for, its counters, its rate log and its message
 /// file. No call waits. On a `concurrent` one each call takes a lock; any other has none.
@@ -82,4 +82,4 @@ private:
     std::unique_ptr<Socket> socket_;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -1,6 +1,6 @@
 #include "transport/channel/subject.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 constexpr std::string_view all_below = "/...";
@@ -41,4 +41,4 @@ std::string_view subject_prefix(std::string_view pattern) {
     return pattern;
 }
 
-}  // namespace weir
+}  // namespace weir::transport

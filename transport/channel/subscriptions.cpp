@@ -5,7 +5,7 @@
 #include "transport/channel/socket.h"
 #include "transport/channel/subject.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 /// It reads one message ahead when polled, so that it is readable only when a receive would succeed.
@@ -178,4 +178,4 @@ std::unique_ptr<Socket> with_filter(std::unique_ptr<Socket> inner,
     return std::make_unique<Filter>(std::move(inner), std::move(keeps));
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -1,6 +1,6 @@
 #include "transport/link/batch.h"
 
-namespace weir {
+namespace weir::transport {
 
 Batch Batch::slice(std::uint32_t index, std::uint32_t count) const {
     if (count == handle_.count) {
@@ -22,4 +22,4 @@ Batch Batch::slice(std::uint32_t index, std::uint32_t count) const {
     return {*stream_, branch_, pool_, part};
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -3,10 +3,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+
 #include "core/bytes.h"
 #include "core/clock.h"
 
-namespace weir {
+namespace weir::transport {
 
 inline constexpr std::uint32_t max_handle_frames = 4096;
 
@@ -172,4 +173,4 @@ private:
     Handle handle_;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -4,7 +4,7 @@
 
 #include "core/copy.h"
 
-namespace weir {
+namespace weir::transport {
 
 ByteCount copy_size(const Batch& batch) {
     const bool table = batch.handle().kind == HandleKind::table;
@@ -37,4 +37,4 @@ Handle copy_batch(const Batch& batch, ByteSpan pool, ByteCount offset) {
     return copy;
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -2,7 +2,7 @@
 
 #include "transport/link/batch.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// The bytes that copy_batch() needs; a multiple of 16.
 ByteCount copy_size(const Batch& batch);
@@ -10,4 +10,4 @@ ByteCount copy_size(const Batch& batch);
 /// Copies a batch's frames, and its table or note, to `offset` in `pool`, and returns the copy's handle.
 Handle copy_batch(const Batch& batch, ByteSpan pool, ByteCount offset);
 
-}  // namespace weir
+}  // namespace weir::transport

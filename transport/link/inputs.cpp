@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 /// Handles from one sender before the next has its turn.
@@ -266,4 +266,4 @@ void Inputs::update_gauges() {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::transport

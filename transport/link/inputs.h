@@ -5,7 +5,7 @@
 #include "transport/link/link_context.h"
 #include "transport/link/link_receiver.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// All the incoming links of a device, taken in turn. One thread uses it.
 class Inputs {
@@ -90,4 +90,4 @@ private:
     unsigned taken_in_turn_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -1,11 +1,13 @@
 #include "transport/link/lane.h"
+
 #include <algorithm>
 #include <list>
+
 #include "core/checksums.h"
 #include "core/containers.h"
 #include "transport/link/lossy_edge.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 /// How long a receiver that has returned frames gets no more.
@@ -320,4 +322,4 @@ std::unique_ptr<Lane> make_lossy_lane(const LinkContext& links, std::span<const 
     return std::make_unique<LossyLane>(links, edges, jobs);
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -2,11 +2,12 @@
 
 #include <memory>
 #include <vector>
+
 #include "core/outcome.h"
 #include "transport/link/peer.h"
 #include "transport/link/pool.h"
 
-namespace weir {
+namespace weir::transport {
 
 using PendingId = std::uint32_t;
 
@@ -134,4 +135,4 @@ std::unique_ptr<Lane> make_blocking_lane(const LinkContext& links, std::span<con
 std::unique_ptr<Lane> make_lossy_lane(const LinkContext& links, std::span<const EdgeIndex> edges,
                                       PendingBatches& jobs);
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -8,7 +8,7 @@
 #include "core/topology.h"
 #include "core/waiter.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// Numbers the connections of a node, from 1. An edge gets a new one whenever either of its devices restarts.
 using ConnectionId = std::uint32_t;
@@ -30,4 +30,4 @@ struct LinkContext {
     bool deterministic = false;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <bit>
+
 #include "core/fd.h"
 #include "core/outcome.h"
 #include "transport/link/batch.h"
@@ -9,7 +10,7 @@
 // What the two ends of a link share: a page that only the sender can write, a page that only the receiver
 // writes, and the messages on their socket. No word has two writers, and none is a lock or a pointer.
 
-namespace weir {
+namespace weir::transport {
 
 /// Names an open handle on one link: below the link's credit, and used again once it has completed.
 using Ticket = std::uint32_t;
@@ -178,4 +179,4 @@ private:
     std::uint32_t rung_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

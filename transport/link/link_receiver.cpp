@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 template <class Head>
@@ -183,4 +183,4 @@ void LinkReceiver::publish() {
     doorbell_.make_sure_awake();
 }
 
-}  // namespace weir
+}  // namespace weir::transport

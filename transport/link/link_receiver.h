@@ -9,7 +9,7 @@
 #include "transport/link/link_layout.h"
 #include "transport/link/pool.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// The receiving end of a link. One thread uses it. It checks all that the sender says before it reads a
 /// pool.
@@ -156,4 +156,4 @@ private:
     std::string fault_;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 
-namespace weir {
+namespace weir::transport {
 
 LinkSender::LinkSender(Fd socket, const Settings& settings)
     : settings_(settings),
@@ -135,4 +135,4 @@ Fd LinkSender::close() {
     return std::move(lease_.read);
 }
 
-}  // namespace weir
+}  // namespace weir::transport

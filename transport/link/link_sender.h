@@ -7,7 +7,7 @@
 #include "transport/link/link_layout.h"
 #include "transport/link/pool.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// The sending end of a link. One thread uses it.
 ///
@@ -188,4 +188,4 @@ std::size_t LinkSender::reap(OnComplete&& on_complete) {
     return completed;
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -5,7 +5,7 @@
 #include "core/checksums.h"
 #include "transport/link/batch_copy.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 std::size_t backlog_limit(const Edge& edge) {
@@ -186,4 +186,4 @@ void LossyEdge::abandon(Peer& peer) {
     space_ = FifoSpace(0, edge_.buffer);
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -6,7 +6,7 @@
 #include "transport/link/peer.h"
 #include "transport/link/pool.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// An edge whose receiver reads copies, in a pool that is made for each connection and thrown away with it.
 /// So it needs no lease, and whatever the receiver does, the sender goes on.
@@ -86,4 +86,4 @@ private:
     std::vector<std::uint64_t> serials_;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -5,7 +5,7 @@
 #include "core/checksums.h"
 #include "core/error.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 /// Depends only on where a lane leads, so that a frame which is sent again through another `push` worker
@@ -156,4 +156,4 @@ void Outputs::give_up_absent() {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::transport

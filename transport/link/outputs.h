@@ -2,7 +2,7 @@
 
 #include "transport/link/lane.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// All the outgoing links of a device. One thread uses it.
 ///
@@ -76,4 +76,4 @@ private:
     Instant last_moved_{};
 };
 
-}  // namespace weir
+}  // namespace weir::transport

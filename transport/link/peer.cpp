@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weir {
+namespace weir::transport {
 
 Peer::Peer(const LinkContext& links, EdgeIndex edge, std::uint32_t credit, std::function<void()> on_gone)
     : links_(links),
@@ -60,4 +60,4 @@ void Peer::retire(const Origin& origin) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -5,7 +5,7 @@
 #include "transport/link/link_context.h"
 #include "transport/link/link_sender.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// One outgoing edge, and its link to whichever process now stands at the far end.
 class Peer {
@@ -70,4 +70,4 @@ private:
     bool given_up_ = false;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

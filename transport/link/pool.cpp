@@ -1,6 +1,6 @@
 #include "transport/link/pool.h"
 
-namespace weir {
+namespace weir::transport {
 
 Pool make_pool(std::string_view label, ByteCount size, SharedMemory::Pages pages) {
     SharedMemory memory = SharedMemory::create("pool-" + std::string(label), size, pages);
@@ -13,4 +13,4 @@ Pool open_pool(Fd fd) {
         SharedMemory::open(std::move(fd), SharedMemory::Access::read));
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -3,11 +3,12 @@
 #include <memory>
 #include <optional>
 #include <vector>
+
 #include "core/bytes.h"
 #include "core/shared_memory.h"
 #include "transport/link/batch.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// Hands out contiguous pieces of a range of a pool, which come back in the order given.
 class FifoSpace {
@@ -77,4 +78,4 @@ struct Origin {
     Batch view(const Handle& handle) const { return {stream, branch, pool->bytes(), handle}; }
 };
 
-}  // namespace weir
+}  // namespace weir::transport

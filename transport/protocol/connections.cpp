@@ -9,7 +9,7 @@
 #include "core/error.h"
 #include "transport/channel/zeromq/zap_authenticator.h"
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 namespace {
 
 using zeromq::ZmqFrame;
@@ -467,4 +467,4 @@ void Connections::tend_dial(std::size_t index, Instant time, Duration stood_stil
     }
 }
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

@@ -11,7 +11,7 @@
 #include "transport/protocol/rejection_log.h"
 #include "transport/protocol/wire.h"
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 
 /// Never 0, and not to be guessed.
 std::uint64_t random_id();
@@ -145,4 +145,4 @@ private:
     Instant due_ = now();
 };
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 namespace {
 
 struct [[gnu::packed]] TaggedHead {
@@ -188,4 +188,4 @@ void CreditSocket::note_room(Partner& partner) {
     }
 }
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

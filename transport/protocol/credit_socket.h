@@ -5,7 +5,7 @@
 #include "core/containers.h"
 #include "transport/protocol/flush_timer.h"
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 
 /// The base of the types that acknowledge nothing: all but push and pull. It lets each peer have as many
 /// messages as that has room for, and keeps those that have come until they are received.
@@ -103,4 +103,4 @@ std::unique_ptr<Socket> make_request_socket(const zeromq::ZmqContext& zmq, const
 /// pub, xpub, sub and xsub.
 std::unique_ptr<Socket> make_stream_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

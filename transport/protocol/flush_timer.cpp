@@ -2,7 +2,7 @@
 
 #include <poll.h>
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 
 void say_goodbye(SessionEndpoint& mesh, Timeout patience, const std::function<void()>& take_news) {
     const Instant end = patience ? now() + *patience : never;
@@ -16,4 +16,4 @@ void say_goodbye(SessionEndpoint& mesh, Timeout patience, const std::function<vo
     }
 }
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

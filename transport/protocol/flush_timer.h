@@ -3,7 +3,7 @@
 #include "transport/protocol/session_endpoint.h"
 
 // What all sockets on a mesh do alike.
-namespace weir::protocol {
+namespace weir::transport::protocol {
 
 /// Batches what comes in quick succession. What comes slower goes out at once, as the application's next call
 /// may be far off.
@@ -30,4 +30,4 @@ inline bool goes_by(const SessionEndpoint::Peer& peer, std::string_view name) {
     return name.empty() || peer.presence.name == name || peer.presence.group == name;
 }
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

@@ -2,7 +2,7 @@
 
 #include "transport/protocol/wire.h"
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 namespace {
 
 using Kind = SessionEndpoint::Event::Kind;
@@ -123,4 +123,4 @@ void Inbox::apply(Item& item) {
     }
 }
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

@@ -5,7 +5,7 @@
 #include "core/containers.h"
 #include "transport/protocol/session_endpoint.h"
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 
 /// The news that a mesh's owner has not taken yet, and the peers as that owner knows them.
 class Inbox {
@@ -61,4 +61,4 @@ private:
     std::unique_ptr<SessionEndpoint::Peer> parted_;
 };
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

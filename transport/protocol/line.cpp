@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 namespace {
 
 /// A connection with this many wire messages waiting is dropped.
@@ -83,4 +83,4 @@ LineEnd::~LineEnd() {
     watched_.remove(monitor.fd());
 }
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

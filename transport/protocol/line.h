@@ -4,7 +4,7 @@
 #include "transport/channel/socket_config.h"
 #include "transport/channel/zeromq/monitor.h"
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 
 /// One descriptor that is readable when any of several is.
 class WatchSet {
@@ -39,4 +39,4 @@ private:
     WatchSet& watched_;
 };
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

@@ -5,7 +5,7 @@
 #include "core/text.h"
 #include "transport/protocol/wire.h"
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 namespace {
 
 constexpr std::size_t most_lines_a_minute = 20;
@@ -47,4 +47,4 @@ void RejectionLog::tell(std::string_view peer, const std::string& text) {
     }
 }
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

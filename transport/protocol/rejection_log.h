@@ -4,7 +4,7 @@
 
 #include "transport/channel/socket.h"
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 
 /// Counts what a socket turns away or drops, and tells of it.
 class RejectionLog {
@@ -26,4 +26,4 @@ private:
     Instant forget_at_{};
 };
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

@@ -7,7 +7,7 @@
 
 #include "core/containers.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 using Token = ReliableSender::Token;
@@ -437,4 +437,4 @@ void ReliableReceiver::flush() {
     state_->flush();
 }
 
-}  // namespace weir
+}  // namespace weir::transport

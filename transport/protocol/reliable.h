@@ -2,7 +2,7 @@
 
 #include "transport/protocol/session_endpoint.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// How far a receiver has got with what it has acknowledged. It is sent only to a sender that has asked for
 /// it.
@@ -103,4 +103,4 @@ private:
     std::unique_ptr<State> state_;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

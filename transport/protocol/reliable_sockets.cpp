@@ -9,7 +9,7 @@
 #include "transport/protocol/reliable.h"
 #include "transport/protocol/sockets.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 using Token = ReliableSender::Token;
@@ -288,4 +288,4 @@ std::unique_ptr<Socket> make_reliable_socket(const zeromq::ZmqContext& zmq, cons
     return std::make_unique<ReliablePull>(zmq, context);
 }
 
-}  // namespace weir
+}  // namespace weir::transport

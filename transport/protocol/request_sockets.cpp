@@ -6,7 +6,7 @@
 #include "core/options/units.h"
 #include "transport/protocol/credit_socket.h"
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 namespace {
 
 constexpr std::size_t envelope_parts = 2;
@@ -136,7 +136,7 @@ private:
     /// By endpoint, since the session may be a new one by now.
     Partner* asker() {
         const auto found = std::ranges::find_if(
-            partners_, [this](const auto& each) { return each.second.peer->endpoint == endpoint_; });
+            partners_, [this](const auto& each) { return each.second.peer->endpoint == asker_; });
         return found == partners_.end() ? nullptr : &found->second;
     }
 
@@ -152,7 +152,7 @@ private:
         const auto body = delimiter_of(arrival.parts) + 1;
         envelope_.assign(arrival.parts.begin(), body);
         arrival.parts.erase(arrival.parts.begin(), body);
-        endpoint_ = arrival.endpoint;
+        asker_ = arrival.endpoint;
     }
 
     bool writable() override {
@@ -161,7 +161,7 @@ private:
     }
 
     std::vector<Part> envelope_;
-    std::uint64_t endpoint_ = 0;
+    std::uint64_t asker_ = 0;
 };
 
 }  // namespace
@@ -173,4 +173,4 @@ std::unique_ptr<Socket> make_request_socket(const zeromq::ZmqContext& zmq, const
     return std::make_unique<MeshReplier>(zmq, context);
 }
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

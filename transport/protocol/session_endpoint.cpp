@@ -12,7 +12,7 @@
 #include "transport/protocol/connections.h"
 #include "transport/protocol/inbox.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 using namespace protocol;
@@ -481,4 +481,4 @@ Instant SessionEndpoint::deadline() const {
     return state_->neighbours.deadline();
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -3,7 +3,7 @@
 #include "transport/channel/socket.h"
 #include "transport/channel/zeromq/handles.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// Names one session with one peer. It is never 0, and never used again in this process.
 using PeerId = std::uint64_t;
@@ -136,4 +136,4 @@ private:
     std::unique_ptr<State> state_;
 };
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -4,7 +4,7 @@
 #include "transport/protocol/connections.h"
 #include "transport/protocol/session_endpoint.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 using namespace protocol;
@@ -269,4 +269,4 @@ Instant SessionProxy::deadline() const {
     return due;
 }
 
-}  // namespace weir
+}  // namespace weir::transport

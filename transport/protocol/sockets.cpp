@@ -1,10 +1,12 @@
 #include "transport/protocol/sockets.h"
+
 #include <algorithm>
+
 #include "transport/protocol/credit_socket.h"
 
 // pair, dealer, router and mux with `protocol: weir`.
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 namespace {
 
 /// Also a pair, which has no use for any peer but its first.
@@ -114,9 +116,9 @@ std::unique_ptr<Socket> make_routing_socket(const zeromq::ZmqContext& zmq, const
     return std::make_unique<MeshDealer>(zmq, context);
 }
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol
 
-namespace weir {
+namespace weir::transport {
 
 std::unique_ptr<Socket> make_mesh_socket(const zeromq::ZmqContext& zmq, const SocketContext& context) {
     using enum SocketType;
@@ -137,4 +139,4 @@ std::unique_ptr<Socket> make_mesh_socket(const zeromq::ZmqContext& zmq, const So
     }
 }
 
-}  // namespace weir
+}  // namespace weir::transport

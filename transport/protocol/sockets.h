@@ -3,7 +3,7 @@
 #include "transport/channel/socket.h"
 #include "transport/channel/zeromq/handles.h"
 
-namespace weir {
+namespace weir::transport {
 
 /// A sub-channel with `protocol: weir`, of any type.
 std::unique_ptr<Socket> make_mesh_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);
@@ -11,4 +11,4 @@ std::unique_ptr<Socket> make_mesh_socket(const zeromq::ZmqContext& zmq, const So
 /// Its push and pull.
 std::unique_ptr<Socket> make_reliable_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -8,7 +8,7 @@
 #include "transport/channel/prefixes.h"
 #include "transport/protocol/credit_socket.h"
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 namespace {
 
 constexpr std::size_t most_prefixes = 65536;
@@ -264,4 +264,4 @@ std::unique_ptr<Socket> make_stream_socket(const zeromq::ZmqContext& zmq, const 
     return std::make_unique<MeshSubscriber>(zmq, context);
 }
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

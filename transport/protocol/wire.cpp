@@ -5,7 +5,7 @@
 #include "core/copy.h"
 #include "transport/protocol/session_endpoint.h"
 
-namespace weir::protocol {
+namespace weir::transport::protocol {
 namespace {
 
 constexpr std::uint8_t proxy_type = 0xff;
@@ -206,4 +206,4 @@ bool BatchReader::next(std::string& head, std::vector<Part>& parts) {
     return count == 0;
 }
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

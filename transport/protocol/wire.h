@@ -5,12 +5,12 @@
 #include "transport/channel/message.h"
 #include "transport/channel/socket_config.h"
 
-namespace weir {
+namespace weir::transport {
 struct Presence;
 }
 
 /// The bytes of `protocol: weir`, which docs/wire-format.md describes. A reader takes any bytes.
-namespace weir::protocol {
+namespace weir::transport::protocol {
 
 inline constexpr std::uint32_t wire_magic = 0x72696577;  // "weir"
 inline constexpr std::uint8_t wire_version = 1;
@@ -97,4 +97,4 @@ private:
     std::span<const Part> attached_;
 };
 
-}  // namespace weir::protocol
+}  // namespace weir::transport::protocol

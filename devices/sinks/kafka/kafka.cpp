@@ -10,7 +10,7 @@
 #include "core/text.h"
 #include "devices/device_types.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 const KafkaModule& kafka_module() {
@@ -35,7 +35,7 @@ void check_brokers(const Value& brokers) {
     }
 }
 
-void check_options(const Value& options, std::span<const Upstream> /*upstream*/) {
+void check_options(const Value& options, std::span<const runtime::Upstream> /*upstream*/) {
     constexpr std::size_t longest_topic = 249;
     const std::string topic = lower_case(options["topic"].as_text());
     if (topic.empty() || topic.size() > longest_topic || topic == "." || topic == ".." ||
@@ -79,8 +79,8 @@ void check_kafka_frame_size(const Value& options, const std::string& sender, Byt
     }
 }
 
-const DeviceType& kafka_type() {
-    static const DeviceType type{
+const runtime::DeviceType& kafka_type() {
+    static const runtime::DeviceType type{
         .name = "kafka",
         .summary = "Produces each frame as a Kafka record: see [Kafka](kafka.md).",
         .role = Role::sink,
@@ -91,11 +91,11 @@ const DeviceType& kafka_type() {
                     .kind = OptionKind::path,
                     .help = "More of them, as lines of `NAME=VALUE`."}},
         .check = check_options,
-        .make_sink = [](const DeviceContext& context,
-                        SinkHost& host) { return kafka_module().make_sink(context, host); },
+        .make_sink = [](const runtime::DeviceContext& context,
+                        runtime::SinkHost& host) { return kafka_module().make_sink(context, host); },
         .buffers = 2 * kafka_window,
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

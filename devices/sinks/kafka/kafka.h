@@ -2,7 +2,7 @@
 
 #include "runtime/device.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// What lib/weir/kafka.so offers.
 struct KafkaModule {
@@ -10,7 +10,8 @@ struct KafkaModule {
     void (*check)(const Value& options);
     /// The property `message.max.bytes`, or 0 if the user has not set it.
     ByteCount (*stated_limit)(const Value& options);
-    std::unique_ptr<Sink> (*make_sink)(const DeviceContext& context, SinkHost& host);
+    std::unique_ptr<runtime::Sink> (*make_sink)(const runtime::DeviceContext& context,
+                                                runtime::SinkHost& host);
 };
 
 /// Throws UsageError if the sink with these options cannot produce the `longest` frames of `sender`.
@@ -19,4 +20,4 @@ void check_kafka_frame_size(const Value& options, const std::string& sender, Byt
 /// The most bytes of frames that wait for the broker, but for the batch that passes it.
 inline constexpr ByteCount kafka_window = 32 * mib;
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -1,15 +1,18 @@
 #include "devices/sinks/recorder/file_series.h"
+
 #include <sys/stat.h>
 #include <unistd.h>
+
 #include <algorithm>
+
 #include "core/checkpoint.h"
 #include "core/log.h"
 #include "recording/paths.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
-constexpr std::size_t longest_padding = BlockFile::block + sizeof(ChunkHead);
+constexpr std::size_t longest_padding = recording::BlockFile::block + sizeof(recording::ChunkHead);
 /// Stays free behind the footer, for the run's report.
 constexpr ByteCount spare_room = 16 * kib;
 
@@ -39,23 +42,23 @@ FileSeries::FileSeries(RecorderSettings settings, ByteSpan memory, NamedCounters
       bytes_(counters.get("bytes_written", "Bytes in recording files, with their headers and tables")),
       space_(counters) {
     if (checkpoint_.commits() == 0) {
-        position_.tag = random_tag();
+        position_.tag = recording::random_tag();
         commit();
     }
     restore();
 }
 
 std::string FileSeries::path_of(FileId file) const {
-    const RecordingOrigin& origin = settings_.origin;
-    std::string name = recording_name(origin.node, origin.device, origin.run, file.part);
+    const recording::RecordingOrigin& origin = settings_.origin;
+    std::string name = recording::recording_name(origin.node, origin.device, origin.run, file.part);
     if (file.variant != 0) {
-        name.insert(name.size() - recording_suffix.size(), "." + std::to_string(file.variant));
+        name.insert(name.size() - recording::recording_suffix.size(), "." + std::to_string(file.variant));
     }
     return settings_.directories[file.directory] + "/" + name;
 }
 
 std::string FileSeries::open_path_of(FileId file) const {
-    return path_of({file.directory, file.part}) + std::string(open_suffix);
+    return path_of({file.directory, file.part}) + std::string(recording::open_suffix);
 }
 
 void FileSeries::commit() {
@@ -70,13 +73,14 @@ void FileSeries::commit() {
 void FileSeries::restore() {
     Unpacker record(checkpoint_.last());
     position_ = record.get<Position>();
-    index_ = record.get_list<Extent>();
+    index_ = record.get_list<recording::Extent>();
     closed_ = record.get_list<FileId>();
     held_.restore(record.rest());
     if (catalog_checkpoint_.commits() != 0) {
-        for_each_chunk(
-            Unpacker(catalog_checkpoint_.last()).get_list<std::byte>(),
-            [this](const ChunkHead& head, ByteView body, std::size_t) { catalog_.learn(head, body); });
+        recording::for_each_chunk(Unpacker(catalog_checkpoint_.last()).get_list<std::byte>(),
+                                  [this](const recording::ChunkHead& head, ByteView body, std::size_t) {
+                                      catalog_.learn(head, body);
+                                  });
     }
     sync_due_ = position_.size != 0 ? now() + settings_.sync : never;
     show_counts();
@@ -109,12 +113,12 @@ void FileSeries::resume() {
     } else if (size_of(path).value_or(0) < position_.size) {
         lose_file();
     } else {
-        file_ = BlockFile::resume(path, position_.size);
+        file_ = recording::BlockFile::resume(path, position_.size);
     }
 }
 
 void FileSeries::create() {
-    make_directories(directory());
+    recording::make_directories(directory());
     while (size_of(path_of(position_.file)) || size_of(open_path())) {
         ++position_.file.part;
     }
@@ -124,15 +128,16 @@ void FileSeries::create() {
     position_.opened = now();
     commit();
     try {
-        file_ = BlockFile::create(open_path());
+        file_ = recording::BlockFile::create(open_path());
     } catch (const Error&) {
         // Someone else may have taken the name, and then the file is not ours to remove.
         position_.claimed = false;
         commit();
         throw;
     }
-    file_->append(encode_header(settings_.origin, position_.file.part, position_.tag,
-                                SeriesPlace{position_.previous, settings_.beside[position_.file.directory]}));
+    file_->append(recording::encode_header(
+        settings_.origin, position_.file.part, position_.tag,
+        recording::SeriesPlace{position_.previous, settings_.beside[position_.file.directory]}));
     file_->append(catalog_.opening_chunks());
 }
 
@@ -157,7 +162,7 @@ void FileSeries::lose_file() {
 /// Death after this commit and before the buffer's: the catalog is ahead of the file, which does no harm.
 void FileSeries::learn(ByteView chunks) {
     bool changed = false;
-    for_each_chunk(chunks, [&](const ChunkHead& head, ByteView body, std::size_t) {
+    recording::for_each_chunk(chunks, [&](const recording::ChunkHead& head, ByteView body, std::size_t) {
         changed = catalog_.learn(head, body) || changed;
     });
     if (changed) {
@@ -169,16 +174,16 @@ void FileSeries::learn(ByteView chunks) {
 
 /// How many bytes of whole chunks the open file has room for, with all that must follow them.
 std::size_t FileSeries::fitting(ByteView chunks, std::size_t most) const {
-    ByteCount overhead = file_->size() + footer_size(catalog_, index_.size());
+    ByteCount overhead = file_->size() + recording::footer_size(catalog_, index_.size());
     std::size_t size = 0;
     bool has_frames = !index_.empty();
     while (size < chunks.size() && size < most) {
-        const auto head = load<ChunkHead>(chunks.data() + size);
+        const auto head = load<recording::ChunkHead>(chunks.data() + size);
         const ByteCount grown = size + head.size();
         const bool is_frames = head.has_data();
         // A frame chunk may add a row to the index, and any other may be repeated in the footer.
-        overhead += is_frames ? sizeof(Extent) : head.size();
-        const ByteCount padding = grown >= BlockFile::large ? longest_padding : 0;
+        overhead += is_frames ? sizeof(recording::Extent) : head.size();
+        const ByteCount padding = grown >= recording::BlockFile::large ? longest_padding : 0;
         // What no file has room for must still go somewhere.
         const bool first_of_file = is_frames ? !has_frames : position_.size == 0 && size == 0;
         if (overhead + padding + grown > settings_.rotate_size && !first_of_file) {
@@ -192,12 +197,14 @@ std::size_t FileSeries::fitting(ByteView chunks, std::size_t most) const {
 
 /// A padding chunk of a few KiB saves copying a large write.
 void FileSeries::align(ByteView chunks) {
-    if (chunks.size() < BlockFile::large || file_->in_step(chunks)) {
+    if (chunks.size() < recording::BlockFile::large || file_->in_step(chunks)) {
         return;
     }
-    static constexpr std::array<std::byte, BlockFile::block> zeros{};
-    const ByteView body = ByteView(zeros).first((file_->lag(chunks) - sizeof(ChunkHead)) % BlockFile::block);
-    file_->append(bytes_of(sealed({.kind = ChunkKind::padding, .tag = position_.tag}, body)));
+    static constexpr std::array<std::byte, recording::BlockFile::block> zeros{};
+    const ByteView body = ByteView(zeros).first((file_->lag(chunks) - sizeof(recording::ChunkHead)) %
+                                                recording::BlockFile::block);
+    file_->append(
+        bytes_of(recording::sealed({.kind = recording::ChunkKind::padding, .tag = position_.tag}, body)));
     file_->append(body);
 }
 
@@ -206,7 +213,7 @@ void FileSeries::align(ByteView chunks) {
 bool FileSeries::has_room(ByteView chunks) {
     const ByteCount staged = file_->size() - position_.size;
     return space_.has_room(directory(), staged + longest_padding + chunks.size() +
-                                            footer_size(catalog_, index_.size() + 1) + spare_room);
+                                            recording::footer_size(catalog_, index_.size() + 1) + spare_room);
 }
 
 std::size_t FileSeries::write(const WriteBuffer& buffer, std::size_t offset, std::size_t most) {
@@ -233,9 +240,9 @@ std::size_t FileSeries::write(const WriteBuffer& buffer, std::size_t offset, std
     // has completed, so they come again.
     file_->write(chunks);
 
-    for_each_chunk(chunks, [&](const ChunkHead& head, ByteView, std::size_t at) {
+    recording::for_each_chunk(chunks, [&](const recording::ChunkHead& head, ByteView, std::size_t at) {
         if (head.has_data()) {
-            index_chunk(index_, head, start + at);
+            recording::index_chunk(index_, head, start + at);
         }
     });
     const std::size_t end = offset + chunks.size();
@@ -256,17 +263,17 @@ std::size_t FileSeries::write(const WriteBuffer& buffer, std::size_t offset, std
 }
 
 void FileSeries::add_assessment(const RunAssessment& assessment) {
-    Bytes chunk;
-    append_chunk(chunk,
-                 {.kind = ChunkKind::assessment,
-                  .tag = position_.tag,
-                  .stream = assessment.id,
-                  .first = assessment.serial},
-                 text_bytes(encode_assessment(assessment)));
+    recording::Bytes chunk;
+    recording::append_chunk(chunk,
+                            {.kind = recording::ChunkKind::assessment,
+                             .tag = position_.tag,
+                             .stream = assessment.id,
+                             .first = assessment.serial},
+                            text_bytes(encode_assessment(assessment)));
     resume();
     // It will stand in the file twice: here, in case the file is never closed, and in the footer.
-    if (file_ &&
-        file_->size() + 2 * chunk.size() + footer_size(catalog_, index_.size()) > settings_.rotate_size) {
+    if (file_ && file_->size() + 2 * chunk.size() + recording::footer_size(catalog_, index_.size()) >
+                     settings_.rotate_size) {
         close();
     }
     learn(chunk);
@@ -289,11 +296,11 @@ void FileSeries::close() {
 
 void FileSeries::close_file(bool is_last) {
     // Death before the commit: the successor cuts the footer off, and goes on in the file.
-    file_->write(
-        encode_footer(catalog_, index_, file_->size(), position_.tag, is_last ? ChunkHead::last_file : 0));
+    file_->write(recording::encode_footer(catalog_, index_, file_->size(), position_.tag,
+                                          is_last ? recording::ChunkHead::last_file : 0));
     try {
         file_->finish();
-    } catch (const SyncError& error) {
+    } catch (const recording::SyncError& error) {
         // Trying again would bring nothing back.
         note_failed_sync(error);
     }
@@ -320,7 +327,7 @@ void FileSeries::sync() {
         if (file_) {
             file_->sync();
         }
-    } catch (const SyncError& error) {
+    } catch (const recording::SyncError& error) {
         note_failed_sync(error);
         throw;
     }
@@ -330,13 +337,13 @@ void FileSeries::sync() {
 void FileSeries::settle() {
     try {
         sync();
-    } catch (const SyncError&) {
+    } catch (const recording::SyncError&) {
         // The loss is noted, and trying again would bring nothing back.
         sync_due_ = never;
     }
 }
 
-void FileSeries::note_failed_sync(const SyncError& error) {
+void FileSeries::note_failed_sync(const recording::SyncError& error) {
     if (std::exchange(unsynced_path_, open_path()) != open_path()) {
         losses_.push_back(std::string(error.what()) + "; frames in that file may be lost");
     }
@@ -353,7 +360,7 @@ std::vector<std::string> FileSeries::publish() {
                 ++file.variant;
                 commit();
             }
-            publish_file(open_path_of(file), path_of(file));
+            recording::publish_file(open_path_of(file), path_of(file));
         }
         paths.push_back(path_of(file));
     }
@@ -373,8 +380,8 @@ void FileSeries::announced(std::uint64_t count) {
 void FileSeries::abandon_file() {
     log_warning("{} stays unfinished; its frames can still be read", open_path());
     try {
-        BlockFile::resume(open_path(), position_.size).sync();
-    } catch (const SyncError& error) {
+        recording::BlockFile::resume(open_path(), position_.size).sync();
+    } catch (const recording::SyncError& error) {
         note_failed_sync(error);
     } catch (const Error& error) {
         // As when the kernel has made a failing disk read-only.
@@ -399,4 +406,4 @@ void FileSeries::move_on() {
     commit();
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 #include <vector>
+
 #include "core/checkpoint.h"
 #include "core/losses.h"
 #include "devices/sinks/recorder/space_watch.h"
@@ -13,10 +14,10 @@
 #include "recording/writer.h"
 #include "runtime/held_keys.h"
 
-namespace weir {
+namespace weir::devices {
 
 struct RecorderSettings {
-    RecordingOrigin origin;
+    recording::RecordingOrigin origin;
     /// The run's directories, in the order in which they are filled.
     std::vector<std::string> directories;
     /// For each directory: the node's other recorders that begin their run in it.
@@ -31,18 +32,18 @@ struct RecorderSettings {
 struct WriteBuffer {
     /// Frames that were added to the chunk at `offset`.
     struct Entry {
-        HeldKeys::Range keys;
+        runtime::HeldKeys::Range keys;
         std::size_t offset;
     };
 
     /// A batch that went into the buffer, or whose frames were held already.
     struct Taken {
-        Receipt receipt;
-        HeldKeys::Range keys;
+        transport::Receipt receipt;
+        runtime::HeldKeys::Range keys;
     };
 
-    ChunkBuffer chunks;
-    /// The buffer's content, once it is handed over.
+    recording::ChunkBuffer builder;
+    /// The builder's content, once it is handed over.
     ByteView chunks;
     /// In the order of the chunks.
     std::vector<Entry> entries;
@@ -65,7 +66,7 @@ public:
     const std::string& directory() const { return settings_.directories[position_.file.directory]; }
     std::uint32_t tag() const { return position_.tag; }
     /// The keys of all committed frames.
-    const HeldKeys& held() const { return held_; }
+    const runtime::HeldKeys& held() const { return held_; }
 
     /// Writes and commits the buffer's chunks from `offset` on, as far as they fit one file and `most` bytes,
     /// but at least one. Returns the offset of the rest. It may close a full file instead.
@@ -146,7 +147,7 @@ private:
     void learn(ByteView chunks);
     void align(ByteView chunks);
     bool has_room(ByteView chunks);
-    void note_failed_sync(const SyncError& error);
+    void note_failed_sync(const recording::SyncError& error);
     void abandon_file();
 
     RecorderSettings settings_;
@@ -158,17 +159,17 @@ private:
 
     // What a commit holds.
     Position position_;
-    std::vector<Extent> index_;
+    std::vector<recording::Extent> index_;
     /// Closed, and perhaps not yet renamed or announced.
     std::vector<FileId> closed_;
-    HeldKeys held_;
+    runtime::HeldKeys held_;
 
-    Catalog catalog_;
-    std::optional<BlockFile> file_;
+    recording::Catalog catalog_;
+    std::optional<recording::BlockFile> file_;
     /// Counted in this process: the files that publish() has returned, and those dropped from `closed_`.
     std::uint64_t published_ = 0;
     std::uint64_t forgotten_ = 0;
-    std::vector<Verdict::Run> fresh_;
+    std::vector<runtime::Verdict::Run> fresh_;
 
     Instant sync_due_ = never;
     SpaceWatch space_;
@@ -177,4 +178,4 @@ private:
     std::string unsynced_path_;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -6,7 +6,7 @@
 #include "format/unframed.h"
 #include "recording/paths.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 constexpr std::size_t buffer_count = 4;
@@ -20,11 +20,11 @@ constexpr Duration linger = 100ms;
 constexpr std::uint64_t most_notes_late = 1U << 18U;
 
 /// The node's other recorders that begin their run in `directory`.
-std::vector<std::string> recorders_in(const std::string& directory, const DeviceContext& context) {
+std::vector<std::string> recorders_in(const std::string& directory, const runtime::DeviceContext& context) {
     std::vector<std::string> names;
-    for (const ConfiguredDevice& device : context.devices) {
+    for (const runtime::ConfiguredDevice& device : context.devices) {
         if (device.type == &recorder_type() && device.name != context.name &&
-            run_directory((*device.options)["directory"].items().front().as_text(), context.run) ==
+            recording::run_directory((*device.options)["directory"].items().front().as_text(), context.run) ==
                 directory) {
             names.emplace_back(device.name);
         }
@@ -32,14 +32,14 @@ std::vector<std::string> recorders_in(const std::string& directory, const Device
     return names;
 }
 
-RecorderSettings read_settings(const DeviceContext& context) {
+RecorderSettings read_settings(const runtime::DeviceContext& context) {
     const Value& rotate = context.options["rotate"];
     RecorderSettings settings{.origin = {context.node, context.name, context.run, context.configuration},
                               .rotate_size = rotate["size"].as_size(),
                               .rotate_age = rotate["age"].is_null() ? 0ns : rotate["age"].as_duration(),
                               .sync = context.options["sync"].as_duration()};
     for (const Value& directory : context.options["directory"].items()) {
-        settings.directories.push_back(run_directory(directory.as_text(), context.run));
+        settings.directories.push_back(recording::run_directory(directory.as_text(), context.run));
         settings.beside.push_back(recorders_in(settings.directories.back(), context));
     }
     return settings;
@@ -47,44 +47,45 @@ RecorderSettings read_settings(const DeviceContext& context) {
 
 std::vector<WriteBuffer> make_buffers(const FileSeries& series) {
     // Files are cut between chunks, so small files need small chunks.
-    const std::size_t chunk_size = std::min<ByteCount>(series.settings().rotate_size / 8, usual_chunk_size);
+    const std::size_t chunk_size =
+        std::min<ByteCount>(series.settings().rotate_size / 8, recording::usual_chunk_size);
     std::vector<WriteBuffer> buffers;
     for (std::size_t i = 0; i < buffer_count; ++i) {
-        WriteBuffer& buffer =
-            buffers.emplace_back(WriteBuffer{ChunkBuffer(series.tag(), 2 * buffer_size, chunk_size)});
-        buffer.entries.reserve(buffer_batches + max_handle_frames);
+        WriteBuffer& buffer = buffers.emplace_back(
+            WriteBuffer{recording::ChunkBuffer(series.tag(), 2 * buffer_size, chunk_size)});
+        buffer.entries.reserve(buffer_batches + transport::max_handle_frames);
         buffer.receipts.reserve(buffer_batches);
     }
     return buffers;
 }
 
 /// Copies batches into buffers, and completes them when the writing thread has committed them.
-class Recorder final : public Sink {
+class Recorder final : public runtime::Sink {
 public:
-    Recorder(const DeviceContext& context, SinkHost& host)
+    Recorder(const runtime::DeviceContext& context, runtime::SinkHost& host)
         : host_(host),
           duplicates_(context.counters.get("duplicates", "Resent frames that were not stored again")),
           series_(read_settings(context), context.memory, context.counters),
           held_(series_.held()),
           buffers_(make_buffers(series_)),
           writer_(series_, buffers_, context, host.has_stand_in()) {
-        fresh_.reserve(max_handle_frames);
+        fresh_.reserve(transport::max_handle_frames);
         host_.set_held(held_.count());
     }
 
     bool ready() const override { return writer_.submitted() - completed_ < buffers_.size(); }
 
     // Death before the buffer is committed: nothing of it has completed, so all of it comes again.
-    void take(const Batch& batch, Receipt receipt) override {
+    void take(const transport::Batch& batch, transport::Receipt receipt) override {
         WriteBuffer& buffer = filling();
         if (std::find(described_.begin(), described_.end(), batch.stream().id) == described_.end()) {
             described_.push_back(batch.stream().id);
-            buffer.chunks.add_stream(batch.stream());
+            buffer.builder.add_stream(batch.stream());
         }
         if (batch.is_unframed()) {
             add_unframed(buffer, batch);
         } else if (batch.is_note()) {
-            buffer.chunks.add_note(batch);
+            buffer.builder.add_note(batch);
         } else if (batch.is_packed()) {
             add_packed(buffer, batch);
         } else {
@@ -95,7 +96,7 @@ public:
         if (due_ == never) {
             due_ = now() + linger;
         }
-        if (buffer.chunks.size() >= buffer_size ||
+        if (buffer.builder.size() >= buffer_size ||
             std::max(buffer.receipts.size(), buffer.entries.size()) >= buffer_batches) {
             submit();
         }
@@ -110,7 +111,7 @@ public:
             complete(buffers_[completed_ % buffers_.size()]);
             worked = true;
         }
-        if (std::optional<HeldKeys> committed = writer_.take_refusal()) {
+        if (std::optional<runtime::HeldKeys> committed = writer_.take_refusal()) {
             give_back(std::move(*committed));
             worked = true;
         }
@@ -148,16 +149,16 @@ private:
     WriteBuffer& filling() { return buffers_[writer_.submitted() % buffers_.size()]; }
     bool writer_idle() const { return completed_ == writer_.submitted(); }
 
-    void add_fresh_frames(WriteBuffer& buffer, const Batch& batch) {
+    void add_fresh_frames(WriteBuffer& buffer, const transport::Batch& batch) {
         held_.add(batch, fresh_);
         std::uint32_t stored = 0;
         for (auto [index, count] : fresh_) {
             stored += count;
             while (count != 0) {
-                const std::uint32_t taken = buffer.chunks.add_frames(batch, index, count);
+                const std::uint32_t taken = buffer.builder.add_frames(batch, index, count);
                 buffer.entries.push_back(
                     {{batch.stream().id, batch.branch(), batch.floor(), batch.first() + index, taken},
-                     buffer.chunks.chunk_offset()});
+                     buffer.builder.chunk_offset()});
                 index += taken;
                 count -= taken;
             }
@@ -166,34 +167,34 @@ private:
     }
 
     /// An unframed note that is resent, or that comes by two branches, is stored once.
-    void add_unframed(WriteBuffer& buffer, const Batch& batch) {
-        const std::uint64_t index = unframed_index(batch.note());
-        const HeldKeys::Range key{batch.stream().id, HeldKeys::uncounted,
-                                  index - std::min(index, most_notes_late), index, 1};
+    void add_unframed(WriteBuffer& buffer, const transport::Batch& batch) {
+        const std::uint64_t index = format::unframed_index(batch.note());
+        const runtime::HeldKeys::Range key{batch.stream().id, runtime::HeldKeys::uncounted,
+                                           index - std::min(index, most_notes_late), index, 1};
         held_.add(key, fresh_);
         if (!fresh_.empty()) {
-            buffer.entries.push_back({key, buffer.chunks.seal().size()});
-            buffer.chunks.add_note(batch);
+            buffer.entries.push_back({key, buffer.builder.seal().size()});
+            buffer.builder.add_note(batch);
         }
     }
 
     /// It cannot be taken apart here, so resent frames are stored again beside a fresh one. Readers take each
     /// key once.
-    void add_packed(WriteBuffer& buffer, const Batch& batch) {
+    void add_packed(WriteBuffer& buffer, const transport::Batch& batch) {
         held_.add(batch, fresh_);
         if (fresh_.empty()) {
             duplicates_.add(batch.size());
             return;
         }
-        buffer.chunks.add_packed(batch);
+        buffer.builder.add_packed(batch);
         buffer.entries.push_back(
             {{batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()},
-             buffer.chunks.chunk_offset()});
+             buffer.builder.chunk_offset()});
     }
 
     void submit() {
         WriteBuffer& buffer = filling();
-        buffer.chunks = buffer.chunks.seal();
+        buffer.chunks = buffer.builder.seal();
         due_ = never;
         writer_.submit();
     }
@@ -207,7 +208,7 @@ private:
     }
 
     /// Returns to their senders all frames that are not `committed`, so that other recorders get them.
-    void give_back(HeldKeys committed) {
+    void give_back(runtime::HeldKeys committed) {
         host_.set_held(committed.count());
         held_ = committed;
         const std::uint64_t end = writer_.submitted() + (due_ != never ? 1 : 0);
@@ -219,7 +220,7 @@ private:
                     continue;
                 }
                 // A batch is written in order, so the frames before the first fresh one are stored.
-                HeldKeys probe = committed;
+                runtime::HeldKeys probe = committed;
                 probe.add(keys, fresh_);
                 if (fresh_.empty()) {
                     host_.complete(receipt);
@@ -235,18 +236,18 @@ private:
     }
 
     static void clear(WriteBuffer& buffer) {
-        buffer.chunks.clear();
+        buffer.builder.clear();
         buffer.entries.clear();
         buffer.receipts.clear();
     }
 
-    SinkHost& host_;
+    runtime::SinkHost& host_;
     Counter& duplicates_;
     /// The writing thread's, once that has started.
     FileSeries series_;
     /// The keys that are committed or in a buffer.
-    HeldKeys held_;
-    std::vector<Verdict::Run> fresh_;
+    runtime::HeldKeys held_;
+    std::vector<runtime::Verdict::Run> fresh_;
     std::vector<std::uint64_t> described_;
     std::vector<WriteBuffer> buffers_;
     std::uint64_t completed_ = 0;
@@ -255,7 +256,7 @@ private:
     WriteThread writer_;
 };
 
-void check_options(const Value& options, std::span<const Upstream> /*upstream*/) {
+void check_options(const Value& options, std::span<const runtime::Upstream> /*upstream*/) {
     if (options["directory"].items().empty()) {
         options["directory"].fail("'directory' needs at least one directory");
     }
@@ -308,23 +309,23 @@ Schema make_schema() {
     };
 }
 
-std::unique_ptr<Sink> make_recorder(const DeviceContext& context, SinkHost& host) {
+std::unique_ptr<runtime::Sink> make_recorder(const runtime::DeviceContext& context, runtime::SinkHost& host) {
     return std::make_unique<Recorder>(context, host);
 }
 
 }  // namespace
 
-const DeviceType& recorder_type() {
-    static const DeviceType type{.name = "recorder",
-                                 .summary = "Writes recordings",
-                                 .role = Role::sink,
-                                 .schema = make_schema(),
-                                 .check = check_options,
-                                 .make_sink = make_recorder,
-                                 .buffers = buffer_count * 2 * buffer_size + 8 * mib,
-                                 .takes_packed = true,
-                                 .assessments = DeviceType::Assessments::until_run_ends};
+const runtime::DeviceType& recorder_type() {
+    static const runtime::DeviceType type{.name = "recorder",
+                                          .summary = "Writes recordings",
+                                          .role = Role::sink,
+                                          .schema = make_schema(),
+                                          .check = check_options,
+                                          .make_sink = make_recorder,
+                                          .buffers = buffer_count * 2 * buffer_size + 8 * mib,
+                                          .takes_packed = true,
+                                          .assessments = runtime::DeviceType::Assessments::until_run_ends};
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

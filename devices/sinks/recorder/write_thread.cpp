@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "core/log.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 constexpr Duration retry_interval = 100ms;
@@ -18,7 +18,7 @@ constexpr Duration assessment_patience = 5s;
 }  // namespace
 
 WriteThread::WriteThread(FileSeries& series, std::span<const WriteBuffer> buffers,
-                         const DeviceContext& context, bool may_refuse)
+                         const runtime::DeviceContext& context, bool may_refuse)
     : series_(series),
       buffers_(buffers),
       trouble_(context.trouble),
@@ -49,11 +49,11 @@ bool WriteThread::sync() {
     return state == Sync::done;
 }
 
-std::optional<HeldKeys> WriteThread::take_refusal() {
+std::optional<runtime::HeldKeys> WriteThread::take_refusal() {
     if (!refusing_.load(std::memory_order_acquire)) {
         return std::nullopt;
     }
-    HeldKeys held = std::move(held_at_refusal_);
+    runtime::HeldKeys held = std::move(held_at_refusal_);
     written_.store(submitted(), std::memory_order_relaxed);
     refusing_.store(false, std::memory_order_release);
     work_.ring();
@@ -79,7 +79,7 @@ void WriteThread::finish() {
     }
 }
 
-bool WriteThread::announce(SinkHost& host) {
+bool WriteThread::announce(runtime::SinkHost& host) {
     if (!has_news_.load(std::memory_order_acquire)) {
         return false;
     }
@@ -285,4 +285,4 @@ void WriteThread::recovered() {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -8,7 +8,7 @@
 
 #include "devices/sinks/recorder/file_series.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// Writes buffers in order on a thread of its own, and tries again for as long as the disk fails. All its
 /// calls are for the device's thread, and none waits for the disk.
@@ -16,8 +16,8 @@ class WriteThread {
 public:
     /// `buffers` is a ring: buffer n of the run is buffers[n % size]. All three outlive this object.
     /// With `may_refuse`, it does not wait for a disk that fails: see take_refusal().
-    WriteThread(FileSeries& series, std::span<const WriteBuffer> buffers, const DeviceContext& context,
-                bool may_refuse);
+    WriteThread(FileSeries& series, std::span<const WriteBuffer> buffers,
+                const runtime::DeviceContext& context, bool may_refuse);
     /// Waits for the write that is under way, and leaves the rest to a successor.
     ~WriteThread();
 
@@ -32,14 +32,14 @@ public:
 
     /// Tells the host of the files that were finished or harmed since the last call. Returns whether there
     /// were any.
-    bool announce(SinkHost& host);
+    bool announce(runtime::SinkHost& host);
 
     /// Asks for a sync of all that is written, unless one has been asked for. Returns true once that is done.
     bool sync();
 
     /// Returns the committed keys if no directory takes the next buffer. All buffers that are submitted then
     /// count as written, and the caller must give back what is not among those keys.
-    std::optional<HeldKeys> take_refusal();
+    std::optional<runtime::HeldKeys> take_refusal();
     /// Whether it has refused buffers, and has written none since.
     bool in_doubt() const { return in_doubt_.load(std::memory_order_relaxed); }
 
@@ -97,7 +97,7 @@ private:
     std::vector<std::string> closed_;
     std::vector<std::string> losses_;
     std::atomic<std::uint64_t> announced_{0};
-    HeldKeys held_at_refusal_;
+    runtime::HeldKeys held_at_refusal_;
     /// Those that the series has yet to get.
     std::deque<RunAssessment> assessments_;
     std::atomic<bool> has_assessments_{false};
@@ -114,4 +114,4 @@ private:
     std::thread thread_;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

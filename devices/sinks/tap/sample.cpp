@@ -5,7 +5,7 @@
 #include "core/checksums.h"
 #include "core/source_counts.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// A garbled source field must not exhaust memory.
@@ -13,13 +13,13 @@ constexpr std::size_t most_turns = 4 * max_sources;
 /// Keeps the slowest rate inside the clock's range.
 constexpr double longest_pause_seconds = 1e9;
 
-std::span<const NamedField> source_fields(const Format& format, ByteView frame) {
+std::span<const format::NamedField> source_fields(const format::Format& format, ByteView frame) {
     return format.fields().first(frame.size() < format.header() ? 0 : format.source_names().size());
 }
 
 }  // namespace
 
-Value decode_fields(const Format& format, ByteView frame) {
+Value decode_fields(const format::Format& format, ByteView frame) {
     Value fields = Value::map();
     if (frame.size() >= format.header()) {
         for (const auto& [name, field] : format.fields()) {
@@ -29,7 +29,7 @@ Value decode_fields(const Format& format, ByteView frame) {
     return fields;
 }
 
-std::string source_of(const Format& format, ByteView frame) {
+std::string source_of(const format::Format& format, ByteView frame) {
     std::string label;
     for (const auto& [name, field] : source_fields(format, frame)) {
         label += fmt::format("{}{}={}", label.empty() ? "" : ",", name, field.read(frame.data()));
@@ -37,8 +37,8 @@ std::string source_of(const Format& format, ByteView frame) {
     return label;
 }
 
-std::uint64_t source_key(std::uint64_t origin, const Format& format, ByteView frame) {
-    for (const NamedField& part : source_fields(format, frame)) {
+std::uint64_t source_key(std::uint64_t origin, const format::Format& format, ByteView frame) {
+    for (const format::NamedField& part : source_fields(format, frame)) {
         origin = mix(origin, part.field.read(frame.data()));
     }
     return origin;
@@ -78,4 +78,4 @@ void Sampler::sent(Instant time, ByteCount bytes) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::devices

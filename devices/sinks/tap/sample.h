@@ -5,18 +5,18 @@
 
 #include "format/format.h"
 
-namespace weir {
+namespace weir::devices {
 
 inline constexpr std::string_view usual_tap_address = "tcp://127.0.0.1:5556";
 
 /// The format's `source` and `fields` entries by name. Empty for a frame that is shorter than its header.
-Value decode_fields(const Format& format, ByteView frame);
+Value decode_fields(const format::Format& format, ByteView frame);
 
 /// "fec=2" or "station=1,thread=0", as in the metrics.
-std::string source_of(const Format& format, ByteView frame);
+std::string source_of(const format::Format& format, ByteView frame);
 
 /// Tells apart the sources of frames of one `origin`, such as a stream.
-std::uint64_t source_key(std::uint64_t origin, const Format& format, ByteView frame);
+std::uint64_t source_key(std::uint64_t origin, const format::Format& format, ByteView frame);
 
 /// Chooses frames at a bounded rate. Of those on offer, the source that has waited longest goes first, with
 /// its newest frame. The caller keeps the chosen frame.
@@ -45,4 +45,4 @@ private:
     std::uint64_t turn_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -6,7 +6,7 @@
 #include "runtime/held_keys.h"
 #include "runtime/per_format.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// The longest that a ticket is held, which bounds both a sample's age and the delay of the run's end.
@@ -15,9 +15,9 @@ constexpr Duration retry_interval = 200ms;
 
 /// Publishes a sample of what it is sent. Its link is lossy, so while it holds the tickets, the sender drops
 /// batches without copying them.
-class Tap final : public Sink {
+class Tap final : public runtime::Sink {
 public:
-    Tap(const DeviceContext& context, SinkHost& host)
+    Tap(const runtime::DeviceContext& context, runtime::SinkHost& host)
         : context_(context),
           host_(host),
           published_(context.counters.get("published", "Frames that were published, to viewers or to none")),
@@ -26,14 +26,14 @@ public:
           refused_(context.counters.get("refused", "Connections from hosts that allow_from does not name")),
           keys_(context.memory),
           sampler_(context.options["rate"]),
-          formats_([](const Format& format) { return format; }) {
+          formats_([](const format::Format& format) { return format; }) {
         host_.set_held(keys_.count());
         listen();
     }
 
     bool ready() const override { return true; }
 
-    void take(const Batch& batch, Receipt receipt) override {
+    void take(const transport::Batch& batch, transport::Receipt receipt) override {
         if (batch.is_note()) {
             host_.complete(receipt);
             return;
@@ -42,7 +42,7 @@ public:
         receipts_.push_back(receipt);
         taken_ = std::min(taken_, now());
 
-        const Format& format = formats_.of(batch.stream());
+        const format::Format& format = formats_.of(batch.stream());
         std::optional<std::uint32_t> chosen;
         for (std::uint32_t index = 0; index < batch.size(); ++index) {
             if (sampler_.offer(source_key(batch.stream().id, format, batch.frame(index)))) {
@@ -84,7 +84,7 @@ public:
 private:
     /// Of the frame in `message_`.
     struct Sample {
-        StreamInfo stream;
+        transport::StreamInfo stream;
         std::uint64_t number = 0;
         WallTime arrival = 0;
     };
@@ -121,7 +121,7 @@ private:
         if (!socket_) {
             return;
         }
-        const Format& format = formats_.of(sample_.stream);
+        const format::Format& format = formats_.of(sample_.stream);
         Value about;
         about.set("node", sample_.stream.node);
         about.set("device", sample_.stream.device);
@@ -140,25 +140,25 @@ private:
     void complete() {
         keys_.commit();
         host_.set_held(keys_.count());
-        for (const Receipt receipt : receipts_) {
+        for (const transport::Receipt receipt : receipts_) {
             host_.complete(receipt);
         }
         receipts_.clear();
         taken_ = never;
     }
 
-    const DeviceContext& context_;
-    SinkHost& host_;
+    const runtime::DeviceContext& context_;
+    runtime::SinkHost& host_;
     Counter& published_;
     Counter& published_bytes_;
     Counter& port_;
     Counter& refused_;
-    CommittedKeys keys_;
+    runtime::CommittedKeys keys_;
     Sampler sampler_;
-    PerFormat<Format> formats_;
+    runtime::PerFormat<format::Format> formats_;
     std::optional<TapSocket> socket_;
     Instant retry_ = never;
-    std::vector<Receipt> receipts_;
+    std::vector<transport::Receipt> receipts_;
     /// When the oldest of them came.
     Instant taken_ = never;
     Sample sample_;
@@ -167,8 +167,8 @@ private:
 
 }  // namespace
 
-const DeviceType& tap_type() {
-    static const DeviceType type{
+const runtime::DeviceType& tap_type() {
+    static const runtime::DeviceType type{
         .name = "tap",
         .summary = "Publishes samples of the frames to viewers, and never slows the run.",
         .role = Role::sink,
@@ -180,13 +180,12 @@ const DeviceType& tap_type() {
                     .help = "The most frames or bytes that it publishes a second, over all sources.",
                     .fallback = "10 Hz"}},
         .check = [](const Value& options,
-                    std::span<const Upstream>) { parse_tap_address(options["address"]); },
-        .make_sink = [](const DeviceContext& context, SinkHost& host) -> std::unique_ptr<Sink> {
-            return std::make_unique<Tap>(context, host);
-        },
+                    std::span<const runtime::Upstream>) { parse_tap_address(options["address"]); },
+        .make_sink = [](const runtime::DeviceContext& context, runtime::SinkHost& host)
+            -> std::unique_ptr<runtime::Sink> { return std::make_unique<Tap>(context, host); },
         .never_blocks = true,
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -8,7 +8,7 @@
 #include "transport/channel/zeromq/addresses.h"
 #include "transport/channel/zeromq/zap_authenticator.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 constexpr std::string_view scheme = "tcp://";
@@ -42,7 +42,7 @@ Endpoint parse_tap_address(const Value& address) {
 
 TapSocket::TapSocket(int type, const Endpoint& endpoint)
     // ZeroMQ binds to no host name, and takes a name that it cannot find for one that may come later.
-    : endpoint_{zeromq::numeric_host(endpoint.host), endpoint.port}, socket_(*context_, type) {
+    : endpoint_{transport::zeromq::numeric_host(endpoint.host), endpoint.port}, socket_(*context_, type) {
     socket_.set(ZMQ_IPV6, endpoint_.host.find(':') != std::string::npos ? 1 : 0);
     socket_.set(ZMQ_LINGER, type == ZMQ_PUB ? linger_milliseconds : 0);
     socket_.set(type == ZMQ_PUB ? ZMQ_SNDHWM : ZMQ_RCVHWM, queue_length);
@@ -106,4 +106,4 @@ bool TapSocket::receive(TapMessage& message) {
     return parts != 0;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -7,7 +7,7 @@
 #include "core/endpoint.h"
 #include "transport/channel/zeromq/handles.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// Reads `tcp://host:port`. Without a host it is 127.0.0.1. Throws UsageError with the place.
 Endpoint parse_tap_address(const Value& address);
@@ -41,8 +41,9 @@ private:
     TapSocket(int type, const Endpoint& endpoint);
 
     Endpoint endpoint_;
-    std::unique_ptr<zeromq::ZmqContext> context_ = std::make_unique<zeromq::ZmqContext>();
-    zeromq::ZmqHandle socket_;
+    std::unique_ptr<transport::zeromq::ZmqContext> context_ =
+        std::make_unique<transport::zeromq::ZmqContext>();
+    transport::zeromq::ZmqHandle socket_;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

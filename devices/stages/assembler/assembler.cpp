@@ -1,9 +1,11 @@
 #include <fmt/core.h>
 #include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <deque>
 #include <set>
+
 #include "core/checksums.h"
 #include "core/source_counts.h"
 #include "devices/device_types.h"
@@ -11,24 +13,24 @@
 #include "format/layout.h"
 #include "runtime/holding_stage.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// Two packets differ, and claim the same place in an image. If they come from two senders that the
 /// assembler's `options` do not keep apart, this gives the message that fails the run, with the line to add.
 /// Otherwise it gives nothing. `in_turns` says that the order of the packets shows two senders.
-std::string describe_clash(const HoldingHost& host, const Value& options, const HeldFrame& kept,
-                           const HeldFrame& other, bool in_turns);
+std::string describe_clash(const runtime::HoldingHost& host, const Value& options,
+                           const runtime::HeldFrame& kept, const runtime::HeldFrame& other, bool in_turns);
 
-std::string describe_clash(const HoldingHost& host, const Value& options, const HeldFrame& kept,
-                           const HeldFrame& other, bool in_turns) {
-    const HeldStream& first = host.stream_of(kept);
-    const HeldStream& second = host.stream_of(other);
+std::string describe_clash(const runtime::HoldingHost& host, const Value& options,
+                           const runtime::HeldFrame& kept, const runtime::HeldFrame& other, bool in_turns) {
+    const runtime::HeldStream& first = host.stream_of(kept);
+    const runtime::HeldStream& second = host.stream_of(other);
     // Other fields than those of `source` may change from one acquisition to the next.
     const auto fields = second.format.fields();
     const std::size_t sources = second.format.source_names().size();
     std::vector<std::string> differing;
     for (std::size_t at = 0; at < fields.size() && (at < sources || (in_turns && differing.empty())); ++at) {
-        const Field* own = first.format.field(fields[at].name);
+        const format::Field* own = first.format.field(fields[at].name);
         if (own != nullptr && own->read(kept.bytes().data()) != fields[at].field.read(other.bytes().data())) {
             differing.push_back(fields[at].name);
         }
@@ -70,11 +72,11 @@ constexpr ByteCount step_bytes = 64 * kib;
 
 /// The options, bound to the format of one stream.
 struct Binding {
-    const Field* key = nullptr;
-    const Field* index = nullptr;
-    const Field* period = nullptr;
-    std::vector<const Field*> per;
-    const Format* format = nullptr;
+    const format::Field* key = nullptr;
+    const format::Field* index = nullptr;
+    const format::Field* period = nullptr;
+    std::vector<const format::Field*> per;
+    const format::Format* format = nullptr;
     /// Where the mask is, if the packets are images themselves.
     ByteCount mask_offset = 0;
     ByteCount mask_size = 0;
@@ -82,9 +84,9 @@ struct Binding {
     bool usable = false;
 };
 
-class Assembler final : public HoldingStage {
+class Assembler final : public runtime::HoldingStage {
 public:
-    Assembler(const DeviceContext& context, HoldingHost& host)
+    Assembler(const runtime::DeviceContext& context, runtime::HoldingHost& host)
         : options_(context.options),
           host_(host),
           plan_(options_, context.upstream),
@@ -94,15 +96,15 @@ public:
                   plan_.parts(),
                   plan_.last_key(),
                   options_["timeout"].as_duration(),
-                  [this](const HeldFrame& frame) { return identify(frame); },
-                  [this](const HeldFrame& kept, const HeldFrame& other, bool in_turns) {
+                  [this](const runtime::HeldFrame& frame) { return identify(frame); },
+                  [this](const runtime::HeldFrame& kept, const runtime::HeldFrame& other, bool in_turns) {
                       report_clash(kept, other, in_turns);
                   }},
           assembled_(host.counter("assembled", "Images that were sent with all their parts.")),
           incomplete_(host.counter("incomplete", "Images that were sent with parts missing.")),
           cut_short_(host.counter("cut_short", "Incomplete images that were sent early, to make room.")) {}
 
-    void add(const HeldFrame& frame, bool /*restored*/) override {
+    void add(const runtime::HeldFrame& frame, bool /*restored*/) override {
         // There was room after all, and this packet may cause the oldest to be let go.
         oldest_ = nullptr;
         place(frame);
@@ -121,7 +123,7 @@ public:
     }
 
     Instant deadline() const override { return schedule_.empty() ? never : schedule_.begin()->due; }
-    void evict(const HeldFrame& oldest) override { oldest_ = &oldest; }
+    void evict(const runtime::HeldFrame& oldest) override { oldest_ = &oldest; }
     void flush() override { flushed_ = true; }
 
     void save(Packer& state) const override {
@@ -172,7 +174,7 @@ private:
         return std::span(id).first(plan_.per().size());
     }
 
-    void place(const HeldFrame& frame) {
+    void place(const runtime::HeldFrame& frame) {
         const Binding& binding = binding_of(frame);
         const std::byte* header = frame.bytes().data();
         const std::optional<ByteView> payload = plan_.payload(frame.bytes(), *binding.format);
@@ -200,22 +202,23 @@ private:
     /// The run has failed, but its images can still be right: from here on, each sender has groups of its
     /// own.
     void regroup_by_sender() {
-        std::vector<const HeldFrame*> packets;
+        std::vector<const runtime::HeldFrame*> packets;
         for (const auto& [id, slot] : groups_) {
             slot.group.list_packets(packets);
         }
-        std::ranges::sort(packets, {},
-                          [](const HeldFrame* frame) { return std::pair(frame->stream, frame->number); });
+        std::ranges::sort(packets, {}, [](const runtime::HeldFrame* frame) {
+            return std::pair(frame->stream, frame->number);
+        });
         schedule_.clear();
         groups_.clear();
         latest_ = nullptr;
         by_sender_ = true;
-        for (const HeldFrame* frame : packets) {
+        for (const runtime::HeldFrame* frame : packets) {
             place(*frame);
         }
     }
 
-    const Binding& binding_of(const HeldFrame& frame) {
+    const Binding& binding_of(const runtime::HeldFrame& frame) {
         if (frame.stream >= bindings_.size()) {
             bindings_.resize(frame.stream + 1U);
         }
@@ -226,7 +229,7 @@ private:
         return *binding;
     }
 
-    Binding bind(const Format& format) const {
+    Binding bind(const format::Format& format) const {
         Binding binding{.key = format.field(options_["key"].as_text()),
                         .index = format.field(options_["index"].as_text()),
                         .format = &format};
@@ -234,7 +237,7 @@ private:
             binding.mask_offset = image["mask_offset"].as_size();
             binding.mask_size = (image["parts"].as_count() + 7) / 8;
         }
-        const std::optional<Sequence>& sequence = format.layout().sequence;
+        const std::optional<format::Sequence>& sequence = format.layout().sequence;
         if (sequence && sequence->restarts_with) {
             binding.period = &*sequence->restarts_with;
         }
@@ -245,10 +248,10 @@ private:
         return binding;
     }
 
-    static std::uint64_t sender_of(const HeldFrame& frame, const Binding& binding) {
+    static std::uint64_t sender_of(const runtime::HeldFrame& frame, const Binding& binding) {
         std::uint64_t sender = frame.stream;
-        const Format& format = *binding.format;
-        for (const NamedField& source : format.fields().first(format.source_names().size())) {
+        const format::Format& format = *binding.format;
+        for (const format::NamedField& source : format.fields().first(format.source_names().size())) {
             if (&source.field != binding.index && &source.field != binding.key) {
                 sender = mix(sender, source.field.read(frame.bytes().data()));
             }
@@ -256,26 +259,26 @@ private:
         return sender;
     }
 
-    static bool has_holes(const HeldFrame& frame, const Binding& binding) {
+    static bool has_holes(const runtime::HeldFrame& frame, const Binding& binding) {
         return frame.size < binding.mask_offset + binding.mask_size ||
                std::ranges::any_of(frame.bytes().subspan(binding.mask_offset, binding.mask_size),
                                    [](std::byte bits) { return bits != std::byte{0}; });
     }
 
-    std::optional<std::uint64_t> identify(const HeldFrame& frame) {
+    std::optional<std::uint64_t> identify(const runtime::HeldFrame& frame) {
         const Binding& binding = binding_of(frame);
         if (!binding.usable || frame.size < binding.format->header()) {
             return std::nullopt;
         }
         const std::byte* header = frame.bytes().data();
         std::uint64_t identity = mix(mix(0, binding.key->read(header)), binding.index->read(header));
-        for (const Field* field : binding.per) {
+        for (const format::Field* field : binding.per) {
             identity = mix(identity, field->read(header));
         }
         return by_sender_ ? mix(identity, sender_of(frame, binding)) : identity;
     }
 
-    void report_clash(const HeldFrame& kept, const HeldFrame& other, bool in_turns) {
+    void report_clash(const runtime::HeldFrame& kept, const runtime::HeldFrame& other, bool in_turns) {
         const std::string cause = clashed_ ? "" : describe_clash(host_, options_, kept, other, in_turns);
         if (!cause.empty()) {
             clashed_ = true;
@@ -291,10 +294,10 @@ private:
         }
     }
 
-    Entry& entry_of(const HeldFrame& frame) {
+    Entry& entry_of(const runtime::HeldFrame& frame) {
         GroupId id{};
         std::ranges::transform(binding_of(frame).per, id.begin(),
-                               [&](const Field* field) { return field->read(frame.bytes().data()); });
+                               [&](const format::Field* field) { return field->read(frame.bytes().data()); });
         id.back() = by_sender_ ? sender_of(frame, binding_of(frame)) : 0;
         if (latest_ == nullptr || latest_->first != id) {
             if (groups_.size() > most_groups_) {
@@ -354,9 +357,9 @@ private:
         if (!std::ranges::is_sorted(image.parts, {}, &ImagePart::index)) {
             std::ranges::sort(image.parts, {}, &ImagePart::index);
         }
-        const HeldFrame& lowest = *image.parts.front().frame;
-        const Timestamp* stamp = host_.stream_of(lowest).format.time();
-        const Ticks time = stamp != nullptr ? stamp->ticks.read(lowest.bytes().data()) : 0;
+        const runtime::HeldFrame& lowest = *image.parts.front().frame;
+        const format::Timestamp* stamp = host_.stream_of(lowest).format.time();
+        const format::Ticks time = stamp != nullptr ? stamp->ticks.read(lowest.bytes().data()) : 0;
         const bool complete =
             plan_.write(frame, static_cast<std::uint64_t>(image.position) & plan_.last_key(),
                         static_cast<std::uint64_t>(time), values_of(id), image.parts);
@@ -370,7 +373,7 @@ private:
     }
 
     const Value& options_;
-    HoldingHost& host_;
+    runtime::HoldingHost& host_;
     ImagePlan plan_;
     std::uint64_t step_;
     std::uint64_t first_;
@@ -387,7 +390,7 @@ private:
     std::set<Turn> schedule_;
     std::vector<std::set<Turn>::node_type> spare_turns_;
     /// Set from evict() to the next step.
-    const HeldFrame* oldest_ = nullptr;
+    const runtime::HeldFrame* oldest_ = nullptr;
     ByteCount bytes_sent_ = 0;
     bool flushed_ = false;
     /// Two senders have claimed the same part; and the groups have been split for that.
@@ -443,23 +446,25 @@ Schema assembler_schema() {
          .many = true,
          .least = 1},
         {.name = "dtype", .help = "The type of a pixel, such as `uint16` or `>f4`. By default bytes."},
-        holding_buffer_option(),
+        runtime::holding_buffer_option(),
     };
 }
 
 }  // namespace
 
-const DeviceType& assembler_type() {
-    static const DeviceType type{
+const runtime::DeviceType& assembler_type() {
+    static const runtime::DeviceType type{
         .name = "assembler",
         .summary = "Joins packets into images or scans.",
         .schema = assembler_schema(),
-        .make_holding_stage = [](const DeviceContext& context, HoldingHost& host)
-            -> std::unique_ptr<HoldingStage> { return std::make_unique<Assembler>(context, host); },
-        .product = [](const Value& options,
-                      std::span<const Upstream> upstream) { return ImagePlan(options, upstream).product(); },
+        .make_holding_stage = [](const runtime::DeviceContext& context, runtime::HoldingHost& host)
+            -> std::unique_ptr<runtime::HoldingStage> { return std::make_unique<Assembler>(context, host); },
+        .product =
+            [](const Value& options, std::span<const runtime::Upstream> upstream) {
+                return ImagePlan(options, upstream).product();
+            },
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

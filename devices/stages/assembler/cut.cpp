@@ -5,7 +5,7 @@
 
 #include "devices/stages/assembler/pass.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// A board does not stop for this long within an image.
@@ -86,4 +86,4 @@ Cut find_cut(std::span<const Arrival> arrivals, std::uint64_t cause, std::uint64
                  : cut_within_key(arrivals.subspan(key_from, at - key_from), earliest);
 }
 
-}  // namespace weir
+}  // namespace weir::devices

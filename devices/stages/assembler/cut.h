@@ -5,11 +5,11 @@
 
 #include "devices/stages/assembler/pass.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// A packet that a pass holds, as find_cut() needs it.
 struct Arrival {
-    const HeldFrame* frame = nullptr;
+    const runtime::HeldFrame* frame = nullptr;
     Position position = 0;
     /// Its place in the order in which the board sends the parts of an image.
     std::uint32_t rank = 0;
@@ -36,4 +36,4 @@ struct Cut {
 Cut find_cut(std::span<const Arrival> arrivals, std::uint64_t cause, std::uint64_t earliest,
              std::uint32_t parts, std::optional<Position> sent);
 
-}  // namespace weir
+}  // namespace weir::devices

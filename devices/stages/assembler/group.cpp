@@ -1,6 +1,6 @@
 #include "devices/stages/assembler/group.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// A part that falls back by more keys than this has restarted, as a format's `sequence` does.
@@ -85,7 +85,7 @@ bool Group::fill(Pass& pass, Image* image, Position position, const ImagePart& p
 }
 
 bool Group::equals_earlier(const ImagePart& part) const {
-    const HeldFrame* earlier = context_.host.earlier_like(*part.frame, context_.identify);
+    const runtime::HeldFrame* earlier = context_.host.earlier_like(*part.frame, context_.identify);
     return earlier != nullptr && same_bytes(*earlier, *part.frame);
 }
 
@@ -241,7 +241,7 @@ bool Group::add(std::uint64_t key, const ImagePart& part) {
     return true;
 }
 
-void Group::list_packets(std::vector<const HeldFrame*>& packets) const {
+void Group::list_packets(std::vector<const runtime::HeldFrame*>& packets) const {
     const auto list = [&](const Image& image) {
         std::ranges::transform(image.parts, std::back_inserter(packets), &ImagePart::frame);
     };
@@ -269,4 +269,4 @@ void Group::restore(Unpacker& state) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::devices

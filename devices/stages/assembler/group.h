@@ -7,22 +7,23 @@
 #include "devices/stages/assembler/cut.h"
 #include "devices/stages/assembler/pass.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// What the groups of one assembler share.
 struct GroupContext {
     /// How long a complete image waits for a lower key of which nothing has come, or for a doubt to pass.
     Duration grace() const { return std::min<Duration>(200ms, timeout); }
 
-    HoldingHost& host;
+    runtime::HoldingHost& host;
     std::uint32_t parts = 0;
     std::uint64_t last_key = 0;
     Duration timeout{};
     /// Equal for packets of one group, key and part.
-    HoldingHost::Identify identify;
+    runtime::HoldingHost::Identify identify;
     /// Hears of two packets that differ and claim one place. `in_turns` says that two senders seem to take
     /// turns, so that no image can be trusted.
-    std::function<void(const HeldFrame& kept, const HeldFrame& other, bool in_turns)> on_clash;
+    std::function<void(const runtime::HeldFrame& kept, const runtime::HeldFrame& other, bool in_turns)>
+        on_clash;
     /// Images that are done with, kept for their memory.
     std::vector<Images::node_type> spare;
 };
@@ -51,12 +52,12 @@ public:
 
     /// Makes the decision that is due at `time`, or that brings the release of `oldest` nearer if that is not
     /// null. Returns the image to send, or null if the decision was another.
-    Image* decide(Instant time, const HeldFrame* oldest);
+    Image* decide(Instant time, const runtime::HeldFrame* oldest);
     /// The image from decide() has gone out, and its packets are let go.
     void sent(const Image& image);
 
     /// Appends every packet that it keeps.
-    void list_packets(std::vector<const HeldFrame*>& packets) const;
+    void list_packets(std::vector<const runtime::HeldFrame*>& packets) const;
 
     void save(Packer& state) const;
     void restore(Unpacker& state);
@@ -128,4 +129,4 @@ private:
     unsigned turns_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -2,7 +2,7 @@
 
 #include "devices/stages/assembler/group.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// An image with the highest key that is older than the lowest by so many images has a stray key.
@@ -91,7 +91,7 @@ Instant Group::due() const {
     return loose_.empty() ? std::min({trial_due(), head_due(), tail_due()}) : loose_.front().opened;
 }
 
-Image* Group::decide(Instant time, const HeldFrame* oldest) {
+Image* Group::decide(Instant time, const runtime::HeldFrame* oldest) {
     if (!loose_.empty()) {
         return &loose_.front();
     }
@@ -147,4 +147,4 @@ void Group::drop_empty_passes() {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -2,7 +2,7 @@
 
 #include "devices/stages/assembler/group.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// Copies that a network makes are of keys this near the highest, and a restart goes further back.
@@ -25,10 +25,11 @@ bool Group::put_on_trial(Packet packet) {
     Image* const waiting = find_image(pass.open, packet.position);
     const bool is_used =
         earlier != nullptr ? earlier->has(part.index) : pass.history.has_forgotten(packet.position);
-    const HeldFrame* holder = is_used && waiting != nullptr ? waiting->part(part.index).frame : nullptr;
-    const HeldFrame* gone =
+    const runtime::HeldFrame* holder =
+        is_used && waiting != nullptr ? waiting->part(part.index).frame : nullptr;
+    const runtime::HeldFrame* gone =
         is_used && holder == nullptr ? context_.host.earlier_like(*part.frame, context_.identify) : nullptr;
-    const HeldFrame* former = holder != nullptr ? holder : gone;
+    const runtime::HeldFrame* former = holder != nullptr ? holder : gone;
     const bool is_copy = former != nullptr && same_bytes(*former, *part.frame);
     const Pass::Reach& reach = pass.reach[part.index];
     const bool is_conflict = !is_copy && (is_used || (reach.seen && part.period > reach.period));
@@ -138,7 +139,7 @@ bool Group::came_last(const ImagePart& part) const {
 
 Cut Group::cut_before(const Packet& cause) const {
     const Pass& pass = passes_.back();
-    const HeldFrame& frame = *cause.part.frame;
+    const runtime::HeldFrame& frame = *cause.part.frame;
     std::vector<Arrival> arrivals;
     for (const Images* images : {&pass.open, &trial_}) {
         const bool on_trial = images == &trial_;
@@ -337,4 +338,4 @@ void Group::end_trial() {
     context_.spare.push_back(std::move(node));
 }
 
-}  // namespace weir
+}  // namespace weir::devices

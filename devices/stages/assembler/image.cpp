@@ -7,7 +7,7 @@
 #include "format/contents.h"
 #include "format/layout.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 constexpr ByteCount longest_datagram = 64 * kib;
@@ -15,9 +15,9 @@ constexpr ByteCount longest_datagram = 64 * kib;
 constexpr ByteCount usual_image = 16 * mib;
 constexpr ByteCount jumbo_packet = 9 * kib;
 
-const Field& field_of(const Upstream& source, const Value& name) {
+const format::Field& field_of(const runtime::Upstream& source, const Value& name) {
     const std::string text = name.as_text();
-    const Field* field = source.format.field(text);
+    const format::Field* field = source.format.field(text);
     if (field == nullptr) {
         const std::vector<std::string_view> names = source.format.field_names();
         name.fail(
@@ -35,10 +35,10 @@ Value field_at(std::size_t offset, std::size_t size) {
 }
 
 /// The `time` of an image's format, if all packets have the same kind of clock.
-Value common_time(std::span<const Upstream> upstream) {
+Value common_time(std::span<const runtime::Upstream> upstream) {
     Value common;
-    for (const Upstream& source : upstream) {
-        const Timestamp* stamp = source.format.time();
+    for (const runtime::Upstream& source : upstream) {
+        const format::Timestamp* stamp = source.format.time();
         if (stamp == nullptr) {
             return {};
         }
@@ -58,7 +58,7 @@ Value common_time(std::span<const Upstream> upstream) {
 
 }  // namespace
 
-bool same_bytes(const HeldFrame& one, const HeldFrame& other) {
+bool same_bytes(const runtime::HeldFrame& one, const runtime::HeldFrame& other) {
     return one.size == other.size && std::memcmp(one.bytes().data(), other.bytes().data(), one.size) == 0;
 }
 
@@ -70,7 +70,7 @@ std::size_t PartSet::count() const {
     return total;
 }
 
-ImagePlan::ImagePlan(const Value& options, std::span<const Upstream> upstream)
+ImagePlan::ImagePlan(const Value& options, std::span<const runtime::Upstream> upstream)
     : parts_(static_cast<std::uint32_t>(options["parts"].as_count())), time_(common_time(upstream)) {
     const std::string key = options["key"].as_text();
     const std::string index = options["index"].as_text();
@@ -90,7 +90,7 @@ ImagePlan::ImagePlan(const Value& options, std::span<const Upstream> upstream)
         }
         per_.push_back(name);
     }
-    for (const Upstream& source : upstream) {
+    for (const runtime::Upstream& source : upstream) {
         check_fields(options, source);
     }
     read_payload(options, upstream);
@@ -105,7 +105,7 @@ ImagePlan::ImagePlan(const Value& options, std::span<const Upstream> upstream)
     }
 }
 
-void ImagePlan::check_fields(const Value& options, const Upstream& source) {
+void ImagePlan::check_fields(const Value& options, const runtime::Upstream& source) {
     last_key_ = std::min(last_key_, field_of(source, options["key"]).largest());
     for (const Value& name : options["per"].items()) {
         field_of(source, name);
@@ -120,15 +120,15 @@ void ImagePlan::check_fields(const Value& options, const Upstream& source) {
     }
 }
 
-void ImagePlan::read_payload(const Value& options, std::span<const Upstream> upstream) {
+void ImagePlan::read_payload(const Value& options, std::span<const runtime::Upstream> upstream) {
     const Value& given = options["payload"];
     if (!given["offset"].is_null()) {
         payload_offset_ = given["offset"].as_size();
     }
     const ByteCount stated = given["size"].is_null() ? 0 : given["size"].as_size();
-    for (const Upstream& source : upstream) {
-        const Format& format = source.format;
-        const PayloadRule& rule = format.layout().payload;
+    for (const runtime::Upstream& source : upstream) {
+        const format::Format& format = source.format;
+        const format::PayloadRule& rule = format.layout().payload;
         const bool offset_varies = !payload_offset_ && rule.field.has_value();
         const ByteCount offset = payload_offset_.value_or(
             offset_varies || rule.starts.empty() ? format.header() : rule.starts.front());
@@ -138,9 +138,9 @@ void ImagePlan::read_payload(const Value& options, std::span<const Upstream> ups
                                   "which have at most {}",
                                   std::max<ByteCount>(stated, 1), offset, source.device, format.longest()));
         }
-        const bool fixed = format.length() == Format::Length::fixed;
+        const bool fixed = format.length() == format::Format::Length::fixed;
         ByteCount size = format.longest() - offset;
-        if (format.length() == Format::Length::datagram) {
+        if (format.length() == format::Format::Length::datagram) {
             size = std::min(size, longest_datagram);
         }
         if (!format.longest_is_stated()) {
@@ -153,10 +153,11 @@ void ImagePlan::read_payload(const Value& options, std::span<const Upstream> ups
     part_size_ = stated != 0 ? stated : std::max<ByteCount>(part_size_, 1);
 }
 
-void ImagePlan::read_array(const Value& options, std::span<const Upstream> upstream) {
+void ImagePlan::read_array(const Value& options, std::span<const runtime::Upstream> upstream) {
     const bool big = !upstream.empty() && upstream[0].format.description()["byte_order"].as_text() == "big";
-    const Dtype dtype = read_dtype(options["dtype"].is_null() ? Value("uint8") : options["dtype"],
-                                   big ? ByteOrder::big : ByteOrder::little);
+    const format::Dtype dtype =
+        format::read_dtype(options["dtype"].is_null() ? Value("uint8") : options["dtype"],
+                           big ? format::ByteOrder::big : format::ByteOrder::little);
     dtype_ = dtype.text;
     element_size_ = dtype.size;
     shape_ = options["shape"];
@@ -171,7 +172,7 @@ void ImagePlan::read_array(const Value& options, std::span<const Upstream> upstr
         }
         return;
     }
-    const ByteCount size = array_size(shape_, dtype);
+    const ByteCount size = format::array_size(shape_, dtype);
     if (varies_ && size % parts_ == 0) {
         varies_ = false;
         part_size_ = size / parts_;
@@ -217,14 +218,15 @@ Value ImagePlan::describe() const {
     return format;
 }
 
-Product ImagePlan::product() const {
-    return {.kind = Product::Kind::derived,
-            .format = Format::parse(describe()),
-            .longest = offset_ + parts_ * part_size_,
-            .holds = parts_ * (sizeof(HeldFrame) + round_up(packet_size_, alignof(HeldFrame)))};
+runtime::Product ImagePlan::product() const {
+    return {
+        .kind = runtime::Product::Kind::derived,
+        .format = format::Format::parse(describe()),
+        .longest = offset_ + parts_ * part_size_,
+        .holds = parts_ * (sizeof(runtime::HeldFrame) + round_up(packet_size_, alignof(runtime::HeldFrame)))};
 }
 
-std::optional<ByteView> ImagePlan::payload(ByteView packet, const Format& format) const {
+std::optional<ByteView> ImagePlan::payload(ByteView packet, const format::Format& format) const {
     const ByteCount offset = payload_offset_ ? *payload_offset_ : format.payload_start(packet);
     if (packet.size() < offset) {
         return std::nullopt;
@@ -281,4 +283,4 @@ bool ImagePlan::write(ByteSpan frame, std::uint64_t key, std::uint64_t time,
     return present == parts_;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

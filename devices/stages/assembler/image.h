@@ -5,7 +5,7 @@
 
 #include "runtime/holding_stage.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// The start of an assembled frame. The `per` values follow it, and then the mask.
 struct ImageHead {
@@ -48,7 +48,7 @@ enum class Doubt : std::uint8_t {
 
 /// A packet that has been found fit for an image.
 struct ImagePart {
-    const HeldFrame* frame = nullptr;
+    const runtime::HeldFrame* frame = nullptr;
     ByteView payload;
     /// The value of the format's `restarts_with` field, or 0.
     std::uint64_t period = 0;
@@ -58,22 +58,22 @@ struct ImagePart {
     Doubt doubt = Doubt::none;
 };
 
-bool same_bytes(const HeldFrame& one, const HeldFrame& other);
+bool same_bytes(const runtime::HeldFrame& one, const runtime::HeldFrame& other);
 
 /// What the options and the formats upstream make of an image.
 class ImagePlan {
 public:
     /// Throws UsageError, with the place, for options that cannot work.
-    ImagePlan(const Value& options, std::span<const Upstream> upstream);
+    ImagePlan(const Value& options, std::span<const runtime::Upstream> upstream);
 
     std::uint32_t parts() const { return parts_; }
     /// The largest key, one less than a power of two.
     std::uint64_t last_key() const { return last_key_; }
     const std::vector<std::string>& per() const { return per_; }
-    Product product() const;
+    runtime::Product product() const;
 
     /// Nothing if the packet is too short, or too long for an image to take.
-    std::optional<ByteView> payload(ByteView packet, const Format& format) const;
+    std::optional<ByteView> payload(ByteView packet, const format::Format& format) const;
 
     /// The length of the frame that holds these parts.
     ByteCount length(std::span<const ImagePart> parts) const;
@@ -83,9 +83,9 @@ public:
                std::span<const ImagePart> parts) const;
 
 private:
-    void check_fields(const Value& options, const Upstream& source);
-    void read_payload(const Value& options, std::span<const Upstream> upstream);
-    void read_array(const Value& options, std::span<const Upstream> upstream);
+    void check_fields(const Value& options, const runtime::Upstream& source);
+    void read_payload(const Value& options, std::span<const runtime::Upstream> upstream);
+    void read_array(const Value& options, std::span<const runtime::Upstream> upstream);
     Value describe() const;
 
     std::uint32_t parts_;
@@ -106,4 +106,4 @@ private:
     Value time_;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

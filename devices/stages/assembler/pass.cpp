@@ -1,6 +1,6 @@
 #include "devices/stages/assembler/pass.h"
 
-namespace weir {
+namespace weir::devices {
 
 void Image::reset(Position at, std::uint32_t size, Instant time) {
     position = at;
@@ -44,4 +44,4 @@ void Pass::note_image(Position position) {
     used = true;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

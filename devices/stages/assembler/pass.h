@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <vector>
+
 #include "devices/stages/assembler/image.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// A key with its wraps added, so that positions compare as plain numbers. Its low bits are the key.
 using Position = __int128;
@@ -186,4 +187,4 @@ struct Pass {
     Position closed_at = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -13,7 +13,7 @@
 #include "runtime/holding/frame_store.h"
 #include "runtime/holding_stage.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// How many of the events that it has sent a builder remembers.
@@ -26,9 +26,9 @@ Moment stated_width(const Value& options) {
 }
 
 /// No piece of a slice says that it is the last, so only a later slice shows that a source has given all.
-class Builder final : public HoldingStage, private ClockFollower::Receiver {
+class Builder final : public runtime::HoldingStage, private ClockFollower::Receiver {
 public:
-    Builder(const DeviceContext& context, HoldingHost& host)
+    Builder(const runtime::DeviceContext& context, runtime::HoldingHost& host)
         : host_(host),
           trouble_(context.trouble),
           wanted_(context.options["sources"].as_count()),
@@ -41,7 +41,7 @@ public:
         saved_.width = stated_width(context.options);
     }
 
-    void add(const HeldFrame& frame, bool restored) override {
+    void add(const runtime::HeldFrame& frame, bool restored) override {
         const SliceHead head = frame.size < sizeof head ? SliceHead{} : load<SliceHead>(frame.bytes().data());
         if (head.magic != SliceHead{}.magic || head.length != frame.size || head.width <= 0) {
             refuse(frame, 0);
@@ -73,7 +73,7 @@ public:
         return std::min({clocks_.deadline(), sources_.deadline(), first_deadline()});
     }
 
-    void evict(const HeldFrame& /*oldest*/) override {
+    void evict(const runtime::HeldFrame& /*oldest*/) override {
         if (!saved_.sending) {
             close_first();
         }
@@ -81,7 +81,7 @@ public:
 
     void flush() override { flushed_ = true; }
 
-    void stream_ended(const HeldStream& stream, Instant time) override {
+    void stream_ended(const runtime::HeldStream& stream, Instant time) override {
         // Its last slices may still be on their way.
         sources_.end(stream.info.id, time + std::min<Duration>(timeout_ / 2, 250ms));
     }
@@ -104,7 +104,7 @@ private:
     struct Part {
         std::string_view node;
         std::uint64_t stream;
-        const HeldFrame* frame;
+        const runtime::HeldFrame* frame;
 
         bool operator<(const Part& other) const {
             return std::tie(node, stream, frame->number) <
@@ -126,10 +126,10 @@ private:
 
     /// The builder's own use of HeldFrame::moment: whether the slice adds to an event that was already
     /// decided.
-    static bool is_straggler(const HeldFrame& frame) { return frame.moment != 0; }
+    static bool is_straggler(const runtime::HeldFrame& frame) { return frame.moment != 0; }
 
-    void place(const HeldFrame& frame, ClockFollower::SourceId /*source*/, bool again) override {
-        const StreamInfo& stream = host_.stream_of(frame).info;
+    void place(const runtime::HeldFrame& frame, ClockFollower::SourceId /*source*/, bool again) override {
+        const transport::StreamInfo& stream = host_.stream_of(frame).info;
         const std::int64_t index = load<SliceHead>(frame.bytes().data()).index;
         SliceKey key = SliceKey::of(clocks_.epochs(), frame.epoch, index, saved_.width);
         if (frame.epoch == no_epoch) {
@@ -148,7 +148,7 @@ private:
 
     /// Notes how far the source has come, and returns false if the slice is late: it comes in its turn, but
     /// its event went out without waiting for it. What is out of turn through a clock's doing is never late.
-    bool admit(const HeldFrame& frame, const SliceKey& key, std::uint64_t stream) {
+    bool admit(const runtime::HeldFrame& frame, const SliceKey& key, std::uint64_t stream) {
         const auto [in_turn, steps_back] = sources_.advance(stream, frame.number, key);
         const SentLog::Entry* sent = sent_.find(key);
         const bool forgotten = sent == nullptr && sent_.is_forgotten(key);
@@ -158,9 +158,9 @@ private:
     }
 
     /// `width` is 0 for a frame that is no slice.
-    void refuse(const HeldFrame& frame, Moment width) {
+    void refuse(const runtime::HeldFrame& frame, Moment width) {
         if (!std::exchange(complained_, true)) {
-            const StreamInfo& stream = host_.stream_of(frame).info;
+            const transport::StreamInfo& stream = host_.stream_of(frame).info;
             const std::string what =
                 width == 0 ? "they are not time slices"
                            : fmt::format("their width is {} ns, not {} ns", width, saved_.width);
@@ -272,7 +272,7 @@ private:
         }
     }
 
-    HoldingHost& host_;
+    runtime::HoldingHost& host_;
     SharedText& trouble_;
     std::size_t wanted_;
     Duration timeout_;
@@ -291,9 +291,9 @@ private:
     bool complained_ = false;
 };
 
-void check(const Value& options, std::span<const Upstream> upstream) {
+void check(const Value& options, std::span<const runtime::Upstream> upstream) {
     auto width = static_cast<std::uint64_t>(stated_width(options));
-    for (const Upstream& source : upstream) {
+    for (const runtime::Upstream& source : upstream) {
         // What comes from another node has a format without fields until it is here.
         if (source.format.time() == nullptr && source.format.fields().empty()) {
             continue;
@@ -314,9 +314,9 @@ void check(const Value& options, std::span<const Upstream> upstream) {
     }
 }
 
-Product product(const Value& options, std::span<const Upstream> upstream) {
+runtime::Product product(const Value& options, std::span<const runtime::Upstream> upstream) {
     ByteCount longest = options["max_size"].as_size();
-    for (const Upstream& source : upstream) {
+    for (const runtime::Upstream& source : upstream) {
         longest = std::max(longest, sizeof(EventHead) + sizeof(EventRow) + longest_name + source.slot_size);
     }
     Value description = parse_json(R"({
@@ -326,16 +326,16 @@ Product product(const Value& options, std::span<const Upstream> upstream) {
                    "slices": {"offset": 32, "size": 4}, "piece": {"offset": 36, "size": 4},
                    "missing": {"offset": 40, "size": 4}, "more": {"offset": 44, "size": 4}}})");
     description.set("max_length", std::min(longest, gib));
-    return {.kind = Product::Kind::derived,
-            .format = Format::parse(description),
+    return {.kind = runtime::Product::Kind::derived,
+            .format = format::Format::parse(description),
             .longest = longest,
             .holds = options["max_size"].as_size()};
 }
 
 }  // namespace
 
-const DeviceType& builder_type() {
-    static const DeviceType type{
+const runtime::DeviceType& builder_type() {
+    static const runtime::DeviceType type{
         .name = "builder",
         .summary = "Joins the time slices that have one index into an event, which is one frame.",
         .schema =
@@ -345,7 +345,7 @@ const DeviceType& builder_type() {
                  .help = "How many slicers send to it.",
                  .required = true,
                  .least = 1,
-                 .most = StreamTable::max_streams},
+                 .most = runtime::StreamTable::max_streams},
                 {.name = "timeout",
                  .kind = OptionKind::duration,
                  .help = "How long after its latest slice an event waits for a source that is silent.",
@@ -363,14 +363,14 @@ const DeviceType& builder_type() {
                  .fallback = "8 MiB",
                  .least = 128,
                  .most = gib},
-                holding_buffer_option(),
+                runtime::holding_buffer_option(),
             },
         .check = check,
-        .make_holding_stage = [](const DeviceContext& context, HoldingHost& host)
-            -> std::unique_ptr<HoldingStage> { return std::make_unique<Builder>(context, host); },
+        .make_holding_stage = [](const runtime::DeviceContext& context, runtime::HoldingHost& host)
+            -> std::unique_ptr<runtime::HoldingStage> { return std::make_unique<Builder>(context, host); },
         .product = product,
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -1,9 +1,11 @@
 #include "devices/stages/timing/clock_follower.h"
+
 #include <algorithm>
+
 #include "core/checksums.h"
 #include "devices/stages/timing/time_axis.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// Any further sources of a stream count as one.
@@ -13,13 +15,13 @@ constexpr Moment long_pause = span_of(5s);
 
 }  // namespace
 
-bool is_deterministic(const DeviceContext& context) {
+bool is_deterministic(const runtime::DeviceContext& context) {
     const Value& flag = context.configuration["deterministic"];
     return !flag.is_null() && flag.as_flag();
 }
 
-ClockFollower::ClockFollower(const DeviceContext& context, HoldingHost& host, const Settings& settings,
-                             Receiver& receiver)
+ClockFollower::ClockFollower(const runtime::DeviceContext& context, runtime::HoldingHost& host,
+                             const Settings& settings, Receiver& receiver)
     : context_(context),
       host_(host),
       settings_(settings),
@@ -31,15 +33,15 @@ ClockFollower::ClockFollower(const DeviceContext& context, HoldingHost& host, co
     settings_.resolution = bounded(settings.resolution);
 }
 
-ClockFollower::Stream& ClockFollower::stream_of(const HeldFrame& frame) {
+ClockFollower::Stream& ClockFollower::stream_of(const runtime::HeldFrame& frame) {
     if (frame.stream >= streams_.size()) {
         streams_.resize(frame.stream + 1U);
         stream_clocks_.resize(std::max(stream_clocks_.size(), streams_.size()));
     }
     std::optional<Stream>& stream = streams_[frame.stream];
     if (!stream) {
-        const HeldStream& kept = host_.stream_of(frame);
-        const Format& format = kept.format;
+        const runtime::HeldStream& kept = host_.stream_of(frame);
+        const format::Format& format = kept.format;
         stream = {.axis = {settings_.by_arrival ? nullptr : format.time(), offset_of(context_, kept)},
                   .source_fields = format.fields().first(format.source_names().size()),
                   .side = kept.side,
@@ -48,10 +50,11 @@ ClockFollower::Stream& ClockFollower::stream_of(const HeldFrame& frame) {
     return *stream;
 }
 
-ClockFollower::SourceId ClockFollower::source_of(const HeldFrame& frame, Stream& stream, Epoch stated) {
+ClockFollower::SourceId ClockFollower::source_of(const runtime::HeldFrame& frame, Stream& stream,
+                                                 Epoch stated) {
     const std::uint64_t stream_key = mix(static_cast<std::uint64_t>(stated), frame.stream);
     std::uint64_t key = stream_key;
-    for (const NamedField& entry : stream.source_fields) {
+    for (const format::NamedField& entry : stream.source_fields) {
         key = mix(key, entry.field.read(frame.bytes().data()));
     }
     if (stream.recent < sources_.size() && sources_[stream.recent].key == key) {
@@ -67,14 +70,14 @@ ClockFollower::SourceId ClockFollower::source_of(const HeldFrame& frame, Stream&
     return stream.recent;
 }
 
-Moment ClockFollower::arrival_of(const HeldFrame& frame) {
+Moment ClockFollower::arrival_of(const runtime::HeldFrame& frame) {
     if (!deterministic_ && arrivals_.needs_look(frame.arrival)) {
         arrivals_.look(frame.arrival, wall_time(), now());
     }
     return arrivals_.steady(frame.arrival);
 }
 
-ClockFollower::Step ClockFollower::step_of(const Source& source, const HeldFrame& frame) {
+ClockFollower::Step ClockFollower::step_of(const Source& source, const runtime::HeldFrame& frame) {
     const Stream& stream = *streams_[frame.stream];
     const SourceClock& clock = source.clock;
     const Moment arrival = arrival_of(frame);
@@ -103,7 +106,7 @@ ClockFollower::Step ClockFollower::step_of(const Source& source, const HeldFrame
     return minus(known, step.reading.moment) > period / 4 * 3 ? near(known) : step;
 }
 
-void ClockFollower::add(const HeldFrame& frame, bool again) {
+void ClockFollower::add(const runtime::HeldFrame& frame, bool again) {
     Stream& stream = stream_of(frame);
     if (const auto mark = stream.states_epoch ? read_slice_mark(frame.bytes()) : std::nullopt) {
         add_slice(frame, stream, *mark, again);
@@ -130,7 +133,7 @@ void ClockFollower::add(const HeldFrame& frame, bool again) {
 }
 
 /// Takes a source's first frame.
-void ClockFollower::begin(SourceId id, const HeldFrame& frame) {
+void ClockFollower::begin(SourceId id, const runtime::HeldFrame& frame) {
     const Stream& stream = *streams_[frame.stream];
     const Moment arrival = arrival_of(frame);
     const Moment literal = stream.axis.read(frame.bytes(), arrival, 0);
@@ -148,7 +151,7 @@ void ClockFollower::begin(SourceId id, const HeldFrame& frame) {
 }
 
 /// Takes a frame that comes after later ones of its source. It says nothing of the clock as it is now.
-void ClockFollower::add_overtaken(SourceId id, const HeldFrame& frame) {
+void ClockFollower::add_overtaken(SourceId id, const runtime::HeldFrame& frame) {
     const Source& source = sources_[id];
     const SourceClock& clock = source.clock;
     const bool before_break = frame.number < source.epoch_from && clock.previous != no_epoch;
@@ -160,7 +163,7 @@ void ClockFollower::add_overtaken(SourceId id, const HeldFrame& frame) {
 }
 
 /// Places the frame and returns true, unless its time needs witnesses.
-bool ClockFollower::place_if_clear(SourceId id, const HeldFrame& frame) {
+bool ClockFollower::place_if_clear(SourceId id, const runtime::HeldFrame& frame) {
     SourceClock& clock = sources_[id].clock;
     const Step step = step_of(sources_[id], frame);
     const Stream& stream = *streams_[frame.stream];
@@ -200,10 +203,10 @@ bool ClockFollower::place_if_clear(SourceId id, const HeldFrame& frame) {
     return true;
 }
 
-void ClockFollower::wait(SourceId id, const HeldFrame& frame) {
+void ClockFollower::wait(SourceId id, const runtime::HeldFrame& frame) {
     Source& source = sources_[id];
-    std::vector<const HeldFrame*>& frames = waiting_[id];
-    frames.insert(std::ranges::upper_bound(frames, frame.number, {}, &HeldFrame::number), &frame);
+    std::vector<const runtime::HeldFrame*>& frames = waiting_[id];
+    frames.insert(std::ranges::upper_bound(frames, frame.number, {}, &runtime::HeldFrame::number), &frame);
     source.waiting_from = std::min(source.waiting_from, frame.number);
     due_ = std::min(due_, due(id));
     if (!std::exchange(source.doubted, true)) {
@@ -211,7 +214,7 @@ void ClockFollower::wait(SourceId id, const HeldFrame& frame) {
     }
 }
 
-bool ClockFollower::is_waiting(const HeldFrame& frame) {
+bool ClockFollower::is_waiting(const runtime::HeldFrame& frame) {
     Stream& stream = stream_of(frame);
     return due_ != never && !(stream.states_epoch && read_slice_mark(frame.bytes())) &&
            frame.number >= sources_[source_of(frame, stream, no_epoch)].waiting_from;
@@ -225,7 +228,7 @@ Instant ClockFollower::due(SourceId id) const {
 
 /// Places as many of the source's frames as the witnesses or the time allow.
 void ClockFollower::decide(SourceId id, Instant time) {
-    std::vector<const HeldFrame*>& frames = waiting_[id];
+    std::vector<const runtime::HeldFrame*>& frames = waiting_[id];
     while (!frames.empty() && decide_first(id, frames.size() > SourceClock::witnesses || time >= due(id))) {
         auto rest = frames.begin() + 1;
         while (rest != frames.end() && place_if_clear(id, **rest)) {
@@ -240,7 +243,7 @@ void ClockFollower::decide(SourceId id, Instant time) {
 /// Places the first frame that waits and returns true, if its witnesses have refuted it or it is due `now`.
 bool ClockFollower::decide_first(SourceId id, bool now) {
     SourceClock& clock = sources_[id].clock;
-    const HeldFrame& frame = *waiting_[id].front();
+    const runtime::HeldFrame& frame = *waiting_[id].front();
     const Stream& stream = *streams_[frame.stream];
     const TimeAxis& axis = stream.axis;
     const Step step = step_of(sources_[id], frame);
@@ -248,7 +251,7 @@ bool ClockFollower::decide_first(SourceId id, bool now) {
 
     SourceClock::Votes votes;
     TimeAxis::Reading last = step.reading;
-    for (const HeldFrame* witness : std::span(waiting_[id]).subspan(1)) {
+    for (const runtime::HeldFrame* witness : std::span(waiting_[id]).subspan(1)) {
         // A witness is in the wrap of the frame before it if it goes on from that, and else in the clock's.
         const Moment arrival = arrivals_.steady(witness->arrival);
         const TimeAxis::Reading next = axis.nearest(witness->bytes(), arrival, last.moment, last.wraps);
@@ -322,13 +325,13 @@ bool ClockFollower::step(Instant time) {
     return any;
 }
 
-void ClockFollower::believe(SourceId id, const HeldFrame& frame, const Step& step) {
+void ClockFollower::believe(SourceId id, const runtime::HeldFrame& frame, const Step& step) {
     sources_[id].clock.advance(step);
     place_believed(id, frame);
 }
 
 /// The clock's time was wrong, and this frame has the right one.
-void ClockFollower::correct(SourceId id, const HeldFrame& frame, const Step& step) {
+void ClockFollower::correct(SourceId id, const runtime::HeldFrame& frame, const Step& step) {
     SourceClock& clock = sources_[id].clock;
     if (!streams_[frame.stream]->side && epochs_.at(clock.epoch).latest == clock.latest.moment) {
         epochs_.retreat(clock.epoch, step.reading.moment, step.arrival);
@@ -338,7 +341,7 @@ void ClockFollower::correct(SourceId id, const HeldFrame& frame, const Step& ste
     place_believed(id, frame);
 }
 
-void ClockFollower::change_epoch(SourceId id, const HeldFrame& frame, Step step) {
+void ClockFollower::change_epoch(SourceId id, const runtime::HeldFrame& frame, Step step) {
     Source& source = sources_[id];
     const TimeAxis& axis = streams_[frame.stream]->axis;
     // A new epoch begins in wrap 0, and a source that joins one takes that epoch's wrap.
@@ -359,7 +362,7 @@ void ClockFollower::change_epoch(SourceId id, const HeldFrame& frame, Step step)
     place_believed(id, frame);
 }
 
-void ClockFollower::place_believed(SourceId id, const HeldFrame& frame) {
+void ClockFollower::place_believed(SourceId id, const runtime::HeldFrame& frame) {
     Source& source = sources_[id];
     const SourceClock& clock = source.clock;
     source.doubted = false;
@@ -368,13 +371,13 @@ void ClockFollower::place_believed(SourceId id, const HeldFrame& frame) {
     place(id, frame, clock.latest.moment, clock.epoch);
 }
 
-void ClockFollower::place(SourceId id, const HeldFrame& frame, Moment moment, Epoch epoch) {
+void ClockFollower::place(SourceId id, const runtime::HeldFrame& frame, Moment moment, Epoch epoch) {
     frame.moment = moment;
     frame.epoch = epoch;
     receiver_.place(frame, id, false);
 }
 
-Epoch ClockFollower::nearest_epoch(const HeldFrame& frame) {
+Epoch ClockFollower::nearest_epoch(const runtime::HeldFrame& frame) {
     return epochs_.nearest(frame.moment, arrival_of(frame), streams_[frame.stream]->axis.period()).id;
 }
 
@@ -401,11 +404,11 @@ void ClockFollower::restore(Unpacker& state) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::devices
 
 // The part of ClockFollower that takes slices and events, which state their epochs.
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// How many epochs of one slicer are followed at a time.
@@ -414,7 +417,8 @@ constexpr std::size_t max_stated_epochs = 16;
 }  // namespace
 
 /// Each epoch that a stream of slices states is a source of its own, since several may go on side by side.
-void ClockFollower::add_slice(const HeldFrame& frame, Stream& stream, const SliceMark& mark, bool again) {
+void ClockFollower::add_slice(const runtime::HeldFrame& frame, Stream& stream, const SliceMark& mark,
+                              bool again) {
     const SourceId id = source_of(frame, stream, mark.epoch);
     if (again) {
         receiver_.place(frame, id, true);
@@ -438,7 +442,7 @@ void ClockFollower::add_slice(const HeldFrame& frame, Stream& stream, const Slic
 }
 
 /// Takes the first slice of an epoch that its stream has not stated before.
-void ClockFollower::begin_slices(SourceId id, const HeldFrame& frame, const Step& step) {
+void ClockFollower::begin_slices(SourceId id, const runtime::HeldFrame& frame, const Step& step) {
     Source& source = sources_[id];
     std::vector<Source*> earlier;
     const Source* namesake = nullptr;
@@ -487,4 +491,4 @@ void ClockFollower::begin_slices(SourceId id, const HeldFrame& frame, const Step
     }
 }
 
-}  // namespace weir
+}  // namespace weir::devices

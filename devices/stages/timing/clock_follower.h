@@ -2,13 +2,14 @@
 
 #include <functional>
 #include <unordered_map>
+
 #include "devices/stages/timing/clock_notices.h"
 #include "devices/stages/timing/skew_watch.h"
 #include "devices/stages/timing/slice_frame.h"
 #include "devices/stages/timing/source_clock.h"
 #include "runtime/holding_stage.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// Follows the clock of each source, and gives every frame its moment and its epoch, in HeldFrame::moment and
 /// HeldFrame::epoch. A frame with a doubtful time waits until the next frames of its source show whether the
@@ -24,9 +25,9 @@ public:
     public:
         virtual ~Receiver() = default;
         /// `again` says that a predecessor has had the frame, and its moment and epoch are as that left them.
-        virtual void place(const HeldFrame& frame, SourceId source, bool again) = 0;
+        virtual void place(const runtime::HeldFrame& frame, SourceId source, bool again) = 0;
         /// From this frame on, the source's frames wait for witnesses.
-        virtual void doubt(const HeldFrame& /*frame*/, SourceId /*source*/) {}
+        virtual void doubt(const runtime::HeldFrame& /*frame*/, SourceId /*source*/) {}
     };
 
     struct Settings {
@@ -41,24 +42,24 @@ public:
     };
 
     /// Reads the device's key `offsets`.
-    ClockFollower(const DeviceContext& context, HoldingHost& host, const Settings& settings,
+    ClockFollower(const runtime::DeviceContext& context, runtime::HoldingHost& host, const Settings& settings,
                   Receiver& receiver);
 
     /// Takes the frames of each stream in the order of their numbers, as far as possible. It may call the
     /// receiver, for this frame and others. `again` is for a frame that a predecessor had added.
-    void add(const HeldFrame& frame, bool again);
+    void add(const runtime::HeldFrame& frame, bool again);
     /// Decides what has waited long enough, and returns whether there was any. `never` is the end of the run.
     bool step(Instant time);
     /// Decides all that waits, and returns whether there was any.
     bool drain() { return decide_due(never); }
     /// Whether the frame, which has been added, waits for witnesses.
-    bool is_waiting(const HeldFrame& frame);
+    bool is_waiting(const runtime::HeldFrame& frame);
     Instant deadline() const { return std::min(due_, skews_.deadline()); }
 
     const SourceClock& clock_of(SourceId source) const { return sources_[source].clock; }
     const EpochTable& epochs() const { return epochs_; }
     /// The epoch whose clock is nearest to the frame's moment.
-    Epoch nearest_epoch(const HeldFrame& frame);
+    Epoch nearest_epoch(const runtime::HeldFrame& frame);
 
     void save(Packer& state) const;
     void restore(Unpacker& state);
@@ -91,38 +92,38 @@ private:
     /// What follows from a stream's format.
     struct Stream {
         TimeAxis axis;
-        std::span<const NamedField> source_fields;
+        std::span<const format::NamedField> source_fields;
         bool side = false;
         bool states_epoch = false;
         /// The source of its last frame.
         SourceId recent = 0;
     };
 
-    Stream& stream_of(const HeldFrame& frame);
-    SourceId source_of(const HeldFrame& frame, Stream& stream, Epoch stated);
-    Moment arrival_of(const HeldFrame& frame);
-    Step step_of(const Source& source, const HeldFrame& frame);
+    Stream& stream_of(const runtime::HeldFrame& frame);
+    SourceId source_of(const runtime::HeldFrame& frame, Stream& stream, Epoch stated);
+    Moment arrival_of(const runtime::HeldFrame& frame);
+    Step step_of(const Source& source, const runtime::HeldFrame& frame);
 
-    void begin(SourceId id, const HeldFrame& frame);
-    void add_overtaken(SourceId id, const HeldFrame& frame);
-    void add_slice(const HeldFrame& frame, Stream& stream, const SliceMark& mark, bool again);
-    void begin_slices(SourceId id, const HeldFrame& frame, const Step& step);
+    void begin(SourceId id, const runtime::HeldFrame& frame);
+    void add_overtaken(SourceId id, const runtime::HeldFrame& frame);
+    void add_slice(const runtime::HeldFrame& frame, Stream& stream, const SliceMark& mark, bool again);
+    void begin_slices(SourceId id, const runtime::HeldFrame& frame, const Step& step);
 
-    bool place_if_clear(SourceId id, const HeldFrame& frame);
-    void wait(SourceId id, const HeldFrame& frame);
+    bool place_if_clear(SourceId id, const runtime::HeldFrame& frame);
+    void wait(SourceId id, const runtime::HeldFrame& frame);
     void decide(SourceId id, Instant time);
     bool decide_first(SourceId id, bool now);
     bool decide_due(Instant time);
     Instant due(SourceId id) const;
 
-    void believe(SourceId id, const HeldFrame& frame, const Step& step);
-    void correct(SourceId id, const HeldFrame& frame, const Step& step);
-    void change_epoch(SourceId id, const HeldFrame& frame, Step step);
-    void place_believed(SourceId id, const HeldFrame& frame);
-    void place(SourceId id, const HeldFrame& frame, Moment moment, Epoch epoch);
+    void believe(SourceId id, const runtime::HeldFrame& frame, const Step& step);
+    void correct(SourceId id, const runtime::HeldFrame& frame, const Step& step);
+    void change_epoch(SourceId id, const runtime::HeldFrame& frame, Step step);
+    void place_believed(SourceId id, const runtime::HeldFrame& frame);
+    void place(SourceId id, const runtime::HeldFrame& frame, Moment moment, Epoch epoch);
 
-    const DeviceContext& context_;
-    const HoldingHost& host_;
+    const runtime::DeviceContext& context_;
+    const runtime::HoldingHost& host_;
     Settings settings_;
     Receiver& receiver_;
     bool deterministic_;
@@ -136,13 +137,13 @@ private:
     std::vector<Source> sources_;
     std::unordered_map<std::uint64_t, SourceId> ids_;
     /// By source, the frames that wait, by rising number. The first has the doubtful time.
-    std::vector<std::vector<const HeldFrame*>> waiting_;
+    std::vector<std::vector<const runtime::HeldFrame*>> waiting_;
     /// No frame that waits is due before this.
     Instant due_ = never;
     bool noted_end_ = false;
 };
 
 /// Whether the node runs a deterministic replay.
-bool is_deterministic(const DeviceContext& context);
+bool is_deterministic(const runtime::DeviceContext& context);
 
-}  // namespace weir
+}  // namespace weir::devices

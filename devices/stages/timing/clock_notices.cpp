@@ -5,7 +5,7 @@
 #include "core/options/units.h"
 #include "core/text.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 std::string distance_text(Moment distance) {
@@ -14,7 +14,7 @@ std::string distance_text(Moment distance) {
 
 }  // namespace
 
-ClockNotices::ClockNotices(HoldingHost& host)
+ClockNotices::ClockNotices(runtime::HoldingHost& host)
     : host_(host),
       epochs_(host.counter("new_epochs", "Epochs that began because a clock started again or jumped.")),
       wild_(host.counter("wild_times", "Frames whose time was far from those before and after them.")),
@@ -22,14 +22,14 @@ ClockNotices::ClockNotices(HoldingHost& host)
 }
 
 std::string ClockNotices::name_of(std::uint16_t stream) const {
-    const StreamInfo& info = host_.stream_of({.stream = stream}).info;
+    const transport::StreamInfo& info = host_.stream_of({.stream = stream}).info;
     return fmt::format("{} on node {}", in_quotes(info.device), in_quotes(info.node));
 }
 
-std::string ClockNotices::source_name(const HeldFrame& frame) const {
-    const Format& format = host_.stream_of(frame).format;
+std::string ClockNotices::source_name(const runtime::HeldFrame& frame) const {
+    const format::Format& format = host_.stream_of(frame).format;
     std::string name = name_of(frame.stream);
-    for (const NamedField& entry : format.fields().first(format.source_names().size())) {
+    for (const format::NamedField& entry : format.fields().first(format.source_names().size())) {
         name += fmt::format(", {} {}", entry.name, entry.field.read(frame.bytes().data()));
     }
     return name;
@@ -43,7 +43,7 @@ void ClockNotices::tell_splits() {
     }
 }
 
-void ClockNotices::new_epoch(const HeldFrame& frame, Moment left, Moment entered, Epoch epoch) {
+void ClockNotices::new_epoch(const runtime::HeldFrame& frame, Moment left, Moment entered, Epoch epoch) {
     if (is_worth_telling(++epochs_)) {
         const Moment step = minus(entered, left);
         host_.notice(fmt::format(
@@ -53,7 +53,7 @@ void ClockNotices::new_epoch(const HeldFrame& frame, Moment left, Moment entered
     }
 }
 
-void ClockNotices::wild(const HeldFrame& frame, Moment distance) {
+void ClockNotices::wild(const runtime::HeldFrame& frame, Moment distance) {
     if (is_worth_telling(++wild_)) {
         host_.notice(fmt::format("the clock of {} gave a wild time at frame {}, {} {} the frames around it",
                                  source_name(frame), frame.number, distance_text(distance),
@@ -61,7 +61,7 @@ void ClockNotices::wild(const HeldFrame& frame, Moment distance) {
     }
 }
 
-void ClockNotices::wrong_start(const HeldFrame& frame, Moment distance) {
+void ClockNotices::wrong_start(const runtime::HeldFrame& frame, Moment distance) {
     if (is_worth_telling(++wild_)) {
         host_.notice(fmt::format("the clock of {} gave wild times at first: it moved by {} at frame {}",
                                  source_name(frame), distance_text(distance), frame.number));
@@ -81,4 +81,4 @@ void ClockNotices::skew(std::uint16_t stream, std::uint16_t reference, Moment ah
                                         : " (the first is ahead)"));
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -3,23 +3,23 @@
 #include "devices/stages/timing/epochs.h"
 #include "runtime/holding_stage.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// Counts what the sources' clocks do, and tells the user in the log and the events. Of each kind it tells
 /// the first few, and then fewer and fewer, so that a broken clock cannot flood the log.
 class ClockNotices {
 public:
-    explicit ClockNotices(HoldingHost& host);
+    explicit ClockNotices(runtime::HoldingHost& host);
 
     /// The counter of the loss `split_clocks`. Call tell_splits() after it may have changed.
     std::uint64_t& splits() { return splits_; }
     void tell_splits();
 
-    void new_epoch(const HeldFrame& frame, Moment left, Moment entered, Epoch epoch);
+    void new_epoch(const runtime::HeldFrame& frame, Moment left, Moment entered, Epoch epoch);
     /// `distance` is from the time that the frame's source had reached.
-    void wild(const HeldFrame& frame, Moment distance);
+    void wild(const runtime::HeldFrame& frame, Moment distance);
     /// The frames of the source before this one were `distance` away from it.
-    void wrong_start(const HeldFrame& frame, Moment distance);
+    void wrong_start(const runtime::HeldFrame& frame, Moment distance);
     /// The arguments are places of streams, as in HeldFrame::stream.
     void skew(std::uint16_t stream, std::uint16_t reference, Moment ahead);
 
@@ -28,9 +28,9 @@ public:
 
 private:
     std::string name_of(std::uint16_t stream) const;
-    std::string source_name(const HeldFrame& frame) const;
+    std::string source_name(const runtime::HeldFrame& frame) const;
 
-    HoldingHost& host_;
+    runtime::HoldingHost& host_;
     std::uint64_t& epochs_;
     std::uint64_t& wild_;
     std::uint64_t& splits_;
@@ -42,4 +42,4 @@ constexpr bool is_worth_telling(std::uint64_t count) {
     return count <= 4 || (count & (count - 1)) == 0;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 constexpr std::size_t most_epochs = 256;
@@ -214,4 +214,4 @@ void EpochTable::restore(Unpacker& state) {
     entries_ = state.get_list<Entry>();
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -7,7 +7,7 @@
 #include "core/checkpoint.h"
 #include "devices/stages/timing/time_axis.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// An epoch is a stretch in which some sources share a clock that runs on without a break. Times can be
 /// compared only within one. A stage numbers its epochs from 0, in the order in which it finds them.
@@ -123,4 +123,4 @@ private:
     Saved saved_;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

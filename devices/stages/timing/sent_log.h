@@ -6,7 +6,7 @@
 
 #include "devices/stages/timing/epochs.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// Names a slice or an event. They go out in the order of their keys.
 struct SliceKey {
@@ -97,4 +97,4 @@ private:
     Saved saved_;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

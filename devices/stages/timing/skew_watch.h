@@ -5,7 +5,7 @@
 
 #include "devices/stages/timing/time_axis.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// Notices a source whose clock is far from the first source's although neither has restarted, as when one of
 /// two boards was never synchronised. A source that only begins later is no such case, so a first frame that
@@ -87,4 +87,4 @@ private:
     Instant due_ = never;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

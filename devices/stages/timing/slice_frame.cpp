@@ -6,7 +6,7 @@
 
 #include "format/layout.h"
 
-namespace weir {
+namespace weir::devices {
 
 std::optional<SliceMark> read_slice_mark(ByteView frame) {
     if (frame.size() >= sizeof(EventHead) + sizeof(EventRow) &&
@@ -27,7 +27,7 @@ std::optional<SliceMark> read_slice_mark(ByteView frame) {
     return SliceMark{static_cast<Moment>(start), head.width, std::max(epoch, no_epoch)};
 }
 
-bool holds_slices(const Format& format) {
+bool holds_slices(const format::Format& format) {
     const EventHead event;
     return format.description().has("slice") ||
            std::ranges::equal(format.layout().magic, std::as_bytes(std::span(event.magic)));
@@ -48,23 +48,24 @@ void write_slice(ByteSpan out, SliceHead head, Epoch epoch, std::span<const Slic
     }
 }
 
-std::vector<const Upstream*> slice_readouts(std::span<const Upstream> upstream) {
-    std::vector<const Upstream*> readouts;
-    for (const Upstream& source : upstream) {
-        if (std::ranges::find(readouts, source.device, &Upstream::device) == readouts.end()) {
+std::vector<const runtime::Upstream*> slice_readouts(std::span<const runtime::Upstream> upstream) {
+    std::vector<const runtime::Upstream*> readouts;
+    for (const runtime::Upstream& source : upstream) {
+        if (std::ranges::find(readouts, source.device, &runtime::Upstream::device) == readouts.end()) {
             readouts.push_back(&source);
         }
     }
     return readouts;
 }
 
-bool same_format(const Format& one, const Format& other) {
+bool same_format(const format::Format& one, const format::Format& other) {
     return to_json(one.description()) == to_json(other.description());
 }
 
-std::size_t slice_readout_of(std::span<const Upstream* const> readouts, const HeldStream& stream) {
+std::size_t slice_readout_of(std::span<const runtime::Upstream* const> readouts,
+                             const runtime::HeldStream& stream) {
     // A readout on another node may have the name of one here, so the format counts for more than the name.
-    const auto likeness = [&](const Upstream* readout) {
+    const auto likeness = [&](const runtime::Upstream* readout) {
         const bool named = readout->device == stream.info.device;
         const bool fits = same_format(readout->format, stream.format);
         return !named && !readout->is_remote() ? 0 : 1 + (fits ? 2 : 0) + (named == fits ? 1 : 0);
@@ -76,7 +77,7 @@ std::size_t slice_readout_of(std::span<const Upstream* const> readouts, const He
     return static_cast<std::size_t>(best - readouts.begin());
 }
 
-Format slice_format(Duration width, ByteCount longest, std::span<const Upstream> upstream) {
+format::Format slice_format(Duration width, ByteCount longest, std::span<const runtime::Upstream> upstream) {
     // A rate of 1 / width would be rounded. So the time is index * width + a bit that is always 0.
     Value description = parse_json(R"({
         "byte_order": "little", "header": 32, "magic": {"offset": 0, "text": "WSLC"},
@@ -88,12 +89,12 @@ Format slice_format(Duration width, ByteCount longest, std::span<const Upstream>
     description.find("time")->set("factor", static_cast<std::uint64_t>(width.count()));
     description.set("max_length", std::min(longest, gib));
     Value& readouts = description.set("slice", Value::map()).set("readouts", Value::list());
-    for (const Upstream* source : slice_readouts(upstream)) {
+    for (const runtime::Upstream* source : slice_readouts(upstream)) {
         Value& readout = readouts.push(Value::map());
         readout.set("name", source->device);
         readout.set("format", source->format.description());
     }
-    return Format::parse(description);
+    return format::Format::parse(description);
 }
 
-}  // namespace weir
+}  // namespace weir::devices

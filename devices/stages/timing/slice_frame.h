@@ -3,7 +3,7 @@
 #include "devices/stages/timing/epochs.h"
 #include "runtime/holding_stage.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// The start of a time slice. docs/slicer.md describes the layout.
 struct SliceHead {
@@ -64,12 +64,12 @@ struct SliceMark {
 /// Nothing if the frame is neither a slice nor an event.
 std::optional<SliceMark> read_slice_mark(ByteView frame);
 /// Whether the frames of this format are slices or events.
-bool holds_slices(const Format& format);
+bool holds_slices(const format::Format& format);
 
 struct SliceEntry {
     Moment moment;
     std::uint32_t readout;
-    const HeldFrame* frame;
+    const runtime::HeldFrame* frame;
 
     /// The order in a slice: by time, readout and number.
     bool operator<(const SliceEntry& other) const {
@@ -82,15 +82,16 @@ struct SliceEntry {
 void write_slice(ByteSpan out, SliceHead head, Epoch epoch, std::span<const SliceEntry> entries);
 
 /// One entry of `upstream` for each name, in the order of a slice's `readouts`.
-std::vector<const Upstream*> slice_readouts(std::span<const Upstream> upstream);
+std::vector<const runtime::Upstream*> slice_readouts(std::span<const runtime::Upstream> upstream);
 
-bool same_format(const Format& one, const Format& other);
+bool same_format(const format::Format& one, const format::Format& other);
 
 /// The position in `readouts` of the one that stands for this stream. For a stream from another node that is
 /// its link. Throws Error if there is none.
-std::size_t slice_readout_of(std::span<const Upstream* const> readouts, const HeldStream& stream);
+std::size_t slice_readout_of(std::span<const runtime::Upstream* const> readouts,
+                             const runtime::HeldStream& stream);
 
 /// Its `time` is the slice's start.
-Format slice_format(Duration width, ByteCount longest, std::span<const Upstream> upstream);
+format::Format slice_format(Duration width, ByteCount longest, std::span<const runtime::Upstream> upstream);
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -11,7 +11,7 @@
 #include "devices/stages/timing/time_axis.h"
 #include "devices/stages/timing/timeline.h"
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// How many of the slices that it has sent a slicer remembers.
@@ -20,9 +20,9 @@ constexpr std::size_t remembered = 256;
 /// Each source holds the slice that its clock has reached, so the first slice is complete once nothing holds
 /// it. A timeout sends it anyway, and the sources that held it then hold nothing until they speak again. A
 /// frame whose slice has gone opens that slice again, for a further piece.
-class Slicer final : public HoldingStage, private ClockFollower::Receiver {
+class Slicer final : public runtime::HoldingStage, private ClockFollower::Receiver {
 public:
-    Slicer(const DeviceContext& context, HoldingHost& host)
+    Slicer(const runtime::DeviceContext& context, runtime::HoldingHost& host)
         : host_(host),
           width_(context.options["width"].as_duration().count()),
           timeout_(context.options["timeout"].as_duration()),
@@ -35,7 +35,7 @@ public:
         await_all();
     }
 
-    void add(const HeldFrame& frame, bool restored) override {
+    void add(const runtime::HeldFrame& frame, bool restored) override {
         if (stream_of(frame).has_time) {
             timeline_.add(frame, restored);
         } else {
@@ -64,7 +64,7 @@ public:
                         slices_.empty() ? never : slices_.begin()->second.touched + timeout_);
     }
 
-    void evict(const HeldFrame& oldest) override {
+    void evict(const runtime::HeldFrame& oldest) override {
         // The oldest frame is in no slice if it is among those that wait in the timeline.
         if (timeline_.close_gaps() || (timeline_.clocks().is_waiting(oldest) && timeline_.drain())) {
             return;
@@ -120,13 +120,13 @@ private:
         WallTime arrival = 0;
     };
 
-    Stream& stream_of(const HeldFrame& frame) {
+    Stream& stream_of(const runtime::HeldFrame& frame) {
         if (frame.stream >= streams_.size()) {
             streams_.resize(frame.stream + 1U);
         }
         std::optional<Stream>& known = streams_[frame.stream];
         if (!known) {
-            const HeldStream& stream = host_.stream_of(frame);
+            const runtime::HeldStream& stream = host_.stream_of(frame);
             const std::size_t readout = slice_readout_of(readouts_, stream);
             known = {static_cast<std::uint32_t>(readout), stream.format.time() != nullptr};
             if (!known->has_time || !same_format(readouts_[readout]->format, stream.format)) {
@@ -140,7 +140,7 @@ private:
         return *known;
     }
 
-    void place(const HeldFrame& frame, SourceId source, bool again) override {
+    void place(const runtime::HeldFrame& frame, SourceId source, bool again) override {
         Stream& stream = *streams_[frame.stream];
         if (std::exchange(stream.heard, pause_) != pause_ && awaited_[stream.readout] != 0) {
             --awaited_[stream.readout];
@@ -167,9 +167,9 @@ private:
     }
 
     /// If its clock has started again, the slices of the new epoch must wait for this source too.
-    void doubt(const HeldFrame& frame, SourceId source) override { hold(source, frame.taken); }
+    void doubt(const runtime::HeldFrame& frame, SourceId source) override { hold(source, frame.taken); }
 
-    void note_if_sent(const SliceKey& key, const HeldFrame& frame) {
+    void note_if_sent(const SliceKey& key, const runtime::HeldFrame& frame) {
         if ((log_.find(key) != nullptr || log_.is_forgotten(key)) && ++reopened_ == 1) {
             host_.notice(
                 fmt::format("frame {} of {} came after slice {} had gone out, so that slice gets a further "
@@ -223,7 +223,7 @@ private:
         ++pause_;
         awaited_.clear();
         unheard_ = 0;
-        for (const Upstream* readout : readouts_) {
+        for (const runtime::Upstream* readout : readouts_) {
             unheard_ += awaited_.emplace_back(std::max<std::uint64_t>(readout->senders, 1));
         }
     }
@@ -269,7 +269,7 @@ private:
         WallTime arrival = saved_.arrival;
         std::size_t end = sent_;
         for (; end < out_.size(); ++end) {
-            const HeldFrame& frame = *out_[end].frame;
+            const runtime::HeldFrame& frame = *out_[end].frame;
             if (end != sent_ && size + sizeof(SliceRow) + frame.size > max_size_) {
                 break;
             }
@@ -295,11 +295,11 @@ private:
         return true;
     }
 
-    HoldingHost& host_;
+    runtime::HoldingHost& host_;
     Moment width_;
     Duration timeout_;
     ByteCount max_size_;
-    std::vector<const Upstream*> readouts_;
+    std::vector<const runtime::Upstream*> readouts_;
 
     /// The streams that have not spoken since the last pause, by readout and in all. They hold every slice.
     std::vector<std::uint64_t> awaited_;
@@ -329,8 +329,8 @@ private:
     bool flushed_ = false;
 };
 
-void check(const Value& options, std::span<const Upstream> upstream) {
-    for (const Upstream& source : upstream) {
+void check(const Value& options, std::span<const runtime::Upstream> upstream) {
+    for (const runtime::Upstream& source : upstream) {
         if (source.format.time() == nullptr) {
             options.fail(fmt::format("a slicer goes by the format's 'time', and the format of {} has none{}",
                                      in_quotes(source.device),
@@ -340,13 +340,13 @@ void check(const Value& options, std::span<const Upstream> upstream) {
     check_offsets(options, upstream);
 }
 
-Product product(const Value& options, std::span<const Upstream> upstream) {
+runtime::Product product(const Value& options, std::span<const runtime::Upstream> upstream) {
     ByteCount longest = options["max_size"].as_size();
-    for (const Upstream& source : upstream) {
+    for (const runtime::Upstream& source : upstream) {
         longest = std::max(longest, sizeof(SliceHead) + sizeof(SliceRow) +
                                         std::min(source.format.longest(), source.slot_size));
     }
-    return {.kind = Product::Kind::derived,
+    return {.kind = runtime::Product::Kind::derived,
             .format = slice_format(options["width"].as_duration(), longest, upstream),
             .longest = longest,
             .holds = options["max_size"].as_size()};
@@ -354,8 +354,8 @@ Product product(const Value& options, std::span<const Upstream> upstream) {
 
 }  // namespace
 
-const DeviceType& slicer_type() {
-    static const DeviceType type{
+const runtime::DeviceType& slicer_type() {
+    static const runtime::DeviceType type{
         .name = "slicer",
         .summary = "Merges the frames of all sources into time slices, each of which is one frame.",
         .schema =
@@ -379,14 +379,14 @@ const DeviceType& slicer_type() {
                  .fallback = "8 MiB",
                  .least = 128,
                  .most = gib},
-                holding_buffer_option(),
+                runtime::holding_buffer_option(),
             },
         .check = check,
-        .make_holding_stage = [](const DeviceContext& context, HoldingHost& host)
-            -> std::unique_ptr<HoldingStage> { return std::make_unique<Slicer>(context, host); },
+        .make_holding_stage = [](const runtime::DeviceContext& context, runtime::HoldingHost& host)
+            -> std::unique_ptr<runtime::HoldingStage> { return std::make_unique<Slicer>(context, host); },
         .product = product,
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

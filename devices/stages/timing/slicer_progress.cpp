@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// A slicer whose boards have split gives slices of two epochs in turn, and only roughly in order. So many
@@ -88,4 +88,4 @@ void SlicerProgress::restore(Unpacker& state) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::devices

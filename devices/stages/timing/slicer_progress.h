@@ -2,7 +2,7 @@
 
 #include "devices/stages/timing/sent_log.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// How far each slicer that feeds a builder has come. Slicers are told apart by their streams.
 class SlicerProgress {
@@ -59,4 +59,4 @@ private:
     Instant deadline_ = never;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -1,7 +1,8 @@
 #include "devices/stages/timing/source_clock.h"
+
 #include <utility>
 
-namespace weir {
+namespace weir::devices {
 namespace {
 
 /// A shorter step back is taken for frames out of order, unless it leads to the counter's zero.
@@ -99,4 +100,4 @@ void SourceClock::set(const Step& step, Epoch next) {
     since_leap = witnesses;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

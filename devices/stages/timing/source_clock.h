@@ -1,10 +1,11 @@
 #pragma once
 
 #include <span>
+
 #include "devices/stages/timing/epochs.h"
 #include "devices/stages/timing/time_axis.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// Takes the steps of the host's wall clock out of arrival times, so that the time between two frames is
 /// what the monotonic clock measured. Until somebody sets the wall clock, arrival times stay as they are.
@@ -147,4 +148,4 @@ struct SourceClock {
     void set(const Step& step, Epoch next);
 };
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -1,13 +1,16 @@
 #include "devices/stages/timing/time_axis.h"
+
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+
 #include "core/text.h"
 
-namespace weir {
+namespace weir::devices {
 
-TimeAxis::TimeAxis(const Timestamp* stamp, Duration offset) : offset_(offset.count()) {
+TimeAxis::TimeAxis(const format::Timestamp* stamp, Duration offset) : offset_(offset.count()) {
     if (stamp == nullptr) {
         return;
     }
@@ -45,9 +48,10 @@ Moment TimeAxis::read(ByteView frame, Moment arrival, std::int64_t wraps) const 
     if (!counter_) {
         return plus(arrival, offset_);
     }
-    Ticks ticks = counter_->read(frame.data());
-    if (const auto modulus = static_cast<Ticks>(modulus_); modulus != 0) {
-        ticks = (ticks < modulus ? ticks : ticks % modulus) + static_cast<Ticks>(Wide{wraps}) * modulus;
+    format::Ticks ticks = counter_->read(frame.data());
+    if (const auto modulus = static_cast<format::Ticks>(modulus_); modulus != 0) {
+        ticks =
+            (ticks < modulus ? ticks : ticks % modulus) + static_cast<format::Ticks>(Wide{wraps}) * modulus;
     }
     return plus(nanoseconds(static_cast<Wide>(ticks)), offset_);
 }
@@ -85,16 +89,16 @@ Option offsets_option() {
             .help = "For each named readout, a time that is added to its frames', such as {left: -250 ns}."};
 }
 
-void check_offsets(const Value& options, std::span<const Upstream> upstream) {
+void check_offsets(const Value& options, std::span<const runtime::Upstream> upstream) {
     const Value& offsets = options["offsets"];
     if (!offsets.is_null() && !offsets.is_map()) {
         offsets.fail("'offsets' must be a map of readouts to times, such as {left: -250 ns}");
     }
     std::vector<std::string_view> names;
-    for (const Upstream& source : upstream) {
+    for (const runtime::Upstream& source : upstream) {
         names.emplace_back(source.device);
     }
-    const bool behind_link = std::ranges::any_of(upstream, &Upstream::is_remote);
+    const bool behind_link = std::ranges::any_of(upstream, &runtime::Upstream::is_remote);
     for (const Value::Entry& entry : offsets.entries()) {
         if (!behind_link && std::ranges::find(names, entry.key) == names.end()) {
             entry.key_place.fail(fmt::format("'offsets' names {}, whose frames do not come here{}",
@@ -104,8 +108,8 @@ void check_offsets(const Value& options, std::span<const Upstream> upstream) {
     }
 }
 
-Duration offset_of(const DeviceContext& context, const HeldStream& stream) {
+Duration offset_of(const runtime::DeviceContext& context, const runtime::HeldStream& stream) {
     return read_offset(context.options["offsets"][stream.info.device]);
 }
 
-}  // namespace weir
+}  // namespace weir::devices

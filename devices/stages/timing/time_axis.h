@@ -4,7 +4,7 @@
 #include "format/format.h"
 #include "runtime/holding_stage.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// A place on a time axis, or the distance between two places, in nanoseconds.
 using Moment = std::int64_t;
@@ -43,7 +43,7 @@ public:
     };
 
     /// Without a `stamp`, a frame's time is its arrival.
-    TimeAxis(const Timestamp* stamp, Duration offset);
+    TimeAxis(const format::Timestamp* stamp, Duration offset);
 
     /// The frame's time if the counter has wrapped `wraps` times.
     Moment read(ByteView frame, Moment arrival, std::int64_t wraps) const;
@@ -60,7 +60,7 @@ private:
 
     Moment nanoseconds(Wide ticks) const;
 
-    std::optional<Compound> counter_;
+    std::optional<format::Compound> counter_;
     Moment offset_;
     /// A tick is numerator_ / denominator_ nanoseconds.
     std::int64_t numerator_ = 1;
@@ -76,9 +76,9 @@ Option offsets_option();
 
 /// Throws UsageError for a value that is no time, or a name that is not upstream. Behind a link from other
 /// nodes any name passes, since their readouts are unknown until they send.
-void check_offsets(const Value& options, std::span<const Upstream> upstream);
+void check_offsets(const Value& options, std::span<const runtime::Upstream> upstream);
 
 /// What the key adds to the times of this stream.
-Duration offset_of(const DeviceContext& context, const HeldStream& stream);
+Duration offset_of(const runtime::DeviceContext& context, const runtime::HeldStream& stream);
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-namespace weir {
+namespace weir::devices {
 
-Timeline::Timeline(const DeviceContext& context, HoldingHost& host, Duration grace,
+Timeline::Timeline(const runtime::DeviceContext& context, runtime::HoldingHost& host, Duration grace,
                    const ClockFollower::Settings& settings, ClockFollower::Receiver& receiver)
     : host_(host),
       // A deterministic replay keeps the order by itself, and a floor depends on timing.
       grace_(is_deterministic(context) ? 0ns : grace),
       clocks_(context, host, settings, receiver) {}
 
-Timeline::Lane& Timeline::lane_of(const HeldFrame& frame) {
+Timeline::Lane& Timeline::lane_of(const runtime::HeldFrame& frame) {
     if (frame.stream >= lanes_.size()) {
         lanes_.resize(frame.stream + 1U);
     }
@@ -22,7 +22,7 @@ Timeline::Lane& Timeline::lane_of(const HeldFrame& frame) {
     return lane;
 }
 
-void Timeline::add(const HeldFrame& frame, bool restored) {
+void Timeline::add(const runtime::HeldFrame& frame, bool restored) {
     Lane& lane = lane_of(frame);
     lane.floor = std::max(lane.floor, frame.floor);
     if (frame.number < lane.next || lane.side == true || grace_ == 0ns) {
@@ -39,20 +39,20 @@ void Timeline::add(const HeldFrame& frame, bool restored) {
     }
 }
 
-void Timeline::hand_on(Lane& lane, const HeldFrame& frame, bool again) {
+void Timeline::hand_on(Lane& lane, const runtime::HeldFrame& frame, bool again) {
     lane.next = std::max(lane.next, frame.number + 1);
     clocks_.add(frame, again);
 }
 
 Instant Timeline::due(const Lane& lane) const {
-    const HeldFrame& first = *lane.waiting.top();
+    const runtime::HeldFrame& first = *lane.waiting.top();
     return first.number <= std::max(lane.next, lane.floor) ? Instant::min() : first.taken + grace_;
 }
 
 bool Timeline::advance(Lane& lane, Instant time) {
     const std::size_t before = waiting_;
     while (!lane.waiting.empty() && due(lane) <= time) {
-        const HeldFrame& frame = *lane.waiting.top();
+        const runtime::HeldFrame& frame = *lane.waiting.top();
         lane.waiting.pop();
         --waiting_;
         hand_on(lane, frame, false);
@@ -97,4 +97,4 @@ void Timeline::restore(Unpacker& state) {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -4,7 +4,7 @@
 
 #include "devices/stages/timing/clock_follower.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// Hands the input frames of a collector to a ClockFollower, those of each stream in the order of their
 /// numbers. A frame that has overtaken others, by way of a `push` worker or a resend, waits until those have
@@ -12,11 +12,11 @@ namespace weir {
 class Timeline {
 public:
     /// `grace` is the longest that a frame waits for those before it.
-    Timeline(const DeviceContext& context, HoldingHost& host, Duration grace,
+    Timeline(const runtime::DeviceContext& context, runtime::HoldingHost& host, Duration grace,
              const ClockFollower::Settings& settings, ClockFollower::Receiver& receiver);
 
     /// As HoldingStage::add(). It may call the receiver, for this frame and others.
-    void add(const HeldFrame& frame, bool restored);
+    void add(const runtime::HeldFrame& frame, bool restored);
     /// Hands on the frames that have waited long enough, and returns whether there were any. `never` is the
     /// end of the run.
     bool step(Instant time);
@@ -34,7 +34,7 @@ public:
 
 private:
     struct Later {
-        bool operator()(const HeldFrame* one, const HeldFrame* other) const {
+        bool operator()(const runtime::HeldFrame* one, const runtime::HeldFrame* other) const {
             return one->number > other->number;
         }
     };
@@ -44,20 +44,20 @@ private:
         /// One more than the highest number handed on.
         std::uint64_t next = 0;
         std::uint64_t floor = 0;
-        std::priority_queue<const HeldFrame*, std::vector<const HeldFrame*>, Later> waiting;
+        std::priority_queue<const runtime::HeldFrame*, std::vector<const runtime::HeldFrame*>, Later> waiting;
     };
 
-    Lane& lane_of(const HeldFrame& frame);
+    Lane& lane_of(const runtime::HeldFrame& frame);
     Instant due(const Lane& lane) const;
     bool advance(Lane& lane, Instant time);
     bool advance_all(Instant time);
-    void hand_on(Lane& lane, const HeldFrame& frame, bool again);
+    void hand_on(Lane& lane, const runtime::HeldFrame& frame, bool again);
 
-    const HoldingHost& host_;
+    const runtime::HoldingHost& host_;
     Duration grace_;
     ClockFollower clocks_;
     std::vector<Lane> lanes_;
     std::size_t waiting_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -1,9 +1,11 @@
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 #include <memory_resource>
 #include <set>
 #include <vector>
+
 #include "core/checkpoint.h"
 #include "core/containers.h"
 #include "core/text.h"
@@ -12,7 +14,7 @@
 #include "devices/stages/timing/time_axis.h"
 #include "devices/stages/timing/timeline.h"
 
-namespace weir {
+namespace weir::devices {
 
 /// The times of one epoch that triggers have asked for.
 class TriggerWindows {
@@ -67,19 +69,19 @@ constexpr ByteCount bytes_an_eviction = 256 * kib;
 /// The windows of so many epochs are kept at least, for a readout that lags.
 constexpr std::size_t fewest_epochs = 256;
 
-bool lacks_time(const Upstream& source) {
+bool lacks_time(const runtime::Upstream& source) {
     return source.format.time() == nullptr;
 }
 
-bool by_arrival(const DeviceContext& context) {
+bool by_arrival(const runtime::DeviceContext& context) {
     return context.options["time"].as_text() == "arrival" ||
            std::ranges::any_of(context.upstream, lacks_time);
 }
 
 /// How much of a time slice lies after its start, which is its time.
-Moment slice_extent(const DeviceContext& context) {
+Moment slice_extent(const runtime::DeviceContext& context) {
     Moment extent = 0;
-    for (const Upstream& source : context.upstream) {
+    for (const runtime::Upstream& source : context.upstream) {
         if (!source.side && source.format.description().has("slice") && !by_arrival(context)) {
             extent = std::max(extent, static_cast<Moment>(source.format.time()->ticks.factor) - 1);
         }
@@ -92,21 +94,21 @@ Moment slice_extent(const DeviceContext& context) {
 ///
 /// Its moments are in elapsed time (see EpochTable), so that frames go on ageing through a restart. But a
 /// window takes only the frames of its own epoch.
-class Trigger final : public HoldingStage, private ClockFollower::Receiver {
+class Trigger final : public runtime::HoldingStage, private ClockFollower::Receiver {
 public:
-    Trigger(const DeviceContext& context, HoldingHost& host)
+    Trigger(const runtime::DeviceContext& context, runtime::HoldingHost& host)
         : host_(host),
           before_(std::min(context.options["before"].as_duration().count() + slice_extent(context),
                            longest_span.count())),
           after_(context.options["after"].as_duration().count()),
           timeout_(context.options["timeout"].as_duration()),
-          behind_link_(std::ranges::any_of(context.upstream, &Upstream::is_remote)),
+          behind_link_(std::ranges::any_of(context.upstream, &runtime::Upstream::is_remote)),
           conditions_(read_conditions(context.options, "when")),
           triggers_(host.counter("triggers", "Triggers from frames, the condition and commands.")),
           timeline_(context, host, timeout_ / 2,
                     {.patience = timeout_ / 4, .by_arrival = by_arrival(context)}, *this) {}
 
-    void add(const HeldFrame& frame, bool restored) override { timeline_.add(frame, restored); }
+    void add(const runtime::HeldFrame& frame, bool restored) override { timeline_.add(frame, restored); }
 
     bool step(Instant time) override {
         const bool placed = timeline_.step(flushed_ ? never : time);
@@ -133,7 +135,7 @@ public:
                          ages_.empty() ? never : ages_.front().since + timeout_});
     }
 
-    void evict(const HeldFrame& oldest) override {
+    void evict(const runtime::HeldFrame& oldest) override {
         if (timeline_.close_gaps() || (timeline_.clocks().is_waiting(oldest) && timeline_.drain())) {
             return;
         }
@@ -143,7 +145,7 @@ public:
         release(held_.find({oldest.moment, &oldest}),
                 is_recent ? ReleaseReason::evicted : ReleaseReason::filtered);
         while (freed < bytes_an_eviction && !held_.empty() && held_.begin()->moment < old_before()) {
-            freed += sizeof(HeldFrame) + held_.begin()->frame->size;
+            freed += sizeof(runtime::HeldFrame) + held_.begin()->frame->size;
             release(held_.begin(), ReleaseReason::filtered);
         }
     }
@@ -151,7 +153,7 @@ public:
     void flush() override { flushed_ = true; }
 
     /// A sender on another node waits until its frames are decided, and no later frame may make them old.
-    void stream_ended(const HeldStream& stream, Instant time) override {
+    void stream_ended(const runtime::HeldStream& stream, Instant time) override {
         if (behind_link_ && !stream.side) {
             ended_.push_back({stream.info.id, time + Duration(before_) + timeout_});
         }
@@ -207,7 +209,7 @@ public:
 private:
     struct Held {
         Moment moment;
-        const HeldFrame* frame;
+        const runtime::HeldFrame* frame;
 
         /// Without a frame, it comes before all others of its moment.
         bool operator<(const Held& other) const {
@@ -279,7 +281,7 @@ private:
         }
     }
 
-    bool fires(const HeldFrame& frame) {
+    bool fires(const runtime::HeldFrame& frame) {
         if (conditions_.empty()) {
             return false;
         }
@@ -294,7 +296,7 @@ private:
     }
 
     /// Turns the frame's moment into elapsed time, and gives a wild frame an epoch.
-    void settle_time(const HeldFrame& frame, ClockFollower::SourceId source, bool side) {
+    void settle_time(const runtime::HeldFrame& frame, ClockFollower::SourceId source, bool side) {
         ClockFollower& clocks = timeline_.clocks();
         if (const SourceClock& clock = clocks.clock_of(source); frame.epoch == no_epoch) {
             if (side) {
@@ -314,7 +316,7 @@ private:
         frame.moment = plus(frame.moment, clocks.epochs().at(frame.epoch).offset);
     }
 
-    void place(const HeldFrame& frame, ClockFollower::SourceId source, bool again) override {
+    void place(const runtime::HeldFrame& frame, ClockFollower::SourceId source, bool again) override {
         const bool side = host_.stream_of(frame).side;
         if (!again) {
             settle_time(frame, source, side);
@@ -363,7 +365,7 @@ private:
         held_.erase(held);
     }
 
-    HoldingHost& host_;
+    runtime::HoldingHost& host_;
     Moment before_;
     Moment after_;
     Duration timeout_;
@@ -379,7 +381,7 @@ private:
     std::pmr::unsynchronized_pool_resource nodes_;
     HeldFrames held_{&nodes_};
     /// Frames inside a window, which wait for room downstream.
-    Queue<const HeldFrame*> wanted_;
+    Queue<const runtime::HeldFrame*> wanted_;
     Queue<Age> ages_;
     /// In the order in which they are due.
     std::vector<EndedStream> ended_;
@@ -389,9 +391,9 @@ private:
     bool flushed_ = false;
 };
 
-void check(const Value& options, std::span<const Upstream> upstream) {
-    std::vector<Upstream> data(upstream.begin(), upstream.end());
-    std::erase_if(data, [](const Upstream& source) { return source.side; });
+void check(const Value& options, std::span<const runtime::Upstream> upstream) {
+    std::vector<runtime::Upstream> data(upstream.begin(), upstream.end());
+    std::erase_if(data, [](const runtime::Upstream& source) { return source.side; });
     if (data.empty()) {
         options.fail("a trigger needs frames to hold: link them to the device itself, without '.trigger'");
     }
@@ -413,8 +415,8 @@ Option time_option(std::string_view name, std::string_view help, std::string_vie
 
 }  // namespace
 
-const DeviceType& trigger_type() {
-    static const DeviceType type{
+const runtime::DeviceType& trigger_type() {
+    static const runtime::DeviceType type{
         .name = "trigger",
         .summary = "Holds recent frames, and forwards those in a window around each trigger.",
         .schema =
@@ -432,15 +434,18 @@ const DeviceType& trigger_type() {
                  .fallback = "auto",
                  .choices = {"auto", "format", "arrival"}},
                 offsets_option(),
-                holding_buffer_option(),
+                runtime::holding_buffer_option(),
             },
         .check = check,
-        .make_holding_stage = [](const DeviceContext& context, HoldingHost& host)
-            -> std::unique_ptr<HoldingStage> { return std::make_unique<Trigger>(context, host); },
-        .product = [](const Value&, std::span<const Upstream>) { return Product{Product::Kind::passed}; },
+        .make_holding_stage = [](const runtime::DeviceContext& context, runtime::HoldingHost& host)
+            -> std::unique_ptr<runtime::HoldingStage> { return std::make_unique<Trigger>(context, host); },
+        .product =
+            [](const Value&, std::span<const runtime::Upstream>) {
+                return runtime::Product{runtime::Product::Kind::passed};
+            },
         .side_input = "trigger",
     };
     return type;
 }
 
-}  // namespace weir
+}  // namespace weir::devices

@@ -8,7 +8,7 @@
 #include "drivers/dpdk/module/receiver.h"
 #include "recording/capture/capture.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 constexpr Duration look_interval = 100ms;
@@ -46,13 +46,13 @@ public:
     explicit CaptureCheck(std::string path) : path_(std::move(path)) {}
 
     /// Reads on a little, and returns whether it has given its verdict. `played` packets came from DPDK.
-    bool step(std::uint64_t played, const BoardContext& context) {
+    bool step(std::uint64_t played, const readout::BoardContext& context) {
         if (!file_) {
             // A pipe cannot be read twice.
             if (!std::filesystem::is_regular_file(path_)) {
                 return true;
             }
-            file_ = open_capture(path_);
+            file_ = recording::open_capture(path_);
         }
         for (std::size_t left = DpdkSettings::burst; left != 0; --left, ++packets_) {
             if (!file_->next()) {
@@ -66,7 +66,7 @@ public:
     bool found_flaw() const { return file_ && !file_->flaw().empty(); }
 
 private:
-    void judge(std::uint64_t played, const BoardContext& context) const {
+    void judge(std::uint64_t played, const readout::BoardContext& context) const {
         if (file_->is_only_cut()) {
             context.counters.get("cut_captures", "Captures that end inside a packet").set(1);
         } else if (!file_->flaw().empty()) {
@@ -80,13 +80,13 @@ private:
     }
 
     std::string path_;
-    std::unique_ptr<PacketFile> file_;
+    std::unique_ptr<recording::PacketFile> file_;
     std::uint64_t packets_ = 0;
 };
 
 /// All that lives as long as DPDK has the NIC.
 struct OpenNic {
-    OpenNic(const DpdkSettings& settings, const BoardContext& context)
+    OpenNic(const DpdkSettings& settings, const readout::BoardContext& context)
         : eal(settings, context.intake.pool().size()),
           port(settings),
           buffers(settings, port, context.intake),
@@ -112,9 +112,9 @@ struct OpenNic {
     PacketReceiver receiver;
 };
 
-class DpdkBoard final : public Board {
+class DpdkBoard final : public readout::Board {
 public:
-    explicit DpdkBoard(const BoardContext& context)
+    explicit DpdkBoard(const readout::BoardContext& context)
         : context_(context),
           settings_(context.options),
           link_up_(context.counters.get("link_up", "1 while the NIC has a link", CounterKind::gauge)),
@@ -223,7 +223,7 @@ private:
                  left -= std::min(left, got)) {
                 got = nic_->receiver.receive(time);
             }
-            context_.intake.deliver(std::array{Piece{.kind = Piece::Kind::interruption}});
+            context_.intake.deliver(std::array{readout::Piece{.kind = readout::Piece::Kind::interruption}});
         }
     }
 
@@ -252,7 +252,7 @@ private:
         }
     }
 
-    const BoardContext& context_;
+    const readout::BoardContext& context_;
     DpdkSettings settings_;
     Counter& link_up_;
     Tally missed_;
@@ -273,7 +273,7 @@ private:
     std::size_t left_ = 0;
 };
 
-std::unique_ptr<Board> open_board(const BoardContext& context) {
+std::unique_ptr<readout::Board> open_board(const readout::BoardContext& context) {
     return std::make_unique<DpdkBoard>(context);
 }
 
@@ -281,4 +281,4 @@ std::unique_ptr<Board> open_board(const BoardContext& context) {
 
 extern "C" const DpdkModule weir_module_entry{.open = open_board};
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -7,7 +7,7 @@
 #include "core/options/units.h"
 #include "drivers/dpdk/module/eal.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 /// Addresses that every IOMMU can translate, below those of interrupts and of the EAL's own memory. Many
@@ -32,7 +32,7 @@ void prefer_stack() {
 
 }  // namespace
 
-PacketBuffers::PacketBuffers(const DpdkSettings& settings, NicPort& port, Intake& intake)
+PacketBuffers::PacketBuffers(const DpdkSettings& settings, NicPort& port, readout::Intake& intake)
     : port_(port), intake_(intake) {
     prefer_stack();
     try {
@@ -161,4 +161,4 @@ void PacketBuffers::reclaim() {
     }
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -3,14 +3,14 @@
 #include "drivers/dpdk/module/port.h"
 #include "readout/board.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// The buffers that a port receives into: in slots borrowed from the pool where that can be, and else in
 /// DPDK's own memory. One that holds frames is kept from the NIC until they have completed.
 class PacketBuffers {
 public:
     /// Throws Error, also when the NIC cannot be given access to the pool. It closes the port as it goes.
-    PacketBuffers(const DpdkSettings& settings, NicPort& port, Intake& intake);
+    PacketBuffers(const DpdkSettings& settings, NicPort& port, readout::Intake& intake);
     PacketBuffers(const PacketBuffers&) = delete;
     PacketBuffers& operator=(const PacketBuffers&) = delete;
     ~PacketBuffers() { release(); }
@@ -39,7 +39,7 @@ private:
     void release();
 
     NicPort& port_;
-    Intake& intake_;
+    readout::Intake& intake_;
     std::string why_copies_;
     std::vector<ByteSpan> slots_;
     bool registered_ = false;
@@ -53,4 +53,4 @@ private:
     std::size_t count_ = 0;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -15,7 +15,7 @@
 #include "core/text.h"
 #include "drivers/dpdk/host_checks.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 // DPDK's error numbers seldom tell the cause, which is only in its log. Its own threads write there too.
@@ -128,4 +128,4 @@ void throw_dpdk(std::string_view what, int code, std::string_view cure) {
                             advice.empty() ? "" : ". " + advice));
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

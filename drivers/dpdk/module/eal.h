@@ -4,7 +4,7 @@
 
 #include "drivers/dpdk/settings.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// DPDK's runtime. A process can have one, once, and all else of DPDK must go before it does.
 class Eal {
@@ -20,4 +20,4 @@ public:
 /// lockable memory or a shared IOMMU group, the cure is the one for that.
 [[noreturn]] void throw_dpdk(std::string_view what, int code, std::string_view cure = "");
 
-}  // namespace weir
+}  // namespace weir::drivers

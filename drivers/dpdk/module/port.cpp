@@ -10,7 +10,7 @@
 #include "drivers/dpdk/host_checks.h"
 #include "drivers/dpdk/module/eal.h"
 
-namespace weir {
+namespace weir::drivers {
 
 Mempool make_mempool(const char* name, std::size_t count, std::size_t cache, std::size_t size) {
     Mempool pool(
@@ -194,4 +194,4 @@ std::optional<rte_eth_stats> NicPort::statistics() {
     return statistics;
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

@@ -6,7 +6,7 @@
 
 #include "drivers/dpdk/settings.h"
 
-namespace weir {
+namespace weir::drivers {
 
 struct MempoolDeleter {
     void operator()(rte_mempool* pool) const { rte_mempool_free(pool); }
@@ -67,4 +67,4 @@ private:
     bool closed_ = false;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

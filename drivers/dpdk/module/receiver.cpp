@@ -4,7 +4,7 @@
 
 #include "core/copy.h"
 
-namespace weir {
+namespace weir::drivers {
 namespace {
 
 /// Up to this length a datagram is copied. Its buffer then goes back to the NIC while it is still in the
@@ -16,8 +16,8 @@ constexpr Duration longest_backlog = 100us;
 
 }  // namespace
 
-PacketReceiver::PacketReceiver(const DpdkSettings& settings, const BoardContext& context, NicPort& port,
-                               PacketBuffers& buffers, ArpIgmpResponder& station)
+PacketReceiver::PacketReceiver(const DpdkSettings& settings, const readout::BoardContext& context,
+                               NicPort& port, PacketBuffers& buffers, ArpIgmpResponder& station)
     : settings_(settings),
       intake_(context.intake),
       port_(port),
@@ -66,7 +66,7 @@ void PacketReceiver::finish() {
 }
 
 void PacketReceiver::take_reassembled() {
-    while (const std::optional<UdpDatagram> datagram = decoder_.next()) {
+    while (const std::optional<format::UdpDatagram> datagram = decoder_.next()) {
         take_datagram(*datagram, nullptr);
     }
 }
@@ -86,7 +86,7 @@ WallTime PacketReceiver::arrival_of(std::size_t packets, Instant time) {
 
 [[gnu::always_inline]] inline ByteView PacketReceiver::plain_payload(const rte_mbuf& packet) const {
     const ByteView frame(rte_pktmbuf_mtod(&packet, const std::byte*), packet.data_len);
-    const std::optional<PlainDatagram> datagram = read_plain_datagram(frame);
+    const std::optional<format::PlainDatagram> datagram = format::read_plain_datagram(frame);
     const std::vector<std::uint16_t>& ports = settings_.udp_ports;
     if (!datagram || settings_.addresses.vlan != 0 || !responder_.is_for_us(datagram->destination, false) ||
         (!ports.empty() && ports.front() != datagram->port &&
@@ -116,15 +116,16 @@ std::size_t PacketReceiver::take_plain(std::span<rte_mbuf* const> packets, WallT
     }
     const bool stay = longest > longest_packed && count <= buffers_.spare();
     const ByteSpan room =
-        stay || count * longest > BoardNeeds().room ? ByteSpan() : intake_.room(count * longest);
+        stay || count * longest > readout::BoardNeeds().room ? ByteSpan() : intake_.room(count * longest);
     if (!stay && room.empty()) {
         return 0;
     }
     std::byte* next = room.data();
     for (std::size_t at = 0; at < count; ++at) {
         const ByteView payload(starts[at], sizes[at]);
-        pieces_.items[at] = {stay ? payload : ByteView(next, payload.size()), arrival, Piece::Kind::datagram,
-                             IpAddress::v4(starts[at] - PlainDatagram::sender_before)};
+        pieces_.items[at] = {stay ? payload : ByteView(next, payload.size()), arrival,
+                             readout::Piece::Kind::datagram,
+                             IpAddress::v4(starts[at] - format::PlainDatagram::sender_before)};
         next = stay ? next : copy_short(payload, next);
     }
     pieces_.size = count;
@@ -145,9 +146,10 @@ bool PacketReceiver::take(const rte_mbuf& packet, Instant time, WallTime arrival
         ignored_.add(verdict == ArpIgmpResponder::Verdict::foreign ? 1 : 0);
         return false;
     }
-    std::optional<UdpDatagram> datagram = decoder_.decode(LinkLayer::ethernet, frame, arrival);
+    std::optional<format::UdpDatagram> datagram =
+        decoder_.decode(format::LinkLayer::ethernet, frame, arrival);
     if (!datagram) {
-        const std::optional<IpPacket> ip = parse_ip(LinkLayer::ethernet, frame);
+        const std::optional<format::IpPacket> ip = format::parse_ip(format::LinkLayer::ethernet, frame);
         ignored_.add(ip && ip->is_fragment() ? 0 : 1);
     }
     bool stays = false;
@@ -157,7 +159,7 @@ bool PacketReceiver::take(const rte_mbuf& packet, Instant time, WallTime arrival
     return stays;
 }
 
-bool PacketReceiver::take_datagram(const UdpDatagram& datagram, const rte_mbuf* packet) {
+bool PacketReceiver::take_datagram(const format::UdpDatagram& datagram, const rte_mbuf* packet) {
     const std::vector<std::uint16_t>& ports = settings_.udp_ports;
     if (!ports.empty() && std::ranges::find(ports, datagram.port) == ports.end()) {
         ignored_.add();
@@ -175,7 +177,8 @@ bool PacketReceiver::take_datagram(const UdpDatagram& datagram, const rte_mbuf* 
         copy_bytes(payload, scratch_.data());
         payload = {scratch_.data(), payload.size()};
     }
-    pieces_.add({payload, datagram.arrival, datagram.cut ? Piece::Kind::cut_datagram : Piece::Kind::datagram,
+    pieces_.add({payload, datagram.arrival,
+                 datagram.cut ? readout::Piece::Kind::cut_datagram : readout::Piece::Kind::datagram,
                  datagram.sender});
     if (!in_buffer || must_leave) {
         // The next packet may overwrite it.
@@ -189,4 +192,4 @@ void PacketReceiver::flush() {
     intake_.deliver(pieces_.take());
 }
 
-}  // namespace weir
+}  // namespace weir::drivers

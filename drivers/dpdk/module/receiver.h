@@ -5,12 +5,12 @@
 #include "drivers/dpdk/module/buffers.h"
 #include "format/net/udp_decoder.h"
 
-namespace weir {
+namespace weir::drivers {
 
 /// The data path: takes packets from a port's queues, and delivers the board's datagrams among them.
 class PacketReceiver {
 public:
-    PacketReceiver(const DpdkSettings& settings, const BoardContext& context, NicPort& port,
+    PacketReceiver(const DpdkSettings& settings, const readout::BoardContext& context, NicPort& port,
                    PacketBuffers& buffers, ArpIgmpResponder& station);
 
     /// Takes a burst from each queue, and returns the number of packets.
@@ -18,7 +18,7 @@ public:
     /// No more will be received: delivers or gives up the datagrams that wait for fragments.
     void finish();
 
-    const Reassembler& fragments() const { return decoder_.fragments(); }
+    const format::Reassembler& fragments() const { return decoder_.fragments(); }
 
 private:
     /// A list for one burst.
@@ -43,25 +43,25 @@ private:
     /// Takes any packet. Returns whether its buffer now holds frames in the pool.
     bool take(const rte_mbuf& packet, Instant time, WallTime arrival);
     /// The same for one datagram. `packet` is the one that came last, or null.
-    bool take_datagram(const UdpDatagram& datagram, const rte_mbuf* packet);
+    bool take_datagram(const format::UdpDatagram& datagram, const rte_mbuf* packet);
     void take_reassembled();
     void flush();
 
     const DpdkSettings& settings_;
-    Intake& intake_;
+    readout::Intake& intake_;
     NicPort& port_;
     PacketBuffers& buffers_;
     ArpIgmpResponder& responder_;
-    UdpDecoder decoder_;
+    format::UdpDecoder decoder_;
     Counter& ignored_;
     Counter& copied_;
     WallTime arrival_ = 0;
     Instant backlog_until_{};
-    Few<Piece> pieces_;
+    Few<readout::Piece> pieces_;
     Few<rte_mbuf*> kept_;
     Few<rte_mbuf*> done_;
     /// For a packet in several buffers, or a datagram whose buffer cannot be spared.
     std::vector<std::byte> scratch_;
 };
 
-}  // namespace weir
+}  // namespace weir::drivers

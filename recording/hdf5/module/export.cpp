@@ -17,7 +17,7 @@
 #include "recording/layout.h"
 #include "recording/quality.h"
 
-namespace weir::hdf5 {
+namespace weir::recording::hdf5 {
 namespace {
 
 using FrameVisitor = std::function<void(const RecordedFrame&)>;
@@ -43,7 +43,7 @@ struct Measure {
 /// The datasets that have a row for each frame of a stream.
 class FrameTables {
 public:
-    FrameTables(hid_t group, const Format& format, const Measure& measure)
+    FrameTables(hid_t group, const format::Format& format, const Measure& measure)
         : group_(group), header_(format.header()), measure_(measure) {
         add_counts(group, "number", [](const RecordedFrame& frame) { return frame.number; });
         add_counts(group, "arrival", [](const RecordedFrame& frame) { return frame.arrival; });
@@ -82,25 +82,25 @@ private:
         return dataset;
     }
 
-    Ticks read(const Compound& value, const RecordedFrame& frame) const {
+    format::Ticks read(const format::Compound& value, const RecordedFrame& frame) const {
         return frame.bytes.size() < header_ ? 0 : value.read(frame.bytes.data());
     }
 
-    Dataset& add_compound(hid_t parent, const std::string& name, const Compound& value) {
+    Dataset& add_compound(hid_t parent, const std::string& name, const format::Compound& value) {
         return add_counts(parent, name, [this, value](const RecordedFrame& frame) {
             return static_cast<std::uint64_t>(read(value, frame));
         });
     }
 
-    void add_fields(const Format& format) {
+    void add_fields(const format::Format& format) {
         const Id fields = make_group(group_, "fields");
-        for (const NamedField& entry : format.fields()) {
+        for (const format::NamedField& entry : format.fields()) {
             add_compound(fields, link_name(entry.name), {.fine = entry.field});
         }
         if (format.has_sequence()) {
             add_compound(group_, "sequence", format.layout().sequence->counter);
         }
-        if (const Timestamp* time = format.time()) {
+        if (const format::Timestamp* time = format.time()) {
             set_number(add_compound(group_, "time", time->ticks).id(), "rate", time->rate);
             Dataset& seconds = add(group_, "seconds", H5T_NATIVE_DOUBLE);
             writers_.emplace_back([this, &seconds, stamp = *time](const RecordedFrame& frame) {
@@ -256,14 +256,14 @@ Id counts_type(std::size_t size, const std::vector<std::pair<std::string, std::s
 }
 
 Id gap_type() {
-    Id type = counts_type(sizeof(Gap), {{"frame", offsetof(Gap, frame)},
-                                        {"sequence", offsetof(Gap, sequence)},
-                                        {"count", offsetof(Gap, count)}});
-    check(H5Tinsert(type, "source", offsetof(Gap, source), H5T_NATIVE_UINT32));
+    Id type = counts_type(sizeof(format::Gap), {{"frame", offsetof(format::Gap, frame)},
+                                                {"sequence", offsetof(format::Gap, sequence)},
+                                                {"count", offsetof(format::Gap, count)}});
+    check(H5Tinsert(type, "source", offsetof(format::Gap, source), H5T_NATIVE_UINT32));
     return type;
 }
 
-Id source_type(const Format& format) {
+Id source_type(const format::Format& format) {
     std::vector<std::pair<std::string, std::size_t>> members = {{"flags", offsetof(SourceCounts, flags)},
                                                                 {"frames", offsetof(SourceCounts, frames)},
                                                                 {"bytes", offsetof(SourceCounts, bytes)}};
@@ -295,7 +295,7 @@ public:
 
     hid_t id() const { return group_; }
 
-    void hear(std::uint64_t serial, const Note& note) {
+    void hear(std::uint64_t serial, const format::Note& note) {
         gaps_.append(std::as_bytes(std::span(note.gaps)));
         if ((!note.sources.empty() || note.totals.ended != 0) && serial >= serial_) {
             totals_ = note.totals;
@@ -304,7 +304,7 @@ public:
         }
     }
 
-    void finish(const Format& format) {
+    void finish(const format::Format& format) {
         gaps_.flush();
         Dataset sources(group_, "sources", source_type(format), sources_.size());
         sources.append(std::as_bytes(std::span(sources_)));
@@ -327,7 +327,7 @@ private:
     Id group_;
     Dataset gaps_;
     /// From the latest note that has the sources.
-    std::optional<StreamTotals> totals_;
+    std::optional<format::StreamTotals> totals_;
     std::vector<SourceCounts> sources_;
     std::uint64_t serial_ = 0;
 };
@@ -345,7 +345,7 @@ std::uint64_t write_contents(hid_t root, const Recording& recording,
         frames +=
             write_stream(groups.try_emplace(chosen.stream, root, name).first->second.id(), recording, chosen);
     }
-    recording.survey([&groups](std::size_t stream, std::uint64_t serial, const Note& note) {
+    recording.survey([&groups](std::size_t stream, std::uint64_t serial, const format::Note& note) {
         if (const auto group = groups.find(stream); group != groups.end()) {
             group->second.hear(serial, note);
         }
@@ -384,4 +384,4 @@ std::uint64_t write_file(const Recording& recording, const std::vector<ExportedS
 
 extern "C" const Hdf5Module weir_module_entry{.write = write_file};
 
-}  // namespace weir::hdf5
+}  // namespace weir::recording::hdf5

@@ -9,7 +9,7 @@
 
 #include "core/error.h"
 
-namespace weir::hdf5 {
+namespace weir::recording::hdf5 {
 namespace {
 
 herr_t keep_innermost(unsigned depth, const H5E_error2_t* error, void* cause) {
@@ -216,4 +216,4 @@ void Dataset::flush() {
     held_.clear();
 }
 
-}  // namespace weir::hdf5
+}  // namespace weir::recording::hdf5

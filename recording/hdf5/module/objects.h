@@ -9,7 +9,7 @@
 
 #include "core/bytes.h"
 
-namespace weir::hdf5 {
+namespace weir::recording::hdf5 {
 
 /// Throws Error with the library's cause if a call's result is negative.
 void check(std::int64_t result);
@@ -89,4 +89,4 @@ private:
     std::vector<std::byte> held_;
 };
 
-}  // namespace weir::hdf5
+}  // namespace weir::recording::hdf5

@@ -8,6 +8,8 @@
 
 namespace weir::test {
 
+using namespace transport;
+
 /// What a supervisor and a counter page would give one device, for tests that run several in one thread.
 struct BenchWiring {
     BenchWiring(const Topology& topology, DeviceIndex self, Waiter& waiter)

@@ -9,6 +9,8 @@
 
 namespace weir::test {
 
+using namespace transport;
+
 /// Only a failing test waits this long.
 inline constexpr Duration channel_patience = 30s;
 

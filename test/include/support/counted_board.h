@@ -9,6 +9,8 @@
 
 namespace weir {
 
+using namespace format;
+
 /// Missing, repeated, reordered, resets.
 using Counts = std::array<std::uint64_t, 4>;
 

@@ -12,6 +12,10 @@
 
 namespace weir::test {
 
+using namespace format;
+using namespace runtime;
+using namespace readout;
+
 /// Keeps all that a driver gives, frames it as a readout would, and fails the test where the driver breaks
 /// the Intake's contract. Frames complete at once.
 class FakeIntake final : public Intake {

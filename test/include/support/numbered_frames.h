@@ -10,6 +10,10 @@
 
 namespace weir::test {
 
+using namespace transport;
+using namespace format;
+using namespace recording;
+
 using Numbers = std::vector<std::uint64_t>;
 
 inline Numbers numbers_from(std::uint64_t first, std::uint64_t count) {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 namespace {
 
 /// A handle has 32 bits for a size.
@@ -141,4 +141,4 @@ void ShmemArena::sweep() {
     });
 }
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem

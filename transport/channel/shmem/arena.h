@@ -8,7 +8,7 @@
 #include "transport/channel/message.h"
 #include "transport/link/pool.h"
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 
 /// The pool that a device's shmem sockets send from. Blocks come back in any order. Any thread may use it:
 /// its bookkeeping and its lock are in private memory.
@@ -71,4 +71,4 @@ private:
     std::vector<Quarantined> quarantined_;
 };
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem

@@ -4,7 +4,7 @@
 
 #include "transport/channel/shmem/socket_base.h"
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 namespace {
 
 bool is_delimiter(const Part& part) {
@@ -149,4 +149,4 @@ std::unique_ptr<Socket> make_envelope_socket(const SocketContext& context, Shmem
     }
 }
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem

@@ -5,7 +5,7 @@
 #include "core/copy.h"
 #include "transport/channel/shmem/layout.h"
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 namespace {
 
 constexpr std::size_t completions_in_a_burst = 32;
@@ -260,4 +260,4 @@ bool ShmemInlet::join(ByteView piece) {
     return piece.empty() && (is_joining() || join_.bytes_left == 0);
 }
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem

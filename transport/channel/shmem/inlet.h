@@ -3,7 +3,7 @@
 #include "transport/channel/message.h"
 #include "transport/link/link_receiver.h"
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 
 /// Takes one peer's messages from a link, and checks all that the peer says. One thread uses it, but its
 /// parts may go on any thread, and after it.
@@ -74,4 +74,4 @@ private:
     std::size_t unflushed_ = 0;
 };
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem

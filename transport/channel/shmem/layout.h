@@ -6,7 +6,7 @@
 #include "core/bytes.h"
 #include "transport/link/batch.h"
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 
 inline constexpr std::uint32_t greeting_magic = 0x4d485357;
 inline constexpr std::uint32_t greeting_version = 1;
@@ -59,4 +59,4 @@ constexpr Handle make_handle(HandleForm form, std::uint64_t offset, std::size_t 
             .kind = HandleKind::note};
 }
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem

@@ -5,7 +5,7 @@
 #include "core/copy.h"
 #include "transport/channel/shmem/layout.h"
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 namespace {
 
 constexpr std::size_t piece_size = 256 * kib;
@@ -215,4 +215,4 @@ bool ShmemOutlet::send_piece(const Message& message) {
     return last;
 }
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem

@@ -4,7 +4,7 @@
 #include "transport/channel/shmem/arena.h"
 #include "transport/link/link_sender.h"
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 
 /// A message on its way to one peer or several. It is written into the arena once, when the first needs it.
 class ShmemMessage {
@@ -106,4 +106,4 @@ private:
     std::uint64_t pieces_done_ = 0;
 };
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem

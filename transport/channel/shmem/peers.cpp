@@ -8,7 +8,7 @@
 #include "transport/channel/shmem/layout.h"
 #include "transport/channel/shmem/rendezvous.h"
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 namespace {
 
 using Stage = ShmemPeer::Stage;
@@ -386,4 +386,4 @@ void ShmemPeers::part_with(ShmemPeer& peer) {
     tell(Kind::disconnect, peer.identity.text());
 }
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem

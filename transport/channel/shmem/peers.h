@@ -8,7 +8,7 @@
 #include "transport/channel/shmem/watch_set.h"
 #include "transport/channel/socket.h"
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 
 /// One connection of a socket.
 struct ShmemPeer {
@@ -102,4 +102,4 @@ private:
     std::size_t joined_ = 0;
 };
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem

@@ -14,7 +14,7 @@
 #include "core/error.h"
 #include "core/log.h"
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 namespace {
 
 using Scheme = ChannelAddress::Scheme;
@@ -168,4 +168,4 @@ bool has_foreign_listener(const ChannelAddress& address) {
            S_ISSOCK(file.st_mode);
 }
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem

@@ -1,9 +1,12 @@
 #include "transport/channel/shmem/socket_base.h"
+
 #include <fmt/core.h>
+
 #include <algorithm>
+
 #include "transport/channel/shmem/layout.h"
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 namespace {
 
 /// So that a flood of messages that are dropped cannot keep the thread.
@@ -198,9 +201,9 @@ bool ShmemSocket::flushed() const {
     });
 }
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 class ShmemFactory final : public SocketFactory {
@@ -239,4 +242,4 @@ std::unique_ptr<SocketFactory> make_shmem_factory(ByteCount pool_size) {
     return std::make_unique<ShmemFactory>(pool_size);
 }
 
-}  // namespace weir
+}  // namespace weir::transport

@@ -2,7 +2,7 @@
 
 #include "transport/channel/shmem/peers.h"
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 
 /// What all socket types share. As it stands it is a push, pull, pair or dealer: it sends to its peers in
 /// turn, and receives from them in turn.
@@ -71,4 +71,4 @@ std::unique_ptr<Socket> make_subscription_socket(const SocketContext& context, S
 /// For req, rep and router.
 std::unique_ptr<Socket> make_envelope_socket(const SocketContext& context, ShmemArena& arena);
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem

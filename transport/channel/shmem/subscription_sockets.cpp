@@ -6,7 +6,7 @@
 #include "transport/channel/prefixes.h"
 #include "transport/channel/shmem/socket_base.h"
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 namespace {
 
 class PubSocket final : public ShmemSocket {
@@ -186,4 +186,4 @@ std::unique_ptr<Socket> make_subscription_socket(const SocketContext& context, S
     return std::make_unique<SubSocket>(context, arena);
 }
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem

@@ -9,7 +9,7 @@
 #include "core/error.h"
 #include "core/fd.h"
 
-namespace weir::shmem {
+namespace weir::transport::shmem {
 
 /// Many descriptors behind one, which is readable while any of them is.
 class ShmemWatchSet {
@@ -56,4 +56,4 @@ private:
     Fd fd_;
 };
 
-}  // namespace weir::shmem
+}  // namespace weir::transport::shmem

@@ -15,7 +15,7 @@
 #include "core/fd.h"
 #include "core/log.h"
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 namespace {
 
 using Scheme = ChannelAddress::Scheme;
@@ -205,4 +205,4 @@ void ZmqDial::restart(ZmqHandle& socket) {
     }
 }
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

@@ -8,7 +8,7 @@
 // An inproc address is an abstract Unix socket that admits only this process. libzmq's own inproc tells
 // nothing of its peers, checks no types, and queues for a peer that has not come.
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 
 /// An address that a socket is bound to. It removes its ipc file when it goes.
 class ZmqBinding {
@@ -55,4 +55,4 @@ private:
 /// The host as an IP address, since libzmq binds to no host name. It may block, and throws Error.
 std::string numeric_host(const std::string& host);
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

@@ -13,7 +13,7 @@
 #include "core/fd.h"
 #include "core/text.h"
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 namespace {
 
 constexpr std::size_t key_length = 40;
@@ -176,4 +176,4 @@ std::optional<CurveKeys> read_curve_keys(const SocketConfig& config) {
     return keys;
 }
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

@@ -7,7 +7,7 @@
 #include "transport/channel/socket_config.h"
 
 // Every key here is the 40 characters of its Z85 form.
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 
 struct KeyPair {
     std::string public_key;
@@ -34,4 +34,4 @@ void check_curve(const SocketConfig& config);
 /// Nothing without the key. Throws UsageError with the place.
 std::optional<CurveKeys> read_curve_keys(const SocketConfig& config);
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

@@ -1,7 +1,7 @@
 #include "transport/channel/zeromq/line_socket.h"
 #include "transport/protocol/sockets.h"
 
-namespace weir {
+namespace weir::transport {
 namespace {
 
 class ZeromqFactory final : public SocketFactory {
@@ -28,4 +28,4 @@ std::unique_ptr<SocketFactory> make_zeromq_factory() {
     return std::make_unique<ZeromqFactory>();
 }
 
-}  // namespace weir
+}  // namespace weir::transport

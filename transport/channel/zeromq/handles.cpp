@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "transport/channel/zeromq/zap_authenticator.h"
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 namespace {
 
 /// Each address that connects takes three, with its monitor.
@@ -166,4 +166,4 @@ int ZmqHandle::fd() const {
     return fd;
 }
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

@@ -8,7 +8,7 @@
 #include "transport/channel/message.h"
 
 /// Owners of libzmq's objects.
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 
 /// From this size on a part is sent from its own memory. Below it, a copy costs less than the bookkeeping.
 inline constexpr std::size_t zero_copy_size = 4 * kib;
@@ -88,4 +88,4 @@ private:
     std::unique_ptr<void, int (*)(void*)> socket_;
 };
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

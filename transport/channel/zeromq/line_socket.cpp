@@ -10,7 +10,7 @@
 #include "core/options/units.h"
 #include "transport/channel/zeromq/zap_authenticator.h"
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 namespace {
 
 constexpr int first_retry_milliseconds = 40;
@@ -188,4 +188,4 @@ void LineSocket::note_queue(bool& was_full, bool full, std::string_view peer) co
     }
 }
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

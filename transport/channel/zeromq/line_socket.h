@@ -7,7 +7,7 @@
 #include "transport/channel/zeromq/addresses.h"
 #include "transport/channel/zeromq/monitor.h"
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 
 /// One libzmq socket of a sub-channel: for all its addresses that bind, or for one that connects.
 ///
@@ -84,4 +84,4 @@ std::unique_ptr<Socket> make_publisher(const ZmqContext& zmq, const SocketContex
 /// For all other types.
 std::unique_ptr<Socket> make_native_socket(const ZmqContext& zmq, const SocketContext& context);
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

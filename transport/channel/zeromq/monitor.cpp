@@ -1,14 +1,17 @@
 #include "transport/channel/zeromq/monitor.h"
+
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+
 #include <algorithm>
+
 #include "core/error.h"
 #include "core/fd.h"
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 namespace {
 
 ino_t socket_inode(int descriptor) {
@@ -176,4 +179,4 @@ void ZmqMonitor::settle(const Listener& listener) {
     }
 }
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

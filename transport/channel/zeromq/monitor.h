@@ -1,13 +1,15 @@
 #pragma once
 
 #include <sys/types.h>
+
 #include <functional>
 #include <optional>
 #include <set>
+
 #include "core/clock.h"
 #include "transport/channel/zeromq/handles.h"
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 
 /// The kernel's socket under one of libzmq's connections. libzmq owns the descriptor and may close it at any
 /// time, so its inode tells it from a later one of the same number.
@@ -87,4 +89,4 @@ private:
     Instant next_look_ = never;
 };
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

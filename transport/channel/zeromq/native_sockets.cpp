@@ -8,7 +8,7 @@
 #include "transport/channel/zeromq/line_socket.h"
 #include "transport/channel/zeromq/publications.h"
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 namespace {
 
 using Event = ZmqMonitor::Event;
@@ -439,4 +439,4 @@ std::unique_ptr<Socket> make_native_socket(const ZmqContext& zmq, const SocketCo
     }
 }
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

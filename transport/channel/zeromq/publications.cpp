@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 
 std::uint64_t new_publication() {
     static std::atomic<std::uint64_t> last{0};
@@ -36,4 +36,4 @@ void ZmqPublications::sweep(const std::function<bool(int)>& is_open) {
     }
 }
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

@@ -5,7 +5,7 @@
 
 #include "transport/channel/zeromq/handles.h"
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 
 /// A number for a new publication, which no other in this process has.
 std::uint64_t new_publication();
@@ -33,4 +33,4 @@ private:
     std::unordered_map<const char*, Connection> connections_;
 };
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

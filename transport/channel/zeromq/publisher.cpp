@@ -17,7 +17,7 @@
 #include "transport/channel/zeromq/zap_authenticator.h"
 #include "transport/channel/zeromq/zmtp.h"
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 namespace {
 
 using Found = ZmtpDecoder::Found;
@@ -412,4 +412,4 @@ std::unique_ptr<Socket> make_publisher(const ZmqContext& zmq, const SocketContex
     return std::make_unique<Publisher>(zmq, context);
 }
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

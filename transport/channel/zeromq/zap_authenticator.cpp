@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "core/log.h"
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 namespace {
 
 /// The parts of a request.
@@ -125,4 +125,4 @@ void encrypt(const ZmqContext& context, ZmqHandle& socket, const CurveKeys& keys
     socket.set_text(ZMQ_CURVE_SECRETKEY, keys.own.secret_key);
 }
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

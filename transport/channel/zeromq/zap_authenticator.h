@@ -9,7 +9,7 @@
 #include "transport/channel/zeromq/curve_keys.h"
 #include "transport/channel/zeromq/handles.h"
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 
 /// Tells libzmq which keys and addresses may connect, for all sockets of one context (ZeroMQ RFC 27, ZAP).
 class ZapAuthenticator {
@@ -50,4 +50,4 @@ void check_addresses(const ZmqContext& context, ZmqHandle& socket, const SocketC
 /// or SIZE_MAX if it binds.
 void encrypt(const ZmqContext& context, ZmqHandle& socket, const CurveKeys& keys, std::size_t place);
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

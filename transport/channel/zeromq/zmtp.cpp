@@ -5,7 +5,7 @@
 #include "core/text.h"
 #include "transport/channel/zeromq/handles.h"
 
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 namespace {
 
 using namespace std::string_view_literals;
@@ -182,4 +182,4 @@ ZmtpDecoder::Found ZmtpDecoder::end_body() {
     return std::exchange(skipping_, false) ? Found::oversized : Found::message;
 }
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

@@ -6,7 +6,7 @@
 #include "transport/channel/message.h"
 
 /// ZMTP 3.1 with the NULL mechanism (https://rfc.zeromq.org/spec/37/), as far as a publisher needs it.
-namespace weir::zeromq {
+namespace weir::transport::zeromq {
 
 /// The greeting and the READY command of a socket of that type, such as "PUB".
 std::string zmtp_opening(std::string_view type);
@@ -70,4 +70,4 @@ private:
     bool skipping_ = false;
 };
 
-}  // namespace weir::zeromq
+}  // namespace weir::transport::zeromq

@@ -14,7 +14,7 @@
 #include "runtime/held_keys.h"
 #include "runtime/per_format.h"
 
-namespace weir::kafka {
+namespace weir::devices::kafka {
 namespace {
 
 /// What librdkafka keeps beside a frame, roughly.
@@ -23,9 +23,9 @@ constexpr ByteCount record_cost = 512;
 constexpr Duration broker_patience = 3s;
 constexpr int probe_milliseconds = 100;
 
-class Producer final : public Sink {
+class Producer final : public runtime::Sink {
 public:
-    Producer(const DeviceContext& context, SinkHost& host)
+    Producer(const runtime::DeviceContext& context, runtime::SinkHost& host)
         : host_(host),
           trouble_(context.trouble),
           duplicates_(context.counters.get("duplicates", "Resent frames that were not produced again")),
@@ -40,14 +40,14 @@ public:
     bool ready() const override { return waiting_ < kafka_window; }
 
     // Death before the commit: the frames come again, and the broker may get them twice.
-    void take(const Batch& batch, Receipt receipt) override {
+    void take(const transport::Batch& batch, transport::Receipt receipt) override {
         Ticket& ticket = tickets_.emplace_back(
             Ticket{receipt, {batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()}});
         if (batch.is_note()) {
             return;
         }
         produced_.add(batch, fresh_);
-        for (const Verdict::Run& run : fresh_) {
+        for (const runtime::Verdict::Run& run : fresh_) {
             for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
                 produce(batch, index, ticket);
             }
@@ -73,8 +73,8 @@ public:
 
 private:
     struct Ticket {
-        Receipt receipt;
-        HeldKeys::Range keys;
+        transport::Receipt receipt;
+        runtime::HeldKeys::Range keys;
         /// Those that the broker has not acknowledged.
         std::uint32_t records = 0;
     };
@@ -107,13 +107,13 @@ private:
         rd_kafka_queue_destroy(events);
     }
 
-    void produce(const Batch& batch, std::uint32_t index, Ticket& ticket) {
-        const StreamInfo& stream = batch.stream();
+    void produce(const transport::Batch& batch, std::uint32_t index, Ticket& ticket) {
+        const transport::StreamInfo& stream = batch.stream();
         const ByteView frame = batch.frame(index);
         source_.assign(stream.node).append("/").append(stream.device);
-        const Format& format = formats_.of(stream);
+        const format::Format& format = formats_.of(stream);
         char separator = '/';
-        for (const NamedField& each : format.fields().first(format.source_names().size())) {
+        for (const format::NamedField& each : format.fields().first(format.source_names().size())) {
             if (frame.size() >= format.header()) {
                 fmt::format_to(std::back_inserter(source_), "{}{}={}", std::exchange(separator, ','),
                                each.name, each.field.read(frame.data()));
@@ -240,14 +240,14 @@ private:
         return true;
     }
 
-    SinkHost& host_;
+    runtime::SinkHost& host_;
     SharedText& trouble_;
     Counter& duplicates_;
     std::string topic_;
-    PerFormat<Format> formats_{[](const Format& format) { return format; }};
-    CommittedKeys acknowledged_;
-    HeldKeys produced_;
-    std::vector<Verdict::Run> fresh_;
+    runtime::PerFormat<format::Format> formats_{[](const format::Format& format) { return format; }};
+    runtime::CommittedKeys acknowledged_;
+    runtime::HeldKeys produced_;
+    std::vector<runtime::Verdict::Run> fresh_;
     /// librdkafka holds pointers to these.
     std::deque<Ticket> tickets_;
     ByteCount waiting_ = 0;
@@ -265,11 +265,12 @@ private:
 };
 
 }  // namespace
-}  // namespace weir::kafka
+}  // namespace weir::devices::kafka
 
-extern "C" const weir::KafkaModule weir_module_entry{
-    .check = [](const weir::Value& options) { weir::kafka::make_conf(options); },
-    .stated_limit = weir::kafka::stated_limit,
-    .make_sink = [](const weir::DeviceContext& context, weir::SinkHost& host) -> std::unique_ptr<weir::Sink> {
-        return std::make_unique<weir::kafka::Producer>(context, host);
+extern "C" const weir::devices::KafkaModule weir_module_entry{
+    .check = [](const weir::Value& options) { weir::devices::kafka::make_conf(options); },
+    .stated_limit = weir::devices::kafka::stated_limit,
+    .make_sink = [](const weir::runtime::DeviceContext& context,
+                    weir::runtime::SinkHost& host) -> std::unique_ptr<weir::runtime::Sink> {
+        return std::make_unique<weir::devices::kafka::Producer>(context, host);
     }};

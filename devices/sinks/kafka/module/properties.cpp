@@ -11,7 +11,7 @@
 #include "core/error.h"
 #include "core/text.h"
 
-namespace weir::kafka {
+namespace weir::devices::kafka {
 namespace {
 
 using Property = std::pair<std::string_view, std::string_view>;
@@ -133,4 +133,4 @@ ByteCount stated_limit(const Value& options) {
     return limit == no_limit ? 0 : std::stoull(limit);
 }
 
-}  // namespace weir::kafka
+}  // namespace weir::devices::kafka

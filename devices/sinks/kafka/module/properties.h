@@ -7,7 +7,7 @@
 #include "core/bytes.h"
 #include "core/options/value.h"
 
-namespace weir::kafka {
+namespace weir::devices::kafka {
 
 using Conf = std::unique_ptr<rd_kafka_conf_t, void (*)(rd_kafka_conf_t*)>;
 
@@ -19,4 +19,4 @@ void add_properties_file(const Conf& conf, const Value& options);
 /// See KafkaModule::stated_limit.
 ByteCount stated_limit(const Value& options);
 
-}  // namespace weir::kafka
+}  // namespace weir::devices::kafka
