@@ -1,5 +1,5 @@
 # Records a board that sends jumbo datagrams to 10.0.0.3:6006, from a NIC that is bound to vfio-pci.
-# docs/drivers/dpdk.md shows how to set the host up.
+# docs/guide/drivers/dpdk.md shows how to set the host up.
 name: dpdk
 
 devices:

@@ -1,5 +1,5 @@
 # Records a PCIe card with an XDMA core, one frame for each AXI-Stream packet.
-# Bind the card to vfio-pci first (docs/drivers/vfio.md), and put in its address.
+# Bind the card to vfio-pci first (docs/guide/drivers/vfio.md), and put in its address.
 #   weir run examples/vfio.yaml
 name: pcie
 devices:

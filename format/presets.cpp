@@ -16,7 +16,7 @@ struct Preset {
     std::string_view yaml;
 };
 
-// docs/formats.md names the source of each layout.
+// docs/reference/formats.md names the source of each layout.
 constexpr std::array presets = {
     Preset{"sim", R"(
         byte_order: little

@@ -62,7 +62,7 @@ int print_keys(const Arguments& /*arguments*/) {
     print_section("## Links", "", node::link_schema());
     print_section("## Devices", "Every device has these keys, and those of its type.",
                   node::common_device_schema());
-    print_section("### Channels", "Every device has these too. See [Coming from FairMQ](fairmq.md).",
+    print_section("### Channels", "Every device has these too. See [Coming from FairMQ](../start/fairmq.md).",
                   transport::channel_device_schema());
     print_section("### A sub-channel", "FairMQ's spelling of each key is accepted too.",
                   transport::socket_schema());

@@ -48,8 +48,9 @@ public:
                 flags += fmt::format("{}--format {}", flags.empty() ? "" : " or ", candidate.name);
             }
         }
-        return flags.empty() ? "no preset fits these datagrams; docs/formats.md shows how to describe them"
-                             : "a preset's framing fits these datagrams: try " + flags;
+        return flags.empty()
+                   ? "no preset fits these datagrams; docs/reference/formats.md shows how to describe them"
+                   : "a preset's framing fits these datagrams: try " + flags;
     }
 
 private:

@@ -1,4 +1,4 @@
-# Prometheus and Grafana with weir's alerts and dashboards: see docs/dashboards.md.
+# Prometheus and Grafana with weir's alerts and dashboards: see docs/guide/dashboards.md.
 #   GRAFANA_PASSWORD=... docker compose up --detach
 # Both use the host's network, since a node serves its metrics on loopback unless told otherwise.
 name: weir-monitoring

@@ -158,9 +158,10 @@ std::unique_ptr<readout::Board> open_board(const readout::BoardContext& context)
 }
 
 const readout::DriverType& plugin_driver() {
-    static const readout::DriverType type{.name = "plugin",
-                                          .summary = "A driver of your own: see [Plugins](plugins.md).",
-                                          .schema = any_plugin_schema()};
+    static const readout::DriverType type{
+        .name = "plugin",
+        .summary = "A driver of your own: see [Plugins](../guide/plugins.md).",
+        .schema = any_plugin_schema()};
     return type;
 }
 

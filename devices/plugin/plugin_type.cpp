@@ -102,7 +102,7 @@ const runtime::DeviceType& plugin_type() {
         schema.push_back(flush_key());
         return runtime::DeviceType{
             .name = "plugin",
-            .summary = "A stage, a sink or a device of your own: see [Plugins](plugins.md).",
+            .summary = "A stage, a sink or a device of your own: see [Plugins](../guide/plugins.md).",
             .schema = std::move(schema),
             .resolve = resolve};
     }();

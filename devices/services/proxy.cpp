@@ -171,7 +171,8 @@ const runtime::DeviceType& proxy_type() {
     static const runtime::DeviceType type{
         .name = "proxy",
         .summary =
-            "Carries `protocol: weir` between the peers of its `channels`: see [Presence](presence.md).",
+            "Carries `protocol: weir` between the peers of its `channels`: see "
+            "[Presence](../guide/presence.md).",
         .role = Role::service,
         .check = [](const Value& options,
                     std::span<const runtime::Upstream>) { sockets_of(options, "proxy"); },

@@ -1,4 +1,4 @@
-"""Takes the figures of docs/performance.md: survey.py FOLDER
+"""Takes the figures of docs/reference/performance.md: survey.py FOLDER
 
 Runs each benchmark whose result is not in FOLDER yet, prints the ratios, and draws ratios.png and soak.png
 there. It takes about 25 minutes, and wants a host with nothing else to do.

@@ -1,4 +1,4 @@
-"""Reads a builder's events by the layout in docs/builder.md."""
+"""Reads a builder's events by the layout in docs/guide/builder.md."""
 
 import struct
 from collections import namedtuple

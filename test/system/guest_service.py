@@ -1,6 +1,6 @@
 """weir@.service under systemd, which is process 1 of a namespace here. test_service.py runs this in a guest.
 
-The guest's root is a throw-away copy, so this installs into it as docs/install.md says.
+The guest's root is a throw-away copy, so this installs into it as docs/start/install.md says.
 """
 
 import os

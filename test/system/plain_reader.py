@@ -1,4 +1,4 @@
-"""Reads undamaged recordings as docs/recording-format.md describes them, and shares no code with weir."""
+"""Reads undamaged recordings by docs/reference/recording-format.md, and shares no code with weir."""
 
 import json
 import struct

@@ -264,5 +264,5 @@ def test_replay_gives_each_stream_to_the_readout_of_its_name(tmp_path):
 
 
 def test_the_reference_page_is_current():
-    page = (ROOT / "docs" / "keys.md").read_text()
-    assert page == weir("keys", expect=0).stdout, "regenerate it: build/bin/weir keys > docs/keys.md"
+    page = (ROOT / "docs" / "reference" / "keys.md").read_text()
+    assert page == weir("keys", expect=0).stdout, "regenerate it: weir keys > docs/reference/keys.md"

@@ -130,9 +130,9 @@ def test_each_alert_fires_and_clears():
 @pytest.mark.quick
 def test_each_alert_has_its_entry_in_the_runbook():
     for name, rule in ALERTS.items():
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{name.lower()}"
-        assert name.lower() in anchors(ROOT / "docs" / "runbook.md")
-        assert f"runbook.md#{name.lower()}" in links(ROOT / "docs" / "dashboards.md")
+        assert rule["annotations"]["runbook"] == f"docs/guide/runbook.md#{name.lower()}"
+        assert name.lower() in anchors(ROOT / "docs" / "guide" / "runbook.md")
+        assert f"runbook.md#{name.lower()}" in links(ROOT / "docs" / "guide" / "dashboards.md")
 
 
 def test_panels_have_ids_and_places_of_their_own():

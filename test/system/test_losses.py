@@ -265,7 +265,7 @@ def test_each_loss_reaches_the_recording_inspect_the_hdf5_export_and_python(run,
 
 
 def test_the_manual_has_the_table_of_the_code(kinds):
-    page = (ROOT / "docs" / "losses.md").read_text()
+    page = (ROOT / "docs" / "reference" / "losses.md").read_text()
     rows = re.findall(r"^\| `\w+` \| (?:failed|degraded|chosen) \|.*$", page, re.MULTILINE)
     assert rows == ["| `{kind}` | {effect} | {unit} | {sentence} |".format_map(kind) for kind in kinds]
 

@@ -69,7 +69,7 @@ def words_by_line(text):
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("name", ["tutorial.md", "new-board.md"])
 def test_the_commands_succeed_and_print_what_the_page_shows(tmp_path, name):
-    page = ROOT / "docs" / name
+    page = ROOT / "docs" / "start" / name
     output = run_script(tmp_path, script_of(page))
     printed = dict(part.split("\n", 1) for part in output.split(MARK)[1:])
     steps = blocks(page)

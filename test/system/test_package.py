@@ -141,7 +141,8 @@ def test_cmake_installs_all_that_a_host_without_the_trees_needs(root, install):
     assert "ExecStart=/opt/weir/bin/weir " in (prefix / "lib/systemd/system/weir@.service").read_text()
     assert "properties" in json.loads((prefix / "share/weir/weir.schema.json").read_text())
     for pattern in ("lib/weir/dpdk.so", "lib/weir/kafka.so", "lib/udev/rules.d/*", "lib/sysctl.d/*",
-                    "share/man/man1/weir.1", "share/*/*completions*/weir*", "share/doc/weir/docs/install.md",
+                    "share/man/man1/weir.1", "share/*/*completions*/weir*",
+                    "share/doc/weir/docs/start/install.md",
                     "share/doc/weir/deploy/monitoring/*.y*ml"):
         assert any(file.stat().st_size for file in prefix.glob(pattern)), pattern
 

@@ -102,7 +102,7 @@ def digitiser_event(board, counter, samples):
 
 @pytest.mark.quick
 def test_the_manuals_board_with_no_preset_works_from_yaml_alone(tmp_path):
-    manual = (ROOT / "docs" / "formats.md").read_text()
+    manual = (ROOT / "docs" / "reference" / "formats.md").read_text()
     example = yaml.safe_load(re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)[-1])
     # Board 3 loses one event as its counter wraps, and board 9 one to damage.
     events = [digitiser_event(board, start + index, 10 * index) for index in range(100)

@@ -1,4 +1,4 @@
-"""One end of a link between nodes, written from docs/wire-format.md. It knows nothing of marks."""
+"""One end of a link between nodes, written from docs/reference/wire-format.md. It knows nothing of marks."""
 
 import struct
 

@@ -169,7 +169,7 @@ const Schema& network_schema() {
          .least = 1},
         {.name = "curve",
          .kind = OptionKind::section,
-         .help = "Encryption: see [Security](security.md).",
+         .help = "Encryption: see [Security](../guide/security.md).",
          .keys = zeromq::curve_schema()},
     };
     return schema;

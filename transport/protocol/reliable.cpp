@@ -1,4 +1,4 @@
-// Credit and acknowledgements on a mesh: see docs/wire-format.md.
+// Credit and acknowledgements on a mesh: see docs/reference/wire-format.md.
 
 #include "transport/protocol/reliable.h"
 

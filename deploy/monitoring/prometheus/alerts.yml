@@ -1,8 +1,8 @@
-# Each alert has an entry in docs/runbook.md, and cases in test/monitoring/alerts_test.yml.
+# Each alert has an entry in docs/guide/runbook.md, and cases in test/monitoring/alerts_test.yml.
 groups:
   - name: weir
     rules:
-      # Every kind of loss in docs/losses.md, but for those that the user chose.
+      # Every kind of loss in docs/reference/losses.md, but for those that the user chose.
       - record: weir:frames_lost:total
         expr: label_replace(weir_losses_total{effect!="chosen"}, "reason", "$1", "kind", "(.+)")
 
@@ -17,7 +17,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.node }}: data was lost or spoiled at {{ $labels.device }} ({{ $labels.reason }})"
-          runbook: docs/runbook.md#weirframeslost
+          runbook: docs/guide/runbook.md#weirframeslost
 
       # A board that has never sent has no source, and so no weir_source_idle_seconds.
       - alert: WeirBoardSilent
@@ -30,7 +30,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.node }}: no frame comes from {{ $labels.device }}"
-          runbook: docs/runbook.md#weirboardsilent
+          runbook: docs/guide/runbook.md#weirboardsilent
 
       - alert: WeirSourceSilent
         expr: |
@@ -41,7 +41,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }}: {{ $labels.source }} of {{ $labels.device }} has stopped sending"
-          runbook: docs/runbook.md#weirsourcesilent
+          runbook: docs/guide/runbook.md#weirsourcesilent
 
       # A pool can fill before a link runs out of credit, and the other way round.
       - alert: WeirBackPressure
@@ -55,7 +55,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }}: {{ $labels.device }} is held back by a device after it"
-          runbook: docs/runbook.md#weirbackpressure
+          runbook: docs/guide/runbook.md#weirbackpressure
 
       # The same form as WeirFramesLost.
       - alert: WeirDeviceRestarted
@@ -67,7 +67,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }}: {{ $labels.device }} died and was started again"
-          runbook: docs/runbook.md#weirdevicerestarted
+          runbook: docs/guide/runbook.md#weirdevicerestarted
 
       - alert: WeirDeviceInTrouble
         expr: |
@@ -77,7 +77,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.node }}: something keeps {{ $labels.device }} from working"
-          runbook: docs/runbook.md#weirdeviceintrouble
+          runbook: docs/guide/runbook.md#weirdeviceintrouble
 
       - alert: WeirRunFailed
         expr: |
@@ -86,7 +86,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }}: the present or last run has failed"
-          runbook: docs/runbook.md#weirrunfailed
+          runbook: docs/guide/runbook.md#weirrunfailed
 
       - alert: WeirDiskLow
         expr: weir_disk_free_bytes / weir_disk_size_bytes < 0.1
@@ -94,7 +94,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }}: {{ $labels.directory }} has {{ $value | humanizePercentage }} free"
-          runbook: docs/runbook.md#weirdisklow
+          runbook: docs/guide/runbook.md#weirdisklow
 
       # The roomiest directory counts, not their sum, as several may share a disk. The floor of 100 MB keeps
       # the alert on once the disk is full and nothing more is written.
@@ -106,7 +106,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.node }}: {{ $labels.device }} has room for less than 30 minutes"
-          runbook: docs/runbook.md#weirdiskfilling
+          runbook: docs/guide/runbook.md#weirdiskfilling
 
       - alert: WeirNodeDown
         expr: up{job="weir"} == 0
@@ -114,4 +114,4 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The node at {{ $labels.instance }} does not answer"
-          runbook: docs/runbook.md#weirnodedown
+          runbook: docs/guide/runbook.md#weirnodedown

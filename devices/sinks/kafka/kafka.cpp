@@ -82,7 +82,7 @@ void check_kafka_frame_size(const Value& options, const std::string& sender, Byt
 const runtime::DeviceType& kafka_type() {
     static const runtime::DeviceType type{
         .name = "kafka",
-        .summary = "Produces each frame as a Kafka record: see [Kafka](kafka.md).",
+        .summary = "Produces each frame as a Kafka record: see [Kafka](../guide/kafka.md).",
         .role = Role::sink,
         .schema = {{.name = "brokers", .help = "Each as `HOST:PORT`.", .required = true, .many = true},
                    {.name = "topic", .help = "Where the records go.", .required = true},
