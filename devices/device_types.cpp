@@ -1,7 +1,5 @@
 #include "devices/device_types.h"
 
-#include "devices/services/proxy.h"
-
 namespace weir::devices {
 
 std::vector<const runtime::DeviceType*>& device_types() {

@@ -204,7 +204,7 @@ private:
         const bool may_drop =
             channel.delivery == optional || gets_only_copies(status_.topology, channel.server);
         const bool publishes_frames =
-            channel.type == "pub" && sends_unconfirmed(status_.devices[channel.server]);
+            channel.type == "pub" && status_.devices[channel.server].sends_unconfirmed;
         for (const auto& [reason, messages] : channel.dropped) {
             if (publishes_frames && (reason == "peer_gone" || reason == "queue_full")) {
                 // The ledger has these as frames, at the gateway.

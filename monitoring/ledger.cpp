@@ -66,7 +66,7 @@ private:
     bool collects(std::size_t device) const { return status_.topology.devices[device].collects; }
     /// Whether the frames that come to it go no further under their sender's account.
     bool ends_branch(std::size_t device) const { return links_[device].lanes.empty() || collects(device); }
-    bool only_sends(std::size_t device) const { return sends_unconfirmed(status_.devices[device]); }
+    bool only_sends(std::size_t device) const { return status_.devices[device].sends_unconfirmed; }
     std::string route(const Branch& branch) const;
     template <class... Args>
     void complain(fmt::format_string<Args...> text, Args&&... args) {
@@ -440,10 +440,6 @@ std::uint64_t DeviceFlow::total_dropped() const {
         sum += drops.frames;
     }
     return sum;
-}
-
-bool sends_unconfirmed(const DeviceStatus& device) {
-    return device.type == "gateway";
 }
 
 std::uint64_t acquired(const ReadoutStatus& readout) {

@@ -69,9 +69,6 @@ struct Ledger {
     bool balanced() const { return imbalances.empty(); }
 };
 
-/// Whether it is a plain gateway. Its frames count as sent and not as delivered, since no peer confirms them.
-bool sends_unconfirmed(const DeviceStatus& device);
-
 /// All that a readout took from its board.
 std::uint64_t acquired(const ReadoutStatus& readout);
 

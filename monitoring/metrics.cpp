@@ -161,7 +161,7 @@ void add_flow(Page& page, Role role, const DeviceStatus& device, const DeviceFlo
         return;
     }
     page.counter("weir_frames_delivered_total", "Frames whose branch ended at the device.",
-                 sends_unconfirmed(device) ? 0 : flow.delivered);
+                 device.sends_unconfirmed ? 0 : flow.delivered);
     page.counter("weir_frames_filtered_total", "Frames that the device chose not to keep.", flow.filtered);
     page.counter("weir_frames_dead_lettered_total", "Frames set aside because the device failed on them.",
                  flow.dead_lettered);

@@ -155,6 +155,8 @@ struct NodeEvent {
 /// One device, as read from its counter page.
 struct DeviceStatus {
     std::string type;
+    /// No peer confirms its frames, so they count as sent and not as delivered.
+    bool sends_unconfirmed = false;
     DeviceState state = DeviceState::starting;
     /// 0 when it has no process.
     int pid = 0;

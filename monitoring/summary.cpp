@@ -96,7 +96,7 @@ std::string oddities_text(const std::string& name, const DeviceStatus& device) {
     if (device.collected) {
         remark(device.collected->waiting, "still kept");
     }
-    if (sends_unconfirmed(device)) {
+    if (device.sends_unconfirmed) {
         remark(device.held, "sent, which nobody confirms");
     }
     constexpr std::string_view injected = "injected.";

@@ -206,6 +206,8 @@ struct BoardNeeds {
     Value format;
 };
 
+struct DriverDescription;
+
 /// A kind of board. Each driver defines one, and drivers/drivers.cpp lists them.
 struct DriverType {
     std::string_view name;
@@ -216,6 +218,12 @@ struct DriverType {
     BoardNeeds (*needs)(const Value& options, const std::string& device) = nullptr;
     /// Throws Error with the cause and the cure.
     std::unique_ptr<Board> (*open)(const BoardContext& context) = nullptr;
+    /// Whether the data comes from software or from files, and not from a live board.
+    bool simulated = false;
+    /// Whether a node may keep reading the board between runs.
+    bool reads_between_runs = true;
+    /// What it tells `weir doctor`, `list`, `init` and `--replay`. Optional: see driver_description.h.
+    const DriverDescription* description = nullptr;
 };
 
 /// Ends a readout's sleep when a board's descriptor is ready, once for each arm(). A plain watch would keep

@@ -13,6 +13,11 @@
 #include "format/format.h"
 #include "transport/link/batch.h"
 
+namespace weir {
+struct Endpoint;
+struct ModuleName;
+}  // namespace weir
+
 namespace weir::runtime {
 
 /// A stage's decision on one batch. Frames that it does not keep count as `filtered`.
@@ -292,6 +297,28 @@ struct DeviceType {
     /// Whether it gets the run's assessments, and when the last one comes. See AssessmentFeed.
     enum class Assessments { none, until_inputs_end, until_run_ends };
     Assessments assessments = Assessments::none;
+
+    // The node and the commands go by the properties below, and never by a type's name.
+
+    /// Whether it writes recordings into the folders of its key `directory`. Those folders decide the run's
+    /// number, `weir doctor` checks them, and `--output` replaces them.
+    bool records = false;
+    /// Whether a sink that does not record may run under `--replay`. If not, its frames are discarded there.
+    bool safe_in_replay = false;
+    /// Whether a stage sends on every frame that it gets, so that its output rate is its input rate.
+    bool forwards_all = false;
+    /// Whether `weir ctl trigger` sends it a command.
+    bool takes_triggers = false;
+    /// Whether no peer confirms a sink's frames. They then count as sent, and not as delivered.
+    bool sends_unconfirmed = false;
+    /// The module that it loads, if any.
+    const ModuleName* module = nullptr;
+    /// For a type with a TCP server of its own: parses its key `address`. Such a device gets `allow_from`.
+    Endpoint (*parse_address)(const Value& address) = nullptr;
+    /// Adds the defaults that a schema cannot state to the options, which are as the user wrote them.
+    void (*add_defaults)(Value& options) = nullptr;
+    /// Throws UsageError if the device cannot take the `longest` frames of `sender`.
+    void (*check_frame_size)(const Value& options, const std::string& sender, ByteCount longest) = nullptr;
 };
 
 /// The same for two devices that do the same to a frame, as `push` workers do.

@@ -10,7 +10,7 @@
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/text.h"
-#include "devices/plugin/driver.h"
+#include "devices/device_types.h"
 #include "format/presets.h"
 
 namespace weir::cli {

@@ -8,7 +8,6 @@
 #include "cli/editor/format_keys.h"
 #include "core/options/yaml.h"
 #include "devices/device_types.h"
-#include "devices/plugin/driver.h"
 #include "drivers/registers/register_config.h"
 #include "format/format.h"
 #include "node/config/schema.h"

@@ -2,7 +2,6 @@
 
 #include "cli/command.h"
 #include "devices/device_types.h"
-#include "devices/plugin/driver.h"
 #include "drivers/registers/register_config.h"
 #include "node/config/schema.h"
 #include "transport/channel/channel_config.h"

@@ -249,6 +249,7 @@ const runtime::DeviceType& plain_gateway_type() {
         .summary = "Sends frames as messages.",
         .role = Role::sink,
         .run = run_gateway,
+        .sends_unconfirmed = true,
     };
     return type;
 }

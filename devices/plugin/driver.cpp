@@ -1,11 +1,10 @@
-#include "devices/plugin/driver.h"
-
 #include <fmt/core.h>
 
 #include <map>
 
 #include "core/error.h"
 #include "core/text.h"
+#include "devices/device_types.h"
 #include "devices/plugin/instance.h"
 #include "drivers/drivers.h"
 #include "readout/board.h"
@@ -189,8 +188,11 @@ std::vector<const readout::DriverType*> drivers_for(const Value& given, const st
                         library.path, library.kind()));
     }
     library.require_options(given);
-    const readout::DriverType type{
-        .name = plugin_driver().name, .schema = library.schema(), .needs = needs, .open = open_board};
+    const readout::DriverType type{.name = plugin_driver().name,
+                                   .schema = library.schema(),
+                                   .needs = needs,
+                                   .open = open_board,
+                                   .reads_between_runs = false};
     return {&types.try_emplace(&library, type).first->second};
 }
 

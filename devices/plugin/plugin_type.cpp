@@ -56,6 +56,7 @@ runtime::DeviceType type_of(const PluginLibrary& library) {
     runtime::DeviceType type{.name = "plugin", .schema = library.schema(), .check = check};
     if (library.table.kind == WEIR_SINK) {
         type.role = Role::sink;
+        type.safe_in_replay = library.has(WEIR_SAFE_IN_REPLAY);
         type.schema.push_back(flush_key());
         type.make_sink = make_plugin_sink;
     } else if (library.table.kind == WEIR_DEVICE) {
@@ -87,14 +88,6 @@ const runtime::DeviceType& resolve(const Value& given, const std::string& folder
 }
 
 }  // namespace
-
-bool is_outside_plugin(const Value& device, const std::string& folder) {
-    if (device["library"].is_null()) {
-        return false;
-    }
-    const PluginLibrary& library = load_plugin(device, folder);
-    return library.table.kind == WEIR_SINK && !library.has(WEIR_SAFE_IN_REPLAY);
-}
 
 const runtime::DeviceType& plugin_type() {
     static const runtime::DeviceType type = [] {

@@ -1,10 +1,9 @@
-#include "devices/services/proxy.h"
-
 #include <fmt/core.h>
 
 #include "core/error.h"
 #include "core/log.h"
 #include "core/options/units.h"
+#include "devices/device_types.h"
 #include "runtime/device_loop.h"
 #include "transport/channel/channel_config.h"
 #include "transport/channel/rate_log.h"
@@ -153,9 +152,8 @@ Value with_defaults(Value keys) {
     return keys;
 }
 
-}  // namespace
-
-void add_proxy_defaults(Value& device) {
+/// Gives each channel the type, the protocol and the transport that go without saying.
+void add_defaults(Value& device) {
     Value* channels = device.find("channels");
     if (channels != nullptr && channels->is_list()) {
         *channels = with_defaults(*channels);
@@ -167,6 +165,8 @@ void add_proxy_defaults(Value& device) {
     }
 }
 
+}  // namespace
+
 const runtime::DeviceType& proxy_type() {
     static const runtime::DeviceType type{
         .name = "proxy",
@@ -177,6 +177,7 @@ const runtime::DeviceType& proxy_type() {
         .check = [](const Value& options,
                     std::span<const runtime::Upstream>) { sockets_of(options, "proxy"); },
         .run = [](runtime::ProcessContext& process) { ProxyLoop(process).run(); },
+        .add_defaults = add_defaults,
     };
     return type;
 }

@@ -9,6 +9,7 @@ const runtime::DeviceType& relay_type() {
         .summary = "Forwards every frame without reading it.",
         .make_stage = make_keep_all,
         .takes_packed = true,
+        .forwards_all = true,
     };
     return type;
 }

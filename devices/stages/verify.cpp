@@ -108,6 +108,7 @@ const runtime::DeviceType& verify_type() {
         .make_stage = [](const runtime::DeviceContext&) -> std::unique_ptr<runtime::Stage> {
             return std::make_unique<Verify>();
         },
+        .forwards_all = true,
     };
     return type;
 }

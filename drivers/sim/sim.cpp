@@ -145,7 +145,9 @@ const readout::DriverType& sim_driver() {
         .summary = "A board in software, which generates frames or replays files.",
         .schema = sim::schema(),
         .needs = sim::needs,
-        .open = sim::open};
+        .open = sim::open,
+        .simulated = true,
+        .reads_between_runs = false};
     return type;
 }
 

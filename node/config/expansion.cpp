@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "core/text.h"
-#include "devices/device_types.h"
 #include "devices/network/gateway.h"
 #include "devices/network/network.h"
 #include "drivers/channel/channel.h"
@@ -169,7 +168,7 @@ std::vector<Route> Expansion::finish() {
         }
         // Workers that differ only in their addresses do the same work.
         for (const Option& option : transport::channel_device_schema()) {
-            if (option.name != "allow_from" || device.type != &devices::tap_type()) {
+            if (option.name != "allow_from" || device.type->parse_address == nullptr) {
                 device.options.erase(option.name);
             }
         }

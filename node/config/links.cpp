@@ -6,8 +6,6 @@
 
 #include "core/options/units.h"
 #include "core/text.h"
-#include "devices/device_types.h"
-#include "devices/sinks/kafka/kafka.h"
 #include "node/config/node_config.h"
 #include "node/config/schema.h"
 
@@ -88,9 +86,9 @@ void trace(NodeConfig& config, DeviceIndex index, std::vector<bool>& done) {
         }
     }
     plan_device(device);
-    if (device.type == &devices::kafka_type()) {
+    if (device.type->check_frame_size != nullptr) {
         for (const runtime::Upstream& kind : device.upstream) {
-            devices::check_kafka_frame_size(device.options, kind.device, known_longest(config, kind));
+            device.type->check_frame_size(device.options, kind.device, known_longest(config, kind));
         }
     }
 }

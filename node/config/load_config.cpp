@@ -2,9 +2,8 @@
 #include <sys/stat.h>
 
 #include "core/allow_list.h"
+#include "core/endpoint.h"
 #include "core/options/yaml.h"
-#include "devices/device_types.h"
-#include "devices/sinks/tap/tap_socket.h"
 #include "node/config/host.h"
 #include "node/config/node_config.h"
 #include "node/config/overrides.h"
@@ -33,8 +32,8 @@ void refuse_open_sockets(const NodeConfig& config) {
                 refuse(socket.keys["address"], device.name, ", or encrypt it with 'curve'");
             }
         }
-        if (device.type == &devices::tap_type() && device.options["allow_from"].is_null() &&
-            !is_loopback(devices::parse_tap_address(device.options["address"]).host)) {
+        if (device.type->parse_address != nullptr && device.options["allow_from"].is_null() &&
+            !is_loopback(device.type->parse_address(device.options["address"]).host)) {
             refuse(device.options["address"], device.name, "");
         }
     }

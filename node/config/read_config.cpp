@@ -8,8 +8,6 @@
 #include "core/endpoint.h"
 #include "core/text.h"
 #include "devices/device_types.h"
-#include "devices/plugin/driver.h"
-#include "devices/services/proxy.h"
 #include "drivers/registers/register_board.h"
 #include "node/config/devices.h"
 #include "node/config/expansion.h"
@@ -231,8 +229,8 @@ std::vector<DeviceConfig> name_devices(const Value& devices, const std::string& 
         const runtime::DeviceType& named =
             find_type(given, devices::device_types(), "device " + in_quotes(entry.key));
         const runtime::DeviceType& type = named.resolve != nullptr ? named.resolve(given, folder) : named;
-        if (&type == &devices::proxy_type()) {
-            devices::add_proxy_defaults(given);
+        if (type.add_defaults != nullptr) {
+            type.add_defaults(given);
         }
         configs.push_back({.name = entry.key, .type = &type, .options = std::move(given)});
     }

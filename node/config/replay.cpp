@@ -11,8 +11,6 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "devices/device_types.h"
-#include "devices/plugin/driver.h"
-#include "devices/plugin/plugin.h"
 #include "drivers/sim/sim.h"
 #include "node/config/expansion.h"
 #include "node/config/overrides.h"
@@ -36,6 +34,14 @@ struct Input {
 
 bool has_type(const Value& map, std::string_view type) {
     return map["type"].is_scalar() && lower_case(map["type"].as_text()) == type;
+}
+
+/// The one of `types` that a map names, as the user wrote it. Null if there is none.
+template <class Type>
+const Type* type_of(const Value& map, const std::vector<const Type*>& types) {
+    const auto found =
+        std::ranges::find_if(types, [&map](const Type* type) { return has_type(map, type->name); });
+    return found != types.end() ? *found : nullptr;
 }
 
 /// Whether `--set` gave the key, which the user then means for the replay.
@@ -250,13 +256,11 @@ private:
 };
 
 bool is_outside_sink(const Value& device, const std::string& folder) {
-    if (has_type(device, "plugin")) {
-        return devices::is_outside_plugin(device, folder);
+    const runtime::DeviceType* type = type_of(device, devices::device_types());
+    if (type != nullptr && type->resolve != nullptr) {
+        type = &type->resolve(device, folder);
     }
-    return !has_type(device, "recorder") &&
-           std::ranges::any_of(devices::device_types(), [&device](const runtime::DeviceType* type) {
-               return type->role == Role::sink && has_type(device, type->name);
-           });
+    return type != nullptr && type->role == Role::sink && !type->records && !type->safe_in_replay;
 }
 
 /// Takes out what acts on the world, and what ties a device to the production host's cores.
@@ -279,7 +283,8 @@ void isolate(Value& device, const std::string& folder) {
 void redirect_recorders(Value& devices, const std::optional<std::string>& output, const std::string& folder) {
     std::vector<std::pair<std::string, std::string>> recorders;
     for (const Value::Entry& entry : devices.entries()) {
-        if (!has_type(entry.value, "recorder")) {
+        const runtime::DeviceType* type = type_of(entry.value, devices::device_types());
+        if (type == nullptr || !type->records) {
             continue;
         }
         if (!output) {

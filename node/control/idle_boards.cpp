@@ -38,9 +38,7 @@ std::uint64_t frames_of(const monitoring::DeviceStatus& readout) {
 void IdleBoards::configure(const NodeConfig& config) {
     const std::vector<Reader> before = std::exchange(readers_, {});
     for (const DeviceConfig& device : config.devices) {
-        // The first has nothing to send, and of the second nothing is known.
-        if (device.has_board() && device.readout->driver->name != "sim" &&
-            device.readout->driver->name != "plugin") {
+        if (device.has_board() && device.readout->driver->reads_between_runs) {
             const auto earlier = std::ranges::find(before, device.name, &Reader::device);
             readers_.push_back({.device = device.name,
                                 .config = lone_readout(config, device),

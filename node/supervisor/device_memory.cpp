@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "devices/device_types.h"
 #include "runtime/output/journal.h"
 
 namespace weir::node {
@@ -144,7 +143,7 @@ void DeviceMemory::read(const NodeConfig& config, DeviceIndex device,
     status.held = page().held.get();
     status.has_board = config.devices[device].has_board();
     status.notices = page().notices.read();
-    if (config.devices[device].type == &devices::recorder_type()) {
+    if (config.devices[device].type->records) {
         for (const Value& directory : config.devices[device].options["directory"].items()) {
             status.disks.push_back({directory.as_text()});
         }

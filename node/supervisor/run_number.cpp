@@ -12,7 +12,6 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "devices/device_types.h"
 #include "node/config/overrides.h"
 #include "recording/paths.h"
 
@@ -31,7 +30,7 @@ DirectoryLists recording_directories(const NodeConfig& config, Refusals& refusal
     DirectoryLists lists;
     std::map<std::filesystem::path, std::string> spellings;
     for (const DeviceConfig& device : config.devices) {
-        if (device.type != &devices::recorder_type()) {
+        if (!device.type->records) {
             continue;
         }
         std::vector<std::string>& list = lists.emplace_back();

@@ -6,7 +6,6 @@
 
 #include "core/options/units.h"
 #include "core/outcome.h"
-#include "devices/device_types.h"
 #include "monitoring/ledger.h"
 
 namespace weir::node {
@@ -82,7 +81,7 @@ LossyEnds::LossyEnds(const NodeConfig& config) : drain_(config.supervision.drain
         }
         drain_ = std::max<Duration>(drain_, usual_patience + 1s);
         // A healthy disk may need long for the last sync, and a recorder says so when its disk fails.
-        const bool records = config.devices[device].type == &devices::recorder_type();
+        const bool records = config.devices[device].type->records;
         Sink& sink = sinks_.emplace_back(Sink{device, {}, records ? drain_ - 1s : usual_patience});
         for (const Edge& edge : topology.edges) {
             if (edge.lossy() && (edge.to == device ||

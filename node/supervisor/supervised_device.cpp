@@ -288,6 +288,7 @@ void SupervisedDevice::dismiss() {
 
 monitoring::DeviceStatus SupervisedDevice::status() const {
     return {.type = std::string(config_.devices[index_].type->name),
+            .sends_unconfirmed = config_.devices[index_].type->sends_unconfirmed,
             .state = state_,
             .pid = process_ ? process_->pid() : 0,
             .restarts = order_.generation,

@@ -232,7 +232,7 @@ Value Supervisor::trigger(const Value& name) {
     std::vector<std::string_view> names;
     std::vector<SupervisedDevice*> chosen;
     for (std::size_t index = 0; index < devices_.size(); ++index) {
-        if (config_.devices[index].type->name == "trigger") {
+        if (config_.devices[index].type->takes_triggers) {
             names.emplace_back(devices_[index]->name());
             if (name.is_null() || name.as_text() == names.back()) {
                 chosen.push_back(devices_[index].get());

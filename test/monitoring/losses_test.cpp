@@ -112,7 +112,7 @@ struct SmallNode : MadeUpNode {
         } else if (kind.name == "abandoned") {
             cut_short(1, 0);
         } else if (kind.name == "no_subscriber") {
-            device(stage).type = "gateway";
+            device(stage).sends_unconfirmed = true;
             publish(board, 1);
             ++cell(readout(board).tally, edge, Fate::no_subscriber);
         } else if (kind.name == "channel_restarts") {

@@ -13,8 +13,10 @@
 namespace weir::devices {
 namespace {
 
+constexpr ModuleName module_name{"kafka", "librdkafka-dev", "librdkafka1"};
+
 const KafkaModule& kafka_module() {
-    return load_module<KafkaModule>({"kafka", "librdkafka-dev", "librdkafka1"});
+    return load_module<KafkaModule>(module_name);
 }
 
 /// librdkafka takes any text, and then tries to connect for ever.
@@ -58,9 +60,7 @@ void check_options(const Value& options, std::span<const runtime::Upstream> /*up
     }
 }
 
-}  // namespace
-
-void check_kafka_frame_size(const Value& options, const std::string& sender, ByteCount longest) {
+void check_frame_size(const Value& options, const std::string& sender, ByteCount longest) {
     // The broker cannot be asked here, so its limit is Kafka's default unless the user states another.
     constexpr ByteCount usual_limit = mib + 12;
     // A record's key and headers, and the head of its batch.
@@ -79,6 +79,8 @@ void check_kafka_frame_size(const Value& options, const std::string& sender, Byt
     }
 }
 
+}  // namespace
+
 const runtime::DeviceType& kafka_type() {
     static const runtime::DeviceType type{
         .name = "kafka",
@@ -94,6 +96,8 @@ const runtime::DeviceType& kafka_type() {
         .make_sink = [](const runtime::DeviceContext& context,
                         runtime::SinkHost& host) { return kafka_module().make_sink(context, host); },
         .buffers = 2 * kafka_window,
+        .module = &module_name,
+        .check_frame_size = check_frame_size,
     };
     return type;
 }

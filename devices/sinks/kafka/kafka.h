@@ -14,9 +14,6 @@ struct KafkaModule {
                                                 runtime::SinkHost& host);
 };
 
-/// Throws UsageError if the sink with these options cannot produce the `longest` frames of `sender`.
-void check_kafka_frame_size(const Value& options, const std::string& sender, ByteCount longest);
-
 /// The most bytes of frames that wait for the broker, but for the batch that passes it.
 inline constexpr ByteCount kafka_window = 32 * mib;
 

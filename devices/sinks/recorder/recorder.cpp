@@ -324,7 +324,8 @@ const runtime::DeviceType& recorder_type() {
                                           .make_sink = make_recorder,
                                           .buffers = buffer_count * 2 * buffer_size + 8 * mib,
                                           .takes_packed = true,
-                                          .assessments = runtime::DeviceType::Assessments::until_run_ends};
+                                          .assessments = runtime::DeviceType::Assessments::until_run_ends,
+                                          .records = true};
     return type;
 }
 

@@ -184,6 +184,7 @@ const runtime::DeviceType& tap_type() {
         .make_sink = [](const runtime::DeviceContext& context, runtime::SinkHost& host)
             -> std::unique_ptr<runtime::Sink> { return std::make_unique<Tap>(context, host); },
         .never_blocks = true,
+        .parse_address = parse_tap_address,
     };
     return type;
 }

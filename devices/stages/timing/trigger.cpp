@@ -444,6 +444,7 @@ const runtime::DeviceType& trigger_type() {
                 return runtime::Product{runtime::Product::Kind::passed};
             },
         .side_input = "trigger",
+        .takes_triggers = true,
     };
     return type;
 }
