@@ -3,6 +3,8 @@ project(weir VERSION 0.1.0 DESCRIPTION "A readout gateway for detector and DAQ b
 
 option(WEIR_TESTS "Build the tests and weir-bench" ON)
 option(WEIR_FUZZ "Build weir-fuzz, which needs clang" OFF)
+string(COMPARE EQUAL "${CMAKE_CXX_COMPILER_ID}" GNU is_gcc)
+option(WEIR_UNITY "Compile the sources of each folder together" ${is_gcc})
 option(WEIR_WERROR "Treat warnings as errors" OFF)
 set(WEIR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

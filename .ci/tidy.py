@@ -40,6 +40,12 @@ def digest(path: Path) -> bytes:
     return hashlib.sha256(path.read_bytes()).digest()
 
 
+def object_of(command: str) -> str:
+    """The path of a command's output, from the build folder. It starts with the name of its layer."""
+    words = shlex.split(command)
+    return words[words.index("-o") + 1]
+
+
 def inputs_by_object(build: Path) -> dict[str, list[str]]:
     """What the compiler read for each object. One that is out of date has no entry."""
     listing = subprocess.check_output(["ninja", "-C", build, "-t", "deps"], text=True)
@@ -59,8 +65,7 @@ class Checker:
 
     def mark_of(self, command: str) -> Path | None:
         """The file whose presence says that this very input has passed, wherever the tree stood."""
-        words = shlex.split(command)
-        inputs = [self.build / name for name in self.inputs.get(words[words.index("-o") + 1], [])
+        inputs = [self.build / name for name in self.inputs.get(object_of(command), [])
                   if "cmake_pch" not in name]
         if not inputs or not all(path.exists() for path in inputs):
             return None
@@ -87,7 +92,7 @@ class Checker:
 def main(folder: str, *prefixes: str) -> int:
     build = Path(folder).resolve()
     entries = [entry for entry in json.loads((build / "compile_commands.json").read_text())
-               if os.path.relpath(Path(entry["file"]).resolve(), ROOT).startswith(prefixes or "")
+               if object_of(entry["command"]).startswith(prefixes or "")
                and "cmake_pch" not in entry["file"]]
     CACHE.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

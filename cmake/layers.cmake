@@ -1,6 +1,20 @@
+# weir_unify(TARGET)
+#
+# Compiles the sources of each folder as one unit, which more than halves the time of a build. The files of a
+# folder therefore cannot use one name for different things, even in their anonymous namespaces.
+function(weir_unify target)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ${WEIR_UNITY} UNITY_BUILD_MODE GROUP)
+    get_target_property(sources ${target} SOURCES)
+    foreach(source IN LISTS sources)
+        cmake_path(GET source PARENT_PATH folder)
+        cmake_path(GET folder FILENAME group)
+        set_source_files_properties("${source}" PROPERTIES UNITY_GROUP "${group}")
+    endforeach()
+endfunction()
+
 # weir_precompile(TARGET [header...])
 #
-# Takes a third off the time of a build. clang-tidy checks without it, and so finds a missing include.
+# Parses the common standard headers once for all the units of a target.
 function(weir_precompile target)
     if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
         target_precompile_headers(${target} PRIVATE <algorithm> <array> <atomic> <chrono> <deque> <filesystem>
@@ -33,7 +47,7 @@ function(weir_layer name)
     add_library(weir_${name} STATIC ${sources})
     set_target_properties(weir_${name} PROPERTIES LINKER_LANGUAGE CXX)
     target_include_directories(weir_${name} PUBLIC "${view}")
-    weir_precompile(weir_${name})
+    weir_unify(weir_${name})
     list(TRANSFORM arg_ON PREPEND weir_)
     target_link_libraries(weir_${name} PUBLIC ${arg_ON} PRIVATE ${arg_USES})
 endfunction()

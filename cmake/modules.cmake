@@ -12,6 +12,7 @@ function(weir_module name)
     add_library(weir-${name} MODULE ${sources} "${stamp}")
     set_target_properties(weir-${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name}
                           LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/weir")
+    weir_unify(weir-${name})
     target_include_directories(weir-${name} PRIVATE
                                "$<TARGET_PROPERTY:weir_${arg_ON},INTERFACE_INCLUDE_DIRECTORIES>")
     target_link_libraries(weir-${name} PRIVATE fmt::fmt ${arg_USES})

@@ -16,6 +16,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
     # GCC 12 reports overlaps inside std::string's own operators (GCC bug 105651).
     add_compile_options(-Wno-restrict)
 endif()
+if(WEIR_UNITY AND is_gcc)
+    # GCC takes each source of a unit for a header, in which a type of an anonymous namespace would be a fault.
+    add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
+endif()
 if(WEIR_WERROR)
     add_compile_options(-Werror)
 endif()

@@ -15,32 +15,32 @@
 namespace weir {
 namespace {
 
-using IpAddress = std::array<std::uint8_t, 16>;
+using AddressBytes = std::array<std::uint8_t, 16>;
 
 constexpr unsigned address_bits = 128;
 constexpr unsigned ipv4_bits = 32;
 
-std::optional<IpAddress> parse_ip_address(std::string_view text) {
+std::optional<AddressBytes> parse_ip_address(std::string_view text) {
     // A link-local address may end with the name of its interface.
     const std::string bare(text.substr(0, text.find('%')));
     const std::string mapped = bare.find(':') == bare.npos ? "::ffff:" + bare : bare;
-    IpAddress address{};
+    AddressBytes address{};
     return ::inet_pton(AF_INET6, mapped.c_str(), address.data()) == 1 ? std::optional(address) : std::nullopt;
 }
 
-bool share_prefix(const IpAddress& one, const IpAddress& other, unsigned bits) {
+bool share_prefix(const AddressBytes& one, const AddressBytes& other, unsigned bits) {
     const unsigned whole = bits / 8;
     return std::equal(one.begin(), one.begin() + whole, other.begin()) &&
            (bits % 8 == 0 || (one[whole] ^ other[whole]) >> (8 - bits % 8) == 0);
 }
 
-bool is_loopback_address(const IpAddress& address) {
+bool is_loopback_address(const AddressBytes& address) {
     constexpr unsigned loopback_prefix = address_bits - ipv4_bits + 8;
     return address == parse_ip_address("::1") ||
            share_prefix(address, *parse_ip_address("127.0.0.0"), loopback_prefix);
 }
 
-bool is_own_address(const IpAddress& address) {
+bool is_own_address(const AddressBytes& address) {
     ifaddrs* first = nullptr;
     ::getifaddrs(&first);
     const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, ::freeifaddrs);
@@ -59,7 +59,7 @@ bool is_own_address(const IpAddress& address) {
 }  // namespace
 
 bool is_loopback(std::string_view host) {
-    const std::optional<IpAddress> address = parse_ip_address(host);
+    const std::optional<AddressBytes> address = parse_ip_address(host);
     return address ? is_loopback_address(*address) : host == "localhost" || host == "lo";
 }
 
@@ -75,7 +75,7 @@ AllowList::AllowList(const Value& given) {
                 continue;
             }
             const std::size_t slash = text.find('/');
-            const std::optional<IpAddress> address = parse_ip_address(text.substr(0, slash));
+            const std::optional<AddressBytes> address = parse_ip_address(text.substr(0, slash));
             const unsigned most = text.find(':') == text.npos ? ipv4_bits : address_bits;
             unsigned bits = most;
             const char* end = text.data() + text.size();
@@ -97,7 +97,7 @@ bool AllowList::admits(std::string_view peer) const {
     if (everyone_ || peer.starts_with("localhost")) {
         return true;
     }
-    const std::optional<IpAddress> address = parse_ip_address(peer);
+    const std::optional<AddressBytes> address = parse_ip_address(peer);
     if (!address) {
         return false;
     }

@@ -16,7 +16,7 @@ using Length = Format::Length;
 inline constexpr std::size_t frames_between_runs = 256;
 
 /// What stands at one position.
-struct Sighting {
+struct Candidate {
     /// `too_large` is a good header whose length is over the limit, and it has a stride. `endless` is one
     /// whose trailer or end of transfer does not come within the limit.
     enum Kind { frame, no_frame, too_large, endless, undecided };
@@ -49,13 +49,13 @@ public:
     /// Looks at the `size` bytes from `at` on. `bounded` says that a datagram or a transfer ends with them.
     /// No trailer ends within the first `searched` of them, which this moves on.
     template <Length kind>
-    [[gnu::always_inline]] Sighting examine(const std::byte* at, std::size_t size, bool bounded,
-                                            std::size_t& searched) const {
+    [[gnu::always_inline]] Candidate examine(const std::byte* at, std::size_t size, bool bounded,
+                                             std::size_t& searched) const {
         if (size < shortest_) {
-            return {Sighting::undecided};
+            return {Candidate::undecided};
         }
         if (!header_holds(at)) {
-            return {Sighting::no_frame};
+            return {Candidate::no_frame};
         }
         if constexpr (kind == Length::fixed) {
             return check(at, size, layout_.length.of(0));
@@ -67,12 +67,12 @@ public:
             if (const std::size_t end = find_trailer(at, std::min(size, limit_), layout_.header, searched)) {
                 return check(at, size, end);
             }
-            return {size < limit_ ? Sighting::undecided : Sighting::endless};
+            return {size < limit_ ? Candidate::undecided : Candidate::endless};
         } else {
             if (size > limit_) {
-                return {Sighting::endless};
+                return {Candidate::endless};
             }
-            return bounded ? check(at, size, size) : Sighting{Sighting::undecided};
+            return bounded ? check(at, size, size) : Candidate{Candidate::undecided};
         }
     }
 
@@ -95,7 +95,7 @@ public:
 
     /// Takes the frames from `offset` on that are shaped like `model`, which was found just before them, and
     /// returns how many. Here a frame's position does not wait for the load of the length before it.
-    std::size_t take_alike(ByteView data, std::size_t offset, Sighting model,
+    std::size_t take_alike(ByteView data, std::size_t offset, Candidate model,
                            std::span<FrameSpan> found) const {
         const std::byte* at = data.data() + offset;
         const Probe same_length = unchanged(layout_.length, at - model.stride);
@@ -158,7 +158,7 @@ public:
     }
 
     /// Takes what the short loops can of the frames after `model`, which was the last one found.
-    void take_run(ByteView data, Sighting model, std::span<FrameSpan> found, Framer::Scan& scan) const {
+    void take_run(ByteView data, Candidate model, std::span<FrameSpan> found, Framer::Scan& scan) const {
         const std::size_t alike = take_alike(data, scan.consumed, model, found.subspan(scan.frames));
         scan.frames += alike;
         scan.consumed += alike * model.stride;
@@ -212,26 +212,26 @@ private:
         return trailer_size_ == 0 || all_hold(layout_.trailer.probes, end - trailer_size_);
     }
 
-    [[gnu::always_inline]] Sighting check(const std::byte* at, std::size_t size, ByteCount length) const {
+    [[gnu::always_inline]] Candidate check(const std::byte* at, std::size_t size, ByteCount length) const {
         ByteCount stride = length;
         if (layout_.stride) {
             stride = layout_.stride->read(at);
             if (stride < length || whole_words(stride) != stride) {
-                return {Sighting::no_frame};
+                return {Candidate::no_frame};
             }
         }
         if (length < shortest_ || length < trailer_size_ || stride > layout_.max_length ||
             whole_words(length) != length) {
-            return {Sighting::no_frame};
+            return {Candidate::no_frame};
         }
         if (length > limit_) {
-            return {Sighting::too_large, length, stride};
+            return {Candidate::too_large, length, stride};
         }
         if (length > size) {
-            return {Sighting::undecided};
+            return {Candidate::undecided};
         }
-        return trailer_holds(at + length) ? Sighting{Sighting::frame, length, stride}
-                                          : Sighting{Sighting::no_frame};
+        return trailer_holds(at + length) ? Candidate{Candidate::frame, length, stride}
+                                          : Candidate{Candidate::no_frame};
     }
 
     const Layout& layout_;

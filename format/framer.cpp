@@ -8,10 +8,10 @@
 namespace weir::format {
 namespace {
 
+using framing::Candidate;
 using framing::frames_between_runs;
 using framing::Length;
 using framing::Rules;
-using framing::Sighting;
 
 /// Calls `use` with the kind of length as a constant, so that each kind has a loop of its own.
 auto with_kind(Length kind, const auto& use) {
@@ -68,15 +68,15 @@ public:
                 pass(std::min<std::size_t>(rest.size(), slip_.too_large_left), scan);
                 continue;
             }
-            const Sighting sighting = examine(rest);
-            if (sighting.kind == Sighting::undecided) {
+            const Candidate candidate = examine(rest);
+            if (candidate.kind == Candidate::undecided) {
                 return false;
             }
-            if (sighting.kind == Sighting::frame) {
+            if (candidate.kind == Candidate::frame) {
                 slip_ = {};
                 return true;
             }
-            pass(leave(sighting, rest, scan), scan);
+            pass(leave(candidate, rest, scan), scan);
         }
         return false;
     }
@@ -92,34 +92,34 @@ private:
 
     /// Between two words, or inside a frame that is too large, a header may be payload that only looks like
     /// one. There a frame counts only if the header of another follows it.
-    Sighting examine(ByteView rest) const {
-        Sighting sighting =
+    Candidate examine(ByteView rest) const {
+        Candidate candidate =
             rules_.examine<kind>(rest.data(), rest.size(), ending_ == Ending::transfer, searched_);
         if ((slip_.phase == 0 && slip_.too_large_left == 0) || rest.size() < layout_.shortest) {
-            return sighting;
+            return candidate;
         }
-        const std::size_t both = sighting.stride + layout_.shortest;
-        if (sighting.kind == Sighting::frame && both <= reach_) {
-            sighting.kind = both > rest.size()                                   ? Sighting::undecided
-                            : rules_.header_holds(rest.data() + sighting.stride) ? Sighting::frame
-                                                                                 : Sighting::no_frame;
+        const std::size_t both = candidate.stride + layout_.shortest;
+        if (candidate.kind == Candidate::frame && both <= reach_) {
+            candidate.kind = both > rest.size()                                    ? Candidate::undecided
+                             : rules_.header_holds(rest.data() + candidate.stride) ? Candidate::frame
+                                                                                   : Candidate::no_frame;
         }
-        const bool may_hold = sighting.kind == Sighting::frame ||
-                              (sighting.kind == Sighting::undecided && ending_ != Ending::closed);
-        return may_hold ? sighting : Sighting{Sighting::no_frame};
+        const bool may_hold = candidate.kind == Candidate::frame ||
+                              (candidate.kind == Candidate::undecided && ending_ != Ending::closed);
+        return may_hold ? candidate : Candidate{Candidate::no_frame};
     }
 
     /// Takes note of what stands in place of a frame, and returns how far to move on.
-    std::size_t leave(const Sighting& sighting, ByteView rest, Framer::Scan& scan) {
-        if (sighting.kind == Sighting::too_large) {
+    std::size_t leave(const Candidate& candidate, ByteView rest, Framer::Scan& scan) {
+        if (candidate.kind == Candidate::too_large) {
             ++scan.too_large;
-            slip_.too_large_left = static_cast<std::uint32_t>(sighting.stride);
+            slip_.too_large_left = static_cast<std::uint32_t>(candidate.stride);
             return layout_.word;
         }
         const bool too_large = rules_.limit() < layout_.longest;
         const bool trailer_fits =
             round_up(layout_.header + layout_.trailer.bytes.size(), layout_.word) <= rules_.limit();
-        if (sighting.kind == Sighting::endless && (too_large || !can_resync()) && trailer_fits) {
+        if (candidate.kind == Candidate::endless && (too_large || !can_resync()) && trailer_fits) {
             // The end of this frame must not pass for a frame of its own.
             scan.too_large += too_large ? 1 : 0;
             slip_.unended = too_large ? Unended::too_large : Unended::skipped;
@@ -175,19 +175,19 @@ Framer::Scan scan_from(const Rules rules, ByteView data, std::size_t start, bool
     std::size_t next_run = 1;
     Framer::Scan scan{.consumed = start};
     while (scan.consumed < data.size() && scan.frames < found.size()) {
-        const Sighting sighting =
+        const Candidate candidate =
             rules.examine<kind>(data.data() + scan.consumed, data.size() - scan.consumed, bounded, searched);
-        if (sighting.kind != Sighting::frame) [[unlikely]] {
+        if (candidate.kind != Candidate::frame) [[unlikely]] {
             break;
         }
         found[scan.frames++] = {static_cast<std::uint32_t>(scan.consumed),
-                                static_cast<std::uint32_t>(sighting.length)};
-        scan.consumed += sighting.stride;
+                                static_cast<std::uint32_t>(candidate.length)};
+        scan.consumed += candidate.stride;
         if constexpr (kind == Length::trailer) {
             searched = 0;
         } else if constexpr (kind == Length::fixed || kind == Length::field) {
             if (scan.frames == next_run && scan.consumed < data.size()) {
-                rules.take_run(data, sighting, found, scan);
+                rules.take_run(data, candidate, found, scan);
                 next_run = scan.frames + (rules.is_plain() ? 1 : frames_between_runs);
             }
         }
@@ -247,15 +247,15 @@ bool Framer::split(ByteView datagram, std::vector<FrameSpan>& found) const {
     return with_kind(format_.layout().length_kind, [&](auto kind) {
         for (std::size_t offset = 0; offset < datagram.size();) {
             std::size_t searched = 0;
-            const Sighting sighting =
+            const Candidate candidate =
                 rules.examine<kind()>(datagram.data() + offset, datagram.size() - offset, true, searched);
-            if (sighting.kind != Sighting::frame) {
+            if (candidate.kind != Candidate::frame) {
                 found.clear();
                 break;
             }
             found.push_back(
-                {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(sighting.length)});
-            offset += sighting.stride;
+                {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(candidate.length)});
+            offset += candidate.stride;
         }
         return !found.empty();
     });
@@ -273,9 +273,9 @@ std::size_t Framer::count_whole(ByteView memory, std::span<const FrameSpan> data
                 continue;
             }
             std::size_t searched = 0;
-            const Sighting sighting =
+            const Candidate candidate =
                 rules.examine<kind()>(memory.data() + datagram.offset, datagram.length, true, searched);
-            if (sighting.kind != Sighting::frame || sighting.length != datagram.length) {
+            if (candidate.kind != Candidate::frame || candidate.length != datagram.length) {
                 break;
             }
             ++count;
@@ -288,8 +288,8 @@ bool Framer::is_frame(ByteView frame) const {
     const Rules rules(format_.layout(), limit_);
     return with_kind(format_.layout().length_kind, [&](auto kind) {
         std::size_t searched = 0;
-        const Sighting sighting = rules.examine<kind()>(frame.data(), frame.size(), true, searched);
-        return sighting.kind == Sighting::frame && sighting.length == frame.size();
+        const Candidate candidate = rules.examine<kind()>(frame.data(), frame.size(), true, searched);
+        return candidate.kind == Candidate::frame && candidate.length == frame.size();
     });
 }
 

@@ -10,7 +10,7 @@
 namespace weir::format {
 namespace {
 
-constexpr double least_frames = 8;
+constexpr double least_frames_for_rate = 8;
 /// A rate is wrong if it is off by this share. No crystal is.
 constexpr double tolerance = 0.02;
 /// Frames that were read from a backlog arrive evenly too, but far too fast. Within a second, only a factor
@@ -46,7 +46,7 @@ void RateCheck::observe(std::uint32_t source, const std::byte* frame, WallTime a
     sums_.clock_squared += clock_ * clock_;
     sums_.arrival_squared += passed * passed;
     sums_.product += clock_ * passed;
-    if (passed >= length_ && sums_.frames >= least_frames) {
+    if (passed >= length_ && sums_.frames >= least_frames_for_rate) {
         judge(HUGE_VAL);
         sums_ = {};
         length_ *= 2;
@@ -54,7 +54,7 @@ void RateCheck::observe(std::uint32_t source, const std::byte* frame, WallTime a
 }
 
 void RateCheck::finish() {
-    if (!is_done_ && sums_.frames >= least_frames) {
+    if (!is_done_ && sums_.frames >= least_frames_for_rate) {
         judge(last_arrival_ - first_arrival_ < 1'000'000'000 ? short_stretch_factor : HUGE_VAL);
     }
 }

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "cli/remote/node_list.h"
-#include "cli/remote/top.cpp"
+#include "cli/remote/top_table.h"
 #include "core/error.h"
 #include "core/options/options.h"
 #include "core/options/units.h"

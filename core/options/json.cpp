@@ -43,7 +43,7 @@ Json to_tree(const Value& value) {
 }
 
 /// Builds a Value from the parser's events. Stored files hold JSON, so the input may be damaged.
-class Builder final : public nlohmann::json_sax<Json> {
+class JsonBuilder final : public nlohmann::json_sax<Json> {
 public:
     Value result;
 
@@ -105,7 +105,7 @@ std::string to_json(const Value& value, int indent) {
 }
 
 Value parse_json(std::string_view text) {
-    Builder builder;
+    JsonBuilder builder;
     Json::sax_parse(text, &builder);
     return std::move(builder.result);
 }

@@ -13,8 +13,8 @@ namespace weir::devices {
 namespace {
 
 /// A stop reaches its neighbours at the same time, so it still carries their last messages and goodbyes.
-constexpr Duration quiet_time = 100ms;
-constexpr Duration stop_grace = 1s;
+constexpr Duration proxy_quiet_time = 100ms;
+constexpr Duration proxy_stop_grace = 1s;
 constexpr Duration resolve_interval = 100ms;
 
 std::vector<transport::SocketConfig> sockets_of(const Value& options, const std::string& device) {
@@ -93,9 +93,9 @@ private:
         show(ChannelState::stop);
     }
 
-    bool is_overdue(Instant time) const { return stopping() && time - stopped_at_ > stop_grace; }
+    bool is_overdue(Instant time) const { return stopping() && time - stopped_at_ > proxy_stop_grace; }
     bool finished(Instant time) override {
-        return stopping() && (time - last_moved_ > quiet_time || is_overdue(time));
+        return stopping() && (time - last_moved_ > proxy_quiet_time || is_overdue(time));
     }
 
     void announce(Instant time) override {

@@ -47,7 +47,7 @@ private:
     Counter& incompressible_;
 };
 
-void check(const Value& options, std::span<const runtime::Upstream> /*upstream*/) {
+void check_compress(const Value& options, std::span<const runtime::Upstream> /*upstream*/) {
     const auto highest =
         static_cast<std::uint64_t>(recording::BatchCompressor::highest_level(codec_of(options)));
     if (options["level"].as_count() > highest) {
@@ -72,7 +72,7 @@ const runtime::DeviceType& compress_type() {
                     .help = "Higher is smaller and slower: up to 12 for lz4, and 19 for zstd.",
                     .fallback = "1",
                     .least = 1}},
-        .check = check,
+        .check = check_compress,
         .make_stage = [](const runtime::DeviceContext& context) -> std::unique_ptr<runtime::Stage> {
             return std::make_unique<Compress>(context);
         },

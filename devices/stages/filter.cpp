@@ -30,7 +30,7 @@ private:
     runtime::PerFormat<Selection> selections_;
 };
 
-void check(const Value& options, std::span<const runtime::Upstream> upstream) {
+void check_filter(const Value& options, std::span<const runtime::Upstream> upstream) {
     check_conditions(options, "keep", upstream);
 }
 
@@ -51,7 +51,7 @@ const runtime::DeviceType& filter_type() {
                  .fallback = "1",
                  .least = 1},
             },
-        .check = check,
+        .check = check_filter,
         .make_stage = [](const runtime::DeviceContext& context) -> std::unique_ptr<runtime::Stage> {
             return std::make_unique<Filter>(context.options);
         },

@@ -87,7 +87,7 @@ private:
     std::uint64_t unnamed_ = 0;
 };
 
-void check(const Value& options, std::span<const runtime::Upstream> upstream) {
+void check_verify(const Value& options, std::span<const runtime::Upstream> upstream) {
     for (const runtime::Upstream& readout : upstream) {
         if (!Checksum::of(readout.format).field) {
             options.fail(fmt::format(
@@ -104,7 +104,7 @@ const runtime::DeviceType& verify_type() {
         .name = "verify",
         .summary = "Counts the frames whose CRC-32C is wrong as corrupt, and keeps them all.",
         .output_optional = true,
-        .check = check,
+        .check = check_verify,
         .make_stage = [](const runtime::DeviceContext&) -> std::unique_ptr<runtime::Stage> {
             return std::make_unique<Verify>();
         },

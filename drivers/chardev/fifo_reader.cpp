@@ -14,7 +14,7 @@ using Poll = readout::Board::Poll;
 
 constexpr std::size_t least_read = 16 * kib;
 /// Little enough to be in the cache still when it is framed.
-constexpr std::size_t usual_read = 256 * kib;
+constexpr std::size_t fifo_read = 256 * kib;
 /// The most that Linux grants any user by default.
 constexpr int pipe_size = mib;
 /// Neither a writer that only opens the FIFO nor a new FIFO of the same name wakes a reader.
@@ -27,8 +27,7 @@ public:
           presence_(presence),
           fd_(std::move(fd)),
           watch_(context.waiter, fd_.get()),
-          most_(context.options["read_size"].is_null() ? usual_read
-                                                       : context.options["read_size"].as_size()) {
+          most_(context.options["read_size"].is_null() ? fifo_read : context.options["read_size"].as_size()) {
         if (::fcntl(fd_.get(), F_GETPIPE_SZ) < pipe_size) {
             ::fcntl(fd_.get(), F_SETPIPE_SZ, pipe_size);
         }

@@ -9,7 +9,7 @@ namespace {
 
 using namespace protocol;
 
-constexpr int most_reads = 256;
+constexpr int most_proxy_reads = 256;
 /// Of large frames that wait for one neighbour. Credit keeps honest senders below it.
 constexpr ByteCount most_waiting = 4 * gib;
 
@@ -244,7 +244,7 @@ bool SessionProxy::poll() {
             socket.neighbours.set_heartbeat(std::min(socket.heartbeat, *pace));
         }
         socket.neighbours.tend();
-        for (int i = 0; i < most_reads && socket.neighbours.read(); ++i) {
+        for (int i = 0; i < most_proxy_reads && socket.neighbours.read(); ++i) {
             any = true;
         }
     }

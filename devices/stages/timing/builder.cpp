@@ -291,7 +291,7 @@ private:
     bool complained_ = false;
 };
 
-void check(const Value& options, std::span<const runtime::Upstream> upstream) {
+void check_builder(const Value& options, std::span<const runtime::Upstream> upstream) {
     auto width = static_cast<std::uint64_t>(stated_width(options));
     for (const runtime::Upstream& source : upstream) {
         // What comes from another node has a format without fields until it is here.
@@ -314,7 +314,7 @@ void check(const Value& options, std::span<const runtime::Upstream> upstream) {
     }
 }
 
-runtime::Product product(const Value& options, std::span<const runtime::Upstream> upstream) {
+runtime::Product builder_product(const Value& options, std::span<const runtime::Upstream> upstream) {
     ByteCount longest = options["max_size"].as_size();
     for (const runtime::Upstream& source : upstream) {
         longest = std::max(longest, sizeof(EventHead) + sizeof(EventRow) + longest_name + source.slot_size);
@@ -365,10 +365,10 @@ const runtime::DeviceType& builder_type() {
                  .most = gib},
                 runtime::holding_buffer_option(),
             },
-        .check = check,
+        .check = check_builder,
         .make_holding_stage = [](const runtime::DeviceContext& context, runtime::HoldingHost& host)
             -> std::unique_ptr<runtime::HoldingStage> { return std::make_unique<Builder>(context, host); },
-        .product = product,
+        .product = builder_product,
     };
     return type;
 }

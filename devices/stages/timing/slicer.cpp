@@ -15,7 +15,7 @@ namespace weir::devices {
 namespace {
 
 /// How many of the slices that it has sent a slicer remembers.
-constexpr std::size_t remembered = 256;
+constexpr std::size_t remembered_slices = 256;
 
 /// Each source holds the slice that its clock has reached, so the first slice is complete once nothing holds
 /// it. A timeout sends it anyway, and the sources that held it then hold nothing until they speak again. A
@@ -310,7 +310,7 @@ private:
     std::uint64_t& cut_;
     std::uint64_t& reopened_;
     Timeline timeline_;
-    SentLog log_{remembered};
+    SentLog log_{remembered_slices};
     Saved saved_;
 
     std::vector<std::optional<Stream>> streams_;
@@ -329,7 +329,7 @@ private:
     bool flushed_ = false;
 };
 
-void check(const Value& options, std::span<const runtime::Upstream> upstream) {
+void check_slicer(const Value& options, std::span<const runtime::Upstream> upstream) {
     for (const runtime::Upstream& source : upstream) {
         if (source.format.time() == nullptr) {
             options.fail(fmt::format("a slicer goes by the format's 'time', and the format of {} has none{}",
@@ -340,7 +340,7 @@ void check(const Value& options, std::span<const runtime::Upstream> upstream) {
     check_offsets(options, upstream);
 }
 
-runtime::Product product(const Value& options, std::span<const runtime::Upstream> upstream) {
+runtime::Product slicer_product(const Value& options, std::span<const runtime::Upstream> upstream) {
     ByteCount longest = options["max_size"].as_size();
     for (const runtime::Upstream& source : upstream) {
         longest = std::max(longest, sizeof(SliceHead) + sizeof(SliceRow) +
@@ -381,10 +381,10 @@ const runtime::DeviceType& slicer_type() {
                  .most = gib},
                 runtime::holding_buffer_option(),
             },
-        .check = check,
+        .check = check_slicer,
         .make_holding_stage = [](const runtime::DeviceContext& context, runtime::HoldingHost& host)
             -> std::unique_ptr<runtime::HoldingStage> { return std::make_unique<Slicer>(context, host); },
-        .product = product,
+        .product = slicer_product,
     };
     return type;
 }

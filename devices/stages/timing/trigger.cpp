@@ -391,7 +391,7 @@ private:
     bool flushed_ = false;
 };
 
-void check(const Value& options, std::span<const runtime::Upstream> upstream) {
+void check_trigger(const Value& options, std::span<const runtime::Upstream> upstream) {
     std::vector<runtime::Upstream> data(upstream.begin(), upstream.end());
     std::erase_if(data, [](const runtime::Upstream& source) { return source.side; });
     if (data.empty()) {
@@ -436,7 +436,7 @@ const runtime::DeviceType& trigger_type() {
                 offsets_option(),
                 runtime::holding_buffer_option(),
             },
-        .check = check,
+        .check = check_trigger,
         .make_holding_stage = [](const runtime::DeviceContext& context, runtime::HoldingHost& host)
             -> std::unique_ptr<runtime::HoldingStage> { return std::make_unique<Trigger>(context, host); },
         .product =

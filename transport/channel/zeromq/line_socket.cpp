@@ -15,7 +15,7 @@ namespace {
 
 constexpr int first_retry_milliseconds = 40;
 constexpr int longest_retry_milliseconds = 250;
-constexpr int backlog = 1024;
+constexpr int listen_backlog = 1024;
 
 int linger_of(const SocketConfig& config) {
     if (!can_send(config.type)) {
@@ -73,7 +73,7 @@ ZmqLine& LineSocket::add_line(const ZmqContext& zmq, int type) {
     ZmqLine& line = *lines_.emplace_back(std::make_unique<ZmqLine>(zmq, type));
     line.socket.set(ZMQ_RECONNECT_IVL, first_retry_milliseconds);
     line.socket.set(ZMQ_RECONNECT_IVL_MAX, longest_retry_milliseconds);
-    line.socket.set(ZMQ_BACKLOG, backlog);
+    line.socket.set(ZMQ_BACKLOG, listen_backlog);
     if (config_.snd_kernel_size != 0) {
         line.socket.set(ZMQ_SNDBUF, static_cast<int>(config_.snd_kernel_size));
     }

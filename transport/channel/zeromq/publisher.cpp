@@ -23,7 +23,7 @@ namespace {
 using Found = ZmtpDecoder::Found;
 
 constexpr Duration longest_handshake = 30s;
-constexpr Duration redial_delay = 100ms;
+constexpr Duration publisher_redial_delay = 100ms;
 constexpr ByteCount longest_subscription = 64 * kib;
 /// What one peer's prefixes may take, each with the cost of keeping it.
 constexpr ByteCount most_prefix_bytes = 64 * mib;
@@ -62,7 +62,7 @@ private:
     std::uint32_t messages_;
 };
 
-struct Subscriber {
+struct SubscriberState {
     ZmqLine* line = nullptr;
     /// libzmq's name for the connection.
     std::string route;
@@ -164,7 +164,7 @@ public:
 private:
     bool waits() const { return config_.when_full == WhenFull::block; }
 
-    bool is_full(const Subscriber& peer) const {
+    bool is_full(const SubscriberState& peer) const {
         return config_.snd_buf_size != 0 && peer.backlog->messages >= config_.snd_buf_size;
     }
 
@@ -191,7 +191,7 @@ private:
             return Sent::done;
         }
         const std::span<const Part> pieces = encoder_.encode(message);
-        for (Subscriber* peer : chosen_) {
+        for (SubscriberState* peer : chosen_) {
             if (!write(*peer, pieces)) {
                 counters_.peer_gone.add();
                 drop(*peer);
@@ -202,12 +202,12 @@ private:
     }
 
     /// An empty frame closes the connection.
-    static bool write(Subscriber& peer, ZmqFrame&& frame) {
+    static bool write(SubscriberState& peer, ZmqFrame&& frame) {
         ZmqFrame route{Part(text_bytes(peer.route))};
         return peer.line->socket.send(route, true) == 0 && peer.line->socket.send(frame, false) == 0;
     }
 
-    bool write(Subscriber& peer, std::span<const Part> pieces) const {
+    bool write(SubscriberState& peer, std::span<const Part> pieces) const {
         for (const Part& piece : pieces.first(pieces.size() - 1)) {
             if (!write(peer, ZmqFrame(piece))) {
                 return false;
@@ -251,12 +251,12 @@ private:
                 lose(peer);
             }
         }
-        line.redial_at = now() + redial_delay;
+        line.redial_at = now() + publisher_redial_delay;
     }
 
     void greet(ZmqLine& line, const std::string& route, const char* address) {
         const bool receives = config_.type == SocketType::xpub;
-        Subscriber peer{
+        SubscriberState peer{
             .line = &line,
             .route = route,
             .address = address != nullptr ? address : "",
@@ -275,7 +275,7 @@ private:
         }
     }
 
-    void read(Subscriber& peer, std::string_view input) {
+    void read(SubscriberState& peer, std::string_view input) {
         while (!peer.gone) {
             const Found found = peer.decoder.decode(input);
             if (found == Found::nothing) {
@@ -296,7 +296,7 @@ private:
         }
     }
 
-    void obey(Subscriber& peer, std::string_view command, std::string_view data) {
+    void obey(SubscriberState& peer, std::string_view command, std::string_view data) {
         if (!peer.has_joined()) {
             const std::string_view type = command == "READY" ? zmtp_property(data, "socket-type") : "";
             if (type != "SUB" && type != "XSUB") {
@@ -314,7 +314,7 @@ private:
         }
     }
 
-    void take(Subscriber& peer, Message message) {
+    void take(SubscriberState& peer, Message message) {
         if (const auto change = PrefixChange::from(message)) {
             change_prefixes(peer, *change);
         } else if (message.bytes() > config_.max_message_size) {
@@ -324,7 +324,7 @@ private:
         }
     }
 
-    void change_prefixes(Subscriber& peer, const PrefixChange& change) {
+    void change_prefixes(SubscriberState& peer, const PrefixChange& change) {
         const ByteCount cost = prefix_cost + change.prefix.size();
         const auto held = peer.prefixes.find(change.prefix);
         if (change.starts && peer.prefix_bytes + cost > most_prefix_bytes) {
@@ -340,7 +340,7 @@ private:
     }
 
     /// As in ZeroMQ, an xpub hears of it when nobody has the prefix any more.
-    void cancel(const Subscriber& peer, std::string_view prefix) {
+    void cancel(const SubscriberState& peer, std::string_view prefix) {
         const auto has_it = [&](const auto& entry) { return entry.second.prefixes.contains(prefix); };
         if (std::ranges::none_of(subscribers_, has_it)) {
             pass_on({{PrefixChange{false, prefix}.part()}, peer.publication}, max_queue);
@@ -360,7 +360,7 @@ private:
         news_.push_back(std::move(message));
     }
 
-    void lose(Subscriber& peer) {
+    void lose(SubscriberState& peer) {
         if (peer.has_joined()) {
             drop(peer);
         } else {
@@ -368,14 +368,14 @@ private:
         }
     }
 
-    void turn_away(Subscriber& peer, std::string_view cause) {
+    void turn_away(SubscriberState& peer, std::string_view cause) {
         if (!peer.gone) {
             count_refusal(peer.address, cause);
             drop(peer);
         }
     }
 
-    void drop(Subscriber& peer) {
+    void drop(SubscriberState& peer) {
         if (std::exchange(peer.gone, true)) {
             return;
         }
@@ -387,7 +387,7 @@ private:
             count_leave(*peer.line, peer.address);
         }
         if (peer.line->dial) {
-            peer.line->redial_at = now() + redial_delay;
+            peer.line->redial_at = now() + publisher_redial_delay;
         }
     }
 
@@ -397,8 +397,8 @@ private:
     ZapAuthenticator* authenticator_ = nullptr;
     std::string zap_domain_;
     std::shared_ptr<const Bell> bell_ = std::make_shared<const Bell>();
-    std::map<std::pair<const ZmqLine*, std::string>, Subscriber> subscribers_;
-    std::vector<Subscriber*> chosen_;
+    std::map<std::pair<const ZmqLine*, std::string>, SubscriberState> subscribers_;
+    std::vector<SubscriberState*> chosen_;
     ZmtpEncoder encoder_;
     /// What an xpub has to receive.
     Queue<Message> news_;

@@ -17,7 +17,7 @@ constexpr std::uint8_t command_flag = 4;
 constexpr std::size_t signature_size = 10;
 constexpr std::size_t greeting_size = 64;
 constexpr std::size_t longest_header = 9;
-constexpr ByteCount longest_command = 64 * kib;
+constexpr ByteCount longest_zmtp_command = 64 * kib;
 constexpr std::size_t most_parts = 65536;
 
 void append_number(std::string& to, std::uint64_t number, int bytes) {
@@ -158,7 +158,7 @@ ZmtpDecoder::Found ZmtpDecoder::end_field() {
 ZmtpDecoder::Found ZmtpDecoder::start_body() {
     const std::uint64_t size = read_number(field_);
     if ((flags_ & command_flag) != 0) {
-        return size == 0 || size > longest_command ? Found::garbage : expect(Stage::body, size);
+        return size == 0 || size > longest_zmtp_command ? Found::garbage : expect(Stage::body, size);
     }
     skipping_ = skipping_ || size > longest_message_ - message_size_ || parts_.size() == most_parts;
     message_size_ += skipping_ ? 0 : size;
