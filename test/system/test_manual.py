@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from manual import PAGES, anchors, blocks, links
+from manual import PAGES, anchors, blocks, links, prose
 from namespaces import Network
 from support import BIN_DIR, ROOT, TIMEOUT, Result, weir
 
@@ -27,6 +27,8 @@ def is_whole(block):
 
 
 CONFIGURATIONS = [block for page in PAGES for block in blocks(page) if is_whole(block)]
+EXAMPLE_RUNS = [block for page in PAGES for block in blocks(page)
+                if block.text.startswith("$ weir run examples/")]
 
 
 def script_of(page):
@@ -93,6 +95,16 @@ def test_a_whole_configuration_is_valid(tmp_path, block):
     weir("check", tmp_path / "node.yaml", expect=0)
 
 
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("block", EXAMPLE_RUNS, ids=lambda block: block.place)
+def test_an_example_prints_what_its_guide_shows(tmp_path, block):
+    command, *shown = words_by_line(block.text)
+    example, *flags = command[3:]
+    printed = weir("run", ROOT / example, *flags, "--output", tmp_path, "--set", "monitoring.listen=off",
+                   expect=0).stdout
+    assert [line for line in shown if line not in words_by_line(printed)] == []
+
+
 def test_the_readmes_configuration_is_among_those_checked():
     assert any(block.place.startswith("README.md:") for block in CONFIGURATIONS)
 
@@ -110,6 +122,17 @@ def test_relative_links_and_their_anchors_resolve():
     assert broken == []
 
 
-def test_the_readme_leads_to_every_page():
-    listed = {ROOT / link.partition("#")[0] for link in links(ROOT / "README.md")}
-    assert set(PAGES) - listed == {ROOT / "README.md"}
+@pytest.mark.quick
+def test_the_files_that_the_pages_name_exist():
+    folders = "|".join(path.parent.name for path in ROOT.glob("*/CMakeLists.txt"))
+    path = rf"`((?:{folders}|cmake|deploy|examples|include|test)/[a-z0-9_./-]*)`"
+    named = {(page, name) for page in PAGES if page.name != "CHANGELOG.md"
+             for name in re.findall(path, prose(page))}
+    assert named
+    assert [(page.name, name) for page, name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_index_leads_to_every_page():
+    index = ROOT / "docs" / "README.md"
+    listed = {(index.parent / link.partition("#")[0]).resolve() for link in links(index)}
+    assert set(PAGES) - listed == {ROOT / "README.md", index}
