@@ -1,6 +1,7 @@
 pkg_check_modules(libusb REQUIRED IMPORTED_TARGET libusb-1.0>=1.0.25)
+pkg_check_modules(libpci REQUIRED IMPORTED_TARGET libpci)
 weir_layer(drivers ON readout EXCEPT "/drivers/dpdk/module/[^/]*$")
-target_link_libraries(weir_drivers PRIVATE PkgConfig::libusb)
+target_link_libraries(weir_drivers PRIVATE PkgConfig::libusb PkgConfig::libpci)
 
 pkg_check_modules(dpdk IMPORTED_TARGET libdpdk>=22.11)
 # DPDK has its own allocator, into which a sanitizer cannot see.

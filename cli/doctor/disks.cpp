@@ -11,25 +11,20 @@
 #include <map>
 #include <string>
 
-#include "cli/command.h"
-#include "cli/doctor/attachment.h"
 #include "cli/doctor/checks.h"
-#include "cli/doctor/host_files.h"
 #include "core/bytes.h"
 #include "core/checksums.h"
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/options/units.h"
 #include "core/shared_memory.h"
-#include "drivers/sim/generator.h"
-#include "drivers/sim/pacer.h"
+#include "core/shell.h"
 
 namespace weir::cli::doctor {
+namespace {
 
 /// The bytes a second that `directory` takes, written as a recorder writes and then synced. It writes for
 /// half a second or up to `most` bytes, to a file without a name, so that nothing stays behind. Throws Error.
-double measure_write_speed(const std::string& directory, ByteCount most);
-
 double measure_write_speed(const std::string& directory, ByteCount most) {
     const Fd file(::open(directory.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
     if (!file) {
@@ -69,61 +64,42 @@ struct Demand {
     bool is_line_rate = false;
 };
 
-Demand demand_on(const CheckContext& context, DeviceIndex recorder);
-
-namespace {
-
-double line_rate(const node::DeviceConfig& device) {
+double line_rate(const std::string& interface) {
     constexpr double megabit = 1e6 / 8;
-    try {
-        const std::vector<std::string> names = interfaces_of(device);
-        const auto speed =
-            names.size() == 1 ? number_in("/sys/class/net/" + names[0] + "/speed") : std::nullopt;
-        return static_cast<double>(speed.value_or(0)) * megabit;
-    } catch (const Error&) {
-        // check_network() reports that.
-        return 0;
-    }
+    return static_cast<double>(drivers::number_in("/sys/class/net/" + interface + "/speed").value_or(0)) *
+           megabit;
 }
 
-Demand readout_demand(const node::NodeConfig& config, DeviceIndex index) {
-    const node::DeviceConfig& device = config.devices[index];
-    const node::StopAfter& stop = config.stop_after;
-    std::uint64_t frames =
-        stop.device.value_or(index) == index ? stop.frames.value_or(UINT64_MAX) : UINT64_MAX;
+Demand readout_demand(const CheckContext& context, DeviceIndex index) {
+    const node::DeviceConfig& device = context.config.devices[index];
+    const readout::HostUse& use = context.use_of(device);
+    const node::StopAfter& stop = context.config.stop_after;
+    const std::uint64_t frames = std::min(
+        use.frames, stop.device.value_or(index) == index ? stop.frames.value_or(UINT64_MAX) : UINT64_MAX);
     const format::Format format = format::Format::parse(device.options["format"]);
-    double frame =
-        format.length() == format::Format::Length::fixed ? static_cast<double>(format.longest()) : 0;
-    Demand demand;
-    if (const Value& options = device.options["driver"]; driver_of(device) == "sim") {
-        if (options.has("generate")) {
-            const auto generated = drivers::sim::GeneratorSettings::parse(options["generate"]);
-            frame = static_cast<double>(generated.size);
-            frames = std::min(frames, generated.frames);
-        }
-        const auto pace = drivers::sim::Pace::parse(options["rate"]);
-        demand.rate = pace.per_second * (pace.kind == drivers::sim::Pace::Kind::frames ? frame : 1);
-    }
+    const ByteCount fixed_size = format.length() == format::Format::Length::fixed ? format.longest() : 0;
+    const auto frame = static_cast<double>(use.frame_size != 0 ? use.frame_size : fixed_size);
+    Demand demand{.rate = use.bytes_per_second + use.frames_per_second * frame};
     demand.total = frames == UINT64_MAX ? 0 : frame * static_cast<double>(frames);
     if (stop.duration) {
         // Whichever limit comes first. Without a rate, that cannot be told.
         const double by_time = demand.rate * to_seconds(*stop.duration);
         demand.total = demand.total == 0 ? by_time : std::min(demand.total, by_time);
     }
-    if (demand.rate == 0) {
-        demand.rate = line_rate(device);
+    if (demand.rate == 0 && !use.interface.empty()) {
+        demand.rate = line_rate(use.interface);
         demand.is_line_rate = demand.rate != 0;
     }
     return demand;
 }
 
 /// What reaches `device` for certain: a filter, a lossy link or a shared lane may pass any part of its input.
-Demand arriving_at(const node::NodeConfig& config, DeviceIndex device, std::map<DeviceIndex, Demand>& known) {
+Demand arriving_at(const CheckContext& context, DeviceIndex device, std::map<DeviceIndex, Demand>& known) {
     if (const auto found = known.find(device); found != known.end()) {
         return found->second;
     }
     Demand sum;
-    const std::vector<Edge>& edges = config.topology.edges;
+    const std::vector<Edge>& edges = context.config.topology.edges;
     for (const Edge& edge : edges) {
         const auto shares_lane = [&](const Edge& other) {
             return other.from == edge.from && other.lane == edge.lane;
@@ -131,21 +107,18 @@ Demand arriving_at(const node::NodeConfig& config, DeviceIndex device, std::map<
         if (edge.to != device || edge.lossy() || std::ranges::count_if(edges, shares_lane) != 1) {
             continue;
         }
-        const node::DeviceConfig& sender = config.devices[edge.from];
-        const bool forwards_all = sender.type->name == "relay" || sender.type->name == "verify";
-        const Demand part = !driver_of(sender).empty() ? readout_demand(config, edge.from)
-                            : forwards_all             ? arriving_at(config, edge.from, known)
-                                                       : Demand();
+        const node::DeviceConfig& sender = context.config.devices[edge.from];
+        const Demand part = sender.has_board()          ? readout_demand(context, edge.from)
+                            : sender.type->forwards_all ? arriving_at(context, edge.from, known)
+                                                        : Demand();
         sum = {sum.rate + part.rate, sum.total + part.total, sum.is_line_rate || part.is_line_rate};
     }
     return known[device] = sum;
 }
 
-}  // namespace
-
 Demand demand_on(const CheckContext& context, DeviceIndex recorder) {
     std::map<DeviceIndex, Demand> known;
-    Demand demand = arriving_at(context.config, recorder, known);
+    Demand demand = arriving_at(context, recorder, known);
     if (context.rate) {
         demand.rate = *context.rate;
         demand.is_line_rate = false;
@@ -156,8 +129,6 @@ Demand demand_on(const CheckContext& context, DeviceIndex recorder) {
     }
     return demand;
 }
-
-namespace {
 
 /// With less than this, a disk counts as full.
 constexpr double least_room = 1 << 20;
@@ -209,14 +180,14 @@ Finding directory_finding(const node::DeviceConfig& device, const std::string& d
                 "",
                 "findmnt -T " + shell_word(existing)};
     }
-    Finding finding = access_finding(device.name, existing, W_OK | X_OK);
+    Finding finding = drivers::access_finding(device.name, existing, W_OK | X_OK);
     if (existing != directory) {
         finding.text += fmt::format(" ({} is yet to be made)", directory);
         if (::access(existing.c_str(), W_OK) != 0 && errno == EACCES &&
             ::access(existing.c_str(), X_OK) == 0) {
             // The folder above may be /var or /, which must not change hands.
-            finding.fix =
-                fmt::format("sudo install -d -o {} {}", shell_word(user_name()), shell_word(directory));
+            finding.fix = fmt::format("sudo install -d -o {} {}", shell_word(drivers::user_name()),
+                                      shell_word(directory));
         }
     }
     return finding;
@@ -224,7 +195,7 @@ Finding directory_finding(const node::DeviceConfig& device, const std::string& d
 
 class DiskChecker {
 public:
-    DiskChecker(const CheckContext& context, Findings& findings) : patient_(context), findings_(findings) {}
+    DiskChecker(const CheckContext& context, Findings& findings) : context_(context), findings_(findings) {}
 
     void check(const node::DeviceConfig& recorder, const Demand& demand) {
         const std::size_t first = findings_.size();
@@ -247,7 +218,7 @@ public:
         check_space(recorder, demand, disks);
         for (Disk* disk : disks) {
             disk->rate += demand.rate;
-            if (patient_.measure_disks) {
+            if (context_.measure_disks) {
                 check_speed(recorder, demand, *disk);
             }
         }
@@ -331,7 +302,7 @@ private:
                     "on several, or compress them",
                     demand.is_line_rate ? "the network can bring" : "must take", bytes_text(disk.rate));
                 // A simulated board waits for the disk, and a real one may not fill its link.
-                finding.level = patient_.rate ? Level::problem : Level::warning;
+                finding.level = context_.rate ? Level::problem : Level::warning;
                 finding.look = look;
             }
         } catch (const Error& error) {
@@ -345,7 +316,7 @@ private:
         findings_.push_back(finding);
     }
 
-    const CheckContext& patient_;
+    const CheckContext& context_;
     Findings& findings_;
     std::map<dev_t, Disk> disks_;
 };
@@ -355,7 +326,7 @@ private:
 void check_disks(const CheckContext& context, Findings& findings) {
     DiskChecker checker(context, findings);
     for (std::size_t i = 0; i < context.config.devices.size(); ++i) {
-        if (const node::DeviceConfig& device = context.config.devices[i]; device.type->name == "recorder") {
+        if (const node::DeviceConfig& device = context.config.devices[i]; device.type->records) {
             checker.check(device, demand_on(context, static_cast<DeviceIndex>(i)));
         }
     }

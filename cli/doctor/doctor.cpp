@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/doctor/checks.h"
 #include "cli/flags.h"
+#include "core/shell.h"
 
 namespace weir::cli {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 using doctor::Finding;
 using doctor::Findings;
 using doctor::Level;
+using drivers::text_or_null;
 
 std::string_view level_name(Level level) {
     return level == Level::ok ? "ok" : level == Level::warning ? "warning" : "problem";
@@ -49,7 +51,6 @@ std::optional<double> rate_of(const Arguments& arguments) {
 }
 
 void print_json(const node::NodeConfig& config, const Findings& findings) {
-    const auto text_or_null = [](const std::string& text) { return text.empty() ? Value() : Value(text); };
     Value result;
     result.set("node", config.name);
     result.set("problems", count_of(findings, Level::problem));
@@ -97,7 +98,8 @@ void print_text(const node::NodeConfig& config, Findings findings) {
 int examine(const Arguments& arguments) {
     const std::optional<double> rate = rate_of(arguments);
     const node::NodeConfig config = load_config(arguments);
-    const doctor::CheckContext context{config, run_command_of(arguments), rate, !arguments.has("--no-speed")};
+    const doctor::CheckContext context{config, run_command_of(arguments), rate, !arguments.has("--no-speed"),
+                                       doctor::host_uses(config)};
     Findings findings;
     for (const auto check :
          {doctor::check_software, doctor::check_memory, doctor::check_boards, doctor::check_network,

@@ -3,27 +3,19 @@
 
 #include <algorithm>
 
-#include "cli/doctor/attachment.h"
 #include "cli/doctor/checks.h"
 #include "core/endpoint.h"
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/text.h"
-#include "devices/sinks/tap/tap_socket.h"
 
 namespace weir::cli::doctor {
 namespace {
 
 /// A port that the node will bind.
-struct Claim {
+struct Claim : readout::PortUse {
     /// A device, or the key at the top of the file.
     std::string owner;
-    Endpoint endpoint;
-    bool udp = false;
-    /// Listeners to multicast groups share a port.
-    bool multicast = false;
-    /// The one interface that it is tied to.
-    std::string interface;
     /// When it is taken, the node uses another.
     bool movable = false;
 
@@ -37,42 +29,39 @@ struct Claim {
     }
 };
 
-void add_claims(const node::DeviceConfig& device, std::vector<Claim>& claims) {
-    if (driver_of(device) == "udp") {
-        const Value& options = device.options["driver"];
-        claims.push_back({device.name, parse_endpoint(options["listen"]), true,
-                          !options["multicast"].items().empty(),
-                          options["interface"].is_null() ? "" : options["interface"].as_text()});
+void add_claims(const CheckContext& context, const node::DeviceConfig& device, std::vector<Claim>& claims) {
+    if (const auto& port = context.use_of(device).port) {
+        claims.push_back({*port, device.name});
     }
-    if (device.type->name == "tap") {
-        claims.push_back({device.name, devices::parse_tap_address(device.options["address"])});
+    if (device.type->parse_address != nullptr) {
+        claims.push_back({{device.type->parse_address(device.options["address"])}, device.name});
     }
     for (const transport::SocketConfig& socket : device.channels.sockets) {
         for (const transport::ChannelAddress& address : socket.addresses) {
             if (address.binds && address.scheme == transport::ChannelAddress::Scheme::tcp &&
                 socket.transport == transport::Transport::zeromq) {
                 const bool is_interface = ::if_nametoindex(address.name.c_str()) != 0;
-                claims.push_back({.owner = device.name,
-                                  .endpoint = {is_interface || address.name == "*" ? "0.0.0.0" : address.name,
-                                               address.port},
-                                  .interface = is_interface ? address.name : "",
-                                  .movable = socket.auto_bind});
+                const readout::PortUse port{
+                    .endpoint = {is_interface || address.name == "*" ? "0.0.0.0" : address.name,
+                                 address.port},
+                    .interface = is_interface ? address.name : ""};
+                claims.push_back({port, device.name, socket.auto_bind});
             }
         }
     }
 }
 
-std::vector<Claim> claims_of(const node::NodeConfig& config) {
+std::vector<Claim> claims_of(const CheckContext& context) {
+    const node::NodeConfig& config = context.config;
     std::vector<Claim> claims;
     for (const node::DeviceConfig& device : config.devices) {
-        add_claims(device, claims);
+        add_claims(context, device, claims);
     }
     if (const Value& listen = config.document["control"]["listen"]; !listen.is_null()) {
-        claims.push_back({"control", parse_endpoint(listen)});
+        claims.push_back({{parse_endpoint(listen)}, "control"});
     }
     if (const auto& http = config.monitoring) {
-        claims.push_back(
-            {.owner = "monitoring", .endpoint = {http->host, http->port}, .movable = http->is_default});
+        claims.push_back({{Endpoint{http->host, http->port}}, "monitoring", http->is_default});
     }
     return claims;
 }
@@ -130,7 +119,7 @@ Finding port_finding(Claim& claim, std::span<const Claim> earlier) {
 }  // namespace
 
 void check_ports(const CheckContext& context, Findings& findings) {
-    std::vector<Claim> claims = claims_of(context.config);
+    std::vector<Claim> claims = claims_of(context);
     for (std::size_t i = 0; i < claims.size(); ++i) {
         findings.push_back(port_finding(claims[i], std::span(claims).first(i)));
     }

@@ -4,18 +4,15 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "cli/command.h"
-#include "cli/doctor/attachment.h"
 #include "cli/doctor/checks.h"
 #include "core/error.h"
 #include "core/module.h"
+#include "core/shell.h"
 #include "core/text.h"
 
 namespace weir::cli::doctor {
 namespace {
 
-constexpr ModuleName dpdk{"dpdk", "libdpdk-dev", "dpdk"};
-constexpr ModuleName kafka{"kafka", "librdkafka-dev", "librdkafka1"};
 constexpr ModuleName hdf5{"hdf5", "libhdf5-dev", "libhdf5-103-1"};
 
 Finding module_finding(const node::DeviceConfig& device, const ModuleName& module) {
@@ -73,11 +70,10 @@ bool exports_hdf5(std::span<const Value> command) {
 
 void check_software(const CheckContext& context, Findings& findings) {
     for (const node::DeviceConfig& device : context.config.devices) {
-        if (driver_of(device) == "dpdk") {
-            findings.push_back(module_finding(device, dpdk));
-        }
-        if (device.type->name == "kafka") {
-            findings.push_back(module_finding(device, kafka));
+        for (const ModuleName* module : {context.use_of(device).module, device.type->module}) {
+            if (module != nullptr) {
+                findings.push_back(module_finding(device, *module));
+            }
         }
         if (const auto command = device.options["on_close"].items(); !command.empty()) {
             findings.push_back(program_finding(device, command.front().as_text(), context.config.folder));

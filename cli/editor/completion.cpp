@@ -6,6 +6,7 @@
 #include "cli/command.h"
 #include "core/error.h"
 #include "core/options/options.h"
+#include "core/shell.h"
 #include "core/text.h"
 #include "format/format.h"
 

@@ -8,6 +8,7 @@
 #include "devices/plugin/instance.h"
 #include "drivers/drivers.h"
 #include "readout/board.h"
+#include "readout/driver_description.h"
 
 namespace weir::devices {
 namespace {
@@ -157,10 +158,14 @@ std::unique_ptr<readout::Board> open_board(const readout::BoardContext& context)
 }
 
 const readout::DriverType& plugin_driver() {
+    static const readout::DriverDescription description{
+        .starting_flag = {"--library", "For plugin: its shared library", "FILE",
+                          "the plugin's shared library"}};
     static const readout::DriverType type{
         .name = "plugin",
         .summary = "A driver of your own: see [Plugins](../guide/plugins.md).",
-        .schema = any_plugin_schema()};
+        .schema = any_plugin_schema(),
+        .description = &description};
     return type;
 }
 

@@ -138,6 +138,7 @@ const readout::DriverType& chardev_driver() {
         .open = [](const readout::BoardContext& context) -> std::unique_ptr<readout::Board> {
             return std::make_unique<chardev::NodeBoard>(context);
         },
+        .description = &chardev_description(),
     };
     return type;
 }

@@ -5,5 +5,6 @@
 namespace weir::drivers {
 
 const readout::DriverType& chardev_driver();
+const readout::DriverDescription& chardev_description();
 
 }  // namespace weir::drivers

@@ -18,7 +18,7 @@ readout::BoardNeeds needs(const Value& options, const std::string& /*device*/) {
 }
 
 std::unique_ptr<readout::Board> open(const readout::BoardContext& context) {
-    return load_module<DpdkModule>({"dpdk", "libdpdk-dev", "dpdk"}).open(context);
+    return load_module<DpdkModule>(dpdk_module).open(context);
 }
 
 }  // namespace
@@ -82,6 +82,7 @@ const readout::DriverType& dpdk_driver() {
                     .most = 100'000'000}},
         .needs = needs,
         .open = open,
+        .description = &dpdk_description(),
     };
     return type;
 }

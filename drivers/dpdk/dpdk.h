@@ -1,8 +1,11 @@
 #pragma once
 
+#include "core/module.h"
 #include "readout/board.h"
 
 namespace weir::drivers {
+
+inline constexpr ModuleName dpdk_module{"dpdk", "libdpdk-dev", "dpdk"};
 
 /// What the module `dpdk` gives the program. All that calls DPDK is in module/.
 struct DpdkModule {
@@ -10,5 +13,6 @@ struct DpdkModule {
 };
 
 const readout::DriverType& dpdk_driver();
+const readout::DriverDescription& dpdk_description();
 
 }  // namespace weir::drivers

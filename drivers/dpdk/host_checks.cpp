@@ -3,49 +3,25 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <linux/capability.h>
 #include <linux/if_packet.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
-
-#include <climits>
 
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/options/units.h"
 #include "core/text.h"
+#include "drivers/host/host.h"
+#include "drivers/host/pci.h"
 
 namespace weir::drivers {
 namespace {
 
-/// The last part of a symbolic link's target, or nothing.
-std::string link_name(const std::string& path) {
-    std::array<char, PATH_MAX> buffer{};
-    const ssize_t size = ::readlink(path.c_str(), buffer.data(), buffer.size());
-    const std::string_view target(buffer.data(), size < 0 ? 0 : static_cast<std::size_t>(size));
-    return std::string(target.substr(target.rfind('/') + 1));
-}
-
-std::uint64_t number_in(const std::string& path) {
-    const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-    std::array<char, 32> text{};
-    return file && ::read(file.get(), text.data(), text.size() - 1) > 0
-               ? std::strtoull(text.data(), nullptr, 0)
-               : 0;
-}
-
-ByteCount free_pages_of(ByteCount size) {
-    const std::string folder = fmt::format("/sys/kernel/mm/hugepages/hugepages-{}kB/", size / kib);
-    const std::uint64_t free = number_in(folder + "free_hugepages");
-    return (free - std::min(free, number_in(folder + "resv_hugepages"))) * size;
-}
-
 std::string pci_obstacle(const std::string& address) {
-    const std::string folder = "/sys/bus/pci/devices/" + address;
+    const std::string folder = pci_folder(address);
     if (::access(folder.c_str(), F_OK) != 0) {
         return fmt::format("there is no PCI device {}. `weir list` shows the NICs of this host", address);
     }
@@ -118,22 +94,15 @@ std::string nic_obstacle(const DpdkSettings& settings) {
     return {};
 }
 
-ByteCount free_huge_memory() {
-    return free_pages_of(2 * mib) + free_pages_of(gib);
-}
-
 std::string huge_page_cure(ByteCount size) {
-    const std::uint64_t pages = number_in("/proc/sys/vm/nr_hugepages") + round_up(size, 2 * mib) / (2 * mib);
+    const std::uint64_t pages =
+        number_in("/proc/sys/vm/nr_hugepages").value_or(0) + round_up(size, 2 * mib) / (2 * mib);
     return fmt::format("As root, run `sysctl vm.nr_hugepages={}`", pages);
 }
 
 std::string memlock_advice() {
-    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-    std::array<__user_cap_data_struct, 2> sets{};
-    const bool exempt =
-        ::syscall(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective & (1U << CAP_IPC_LOCK)) != 0;
     rlimit limit{};
-    if (exempt || ::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) {
+    if (may_lock_any_memory() || ::getrlimit(RLIMIT_MEMLOCK, &limit) != 0) {
         return {};
     }
     return fmt::format(

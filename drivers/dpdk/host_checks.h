@@ -10,9 +10,7 @@ namespace weir::drivers {
 /// only say that there is no port, and can be started just once in a process.
 std::string nic_obstacle(const DpdkSettings& settings);
 
-/// The bytes in huge pages that are free and promised to nobody.
-ByteCount free_huge_memory();
-/// How to get `size` more of them.
+/// How to get `size` more bytes of huge pages.
 std::string huge_page_cure(ByteCount size);
 
 /// The limit on locked memory with its cure, as a sentence; empty if this process has no such limit.

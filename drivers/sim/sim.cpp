@@ -147,7 +147,8 @@ const readout::DriverType& sim_driver() {
         .needs = sim::needs,
         .open = sim::open,
         .simulated = true,
-        .reads_between_runs = false};
+        .reads_between_runs = false,
+        .description = &sim_description()};
     return type;
 }
 

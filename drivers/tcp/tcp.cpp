@@ -118,7 +118,6 @@ void StreamReader::commit_break() {
 
 namespace {
 
-constexpr std::uint16_t sitcp_port = 24;
 constexpr Duration connect_timeout = 3s;
 constexpr Duration first_retry = 50ms;
 constexpr Duration longest_retry = 1s;
@@ -388,6 +387,7 @@ const readout::DriverType& tcp_driver() {
         .open = [](const readout::BoardContext& context) -> std::unique_ptr<readout::Board> {
             return std::make_unique<TcpBoard>(context, context.reads->state<State>());
         },
+        .description = &tcp_description(),
     };
     return type;
 }

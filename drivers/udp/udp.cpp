@@ -104,6 +104,7 @@ const readout::DriverType& udp_driver() {
         .open = [](const readout::BoardContext& context) -> std::unique_ptr<readout::Board> {
             return std::make_unique<UdpBoard>(context, context.reads->state<State>());
         },
+        .description = &udp_description(),
     };
     return type;
 }

@@ -116,6 +116,7 @@ const readout::DriverType& usb_driver() {
             [](const readout::BoardContext& context) {
                 return open_usb_board(settings_of(context.options), context);
             },
+        .description = &usb_description(),
     };
     return type;
 }

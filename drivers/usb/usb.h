@@ -7,6 +7,7 @@
 namespace weir::drivers {
 
 const readout::DriverType& usb_driver();
+const readout::DriverDescription& usb_description();
 
 /// A USB device of this host, as the kernel describes it.
 struct UsbDeviceInfo {

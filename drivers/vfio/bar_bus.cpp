@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "core/options/units.h"
-#include "drivers/vfio/pci_sysfs.h"
+#include "drivers/host/pci.h"
 
 namespace weir::drivers {
 

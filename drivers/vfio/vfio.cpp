@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "drivers/host/pci.h"
 #include "drivers/vfio/bar_bus.h"
-#include "drivers/vfio/pci_sysfs.h"
 #include "drivers/vfio/vfio_board.h"
 
 namespace weir::drivers {
@@ -120,6 +120,7 @@ const readout::DriverType& vfio_driver() {
             return std::make_unique<VfioBoard>(context, engine_of(context.options),
                                                settings_of(context.options));
         },
+        .description = &vfio_description(),
     };
     return type;
 }

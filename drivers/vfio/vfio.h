@@ -5,6 +5,7 @@
 namespace weir::drivers {
 
 const readout::DriverType& vfio_driver();
+const readout::DriverDescription& vfio_description();
 
 /// The registers in the BAR that `bus` (`{type: bar, bar: N}`) names, of a card that no readout holds.
 /// `driver_options` is the `driver` map after its schema. Opening the card resets it where the kernel can,

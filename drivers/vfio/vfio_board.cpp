@@ -4,8 +4,8 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "drivers/host/pci.h"
 #include "drivers/vfio/bar_bus.h"
-#include "drivers/vfio/pci_sysfs.h"
 
 namespace weir::drivers {
 namespace {

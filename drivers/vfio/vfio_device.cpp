@@ -15,7 +15,7 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/options/units.h"
-#include "drivers/vfio/pci_sysfs.h"
+#include "drivers/host/pci.h"
 
 namespace weir::drivers {
 namespace {

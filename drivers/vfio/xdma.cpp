@@ -8,8 +8,8 @@
 
 #include "core/error.h"
 #include "core/shared_memory.h"
+#include "drivers/host/pci.h"
 #include "drivers/vfio/dma_stream.h"
-#include "drivers/vfio/pci_sysfs.h"
 
 namespace weir::drivers {
 namespace {

@@ -11,9 +11,10 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "devices/device_types.h"
-#include "drivers/sim/sim.h"
+#include "drivers/drivers.h"
 #include "node/config/expansion.h"
 #include "node/config/overrides.h"
+#include "readout/driver_description.h"
 #include "recording/capture/capture.h"
 #include "recording/reader.h"
 
@@ -44,11 +45,6 @@ const Type* type_of(const Value& map, const std::vector<const Type*>& types) {
     return found != types.end() ? *found : nullptr;
 }
 
-/// Whether `--set` gave the key, which the user then means for the replay.
-bool is_from_flag(const Value::Entry& entry) {
-    return entry.value.place().is_flag();
-}
-
 /// Refuses a key that `--set` has added to `map`, or to a section of it, and that `schema` lacks.
 void refuse_unknown_flags(const Schema& schema, const Value& map, const std::string& where) {
     for (const Value::Entry& entry : map.entries()) {
@@ -71,12 +67,14 @@ void check_driver_flags(const Value& driver, std::string_view readout) {
         return;
     }
     Schema schema = {{.name = "type"}};
-    for (const readout::DriverType* type : devices::all_driver_types()) {
-        if (type != &drivers::sim_driver() && has_type(driver, type->name)) {
-            schema.insert(schema.end(), type->schema.begin(), type->schema.end());
+    for (const readout::DriverType* type :
+         {type_of(driver, devices::all_driver_types()), &drivers::replay_driver()}) {
+        for (const Option& option : type != nullptr ? std::span(type->schema) : std::span<const Option>()) {
+            if (std::ranges::count(schema, option.name, &Option::name) == 0) {
+                schema.push_back(option);
+            }
         }
     }
-    schema.insert(schema.end(), drivers::sim_driver().schema.begin(), drivers::sim_driver().schema.end());
     refuse_unknown_flags(schema, driver, "the driver of device " + in_quotes(readout));
 }
 
@@ -116,14 +114,9 @@ Input read_input(const std::string& text, const std::vector<std::string_view>& r
 
 /// The UDP port that a driver takes its data from, or null.
 Value udp_port(const Value& driver) {
-    const Value& listen = driver["listen"];
-    if (!driver["udp_port"].is_null() || !has_type(driver, "udp") || !listen.is_scalar()) {
-        return driver["udp_port"];
-    }
-    const std::string address = listen.as_text();
-    Value port(address.substr(address.rfind(':') + 1));
-    port.set_place(listen.place());
-    return port.as_count() == 0 ? Value() : port;
+    const readout::DriverType* type = type_of(driver, devices::all_driver_types());
+    const auto find_port = type != nullptr ? description_of(*type).udp_port : nullptr;
+    return driver["udp_port"].is_null() && find_port != nullptr ? find_port(driver) : driver["udp_port"];
 }
 
 class Replayer {
@@ -144,17 +137,9 @@ public:
         for (const Input& input : inputs_) {
             check_use(input);
         }
-        std::vector<Value> drivers;
         for (const std::string_view readout : readouts_) {
             check_driver_flags(devices_[readout]["driver"], readout);
-            drivers.push_back(make_driver(readout));
-        }
-        for (std::size_t i = 0; i < readouts_.size(); ++i) {
-            Value& device = *devices_.find(readouts_[i]);
-            if (device["format"].is_null() && device["driver"].has("generate")) {
-                device.set("format", "sim");
-            }
-            device.set("driver", std::move(drivers[i]));
+            drivers::use_replay_driver(*devices_.find(readout), input_of(readout));
         }
     }
 
@@ -215,38 +200,23 @@ private:
         });
     }
 
-    Value make_driver(std::string_view readout) const {
-        const Value& live = devices_[readout]["driver"];
-        Value driver = Value::map();
-        driver.set_place(inputs_.front().path.place());
-        driver.set("type", "sim");
-        Value paths;
+    drivers::ReplayInput input_of(std::string_view readout) const {
+        drivers::ReplayInput result{.paths = Value::list()};
+        result.paths.set_place(inputs_.front().path.place());
         for (const Input& input : inputs_) {
             if (feeds(input, readout)) {
-                paths.push(input.path);
-                if (shares_its_name(input, readout) && !live["node"].place().is_flag()) {
-                    driver.set("node", node_);
+                result.paths.push(input.path);
+                if (shares_its_name(input, readout)) {
+                    result.node = node_;
                 }
             }
         }
-        if (paths.is_null()) {
+        if (result.paths.items().empty()) {
             log_warning("--replay has no data for the readout {}, so it gets none", in_quotes(readout));
-            driver.set("generate", Value::map()).set("frames", 0U);
-            return driver;
+        } else {
+            result.udp_port = udp_port(devices_[readout]["driver"]);
         }
-        paths.set_place(driver.place());
-        driver.set("replay", std::move(paths));
-        driver.set("udp_port", udp_port(live));
-        if (live.is_map()) {
-            for (const Value::Entry& entry : live.entries()) {
-                if (is_from_flag(entry) &&
-                    (entry.key == "rate" || entry.key == "loops" || entry.key == "device" ||
-                     entry.key == "node" || entry.key == "faults")) {
-                    driver.append(entry);
-                }
-            }
-        }
-        return driver;
+        return result;
     }
 
     Value& devices_;

@@ -1,4 +1,5 @@
-// `weir` with more device types, each faulty in a way that no real one should be.
+// `weir` with more device types, each faulty in a way that no real one should be, and a driver that the
+// commands know only from its description.
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -11,6 +12,8 @@
 #include "cli/cli.h"
 #include "core/error.h"
 #include "devices/device_types.h"
+#include "drivers/drivers.h"
+#include "readout/driver_description.h"
 #include "runtime/held_keys.h"
 
 namespace weir {
@@ -145,6 +148,32 @@ const DeviceType stillborn{
     .name = "stillborn",
     .make_stage = [](const DeviceContext&) -> std::unique_ptr<Stage> { throw Error("it cannot be made"); }};
 
+const readout::DriverDescription pigeon_description{
+    .starting_keys = {{"loft", "7"}},
+    .list =
+        [](bool /*all*/) {
+            return parse_json(R"([{"title": "Loft 7", "yaml": "driver: {type: pigeon, loft: 7}"}])");
+        },
+    .section = {"lofts", "Lofts"},
+    .host_use =
+        [](const Value&) { return readout::HostUse{.locked = mib, .frames = 1000, .frame_size = kib}; },
+    .check_board =
+        [](const readout::CheckedReadout& board, readout::Findings& findings) {
+            findings.push_back({readout::Level::problem, "loft", board.device, "the loft is empty",
+                                board.run_with("driver.loft", "8")});
+        },
+    .udp_port = [](const Value& options) { return options["loft"]; }};
+
+const readout::DriverType pigeon{
+    .name = "pigeon",
+    .summary = "Waits for pigeons.",
+    .schema = {{.name = "loft", .kind = OptionKind::count, .help = "Where they land.", .required = true}},
+    .needs = [](const Value&, const std::string&) { return readout::BoardNeeds(); },
+    .open = [](const readout::BoardContext&) -> std::unique_ptr<readout::Board> {
+        throw Error("no pigeon came");
+    },
+    .description = &pigeon_description};
+
 }  // namespace
 }  // namespace weir
 
@@ -155,5 +184,6 @@ int main(int argc, char** argv) {
          {&weir::claimant, &weir::fragile, &weir::leaky, &weir::stillborn}) {
         weir::devices::device_types().push_back(type);
     }
+    weir::drivers::driver_types().push_back(&weir::pigeon);
     return weir::cli::run_cli(argc, argv);
 }

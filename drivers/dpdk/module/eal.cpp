@@ -14,6 +14,7 @@
 #include "core/options/units.h"
 #include "core/text.h"
 #include "drivers/dpdk/host_checks.h"
+#include "drivers/host/host.h"
 
 namespace weir::drivers {
 namespace {

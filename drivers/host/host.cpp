@@ -1,20 +1,26 @@
-#include "cli/doctor/host_files.h"
+#include "drivers/host/host.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <glob.h>
 #include <grp.h>
+#include <linux/capability.h>
 #include <pwd.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <filesystem>
 #include <fstream>
 
-#include "cli/command.h"
 #include "core/error.h"
+#include "core/shell.h"
 
-namespace weir::cli::doctor {
+namespace weir::drivers {
 namespace {
 
 /// Lets this user into a path that is refused, or through the folder above it that is in the way.
@@ -40,6 +46,12 @@ std::string access_cure(const std::string& path, int mode) {
     return fmt::format("sudo chown {0} {1} && chmod u+{2} {1}", user, word, letters);
 }
 
+ByteCount free_pages_of(ByteCount size) {
+    const std::string folder = fmt::format("/sys/kernel/mm/hugepages/hugepages-{}kB/", size / kib);
+    const std::uint64_t free = number_in(folder + "free_hugepages").value_or(0);
+    return (free - std::min(free, number_in(folder + "resv_hugepages").value_or(0))) * size;
+}
+
 }  // namespace
 
 std::string first_line(const std::string& path) {
@@ -56,13 +68,34 @@ std::optional<std::uint64_t> number_in(const std::string& path) {
     return read ? std::optional(number) : std::nullopt;
 }
 
+std::string base_name(const std::string& path) {
+    return path.substr(path.rfind('/') + 1);
+}
+
 std::string link_name(const std::string& path) {
     std::error_code absent;
     return std::filesystem::read_symlink(path, absent).filename();
 }
 
-std::string pci_folder(const std::string& address) {
-    return "/sys/bus/pci/devices/" + address;
+std::vector<std::string> paths_like(const std::string& pattern) {
+    glob_t found{};
+    ::glob(pattern.c_str(), 0, nullptr, &found);
+    std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    ::globfree(&found);
+    return paths;
+}
+
+ByteCount free_huge_memory() {
+    return free_pages_of(2 * mib) + free_pages_of(gib);
+}
+
+bool may_lock_any_memory() {
+    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+    std::array<__user_cap_data_struct, 2> sets{};
+    const bool exempt =
+        ::syscall(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective & (1U << CAP_IPC_LOCK)) != 0;
+    rlimit limit{};
+    return exempt || ::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY;
 }
 
 std::string user_name() {
@@ -88,4 +121,17 @@ Finding access_finding(const std::string& device, const std::string& path, int m
     return finding;
 }
 
-}  // namespace weir::cli::doctor
+Value text_or_null(const std::string& text) {
+    return text.empty() ? Value() : Value(text);
+}
+
+Value count_or_null(const std::string& text) {
+    const bool known = !text.empty() && text.find_first_not_of("0123456789") == text.npos;
+    return known ? Value(Value(text).as_count()) : Value();
+}
+
+std::string driver_yaml(std::string_view type, const std::string& keys) {
+    return fmt::format("driver: {{type: {}, {}}}", type, keys);
+}
+
+}  // namespace weir::drivers
