@@ -54,7 +54,7 @@ public:
     int read() {
         std::vector<drivers::Target> targets;
         for (const std::string& word : words_) {
-            targets.push_back(find(word, drivers::RegisterMap::ReleaseReason::read));
+            targets.push_back(find(word, drivers::RegisterMap::Use::read));
         }
         if (targets.empty()) {
             refuse("'read' needs a register, a field or an address");
@@ -117,7 +117,7 @@ public:
     }
 
 private:
-    drivers::Target find(const std::string& word, drivers::RegisterMap::ReleaseReason use) const {
+    drivers::Target find(const std::string& word, drivers::RegisterMap::Use use) const {
         return config_.map.find(node::flag_text(word, command_name), use, size_);
     }
 
@@ -136,7 +136,7 @@ private:
         }
         drivers::RegisterSequence writes;
         for (std::size_t i = 0; i < parts.size(); i += 2) {
-            const drivers::Target target = find(parts[i], drivers::RegisterMap::ReleaseReason::write);
+            const drivers::Target target = find(parts[i], drivers::RegisterMap::Use::write);
             const bool known = std::ranges::any_of(writes.steps, [&](const drivers::RegisterStep& earlier) {
                 return earlier.target.reg.address == target.reg.address;
             });

@@ -11,7 +11,7 @@
 namespace weir::cli::emit {
 namespace {
 
-std::unique_ptr<Outlet> open_outlet(const Arguments& arguments, InterruptibleWait& patience) {
+std::unique_ptr<Outlet> open_outlet(const Arguments& arguments, InterruptibleWait& wait) {
     const Value to = flag_value("--to", arguments.get("--to").value_or(""));
     const std::string text = to.as_text();
     const std::string scheme = lower_case(text.substr(0, 6));
@@ -27,19 +27,19 @@ std::unique_ptr<Outlet> open_outlet(const Arguments& arguments, InterruptibleWai
         if (arguments.has("--interface") || arguments.has("--ttl")) {
             to.fail("--interface and --ttl go with a multicast group, not with TCP");
         }
-        return open_tcp_outlet(endpoint, patience);
+        return open_tcp_outlet(endpoint, wait);
     }
     const Value ttl = flag_value("--ttl", arguments.get("--ttl").value_or("1"));
     if (ttl.as_count() > UINT8_MAX) {
         ttl.fail("expected a number from 0 to 255");
     }
     return open_udp_outlet(
-        endpoint, {arguments.get("--interface").value_or(""), static_cast<int>(ttl.as_count())}, patience);
+        endpoint, {arguments.get("--interface").value_or(""), static_cast<int>(ttl.as_count())}, wait);
 }
 
-void play(readout::Board& board, OutletIntake& intake, InterruptibleWait& patience) {
+void play(readout::Board& board, OutletIntake& intake, InterruptibleWait& wait) {
     board.start();
-    while (!patience.stopped()) {
+    while (!wait.stopped()) {
         const readout::Board::Poll result = board.poll();
         intake.flush();
         if (result == readout::Board::Poll::ended) {
@@ -47,7 +47,7 @@ void play(readout::Board& board, OutletIntake& intake, InterruptibleWait& patien
             intake.flush();
             return;
         }
-        patience.sleep_until(result == readout::Board::Poll::idle ? board.deadline() : Instant());
+        wait.sleep_until(result == readout::Board::Poll::idle ? board.deadline() : Instant());
     }
 }
 
@@ -101,8 +101,8 @@ int run(const Arguments& arguments) {
     const auto duration = arguments.get("--duration");
     const Duration limit = duration ? flag_value("--duration", *duration).as_duration() : Duration::max();
 
-    InterruptibleWait patience;
-    const std::unique_ptr<Outlet> outlet = open_outlet(arguments, patience);
+    InterruptibleWait wait;
+    const std::unique_ptr<Outlet> outlet = open_outlet(arguments, wait);
     OutletIntake intake(source.plan, *outlet, source.frame_limit);
     const auto counters = std::make_unique<NamedCounters>();
     SharedText trouble;
@@ -111,7 +111,7 @@ int run(const Arguments& arguments) {
                                         .options = source.plan.driver_options,
                                         .format = source.plan.format,
                                         .intake = intake,
-                                        .waiter = patience.waiter(),
+                                        .waiter = wait.waiter(),
                                         .counters = *counters,
                                         .trouble = trouble,
                                         .fail_run = [&](const std::string& cause) { failure = cause; }};
@@ -119,8 +119,8 @@ int run(const Arguments& arguments) {
 
     outlet->wait_for_peer();
     const Instant start = now();
-    patience.stop_at(start + std::min(limit, never - start));
-    play(*board, intake, patience);
+    wait.stop_at(start + std::min(limit, never - start));
+    play(*board, intake, wait);
     const Duration time = now() - start;
 
     const Value report = report_of(intake.totals(), *outlet, *counters, time);
@@ -129,7 +129,7 @@ int run(const Arguments& arguments) {
     } else {
         show(report, time);
     }
-    if (intake.totals().bytes == 0 && intake.totals().stray_bytes != 0 && !patience.stopped()) {
+    if (intake.totals().bytes == 0 && intake.totals().stray_bytes != 0 && !wait.stopped()) {
         failure = "nothing in the stream matches the format: check its magic, byte_order and length";
     }
     if (!failure.empty()) {

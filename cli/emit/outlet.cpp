@@ -24,8 +24,8 @@ Fd make_socket(const SocketAddress& address, int type) {
 /// The socket is not connected, so that like a board it goes on whether or not anybody listens.
 class UdpOutlet final : public Outlet {
 public:
-    UdpOutlet(const Endpoint& to, const MulticastRoute& route, InterruptibleWait& patience)
-        : to_(to), address_(resolve(to)), socket_(make_socket(address_, SOCK_DGRAM)), wait_(patience) {
+    UdpOutlet(const Endpoint& to, const MulticastRoute& route, InterruptibleWait& wait)
+        : to_(to), address_(resolve(to)), socket_(make_socket(address_, SOCK_DGRAM)), wait_(wait) {
         set_socket_option(socket_.get(), SOL_SOCKET, SO_BROADCAST, 1);
         if (address_.is_multicast()) {
             set_route(route);
@@ -86,7 +86,7 @@ private:
 
 class TcpOutlet final : public Outlet {
 public:
-    TcpOutlet(Endpoint listen, InterruptibleWait& patience) : listen_(std::move(listen)), wait_(patience) {
+    TcpOutlet(Endpoint listen, InterruptibleWait& wait) : listen_(std::move(listen)), wait_(wait) {
         const SocketAddress address = resolve(listen_);
         server_ = make_socket(address, SOCK_STREAM);
         set_socket_option(server_.get(), SOL_SOCKET, SO_REUSEADDR, 1);
@@ -162,12 +162,12 @@ private:
 }  // namespace
 
 std::unique_ptr<Outlet> open_udp_outlet(const Endpoint& to, const MulticastRoute& route,
-                                        InterruptibleWait& patience) {
-    return std::make_unique<UdpOutlet>(to, route, patience);
+                                        InterruptibleWait& wait) {
+    return std::make_unique<UdpOutlet>(to, route, wait);
 }
 
-std::unique_ptr<Outlet> open_tcp_outlet(const Endpoint& listen, InterruptibleWait& patience) {
-    return std::make_unique<TcpOutlet>(listen, patience);
+std::unique_ptr<Outlet> open_tcp_outlet(const Endpoint& listen, InterruptibleWait& wait) {
+    return std::make_unique<TcpOutlet>(listen, wait);
 }
 
 }  // namespace weir::cli::emit

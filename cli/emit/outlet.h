@@ -63,9 +63,9 @@ struct MulticastRoute {
 };
 
 std::unique_ptr<Outlet> open_udp_outlet(const Endpoint& to, const MulticastRoute& route,
-                                        InterruptibleWait& patience);
+                                        InterruptibleWait& wait);
 
 /// A server that takes one client at a time, and holds its data back while it has none.
-std::unique_ptr<Outlet> open_tcp_outlet(const Endpoint& listen, InterruptibleWait& patience);
+std::unique_ptr<Outlet> open_tcp_outlet(const Endpoint& listen, InterruptibleWait& wait);
 
 }  // namespace weir::cli::emit

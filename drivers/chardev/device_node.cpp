@@ -6,10 +6,8 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include <array>
-#include <climits>
-
 #include "core/error.h"
+#include "drivers/host/host.h"
 
 namespace weir::drivers::chardev {
 namespace {
@@ -39,11 +37,8 @@ std::string_view open_cure(int error) {
 
 /// What the kernel calls a device, whichever link or copy of its node the user named.
 std::string kernel_name(const std::string& path, dev_t device) {
-    std::array<char, PATH_MAX> target{};
-    const std::string link = fmt::format("/sys/dev/char/{}:{}", major(device), minor(device));
-    const bool known = ::readlink(link.c_str(), target.data(), target.size() - 1) > 0;
-    const std::string name = known ? target.data() : path;
-    return name.substr(name.rfind('/') + 1);
+    const std::string name = link_name(fmt::format("/sys/dev/char/{}:{}", major(device), minor(device)));
+    return name.empty() ? base_name(path) : name;
 }
 
 NodeKind kind_of(const std::string& path, const struct stat& status, std::string_view stated) {

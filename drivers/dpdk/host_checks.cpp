@@ -1,6 +1,5 @@
 #include "drivers/dpdk/host_checks.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <linux/if_packet.h>
@@ -124,9 +123,8 @@ std::optional<bool> interface_is_running(unsigned index) {
 
 std::vector<int> packet_sockets() {
     std::vector<int> sockets;
-    const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir("/proc/self/fd"), ::closedir);
-    while (const dirent* entry = folder ? ::readdir(folder.get()) : nullptr) {
-        const int fd = entry->d_name[0] == '.' ? -1 : std::atoi(entry->d_name);
+    for (const std::string& path : paths_like("/proc/self/fd/*")) {
+        const int fd = std::stoi(base_name(path));
         int domain = 0;
         socklen_t size = sizeof domain;
         if (::getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &size) == 0 && domain == AF_PACKET) {

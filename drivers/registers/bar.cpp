@@ -14,8 +14,8 @@ namespace weir::drivers {
 namespace {
 
 /// Calls `use` with the word at `at`, so that the compiler makes one access of just that width.
-template <class ReleaseReason>
-auto with_word(std::byte* at, unsigned size, ReleaseReason use) {
+template <class Use>
+auto with_word(std::byte* at, unsigned size, Use use) {
     switch (size) {
         case 1:
             return use(reinterpret_cast<volatile std::uint8_t*>(at));

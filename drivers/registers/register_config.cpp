@@ -47,11 +47,9 @@ RegisterStep read_step(const Value& given, const RegisterMap& map, const std::st
     }
     RegisterStep step;
     if (keys.has("write")) {
-        step = {RegisterStep::Kind::write,
-                map.find(keys["write"], RegisterMap::ReleaseReason::write, keys["size"])};
+        step = {RegisterStep::Kind::write, map.find(keys["write"], RegisterMap::Use::write, keys["size"])};
     } else {
-        step = {RegisterStep::Kind::expect,
-                map.find(keys["expect"], RegisterMap::ReleaseReason::read, keys["size"])};
+        step = {RegisterStep::Kind::expect, map.find(keys["expect"], RegisterMap::Use::read, keys["size"])};
     }
     step.value = step.target.read_value(keys["value"]);
     step.time = keys.has("timeout") ? keys["timeout"].as_duration() : 0s;
@@ -84,7 +82,7 @@ RegisterSequence read_sequence(const Value& keys, std::string_view name, const R
 std::vector<Target> read_polled(const Value& names, const RegisterMap& map) {
     std::vector<Target> polled;
     for (const Value& name : names.items()) {
-        const Target target = map.find(name, RegisterMap::ReleaseReason::read);
+        const Target target = map.find(name, RegisterMap::Use::read);
         if (target.name.size() > longest_polled_name) {
             name.fail(fmt::format("a polled name may have at most {} bytes, but {} has {}",
                                   longest_polled_name, name.describe(), target.name.size()));

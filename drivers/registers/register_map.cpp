@@ -150,17 +150,17 @@ Target RegisterMap::whole_of(const Register& reg, const Value& blamed) const {
     return {reg.name, reg, 0, 8 * reg.size};
 }
 
-Target RegisterMap::find(const Value& name, ReleaseReason use, const Value& size) const {
+Target RegisterMap::find(const Value& name, Use use, const Value& size) const {
     const std::string text = name.as_text();
     const bool is_address = !text.empty() && is_digit(text[0]);
     if (!is_address && !size.is_null()) {
         size.fail(fmt::format("a size goes only with an address: the map gives that of {}", name.describe()));
     }
     Target target = is_address ? find_address(name, size) : find_name(name);
-    if (use == ReleaseReason::read && !target.reg.readable) {
+    if (use == Use::read && !target.reg.readable) {
         name.fail(fmt::format("{} cannot be read: its access is 'write'", name.describe()));
     }
-    if (use == ReleaseReason::write && !target.reg.writable) {
+    if (use == Use::write && !target.reg.writable) {
         name.fail(fmt::format("{} cannot be written: its access is 'read'", name.describe()));
     }
     return target;

@@ -47,7 +47,7 @@ struct Target {
 /// The names of a board's registers and fields.
 class RegisterMap {
 public:
-    enum class ReleaseReason { read, write };
+    enum class Use { read, write };
     struct Entry {
         Target whole;
         std::vector<Target> fields;
@@ -63,7 +63,7 @@ public:
 
     /// What `name` stands for: `register`, `register.field` or an address. `size` is null, or the bytes at an
     /// address. Throws UsageError with the place, also if the register's access forbids `use`.
-    Target find(const Value& name, ReleaseReason use, const Value& size = {}) const;
+    Target find(const Value& name, Use use, const Value& size = {}) const;
 
 private:
     Entry read_entry(const Value::Entry& given) const;

@@ -124,18 +124,11 @@ readout::HostUse host_use(const Value& options) {
     }
 }
 
-/// Asks for the buffer as the driver will, since what is granted depends on this user's privileges.
 Finding buffer_finding(const CheckedReadout& board) {
     const ByteCount wanted = board.options["buffer"].as_size();
     const Fd socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    if (!set_socket_option(socket.get(), SOL_SOCKET, SO_RCVBUFFORCE, static_cast<int>(wanted))) {
-        set_socket_option(socket.get(), SOL_SOCKET, SO_RCVBUF, static_cast<int>(wanted));
-    }
-    int doubled = 0;
-    socklen_t size = sizeof doubled;
-    ::getsockopt(socket.get(), SOL_SOCKET, SO_RCVBUF, &doubled, &size);
+    const ByteCount granted = request_buffer(socket.get(), wanted);
     // The kernel's largest buffer is one byte short of 1 GiB.
-    const ByteCount granted = static_cast<ByteCount>(doubled) / 2;
     if (granted >= std::min(wanted, gib - 1)) {
         return {Level::ok, "socket_buffer", board.device, "the kernel grants " + size_text(wanted)};
     }

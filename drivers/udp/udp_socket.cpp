@@ -35,6 +35,13 @@ void join(int socket, const std::string& group, unsigned interface) {
     }
 }
 
+ByteCount granted_buffer(int socket) {
+    int doubled = 0;
+    socklen_t size = sizeof doubled;
+    ::getsockopt(socket, SOL_SOCKET, SO_RCVBUF, &doubled, &size);
+    return static_cast<ByteCount>(doubled) / 2;
+}
+
 [[noreturn]] void throw_cannot_listen(const Endpoint& listen) {
     const char* cure = errno == EADDRINUSE ? ". Stop the program that has the port (`ss -ulpn` shows it)"
                        : errno == EADDRNOTAVAIL
@@ -68,6 +75,13 @@ unsigned interface_index(const std::string& name) {
             fmt::format("there is no network interface {}. This host has: {}", in_quotes(name), known));
     }
     return index;
+}
+
+ByteCount request_buffer(int socket, ByteCount wanted) {
+    if (!set_socket_option(socket, SOL_SOCKET, SO_RCVBUFFORCE, static_cast<int>(wanted))) {
+        set_socket_option(socket, SOL_SOCKET, SO_RCVBUF, static_cast<int>(wanted));
+    }
+    return granted_buffer(socket);
 }
 
 void UdpSocket::check(const Value& options) {
@@ -126,14 +140,7 @@ UdpSocket::UdpSocket(const Value& options) {
     log_info("listening on UDP {}", listen.text());
 }
 
-UdpSocket::UdpSocket(Fd socket) : fd_(std::move(socket)), buffer_(granted()) {}
-
-ByteCount UdpSocket::granted() const {
-    int doubled = 0;
-    socklen_t size = sizeof doubled;
-    ::getsockopt(fd(), SOL_SOCKET, SO_RCVBUF, &doubled, &size);
-    return static_cast<ByteCount>(doubled) / 2;
-}
+UdpSocket::UdpSocket(Fd socket) : fd_(std::move(socket)), buffer_(granted_buffer(fd())) {}
 
 std::uint64_t UdpSocket::discard_waiting() const {
     std::uint64_t count = 0;
@@ -146,10 +153,7 @@ std::uint64_t UdpSocket::discard_waiting() const {
 }
 
 void UdpSocket::size_buffer(ByteCount wanted) {
-    if (!set_socket_option(fd(), SOL_SOCKET, SO_RCVBUFFORCE, static_cast<int>(wanted))) {
-        set_socket_option(fd(), SOL_SOCKET, SO_RCVBUF, static_cast<int>(wanted));
-    }
-    buffer_ = granted();
+    buffer_ = request_buffer(fd(), wanted);
     if (buffer_ < wanted) {
         log_warning(
             "the socket buffer is capped at {}, not the {} asked for, so a burst may lose datagrams. "

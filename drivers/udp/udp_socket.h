@@ -8,6 +8,9 @@ namespace weir::drivers {
 /// `name` is an interface's name, or one of its IPv4 addresses. Throws Error, and lists those that there are.
 unsigned interface_index(const std::string& name);
 
+/// Asks for a receive buffer, and returns what the kernel grants. That depends on the user's privileges.
+ByteCount request_buffer(int socket, ByteCount wanted);
+
 /// A socket that is bound, and has joined its groups, as the `udp` driver's options say.
 class UdpSocket {
 public:
@@ -29,7 +32,6 @@ public:
 
 private:
     void size_buffer(ByteCount wanted);
-    ByteCount granted() const;
 
     Fd fd_;
     ByteCount buffer_ = 0;

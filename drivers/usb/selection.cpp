@@ -1,6 +1,5 @@
 #include "drivers/usb/selection.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/text.h"
+#include "drivers/host/host.h"
 
 // Devices are found in sysfs. libusb's own list learns of a replug only from udevd, which a container lacks,
 // and gives a serial number only to those who may open the device.
@@ -44,7 +44,7 @@ KnownIds identify(std::uint16_t vendor, std::uint16_t product) {
     return found != known_ids.end() ? *found : KnownIds{vendor, product, "bulk"};
 }
 
-/// Without its newline. Empty if it cannot be read.
+/// An attribute without its last newline. A device's own words may hold others. Empty if it cannot be read.
 std::string read_attribute(const std::string& path) {
     const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
     std::array<char, 512> text{};
@@ -137,9 +137,9 @@ std::string list_text(const std::vector<UsbDeviceInfo>& devices) {
 
 std::vector<UsbDeviceInfo> list_usb_devices() {
     std::vector<UsbDeviceInfo> devices;
-    const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir(devices_folder.data()), ::closedir);
-    while (const dirent* entry = folder ? ::readdir(folder.get()) : nullptr) {
-        if (auto device = is_port_path(entry->d_name) ? describe(entry->d_name) : std::nullopt) {
+    for (const std::string& folder : paths_like(fmt::format("{}/*", devices_folder))) {
+        const std::string path = base_name(folder);
+        if (auto device = is_port_path(path) ? describe(path) : std::nullopt) {
             devices.push_back(std::move(*device));
         }
     }
@@ -219,18 +219,12 @@ std::string missing_firmware_text(const UsbDeviceInfo& device) {
 
 std::string usb_interface_owner(const UsbDeviceInfo& device, unsigned interface) {
     const std::string folder = fmt::format("{}/{}", devices_folder, device.path);
-    const std::string link =
-        fmt::format("{}:{}.{}/driver", folder, read_attribute(folder + "/bConfigurationValue"), interface);
-    std::array<char, 512> target{};
-    if (::readlink(link.c_str(), target.data(), target.size() - 1) < 0) {
-        return "";
-    }
-    const std::string_view text = target.data();
-    return std::string(text.substr(text.rfind('/') + 1));
+    return link_name(
+        fmt::format("{}:{}.{}/driver", folder, first_line(folder + "/bConfigurationValue"), interface));
 }
 
 ByteCount usbfs_memory_limit() {
-    return to_number(read_attribute("/sys/module/usbcore/parameters/usbfs_memory_mb"), 10).value_or(0) * mib;
+    return number_in("/sys/module/usbcore/parameters/usbfs_memory_mb").value_or(0) * mib;
 }
 
 }  // namespace weir::drivers

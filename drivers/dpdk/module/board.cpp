@@ -91,9 +91,9 @@ struct OpenNic {
           port(settings),
           buffers(settings, port, context.intake),
           sent(context.counters.get("control_packets_sent", "ARP and IGMP packets that were sent")),
-          station(port.mac(), settings.addresses,
-                  [this](ByteView frame) { sent.add(port.send(frame) ? 1 : 0); }),
-          receiver(settings, context, port, buffers, station) {
+          responder(port.mac(), settings.addresses,
+                    [this](ByteView frame) { sent.add(port.send(frame) ? 1 : 0); }),
+          receiver(settings, context, port, buffers, responder) {
         port.start(buffers.mempool());
         context.counters
             .get("zero_copy", "1 if the NIC writes into the pool, 0 if each datagram is copied",
@@ -108,7 +108,7 @@ struct OpenNic {
     NicPort port;
     PacketBuffers buffers;
     Counter& sent;
-    ArpIgmpResponder station;
+    ArpIgmpResponder responder;
     PacketReceiver receiver;
 };
 
@@ -193,9 +193,9 @@ private:
         }
         watch_link(time);
         count_drops(!settings_.file_ends());
-        if (nic_->station.rival() && !std::exchange(warned_of_rival_, true)) {
+        if (nic_->responder.rival() && !std::exchange(warned_of_rival_, true)) {
             log_warning("{} claims the same IP address, and may get the board's data: change `ip`",
-                        mac_text(*nic_->station.rival()));
+                        mac_text(*nic_->responder.rival()));
         }
     }
 
@@ -204,10 +204,10 @@ private:
         const bool was_up = link_up_.get() != 0;
         link_up_.set(up ? 1 : 0);
         if (up && was_up) {
-            nic_->station.tick(time);
+            nic_->responder.tick(time);
         } else if (up) {
             ++attachments_;
-            nic_->station.join(time);
+            nic_->responder.join(time);
             context_.trouble.set("");
             log_info("the link is up");
         } else {
@@ -248,7 +248,7 @@ private:
         if (nic_) {
             nic_->receiver.finish();
             count_drops(!check_ || !check_->found_flaw());
-            nic_->station.leave();
+            nic_->responder.leave();
         }
     }
 

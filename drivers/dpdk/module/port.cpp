@@ -133,7 +133,7 @@ void NicPort::set_filters() {
     if (settings_.promiscuous && rte_eth_promiscuous_enable(id_) != 0) {
         log_warning("the NIC {} cannot be promiscuous, so the board must send to its own MAC address", name_);
     }
-    // The station sorts out other groups. A snooping switch does not even send them.
+    // The responder sorts out other groups. A snooping switch does not even send them.
     if (!settings_.addresses.groups.empty() && rte_eth_allmulticast_enable(id_) != 0) {
         std::vector<rte_ether_addr> list(settings_.addresses.groups.size() + 1);
         for (std::size_t at = 0; at < list.size(); ++at) {

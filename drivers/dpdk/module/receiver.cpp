@@ -17,12 +17,12 @@ constexpr Duration longest_backlog = 100us;
 }  // namespace
 
 PacketReceiver::PacketReceiver(const DpdkSettings& settings, const readout::BoardContext& context,
-                               NicPort& port, PacketBuffers& buffers, ArpIgmpResponder& station)
+                               NicPort& port, PacketBuffers& buffers, ArpIgmpResponder& responder)
     : settings_(settings),
       intake_(context.intake),
       port_(port),
       buffers_(buffers),
-      responder_(station),
+      responder_(responder),
       ignored_(
           context.counters.get("ignored_packets", "Packets for another host, VLAN, protocol or UDP port")),
       copied_(context.counters.get("copied_datagrams", "Datagrams that the NIC did not leave in the pool")),

@@ -11,7 +11,7 @@ namespace weir::drivers {
 class PacketReceiver {
 public:
     PacketReceiver(const DpdkSettings& settings, const readout::BoardContext& context, NicPort& port,
-                   PacketBuffers& buffers, ArpIgmpResponder& station);
+                   PacketBuffers& buffers, ArpIgmpResponder& responder);
 
     /// Takes a burst from each queue, and returns the number of packets.
     std::size_t receive(Instant time);
