@@ -161,7 +161,7 @@ void show_stalls(const node::NodeConfig& config) {
     }
 }
 
-int check(const Arguments& arguments) {
+int check_file(const Arguments& arguments) {
     const node::NodeConfig config = load_config(arguments);
     if (arguments.has("--json")) {
         fmt::print("{}\n", to_json(without_secrets(config.document), 2));
@@ -189,7 +189,7 @@ Command check_command() {
     return {.name = "check",
             .summary = "Validate a configuration, and show its topology, its memory and what can stall it",
             .parameters = std::move(parameters),
-            .run = check,
+            .run = check_file,
             .footer = "Example:\n  weir check lab1.yaml --set devices.board.pool.size=1GiB"};
 }
 

@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::string_view ignored_help = "FairMQ's; accepted, and without effect";
 
-Value flag_value(const Arguments& arguments, std::string_view flag) {
+Value given_value(const Arguments& arguments, std::string_view flag) {
     return arguments.has(flag) ? node::flag_text(*arguments.get(flag), flag) : Value();
 }
 
@@ -42,7 +42,7 @@ void refuse_shmem_anywhere(const Value& keys) {
 Value fairmq_keys(const Arguments& arguments, const std::string& id) {
     const auto path = arguments.get("--mq-config");
     if (path && arguments.has("--channel-config")) {
-        flag_value(arguments, "--mq-config").fail("give the channels either here or with --channel-config");
+        given_value(arguments, "--mq-config").fail("give the channels either here or with --channel-config");
     }
     if (path) {
         return transport::fairmq_device_keys(*path, arguments.get("--config-key").value_or(id));
@@ -56,15 +56,15 @@ Value fairmq_keys(const Arguments& arguments, const std::string& id) {
 /// transport.
 void add_fairmq_channels(Value& device, Value keys, const Arguments& arguments, const std::string& id) {
     if (arguments.has("--transport")) {
-        keys.set("transport", flag_value(arguments, "--transport"));
+        keys.set("transport", given_value(arguments, "--transport"));
         device.set("transport", keys["transport"]);
     }
     refuse_shmem_anywhere(keys);
     if (arguments.has("--network-interface") && arguments.get("--network-interface") != "default") {
-        device.set("interface", flag_value(arguments, "--network-interface"));
+        device.set("interface", given_value(arguments, "--network-interface"));
     }
     if (arguments.has("--init-timeout")) {
-        const Value seconds = flag_value(arguments, "--init-timeout");
+        const Value seconds = given_value(arguments, "--init-timeout");
         device.set("init_timeout",
                    node::flag_text(fmt::format("{} s", seconds.as_count()), "--init-timeout"));
     }
@@ -125,7 +125,7 @@ Value take_node_keys(Value& device) {
 }
 
 node::NodeConfig configure(const Arguments& arguments) {
-    if (const Value control = flag_value(arguments, "--control");
+    if (const Value control = given_value(arguments, "--control");
         !control.is_null() && control.as_text() != "static" && control.as_text() != "interactive") {
         control.fail("a weir device starts by itself and ends on a signal: give 'static'");
     }

@@ -100,7 +100,7 @@ private:
     std::unique_ptr<std::byte, Unmap> mapping_{nullptr, Unmap{0}};
 };
 
-void check(const Value& bus, const Value& driver) {
+void check_bar(const Value& bus, const Value& driver) {
     if (bus.has("path") == bus.has("bar")) {
         bus.fail("a 'bar' bus needs either 'path', such as /dev/xdma0_user, or 'bar' with a 'vfio' driver");
     }
@@ -133,7 +133,7 @@ const BusType& bar_bus() {
                     .kind = OptionKind::count,
                     .help = "In place of `path`, with a `vfio` driver: the number of the BAR.",
                     .most = 5}},
-        .check = check,
+        .check = check_bar,
         .refusal = refusal,
         .open = [](const Value& bus) -> std::shared_ptr<readout::RegisterBus> {
             return std::make_shared<BarFile>(bus["path"].as_text());

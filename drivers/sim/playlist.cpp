@@ -17,7 +17,7 @@
 namespace weir::drivers::sim {
 namespace {
 
-Track::Kind kind_of(const std::string& path) {
+Track::Kind kind_of_file(const std::string& path) {
     struct stat status {};
     if ((::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) || recording::is_recording(path)) {
         return Track::Kind::recording;
@@ -43,7 +43,7 @@ std::size_t add_parts(std::span<const Value> items, std::vector<Track>& parts, c
         for (const Value& item : items) {
             blamed = &item;
             const std::string path = item.as_text();
-            const Track::Kind kind = kind_of(path);
+            const Track::Kind kind = kind_of_file(path);
             if (kind != Track::Kind::recording && paths.empty()) {
                 parts.push_back({.kind = kind, .path = path});
                 return 1;

@@ -120,13 +120,13 @@ bool waits_for(const Topology& topology, std::size_t from, std::size_t to) {
            });
 }
 
-bool is_over(const monitoring::DeviceStatus& device) {
+bool has_ended(const monitoring::DeviceStatus& device) {
     return device.state == monitoring::DeviceState::finished ||
            device.state == monitoring::DeviceState::failed;
 }
 
 bool holds_frames(const monitoring::DeviceStatus& device) {
-    return !is_over(device) && std::ranges::any_of(device.inputs, [](const monitoring::PortStatus& input) {
+    return !has_ended(device) && std::ranges::any_of(device.inputs, [](const monitoring::PortStatus& input) {
         return input.queue_depth != 0;
     });
 }
@@ -136,7 +136,7 @@ enum class Suspicion { over, recorder, other, holds_frames, has_trouble, holds_f
 
 Suspicion suspicion_of(const monitoring::NodeStatus& status, std::size_t index) {
     const monitoring::DeviceStatus& device = status.devices[index];
-    if (is_over(device)) {
+    if (has_ended(device)) {
         return Suspicion::over;
     }
     // A stage holds frames for as long as its receivers do, through no fault of its own.

@@ -17,13 +17,13 @@ std::uint64_t fingerprint(const Message& message) {
     return sum;
 }
 
-bool is_loopback(const std::string& host) {
+bool names_loopback(const std::string& host) {
     return host == "localhost" || host == "127.0.0.1" || host == "::1" || host == "lo";
 }
 
 bool is_this_host(const std::string& host) {
     std::array<char, 256> name{};
-    return is_loopback(host) || (::gethostname(name.data(), name.size() - 1) == 0 && host == name.data());
+    return names_loopback(host) || (::gethostname(name.data(), name.size() - 1) == 0 && host == name.data());
 }
 
 bool reaches(const ChannelAddress& from, const ChannelAddress& to) {
@@ -34,7 +34,7 @@ bool reaches(const ChannelAddress& from, const ChannelAddress& to) {
         return from.name == to.name;
     }
     const bool binds_all = to.name == "*" || to.name == "0.0.0.0" || to.name == "::";
-    return binds_all ? is_this_host(from.name) : is_loopback(from.name) && is_loopback(to.name);
+    return binds_all ? is_this_host(from.name) : names_loopback(from.name) && names_loopback(to.name);
 }
 
 }  // namespace

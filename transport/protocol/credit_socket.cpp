@@ -13,11 +13,11 @@ struct [[gnu::packed]] TaggedHead {
 static_assert(sizeof(TaggedHead) == 9);
 
 /// So that a flood cannot hold the caller.
-constexpr unsigned burst = 4096;
+constexpr unsigned most_events = 4096;
 constexpr std::uint64_t credit_batch = 64;
 
 /// 0 is no limit.
-constexpr std::uint64_t as_limit(std::uint32_t size) {
+constexpr std::uint64_t queue_limit(std::uint32_t size) {
     return size == 0 ? UINT64_MAX : size;
 }
 
@@ -32,14 +32,14 @@ CreditSocket::CreditSocket(const zeromq::ZmqContext& zmq, const SocketContext& c
 
 CreditSocket::~CreditSocket() {
     say_goodbye(endpoint_, config_.linger, [this] {
-        for (unsigned left = burst; left != 0 && endpoint_.next(news_); --left) {
+        for (unsigned left = most_events; left != 0 && endpoint_.next(news_); --left) {
         }
     });
 }
 
 void CreditSocket::take_news() {
     using Kind = SessionEndpoint::Event::Kind;
-    for (unsigned left = burst; left != 0 && endpoint_.next(news_); --left) {
+    for (unsigned left = most_events; left != 0 && endpoint_.next(news_); --left) {
         Partner& partner = partners_[news_.peer->id];
         if (news_.kind == Kind::joined) {
             partner.peer = news_.peer;
@@ -59,7 +59,8 @@ void CreditSocket::take(Partner& from, SessionEndpoint::Event& news) {
     const auto tag = static_cast<Tag>(head.tag);
     std::vector<Part>& parts = news.message.parts;
     const bool is_empty = parts.empty() && !news.oversized;
-    if (head.tag == 0 || (tag == Tag::message && (is_empty || from.held >= as_limit(config_.rcv_buf_size)))) {
+    if (head.tag == 0 ||
+        (tag == Tag::message && (is_empty || from.held >= queue_limit(config_.rcv_buf_size)))) {
         count_malformed(from, "it is damaged, or beyond its sender's credit");
         endpoint_.reset(from.peer->id);
     } else if (tag != Tag::message) {
@@ -135,7 +136,8 @@ void CreditSocket::after_send(bool due) {
 }
 
 bool CreditSocket::has_room(const Partner& partner) const {
-    return partner.open < std::min(as_limit(partner.peer->presence.capacity), as_limit(config_.snd_buf_size));
+    return partner.open <
+           std::min(queue_limit(partner.peer->presence.capacity), queue_limit(config_.snd_buf_size));
 }
 
 CreditSocket::Partner* CreditSocket::pick(const std::function<bool(const Partner&)>& fits) {

@@ -21,7 +21,7 @@ Moment reduced(Moment span, Moment period) {
 }
 
 /// How far `moment` is from what the epoch's clock shows at `arrival`, or else from all that it has shown.
-Moment distance(const EpochTable::Entry& entry, Moment moment, Moment arrival, Moment period) {
+Moment distance_to(const EpochTable::Entry& entry, Moment moment, Moment arrival, Moment period) {
     if (entry.is_paced()) {
         const Moment shown = plus(entry.latest, minus(arrival, entry.latest_arrival));
         return std::abs(reduced(minus(moment, shown), period));
@@ -72,7 +72,7 @@ const EpochTable::Entry& EpochTable::nearest(Moment moment, Moment arrival, Mome
         // speeds. Any other belongs to the later.
         const bool with_the_run = minus(arrival, best->first_arrival) < 2 * host_delay;
         const Moment gain =
-            distance(*best, moment, arrival, period) - distance(entry, moment, arrival, period);
+            distance_to(*best, moment, arrival, period) - distance_to(entry, moment, arrival, period);
         if (gain > (with_the_run ? restart_tolerance : -restart_tolerance)) {
             best = &entry;
         }
