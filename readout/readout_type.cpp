@@ -6,7 +6,7 @@ const runtime::DeviceType& readout_type() {
     static const runtime::DeviceType type{
         .name = "readout",
         .summary = "Takes a board's data into shared memory and finds its frames.",
-        .role = Role::readout,
+        .kind = runtime::DeviceKind::source,
         .schema =
             {
                 {.name = "driver",

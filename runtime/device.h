@@ -121,65 +121,6 @@ public:
     virtual void finish() {}
 };
 
-/// Takes frames out of the node. No call blocks for long: a device whose heartbeat stops is killed.
-class Sink {
-public:
-    virtual ~Sink() = default;
-
-    /// Whether take() may be called now.
-    virtual bool ready() const = 0;
-
-    /// Copies a batch or a note. The sink passes `receipt` to SinkHost::complete() once the frames are safe
-    /// from its own death, resends too.
-    virtual void take(const transport::Batch& batch, transport::Receipt receipt) = 0;
-
-    /// Does the work that is due, and returns whether there was any. With `hurry`, a sender is waiting for
-    /// completions, so nothing should be held back to make a larger write.
-    virtual bool poll(Instant time, bool hurry) = 0;
-
-    /// When poll() is next due if nothing arrives and no watched descriptor is ready.
-    virtual Instant deadline() const = 0;
-
-    /// Makes all that has completed safe from a power cut. It is called, between polls, until it returns
-    /// true.
-    virtual bool sync() { return true; }
-
-    /// No more will come. It is called, between polls, until it returns true: all is written and closed.
-    virtual bool finish() = 0;
-
-    /// Gets each assessment of the run as it changes, if the device's type asks for them.
-    virtual void take_assessment(const RunAssessment& /*assessment*/) {}
-};
-
-/// What a sink may ask of its process, from the thread that calls it.
-class SinkHost {
-public:
-    virtual ~SinkHost() = default;
-
-    /// The batch's frames are delivered.
-    virtual void complete(transport::Receipt receipt) = 0;
-
-    /// The distinct frames that this device has stored in the run, predecessors included. The ledger checks
-    /// it against what was completed, so count it from the keys. Set it before completing, and on start.
-    virtual void set_held(std::uint64_t frames) = 0;
-
-    /// A file is finished, and the supervisor may run `on_close`. Saying so twice does no harm.
-    virtual void file_closed(const std::string& path) = 0;
-
-    /// Something is lost that the ledger cannot see. The run goes on, and ends with status 1 and this
-    /// `cause`.
-    virtual void fail_run(const std::string& cause) = 0;
-
-    /// Asks for the run's last assessment, and returns whether Sink::take_assessment() has had it.
-    virtual bool await_last_assessment() { return true; }
-
-    /// Whether a sender has other receivers that can take this one's share, as behind `push`.
-    virtual bool has_stand_in() const { return false; }
-    /// In place of complete(), if has_stand_in(): only the batch's first `stored` frames are delivered. The
-    /// sender gives the others to another receiver, and for a while sends no frames here.
-    virtual void give_back(transport::Receipt /*receipt*/, std::uint32_t /*stored*/) {}
-};
-
 /// A kind of frames that can reach a device.
 struct Upstream {
     /// The readout, or the stage that makes them.
@@ -207,9 +148,9 @@ struct Product {
         /// A Stage: a frame for each that it keeps, with the same number in another stream. See
         /// Verdict::replace().
         rewritten,
-        /// A Collector: a stream of its own.
+        /// A HoldingStage: a stream of its own.
         derived,
-        /// A Collector: some of its input.
+        /// A HoldingStage: some of its input.
         passed,
     };
 
@@ -219,7 +160,7 @@ struct Product {
     /// No derived or rewritten frame is longer, nor a packed batch. For the last two, 0 is twice the input's
     /// slot.
     ByteCount longest = 0;
-    /// The bytes of input that a collector must be able to keep at once.
+    /// The bytes of input that a holding stage must be able to keep at once.
     ByteCount holds = 0;
 
     ByteCount rewriting_pool() const { return round_up(std::max(32 * mib, 6 * longest), page_size); }
@@ -227,6 +168,8 @@ struct Product {
 
 class HoldingStage;
 class HoldingHost;
+class Sink;
+class SinkHost;
 struct DeviceType;
 struct ProcessContext;
 
@@ -238,7 +181,7 @@ struct ConfiguredDevice {
     const Value* options = nullptr;
 };
 
-/// What a device is given. All of it outlives the Stage or Sink.
+/// What a device is given. All of it outlives the stage or sink.
 struct DeviceContext {
     const std::string& node;
     const std::string& name;
@@ -251,28 +194,53 @@ struct DeviceContext {
     /// What keeps the device from working, for the status; empty when nothing does.
     SharedText& trouble;
     Waiter& waiter;
-    /// For a sink: zeroed at the start of the run, and kept by the supervisor for each successor. It is
-    /// large, and costs only the pages that are touched.
+    /// A sink's own. It is zeroed at the start of the run, and the supervisor keeps it for each successor. It
+    /// is large, and costs only the pages that are touched.
     ByteSpan memory;
     std::span<const Upstream> upstream;
     /// For the counters of its channels.
     ChannelTable* channels = nullptr;
     /// All the node's devices, this one too.
     std::span<const ConfiguredDevice> devices;
+    /// For a sink that takes part in the node's own protocols, as an uplink does.
+    const ProcessContext* process = nullptr;
 };
 
-/// A kind of device. Each defines one, and devices/device_types.cpp lists them.
+/// Says which loop of the runtime runs a device, and so what the device itself must provide.
+enum class DeviceKind : std::uint8_t {
+    /// Brings frames into the node. It has DeviceType::run, and sends through a Publisher.
+    source,
+    /// Keeps or changes the frames of each batch. It has DeviceType::make_stage.
+    stage,
+    /// Keeps frames or state, and emits when it is ready. It has DeviceType::make_holding_stage.
+    holding_stage,
+    /// Takes frames out of the node. It has DeviceType::make_sink.
+    sink,
+    /// Has messages on channels and no frames, and so no recovery. It has DeviceType::run.
+    service,
+};
+
+constexpr Role role_of(DeviceKind kind) {
+    return kind == DeviceKind::source    ? Role::readout
+           : kind == DeviceKind::sink    ? Role::sink
+           : kind == DeviceKind::service ? Role::service
+                                         : Role::stage;
+}
+
+/// A type of device. Each defines one, and devices/device_types.cpp lists them.
 struct DeviceType {
     std::string_view name;
     std::string_view summary;
-    Role role = Role::stage;
+    DeviceKind kind = DeviceKind::stage;
+    /// Its place in the topology. It follows from `kind`, so no type states it.
+    Role role = role_of(kind);
     /// Whether a stage may end a branch.
     bool output_optional = false;
     /// Its keys, but for those that every device has.
     Schema schema;
     /// Checks what the schema cannot, and throws UsageError with the place. Optional.
     void (*check)(const Value& options, std::span<const Upstream> upstream) = nullptr;
-    /// A readout has none of these and make_holding_stage, and any other device one.
+    /// Set the one factory that `kind` needs. See runtime/sink.h for a sink.
     std::unique_ptr<Stage> (*make_stage)(const DeviceContext& context) = nullptr;
     std::unique_ptr<Sink> (*make_sink)(const DeviceContext& context, SinkHost& host) = nullptr;
     /// Memory that it takes for itself, for `weir check`.
@@ -291,7 +259,7 @@ struct DeviceType {
     /// For a type whose role and keys depend on its options, as a plugin's do: the type that stands in for
     /// it. The options are as the user wrote them, and paths start at `folder`.
     const DeviceType& (*resolve)(const Value& options, const std::string& folder) = nullptr;
-    /// For a type with a loop of its own, as a service has: runs one process of the device.
+    /// For a source or a service: runs one process of the device.
     void (*run)(ProcessContext& process) = nullptr;
 
     /// Whether it gets the run's assessments, and when the last one comes. See AssessmentFeed.

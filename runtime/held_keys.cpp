@@ -3,9 +3,13 @@
 #include <algorithm>
 
 #include "core/checkpoint.h"
+#include "format/unframed.h"
 
 namespace weir::runtime {
 namespace {
+
+/// No unframed note is overtaken by this many, as that is 16 times what a sender can have open.
+constexpr std::uint64_t most_notes_late = 1U << 18U;
 
 /// A word with its `count` lowest bits set; 1 to 64.
 std::uint64_t low_bits(std::uint64_t count) {
@@ -57,8 +61,17 @@ HeldKeys::Lane& HeldKeys::lane_of(const Range& keys) {
     return lanes_.emplace_back(Lane{keys.stream, keys.branch, 0, {}});
 }
 
+HeldKeys::Range HeldKeys::range_of(const transport::Batch& batch) {
+    if (batch.is_unframed()) {
+        // The key is the same on every branch, so a note that comes by two branches is stored once.
+        const std::uint64_t index = format::unframed_index(batch.note());
+        return {batch.stream().id, uncounted, index - std::min(index, most_notes_late), index, 1};
+    }
+    return {batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()};
+}
+
 void HeldKeys::add(const transport::Batch& batch, std::vector<Verdict::Run>& fresh) {
-    add({batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()}, fresh);
+    add(range_of(batch), fresh);
 }
 
 void HeldKeys::add(const Range& keys, std::vector<Verdict::Run>& fresh) {

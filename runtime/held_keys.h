@@ -24,13 +24,17 @@ public:
         std::uint32_t count;
     };
 
+    /// A note has no keys, except that an unframed note has one on the branch `uncounted`.
+    static Range range_of(const transport::Batch& batch);
+
     /// Adds the batch's keys and raises the floor to the batch's. Replaces `fresh` with the runs of frames
     /// that were not held before.
     void add(const transport::Batch& batch, std::vector<Verdict::Run>& fresh);
     void add(const Range& keys, std::vector<Verdict::Run>& fresh);
 
-    /// How many keys were ever fresh.
+    /// How many keys were ever fresh, less those of frames that were dropped after all.
     std::uint64_t count() const { return count_; }
+    void discount(std::uint64_t dropped) { count_ -= dropped; }
 
     /// Writes the whole set and returns its size. Throws Error if `out` is too small.
     std::size_t save(ByteSpan out) const;
@@ -67,7 +71,7 @@ private:
 /// The distinct keys that the end of a branch has had, kept from one of its processes to the next.
 class CommittedKeys {
 public:
-    /// `memory` is DeviceContext::memory.
+    /// `memory` starts out zeroed, and outlives the process.
     explicit CommittedKeys(ByteSpan memory) : checkpoint_(memory) { held_.restore(checkpoint_.last()); }
 
     /// Returns the runs of frames that are no resends, valid until the next call.
@@ -77,6 +81,7 @@ public:
     }
 
     void add(const HeldKeys::Range& keys) { held_.add(keys, fresh_); }
+    void discount(std::uint64_t dropped) { held_.discount(dropped); }
     const HeldKeys& held() const { return held_; }
 
     /// Call it before the batches complete. Death before it: they come again, and count then. Death after it:

@@ -7,14 +7,20 @@
 namespace weir::runtime {
 
 void run_device(ProcessContext& process) {
-    if (process.type.run != nullptr) {
-        process.type.run(process);
-    } else if (process.collector != nullptr) {
-        HoldingLoop(process).run();
-    } else if (process.type.make_sink != nullptr) {
-        SinkLoop(process).run();
-    } else {
-        StageLoop(process).run();
+    switch (process.type.kind) {
+        case DeviceKind::stage:
+            StageLoop(process).run();
+            break;
+        case DeviceKind::holding_stage:
+            HoldingLoop(process).run();
+            break;
+        case DeviceKind::sink:
+            SinkLoop(process).run();
+            break;
+        case DeviceKind::source:
+        case DeviceKind::service:
+            process.type.run(process);
+            break;
     }
 }
 

@@ -7,18 +7,20 @@ namespace {
 
 /// Long enough for the resent frames, and those that queued up behind them, to arrive.
 constexpr Duration catch_up_time = 100ms;
+/// The end of the kept memory is for the keys. The rest belongs to the sink.
+constexpr ByteCount key_memory_size = 128 * mib;
 
 }  // namespace
 
-SinkLoop::SinkLoop(ProcessContext& process)
-    : ConsumerLoop(process), context_(context()), sink_(process.type.make_sink(context_, *this)) {}
-
-SinkLoop::SinkLoop(ProcessContext& process,
-                   const std::function<std::unique_ptr<Sink>(const DeviceContext&, SinkLoop&)>& make)
-    : ConsumerLoop(process), context_(context()), sink_(make(context_, *this)) {}
+SinkLoop::SinkLoop(ProcessContext& process) : ConsumerLoop(process), context_(context()) {
+    context_.memory = process.memory.first(kept_memory_size - key_memory_size);
+    context_.process = &process;
+    attach(process.type.make_sink(context_, *this),
+           process.memory.first(kept_memory_size).last(key_memory_size));
+}
 
 bool SinkLoop::must_hurry() const {
-    // Such a sink starves its senders on purpose, so that they copy little.
+    // A tap keeps its queue full, so that senders drop frames instead of copying them.
     if (process_.type.never_blocks) {
         return upstream().draining || links_.deterministic;
     }
@@ -40,7 +42,7 @@ bool SinkLoop::work(Instant time) {
     }
     hurried_ = must_hurry();
     // While more is there to take, a larger write serves the senders better than an earlier one.
-    const bool polled = sink_->poll(time, hurried_ && !(ready() && inputs_.has_handle()));
+    const bool polled = poll_sink(time, hurried_ && !(ready() && inputs_.has_handle()));
     inputs_.flush();
     sync_if_wanted();
     return took || polled;
@@ -51,38 +53,44 @@ void SinkLoop::sync_if_wanted() {
     if (!syncing_ && marks_.sync_wanted() > marks_.own_synced()) {
         syncing_ = marks_.sync_wanted();
     }
-    if (syncing_ && sink_->sync()) {
+    if (syncing_ && sink().sync(*syncing_)) {
         marks_.show_synced(*std::exchange(syncing_, std::nullopt));
     }
 }
 
 void SinkLoop::take(const transport::Inputs::Delivery& delivery) {
-    const transport::Batch batch = delivery.received.batch();
-    if (batch.is_tick()) {
-        complete(delivery.receipt);
-    } else {
-        sink_->take(batch, delivery.receipt);
+    origin_ = delivery.received.origin->get();
+    feed(delivery.received.batch(), delivery.receipt);
+}
+
+std::shared_ptr<const transport::StreamInfo> SinkLoop::pin_batch() {
+    std::shared_ptr<transport::Origin>& pin = pins_[origin_];
+    if (!pin) {
+        pin = std::make_shared<transport::Origin>(
+            transport::Origin{origin_->stream, origin_->branch, origin_->pool});
+        for (const Fd& lease : origin_->leases) {
+            pin->leases.push_back(Fd::copy_of(lease.get()));
+        }
     }
+    return {pin, &pin->stream};
 }
 
 bool SinkLoop::finished(Instant /*time*/) {
-    return inputs_over() && sink_->finish();
+    return inputs_over() && finish_sink();
 }
 
 Instant SinkLoop::prepare_to_sleep(Instant time) {
     const Instant links = ConsumerLoop::prepare_to_sleep(time);
-    return must_hurry() && !hurried_ ? time : std::min(links, sink_->deadline());
+    return must_hurry() && !hurried_ ? time : std::min(links, sink_deadline());
 }
 
-void SinkLoop::complete(transport::Receipt receipt) {
-    inputs_.complete(receipt, Fate::delivered);
-    page_.progress.add(receipt.count);
-}
-
-void SinkLoop::complete_with_drops(transport::Receipt receipt, std::uint32_t queue_full,
-                                   std::uint32_t no_subscriber) {
-    inputs_.complete_with_drops(receipt, queue_full, no_subscriber);
-    page_.progress.add(receipt.count);
+void SinkLoop::complete(const OpenBatch& batch) {
+    if (batch.queue_full + batch.no_subscriber == 0) {
+        inputs_.complete(batch.receipt, Fate::delivered);
+    } else {
+        inputs_.complete_with_drops(batch.receipt, batch.queue_full, batch.no_subscriber);
+    }
+    page_.progress.add(batch.receipt.count);
 }
 
 bool SinkLoop::has_stand_in() const {
@@ -98,9 +106,13 @@ bool SinkLoop::has_stand_in() const {
            std::ranges::any_of(edges, is_shared_input);
 }
 
-void SinkLoop::give_back(transport::Receipt receipt, std::uint32_t stored) {
+void SinkLoop::refuse(const transport::Receipt& receipt, std::uint32_t stored) {
     inputs_.give_back(receipt, stored);
     page_.progress.add(stored);
+}
+
+void SinkLoop::fail_run(const std::string& cause) {
+    tell({.kind = Control::Kind::run_error, .text = cause});
 }
 
 void SinkLoop::file_closed(const std::string& path) {

@@ -368,7 +368,7 @@ const runtime::DeviceType& downlink_type() {
     static const runtime::DeviceType type{
         .name = "downlink",
         .summary = "Receives frames from other nodes, and acknowledges them.",
-        .role = Role::readout,
+        .kind = runtime::DeviceKind::source,
         .schema = readout::readout_type().schema,
         .product =
             [](const Value&, std::span<const runtime::Upstream>) {

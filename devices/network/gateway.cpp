@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "core/copy.h"
-#include "runtime/held_keys.h"
-#include "runtime/sink_loop.h"
+#include "runtime/process_context.h"
+#include "runtime/sink.h"
 #include "transport/channel/gateway_socket.h"
 
 namespace weir::devices {
@@ -23,39 +23,39 @@ constexpr Duration peer_patience = 500ms;
 
 class PlainGateway final : public runtime::Sink {
 public:
-    PlainGateway(const runtime::DeviceContext& context, runtime::SinkLoop& loop)
+    PlainGateway(const runtime::DeviceContext& context, runtime::SinkHost& host)
         : trouble_(context.trouble),
-          loop_(loop),
-          host_(loop.host()),
+          host_(host),
+          heartbeat_(context.process->page.heartbeat),
           sent_frames_(context.counters.get("sent", "Frames that the socket took, and that nobody confirms")),
           channel_(context.options["socket"], context.waiter, *context.channels),
           parts_per_message_(context.options["frames_per_message"].as_count()),
-          sent_keys_(context.memory),
-          taken_keys_(sent_keys_.held()),
           awaited_peers_(channel_.counters().messages_tx.get() == 0 ? context.options["peers"].as_count()
                                                                     : 0) {
         channel_.show(ChannelState::run);
     }
 
+    /// Closing a ZeroMQ socket blocks while its peer reads the rest, which must not look like a hang.
+    ~PlainGateway() override {
+        if (closing_ != never) {
+            heart_ = std::jthread([&heartbeat = heartbeat_](const std::stop_token& closed) {
+                while (!closed.stop_requested()) {
+                    heartbeat.add();
+                    std::this_thread::sleep_for(5ms);
+                }
+            });
+        }
+    }
+
+    Traits traits() const override { return {.held = &sent_frames_}; }
+    std::uint64_t pending() const override { return frames_.size() + message_.parts.size(); }
     bool ready() const override { return !whole_ && frames_.empty(); }
 
-    void take(const transport::Batch& batch, transport::Receipt receipt) override {
-        if (batch.is_note()) {
-            host_.complete(receipt);
-            return;
+    void write(const transport::Batch& batch) override {
+        for (std::uint32_t index = 0; index < batch.size(); ++index) {
+            const ByteView frame = batch.frame(index);
+            copy_bytes(frame, frames_.emplace_back(channel_.allocate(frame.size())).writable().data());
         }
-        const runtime::HeldKeys::Range keys{batch.stream().id, batch.branch(), batch.floor(), batch.first(),
-                                            batch.size()};
-        const std::uint64_t start = taken_;
-        taken_keys_.add(keys, fresh_);
-        for (const runtime::Verdict::Run& run : fresh_) {
-            for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
-                const ByteView frame = batch.frame(index);
-                copy_bytes(frame, frames_.emplace_back(channel_.allocate(frame.size())).writable().data());
-                ++taken_;
-            }
-        }
-        tickets_.push_back({keys, receipt, start, taken_});
         last_taken_ = now();
         send(last_taken_);
     }
@@ -66,10 +66,10 @@ public:
         whole_ |= time >= short_message_due();
         const bool sent = send(time);
         show_trouble(time);
-        return complete() || sent;
+        return sent;
     }
 
-    Instant deadline() const override {
+    Instant deadline() override {
         const bool waits_for_room = whole_ && awaited_peers_ == 0;
         return std::min(channel_.prepare_to_sleep({.writable = waits_for_room}),
                         closing_ != never ? now() + 1ms : short_message_due());
@@ -84,17 +84,6 @@ public:
     }
 
 private:
-    struct Ticket {
-        runtime::HeldKeys::Range keys;
-        transport::Receipt receipt;
-        /// Its fresh frames among all that were taken. It is done when `end` have been given to the socket.
-        std::uint64_t start;
-        std::uint64_t end;
-        /// Those that a publisher dropped.
-        std::uint32_t queue_full = 0;
-        std::uint32_t no_subscriber = 0;
-    };
-
     /// Gives the message to the socket. A publisher always takes it, and only its counters show a drop.
     transport::Transfer send_message() {
         const ChannelCounters& counters = channel_.counters();
@@ -104,22 +93,12 @@ private:
         transport::Transfer result = channel_.send(message_);
         if (result && channel_.config().type == transport::SocketType::pub) {
             if (counters.queue_full.get() != full_before) {
-                count_message_as(&Ticket::queue_full);
+                host_.mark_dropped(sent_, message_.parts.size(), Fate::queue_full);
             } else if (unheard() != unheard_before) {
-                count_message_as(&Ticket::no_subscriber);
+                host_.mark_dropped(sent_, message_.parts.size(), Fate::no_subscriber);
             }
         }
         return result;
-    }
-
-    void count_message_as(std::uint32_t Ticket::*drops) {
-        const std::uint64_t end = sent_ + message_.parts.size();
-        for (auto ticket = tickets_.rbegin(); ticket != tickets_.rend() && ticket->end > sent_; ++ticket) {
-            if (ticket->start < end) {
-                (*ticket).*drops +=
-                    static_cast<std::uint32_t>(std::min(ticket->end, end) - std::max(ticket->start, sent_));
-            }
-        }
     }
 
     Instant short_message_due() const {
@@ -167,24 +146,6 @@ private:
         return sent_ != before;
     }
 
-    /// Death before the commit: the frames of these tickets come again, and the peer may get them twice.
-    bool complete() {
-        const auto end =
-            std::ranges::find_if(tickets_, [this](const Ticket& each) { return each.end > sent_; });
-        if (end == tickets_.begin()) {
-            return false;
-        }
-        std::for_each(tickets_.begin(), end, [this](const Ticket& each) { sent_keys_.add(each.keys); });
-        sent_keys_.commit();
-        std::for_each(tickets_.begin(), end, [this](const Ticket& each) {
-            sent_frames_.add(each.end - each.start - each.queue_full - each.no_subscriber);
-            host_.set_held(sent_frames_.get());
-            loop_.complete_with_drops(each.receipt, each.queue_full, each.no_subscriber);
-        });
-        tickets_.erase(tickets_.begin(), end);
-        return true;
-    }
-
     void show_trouble(Instant time) {
         const bool alone =
             whole_ && channel_.counters().peers.get() < std::max<std::uint64_t>(awaited_peers_, 1);
@@ -198,15 +159,13 @@ private:
     }
 
     SharedText& trouble_;
-    runtime::SinkLoop& loop_;
     runtime::SinkHost& host_;
+    Counter& heartbeat_;
     Counter& sent_frames_;
-    /// Asking for the deadline arms its wake-up.
-    mutable transport::GatewaySocket channel_;
+    /// It is declared before the socket, so that it runs until the socket has closed.
+    std::jthread heart_;
+    transport::GatewaySocket channel_;
     std::size_t parts_per_message_;
-    runtime::CommittedKeys sent_keys_;
-    runtime::HeldKeys taken_keys_;
-    std::vector<runtime::Verdict::Run> fresh_;
     std::uint64_t awaited_peers_;
 
     /// Those that wait behind `message_`.
@@ -214,8 +173,7 @@ private:
     transport::Message message_;
     ByteCount message_bytes_ = 0;
     bool whole_ = false;
-    std::vector<Ticket> tickets_;
-    std::uint64_t taken_ = 0;
+    /// How many frames the socket has taken.
     std::uint64_t sent_ = 0;
 
     Duration wait_ = usual_patience;
@@ -226,29 +184,14 @@ private:
     bool troubled_ = false;
 };
 
-/// Closing a ZeroMQ socket blocks while its peer reads the rest, which must not look like a hang.
-void run_gateway(runtime::ProcessContext& process) {
-    std::jthread heart;
-    runtime::SinkLoop loop(process, [](const runtime::DeviceContext& context, runtime::SinkLoop& own) {
-        return std::make_unique<PlainGateway>(context, own);
-    });
-    loop.run();
-    heart = std::jthread([&page = process.page](const std::stop_token& closed) {
-        while (!closed.stop_requested()) {
-            page.heartbeat.add();
-            std::this_thread::sleep_for(5ms);
-        }
-    });
-}
-
 }  // namespace
 
 const runtime::DeviceType& plain_gateway_type() {
     static const runtime::DeviceType type{
         .name = "gateway",
         .summary = "Sends frames as messages.",
-        .role = Role::sink,
-        .run = run_gateway,
+        .kind = runtime::DeviceKind::sink,
+        .make_sink = runtime::make_sink<PlainGateway>,
         .sends_unconfirmed = true,
     };
     return type;

@@ -20,7 +20,7 @@ constexpr Duration longest_absence(Duration drain) {
     return std::clamp<Duration>(drain, 3s, 10s);
 }
 
-/// A sink whose tickets complete when another node has acknowledged their frames.
+/// A sink whose frames are safe when another node has acknowledged them.
 const runtime::DeviceType& uplink_type();
 
 /// Publishes the frames of other nodes under their own keys. It is planned as a readout, with this driver.

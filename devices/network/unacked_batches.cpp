@@ -16,21 +16,21 @@ constexpr transport::ReliableSender::Token untracked = 0;
 constexpr transport::ReliableSender::Token end_token = 1;
 constexpr transport::ReliableSender::Token hello_token = 2;
 constexpr transport::ReliableSender::Token sync_token = 3;
-constexpr transport::ReliableSender::Token first_parcel_token = 4;
+constexpr transport::ReliableSender::Token first_message_token = 4;
 
 }  // namespace
 
-/// Lends a ticket's frames to libzmq. A message that went to a receiver which has since fallen silent may
+/// Lends a batch's frames to libzmq. A message that went to a receiver which has since fallen silent may
 /// still be queued when another receiver acknowledges its frames, and may yet arrive. So their memory must
 /// not be used again while a loan lives.
 class UnackedBatches::Loan final : public transport::PartOwner {
 public:
-    explicit Loan(std::shared_ptr<Ticket> ticket) : ticket_(std::move(ticket)) {}
+    explicit Loan(std::shared_ptr<SentBatch> sent) : sent_(std::move(sent)) {}
 
 private:
     void released() override { delete this; }
 
-    std::shared_ptr<Ticket> ticket_;
+    std::shared_ptr<SentBatch> sent_;
 };
 
 UnackedBatches::UnackedBatches(SessionPort& port, std::uint64_t id, std::string name, ReceiverMarks& marks,
@@ -40,38 +40,23 @@ UnackedBatches::UnackedBatches(SessionPort& port, std::uint64_t id, std::string 
       name_(std::move(name)),
       marks_(marks),
       asks_marks_(asks_marks),
-      next_token_(first_parcel_token),
+      next_token_(first_message_token),
       sender_(port.zmq(), port.context(), *this),
       routing_(port.config(), sender_) {}
 
-const std::shared_ptr<const UnackedBatches::Pin>& UnackedBatches::pin_of(const transport::Origin& origin) {
-    std::shared_ptr<const Pin>& pin = pins_[&origin];
-    if (!pin) {
-        auto made = std::make_shared<Pin>(Pin{origin.stream, origin.pool});
-        for (const Fd& lease : origin.leases) {
-            made->leases.push_back(Fd::copy_of(lease.get()));
-        }
-        pin = std::move(made);
-    }
-    return pin;
-}
-
-void UnackedBatches::add(const transport::Batch& batch, const transport::Origin& origin,
-                         transport::Receipt receipt) {
-    const runtime::HeldKeys::Range keys{batch.stream().id, batch.branch(), batch.floor(), batch.first(),
-                                        batch.size()};
-    const auto ticket = std::make_shared<Ticket>(Ticket{{receipt, keys}, pin_of(origin)});
-    tickets_.insert(ticket);
+void UnackedBatches::add(const transport::Batch& batch, std::shared_ptr<const transport::StreamInfo> pin) {
+    const auto sent = std::make_shared<SentBatch>(SentBatch{next_serial_++, std::move(pin), batch.branch()});
+    open_.insert(sent);
     if (batch.is_unframed()) {
-        add_parcel(ticket, batch, Routing::anywhere);
-        parcels_[waiting_.back()].unframed = true;
+        add_message(sent, batch, Routing::anywhere);
+        messages_[waiting_.back()].unframed = true;
     } else if (batch.is_note()) {
-        add_parcel(ticket, batch, Routing::anywhere);
-        last_notes_[{keys.stream, keys.branch}] = {batch.stream(), parcels_[waiting_.back()].parts};
+        add_message(sent, batch, Routing::anywhere);
+        last_notes_[{batch.stream().id, batch.branch()}] = {batch.stream(), messages_[waiting_.back()].parts};
     }
     for (std::uint32_t index = 0; index < batch.size();) {
         const Routing::Run run = routing_.run_at(batch, index);
-        add_parcel(ticket, batch.slice(index, run.count), run.target);
+        add_message(sent, batch.slice(index, run.count), run.target);
         index += run.count;
     }
     for (const Instant time = now(); !waiting_.empty() && try_send(waiting_.front(), time);) {
@@ -79,34 +64,34 @@ void UnackedBatches::add(const transport::Batch& batch, const transport::Origin&
     }
 }
 
-void UnackedBatches::add_parcel(const std::shared_ptr<Ticket>& ticket, const transport::Batch& batch,
-                                Routing::Target target) {
-    const transport::Part loan({}, new Loan(ticket));
-    parcels_[next_token_] = {ticket, frame_wire::encode_batch(batch, *loan.owner()), batch.bytes(),
-                             batch.size(), target};
+void UnackedBatches::add_message(const std::shared_ptr<SentBatch>& sent, const transport::Batch& batch,
+                                 Routing::Target target) {
+    const transport::Part loan({}, new Loan(sent));
+    messages_[next_token_] = {sent, frame_wire::encode_batch(batch, *loan.owner()), batch.bytes(),
+                              batch.size(), target};
     waiting_.push_back(next_token_++);
-    ++ticket->parcels;
+    ++sent->messages;
 }
 
 bool UnackedBatches::try_send(Token token, Instant time) {
-    WireMessage& parcel = parcels_.at(token);
-    if (parcel.is_note()) {
+    WireMessage& message = messages_.at(token);
+    if (message.is_note()) {
         for (const auto& [peer, receiver] : receivers_) {
-            send_to(peer, token, parcel);
+            send_to(peer, token, message);
         }
-    } else if (const transport::PeerId peer = routing_.pick(parcel.target, time); peer != 0) {
-        send_to(peer, token, parcel);
+    } else if (const transport::PeerId peer = routing_.pick(message.target, time); peer != 0) {
+        send_to(peer, token, message);
         counters_.messages_tx.add();
-        counters_.bytes_tx.add(parcel.bytes);
+        counters_.bytes_tx.add(message.bytes);
     }
-    return parcel.under_way != 0;
+    return message.under_way != 0;
 }
 
-void UnackedBatches::send_to(transport::PeerId peer, Token token, WireMessage& parcel) {
-    describe(peer, parcel.ticket->pin->stream, parcel.ticket->done.keys.branch);
-    sender_.send(peer, token, parcel.parts);
+void UnackedBatches::send_to(transport::PeerId peer, Token token, WireMessage& message) {
+    describe(peer, *message.sent->stream, message.sent->branch);
+    sender_.send(peer, token, message.parts);
     receivers_[peer].unhurried = true;
-    ++parcel.under_way;
+    ++message.under_way;
 }
 
 void UnackedBatches::describe(transport::PeerId peer, const transport::StreamInfo& stream,
@@ -155,14 +140,15 @@ void UnackedBatches::joined(const transport::SessionEndpoint::Peer& peer) {
 
 void UnackedBatches::acknowledged(transport::PeerId peer, Token token, std::string_view note) {
     if (token == hello_token && asks_marks_ && note.size() == sizeof(std::uint64_t)) {
-        marks_.greeted(peer, load<std::uint64_t>(text_bytes(note).data()), mesh().find(peer)->presence.name);
+        marks_.greeted(peer, load<std::uint64_t>(text_bytes(note).data()),
+                       endpoint().find(peer)->presence.name);
     }
-    const bool is_parcel = token >= first_parcel_token;
-    marks_.acknowledged(peer, is_parcel ? parcels_.at(token).frames : 0,
+    const bool is_message = token >= first_message_token;
+    marks_.acknowledged(peer, is_message ? messages_.at(token).frames : 0,
                         token == end_token || token == sync_token);
     if (token == end_token) {
-        heard_end_.insert(mesh().find(peer)->endpoint);
-    } else if (is_parcel) {
+        heard_end_.insert(endpoint().find(peer)->endpoint);
+    } else if (is_message) {
         settle(token, true);
     }
 }
@@ -176,7 +162,7 @@ void UnackedBatches::parted(const transport::SessionEndpoint::Peer& peer, transp
     }
     std::size_t again = 0;
     for (auto token = open.rbegin(); token != open.rend(); ++token) {
-        if (*token >= first_parcel_token && !settle(*token, false)) {
+        if (*token >= first_message_token && !settle(*token, false)) {
             waiting_.push_front(*token);
             ++again;
         }
@@ -188,31 +174,31 @@ void UnackedBatches::parted(const transport::SessionEndpoint::Peer& peer, transp
 }
 
 bool UnackedBatches::settle(Token token, bool arrived) {
-    WireMessage& parcel = parcels_.at(token);
-    parcel.arrived |= arrived;
-    if (--parcel.under_way != 0) {
+    WireMessage& message = messages_.at(token);
+    message.arrived |= arrived;
+    if (--message.under_way != 0) {
         return true;
     }
-    if (!parcel.arrived) {
+    if (!message.arrived) {
         return false;
     }
-    if (--parcel.ticket->parcels == 0) {
-        tickets_.erase(parcel.ticket);
-        acknowledged_.push_back(parcel.ticket);
+    if (--message.sent->messages == 0) {
+        open_.erase(message.sent);
+        acknowledged_.push_back(message.sent);
     }
-    parcels_.erase(token);
+    messages_.erase(token);
     return true;
 }
 
-std::vector<UnackedBatches::Done> UnackedBatches::take_done() {
-    std::vector<Done> done;
-    std::erase_if(acknowledged_, [&done](const std::shared_ptr<Ticket>& ticket) {
-        if (ticket.use_count() != 1) {
+std::vector<std::uint64_t> UnackedBatches::take_done() {
+    std::vector<std::uint64_t> done;
+    std::erase_if(acknowledged_, [&done](const std::shared_ptr<SentBatch>& sent) {
+        if (sent.use_count() != 1) {
             return false;
         }
         // libzmq's thread has read the frames before it let go of them.
         std::atomic_thread_fence(std::memory_order_acquire);
-        done.push_back(ticket->done);
+        done.push_back(sent->serial);
         return true;
     });
     return done;
@@ -220,13 +206,13 @@ std::vector<UnackedBatches::Done> UnackedBatches::take_done() {
 
 bool UnackedBatches::ready() const {
     return std::all_of(waiting_.rbegin(), waiting_.rend(),
-                       [this](Token token) { return parcels_.at(token).is_note(); });
+                       [this](Token token) { return messages_.at(token).is_note(); });
 }
 
 void UnackedBatches::forgo_notes() {
     if (ready()) {
         for (const Token token : std::exchange(waiting_, {})) {
-            ++parcels_.at(token).under_way;
+            ++messages_.at(token).under_way;
             settle(token, true);
         }
     }

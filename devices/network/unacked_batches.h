@@ -8,39 +8,32 @@
 #include "devices/network/receiver_marks.h"
 #include "devices/network/routing.h"
 #include "devices/network/session_port.h"
-#include "runtime/held_keys.h"
-#include "transport/link/pool.h"
+#include "transport/link/batch.h"
 
 namespace weir::devices {
 
 /// Sends batches from their pools to other nodes, again if need be, until each has been acknowledged.
 class UnackedBatches final : private transport::ReliableSender::Listener {
 public:
-    /// A batch that other nodes hold, and whose memory nothing here reads any more.
-    struct Done {
-        transport::Receipt receipt;
-        runtime::HeldKeys::Range keys;
-    };
-
     /// `id` and `name` stand for this sender at its receivers, also after a restart. With `asks_marks`, it
     /// keeps `marks` up to date.
     UnackedBatches(SessionPort& port, std::uint64_t id, std::string name, ReceiverMarks& marks,
                    bool asks_marks);
 
-    transport::SessionEndpoint& mesh() { return sender_.mesh(); }
+    transport::SessionEndpoint& endpoint() { return sender_.mesh(); }
 
     /// No frame waits for a receiver.
     bool ready() const;
     bool has_receiver() const { return !receivers_.empty(); }
-    std::size_t open() const { return tickets_.size(); }
+    std::size_t open() const { return open_.size(); }
 
-    /// `origin` must be alive during the call only.
-    void add(const transport::Batch& batch, const transport::Origin& origin, transport::Receipt receipt);
-    void retire(const transport::Origin& origin) { pins_.erase(&origin); }
+    /// `pin` keeps the batch's memory readable. Batches get serials in the order added, from 0.
+    void add(const transport::Batch& batch, std::shared_ptr<const transport::StreamInfo> pin);
 
     /// Takes acknowledgements and sends what waits. Returns whether anything moved.
     bool poll(Instant time);
-    std::vector<Done> take_done();
+    /// The serials of the batches that other nodes hold, and whose memory nothing here reads any more.
+    std::vector<std::uint64_t> take_done();
     /// Whether take_done() must be called again soon, though nothing may wake the caller.
     bool awaits_memory() const { return !acknowledged_.empty(); }
 
@@ -66,24 +59,19 @@ private:
     using Token = transport::ReliableSender::Token;
     using StreamKey = std::pair<std::uint64_t, std::uint64_t>;
 
-    /// Keeps a pool mapped and its leases open, so that no sender upstream writes to what is still read.
-    struct Pin {
-        transport::StreamInfo stream;
-        transport::Pool pool;
-        std::vector<Fd> leases;
-    };
-
-    struct Ticket {
-        Done done;
-        std::shared_ptr<const Pin> pin;
-        /// Its parcels that are not yet acknowledged.
-        std::size_t parcels = 0;
+    struct SentBatch {
+        std::uint64_t serial = 0;
+        /// It also keeps the batch's pool mapped.
+        std::shared_ptr<const transport::StreamInfo> stream;
+        std::uint64_t branch = 0;
+        /// Its messages that are not yet acknowledged.
+        std::size_t messages = 0;
     };
     class Loan;
 
     /// One message. Frames go to one receiver, and a note to all.
     struct WireMessage {
-        std::shared_ptr<Ticket> ticket;
+        std::shared_ptr<SentBatch> sent;
         std::vector<transport::Part> parts;
         ByteCount bytes = 0;
         std::uint32_t frames = 0;
@@ -94,7 +82,7 @@ private:
         /// An unframed note is data, and goes as frames do.
         bool unframed = false;
 
-        bool is_note() const { return ticket->done.keys.count == 0 && !unframed; }
+        bool is_note() const { return frames == 0 && !unframed; }
     };
 
     struct Receiver {
@@ -121,15 +109,14 @@ private:
     void parted(const transport::SessionEndpoint::Peer& peer, transport::DisconnectReason parting,
                 std::span<const Token> open) override;
 
-    const std::shared_ptr<const Pin>& pin_of(const transport::Origin& origin);
-    void add_parcel(const std::shared_ptr<Ticket>& ticket, const transport::Batch& batch,
-                    Routing::Target target);
+    void add_message(const std::shared_ptr<SentBatch>& sent, const transport::Batch& batch,
+                     Routing::Target target);
     bool try_send(Token token, Instant time);
-    void send_to(transport::PeerId peer, Token token, WireMessage& parcel);
+    void send_to(transport::PeerId peer, Token token, WireMessage& message);
     void describe(transport::PeerId peer, const transport::StreamInfo& stream, std::uint64_t branch);
     void send_assessments(transport::PeerId peer);
     void send_end(transport::PeerId peer);
-    /// One receiver has acknowledged the parcel, or has parted. Returns false if it must be sent again.
+    /// One receiver has acknowledged the message, or has parted. Returns false if it must be sent again.
     bool settle(Token token, bool arrived);
 
     ChannelCounters& counters_;
@@ -137,10 +124,10 @@ private:
     std::string name_;
     ReceiverMarks& marks_;
     bool asks_marks_;
-    std::map<const transport::Origin*, std::shared_ptr<const Pin>> pins_;
-    std::set<std::shared_ptr<Ticket>> tickets_;
-    std::vector<std::shared_ptr<Ticket>> acknowledged_;
-    std::unordered_map<Token, WireMessage> parcels_;
+    std::uint64_t next_serial_ = 0;
+    std::set<std::shared_ptr<SentBatch>> open_;
+    std::vector<std::shared_ptr<SentBatch>> acknowledged_;
+    std::unordered_map<Token, WireMessage> messages_;
     std::deque<Token> waiting_;
     Token next_token_;
     std::map<transport::PeerId, Receiver> receivers_;

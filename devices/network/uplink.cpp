@@ -7,8 +7,8 @@
 #include "core/outcome.h"
 #include "devices/network/network.h"
 #include "devices/network/unacked_batches.h"
-#include "runtime/consumer_loop.h"
-#include "runtime/held_keys.h"
+#include "runtime/process_context.h"
+#include "runtime/sink.h"
 #include "runtime/write_marks.h"
 #include "transport/channel/gateway_socket.h"
 
@@ -21,85 +21,58 @@ constexpr Duration receiver_patience = 500ms;
 /// one that is there and has written all.
 constexpr Duration absent_patience = 3s;
 constexpr Duration present_patience = 20s;
-/// The start of the kept memory is for the receivers' marks, and the rest for the keys.
+/// The part of the kept memory that holds the receivers' marks.
 constexpr ByteCount marks_memory = 16 * mib;
 
 bool fails_over(const transport::SocketConfig& config) {
     return !config.keys["failover"].is_null() && config.keys["failover"].as_flag();
 }
 
-class UplinkLoop final : public runtime::ConsumerLoop {
+/// Sends batches straight from their pools. A batch is safe once another node has acknowledged it.
+class Uplink final : public runtime::Sink {
 public:
-    explicit UplinkLoop(runtime::ProcessContext& process)
-        : runtime::ConsumerLoop(process),
-          port_(process.options["socket"], page_.channels),
-          lossy_(is_on_lossy_branch(process.topology, process.self)),
-          receivers_(process.memory.first(marks_memory),
-                     {std::min(absence_grace, process.drain / 2), longest_absence(process.drain)}),
-          unacked_(port_, process.stream, process.node + "/" + process.name(), receivers_, !lossy_),
-          watch_(port_.open(unacked_.mesh(), waiter_)),
-          keys_(process.memory.subspan(marks_memory)),
+    Uplink(const runtime::DeviceContext& context, runtime::SinkHost& host)
+        : host_(host),
+          process_(*context.process),
+          page_(process_.page),
+          port_(context.options["socket"], page_.channels),
+          lossy_(is_on_lossy_branch(process_.topology, process_.self)),
+          receivers_(context.memory.first(marks_memory),
+                     {std::min(absence_grace, process_.drain / 2), longest_absence(process_.drain)}),
+          unacked_(port_, process_.stream, process_.node + "/" + process_.name(), receivers_, !lossy_),
+          watch_(port_.open(unacked_.endpoint(), context.waiter)),
           awaiting_write_(page_.counters.get("awaiting_write", "Acknowledged frames that are not yet written",
                                              CounterKind::gauge)),
           unwritten_(
               page_.counters.get("unwritten", "Acknowledged frames that a lost receiver had not written")),
           failed_receivers_(
-              page_.counters.get("failed_receivers", "Receivers behind which frames were lost")) {
-        page_.held.set(keys_.count());
-    }
+              page_.counters.get("failed_receivers", "Receivers behind which frames were lost")) {}
 
 private:
+    Traits traits() const override { return {.forwards_batches = true}; }
     bool ready() const override { return unacked_.ready(); }
-    void retire(const transport::Origin& origin) override { unacked_.retire(origin); }
+    void write(const transport::Batch& batch) override { unacked_.add(batch, host_.pin_batch()); }
 
-    void take(const transport::Inputs::Delivery& delivery) override {
-        const transport::Batch batch = delivery.received.batch();
-        if (batch.is_tick()) {
-            inputs_.complete(delivery.receipt, Fate::delivered);
-        } else {
-            unacked_.add(batch, **delivery.received.origin, delivery.receipt);
-        }
-    }
-
-    bool work(Instant time) override {
+    bool poll(Instant time, bool /*hurry*/) override {
+        const runtime::SinkHost::State state = host_.state();
         port_.service(time);
-        bool worked = unacked_.poll(time);
-        worked |= take_burst();
-        if (upstream() != transport::LinkState{} || !ready()) {
+        const bool worked = unacked_.poll(time);
+        if (state.senders != transport::LinkState{} || !ready()) {
             unacked_.hurry();
         }
         // With every frame acknowledged, the totals alone must not fail the run. A readout that is stopped
         // before its start sends them too, and does not say that it drains.
-        if (troubled_ && (upstream().draining || !started())) {
+        if (troubled_ && (state.senders.draining || !state.started)) {
             unacked_.forgo_notes();
         }
-        unacked_.show_stalled(upstream().stalled || !ready());
-        pass_sync_on();
-        unacked_.mesh().flush();
+        unacked_.show_stalled(state.senders.stalled || !ready());
+        unacked_.endpoint().flush();
         show_unwritten(time);
-        worked |= complete();
-        inputs_.flush();
+        show_state(time);
+        for (const std::uint64_t batch : unacked_.take_done()) {
+            host_.mark_safe(batch);
+        }
         return worked;
-    }
-
-    /// Death before the commit: the frames come again, and their receivers know the keys.
-    bool complete() {
-        const std::vector<UnackedBatches::Done> done = unacked_.take_done();
-        if (done.empty()) {
-            return false;
-        }
-        for (const UnackedBatches::Done& each : done) {
-            if (each.keys.count != 0) {
-                keys_.add(each.keys);
-            }
-        }
-        keys_.commit();
-        page_.held.set(keys_.count());
-        for (const UnackedBatches::Done& each : done) {
-            inputs_.complete(each.receipt, Fate::delivered);
-            page_.progress.add(each.keys.count);
-        }
-        return true;
     }
 
     /// Shows the unwritten frames: to the user, and to the downlinks of this node if it is a middle one. Call
@@ -121,23 +94,24 @@ private:
         }
     }
 
-    void pass_sync_on() {
-        if (const Instant wanted = marks_.sync_wanted();
-            wanted > marks_.own_synced() && unacked_.sync(wanted)) {
-            marks_.show_synced(wanted);
-        }
+    bool sync(Instant requested) override {
+        const bool synced = unacked_.sync(requested);
+        unacked_.endpoint().flush();
+        return synced;
     }
 
-    // A ticket that is still open here came on a lossy link, whose sender has given it up and counted it.
-    bool finished(Instant time) override {
-        if (!inputs_over() || !has_last_assessment()) {
+    // A batch that is still open here came on a lossy link, whose sender has given it up and counted it.
+    bool finish() override {
+        const Instant time = now();
+        if (!host_.await_last_assessment()) {
             return false;
         }
         if (ended_ == never) {
             ended_ = time;
             last_movement_ = time;
             port_.show(ChannelState::stop);
-            unacked_.end(orphaned());
+            unacked_.end(host_.state().orphaned);
+            show_state(time);
         }
         // These waits have their own limits, so the supervisor must not force the stop.
         page_.progress.add();
@@ -146,20 +120,23 @@ private:
                 log_warning("a receiver has not heard that the run has ended, and may wait to be stopped");
             }
             left_ = time;
-            unacked_.mesh().leave();
+            unacked_.endpoint().leave();
             show_unwritten(time);
         }
-        return left_ != never && (unacked_.mesh().has_left() || time - left_ > 1s);
+        return left_ != never && (unacked_.endpoint().has_left() || time - left_ > 1s);
     }
 
     bool waits_for_receivers(Instant time) {
+        if (stopped_ == never && host_.state().stopping) {
+            stopped_ = time;
+        }
         const bool all_released = unacked_.release_receivers();
         const Duration waited = time - last_movement_;
         if (totals_.held != 0) {
             if (time - ended_ > 1s && !std::exchange(told_of_wait_, true)) {
                 log_info("waiting for the receivers to write {} frames", count_text(totals_.held));
             }
-            return !stopping() || time - std::max(last_movement_, stopped_) < process_.drain;
+            return stopped_ == never || time - std::max(last_movement_, stopped_) < process_.drain;
         }
         if (totals_.awaited != 0) {
             return true;
@@ -172,7 +149,6 @@ private:
     }
 
     void take_assessment(const RunAssessment& assessment) override { unacked_.pass_on(assessment); }
-    void on_stop() override { stopped_ = now(); }
 
     std::size_t expected_receivers() const {
         const transport::SocketConfig& config = port_.config();
@@ -180,8 +156,7 @@ private:
         return one_is_enough ? 1 : config.addresses.size();
     }
 
-    void announce(Instant time) override {
-        runtime::ConsumerLoop::announce(time);
+    void show_state(Instant time) {
         port_.counters().queue_depth.set(unacked_.open());
         if (blocked_since_ != never) {
             port_.counters().blocked.add(static_cast<std::uint64_t>((time - blocked_since_).count()));
@@ -197,29 +172,31 @@ private:
         }
     }
 
-    Instant prepare_to_sleep(Instant time) override {
-        const Instant links = runtime::ConsumerLoop::prepare_to_sleep(time);
-        if (upstream() != transport::LinkState{}) {
+    Instant deadline() override {
+        const Instant time = now();
+        if (host_.state().senders != transport::LinkState{}) {
             unacked_.hurry();
         }
         const Instant own = unacked_.awaits_memory() ? time + 1ms : ended_ != never ? time + 20ms : never;
-        return std::min({links, own, port_.prepare_to_sleep(time)});
+        return std::min(own, port_.prepare_to_sleep(time));
     }
 
+    runtime::SinkHost& host_;
+    const runtime::ProcessContext& process_;
+    runtime::CounterPage& page_;
     SessionPort port_;
     /// Such a link asks for no marks, and waits for none.
     bool lossy_;
     ReceiverMarks receivers_;
     UnackedBatches unacked_;
     Waiter::Watch watch_;
-    runtime::CommittedKeys keys_;
     runtime::WriteMarks marks_{process_.write_marks, process_.topology, process_.self};
     Counter& awaiting_write_;
     Counter& unwritten_;
     Counter& failed_receivers_;
     ReceiverMarks::Totals totals_;
     Instant last_movement_{};
-    Instant stopped_{};
+    Instant stopped_ = never;
     bool told_of_wait_ = false;
     Instant blocked_since_ = never;
     Instant alone_since_ = never;
@@ -258,10 +235,10 @@ const runtime::DeviceType& uplink_type() {
     static const runtime::DeviceType type{
         .name = "uplink",
         .summary = "Sends frames to other nodes, which acknowledge them.",
-        .role = Role::sink,
+        .kind = runtime::DeviceKind::sink,
         .check = check_uplink,
+        .make_sink = runtime::make_sink<Uplink>,
         .takes_packed = true,
-        .run = [](runtime::ProcessContext& process) { UplinkLoop(process).run(); },
         .assessments = runtime::DeviceType::Assessments::until_inputs_end,
     };
     return type;

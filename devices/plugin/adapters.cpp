@@ -8,8 +8,8 @@
 #include "core/text.h"
 #include "devices/plugin/instance.h"
 #include "devices/plugin/plugin.h"
-#include "runtime/held_keys.h"
 #include "runtime/per_format.h"
+#include "runtime/sink.h"
 
 namespace weir::devices {
 namespace {
@@ -149,49 +149,33 @@ private:
 
 class PluginSink final : public runtime::Sink {
 public:
-    PluginSink(const runtime::DeviceContext& context, runtime::SinkHost& host)
-        : host_(host),
-          server_(context),
-          keys_(context.memory),
+    explicit PluginSink(const runtime::DeviceContext& context)
+        : server_(context),
           flush_period_(context.options["flush"].as_duration()),
-          idle_due_(next_idle(now())) {
-        host_.set_held(keys_.count());
+          idle_due_(next_idle(now())) {}
+
+    Traits traits() const override { return {.flush_period = flush_period_}; }
+
+    void write(const transport::Batch& batch) override {
+        server_.show(batch, {0, batch.size()}, nullptr);
+        had_frames_ = true;
     }
 
-    bool ready() const override { return true; }
+    void flush() override { server_.plugin().call(&weir_plugin::flush); }
 
-    void take(const transport::Batch& batch, transport::Receipt receipt) override {
-        if (!batch.is_note()) {
-            for (const runtime::Verdict::Run& run : keys_.add(batch)) {
-                server_.show(batch, run, nullptr);
-                written_ = true;
-            }
-            had_frames_ = true;
-        }
-        if (receipts_.empty()) {
-            flush_due_ = now() + flush_period_;
-        }
-        receipts_.push_back(receipt);
-    }
-
-    bool poll(Instant time, bool hurry) override {
+    bool poll(Instant time, bool /*hurry*/) override {
         if (std::exchange(had_frames_, false)) {
             idle_due_ = next_idle(time);
         } else if (time >= idle_due_) {
             server_.plugin().call(&weir_plugin::idle, wall_time());
             idle_due_ = next_idle(time);
         }
-        const bool due = !receipts_.empty() && (hurry || time >= flush_due_);
-        if (due) {
-            flush();
-        }
-        return due;
+        return false;
     }
 
-    Instant deadline() const override { return std::min(flush_due_, idle_due_); }
+    Instant deadline() override { return idle_due_; }
 
     bool finish() override {
-        flush();
         server_.plugin().call(&weir_plugin::finish);
         return true;
     }
@@ -199,29 +183,10 @@ public:
 private:
     Instant next_idle(Instant time) const { return server_.timer() == 0ns ? never : time + server_.timer(); }
 
-    void flush() {
-        if (std::exchange(written_, false)) {
-            server_.plugin().call(&weir_plugin::flush);
-        }
-        // Death before the commit: the plugin gets the frames since the last one again.
-        keys_.commit();
-        host_.set_held(keys_.count());
-        for (const transport::Receipt& receipt : receipts_) {
-            host_.complete(receipt);
-        }
-        receipts_.clear();
-        flush_due_ = never;
-    }
-
-    runtime::SinkHost& host_;
     FrameServer server_;
-    runtime::CommittedKeys keys_;
     Duration flush_period_;
     Instant idle_due_;
-    Instant flush_due_ = never;
-    std::vector<transport::Receipt> receipts_;
-    /// Since the last flush, and since the last poll.
-    bool written_ = false;
+    /// Since the last poll.
     bool had_frames_ = false;
 };
 
@@ -233,7 +198,7 @@ std::unique_ptr<runtime::Stage> make_plugin_stage(const runtime::DeviceContext& 
 
 std::unique_ptr<runtime::Sink> make_plugin_sink(const runtime::DeviceContext& context,
                                                 runtime::SinkHost& host) {
-    return std::make_unique<PluginSink>(context, host);
+    return runtime::make_sink<PluginSink>(context, host);
 }
 
 }  // namespace weir::devices

@@ -55,18 +55,19 @@ runtime::Product product(const Value& keys, std::span<const runtime::Upstream> /
 runtime::DeviceType type_of(const PluginLibrary& library) {
     runtime::DeviceType type{.name = "plugin", .schema = library.schema(), .check = check};
     if (library.table.kind == WEIR_SINK) {
-        type.role = Role::sink;
         type.safe_in_replay = library.has(WEIR_SAFE_IN_REPLAY);
+        type.kind = runtime::DeviceKind::sink;
         type.schema.push_back(flush_key());
         type.make_sink = make_plugin_sink;
     } else if (library.table.kind == WEIR_DEVICE) {
-        type.role = Role::service;
+        type.kind = runtime::DeviceKind::service;
         type.run = run_plugin_device;
     } else {
         type.output_optional = true;
         type.make_stage = make_plugin_stage;
         type.product = product;
     }
+    type.role = runtime::role_of(type.kind);
     return type;
 }
 

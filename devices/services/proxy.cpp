@@ -173,7 +173,7 @@ const runtime::DeviceType& proxy_type() {
         .summary =
             "Carries `protocol: weir` between the peers of its `channels`: see "
             "[Presence](../guide/presence.md).",
-        .role = Role::service,
+        .kind = runtime::DeviceKind::service,
         .check = [](const Value& options,
                     std::span<const runtime::Upstream>) { sockets_of(options, "proxy"); },
         .run = [](runtime::ProcessContext& process) { ProxyLoop(process).run(); },

@@ -1,15 +1,24 @@
 #include "devices/device_types.h"
-#include "devices/stages/keep_all.h"
+#include "runtime/sink.h"
 
 namespace weir::devices {
+namespace {
+
+class Discard final : public runtime::Sink {
+public:
+    explicit Discard(const runtime::DeviceContext& /*context*/) {}
+
+    void write(const transport::Batch& /*batch*/) override {}
+};
+
+}  // namespace
 
 const runtime::DeviceType& discard_type() {
-    // What a stage with no output keeps counts as delivered, so this sink needs no Sink.
     static const runtime::DeviceType type{
         .name = "discard",
         .summary = "Counts frames as delivered and stores nothing.",
-        .role = Role::sink,
-        .make_stage = make_keep_all,
+        .kind = runtime::DeviceKind::sink,
+        .make_sink = runtime::make_sink<Discard>,
         .takes_packed = true,
     };
     return type;

@@ -48,7 +48,7 @@ void plan_device(DeviceConfig& device) {
     if (type.product != nullptr) {
         device.product = type.product(device.options, device.upstream);
     }
-    if (type.make_holding_stage != nullptr) {
+    if (type.kind == runtime::DeviceKind::holding_stage) {
         device.collector = runtime::plan_holding_stage(device.options, device.product, device.upstream);
     } else if (device.product.kind != runtime::Product::Kind::same) {
         const ByteCount slot = largest_slot(device.upstream);
@@ -332,7 +332,7 @@ private:
 void make_topology(std::span<const Route> routes, NodeConfig& config) {
     for (const DeviceConfig& device : config.devices) {
         config.topology.devices.push_back(
-            {device.name, device.type->role, device.type->make_holding_stage != nullptr});
+            {device.name, device.type->role, device.type->kind == runtime::DeviceKind::holding_stage});
     }
     EdgeMaker maker(config);
     for (const Route& route : routes) {

@@ -13,7 +13,7 @@
 #include "devices/device_types.h"
 #include "recording/footer.h"
 #include "recording/paths.h"
-#include "runtime/held_keys.h"
+#include "runtime/sink_feeder.h"
 #include "support/numbered_frames.h"
 #include "support/temp_dir.h"
 
@@ -80,18 +80,21 @@ struct Lasting {
     std::array<std::atomic<bool>, 4096> announced;
 };
 
-class RecorderTest : public testing::Test, public SinkHost {
+class RecorderTest : public testing::Test, public SinkFeeder {
 protected:
+    ~RecorderTest() override { detach(); }
+
     void configure(const std::string& yaml) {
         options_ = apply_schema(recorder_type().schema, parse_yaml(yaml, "test"), "recorder", folder_.path());
         recorder_type().check(options_, {});
     }
 
     void start() {
-        sink_.reset();
-        sink_ = recorder_type().make_sink({node_, name_, 1, options_, options_, lasting_.counters,
-                                           lasting_.trouble, waiter_, memory_.bytes()},
-                                          *this);
+        detach();
+        attach(recorder_type().make_sink({node_, name_, 1, options_, options_, lasting_.counters,
+                                          lasting_.trouble, waiter_, memory_.bytes()},
+                                         *this),
+               {});
     }
 
     template <class Condition>
@@ -101,16 +104,16 @@ protected:
             if (now() > limit) {
                 throw Error("the recorder is stuck: " + lasting_.trouble.get());
             }
-            if (!sink_->poll(now(), hurry) && !condition()) {
+            if (!poll_sink(now(), hurry) && !condition()) {
                 // Nothing wakes this thread when `trouble` changes.
-                waiter_.wait(std::min(sink_->deadline(), now() + 20ms));
+                waiter_.wait(std::min(sink_deadline(), now() + 20ms));
             }
         }
     }
 
     void send(const Batch& batch) {
-        run_until([this] { return sink_->ready(); });
-        sink_->take(batch, {batch.first(), 0, batch.size()});
+        run_until([this] { return sink().ready(); });
+        feed(batch, {batch.first(), 0, batch.size()});
         ++open_;
     }
 
@@ -119,16 +122,21 @@ protected:
     }
 
     void finish() {
-        run_until([this] { return sink_->finish(); });
+        run_until([this] { return finish_sink(); });
         EXPECT_EQ(open_, 0);
     }
 
-    void complete(Receipt receipt) override {
+    void complete(const OpenBatch& batch) override {
         --open_;
-        lasting_.floor.set(receipt.link + receipt.count);
+        lasting_.floor.set(batch.receipt.link + batch.receipt.count);
     }
 
-    void set_held(std::uint64_t frames) override { lasting_.held.set(frames); }
+    void refuse(const Receipt& /*receipt*/, std::uint32_t /*stored*/) override { ADD_FAILURE(); }
+    void show_held(std::uint64_t frames) override { lasting_.held.set(frames); }
+    State state() const override { return {}; }
+    bool await_last_assessment() override { return true; }
+    std::shared_ptr<const StreamInfo> pin_batch() override { return {}; }
+    bool has_stand_in() const override { return false; }
 
     void fail_run(const std::string& cause) override { ADD_FAILURE() << cause; }
 
@@ -172,7 +180,6 @@ protected:
     Lasting& lasting_ = page_.as<Lasting>();
     SharedMemory memory_ = SharedMemory::create("memory", 16 * mib);
     Waiter waiter_;
-    std::unique_ptr<Sink> sink_;
     int open_ = 0;
     std::vector<std::string> closed_;
     NumberedFrames frames_{1000};
@@ -258,7 +265,7 @@ TEST_F(RecorderTest, TrickleReachesTheFileUnhurriedAndDoesNotSwellIt) {
         ASSERT_EQ(small.read(recording), numbers_from(0, number + 1));
         ASSERT_TRUE(recording.damage().empty());
     }
-    EXPECT_EQ(sink_->deadline(), never);
+    EXPECT_EQ(sink_deadline(), never);
     finish();
     EXPECT_LT(fs::file_size(file(0)), 100 * 150U);
 }
@@ -342,7 +349,7 @@ TEST_F(RecorderTest, KilledRecorderStoresEachFrameOnceThoughItsFilesAreArchived)
                 static_cast<std::uint32_t>(std::min<std::uint64_t>(1 + random() % 300, end - next));
             // A floor that lags, so that the held keys have to tell resends.
             send(frames_.batch(next, count, lasting_.floor.get() / 2));
-            sink_->poll(now(), random() % 3 == 0);
+            poll_sink(now(), random() % 3 == 0);
             next += count;
         }
     };

@@ -98,9 +98,8 @@ std::string refusal(const DeviceType& type, std::string_view options,
     return "accepted";
 }
 
-TEST(Stages, RelayAndDiscardKeepEveryFrame) {
+TEST(Stages, RelayKeepsEveryFrame) {
     EXPECT_EQ(Bench(relay_type()).kept(sim_frames(3)), (Numbers{0, 1, 2}));
-    EXPECT_EQ(Bench(discard_type()).kept(sim_frames(3)), (Numbers{0, 1, 2}));
 }
 
 TEST(Verify, CountsWrongChecksumsAndKeepsEveryFrame) {

@@ -15,6 +15,7 @@
 #include "drivers/drivers.h"
 #include "readout/driver_description.h"
 #include "runtime/held_keys.h"
+#include "runtime/sink.h"
 
 namespace weir {
 namespace {
@@ -85,21 +86,17 @@ private:
 /// Says that it has stored every frame, and has lost frame 7.
 class Leaky final : public Sink {
 public:
-    explicit Leaky(SinkHost& host) : host_(host) {}
+    Leaky(const DeviceContext& /*context*/, SinkHost& host) : host_(host) {}
 
-    bool ready() const override { return true; }
-    void take(const Batch& batch, Receipt receipt) override {
+    Traits traits() const override { return {.own_keys = &held_}; }
+    void write(const Batch& batch) override {
         for (std::uint32_t i = 0; i < batch.size(); ++i) {
             if (batch.first() + i != 7) {
                 held_.add(batch.slice(i, 1), fresh_);
             }
         }
         host_.set_held(held_.count());
-        host_.complete(receipt);
     }
-    bool poll(Instant /*time*/, bool /*hurry*/) override { return false; }
-    Instant deadline() const override { return never; }
-    bool finish() override { return true; }
 
 private:
     SinkHost& host_;
@@ -138,11 +135,7 @@ const DeviceType fragile{.name = "fragile",
                              return std::make_unique<Fragile>(context.options);
                          }};
 
-const DeviceType leaky{.name = "leaky",
-                       .role = Role::sink,
-                       .make_sink = [](const DeviceContext&, SinkHost& host) -> std::unique_ptr<Sink> {
-                           return std::make_unique<Leaky>(host);
-                       }};
+const DeviceType leaky{.name = "leaky", .kind = DeviceKind::sink, .make_sink = make_sink<Leaky>};
 
 const DeviceType stillborn{
     .name = "stillborn",

@@ -85,7 +85,7 @@ const runtime::DeviceType& kafka_type() {
     static const runtime::DeviceType type{
         .name = "kafka",
         .summary = "Produces each frame as a Kafka record: see [Kafka](../guide/kafka.md).",
-        .role = Role::sink,
+        .kind = runtime::DeviceKind::sink,
         .schema = {{.name = "brokers", .help = "Each as `HOST:PORT`.", .required = true, .many = true},
                    {.name = "topic", .help = "Where the records go.", .required = true},
                    {.name = "properties", .kind = OptionKind::any, .help = "librdkafka's own, by name."},

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/device.h"
+#include "runtime/sink.h"
 
 namespace weir::devices {
 

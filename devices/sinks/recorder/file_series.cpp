@@ -34,6 +34,33 @@ std::size_t half_of(ByteSpan memory) {
 
 }  // namespace
 
+void WriteBuffer::add(const transport::Batch& batch) {
+    runtime::HeldKeys::Range keys = runtime::HeldKeys::range_of(batch);
+    frames += std::max(batch.size(), 1U);
+    if (batch.is_note()) {
+        if (batch.is_unframed()) {
+            entries.push_back({keys, builder.seal().size()});
+        }
+        builder.add_note(batch);
+    } else if (batch.is_packed()) {
+        // It may hold resent frames beside new ones. Readers take each key once.
+        builder.add_packed(batch);
+        entries.push_back({keys, builder.chunk_offset()});
+    } else {
+        for (std::uint32_t index = 0; index < batch.size(); index += keys.count) {
+            keys.first = batch.first() + index;
+            keys.count = builder.add_frames(batch, index, batch.size() - index);
+            entries.push_back({keys, builder.chunk_offset()});
+        }
+    }
+}
+
+void WriteBuffer::clear() {
+    builder.clear();
+    entries.clear();
+    frames = 0;
+}
+
 FileSeries::FileSeries(RecorderSettings settings, ByteSpan memory, NamedCounters& counters)
     : settings_(std::move(settings)),
       checkpoint_(memory.first(half_of(memory))),

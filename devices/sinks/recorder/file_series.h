@@ -36,20 +36,16 @@ struct WriteBuffer {
         std::size_t offset;
     };
 
-    /// A batch that went into the buffer, or whose frames were held already.
-    struct Taken {
-        transport::Receipt receipt;
-        runtime::HeldKeys::Range keys;
-    };
+    void add(const transport::Batch& batch);
+    void clear();
 
     recording::ChunkBuffer builder;
     /// The builder's content, once it is handed over.
     ByteView chunks;
     /// In the order of the chunks.
     std::vector<Entry> entries;
-    /// To complete once this buffer is written. Those before it are written by then, so the receipt of a
-    /// resend never overtakes the write of its original.
-    std::vector<Taken> receipts;
+    /// How many frames and notes it has.
+    std::uint64_t frames = 0;
 };
 
 /// One recorder's files in one run, and the checkpoint that says how far they are good. One thread at a time

@@ -3,8 +3,8 @@
 #include "core/error.h"
 #include "devices/device_types.h"
 #include "devices/sinks/recorder/write_thread.h"
-#include "format/unframed.h"
 #include "recording/paths.h"
+#include "runtime/sink.h"
 
 namespace weir::devices {
 namespace {
@@ -12,12 +12,10 @@ namespace {
 constexpr std::size_t buffer_count = 4;
 /// A buffer is handed over at this size. It has as much room again for the batch that fills it.
 constexpr std::size_t buffer_size = 4 * mib;
-/// Bounds a buffer's lists, which fill first when each batch is one small frame.
+/// Bounds a buffer's list of entries, which fills first when each batch is one small frame.
 constexpr std::size_t buffer_batches = 16384;
 /// The longest that a frame waits for a buffer to fill.
 constexpr Duration linger = 100ms;
-/// No unframed note is overtaken by this many, as that is 16 times what a sender can have open.
-constexpr std::uint64_t most_notes_late = 1U << 18U;
 
 /// The node's other recorders that begin their run in `directory`.
 std::vector<std::string> recorders_in(const std::string& directory, const runtime::DeviceContext& context) {
@@ -54,69 +52,60 @@ std::vector<WriteBuffer> make_buffers(const FileSeries& series) {
         WriteBuffer& buffer = buffers.emplace_back(
             WriteBuffer{recording::ChunkBuffer(series.tag(), 2 * buffer_size, chunk_size)});
         buffer.entries.reserve(buffer_batches + transport::max_handle_frames);
-        buffer.receipts.reserve(buffer_batches);
     }
     return buffers;
 }
 
-/// Copies batches into buffers, and completes them when the writing thread has committed them.
+/// Copies batches into buffers. Their frames are safe once the writing thread has committed them.
 class Recorder final : public runtime::Sink {
 public:
     Recorder(const runtime::DeviceContext& context, runtime::SinkHost& host)
         : host_(host),
           duplicates_(context.counters.get("duplicates", "Resent frames that were not stored again")),
           series_(read_settings(context), context.memory, context.counters),
-          held_(series_.held()),
+          keys_at_start_(series_.held()),
           buffers_(make_buffers(series_)),
-          writer_(series_, buffers_, context, host.has_stand_in()) {
-        fresh_.reserve(transport::max_handle_frames);
-        host_.set_held(held_.count());
+          writer_(series_, buffers_, context, host.has_stand_in()) {}
+
+    Traits traits() const override {
+        return {.takes_notes = true, .own_keys = &keys_at_start_, .duplicates = &duplicates_};
     }
 
-    bool ready() const override { return writer_.submitted() - completed_ < buffers_.size(); }
+    std::uint64_t pending() const override { return pending_; }
+    bool ready() const override { return !full_ && writer_.submitted() - recycled_ < buffers_.size(); }
 
-    // Death before the buffer is committed: nothing of it has completed, so all of it comes again.
-    void take(const transport::Batch& batch, transport::Receipt receipt) override {
+    void write(const transport::Batch& batch) override {
         WriteBuffer& buffer = filling();
         if (std::find(described_.begin(), described_.end(), batch.stream().id) == described_.end()) {
             described_.push_back(batch.stream().id);
             buffer.builder.add_stream(batch.stream());
         }
-        if (batch.is_unframed()) {
-            add_unframed(buffer, batch);
-        } else if (batch.is_note()) {
-            buffer.builder.add_note(batch);
-        } else if (batch.is_packed()) {
-            add_packed(buffer, batch);
-        } else {
-            add_fresh_frames(buffer, batch);
-        }
-        buffer.receipts.push_back(
-            {receipt, {batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()}});
+        buffer.add(batch);
+        pending_ += std::max(batch.size(), 1U);
         if (due_ == never) {
             due_ = now() + linger;
         }
-        if (buffer.builder.size() >= buffer_size ||
-            std::max(buffer.receipts.size(), buffer.entries.size()) >= buffer_batches) {
-            submit();
-        }
+        full_ = buffer.builder.size() >= buffer_size || buffer.entries.size() >= buffer_batches;
     }
 
     bool poll(Instant time, bool hurry) override {
         bool worked = writer_.announce(host_);
         const std::uint64_t written = writer_.written();
-        // Read after `written`, so that it covers all that completes below.
+        // Read after `written`, so that it covers all that becomes safe below.
         host_.set_held(writer_.held());
-        for (; completed_ < written; ++completed_) {
-            complete(buffers_[completed_ % buffers_.size()]);
+        for (; recycled_ < written; ++recycled_) {
+            WriteBuffer& buffer = buffers_[recycled_ % buffers_.size()];
+            pending_ -= buffer.frames;
+            buffer.clear();
             worked = true;
         }
-        if (std::optional<runtime::HeldKeys> committed = writer_.take_refusal()) {
-            give_back(std::move(*committed));
+        if (const auto committed = writer_.take_refusal()) {
+            host_.give_back(*committed);
+            forget_pending();
             worked = true;
         }
         // While the disk is in doubt, frames do not wait for a write that is likely to fail.
-        if (due_ != never && writer_idle() && (hurry || writer_.in_doubt() || time >= due_)) {
+        if (full_ || (due_ != never && writer_idle() && (hurry || writer_.in_doubt() || time >= due_))) {
             submit();
             worked = true;
         }
@@ -124,9 +113,9 @@ public:
     }
 
     // While the writer is busy the buffer may as well fill, and the writer wakes us when it is done.
-    Instant deadline() const override { return writer_idle() ? due_ : never; }
+    Instant deadline() override { return writer_idle() ? due_ : never; }
 
-    bool sync() override { return writer_.sync(); }
+    bool sync(Instant /*requested*/) override { return writer_.sync(); }
 
     bool finish() override {
         if (due_ != never) {
@@ -147,110 +136,38 @@ public:
 
 private:
     WriteBuffer& filling() { return buffers_[writer_.submitted() % buffers_.size()]; }
-    bool writer_idle() const { return completed_ == writer_.submitted(); }
-
-    void add_fresh_frames(WriteBuffer& buffer, const transport::Batch& batch) {
-        held_.add(batch, fresh_);
-        std::uint32_t stored = 0;
-        for (auto [index, count] : fresh_) {
-            stored += count;
-            while (count != 0) {
-                const std::uint32_t taken = buffer.builder.add_frames(batch, index, count);
-                buffer.entries.push_back(
-                    {{batch.stream().id, batch.branch(), batch.floor(), batch.first() + index, taken},
-                     buffer.builder.chunk_offset()});
-                index += taken;
-                count -= taken;
-            }
-        }
-        duplicates_.add(batch.size() - stored);
-    }
-
-    /// An unframed note that is resent, or that comes by two branches, is stored once.
-    void add_unframed(WriteBuffer& buffer, const transport::Batch& batch) {
-        const std::uint64_t index = format::unframed_index(batch.note());
-        const runtime::HeldKeys::Range key{batch.stream().id, runtime::HeldKeys::uncounted,
-                                           index - std::min(index, most_notes_late), index, 1};
-        held_.add(key, fresh_);
-        if (!fresh_.empty()) {
-            buffer.entries.push_back({key, buffer.builder.seal().size()});
-            buffer.builder.add_note(batch);
-        }
-    }
-
-    /// It cannot be taken apart here, so resent frames are stored again beside a fresh one. Readers take each
-    /// key once.
-    void add_packed(WriteBuffer& buffer, const transport::Batch& batch) {
-        held_.add(batch, fresh_);
-        if (fresh_.empty()) {
-            duplicates_.add(batch.size());
-            return;
-        }
-        buffer.builder.add_packed(batch);
-        buffer.entries.push_back(
-            {{batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()},
-             buffer.builder.chunk_offset()});
-    }
+    bool writer_idle() const { return recycled_ == writer_.submitted(); }
 
     void submit() {
         WriteBuffer& buffer = filling();
         buffer.chunks = buffer.builder.seal();
         due_ = never;
+        full_ = false;
         writer_.submit();
     }
 
-    // Death in here: what has not completed comes again, and the successor finds its keys held.
-    void complete(WriteBuffer& buffer) {
-        for (const WriteBuffer::Taken& taken : buffer.receipts) {
-            host_.complete(taken.receipt);
-        }
-        clear(buffer);
-    }
-
-    /// Returns to their senders all frames that are not `committed`, so that other recorders get them.
-    void give_back(runtime::HeldKeys committed) {
-        host_.set_held(committed.count());
-        held_ = committed;
-        const std::uint64_t end = writer_.submitted() + (due_ != never ? 1 : 0);
-        for (std::uint64_t serial = completed_; serial < end; ++serial) {
-            WriteBuffer& buffer = buffers_[serial % buffers_.size()];
-            for (const auto& [receipt, keys] : buffer.receipts) {
-                if (keys.count == 0) {
-                    host_.give_back(receipt, 0);
-                    continue;
-                }
-                // A batch is written in order, so the frames before the first fresh one are stored.
-                runtime::HeldKeys probe = committed;
-                probe.add(keys, fresh_);
-                if (fresh_.empty()) {
-                    host_.complete(receipt);
-                } else {
-                    host_.give_back(receipt, fresh_.front().index);
-                }
-            }
-            clear(buffer);
-        }
-        completed_ = writer_.submitted();
+    /// Empties the buffers, whose frames now go to other recorders.
+    void forget_pending() {
+        std::ranges::for_each(buffers_, &WriteBuffer::clear);
+        recycled_ = writer_.submitted();
+        pending_ = 0;
         due_ = never;
+        full_ = false;
         described_.clear();
-    }
-
-    static void clear(WriteBuffer& buffer) {
-        buffer.builder.clear();
-        buffer.entries.clear();
-        buffer.receipts.clear();
     }
 
     runtime::SinkHost& host_;
     Counter& duplicates_;
     /// The writing thread's, once that has started.
     FileSeries series_;
-    /// The keys that are committed or in a buffer.
-    runtime::HeldKeys held_;
-    std::vector<runtime::Verdict::Run> fresh_;
+    runtime::HeldKeys keys_at_start_;
     std::vector<std::uint64_t> described_;
     std::vector<WriteBuffer> buffers_;
-    std::uint64_t completed_ = 0;
+    /// How many buffers have been written and emptied again.
+    std::uint64_t recycled_ = 0;
+    std::uint64_t pending_ = 0;
+    /// The buffer being filled must go before the next batch.
+    bool full_ = false;
     /// When the buffer being filled must go; `never` while it is empty.
     Instant due_ = never;
     WriteThread writer_;
@@ -309,19 +226,15 @@ Schema make_schema() {
     };
 }
 
-std::unique_ptr<runtime::Sink> make_recorder(const runtime::DeviceContext& context, runtime::SinkHost& host) {
-    return std::make_unique<Recorder>(context, host);
-}
-
 }  // namespace
 
 const runtime::DeviceType& recorder_type() {
     static const runtime::DeviceType type{.name = "recorder",
                                           .summary = "Writes recordings",
-                                          .role = Role::sink,
+                                          .kind = runtime::DeviceKind::sink,
                                           .schema = make_schema(),
                                           .check = check_options,
-                                          .make_sink = make_recorder,
+                                          .make_sink = runtime::make_sink<Recorder>,
                                           .buffers = buffer_count * 2 * buffer_size + 8 * mib,
                                           .takes_packed = true,
                                           .assessments = runtime::DeviceType::Assessments::until_run_ends,

@@ -170,7 +170,7 @@ bool WriteThread::step() {
         news_.ring();
     } else if (store_assessment()) {
         return true;
-    } else if (has_parcel()) {
+    } else if (has_buffer()) {
         write_some();
     } else {
         return settling && wind_up(finishing);
@@ -178,7 +178,7 @@ bool WriteThread::step() {
     return true;
 }
 
-bool WriteThread::has_parcel() const {
+bool WriteThread::has_buffer() const {
     return !refusing_.load(std::memory_order_acquire) &&
            written() != submitted_.load(std::memory_order_acquire);
 }
@@ -219,7 +219,7 @@ bool WriteThread::wind_up(bool finishing) {
 
 /// Every directory has failed, and other recorders can take the frames. Returns whether that left less to do.
 bool WriteThread::refuse() {
-    if (has_parcel()) {
+    if (has_buffer()) {
         offset_ = 0;
         held_at_refusal_ = series_.held();
         in_doubt_.store(true);

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "devices/sinks/recorder/file_series.h"
+#include "runtime/sink.h"
 
 namespace weir::devices {
 
@@ -61,7 +62,7 @@ private:
     void pass_on(const std::vector<std::string>& closed);
     bool store_assessment();
     bool wind_up(bool finishing);
-    bool has_parcel() const;
+    bool has_buffer() const;
     void write_some();
     bool refuse();
     void fail(const std::exception& error);

@@ -3,43 +3,35 @@
 #include "devices/device_types.h"
 #include "devices/sinks/tap/sample.h"
 #include "devices/sinks/tap/tap_socket.h"
-#include "runtime/held_keys.h"
 #include "runtime/per_format.h"
+#include "runtime/sink.h"
 
 namespace weir::devices {
 namespace {
 
-/// The longest that a ticket is held, which bounds both a sample's age and the delay of the run's end.
+/// The longest that a frame stays pending, which bounds both a sample's age and the delay of the run's end.
 constexpr Duration longest_hold = 100ms;
 constexpr Duration retry_interval = 200ms;
 
-/// Publishes a sample of what it is sent. Its link is lossy, so while it holds the tickets, the sender drops
-/// batches without copying them.
+/// Publishes a sample of what it is sent. Its link is lossy, so while it leaves frames pending, the sender
+/// drops further batches without copying them.
 class Tap final : public runtime::Sink {
 public:
-    Tap(const runtime::DeviceContext& context, runtime::SinkHost& host)
+    explicit Tap(const runtime::DeviceContext& context)
         : context_(context),
-          host_(host),
           published_(context.counters.get("published", "Frames that were published, to viewers or to none")),
           published_bytes_(context.counters.get("published_bytes", "The bytes of those frames")),
           port_(context.counters.get("port", "The TCP port that the tap listens on", CounterKind::gauge)),
           refused_(context.counters.get("refused", "Connections from hosts that allow_from does not name")),
-          keys_(context.memory),
           sampler_(context.options["rate"]),
           formats_([](const format::Format& format) { return format; }) {
-        host_.set_held(keys_.count());
         listen();
     }
 
-    bool ready() const override { return true; }
+    std::uint64_t pending() const override { return pending_; }
 
-    void take(const transport::Batch& batch, transport::Receipt receipt) override {
-        if (batch.is_note()) {
-            host_.complete(receipt);
-            return;
-        }
-        keys_.add(batch);
-        receipts_.push_back(receipt);
+    void write(const transport::Batch& batch) override {
+        pending_ += batch.size();
         taken_ = std::min(taken_, now());
 
         const format::Format& format = formats_.of(batch.stream());
@@ -62,19 +54,20 @@ public:
         if (time >= retry_) {
             listen();
         }
-        const bool release = time >= release_due() || (hurry && !receipts_.empty());
+        const bool release = time >= release_due() || (hurry && pending_ != 0);
         const bool publish = time >= sampler_.due();
         if (publish) {
             send();
             sampler_.sent(time, message_.frame.size());
         }
         if (release) {
-            complete();
+            pending_ = 0;
+            taken_ = never;
         }
         return publish || release;
     }
 
-    Instant deadline() const override { return std::min({retry_, release_due(), sampler_.due()}); }
+    Instant deadline() override { return std::min({retry_, release_due(), sampler_.due()}); }
 
     bool finish() override {
         poll(now(), true);
@@ -114,7 +107,7 @@ private:
     }
 
     Instant release_due() const {
-        return receipts_.empty() ? never : std::min(sampler_.next(), taken_ + longest_hold);
+        return pending_ == 0 ? never : std::min(sampler_.next(), taken_ + longest_hold);
     }
 
     void send() {
@@ -137,29 +130,17 @@ private:
         published_bytes_.add(message_.frame.size());
     }
 
-    void complete() {
-        keys_.commit();
-        host_.set_held(keys_.count());
-        for (const transport::Receipt receipt : receipts_) {
-            host_.complete(receipt);
-        }
-        receipts_.clear();
-        taken_ = never;
-    }
-
     const runtime::DeviceContext& context_;
-    runtime::SinkHost& host_;
     Counter& published_;
     Counter& published_bytes_;
     Counter& port_;
     Counter& refused_;
-    runtime::CommittedKeys keys_;
     Sampler sampler_;
     runtime::PerFormat<format::Format> formats_;
     std::optional<TapSocket> socket_;
     Instant retry_ = never;
-    std::vector<transport::Receipt> receipts_;
-    /// When the oldest of them came.
+    std::uint64_t pending_ = 0;
+    /// When the oldest pending frame came.
     Instant taken_ = never;
     Sample sample_;
     TapMessage message_;
@@ -171,7 +152,7 @@ const runtime::DeviceType& tap_type() {
     static const runtime::DeviceType type{
         .name = "tap",
         .summary = "Publishes samples of the frames to viewers, and never slows the run.",
-        .role = Role::sink,
+        .kind = runtime::DeviceKind::sink,
         .schema = {{.name = "address",
                     .help = "Where viewers subscribe. Port 0 picks a free one and logs it.",
                     .fallback = usual_tap_address},
@@ -181,8 +162,7 @@ const runtime::DeviceType& tap_type() {
                     .fallback = "10 Hz"}},
         .check = [](const Value& options,
                     std::span<const runtime::Upstream>) { parse_tap_address(options["address"]); },
-        .make_sink = [](const runtime::DeviceContext& context, runtime::SinkHost& host)
-            -> std::unique_ptr<runtime::Sink> { return std::make_unique<Tap>(context, host); },
+        .make_sink = runtime::make_sink<Tap>,
         .never_blocks = true,
         .parse_address = parse_tap_address,
     };

@@ -456,6 +456,7 @@ const runtime::DeviceType& assembler_type() {
     static const runtime::DeviceType type{
         .name = "assembler",
         .summary = "Joins packets into images or scans.",
+        .kind = runtime::DeviceKind::holding_stage,
         .schema = assembler_schema(),
         .make_holding_stage = [](const runtime::DeviceContext& context, runtime::HoldingHost& host)
             -> std::unique_ptr<runtime::HoldingStage> { return std::make_unique<Assembler>(context, host); },

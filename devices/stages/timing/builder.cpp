@@ -338,6 +338,7 @@ const runtime::DeviceType& builder_type() {
     static const runtime::DeviceType type{
         .name = "builder",
         .summary = "Joins the time slices that have one index into an event, which is one frame.",
+        .kind = runtime::DeviceKind::holding_stage,
         .schema =
             {
                 {.name = "sources",

@@ -358,6 +358,7 @@ const runtime::DeviceType& slicer_type() {
     static const runtime::DeviceType type{
         .name = "slicer",
         .summary = "Merges the frames of all sources into time slices, each of which is one frame.",
+        .kind = runtime::DeviceKind::holding_stage,
         .schema =
             {
                 {.name = "width",

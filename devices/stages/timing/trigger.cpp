@@ -419,6 +419,7 @@ const runtime::DeviceType& trigger_type() {
     static const runtime::DeviceType type{
         .name = "trigger",
         .summary = "Holds recent frames, and forwards those in a window around each trigger.",
+        .kind = runtime::DeviceKind::holding_stage,
         .schema =
             {
                 time_option("before", "How long before a trigger its window begins.", "0 s"),

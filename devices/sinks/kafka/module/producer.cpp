@@ -11,7 +11,6 @@
 #include "core/options/units.h"
 #include "devices/sinks/kafka/kafka.h"
 #include "devices/sinks/kafka/module/properties.h"
-#include "runtime/held_keys.h"
 #include "runtime/per_format.h"
 
 namespace weir::devices::kafka {
@@ -25,34 +24,24 @@ constexpr int probe_milliseconds = 100;
 
 class Producer final : public runtime::Sink {
 public:
-    Producer(const runtime::DeviceContext& context, runtime::SinkHost& host)
-        : host_(host),
-          trouble_(context.trouble),
+    explicit Producer(const runtime::DeviceContext& context)
+        : trouble_(context.trouble),
           duplicates_(context.counters.get("duplicates", "Resent frames that were not produced again")),
           topic_(context.options["topic"].as_text()),
-          acknowledged_(context.memory),
-          produced_(acknowledged_.held()),
           watch_(context.waiter.watch(bell_.fd(), [this] { bell_.clear(); })) {
         open(context.options);
-        host_.set_held(acknowledged_.count());
     }
 
+    Traits traits() const override { return {.duplicates = &duplicates_}; }
+    std::uint64_t pending() const override { return pending_; }
     bool ready() const override { return waiting_ < kafka_window; }
 
-    // Death before the commit: the frames come again, and the broker may get them twice.
-    void take(const transport::Batch& batch, transport::Receipt receipt) override {
-        Ticket& ticket = tickets_.emplace_back(
-            Ticket{receipt, {batch.stream().id, batch.branch(), batch.floor(), batch.first(), batch.size()}});
-        if (batch.is_note()) {
-            return;
+    void write(const transport::Batch& batch) override {
+        SentBatch& sent = batches_.emplace_back(SentBatch{batch.size()});
+        pending_ += batch.size();
+        for (std::uint32_t index = 0; index < batch.size(); ++index) {
+            produce(batch, index, sent);
         }
-        produced_.add(batch, fresh_);
-        for (const runtime::Verdict::Run& run : fresh_) {
-            for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
-                produce(batch, index, ticket);
-            }
-        }
-        duplicates_.add(batch.size() - ticket.records);
     }
 
     bool poll(Instant time, bool /*hurry*/) override {
@@ -65,18 +54,19 @@ public:
             throw Error(fmt::format("the Kafka producer has failed: {}", cause.data()));
         }
         watch_brokers(time);
-        return complete() || heard;
+        for (; !batches_.empty() && batches_.front().unacknowledged == 0; batches_.pop_front()) {
+            pending_ -= batches_.front().frames;
+        }
+        return heard;
     }
 
-    Instant deadline() const override { return look_at_; }
-    bool finish() override { return tickets_.empty(); }
+    Instant deadline() override { return look_at_; }
+    bool finish() override { return batches_.empty(); }
 
 private:
-    struct Ticket {
-        transport::Receipt receipt;
-        runtime::HeldKeys::Range keys;
-        /// Those that the broker has not acknowledged.
-        std::uint32_t records = 0;
+    struct SentBatch {
+        std::uint32_t frames = 0;
+        std::uint32_t unacknowledged = 0;
     };
 
     void open(const Value& options) {
@@ -107,7 +97,7 @@ private:
         rd_kafka_queue_destroy(events);
     }
 
-    void produce(const transport::Batch& batch, std::uint32_t index, Ticket& ticket) {
+    void produce(const transport::Batch& batch, std::uint32_t index, SentBatch& sent) {
         const transport::StreamInfo& stream = batch.stream();
         const ByteView frame = batch.frame(index);
         source_.assign(stream.node).append("/").append(stream.device);
@@ -133,7 +123,7 @@ private:
             {RD_KAFKA_VTYPE_MSGFLAGS, {.i = RD_KAFKA_MSG_F_COPY}},
             {RD_KAFKA_VTYPE_KEY, {.mem = {source_.data(), source_.size()}}},
             {RD_KAFKA_VTYPE_VALUE, {.mem = {Pointer{const_cast<std::byte*>(frame.data())}, frame.size()}}},
-            {RD_KAFKA_VTYPE_OPAQUE, {.ptr = &ticket}},
+            {RD_KAFKA_VTYPE_OPAQUE, {.ptr = &sent}},
             header("weir-key", key_),
             header("weir-arrival", arrival),
         }};
@@ -145,7 +135,7 @@ private:
         if (waiting_ == 0) {
             look_at_ = now() + broker_patience;
         }
-        ++ticket.records;
+        ++sent.unacknowledged;
         waiting_ += frame.size() + record_cost;
     }
 
@@ -154,7 +144,7 @@ private:
             refusal_ = record.err;
             return;
         }
-        --static_cast<Ticket*>(record._private)->records;
+        --static_cast<SentBatch*>(record._private)->unacknowledged;
         waiting_ -= record.len + record_cost;
         answered_ = true;
     }
@@ -221,35 +211,13 @@ private:
     /// A successor gets the open frames again.
     [[noreturn]] void fail(rd_kafka_resp_err_t code) const { throw Error(refusal_text(code)); }
 
-    /// In order, so that a resend does not complete before its first copy.
-    bool complete() {
-        auto end = tickets_.begin();
-        for (; end != tickets_.end() && end->records == 0; ++end) {
-            if (end->keys.count != 0) {
-                acknowledged_.add(end->keys);
-            }
-        }
-        if (end == tickets_.begin()) {
-            return false;
-        }
-        acknowledged_.commit();
-        host_.set_held(acknowledged_.count());
-        for (auto left = end - tickets_.begin(); left != 0; --left, tickets_.pop_front()) {
-            host_.complete(tickets_.front().receipt);
-        }
-        return true;
-    }
-
-    runtime::SinkHost& host_;
     SharedText& trouble_;
     Counter& duplicates_;
     std::string topic_;
     runtime::PerFormat<format::Format> formats_{[](const format::Format& format) { return format; }};
-    runtime::CommittedKeys acknowledged_;
-    runtime::HeldKeys produced_;
-    std::vector<runtime::Verdict::Run> fresh_;
     /// librdkafka holds pointers to these.
-    std::deque<Ticket> tickets_;
+    std::deque<SentBatch> batches_;
+    std::uint64_t pending_ = 0;
     ByteCount waiting_ = 0;
     std::string source_;
     std::string key_;
@@ -270,7 +238,4 @@ private:
 extern "C" const weir::devices::KafkaModule weir_module_entry{
     .check = [](const weir::Value& options) { weir::devices::kafka::make_conf(options); },
     .stated_limit = weir::devices::kafka::stated_limit,
-    .make_sink = [](const weir::runtime::DeviceContext& context,
-                    weir::runtime::SinkHost& host) -> std::unique_ptr<weir::runtime::Sink> {
-        return std::make_unique<weir::devices::kafka::Producer>(context, host);
-    }};
+    .make_sink = weir::runtime::make_sink<weir::devices::kafka::Producer>};
