@@ -105,7 +105,7 @@ void HoldingLoop::take(const transport::Inputs::Delivery& delivery) {
     // The sender sees this only at the flush behind the commit. Death before that commit: the frames come
     // again, and are fresh. Death after it: they come again, and their keys are known.
     inputs_.complete(delivery.receipt, Fate::delivered);
-    page_.progress.add(batch.size());
+    uncommitted_frames_ += batch.size();
     if (links_.deterministic && (batch.is_tick() || !batch.is_note())) {
         note_ = {{}, stream, batch.tick().handle()};
     }
@@ -328,6 +328,8 @@ void HoldingLoop::commit() {
 void HoldingLoop::committed() {
     ++commits_;
     store_.committed();
+    // Not sooner, or a stage that dies on the same input each time would never use up its restarts.
+    page_.progress.add(std::exchange(uncommitted_frames_, 0));
     dirty_ = false;
     page_.held.set(held_.count());
     for (const auto& [value, shown] : counters_) {

@@ -88,6 +88,7 @@ private:
 
     Instant clock_{};
     Instant last_round_;
+    std::uint64_t uncommitted_frames_ = 0;
     bool dirty_ = false;
     /// The last step found nothing to do, or wanted room that was not there.
     bool settled_ = false;
