@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <set>
 
 #include "cli/run.h"
@@ -39,6 +40,7 @@ Value plugin_device(const Arguments& arguments) {
     Value device = Value::map();
     device.set("type", "plugin");
     device.set("library", node::flag_text(*arguments.get("LIBRARY"), "weir try"));
+    const Schema& declared = devices::load_plugin(device).options;
     Value& options = device.set("options", Value::map());
     options.set_place(node::flag_text("", "--option").place());
     for (const std::string& setting : arguments.all("--option")) {
@@ -48,7 +50,12 @@ Value plugin_device(const Arguments& arguments) {
         }
         const std::string key = setting.substr(0, equals);
         options.erase(key);
-        options.append({key, options.place(), node::flag_text(setting.substr(equals + 1), "--option")});
+        const std::string text = setting.substr(equals + 1);
+        const auto option = std::ranges::find(declared, key, &Option::name);
+        const bool is_yaml =
+            option != declared.end() && (option->many || option->kind == OptionKind::section);
+        options.append({key, options.place(),
+                        is_yaml ? parse_flag_value(text, "--option") : node::flag_text(text, "--option")});
     }
     return device;
 }
@@ -96,11 +103,11 @@ Value make_document(const Arguments& arguments) {
     const Value plugin = plugin_device(arguments);
     const devices::PluginLibrary& library = devices::load_plugin(plugin);
     const auto output = arguments.get("--output");
-    if (library.table.kind > WEIR_SINK || (library.table.kind == WEIR_SINK && output)) {
-        plugin["library"].fail(fmt::format("{} is a {}, which {}", library.path, library.kind(),
-                                           library.table.kind != WEIR_SINK
-                                               ? "takes no recording: use 'weir run'"
-                                               : "passes nothing on for --output"));
+    const std::uint32_t kind = library.table.kind;
+    if (kind == WEIR_DRIVER || kind == WEIR_DEVICE || (kind == WEIR_SINK && output)) {
+        plugin["library"].fail(fmt::format(
+            "{} is a {}, which {}", library.path, library.kind(),
+            kind != WEIR_SINK ? "takes no recording: use 'weir run'" : "passes nothing on for --output"));
     }
     const Value sender = add_device(document, "plugin", plugin, readouts);
     if (output) {
@@ -108,6 +115,8 @@ Value make_document(const Arguments& arguments) {
         recorder.set("type", "recorder");
         recorder.set("directory", node::flag_text(*output, "--output"));
         add_device(document, "disk", std::move(recorder), sender);
+    } else if (kind == WEIR_HOLDING_STAGE) {
+        add_device(document, "discard", parse_flag_value("{type: discard}", "weir try"), sender);
     }
     return document;
 }
@@ -151,7 +160,7 @@ Command try_command() {
              {"--udp-port", "Take from a capture only the datagrams sent to this port", "PORT"},
              {"--frames", "Stop after this many frames from each readout", "N"},
              {"--fail-on", "The counts that fail the run, as in 'weir run'", "LIST"},
-             {"-o,--output", "Record what the stage keeps below this directory", "DIR"},
+             {"-o,--output", "Record what the stage sends below this directory", "DIR"},
              {"--json", "Print the run's report as JSON"}},
         .run = try_plugin,
         .footer =

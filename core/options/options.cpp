@@ -106,12 +106,25 @@ Value read_scalar(const Option& option, const Value& value, const std::string& f
     return value;
 }
 
+/// The keys that `given` may have. In a section whose only key is "*", that key stands for any.
+Schema keys_of(const Option& section, const Value& given) {
+    if (section.keys.size() != 1 || section.keys.front().name != "*") {
+        return section.keys;
+    }
+    Schema keys;
+    for (std::size_t i = 0; given.is_map() && i < given.entries().size(); ++i) {
+        keys.emplace_back(section.keys.front()).name = given.entries()[i].key;
+    }
+    return keys;
+}
+
 Value read_one(const Option& option, const Value& value, std::string_view where, const std::string& folder) {
     if (option.kind == OptionKind::any) {
         return value;
     }
     if (option.kind == OptionKind::section) {
-        return apply_schema(option.keys, value, fmt::format("'{}' of {}", option.name, where), folder);
+        return apply_schema(keys_of(option, value), value, fmt::format("'{}' of {}", option.name, where),
+                            folder);
     }
     try {
         Value result = read_scalar(option, value, folder);

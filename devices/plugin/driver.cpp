@@ -22,8 +22,8 @@ constexpr Duration usual_pause = 1ms;
 /// The time spent reading after stop(), which ends a plugin that never runs dry.
 constexpr Duration longest_drain = 100ms;
 
-std::size_t read_size(const PluginLibrary& library) {
-    return library.table.longest != 0 ? library.table.longest : usual_read;
+std::size_t read_size(const PluginOutput& output) {
+    return output.longest != 0 ? output.longest : usual_read;
 }
 
 class PluginBoard final : public readout::Board {
@@ -36,7 +36,7 @@ public:
                    .counters = context.counters,
                    .trouble = context.trouble,
                    .watch = [this](int descriptor) { watch(descriptor); }}),
-          read_size_(read_size(plugin_.library())),
+          read_size_(read_size(PluginInstance::choose_output(context.options))),
           datagrams_(plugin_.library().has(WEIR_DATAGRAMS)),
           spare_(plugin_.library().has(WEIR_CANNOT_WAIT) ? read_size_ : 0) {
         pieces_.reserve(most_pieces);
@@ -145,12 +145,13 @@ private:
 
 readout::BoardNeeds needs(const Value& keys, const std::string& /*device*/) {
     const PluginLibrary& library = load_plugin(keys);
+    const PluginOutput output = PluginInstance::choose_output(keys);
     return {.can_wait = !library.has(WEIR_CANNOT_WAIT),
             .gives_stream = !library.has(WEIR_DATAGRAMS),
             .ends_transfers = false,
-            .longest = library.has(WEIR_DATAGRAMS) ? library.table.longest : 0,
-            .room = read_size(library),
-            .format = library.format};
+            .longest = library.has(WEIR_DATAGRAMS) ? output.longest : 0,
+            .room = read_size(output),
+            .format = output.format ? output.format->description() : Value()};
 }
 
 std::unique_ptr<readout::Board> open_board(const readout::BoardContext& context) {

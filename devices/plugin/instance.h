@@ -2,11 +2,20 @@
 
 #include <functional>
 #include <map>
+#include <optional>
+#include <span>
 
 #include "core/counters.h"
 #include "devices/plugin/library.h"
+#include "format/format.h"
 
 namespace weir::devices {
+
+/// The frames that a plugin makes. It may leave either member open.
+struct PluginOutput {
+    std::optional<format::Format> format;
+    ByteCount longest = 0;
+};
 
 /// A plugin at work in its device's process, and the weir_host that serves it.
 class PluginInstance {
@@ -23,13 +32,20 @@ public:
         std::function<void(int descriptor)> watch;
         /// A device's weir_host.channels.
         const weir_channels* channels = nullptr;
+        /// A holding stage's weir_host.emit, but for filling the frame.
+        std::function<ByteSpan(std::size_t length)> emit;
+        /// For a holding stage: the word that stands for one of `counters` until the next commit.
+        std::function<std::uint64_t&(std::string_view name)> committed_counter;
     };
 
     /// The counter by which a process knows that it had a predecessor.
     static constexpr std::string_view starts_counter = "starts";
 
+    /// What the plugin of `keys` makes from frames of these formats. Throws UsageError with the place.
+    static PluginOutput choose_output(const Value& keys, std::span<const format::Format> inputs = {});
+
     /// Throws Error if the plugin's `create` fails.
-    explicit PluginInstance(Setting setting);
+    explicit PluginInstance(const Setting& setting);
     PluginInstance(const PluginInstance&) = delete;
     PluginInstance& operator=(const PluginInstance&) = delete;
     ~PluginInstance();
@@ -62,21 +78,28 @@ public:
     }
 
 private:
+    /// Makes only the host.
+    PluginInstance(Setting setting, const PluginLibrary& library);
+
     static PluginInstance& of(const weir_host* host) { return *static_cast<PluginInstance*>(host->context); }
     void bind_host();
     int read_option(const char* name, std::uint32_t kind, void* result);
+    int read_value(const Value* value, std::uint32_t kind, void* result);
+    void* emit(const void* data, std::size_t length);
+    PluginOutput choose_for(const Value* input);
     std::uint64_t* make_counter(std::string_view name, const char* help, bool is_gauge);
     [[noreturn]] void throw_failure() const;
 
     Setting setting_;
     const PluginLibrary& library_;
     std::string version_;
-    /// The options that the plugin has read as text.
-    std::map<std::string, std::string> texts_;
+    /// The values that the plugin has read as text.
+    std::map<const Value*, std::string> texts_;
     std::string failure_;
     Duration timer_{};
     weir_host host_{};
     void* self_ = nullptr;
+    bool created_ = false;
 };
 
 }  // namespace weir::devices

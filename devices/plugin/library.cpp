@@ -28,11 +28,12 @@ static_assert(offsetof(weir_plugin, create) == 48 && offsetof(weir_plugin, stop)
 static_assert(offsetof(weir_option, least) == 40 && offsetof(weir_option, required) == first_option_size - 8);
 static_assert(offsetof(weir_host, option) == 40 && offsetof(weir_host, failure) == 96);
 static_assert(offsetof(weir_frame, field) == 72 && offsetof(weir_frame, replace) == 88);
+static_assert(offsetof(weir_plugin, event) == 128 && offsetof(weir_host, channels) == 104);
 
 /// By weir_option_kind.
-constexpr std::array option_kinds = {OptionKind::text,     OptionKind::path,   OptionKind::flag,
-                                     OptionKind::count,    OptionKind::number, OptionKind::size,
-                                     OptionKind::duration, OptionKind::choice, OptionKind::text};
+constexpr std::array option_kinds = {
+    OptionKind::text, OptionKind::path,     OptionKind::flag,   OptionKind::count, OptionKind::number,
+    OptionKind::size, OptionKind::duration, OptionKind::choice, OptionKind::text,  OptionKind::section};
 
 std::string_view text_of(const char* text) {
     return text != nullptr ? text : "";
@@ -105,41 +106,73 @@ const weir_plugin* open_table(const std::string& path) {
     return table;
 }
 
-void add_option(PluginLibrary& library, const weir_option& declared) {
+Schema read_options(const weir_option* const* list);
+
+Option read_option(const weir_option& declared, const Schema& earlier) {
     const std::string_view name = text_of(declared.name);
-    if (name.empty() || std::ranges::count(library.options, name, &Option::name) != 0) {
+    if (name.empty() || std::ranges::count(earlier, name, &Option::name) != 0) {
         throw Error(fmt::format("the option name {} is empty or repeated", in_quotes(name)));
     }
     const auto choices = listed(declared.choices);
-    if (declared.kind >= option_kinds.size() || (declared.kind == WEIR_CHOICE && choices.empty())) {
-        throw Error(fmt::format("the option {} is of no known kind, or lacks its choices", in_quotes(name)));
+    if (declared.kind >= option_kinds.size() || (declared.kind == WEIR_CHOICE && choices.empty()) ||
+        (declared.kind == WEIR_MAP && listed(declared.keys).empty())) {
+        throw Error(
+            fmt::format("the option {} is of no known kind, or lacks its choices or keys", in_quotes(name)));
     }
     Option option{.name = name,
                   .kind = option_kinds[declared.kind],
                   .help = text_of(declared.help),
                   .fallback = text_of(declared.fallback),
+                  .many = declared.list != 0,
                   .least = declared.least,
                   .most = declared.most != 0 ? declared.most : UINT64_MAX,
-                  .choices = {choices.begin(), choices.end()}};
+                  .choices = {choices.begin(), choices.end()},
+                  .keys = read_options(declared.keys)};
     // A bad default is the plugin's fault, so it shows even where the user gives a value.
     apply_schema({option}, {}, "its defaults", "/");
     option.required = declared.required != 0;
-    library.options.push_back(std::move(option));
-    library.kinds.push_back(declared.kind);
+    return option;
+}
+
+Schema read_options(const weir_option* const* list) {
+    Schema schema;
+    for (const weir_option* option : listed(list)) {
+        schema.push_back(read_option(known_part(option, first_option_size), schema));
+    }
+    return schema;
+}
+
+void find_field_options(const weir_option* const* list, const Value& map, std::vector<const Value*>& found) {
+    for (const weir_option* theirs : listed(list)) {
+        const weir_option option = known_part(theirs, first_option_size);
+        for (const Value::Entry& entry : map.entries()) {
+            if (entry.key != option.name && text_of(option.name) != "*") {
+                continue;
+            }
+            for (const Value& value : entry.value.items()) {
+                if (option.kind == WEIR_FIELD) {
+                    found.push_back(&value);
+                } else if (option.kind == WEIR_MAP) {
+                    find_field_options(option.keys, value, found);
+                }
+            }
+        }
+    }
 }
 
 void read_table(PluginLibrary& library, const weir_plugin* theirs) {
     const weir_plugin& table = library.table = known_part(theirs, first_plugin_size);
-    if (table.kind < WEIR_STAGE || table.kind > WEIR_DEVICE) {
+    if (table.kind < WEIR_STAGE || table.kind > WEIR_HOLDING_STAGE) {
         throw Error("it is neither a stage, a sink, a driver nor a device");
     }
-    if (table.kind == WEIR_DEVICE   ? table.run == nullptr
-        : table.kind == WEIR_DRIVER ? table.read == nullptr
-                                    : table.frame == nullptr) {
-        throw Error("it lacks its function 'frame', 'read' or 'run'");
+    if (table.kind == WEIR_DEVICE ? table.run == nullptr
+        : table.kind == WEIR_DRIVER
+            ? table.read == nullptr
+            : table.batch == nullptr && (table.frame == nullptr || table.kind == WEIR_HOLDING_STAGE)) {
+        throw Error("it lacks its function 'frame', 'batch', 'read' or 'run'");
     }
-    constexpr std::array<std::uint32_t, 4> flags = {WEIR_REWRITES, WEIR_SAFE_IN_REPLAY,
-                                                    WEIR_DATAGRAMS | WEIR_CANNOT_WAIT, 0};
+    constexpr std::array<std::uint32_t, 5> flags = {WEIR_REWRITES, WEIR_SAFE_IN_REPLAY,
+                                                    WEIR_DATAGRAMS | WEIR_CANNOT_WAIT, 0, 0};
     if ((table.flags & ~flags[table.kind - WEIR_STAGE]) != 0) {
         throw Error(fmt::format("it sets a flag that is not for a {}", library.kind()));
     }
@@ -149,16 +182,19 @@ void read_table(PluginLibrary& library, const weir_plugin* theirs) {
     if (table.longest > gib) {
         throw Error("its 'longest' is above 1 GiB");
     }
+    library.options = read_options(table.options);
     for (const weir_option* option : listed(table.options)) {
-        add_option(library, known_part(option, first_option_size));
+        library.kinds.push_back(option->kind);
     }
     const auto fields = listed(table.fields);
     library.fields.assign(fields.begin(), fields.end());
+    const bool makes_frames =
+        table.kind == WEIR_DRIVER || table.kind == WEIR_HOLDING_STAGE || library.has(WEIR_REWRITES);
+    if (!makes_frames && (!text_of(table.format).empty() || table.choose_format != nullptr)) {
+        throw Error("it names a format, but makes no frames");
+    }
     if (!text_of(table.format).empty()) {
-        if (table.kind != WEIR_DRIVER && !library.has(WEIR_REWRITES)) {
-            throw Error("it names a format, but makes no frames");
-        }
-        library.format = format::Format::parse(parse_yaml(table.format, "its format")).description();
+        format::Format::parse(parse_yaml(table.format, "its format"));
     }
 }
 
@@ -176,12 +212,18 @@ PluginLibrary open_library(const std::string& path) {
 }  // namespace
 
 std::string_view PluginLibrary::kind() const {
-    constexpr std::array names = {"stage", "sink", "driver", "device"};
+    constexpr std::array names = {"stage", "sink", "driver", "device", "holding stage"};
     return names.at(table.kind - WEIR_STAGE);
 }
 
 Schema PluginLibrary::schema() const {
     return {any_plugin_schema().front(), {.name = "options", .kind = OptionKind::section, .keys = options}};
+}
+
+std::vector<const Value*> PluginLibrary::field_options(const Value& given) const {
+    std::vector<const Value*> found;
+    find_field_options(table.options, given, found);
+    return found;
 }
 
 void PluginLibrary::require_options(const Value& given) const {

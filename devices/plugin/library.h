@@ -18,14 +18,14 @@ struct PluginLibrary {
     Schema options;
     std::vector<std::uint32_t> kinds;
     std::vector<std::string_view> fields;
-    /// Null if it names none.
-    Value format;
 
     bool has(weir_plugin_flag flag) const { return (table.flags & flag) != 0; }
-    /// "stage", "sink", "driver" or "device".
+    /// "stage", "sink", "driver", "device" or "holding stage".
     std::string_view kind() const;
     /// The keys `library` and `options` of a device or a driver that is this plugin.
     Schema schema() const;
+    /// The values in `given`, a checked `options`, that name a field of the input.
+    std::vector<const Value*> field_options(const Value& given) const;
     /// Throws UsageError if `given`, the map with `library`, has no `options` though one is required.
     void require_options(const Value& given) const;
 };

@@ -1,11 +1,14 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <iterator>
 #include <map>
 
 #include "core/text.h"
 #include "devices/device_types.h"
-#include "devices/plugin/library.h"
+#include "devices/plugin/instance.h"
 #include "devices/plugin/plugin.h"
+#include "runtime/holding_stage.h"
 
 namespace weir::devices {
 namespace {
@@ -33,23 +36,9 @@ void check(const Value& keys, std::span<const runtime::Upstream> upstream) {
     for (const std::string_view name : library.fields) {
         require_field(name, keys["library"], upstream);
     }
-    for (std::size_t i = 0; i < library.options.size(); ++i) {
-        const Value& value = keys["options"][library.options[i].name];
-        if (library.kinds[i] == WEIR_FIELD && !value.is_null()) {
-            require_field(value.as_text(), value, upstream);
-        }
+    for (const Value* value : library.field_options(keys["options"])) {
+        require_field(value->as_text(), *value, upstream);
     }
-}
-
-runtime::Product product(const Value& keys, std::span<const runtime::Upstream> /*upstream*/) {
-    const PluginLibrary& library = load_plugin(keys);
-    if (!library.has(WEIR_REWRITES)) {
-        return {};
-    }
-    return {.kind = runtime::Product::Kind::rewritten,
-            .format = library.format.is_null() ? std::nullopt
-                                               : std::optional(format::Format::parse(library.format)),
-            .longest = library.table.longest};
 }
 
 runtime::DeviceType type_of(const PluginLibrary& library) {
@@ -62,10 +51,15 @@ runtime::DeviceType type_of(const PluginLibrary& library) {
     } else if (library.table.kind == WEIR_DEVICE) {
         type.kind = runtime::DeviceKind::service;
         type.run = run_plugin_device;
+    } else if (library.table.kind == WEIR_HOLDING_STAGE) {
+        type.kind = runtime::DeviceKind::holding_stage;
+        type.schema.push_back(runtime::holding_buffer_option());
+        type.make_holding_stage = make_plugin_holding_stage;
+        type.product = plugin_product;
     } else {
         type.output_optional = true;
         type.make_stage = make_plugin_stage;
-        type.product = product;
+        type.product = plugin_product;
     }
     type.role = runtime::role_of(type.kind);
     return type;
@@ -90,10 +84,28 @@ const runtime::DeviceType& resolve(const Value& given, const std::string& folder
 
 }  // namespace
 
+runtime::Product plugin_product(const Value& keys, std::span<const runtime::Upstream> upstream) {
+    const PluginLibrary& library = load_plugin(keys);
+    if (!library.has(WEIR_REWRITES) && library.table.kind != WEIR_HOLDING_STAGE) {
+        return {};
+    }
+    std::vector<format::Format> inputs;
+    std::ranges::transform(upstream, std::back_inserter(inputs), &runtime::Upstream::format);
+    const PluginOutput output = PluginInstance::choose_output(keys, inputs);
+    if (library.has(WEIR_REWRITES)) {
+        return {runtime::Product::Kind::rewritten, output.format, output.longest};
+    }
+    const format::Format format = output.format.value_or(format::Format());
+    const ByteCount usual = format.longest_is_stated() ? format.longest() : mib;
+    return {runtime::Product::Kind::derived, format, output.longest != 0 ? output.longest : usual};
+}
+
 const runtime::DeviceType& plugin_type() {
     static const runtime::DeviceType type = [] {
         Schema schema = any_plugin_schema();
         schema.push_back(flush_key());
+        schema.emplace_back(runtime::holding_buffer_option()).help =
+            "For a holding stage: memory for its input. By default 128 MiB.";
         return runtime::DeviceType{
             .name = "plugin",
             .summary = "A stage, a sink or a device of your own: see [Plugins](../guide/plugins.md).",

@@ -1,22 +1,30 @@
-// Write a stage, a sink or a driver for weir: derive a class from Stage, Sink or Driver, and name it in
-// WEIR_PLUGIN(). All of this header is compiled into the plugin, which links no library of weir's.
+// Write a plugin for weir: derive a class from one of those below, and name it in WEIR_PLUGIN(). All of this
+// header is compiled into the plugin, which links no library of weir's.
+//
+//   Driver              reads a board
+//   Stage, BatchStage   keeps, drops or replaces frames, one by one or a batch at a time
+//   HoldingStage        makes any number of new frames, and has a state that survives its process
+//   Sink, BatchSink     takes frames out of the node
 //
 // The class has a constructor that takes a Host, or nothing, and may have a `static Description describe()`.
 // Any of its functions may throw: the device's process then ends with that message, and is restarted.
 
 #pragma once
 
+#include <weir/detail/saved_state.h>
 #include <weir/plugin_abi.h>
 
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <list>
 #include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace weir::plugin {
@@ -33,6 +41,8 @@ enum class Kind : std::uint32_t {
     choice = WEIR_CHOICE,
     /// The name of a field, which every format that reaches the plugin must have.
     field = WEIR_FIELD,
+    /// A map with the keys in Option::keys.
+    map = WEIR_MAP,
 };
 
 /// One key of `options`. Its texts must last, as literals do.
@@ -47,6 +57,71 @@ struct Option {
     std::uint64_t least = 0;
     std::uint64_t most = UINT64_MAX;
     std::vector<const char*> choices = {};
+    /// The option takes a list of its kind. A single value stands for a list of one.
+    bool list = false;
+    /// The keys of a map. A single key named "*" stands for any key.
+    std::vector<Option> keys = {};
+};
+
+/// A single value, a list or a map, from the options or from a format. One that is absent reads as empty,
+/// false or 0. Reading a value as something that it is not throws.
+class ConfigValue {
+public:
+    ConfigValue(const weir_host* host, const weir_config* config, const char* key = "")
+        : host_(host), config_(config), key_(key) {}
+
+    bool exists() const { return config_ != nullptr; }
+    /// Its key, if it is an item of a map.
+    std::string key() const { return key_; }
+
+    /// The text of a list or a map is JSON.
+    std::string text() const { return read<const char*>(WEIR_TEXT, ""); }
+    bool flag() const { return read<std::uint64_t>(WEIR_FLAG) != 0; }
+    std::uint64_t count() const { return read<std::uint64_t>(WEIR_COUNT); }
+    double number() const { return read<double>(WEIR_NUMBER); }
+    std::uint64_t size() const { return read<std::uint64_t>(WEIR_SIZE); }
+    std::chrono::nanoseconds duration() const {
+        return std::chrono::nanoseconds(read<std::uint64_t>(WEIR_DURATION));
+    }
+
+    /// The items of a list or a map.
+    std::vector<ConfigValue> items() const {
+        std::vector<ConfigValue> all;
+        const char* name = "";
+        while (const weir_config* item = host_->item(host_, config_, all.size(), &name)) {
+            all.emplace_back(host_, item, name);
+        }
+        return all;
+    }
+    ConfigValue operator[](std::string_view name) const {
+        for (const ConfigValue& item : items()) {
+            if (item.key_ == name) {
+                return item;
+            }
+        }
+        return {host_, nullptr};
+    }
+
+private:
+    template <class Result>
+    Result read(std::uint32_t kind, Result value = {}) const {
+        if (host_->read(host_, config_, kind, &value) == WEIR_FAILED) {
+            throw std::runtime_error(host_->failure(host_));
+        }
+        return value;
+    }
+
+    const weir_host* host_;
+    const weir_config* config_;
+    const char* key_;
+};
+
+class Host;
+
+/// What Description::choose_format returns. A member that is empty or 0 leaves the description's as it is.
+struct OutputFormat {
+    std::string format = {};
+    std::uint64_t longest = 0;
 };
 
 /// What `weir check` knows of a plugin.
@@ -62,13 +137,18 @@ struct Description {
     bool datagrams = false;
     /// With `datagrams`: the board cannot be held back, so at a full pool weir reads on, and drops.
     bool cannot_wait = false;
-    /// A preset, or a description in YAML: a driver's default format, or that of replaced frames.
+    /// A preset, or a description in YAML: a driver's default format, or that of a stage's new frames.
     const char* format = nullptr;
-    /// The longest datagram or replacement, or 0 for the default.
+    /// The longest datagram or new frame, or 0 for the default.
     std::uint64_t longest = 0;
+    /// Chooses those two from the options, and from the format of the input, which a driver lacks. It runs
+    /// wherever the configuration is checked, so it only reads them. It may throw to refuse the
+    /// configuration.
+    OutputFormat (*choose_format)(const Host& host, const ConfigValue& input) = nullptr;
 };
 
-/// A number in the report and in /metrics. It keeps its value when the device is restarted.
+/// A number in the report and in /metrics. It keeps its value when the device is restarted. A holding
+/// stage makes its counters in its constructor, always the same ones, and they are saved with its state.
 class Counter {
 public:
     explicit Counter(std::uint64_t* word) : word_(word) {}
@@ -107,6 +187,9 @@ public:
     std::chrono::nanoseconds duration(const char* name) const {
         return std::chrono::nanoseconds(option<std::uint64_t>(name, WEIR_DURATION));
     }
+
+    /// An option of any kind. This is how a list or a map is read.
+    ConfigValue value(const char* name) const { return {host_, option<const weir_config*>(name, WEIR_MAP)}; }
 
     /// A name has lower-case letters, digits and underscores.
     Counter counter(const char* name, const char* help) const { return make_counter(name, help, 0); }
@@ -197,8 +280,12 @@ public:
         return result == WEIR_OK ? std::optional(Time{ticks[0], ticks[1], rate}) : std::nullopt;
     }
 
+    /// In a BatchStage: the frame goes on. Keep or replace frames in the order of the batch.
+    void keep() { host_.require(frame_->keep(frame_) == WEIR_OK); }
+
     /// With Description::rewrites, once for a frame that is then kept. Returns the bytes that go on in its
-    /// place, to be changed: a copy of the frame, cut or filled up with zeros to `length`.
+    /// place, to be changed: a copy of the frame, cut or filled up with zeros to `length`. In a BatchStage
+    /// it keeps the frame too, and the bytes are valid until the next frame is kept.
     std::span<std::byte> replace(std::size_t length) { return replace(nullptr, length); }
     /// The same, with a copy of `content`.
     std::span<std::byte> replace(std::span<const std::byte> content) {
@@ -241,6 +328,61 @@ public:
     virtual void flush() = 0;
 };
 
+/// A Stage that gets several frames of one stream at a time. Where a batch ends is a matter of chance.
+class BatchStage : public Consumer {
+public:
+    /// Calls keep() or replace() on the frames that go on.
+    virtual void process(std::span<Frame> batch) = 0;
+};
+
+/// A Sink that gets several frames of one stream at a time.
+class BatchSink : public Consumer {
+public:
+    virtual void write(std::span<const Frame> batch) = 0;
+    /// As Sink::flush().
+    virtual void flush() = 0;
+};
+
+/// Takes frames in, and sends any number of new ones as a stream of its own. weir commits the state together
+/// with the input and the output. So whenever the process dies, each frame is used once and sent once.
+class HoldingStage {
+public:
+    /// Valid during the call that it is passed to.
+    class Output {
+    public:
+        explicit Output(const weir_host* host) : host_(host) {}
+
+        /// Sends a frame of `length` zeros, and returns them to be changed until the next emit().
+        std::span<std::byte> emit(std::size_t length) { return emit(nullptr, length); }
+        /// The same, with a copy of `content`.
+        std::span<std::byte> emit(std::span<const std::byte> content) {
+            return emit(content.data(), content.size());
+        }
+
+    private:
+        std::span<std::byte> emit(const void* content, std::size_t length) {
+            void* place = host_->emit(host_, content, length);
+            if (place == nullptr) {
+                throw std::runtime_error(host_->failure(host_));
+            }
+            return {static_cast<std::byte*>(place), length};
+        }
+
+        const weir_host* host_;
+    };
+
+    virtual ~HoldingStage() = default;
+    /// Gets several frames of one stream. Where a batch ends is a matter of chance.
+    virtual void process(std::span<const Frame> batch, Output& output) = 0;
+    /// Names every member that changes from one call to the next: `saved(count_, sums_)`. weir calls it to
+    /// save them, about once a batch, and to restore them after the constructor of a restarted process.
+    virtual void state(SavedState& saved) = 0;
+    /// As Consumer::idle().
+    virtual void idle(std::uint64_t /*time*/, Output& /*output*/) {}
+    /// The run's last frame has been: emit what is left.
+    virtual void finish(Output& /*output*/) {}
+};
+
 /// What Driver::read() found.
 struct Read {
     int result = WEIR_NOTHING;
@@ -276,9 +418,6 @@ template <class Plugin>
 class Export {
 public:
     Export() {
-        if constexpr (requires { Plugin::describe(); }) {
-            description_ = Plugin::describe();
-        }
         bind_description();
         bind_functions();
     }
@@ -292,7 +431,22 @@ private:
         const weir_host* raw;
         Host host{raw};
         Plugin plugin = make(host);
+        HoldingStage::Output output{raw};
+        std::vector<Frame> batch = {};
+        std::vector<std::byte> state = {};
     };
+
+    template <class Base>
+    static constexpr bool is = std::is_base_of_v<Base, Plugin>;
+
+    /// The result is kept in no static variable, since libraries with classes of one name could share that.
+    static Description describe() {
+        if constexpr (requires { Plugin::describe(); }) {
+            return Plugin::describe();
+        } else {
+            return {};
+        }
+    }
 
     static Plugin make(Host& host) {
         if constexpr (std::is_constructible_v<Plugin, Host&>) {
@@ -320,6 +474,8 @@ private:
         return guarded(instance.raw, [&] {
             if constexpr (std::is_member_function_pointer_v<decltype(function)>) {
                 (instance.plugin.*function)(arguments...);
+            } else if constexpr (std::is_invocable_v<decltype(function), Instance&, Arguments...>) {
+                function(instance, arguments...);
             } else {
                 function(instance.plugin, arguments...);
             }
@@ -331,12 +487,55 @@ private:
         Instance& instance = *static_cast<Instance*>(self);
         return guarded(instance.raw, [&] {
             Frame frame(instance.raw, raw);
-            if constexpr (std::is_base_of_v<Stage, Plugin>) {
+            if constexpr (is<Stage>) {
                 return static_cast<Stage&>(instance.plugin).process(frame) ? WEIR_OK : WEIR_DROP;
             } else {
                 static_cast<Sink&>(instance.plugin).write(frame);
                 return WEIR_OK;
             }
+        });
+    }
+
+    static void take_batch(Instance& instance, const weir_frame* const* frames, std::size_t count) {
+        instance.batch.clear();
+        for (const weir_frame* frame : std::span(frames, count)) {
+            instance.batch.emplace_back(instance.raw, frame);
+        }
+        if constexpr (is<HoldingStage>) {
+            holder(instance).process(instance.batch, instance.output);
+        } else if constexpr (is<BatchStage>) {
+            static_cast<BatchStage&>(instance.plugin).process(instance.batch);
+        } else {
+            static_cast<BatchSink&>(instance.plugin).write(instance.batch);
+        }
+    }
+
+    static HoldingStage& holder(Instance& instance) { return instance.plugin; }
+    static void idle(Instance& instance, std::uint64_t time) { holder(instance).idle(time, instance.output); }
+    static void finish(Instance& instance) { holder(instance).finish(instance.output); }
+
+    static void save(Instance& instance, const void** state, std::size_t* length) {
+        instance.state.clear();
+        SavedState saved(instance.state);
+        holder(instance).state(saved);
+        *state = instance.state.data();
+        *length = instance.state.size();
+    }
+
+    static void restore(Instance& instance, const void* state, std::size_t length) {
+        SavedState saved(std::span(static_cast<const std::byte*>(state), length));
+        holder(instance).state(saved);
+    }
+
+    static int choose_format(const weir_host* host, const weir_config* input, const char** format,
+                             std::uint64_t* longest) noexcept {
+        static std::string text;
+        return guarded(host, [&] {
+            const OutputFormat chosen = describe().choose_format(Host(host), {host, input});
+            text = chosen.format;
+            *format = text.empty() ? *format : text.c_str();
+            *longest = chosen.longest == 0 ? *longest : chosen.longest;
+            return WEIR_OK;
         });
     }
 
@@ -350,16 +549,21 @@ private:
         });
     }
 
-    void bind_description() {
-        options_.reserve(description_.options.size());
-        for (Option& option : description_.options) {
+    const weir_option* const* bind_options(std::vector<Option>& options) {
+        std::vector<const weir_option*>& list = option_lists_.emplace_back();
+        for (Option& option : options) {
             option.choices.push_back(nullptr);
+            const weir_option* const* keys = bind_options(option.keys);
             options_.push_back({sizeof(weir_option), static_cast<std::uint32_t>(option.kind), option.name,
                                 option.help, option.fallback, option.choices.data(), option.least,
-                                option.most, option.required});
-            option_list_.push_back(&options_.back());
+                                option.most, option.required, keys, option.list});
+            list.push_back(&options_.back());
         }
-        option_list_.push_back(nullptr);
+        list.push_back(nullptr);
+        return list.data();
+    }
+
+    void bind_description() {
         description_.fields.push_back(nullptr);
         table_.size = sizeof table_;
         table_.abi = WEIR_PLUGIN_ABI;
@@ -367,10 +571,11 @@ private:
                        (description_.safe_in_replay ? WEIR_SAFE_IN_REPLAY : 0) |
                        (description_.datagrams ? WEIR_DATAGRAMS : 0) |
                        (description_.cannot_wait ? WEIR_CANNOT_WAIT : 0);
-        table_.options = option_list_.data();
+        table_.options = bind_options(description_.options);
         table_.fields = description_.fields.data();
         table_.format = description_.format;
         table_.longest = description_.longest;
+        table_.choose_format = description_.choose_format != nullptr ? choose_format : nullptr;
     }
 
     void bind_functions() {
@@ -381,32 +586,44 @@ private:
             });
         };
         table_.destroy = [](void* self) { delete static_cast<Instance*>(self); };
-        if constexpr (std::is_base_of_v<Device, Plugin>) {
+        if constexpr (is<Device>) {
             table_.kind = WEIR_DEVICE;
             table_.run = call<&DeviceCalls<Plugin>::run>;
             table_.idle = call<&DeviceCalls<Plugin>::idle, std::uint64_t>;
             table_.event = call<&DeviceCalls<Plugin>::event, const weir_event*>;
-        } else if constexpr (std::is_base_of_v<Driver, Plugin>) {
+        } else if constexpr (is<Driver>) {
             table_.kind = WEIR_DRIVER;
             table_.start = call<&Driver::start>;
             table_.read = read;
             table_.stop = call<&Driver::stop>;
+        } else if constexpr (is<HoldingStage>) {
+            table_.kind = WEIR_HOLDING_STAGE;
+            table_.idle = call<idle, std::uint64_t>;
+            table_.finish = call<finish>;
+            table_.save = call<save, const void**, std::size_t*>;
+            table_.restore = call<restore, const void*, std::size_t>;
         } else {
-            static_assert(std::is_base_of_v<Consumer, Plugin>,
-                          "a plugin derives from Stage, Sink, Driver or Device");
-            table_.kind = std::is_base_of_v<Stage, Plugin> ? WEIR_STAGE : WEIR_SINK;
-            table_.frame = take;
+            static_assert(is<Consumer>, "a plugin derives from a Stage, a Sink, Driver or Device");
+            table_.kind = is<Stage> || is<BatchStage> ? WEIR_STAGE : WEIR_SINK;
             table_.idle = call<&Consumer::idle, std::uint64_t>;
             table_.finish = call<&Consumer::finish>;
         }
-        if constexpr (std::is_base_of_v<Sink, Plugin>) {
+        if constexpr (is<Stage> || is<Sink>) {
+            table_.frame = take;
+        } else if constexpr (is<Consumer> || is<HoldingStage>) {
+            table_.batch = call<take_batch, const weir_frame* const*, std::size_t>;
+        }
+        if constexpr (is<Sink>) {
             table_.flush = call<&Sink::flush>;
+        } else if constexpr (is<BatchSink>) {
+            table_.flush = call<&BatchSink::flush>;
         }
     }
 
-    Description description_;
-    std::vector<weir_option> options_;
-    std::vector<const weir_option*> option_list_;
+    Description description_ = describe();
+    /// These are lists, so that the table can point to their items.
+    std::list<weir_option> options_;
+    std::list<std::vector<const weir_option*>> option_lists_;
     weir_plugin table_{};
 };
 

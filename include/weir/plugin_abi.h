@@ -16,9 +16,15 @@ extern "C" {
 #endif
 
 /// Rises with each release that adds to the interface. weir refuses a plugin with a higher one than its own.
-#define WEIR_PLUGIN_ABI 2
+#define WEIR_PLUGIN_ABI 3
 
-enum weir_plugin_kind { WEIR_STAGE = 1, WEIR_SINK = 2, WEIR_DRIVER = 3, WEIR_DEVICE = 4 };
+enum weir_plugin_kind {
+    WEIR_STAGE = 1,
+    WEIR_SINK = 2,
+    WEIR_DRIVER = 3,
+    WEIR_DEVICE = 4,
+    WEIR_HOLDING_STAGE = 5
+};
 
 enum weir_plugin_flag {
     /// A stage that replaces frames.
@@ -42,6 +48,8 @@ enum weir_option_kind {
     WEIR_CHOICE = 7,
     /// The name of a field, which every format that reaches a stage or a sink must have.
     WEIR_FIELD = 8,
+    /// Since version 3. A map with the keys in weir_option.keys.
+    WEIR_MAP = 9,
 };
 
 enum weir_result {
@@ -64,6 +72,9 @@ enum weir_log_level { WEIR_INFO = 0, WEIR_WARNING = 1, WEIR_ERROR = 2 };
 struct weir_channels;
 struct weir_event;
 
+/// A single value, a list or a map, from the options or from a format. It is read through the weir_host.
+struct weir_config;
+
 /// One key of `options`.
 struct weir_option {
     uint32_t size;
@@ -78,6 +89,11 @@ struct weir_option {
     uint64_t least;
     uint64_t most;
     uint32_t required;
+
+    /// Since version 3. For WEIR_MAP, ended by a null. A single key named "*" stands for any key.
+    const struct weir_option* const* keys;
+    /// Not 0 if the option takes a list of its kind.
+    uint32_t list;
 };
 
 /// What weir offers. It outlives the plugin's instance, as does all that it returns.
@@ -92,7 +108,8 @@ struct weir_host {
     uint64_t run;
 
     /// Reads an option into a `const char*` (WEIR_TEXT, which suits every option), a `double` (WEIR_NUMBER)
-    /// or a `uint64_t` (a flag, a count, bytes or nanoseconds). Returns WEIR_NOTHING if it has no value.
+    /// or a `uint64_t` (a flag, a count, bytes or nanoseconds). WEIR_MAP also suits every option, and gives a
+    /// `const struct weir_config*`. Returns WEIR_NOTHING if the option has no value.
     int (*option)(const struct weir_host* host, const char* name, uint32_t kind, void* value);
     /// A word in shared memory, to be written with relaxed atomic stores. Null on failure.
     uint64_t* (*counter)(const struct weir_host* host, const char* name, const char* help, int is_gauge);
@@ -110,6 +127,16 @@ struct weir_host {
 
     /// Since version 2. Null but for a WEIR_DEVICE.
     const struct weir_channels* channels;
+
+    /// Since version 3. Reads a value as `option` does. The text of a list or a map is JSON.
+    int (*read)(const struct weir_host* host, const struct weir_config* config, uint32_t kind, void* value);
+    /// An item of a list or a map, or null after the last. `key` is set to its key, or to an empty text.
+    const struct weir_config* (*item)(const struct weir_host* host, const struct weir_config* config,
+                                      size_t index, const char** key);
+    /// For a holding stage, inside `batch`, `idle` or `finish`: sends a frame of `length` bytes. They are a
+    /// copy of `data`, or zeros if that is null. The plugin may change them until its next `emit`, or until
+    /// it returns. Null on failure.
+    void* (*emit)(const struct weir_host* host, const void* data, size_t length);
 };
 
 /// Valid during the call that it is passed to.
@@ -135,8 +162,12 @@ struct weir_frame {
     int (*time)(const struct weir_frame* frame, uint64_t ticks[2], double* rate);
     /// With WEIR_REWRITES, once for a frame that is then kept: `length` bytes take its place. They are a copy
     /// of `data`, or if that is null of the frame, cut or filled up with zeros. The plugin may change them
-    /// until it returns. Null on failure.
+    /// until it keeps or replaces the next frame, or returns. Null on failure.
     void* (*replace)(const struct weir_frame* frame, const void* data, size_t length);
+
+    /// Since version 3. Inside a stage's `batch`: the frame goes on. `replace` keeps a frame too. Frames are
+    /// kept in the order of the batch.
+    int (*keep)(const struct weir_frame* frame);
 };
 
 /// What a library is. It and all that it points to stay as they are for the life of the process.
@@ -150,13 +181,14 @@ struct weir_plugin {
     const struct weir_option* const* options;
     /// The fields that it reads whatever its options say. Null, or ended by a null.
     const char* const* fields;
-    /// Null, or a preset or a description in YAML: a driver's default format, or that of replaced frames.
+    /// Null, or a preset or a description in YAML: a driver's default format, or that of a stage's new
+    /// frames.
     const char* format;
-    /// The longest datagram or replacement, or 0 for the default.
+    /// The longest datagram or new frame, or 0 for the default.
     uint64_t longest;
 
-    /// Makes the instance, in the device's own process. Each function is optional, but for `frame`, `read` or
-    /// `run`.
+    /// Makes the instance, in the device's own process. Each function is optional, but for `frame` or
+    /// `batch`, `read` or `run`.
     int (*create)(const struct weir_host* host, void** self);
     void (*destroy)(void* self);
 
@@ -181,6 +213,19 @@ struct weir_plugin {
     int (*run)(void* self);
     /// Called inside a call of the channels, or just before `run`.
     int (*event)(void* self, const struct weir_event* event);
+
+    /// Since version 3. In place of `frame`, and needed by a holding stage: one or more frames of one stream.
+    int (*batch)(void* self, const struct weir_frame* const* frames, size_t count);
+    /// Holding stages: gives the state, which must stay as it is until the plugin's next call.
+    int (*save)(void* self, const void** state, size_t* length);
+    /// Holding stages: after `create` in a restarted process, takes the last state that weir committed.
+    int (*restore)(void* self, const void* state, size_t length);
+    /// For a plugin that makes frames: may change `format` and `longest`, which start as the members above.
+    /// The text must last until the next call. `input` is the format of the frames that will come, or null
+    /// for a driver. It runs wherever the configuration is checked, with a host that is good only for this
+    /// call, and only for reading values and for failing.
+    int (*choose_format)(const struct weir_host* host, const struct weir_config* input, const char** format,
+                         uint64_t* longest);
 };
 
 /// The one function that a plugin exports. It runs in `weir check` and in every process of a node, so it

@@ -161,6 +161,10 @@ def test_options_arrive_with_their_types_and_defaults(tmp_path):
     (plugin("probe", window="wide"), "wide", "key 'window'"),
     (plugin("probe", throw_at=2000000), "2000000", "expected at most 1000000"),
     (plugin("threshold", field="sorce"), "sorce", "the format of 'board' lacks (did you mean 'source'?)"),
+    (plugin("cutter", channels=[5, 6400]), "6400", "expected at most 63"),
+    (plugin("cutter", cuts=[{"field": "source", "wiat": "1 s"}]), "wiat", "(did you mean 'wait'?)"),
+    (plugin("cutter", cuts=[{"field": "source"}, {"field": "sorce"}]), "sorce", "(did you mean 'source'?)"),
+    (plugin("cutter", files="plain"), "plain", "expected keys with values"),
     (plugin("threshold"), "mine", "needs the key 'field'"),
     ({"type": "plugin", "libary": "a.so"}, "libary", "(did you mean 'library'?)"),
     (plugin("absent"), str(PLUGINS), "no such file"),
@@ -199,6 +203,16 @@ def test_a_stage_is_no_driver(tmp_path):
 def test_a_plugin_of_the_first_version_runs(tmp_path):
     report = run_node(tmp_path, line(mine=plugin(old_plugin(tmp_path))), expect=0).report
     assert (stored(report, "mine"), report["devices"]["mine"]["filtered"]) == (FRAMES // 2, FRAMES // 2)
+
+
+@pytest.mark.parametrize("prefix", ["old", "rebuilt"])
+def test_the_examples_of_the_first_release_run(tmp_path, prefix):
+    config = line({"type": "readout", "driver": plugin(f"{prefix}_pulser", period="100 us")},
+                  cut=plugin(f"{prefix}_threshold", field="pulse", level=90),
+                  table=plugin(f"{prefix}_csv", file="out.csv", field="pulse"))
+    report = run_node(tmp_path, config, "--frames", 100, expect=0).report
+    assert [row[4] for row in table(tmp_path / "out.csv")] == list(range(90, 100))
+    assert report["devices"]["cut"]["hits"] == 10
 
 
 def test_the_header_is_plain_c():
@@ -330,3 +344,120 @@ def test_try_runs_a_sink(tmp_path, recorded):
 def test_try_fails_with_a_status_that_says_why(tmp_path, recorded, name, option, status, message):
     result = weir("try", PLUGINS / f"{name}.so", recorded[0], "--option", option, cwd=tmp_path, expect=status)
     assert message in result.stdout + result.stderr
+
+
+def test_lists_and_maps_arrive_with_their_types_and_defaults(tmp_path):
+    given = plugin("cutter", channels="0x10", files={"a.b": "one", "c": "/two"},
+                   cuts=[{"field": "source"}, {"field": "source", "wait": "2 ms"}])
+    log = run_node(tmp_path, line(given=given), expect=0).stderr
+    assert f"options: 16 a.b={tmp_path}/one c=/two source/1000 source/2000000." in log
+    assert "options: 1 2 and no cuts." in run_node(tmp_path, line(bare=plugin("cutter")), expect=0).stderr
+
+
+def test_a_batch_stage_takes_its_format_from_its_input(tmp_path):
+    report = run_node(tmp_path, line(cutter=plugin("cutter"), disk=DISK), expect=0).report
+    assert report["devices"]["cutter"]["largest"] > 1
+    assert [source_of(frame) for frame, in struct.iter_unpack("32s", exported(tmp_path / "data"))] == [
+        n % 4 for n in range(FRAMES) if n % 4 != 3]
+    behind = line(cutter=plugin("cutter"), cut=plugin("threshold", field="source"))
+    assert "reads the field 'source', which" in weir("check", write_config(tmp_path, behind), expect=2).stderr
+
+
+def test_a_driver_takes_its_format_from_its_options(tmp_path):
+    config = line({"type": "readout", "driver": plugin("zeros", length=12)}, disk=DISK)
+    assert stored(run_node(tmp_path, config, expect=0).report) == 5
+
+
+def test_a_plugin_can_refuse_the_format_of_its_input(tmp_path):
+    source = {"type": "readout", "driver": plugin("pulser"), "format": fixed(8)}
+    error = weir("check", write_config(tmp_path, line(source, cutter=plugin("cutter"))), expect=2).stderr
+    assert "node.yaml:" in error and "cannot be used here: the input has no header" in error
+
+
+def test_a_batch_sink_gets_each_frame_once(tmp_path):
+    with Node(tmp_path, line(board("20 kHz"), relay={"type": "relay"}, adder=plugin("adder"))) as node:
+        kill(node, "relay", 2)
+        report = node.stop().expect(0).report
+    assert report["devices"]["adder"]["total"] == sum(range(stored(report, "board")))
+
+
+def fanned_out(frames):
+    """What the plugin `fanout` makes of that many frames from two sources."""
+    made, sums = [], [0, 0]
+    for number in range(frames):
+        sums[number % 2] += number
+        for _ in range(number % 4):
+            made.append((number, len(made), *sums, max(number - 2, 0)))
+    return made + [(2**64 - 1, len(made), *sums, frames - 3)]
+
+
+@pytest.mark.quick
+def test_a_holding_stage_that_is_killed_has_exact_state_and_output(tmp_path):
+    config = line(board("20 kHz", sources=2), fanout=plugin("fanout", die_at=[3, 1002]), disk=DISK)
+    with Node(tmp_path, config) as node:
+        node.wait_for(lambda now: now["devices"]["fanout"].get("seen", 0) > 2000)
+        os.kill(node.pid_of("fanout"), signal.SIGKILL)
+        node.wait_for(lambda now: now["devices"]["fanout"]["restarts"] == 3)
+        report = node.stop().expect(0).report
+    frames = stored(report, "board")
+    assert rows(tmp_path / "data") == fanned_out(frames)
+    assert report["balanced"] and report["devices"]["fanout"]["seen"] == frames
+
+
+def test_a_holding_stage_that_is_killed_while_its_output_is_stuck_loses_nothing(tmp_path):
+    config = line(board("400 Hz", sources=2), fanout=plugin("fanout", size="100 KiB"), disk=DISK)
+    config["supervision"] = {"heartbeat": "60 s"}
+    with Node(tmp_path, config) as node:
+        node.wait_for(lambda now: stored(now) > 0)
+        os.kill(pid := node.pid_of("disk"), signal.SIGSTOP)
+        node.wait_for(lambda now: now["devices"]["fanout"]["waiting"] > 0
+                      and now["devices"]["fanout"]["pool"]["free_slots"] == 0)
+        os.kill(node.pid_of("fanout"), signal.SIGKILL)
+        node.wait_for(lambda now: now["devices"]["fanout"]["restarts"] == 1)
+        os.kill(pid, signal.SIGCONT)
+        report = node.stop().expect(0).report
+    data = exported(tmp_path / "data")
+    assert [struct.unpack_from("<5Q", data, at) for at in range(0, len(data), 100 * 1024)] == fanned_out(
+        stored(report, "board"))
+
+
+def test_a_holding_stage_can_emit_while_no_frame_comes(tmp_path):
+    config = line(board("2 Hz", sources=2), fanout=plugin("fanout", timer="5 ms"), disk=DISK)
+    with Node(tmp_path, config) as node:
+        node.wait_for(lambda now: stored(now) > 20)
+        node.stop().expect(0)
+    made = rows(tmp_path / "data")
+    assert [row[1] for row in made] == list(range(len(made)))
+    assert made[-1][0] == 2**64 - 1 and 2**64 - 2 in [row[0] for row in made]
+
+
+def test_try_runs_a_holding_stage_with_a_list_option(tmp_path, recorded):
+    command = ["try", PLUGINS / "sum.so", recorded[0], "--option", "fields=[source]",
+               "--option", "frames=300"]
+    assert weir(*command, "--json", cwd=tmp_path, expect=0).json()["devices"]["plugin"]["frames_out"] == 14
+    weir(*command, "-o", tmp_path / "sums", expect=0)
+    assert exported(tmp_path / "sums") == struct.pack("<14Q", *[450] * 13, 150)
+    # The new frames have the format that the plugin chose.
+    kept = weir("try", PLUGINS / "threshold.so", tmp_path / "sums" / "run-000001", "--option", "field=source",
+                "--option", "level=450", "--json", cwd=tmp_path, expect=0).json()
+    assert kept["devices"]["plugin_"]["hits"] == 13
+
+
+def test_try_gives_a_holding_stage_the_same_timer_calls_each_time(tmp_path, recorded):
+    for to in "ab":
+        weir("try", PLUGINS / "fanout.so", recorded[0], "--option", "timer=20us", "-o", tmp_path / to,
+             expect=0)
+    assert rows(tmp_path / "a") == rows(tmp_path / "b")
+    assert 2**64 - 2 in [row[0] for row in rows(tmp_path / "a")]
+
+
+def test_a_holding_stage_that_always_fails_uses_up_its_restarts(tmp_path):
+    config = line(fanout=plugin("fanout", size="2 MiB"), disk=DISK)
+    result = run_node(tmp_path, {**config, "supervision": {"restarts": 2}}, expect=1)
+    assert "it emits a frame of 2097152 bytes" in result.stderr
+    assert "its restarts are used up" in result.stdout + result.stderr
+
+
+def test_frames_that_are_kept_out_of_order_are_an_error(tmp_path):
+    result = run_node(tmp_path, line(cutter=plugin("cutter", backwards=True)), "--frames", 3, expect=0)
+    assert "only in the order of the batch" in result.stderr
