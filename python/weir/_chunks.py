@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from crc32c import crc32c  # type: ignore[import]
 
 from ._batch import Batch, in_order
-from ._crc import crc32c
 from ._errors import require
 from ._format import Counts
 

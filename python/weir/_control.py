@@ -7,7 +7,8 @@ import socket as sockets
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Iterable
 
-from ._crc import crc32c
+from crc32c import crc32c  # type: ignore[import]
+
 from ._errors import Error, require
 
 Report = dict[str, Any]

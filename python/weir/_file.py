@@ -7,8 +7,9 @@ import warnings
 from contextlib import contextmanager
 from typing import Any, BinaryIO, Iterator, NamedTuple
 
+from crc32c import crc32c  # type: ignore[import]
+
 from ._chunks import END, FRAMES, HEAD, MAGIC, Head, decompress, is_sealed
-from ._crc import crc32c
 from ._errors import DamageWarning, Error
 
 FILE_MAGIC = b"\x89WEIR\r\n\x1a"

@@ -22,7 +22,6 @@ from analysis import ENTRIES, VERSION_1, export_raw, generated, record, record_i
 from support import ROOT, TIMEOUT, Node, run_node
 
 import weir
-from weir._crc import numpy_crc32c
 
 pytestmark = pytest.mark.filterwarnings("error::weir.DamageWarning", "error::RuntimeWarning")
 
@@ -177,13 +176,6 @@ def test_mistakes_are_named(tmp_path):
         next(stream.images())
     with pytest.raises(weir.Error, match="cannot connect to 'nonsense://'"):
         weir.subscribe("nonsense://")
-
-
-def test_the_numpy_checksum_is_crc32c():
-    data = random.Random(1).randbytes(140_001)
-    assert numpy_crc32c(b"123456789") == 0xE3069283
-    for size in (0, 512, 513, 1024, 16384, 16388, 65536, 65540, len(data)):
-        assert numpy_crc32c(data[:size]) == plain_reader.crc32c(data[:size])
 
 
 @pytest.mark.unsanitized
