@@ -23,7 +23,7 @@ file(GLOB sources CONFIGURE_DEPENDS ${reached})
 list(FILTER sources EXCLUDE REGEX "/(block_file|file_census|log|module|pcap_headers|version|writer)\\.cpp$")
 
 add_library(fuzzed STATIC ${sources})
-target_include_directories(fuzzed PUBLIC "${PROJECT_SOURCE_DIR}")
+target_include_directories(fuzzed PUBLIC "${PROJECT_SOURCE_DIR}" PRIVATE "${PROJECT_BINARY_DIR}/format/generated")
 target_compile_options(fuzzed PUBLIC -fsanitize=fuzzer-no-link)
 # An index past a span's end is a fault even where the memory behind it is ours.
 target_compile_definitions(fuzzed PUBLIC _GLIBCXX_ASSERTIONS)

@@ -65,8 +65,7 @@ def test_the_loose_spellings_that_weir_takes_are_valid(validator, tmp_path):
 
 
 def test_every_preset_spelt_out_is_valid(validator):
-    source = (ROOT / "readout" / "format" / "presets.cpp").read_text()
-    presets = dict(re.findall(r'Preset\{"(\w+)", R"\((.*?)\)"\}', source, re.DOTALL))
+    presets = {path.stem: path.read_text() for path in (ROOT / "format" / "presets").glob("*.yaml")}
     assert len(presets) > 8
     validator.validate({**GOOD, "formats": {name: yaml.safe_load(text) for name, text in presets.items()}})
 

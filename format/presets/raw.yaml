@@ -1,0 +1,4 @@
+# Any bytes, with no framing.
+byte_order: little
+header: 0
+length: any
