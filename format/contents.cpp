@@ -11,8 +11,7 @@ namespace weir::format {
 namespace {
 
 void read_image(Section& description, ByteOrder order, ByteCount longest) {
-    Section image =
-        description.section("image", {"offset", "shape", "dtype", "mask_offset", "parts", "sizes_offset"});
+    Section image = description.section("image");
     const ByteCount offset = image.size("offset", 0, longest);
     const Dtype dtype = read_dtype(image.required("dtype"), order);
     if (image.has("shape")) {
@@ -39,10 +38,10 @@ void read_slice(Section& description) {
     if (!given.is_map()) {
         description.fail("slice", "must be a map, such as {readouts: [{name: board, format: sim}]}");
     }
-    Section slice = description.section("slice", {"readouts"});
+    Section slice = description.section("slice");
     Value readouts = Value::list();
     for (const Value& item : slice.required("readouts").items()) {
-        Section readout(item, "slice.readouts", {"name", "format"});
+        Section readout = slice.item("readouts", item);
         readout.put("name", readout.required("name").as_text());
         readout.put("format", Format::parse(readout.required("format")).description());
         readouts.push(readout.canonical());

@@ -17,17 +17,12 @@ namespace {
 
 using Length = Format::Length;
 
-const Section::Keys format_keys = {"byte_order", "header", "magic",      "match",  "length",   "trailer",
-                                   "word",       "stride", "max_length", "source", "sequence", "time",
-                                   "fields",     "image",  "slice",      "preset", "payload"};
-const Section::Keys field_keys = {"offset", "size", "bits"};
-
 constexpr Ticks largest_modulus = Ticks{1} << 64U;
 constexpr std::string_view largest_modulus_text = "18446744073709551616";
 constexpr std::uint64_t narrow_values = 4096;
 
 Value without_preset(const Value& description) {
-    const Section user(description, "", format_keys);
+    const Section user(description, "", format_keys_schema());
     return user.has("preset") ? with_changes(preset_description(user["preset"]), description) : description;
 }
 
@@ -120,7 +115,7 @@ double read_tick_rate(Section& section) {
 /// Reads the keys of one description, in the order of its canonical form.
 class Compiler {
 public:
-    explicit Compiler(const Value& description) : top_(description, "", format_keys) {}
+    explicit Compiler(const Value& description) : top_(description, "", format_keys_schema()) {}
 
     Layout compile() && {
         read_basics();
@@ -145,20 +140,14 @@ private:
     }
 
     Field read_field(Section& parent, std::string_view key) const {
-        Section section = parent.section(key, field_keys);
+        Section section = parent.section(key);
         const Field field = read_field(section);
         parent.put(key, section.canonical());
         return field;
     }
 
     void read_basics() {
-        static constexpr std::array<std::string_view, 2> orders = {"little", "big"};
-        const std::string order = top_.required("byte_order").as_text();
-        if (std::ranges::find(orders, order) == orders.end()) {
-            top_.fail("byte_order", fmt::format("cannot be '{}'{}", order, suggestion(order, orders)));
-        }
-        order_ = order == "big" ? ByteOrder::big : ByteOrder::little;
-        top_.put("byte_order", order);
+        order_ = top_.choice("byte_order") == "big" ? ByteOrder::big : ByteOrder::little;
         layout_.header = top_.size("header", 0, largest_frame);
         if (top_.has("word")) {
             layout_.word = top_.size("word", 1, largest_frame);
@@ -179,7 +168,7 @@ private:
         if (!top_.has("magic")) {
             return;
         }
-        Section section = top_.section("magic", {"offset", "text", "hex"});
+        Section section = top_.section("magic");
         layout_.magic_offset = section.size("offset", 0, largest_frame);
         BytePattern magic = read_pattern(section, layout_.magic_offset, layout_.header);
         const std::size_t end = layout_.magic_offset + magic.bytes.size();
@@ -194,7 +183,7 @@ private:
     void read_match() {
         Value tests;
         for (const Value& given : top_["match"].items()) {
-            Section section(given, "match", field_keys, {"equals", "in"});
+            Section section = top_.item("match", given);
             read_test(section);
             tests.push(section.canonical());
         }
@@ -244,7 +233,7 @@ private:
     LengthRule read_extent(std::string_view key, ByteCount least) {
         LengthRule extent;
         if (top_[key].is_map()) {
-            Section section = top_.section(key, field_keys, {"unit", "add"});
+            Section section = top_.section(key);
             extent.field = read_field(section);
             extent.unit = section.has("unit") ? section.size("unit", 1, largest_frame) : 1;
             extent.add = section.has("add") ? read_add(section) : 0;
@@ -304,7 +293,7 @@ private:
             }
             return;
         }
-        Section section = top_.section("trailer", {"hex", "mask", "text"});
+        Section section = top_.section("trailer");
         layout_.trailer = read_pattern(section, 0, 0);
         const BytePattern& trailer = layout_.trailer;
         if (trailer.bytes.size() + (ends_frames ? layout_.header : 0) > layout_.longest) {
@@ -335,7 +324,7 @@ private:
     void read_payload() {
         PayloadRule& rule = layout_.payload;
         if (top_["payload"].is_map()) {
-            Section section = top_.section("payload", field_keys, {"starts"});
+            Section section = top_.section("payload");
             rule.field = read_field(section);
             Value starts = Value::list();
             for (const Value& item : section.required("starts").items()) {
@@ -362,7 +351,7 @@ private:
             if (name.empty() || (given.is_scalar() && (name == "offset" || name == "size"))) {
                 top_.fail(key, "needs a name for each field, as in {board: {offset: 0, size: 1}}");
             }
-            Section section(given, fmt::format("{}.{}", key, name), field_keys);
+            Section section(given, fmt::format("{}.{}", key, name), field_keys_schema());
             const Field field = read_field(section);
             names.set(name, section.canonical());
             const Value& in_source = top_.canonical()["source"][name];
@@ -384,9 +373,9 @@ private:
         if (!section.has("coarse") && !section.has("fine") && !section.has("factor")) {
             return {.fine = read_field(section)};
         }
-        for (const std::string_view key : field_keys) {
-            if (section.has(key)) {
-                section.fail(key, "does not go with 'coarse', 'fine' and 'factor'");
+        for (const Option& key : field_keys_schema()) {
+            if (section.has(key.name)) {
+                section.fail(key.name, "does not go with 'coarse', 'fine' and 'factor'");
             }
         }
         const Field coarse = read_field(section, "coarse");
@@ -395,15 +384,11 @@ private:
     }
 
     void read_period(Section& parent, Sequence& sequence) const {
-        Section section = parent.section("restarts_with", field_keys, {"seconds"});
+        Section section = parent.section("restarts_with");
         sequence.restarts_with = read_field(section);
         if (section.has("seconds")) {
-            const std::string code = section["seconds"].as_text();
-            if (code != "binary" && code != "bcd") {
-                section.fail("seconds", fmt::format("must be 'binary' or 'bcd', not '{}'", code));
-            }
-            sequence.seconds = code == "bcd" ? Sequence::Seconds::bcd : Sequence::Seconds::binary;
-            section.put("seconds", code);
+            sequence.seconds =
+                section.choice("seconds") == "bcd" ? Sequence::Seconds::bcd : Sequence::Seconds::binary;
         }
         parent.put("restarts_with", section.canonical());
     }
@@ -412,8 +397,7 @@ private:
         if (!top_.has("sequence")) {
             return;
         }
-        Section section = top_.section("sequence", field_keys,
-                                       {"coarse", "fine", "factor", "step", "modulus", "restarts_with"});
+        Section section = top_.section("sequence");
         Sequence sequence{read_compound(section)};
         const Compound& counter = sequence.counter;
         const Ticks range = std::min(counter.range(), largest_modulus);
@@ -435,7 +419,7 @@ private:
         if (!top_.has("time")) {
             return;
         }
-        Section section = top_.section("time", field_keys, {"coarse", "fine", "factor", "rate", "modulus"});
+        Section section = top_.section("time");
         const Compound ticks = read_compound(section);
         layout_.time = Timestamp{ticks, read_tick_rate(section), read_modulus(section, ticks.range())};
         top_.put("time", section.canonical());

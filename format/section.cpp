@@ -20,10 +20,12 @@ std::optional<std::size_t> whole_number(std::string_view digits, int base) {
 
 }  // namespace
 
-Section::Section(const Value& given, std::string path, Keys keys, Keys more_keys)
-    : given_(given), path_(std::move(path)) {
-    std::vector<std::string_view> valid(keys);
-    valid.insert(valid.end(), more_keys);
+Section::Section(const Value& given, std::string path, const Schema& keys)
+    : given_(given), path_(std::move(path)), keys_(keys) {
+    std::vector<std::string_view> valid;
+    for (const Option& key : keys) {
+        valid.push_back(key.name);
+    }
     if (!given.is_map()) {
         fail(fmt::format("must be a map, such as {{{}: ..., {}: ...}}", valid.at(0), valid.at(1)));
     }
@@ -35,8 +37,26 @@ Section::Section(const Value& given, std::string path, Keys keys, Keys more_keys
     }
 }
 
-Section Section::section(std::string_view key, Keys keys, Keys more_keys) const {
-    return {required(key), path_to(key), keys, more_keys};
+const Option& Section::option(std::string_view key) const {
+    return *std::ranges::find(keys_, key, &Option::name);
+}
+
+Section Section::section(std::string_view key) const {
+    return item(key, required(key));
+}
+
+Section Section::item(std::string_view key, const Value& given) const {
+    return {given, path_to(key), option(key).keys};
+}
+
+std::string Section::choice(std::string_view key) {
+    const std::vector<std::string_view>& choices = option(key).choices;
+    std::string word = required(key).as_text();
+    if (std::ranges::find(choices, word) == choices.end()) {
+        fail(key, fmt::format("cannot be '{}'{}", word, suggestion(word, choices)));
+    }
+    put(key, word);
+    return word;
 }
 
 const Value& Section::required(std::string_view key) const {

@@ -1,24 +1,28 @@
 #pragma once
 
-#include <initializer_list>
-
-#include "core/options/value.h"
+#include "core/options/options.h"
 #include "format/format.h"
 
 namespace weir::format {
+
+/// The keys of a format description. The reader and the JSON Schema for editors both take them from here.
+const Schema& format_keys_schema();
+
+/// The keys of one field in `source` or `fields`.
+const Schema& field_keys_schema();
 
 /// One map of a format description. What is read through it is checked, and written to canonical() in one
 /// spelling. Every call throws UsageError with the place and the key.
 class Section {
 public:
-    using Keys = std::initializer_list<std::string_view>;
-
-    /// `given` must outlive this. `path` is its key, such as "time.coarse", or empty for the whole
-    /// description. It may have the `keys` and the `more_keys`.
-    Section(const Value& given, std::string path, Keys keys, Keys more_keys = {});
+    /// `given` and `keys` must outlive this. `path` is its key, such as "time.coarse", or empty for the whole
+    /// description.
+    Section(const Value& given, std::string path, const Schema& keys);
 
     /// The map under a required key.
-    Section section(std::string_view key, Keys keys, Keys more_keys = {}) const;
+    Section section(std::string_view key) const;
+    /// One item of the list under `key`.
+    Section item(std::string_view key, const Value& given) const;
 
     /// A key with a null value is absent.
     bool has(std::string_view key) const { return !given_[key].is_null(); }
@@ -27,6 +31,8 @@ public:
     /// Whichever of the two keys is there. Both, or neither, is an error.
     std::string_view either(std::string_view one, std::string_view other) const;
 
+    /// A required key, whose value must be one of its choices.
+    std::string choice(std::string_view key);
     std::uint64_t count(std::string_view key, std::uint64_t least, std::uint64_t most);
     ByteCount size(std::string_view key, ByteCount least, ByteCount most);
     /// Reads `offset`, `size` and `bits`.
@@ -46,6 +52,7 @@ public:
     [[noreturn]] void fail(std::string_view complaint) const;
 
 private:
+    const Option& option(std::string_view key) const;
     std::string path_to(std::string_view key) const;
     std::string name() const;
     std::uint64_t bounded(std::string_view key, std::uint64_t value, std::uint64_t least, std::uint64_t most);
@@ -53,6 +60,7 @@ private:
 
     const Value& given_;
     std::string path_;
+    const Schema& keys_;
     Value canonical_ = Value::map();
 };
 

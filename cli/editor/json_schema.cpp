@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <cctype>
 
-#include "cli/editor/format_keys.h"
 #include "core/options/yaml.h"
 #include "devices/device_types.h"
 #include "drivers/registers/register_config.h"
 #include "format/format.h"
+#include "format/section.h"
 #include "node/config/schema.h"
 #include "transport/channel/channel_config.h"
 
@@ -165,10 +165,10 @@ Value device_keys(const runtime::DeviceType& type) {
 Value format() {
     // Any name may be one from `formats`, so the presets are only offered.
     const Value name = object({{"anyOf", array({choice(format::preset_names()), scalar()})}});
-    Value keys = keys_of(format_keys_schema());
+    Value keys = keys_of(format::format_keys_schema());
     refine(keys, "preset", name);
-    refine(keys, "source", named(keys_of(field_keys_schema())));
-    refine(keys, "fields", named(keys_of(field_keys_schema())));
+    refine(keys, "source", named(keys_of(format::field_keys_schema())));
+    refine(keys, "fields", named(keys_of(format::field_keys_schema())));
     return by_shape("object", keys, name);
 }
 

@@ -1,7 +1,6 @@
 """`weir schema`, judged by the jsonschema package and held against `weir check`."""
 
 import copy
-import re
 
 import jsonschema
 import pytest
@@ -84,15 +83,3 @@ def test_a_mistake_is_refused_as_weir_refuses_it(validator, tmp_path, path, valu
     document = changed(path, value)
     weir("check", write_config(tmp_path, document), expect=2)
     assert not validator.is_valid(document)
-
-
-@pytest.mark.parametrize("key", ["", "magic", "match", "length", "trailer", "stride", "sequence", "time"])
-def test_a_format_has_the_keys_that_weir_knows(validator, tmp_path, key):
-    """A format's keys are listed apart from its reader, so this holds the two together."""
-    document = changed(f"formats.adc.{key}".rstrip("."), {"qqqqqqqq": 1})
-    known = re.search(r"known: (.*)\)", weir("check", write_config(tmp_path, document), expect=2).stderr)[1]
-    keys = validator.schema["definitions"]["format"]["then"]
-    if key:
-        keys = keys["properties"][key]
-        keys = keys if "properties" in keys else keys["then"].get("items", keys["then"])
-    assert set(keys["properties"]) == set(known.split(", "))

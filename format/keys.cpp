@@ -1,9 +1,7 @@
-#include "cli/editor/format_keys.h"
+#include "format/section.h"
 
-namespace weir::cli {
+namespace weir::format {
 namespace {
-
-using enum OptionKind;
 
 Schema field_and(const Schema& more) {
     Schema keys = field_keys_schema();
@@ -12,19 +10,20 @@ Schema field_and(const Schema& more) {
 }
 
 Option map_of(std::string_view name, std::string_view help, Schema keys) {
-    return {.name = name, .kind = section, .help = help, .keys = std::move(keys)};
+    return {.name = name, .kind = OptionKind::section, .help = help, .keys = std::move(keys)};
 }
 
 /// A field, or two that make one number.
 Schema compound_and(const Schema& more) {
     Schema keys = field_and({map_of("coarse", "The field that counts in units of `factor`.", field_and({})),
                              map_of("fine", "The field that is added to it.", field_and({})),
-                             {"factor", count, "What `coarse` is multiplied by."}});
+                             {"factor", OptionKind::count, "What `coarse` is multiplied by."}});
     keys.insert(keys.end(), more.begin(), more.end());
     return keys;
 }
 
 Schema make_format_keys() {
+    using enum OptionKind;
     const Schema extent = field_and({{"unit", size, "The bytes that one count of the field stands for."},
                                      {"add", text, "Bytes to add, which may be negative."}});
     const Option hex{"hex", text, "The bytes as on the wire, with two hex digits each."};
@@ -34,6 +33,9 @@ Schema make_format_keys() {
                field_and({{"equals", count, "The value that the field must have."},
                           {.name = "in", .kind = count, .help = "Or one of these.", .many = true}}));
     match.many = true;
+    Option readouts = map_of("readouts", "The readouts whose frames a slice holds.",
+                             {{"name", text, "The readout's name."}, {"format", any, "Its format."}});
+    readouts.many = true;
     return {
         {"preset", any, "The preset or named format that supplies every key not given."},
         {.name = "byte_order", .kind = choice, .help = "For all fields.", .choices = {"little", "big"}},
@@ -69,14 +71,21 @@ Schema make_format_keys() {
                compound_and({{"rate", rate, "Ticks a second."},
                              {"modulus", text, "The value at which it wraps to 0."}})),
         {"fields", any, "Other fields by name, which stages can use."},
-        {"image", any, "Written by the assembler."},
-        {"slice", any, "Written by the slicer."},
+        map_of("image", "Written by the assembler.",
+               {{"offset", size, "Where the image starts."},
+                {"shape", any, "Its extent along each axis."},
+                {"dtype", text, "The type of its elements."},
+                {"mask_offset", size, "Where the mask of the parts that arrived starts."},
+                {"parts", count, "How many parts make an image."},
+                {"sizes_offset", size, "Where the sizes of the parts start."}}),
+        map_of("slice", "Written by the slicer.", {readouts}),
     };
 }
 
 }  // namespace
 
 const Schema& field_keys_schema() {
+    using enum OptionKind;
     static const Schema schema = {{"offset", size, "Bytes from the start of the frame."},
                                   {"size", size, "1, 2, 3, 4, 6 or 8 bytes."},
                                   {"bits", text, "One bit, or a range such as `4..7`. Bit 0 is the lowest."}};
@@ -88,4 +97,4 @@ const Schema& format_keys_schema() {
     return schema;
 }
 
-}  // namespace weir::cli
+}  // namespace weir::format
