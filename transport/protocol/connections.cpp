@@ -96,7 +96,9 @@ Connections::~Connections() {
 }
 
 void Connections::open(std::size_t index) {
-    lines_[index].end = std::make_unique<LineEnd>(zmq_, config_, index < first_dial_, watched_, index);
+    lines_[index].end = std::make_unique<LineEnd>(
+        zmq_, config_, index < first_dial_, watched_, [this, index] { ready_.emplace_back(index, false); },
+        [this, index] { ready_.emplace_back(index, true); });
     if (curve_) {
         zeromq::encrypt(zmq_, lines_[index].end->handle, *curve_, lines_[index].place);
     } else if (index < first_dial_) {
@@ -193,11 +195,13 @@ void Connections::stir(std::size_t index) {
 }
 
 void Connections::look() {
-    for (const std::uint64_t tag : watched_.ready()) {
-        if (tag % 2 == 0) {
-            stir(tag / 2);
+    ready_.clear();
+    watched_.dispatch();
+    for (const auto& [index, is_monitor] : ready_) {
+        if (is_monitor) {
+            follow(index);
         } else {
-            follow(tag / 2);
+            stir(index);
         }
     }
 }

@@ -134,6 +134,9 @@ private:
     /// How long a dial may be of no use.
     Duration wait_;
     WatchSet watched_;
+    /// The lines that are readable, and whether it is their monitor. They are listed before they are served,
+    /// since serving one may close it.
+    std::vector<std::pair<std::size_t, bool>> ready_;
     /// The one that binds comes first.
     std::vector<Line> lines_;
     std::size_t first_dial_ = 0;

@@ -1,11 +1,6 @@
 #include "transport/protocol/line.h"
 
-#include <sys/epoll.h>
-
 #include <algorithm>
-#include <array>
-
-#include "core/error.h"
 
 namespace weir::transport::protocol {
 namespace {
@@ -42,45 +37,13 @@ void set_up(zeromq::ZmqHandle& socket, const SocketConfig& config, bool binds) {
 
 }  // namespace
 
-WatchSet::WatchSet() : epoll_(::epoll_create1(EPOLL_CLOEXEC)) {
-    if (!epoll_) {
-        throw_errno("cannot make a descriptor to wait on");
-    }
-}
-
-void WatchSet::add(int descriptor, std::uint64_t tag) {
-    epoll_event event{.events = EPOLLIN, .data = {.u64 = tag}};
-    if (::epoll_ctl(fd(), EPOLL_CTL_ADD, descriptor, &event) != 0) {
-        throw_errno("cannot wait on a ZeroMQ socket");
-    }
-}
-
-void WatchSet::remove(int descriptor) {
-    ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
-}
-
-std::span<const std::uint64_t> WatchSet::ready() {
-    std::array<epoll_event, 64> events;
-    const int count = ::epoll_wait(fd(), events.data(), events.size(), 0);
-    ready_.clear();
-    for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
-        ready_.push_back(std::uint64_t{event.data.u64});
-    }
-    return ready_;
-}
-
 LineEnd::LineEnd(const zeromq::ZmqContext& zmq, const SocketConfig& config, bool binds, WatchSet& watched,
-                 std::size_t index)
-    : handle(zmq, binds ? ZMQ_ROUTER : ZMQ_DEALER), monitor(zmq, handle), watched_(watched) {
+                 WatchSet::Handler on_socket, WatchSet::Handler on_monitor)
+    : handle(zmq, binds ? ZMQ_ROUTER : ZMQ_DEALER),
+      monitor(zmq, handle),
+      socket_watch_(watched, handle.fd(), std::move(on_socket)),
+      monitor_watch_(watched, monitor.fd(), std::move(on_monitor)) {
     set_up(handle, config, binds);
-    watched_.add(handle.fd(), 2 * index);
-    watched_.add(monitor.fd(), 2 * index + 1);
-}
-
-LineEnd::~LineEnd() {
-    // libzmq closes the descriptors later, on a thread of its own.
-    watched_.remove(handle.fd());
-    watched_.remove(monitor.fd());
 }
 
 }  // namespace weir::transport::protocol

@@ -215,7 +215,7 @@ public:
 SessionProxy::SessionProxy(const zeromq::ZmqContext& zmq, std::span<const SocketContext> sockets)
     : state_(std::make_unique<State>()) {
     for (const SocketContext& context : sockets) {
-        state_->watched.add(state_->sockets.emplace_back(zmq, context, state_->board).neighbours.fd(), 0);
+        state_->watched.add(state_->sockets.emplace_back(zmq, context, state_->board).neighbours.fd());
     }
 }
 

@@ -5,8 +5,8 @@
 
 #include "transport/channel/shmem/inlet.h"
 #include "transport/channel/shmem/outlet.h"
-#include "transport/channel/shmem/watch_set.h"
 #include "transport/channel/socket.h"
+#include "transport/channel/watch_set.h"
 
 namespace weir::transport::shmem {
 
@@ -30,7 +30,7 @@ struct ShmemPeer {
 
     bool hung_up = false;
     bool refused = false;
-    std::optional<ShmemWatchSet::Watched> socket_watch, outlet_watch, link_watch, inlet_watch;
+    std::optional<WatchSet::Watch> socket_watch, outlet_watch, link_watch, inlet_watch;
 };
 
 /// The connections of one socket: it listens, dials, greets, and clears up after those that end.
@@ -61,7 +61,7 @@ public:
 private:
     struct Listener {
         Fd socket;
-        std::optional<ShmemWatchSet::Watched> watch;
+        std::optional<WatchSet::Watch> watch;
     };
     struct Dialler {
         ChannelAddress address;
@@ -91,7 +91,7 @@ private:
     ShmemArena& arena_;
     Hook on_join_;
     Hook on_leave_;
-    ShmemWatchSet watches_;
+    WatchSet watches_;
     std::vector<ChannelAddress> addresses_;
     std::list<Listener> listeners_;
     Instant accept_due_ = never;

@@ -1,12 +1,10 @@
 #include "transport/channel/zeromq/line_socket.h"
 
 #include <fmt/core.h>
-#include <sys/epoll.h>
 
 #include <algorithm>
 #include <climits>
 
-#include "core/error.h"
 #include "core/options/units.h"
 #include "transport/channel/zeromq/zap_authenticator.h"
 
@@ -41,11 +39,7 @@ LineSocket::LineSocket(const ZmqContext& zmq, const SocketContext& context, int 
     : config_(context.config),
       counters_(context.counters),
       queued_(counts_its_queue(config_) ? std::make_shared<QueuedCount::element_type>() : nullptr),
-      on_event_(context.on_event),
-      epoll_(::epoll_create1(EPOLL_CLOEXEC)) {
-    if (!epoll_) {
-        throw_errno("cannot make a descriptor to wait on");
-    }
+      on_event_(context.on_event) {
     if (std::ranges::any_of(config_.addresses, &ChannelAddress::binds)) {
         add_line(zmq, type);
     }
@@ -80,8 +74,8 @@ ZmqLine& LineSocket::add_line(const ZmqContext& zmq, int type) {
     if (config_.rcv_kernel_size != 0) {
         line.socket.set(ZMQ_RCVBUF, static_cast<int>(config_.rcv_kernel_size));
     }
-    watch(line.socket.fd());
-    watch(line.monitor.fd());
+    watched_.add(line.socket.fd());
+    watched_.add(line.monitor.fd());
     return line;
 }
 
@@ -99,13 +93,6 @@ void LineSocket::secure_lines(const ZmqContext& zmq) {
         if (!config_.addresses[place].binds) {
             encrypt(zmq, (*line++)->socket, *keys, place);
         }
-    }
-}
-
-void LineSocket::watch(int descriptor) {
-    epoll_event event{.events = EPOLLIN};
-    if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0) {
-        throw_errno("cannot wait on a ZeroMQ socket");
     }
 }
 

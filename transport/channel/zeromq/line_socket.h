@@ -2,8 +2,8 @@
 
 #include <list>
 
-#include "core/fd.h"
 #include "transport/channel/socket.h"
+#include "transport/channel/watch_set.h"
 #include "transport/channel/zeromq/addresses.h"
 #include "transport/channel/zeromq/monitor.h"
 
@@ -41,7 +41,7 @@ public:
     void bind() override;
     bool connect() override;
     bool prepare_to_sleep(Readiness wanted) override;
-    int fd() const override { return epoll_.get(); }
+    int fd() const override { return watched_.fd(); }
     Instant deadline() const override;
     bool flushed() const override { return !queued_ || *queued_ == 0; }
 
@@ -49,8 +49,6 @@ protected:
     /// `type` is libzmq's.
     LineSocket(const ZmqContext& zmq, const SocketContext& context, int type);
 
-    /// Makes fd() readable whenever `descriptor` is.
-    void watch(int descriptor);
     void redial(ZmqLine& line);
     /// Carries out the keys `allow_from` and `curve`.
     void secure_lines(const ZmqContext& zmq);
@@ -66,6 +64,8 @@ protected:
 
     const SocketConfig& config_;
     ChannelCounters& counters_;
+    /// The descriptors that make fd() readable.
+    WatchSet watched_;
     /// The one that binds comes first.
     std::vector<std::unique_ptr<ZmqLine>> lines_;
     /// Null unless the end of `linger` could lose messages that a peer is owed.
@@ -75,7 +75,6 @@ private:
     ZmqLine& add_line(const ZmqContext& zmq, int type);
 
     std::function<void(const SocketEvent&)> on_event_;
-    Fd epoll_;
     std::list<ZmqBinding> bindings_;
 };
 

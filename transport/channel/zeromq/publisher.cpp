@@ -96,7 +96,7 @@ public:
             authenticator_ = &zmq.gate();
             zap_domain_ = authenticator_->admit(AllowList(config_.allow_from));
         }
-        watch(bell_->fd());
+        watched_.add(bell_->fd());
     }
 
     Sent try_send(const Message& message) override { return publish(message, 0); }
