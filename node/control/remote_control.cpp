@@ -12,28 +12,28 @@ namespace weir::node {
 namespace {
 
 constexpr std::size_t most_clients = 64;
-constexpr ByteCount longest_request = 96 * kib;
+constexpr std::int64_t longest_request = 96 * kib;
 /// Lets the last replies out when the node exits.
 constexpr int linger_milliseconds = 500;
 
 /// The last part of the next message, and in `first` its first. Nothing if none has come.
 std::optional<std::string> receive_message(transport::zeromq::ZmqHandle& socket, std::string& first) {
-    transport::zeromq::ZmqFrame frame;
+    zmq::message_t frame;
     if (!socket.receive(frame)) {
         return std::nullopt;
     }
-    first = bytes_text(frame.bytes());
-    while (frame.has_more() && socket.receive(frame)) {
+    first = frame.to_string_view();
+    while (frame.more() && socket.receive(frame)) {
     }
-    return std::string(bytes_text(frame.bytes()));
+    return frame.to_string();
 }
 
 }  // namespace
 
 RemoteControl::RemoteControl(const transport::SocketConfig& config, Waiter& waiter, ControlHandler handler)
     : handler_(std::move(handler)) {
-    socket_.set(ZMQ_LINGER, linger_milliseconds);
-    socket_.set_wide(ZMQ_MAXMSGSIZE, longest_request);
+    socket_.set(zmq::sockopt::linger, linger_milliseconds);
+    socket_.set(zmq::sockopt::maxmsgsize, longest_request);
     transport::zeromq::encrypt(zmq_, socket_, transport::zeromq::read_curve_keys(config).value(), SIZE_MAX);
     binding_.emplace(socket_, config.addresses.front(), config);
     watch_ = waiter.watch(socket_.fd());

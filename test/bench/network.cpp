@@ -77,9 +77,9 @@ zeromq::ZmqHandle plain_socket(const zeromq::ZmqContext& context, int type, cons
     zeromq::ZmqHandle socket(context, type);
     // libzmq's default, but no more bytes than a pool holds.
     const int depth = static_cast<int>(std::min<ByteCount>(1000, 64 * mib / trial.size));
-    socket.set(ZMQ_SNDHWM, depth);
-    socket.set(ZMQ_RCVHWM, depth);
-    socket.set(ZMQ_LINGER, 0);
+    socket.set(zmq::sockopt::sndhwm, depth);
+    socket.set(zmq::sockopt::rcvhwm, depth);
+    socket.set(zmq::sockopt::linger, 0);
     return socket;
 }
 
@@ -93,15 +93,15 @@ int checked(int result) {
 /// Messages a second, after a tenth of the duration to warm up.
 double count_plain(const Trial& trial, const std::string& endpoint) {
     const zeromq::ZmqContext context;
-    const zeromq::ZmqHandle socket = plain_socket(context, ZMQ_PULL, trial);
-    checked(zmq_bind(socket.get(), endpoint.c_str()));
-    zeromq::ZmqFrame frame;
+    zeromq::ZmqHandle socket = plain_socket(context, ZMQ_PULL, trial);
+    checked(zmq_bind(socket.handle(), endpoint.c_str()));
+    zmq::message_t frame;
     const std::uint64_t between_clocks = std::max<ByteCount>(1, 64 * kib / trial.size);
     const auto rate_over = [&](Duration length) {
         const Instant start = now();
         std::uint64_t count = 0;
         do {
-            checked(zmq_msg_recv(frame.get(), socket.get(), 0));
+            checked(zmq_msg_recv(frame.handle(), socket.handle(), 0));
         } while (++count % between_clocks != 0 || now() - start < length);
         return static_cast<double>(count) / to_seconds(now() - start);
     };
@@ -119,10 +119,10 @@ double plain_link(const Trial& trial) {
     const Process sender("PUSH", [&]() -> std::string {
         const std::vector<std::byte> payload(trial.size, std::byte{1});
         const zeromq::ZmqContext context;
-        const zeromq::ZmqHandle socket = plain_socket(context, ZMQ_PUSH, trial);
-        checked(zmq_connect(socket.get(), endpoint.c_str()));
+        zeromq::ZmqHandle socket = plain_socket(context, ZMQ_PUSH, trial);
+        checked(zmq_connect(socket.handle(), endpoint.c_str()));
         for (;;) {
-            checked(send(socket.get(), payload.data(), payload.size(), 0));
+            checked(send(socket.handle(), payload.data(), payload.size(), 0));
         }
     });
     return std::stod(receiver.finish());

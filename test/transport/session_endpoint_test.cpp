@@ -85,7 +85,7 @@ struct ArpIgmpResponder {
 /// A push endpoint that is written by hand.
 struct HandPeer {
     HandPeer(const zeromq::ZmqContext& zmq, const ArpIgmpResponder& to) : socket(zmq, ZMQ_DEALER) {
-        zmq_connect(socket.get(), ("tcp://127.0.0.1:" + to.port()).c_str());
+        zmq_connect(socket.handle(), ("tcp://127.0.0.1:" + to.port()).c_str());
     }
 
     void send(const std::string& frame) { socket.send(std::array{Part(text_bytes(frame))}); }
@@ -105,8 +105,9 @@ struct HandPeer {
 
     /// Takes one message, and answers if it is a beat with a new epoch.
     bool answer() {
-        zeromq::ZmqFrame frame;
-        const auto got = socket.receive(frame) ? protocol::read_header(frame.bytes()) : std::nullopt;
+        zmq::message_t frame;
+        const auto got =
+            socket.receive(frame) ? protocol::read_header(zeromq::frame_bytes(frame)) : std::nullopt;
         if (!got || got->kind != WireKind::beat || got->epoch == header.echo) {
             return false;
         }

@@ -12,7 +12,6 @@
 namespace weir::transport::protocol {
 namespace {
 
-using zeromq::ZmqFrame;
 using zeromq::ZmqMonitor;
 
 constexpr Duration dial_patience = 3s;
@@ -32,16 +31,16 @@ Duration longest_silence(Duration heartbeat) {
 
 class ReceivedFrame final : public PartOwner {
 public:
-    static Part adopt(ZmqFrame& frame) {
+    static Part adopt(zmq::message_t& frame) {
         auto* owner = new ReceivedFrame;
-        zmq_msg_move(owner->frame_.get(), frame.get());
-        return Part(owner->frame_.bytes(), owner);
+        owner->frame_.move(frame);
+        return Part(zeromq::frame_bytes(owner->frame_), owner);
     }
 
 private:
     void released() override { delete this; }
 
-    ZmqFrame frame_;
+    zmq::message_t frame_;
 };
 
 }  // namespace
@@ -89,7 +88,7 @@ Connections::Connections(const zeromq::ZmqContext& zmq, const SocketContext& con
 Connections::~Connections() {
     for (Line& line : lines_) {
         if (!line.neighbours.empty()) {
-            zmq_setsockopt(line.end->handle.get(), ZMQ_LINGER, &linger_milliseconds, sizeof(int));
+            zmq_setsockopt(line.end->handle.handle(), ZMQ_LINGER, &linger_milliseconds, sizeof(int));
         }
     }
     counters_.peers.set(0);
@@ -172,7 +171,7 @@ void Connections::send(Connection& to, std::span<const Part> frames) {
     }
     // The call may swallow the news that there is something to read.
     stir(to.line_);
-    ZmqFrame route{Part(text_bytes(to.route_))};
+    zmq::message_t route = zeromq::frame_of(Part(text_bytes(to.route_)));
     if ((!line.dial && line.end->handle.send(route, true) != 0) || line.end->handle.send(frames) != 0) {
         to.closed_ = true;
         suspect(to);
@@ -272,20 +271,20 @@ bool Connections::read() {
 bool Connections::receive(std::size_t index) {
     Line& line = lines_[index];
     zeromq::ZmqHandle& socket = line.end->handle;
-    ZmqFrame route;
-    ZmqFrame frame;
+    zmq::message_t route;
+    zmq::message_t frame;
     if ((!line.dial && !socket.receive(route)) || !socket.receive(frame)) {
         return false;
     }
     ++line.reads;
-    const auto found = line.neighbours.find(bytes_text(route.bytes()));
+    const auto found = line.neighbours.find(route.to_string_view());
     const bool is_new = found == line.neighbours.end();
-    Connection& from = is_new ? add(index, bytes_text(route.bytes())) : found->second;
+    Connection& from = is_new ? add(index, route.to_string_view()) : found->second;
     if (from.stream_.descriptor() < 0) {
         inspect(from, frame);
     }
     for (bool more = true; more;) {
-        more = frame.has_more();
+        more = frame.more();
         frames_.push_back(ReceivedFrame::adopt(frame));
         more = more && socket.receive(frame);
     }
@@ -302,9 +301,9 @@ bool Connections::receive(std::size_t index) {
 }
 
 /// Learns what a connection's first frame tells of it.
-void Connections::inspect(Connection& neighbour, ZmqFrame& frame) {
-    neighbour.stream_ = zeromq::KernelStream(zmq_msg_get(frame.get(), ZMQ_SRCFD));
-    if (const char* address = frame.property("Peer-Address");
+void Connections::inspect(Connection& neighbour, zmq::message_t& frame) {
+    neighbour.stream_ = zeromq::KernelStream(zmq_msg_get(frame.handle(), ZMQ_SRCFD));
+    if (const char* address = zmq_msg_gets(frame.handle(), "Peer-Address");
         address != nullptr && neighbour.address.empty()) {
         neighbour.address = address;
     }

@@ -111,7 +111,7 @@ private:
     void follow(std::size_t index);
     bool receive(std::size_t index);
     Connection& add(std::size_t index, std::string_view route);
-    void inspect(Connection& neighbour, zeromq::ZmqFrame& frame);
+    void inspect(Connection& neighbour, zmq::message_t& frame);
     void handle(Connection& from);
     void meet(Connection& from, std::uint64_t id, const HelloBody& card);
     void refuse(Connection& neighbour, std::string_view cause, std::uint64_t id = 0);

@@ -11,27 +11,27 @@ constexpr int longest_receive_queue = 128;
 
 /// Every option of every socket.
 void set_up(zeromq::ZmqHandle& socket, const SocketConfig& config, bool binds) {
-    socket.set(ZMQ_SNDHWM, longest_send_queue);
-    socket.set(ZMQ_RCVHWM, longest_receive_queue);
+    socket.set(zmq::sockopt::sndhwm, longest_send_queue);
+    socket.set(zmq::sockopt::rcvhwm, longest_receive_queue);
     // Above this libzmq closes the connection. Below it, a message that is too large can be named.
     const ByteCount cap = 2 * std::clamp(config.max_message_size, 8 * gib, 1024 * gib);
-    socket.set_wide(ZMQ_MAXMSGSIZE, static_cast<std::int64_t>(cap));
+    socket.set(zmq::sockopt::maxmsgsize, static_cast<std::int64_t>(cap));
     // Without a domain libzmq takes any garbage for ZMTP 1.0.
-    socket.set_text(ZMQ_ZAP_DOMAIN, "plain");
+    socket.set(zmq::sockopt::zap_domain, "plain");
     if (config.snd_kernel_size != 0) {
-        socket.set(ZMQ_SNDBUF, static_cast<int>(config.snd_kernel_size));
+        socket.set(zmq::sockopt::sndbuf, static_cast<int>(config.snd_kernel_size));
     }
     if (config.rcv_kernel_size != 0) {
-        socket.set(ZMQ_RCVBUF, static_cast<int>(config.rcv_kernel_size));
+        socket.set(zmq::sockopt::rcvbuf, static_cast<int>(config.rcv_kernel_size));
     }
     if (binds) {
-        socket.set(ZMQ_ROUTER_MANDATORY, 1);
-        socket.set(ZMQ_BACKLOG, 1024);
+        socket.set(zmq::sockopt::router_mandatory, 1);
+        socket.set(zmq::sockopt::backlog, 1024);
     } else {
-        socket.set(ZMQ_RECONNECT_IVL, 40);
-        socket.set(ZMQ_RECONNECT_IVL_MAX, 250);
+        socket.set(zmq::sockopt::reconnect_ivl, 40);
+        socket.set(zmq::sockopt::reconnect_ivl_max, 250);
         // The kernel waits ever longer between its tries, and would miss the end of a partition.
-        socket.set(ZMQ_CONNECT_TIMEOUT, 1000);
+        socket.set(zmq::sockopt::connect_timeout, 1000);
     }
 }
 

@@ -36,7 +36,7 @@ std::string url_of(const ChannelAddress& address) {
 
 int try_bind(ZmqHandle& socket, const ChannelAddress& address) {
     const std::string url = url_of(address);
-    while (zmq_bind(socket.get(), url.c_str()) != 0) {
+    while (zmq_bind(socket.handle(), url.c_str()) != 0) {
         if (errno != EINTR) {
             return errno;
         }
@@ -120,7 +120,7 @@ void ZmqBinding::bind_tcp(ZmqHandle& socket, const SocketConfig& config) {
     if (tried.name != "*" && !is_interface) {
         tried.name = numeric_host(tried.name);
     }
-    socket.set(ZMQ_IPV6, tried.name.find(':') != std::string::npos ? 1 : 0);
+    socket.set(zmq::sockopt::ipv6, tried.name.find(':') != std::string::npos);
     int code = tried.port == 0 ? EADDRINUSE : try_bind(socket, tried);
     if (code == EADDRINUSE && (tried.port == 0 || config.auto_bind)) {
         const unsigned ports = config.port_range_max - config.port_range_min + 1U;
@@ -145,7 +145,8 @@ void ZmqBinding::bind_tcp(ZmqHandle& socket, const SocketConfig& config) {
     }
     address_.port = tried.port;
     if (is_interface) {
-        address_.name = parse_endpoint(socket.text(ZMQ_LAST_ENDPOINT).substr(std::strlen("tcp://"))).host;
+        address_.name =
+            parse_endpoint(socket.get(zmq::sockopt::last_endpoint).substr(std::strlen("tcp://"))).host;
     }
 }
 
@@ -154,10 +155,10 @@ void ZmqBinding::bind_local(ZmqHandle& socket) {
         check_path_is_free(address_);
     }
     if (address_.scheme == Scheme::inproc) {
-        socket.set(ZMQ_IPC_FILTER_PID, ::getpid());
+        socket.set(zmq::sockopt::integral_option<ZMQ_IPC_FILTER_PID, pid_t>(), ::getpid());
     }
     const int code = try_bind(socket, address_);
-    socket.set_text(ZMQ_IPC_FILTER_PID, "");
+    socket.set(zmq::sockopt::array_option<ZMQ_IPC_FILTER_PID>(), zmq::const_buffer());
     if (code != 0) {
         refuse(address_, code == ENOENT ? "its folder does not exist" : errno_text(code));
     }
@@ -185,10 +186,10 @@ bool ZmqDial::start(ZmqHandle& socket) {
     if (family == looking_up || family == AF_UNSPEC) {
         return false;
     }
-    socket.set(ZMQ_IPV6, family == AF_INET6 ? 1 : 0);
+    socket.set(zmq::sockopt::ipv6, family == AF_INET6);
     // libzmq gets the name and not the number, so that it finds a peer that comes back elsewhere.
     const std::string url = url_of(address_);
-    while (zmq_connect(socket.get(), url.c_str()) != 0) {
+    while (zmq_connect(socket.handle(), url.c_str()) != 0) {
         if (const int code = errno; code != EINTR) {
             throw_errno("cannot connect to " + address_.text(), code);
         }
@@ -199,9 +200,9 @@ bool ZmqDial::start(ZmqHandle& socket) {
 
 void ZmqDial::restart(ZmqHandle& socket) {
     const std::string url = url_of(address_);
-    while (zmq_disconnect(socket.get(), url.c_str()) != 0 && errno == EINTR) {
+    while (zmq_disconnect(socket.handle(), url.c_str()) != 0 && errno == EINTR) {
     }
-    while (zmq_connect(socket.get(), url.c_str()) != 0 && errno == EINTR) {
+    while (zmq_connect(socket.handle(), url.c_str()) != 0 && errno == EINTR) {
     }
 }
 

@@ -58,21 +58,21 @@ LineSocket::~LineSocket() {
         // Subscriptions wait in the queue of an xsub that has no peer, and are not worth waiting for.
         const bool gives_up = unsent != 0 || (config_.type == SocketType::xsub && line->peers == 0);
         const int linger = gives_up ? 0 : linger_of(config_);
-        zmq_setsockopt(line->socket.get(), ZMQ_LINGER, &linger, sizeof linger);
+        zmq_setsockopt(line->socket.handle(), ZMQ_LINGER, &linger, sizeof linger);
     }
     counters_.peers.set(0);
 }
 
 ZmqLine& LineSocket::add_line(const ZmqContext& zmq, int type) {
     ZmqLine& line = *lines_.emplace_back(std::make_unique<ZmqLine>(zmq, type));
-    line.socket.set(ZMQ_RECONNECT_IVL, first_retry_milliseconds);
-    line.socket.set(ZMQ_RECONNECT_IVL_MAX, longest_retry_milliseconds);
-    line.socket.set(ZMQ_BACKLOG, listen_backlog);
+    line.socket.set(zmq::sockopt::reconnect_ivl, first_retry_milliseconds);
+    line.socket.set(zmq::sockopt::reconnect_ivl_max, longest_retry_milliseconds);
+    line.socket.set(zmq::sockopt::backlog, listen_backlog);
     if (config_.snd_kernel_size != 0) {
-        line.socket.set(ZMQ_SNDBUF, static_cast<int>(config_.snd_kernel_size));
+        line.socket.set(zmq::sockopt::sndbuf, static_cast<int>(config_.snd_kernel_size));
     }
     if (config_.rcv_kernel_size != 0) {
-        line.socket.set(ZMQ_RCVBUF, static_cast<int>(config_.rcv_kernel_size));
+        line.socket.set(zmq::sockopt::rcvbuf, static_cast<int>(config_.rcv_kernel_size));
     }
     watched_.add(line.socket.fd());
     watched_.add(line.monitor.fd());

@@ -82,31 +82,31 @@ ZmqMonitor::ZmqMonitor(const ZmqContext& context, ZmqHandle& socket, std::option
     if (patience) {
         // The kernel then probes an idle connection each second. A host that has rebooted answers with a
         // reset.
-        socket.set(ZMQ_TCP_KEEPALIVE, 1);
-        socket.set(ZMQ_TCP_KEEPALIVE_IDLE, 1);
-        socket.set(ZMQ_TCP_KEEPALIVE_INTVL, 1);
-        socket.set(ZMQ_TCP_KEEPALIVE_CNT, static_cast<int>(*patience / 1s));
+        socket.set(zmq::sockopt::tcp_keepalive, 1);
+        socket.set(zmq::sockopt::tcp_keepalive_idle, 1);
+        socket.set(zmq::sockopt::tcp_keepalive_intvl, 1);
+        socket.set(zmq::sockopt::tcp_keepalive_cnt, static_cast<int>(*patience / 1s));
     }
     static std::atomic<std::uint64_t> made{0};
     const std::string url = "inproc://monitor-" + std::to_string(++made);
     // A full queue would block libzmq's thread, and with it every socket.
-    reader_.set(ZMQ_RCVHWM, 0);
-    if (zmq_socket_monitor(socket.get(), url.c_str(), followed) != 0 ||
-        zmq_connect(reader_.get(), url.c_str()) != 0) {
+    reader_.set(zmq::sockopt::rcvhwm, 0);
+    if (zmq_socket_monitor(socket.handle(), url.c_str(), followed) != 0 ||
+        zmq_connect(reader_.handle(), url.c_str()) != 0) {
         throw_errno("cannot watch a ZeroMQ socket");
     }
 }
 
 ZmqMonitor::~ZmqMonitor() {
-    zmq_socket_monitor(socket_.get(), nullptr, 0);
+    zmq_socket_monitor(socket_.handle(), nullptr, 0);
 }
 
 void ZmqMonitor::poll(const Listener& listener) {
-    ZmqFrame event;
-    ZmqFrame address;
+    zmq::message_t event;
+    zmq::message_t address;
     while (reader_.receive(event) && reader_.receive(address)) {
-        address_ = bytes_text(address.bytes());
-        const std::byte* fields = event.bytes().data();
+        address_ = address.to_string_view();
+        const std::byte* fields = event.data<std::byte>();
         take(load<std::uint16_t>(fields), load<std::int32_t>(fields + sizeof(std::uint16_t)), listener);
         settle(listener);
     }

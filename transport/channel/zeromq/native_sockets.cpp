@@ -24,7 +24,7 @@ constexpr int most_drops = 64;
 
 class ReceivedFrame final : public PartOwner {
 public:
-    ZmqFrame frame;
+    zmq::message_t frame;
 
 private:
     void released() override { delete this; }
@@ -37,13 +37,13 @@ public:
         : LineSocket(zmq, context, type) {
         const ByteCount cap = std::max(least_hard_cap, 2 * config_.max_message_size);
         for (const auto& line : lines_) {
-            line->socket.set_text(ZMQ_ROUTING_ID, config_.identity);
-            line->socket.set(ZMQ_SNDHWM, static_cast<int>(config_.snd_buf_size));
-            line->socket.set(ZMQ_RCVHWM, static_cast<int>(config_.rcv_buf_size));
-            line->socket.set_wide(
-                ZMQ_MAXMSGSIZE, static_cast<std::int64_t>(can_receive(config_.type) ? cap : longest_command));
+            line->socket.set(zmq::sockopt::routing_id, config_.identity);
+            line->socket.set(zmq::sockopt::sndhwm, static_cast<int>(config_.snd_buf_size));
+            line->socket.set(zmq::sockopt::rcvhwm, static_cast<int>(config_.rcv_buf_size));
+            line->socket.set(zmq::sockopt::maxmsgsize,
+                             static_cast<std::int64_t>(can_receive(config_.type) ? cap : longest_command));
             // Without a domain libzmq takes any garbage for ZMTP 1.0, which has no greeting, and delivers it.
-            line->socket.set_text(ZMQ_ZAP_DOMAIN, "plain");
+            line->socket.set(zmq::sockopt::zap_domain, "plain");
         }
         secure_lines(zmq);
     }
@@ -168,8 +168,8 @@ private:
         // A message arrives whole, so only its first part can be absent.
         while (line.socket.receive(spare_->frame)) {
             ReceivedFrame* const owner = std::exchange(spare_, std::make_unique<ReceivedFrame>()).release();
-            incoming_.parts.emplace_back(owner->frame.bytes(), owner);
-            if (!owner->frame.has_more()) {
+            incoming_.parts.emplace_back(frame_bytes(owner->frame), owner);
+            if (!owner->frame.more()) {
                 incoming_.publication = publications_.of(owner->frame);
                 return true;
             }
@@ -223,9 +223,10 @@ public:
         : NativeSocket(zmq, context, type) {
         for (const auto& line : lines_) {
             // libzmq drops the subscriptions that do not fit in the queue.
-            line->socket.set(ZMQ_SNDHWM, type == ZMQ_SUB || config_.snd_buf_size == 0
-                                             ? 0
-                                             : static_cast<int>(std::max(config_.snd_buf_size, max_queue)));
+            line->socket.set(zmq::sockopt::sndhwm,
+                             type == ZMQ_SUB || config_.snd_buf_size == 0
+                                 ? 0
+                                 : static_cast<int>(std::max(config_.snd_buf_size, max_queue)));
         }
     }
 
@@ -248,8 +249,10 @@ public:
 private:
     void announce(const PrefixChange& change) {
         for (const auto& line : lines_) {
-            if (config_.type == SocketType::sub) {
-                line->socket.set_text(change.starts ? ZMQ_SUBSCRIBE : ZMQ_UNSUBSCRIBE, change.prefix);
+            if (config_.type == SocketType::sub && change.starts) {
+                line->socket.set(zmq::sockopt::subscribe, change.prefix);
+            } else if (config_.type == SocketType::sub) {
+                line->socket.set(zmq::sockopt::unsubscribe, change.prefix);
             } else {
                 line->socket.send(std::array{change.part()});
             }
@@ -262,7 +265,7 @@ class Requester final : public NativeSocket {
 public:
     Requester(const ZmqContext& zmq, const SocketContext& context) : NativeSocket(zmq, context, ZMQ_REQ) {
         for (const auto& line : lines_) {
-            line->socket.set(ZMQ_REQ_RELAXED, 1);
+            line->socket.set(zmq::sockopt::req_relaxed, 1);
         }
     }
 
@@ -314,9 +317,9 @@ class Router : public NativeSocket {
 public:
     Router(const ZmqContext& zmq, const SocketContext& context) : NativeSocket(zmq, context, ZMQ_ROUTER) {
         for (const auto& line : lines_) {
-            line->socket.set(ZMQ_ROUTER_MANDATORY, 1);
+            line->socket.set(zmq::sockopt::router_mandatory, 1);
             // A peer that restarts has its old identity, which libzmq may not have let go of yet.
-            line->socket.set(ZMQ_ROUTER_HANDOVER, 1);
+            line->socket.set(zmq::sockopt::router_handover, 1);
         }
     }
 

@@ -9,14 +9,14 @@ std::uint64_t new_publication() {
     return ++last;
 }
 
-std::uint64_t ZmqPublications::of(ZmqFrame& frame) {
-    const auto [found, is_new] = connections_.try_emplace(frame.property("Socket-Type"));
+std::uint64_t ZmqPublications::of(zmq::message_t& frame) {
+    const auto [found, is_new] = connections_.try_emplace(zmq_msg_gets(frame.handle(), "Socket-Type"));
     Connection& connection = found->second;
     if (is_new) {
-        connection.descriptor = zmq_msg_get(frame.get(), ZMQ_SRCFD);
+        connection.descriptor = zmq_msg_get(frame.handle(), ZMQ_SRCFD);
     }
-    if (is_new || frame.bytes().size() < connection.kept.bytes().size()) {
-        zmq_msg_copy(connection.kept.get(), frame.get());
+    if (is_new || frame.size() < connection.kept.size()) {
+        connection.kept.copy(frame);
     }
     connection.closed = false;
     return connection.publication;

@@ -17,7 +17,7 @@ std::uint64_t new_publication();
 /// place.
 class ZmqPublications {
 public:
-    std::uint64_t of(ZmqFrame& frame);
+    std::uint64_t of(zmq::message_t& frame);
     /// Forgets the connections that were closed at the last call too. Call it when nothing waits to be
     /// received.
     void sweep(const std::function<bool(int descriptor)>& is_open);
@@ -27,7 +27,7 @@ private:
         std::uint64_t publication = new_publication();
         int descriptor = -1;
         bool closed = false;
-        ZmqFrame kept;
+        zmq::message_t kept;
     };
 
     std::unordered_map<const char*, Connection> connections_;

@@ -82,18 +82,20 @@ struct SubscriberState {
     bool has_joined() const { return handshake_ends == never; }
 };
 
+/// Speaks ZMTP itself over a ZMQ_STREAM socket. libzmq's PUB socket drops messages for a slow subscriber
+/// without telling anyone, and weir counts the drops of each subscriber.
 class Publisher final : public LineSocket {
 public:
     Publisher(const ZmqContext& zmq, const SocketContext& context)
         : LineSocket(zmq, context, ZMQ_STREAM), longest_run_(std::clamp(config_.snd_buf_size / 16, 1U, 32U)) {
         for (const auto& line : lines_) {
             // The backlog is the limit, since libzmq would count the pieces of a message.
-            line->socket.set(ZMQ_SNDHWM, 0);
+            line->socket.set(zmq::sockopt::sndhwm, 0);
             // Bytes that were meant for one connection must not start the next.
-            line->socket.set(ZMQ_IMMEDIATE, 1);
+            line->socket.set(zmq::sockopt::immediate, 1);
         }
         if (config_.checks_addresses()) {
-            authenticator_ = &zmq.gate();
+            authenticator_ = &zmq.authenticator();
             zap_domain_ = authenticator_->admit(AllowList(config_.allow_from));
         }
         watched_.add(bell_->fd());
@@ -202,22 +204,22 @@ private:
     }
 
     /// An empty frame closes the connection.
-    static bool write(SubscriberState& peer, ZmqFrame&& frame) {
-        ZmqFrame route{Part(text_bytes(peer.route))};
+    static bool write(SubscriberState& peer, zmq::message_t&& frame) {
+        zmq::message_t route = frame_of(Part(text_bytes(peer.route)));
         return peer.line->socket.send(route, true) == 0 && peer.line->socket.send(frame, false) == 0;
     }
 
     bool write(SubscriberState& peer, std::span<const Part> pieces) const {
         for (const Part& piece : pieces.first(pieces.size() - 1)) {
-            if (!write(peer, ZmqFrame(piece))) {
+            if (!write(peer, frame_of(piece))) {
                 return false;
             }
         }
         if (++peer.run < longest_run_) {
-            return write(peer, ZmqFrame(pieces.back()));
+            return write(peer, frame_of(pieces.back()));
         }
         auto* receipt = new Receipt(pieces.back(), peer.backlog, std::exchange(peer.run, 0));
-        return write(peer, ZmqFrame(receipt->bytes(), *receipt));
+        return write(peer, frame_of(receipt->bytes(), *receipt));
     }
 
     void serve(ZmqLine& line, Instant time) {
@@ -226,16 +228,16 @@ private:
                 hang_up(line);
             }
         });
-        ZmqFrame route;
-        ZmqFrame block;
+        zmq::message_t route;
+        zmq::message_t block;
         for (int i = 0; i < most_blocks && line.socket.receive(route) && line.socket.receive(block); ++i) {
-            const auto found = subscribers_.find({&line, std::string(bytes_text(route.bytes()))});
-            if (found != subscribers_.end() && block.bytes().empty()) {
+            const auto found = subscribers_.find({&line, route.to_string()});
+            if (found != subscribers_.end() && block.empty()) {
                 lose(found->second);
             } else if (found != subscribers_.end()) {
-                read(found->second, bytes_text(block.bytes()));
-            } else if (block.bytes().empty()) {
-                greet(line, std::string(bytes_text(route.bytes())), block.property("Peer-Address"));
+                read(found->second, block.to_string_view());
+            } else if (block.empty()) {
+                greet(line, route.to_string(), zmq_msg_gets(block.handle(), "Peer-Address"));
             }
         }
         if (time >= line.redial_at) {
@@ -263,14 +265,14 @@ private:
             .decoder = ZmtpDecoder(std::max(longest_subscription, receives ? config_.max_message_size : 0))};
         if (!line.dial && authenticator_ != nullptr &&
             !authenticator_->admits_host(zap_domain_, peer.address)) {
-            if (write(peer, ZmqFrame())) {
+            if (write(peer, zmq::message_t())) {
                 count_refusal(peer.address, "it is not in 'allow_from'");
             }
             return;
         }
         peer.backlog->bell = bell_;
         const std::string opening = zmtp_opening(receives ? "XPUB" : "PUB");
-        if (write(peer, ZmqFrame(Part(text_bytes(opening))))) {
+        if (write(peer, frame_of(Part(text_bytes(opening))))) {
             subscribers_.emplace(std::pair(&line, route), std::move(peer));
         }
     }
@@ -379,7 +381,7 @@ private:
         if (std::exchange(peer.gone, true)) {
             return;
         }
-        write(peer, ZmqFrame());
+        write(peer, zmq::message_t());
         for (const std::string& prefix : std::exchange(peer.prefixes, {})) {
             cancel(peer, prefix);
         }

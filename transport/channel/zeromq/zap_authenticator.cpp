@@ -18,9 +18,9 @@ constexpr std::size_t most_logged = 256;
 /// Waits for the next one. It is empty once the context ends.
 std::vector<std::string> receive_request(ZmqHandle& socket) {
     std::vector<std::string> request;
-    for (ZmqFrame frame; request.empty() || frame.has_more();) {
-        if (zmq_msg_recv(frame.get(), socket.get(), 0) >= 0) {
-            request.emplace_back(bytes_text(frame.bytes()));
+    for (zmq::message_t frame; request.empty() || frame.more();) {
+        if (zmq_msg_recv(frame.handle(), socket.handle(), 0) >= 0) {
+            request.emplace_back(frame.to_string_view());
         } else if (errno != EINTR) {
             return {};
         }
@@ -32,7 +32,7 @@ std::vector<std::string> receive_request(ZmqHandle& socket) {
 
 ZapAuthenticator::ZapAuthenticator(const ZmqContext& context) {
     ZmqHandle socket(context, ZMQ_REP);
-    if (zmq_bind(socket.get(), "inproc://zeromq.zap.01") != 0) {
+    if (zmq_bind(socket.handle(), "inproc://zeromq.zap.01") != 0) {
         throw_errno("cannot start to check who connects");
     }
     sigset_t all;
@@ -110,19 +110,19 @@ bool ZapAuthenticator::lets_in(std::span<const std::string> request) {
 
 void check_addresses(const ZmqContext& context, ZmqHandle& socket, const SocketConfig& config) {
     if (AllowList hosts(config.allow_from); config.checks_addresses() && !hosts.admits_everyone()) {
-        socket.set_text(ZMQ_ZAP_DOMAIN, context.gate().admit(std::move(hosts)));
+        socket.set(zmq::sockopt::zap_domain, context.authenticator().admit(std::move(hosts)));
     }
 }
 
 void encrypt(const ZmqContext& context, ZmqHandle& socket, const CurveKeys& keys, std::size_t place) {
     if (place == SIZE_MAX) {
-        socket.set_text(ZMQ_ZAP_DOMAIN, context.gate().admit(keys.allowed));
-        socket.set(ZMQ_CURVE_SERVER, 1);
+        socket.set(zmq::sockopt::zap_domain, context.authenticator().admit(keys.allowed));
+        socket.set(zmq::sockopt::curve_server, 1);
     } else {
-        socket.set_text(ZMQ_CURVE_SERVERKEY, keys.servers.at(place));
-        socket.set_text(ZMQ_CURVE_PUBLICKEY, keys.own.public_key);
+        socket.set(zmq::sockopt::curve_serverkey, keys.servers.at(place));
+        socket.set(zmq::sockopt::curve_publickey, keys.own.public_key);
     }
-    socket.set_text(ZMQ_CURVE_SECRETKEY, keys.own.secret_key);
+    socket.set(zmq::sockopt::curve_secretkey, keys.own.secret_key);
 }
 
 }  // namespace weir::transport::zeromq
