@@ -1,8 +1,6 @@
 find_library(zmq_library zmq REQUIRED)
-find_package(nlohmann_json REQUIRED)
 
-weir_layer(devices ON drivers USES ${zmq_library} nlohmann_json::nlohmann_json
-           EXCEPT "/devices/sinks/kafka/module/[^/]*$")
+weir_layer(devices ON drivers USES ${zmq_library} EXCEPT "/devices/sinks/kafka/module/[^/]*$")
 # This layer and those above it see the installed headers too.
 file(CREATE_LINK "${PROJECT_SOURCE_DIR}/include/weir" "${PROJECT_BINARY_DIR}/include/devices/weir" SYMBOLIC)
 

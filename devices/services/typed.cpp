@@ -2,17 +2,23 @@
 
 #include <fmt/core.h>
 
-#include <bit>
-#include <nlohmann/json.hpp>
+#include <map>
+#include <optional>
 #include <set>
 
 #include "core/error.h"
 #include "core/text.h"
+#include "transport/channel/cbor.h"
 
 namespace weir::devices {
 namespace {
 
-using Json = nlohmann::json;
+using transport::CborItem;
+using transport::put_cbor;
+using Kind = CborItem::Kind;
+
+constexpr std::string_view not_whole = "is not one whole item of CBOR without tags";
+constexpr std::string_view wrong_form = "is not of the form [type, {fields}]";
 
 void require(bool holds, std::string_view fault) {
     if (!holds) {
@@ -32,188 +38,130 @@ std::string_view checked_text(std::string_view text) {
     return text;
 }
 
-std::string name_of(const weir_value& value) {
-    return std::string(checked_text({value.name, value.name_length}));
+std::string_view name_of(const weir_value& value) {
+    return checked_text({value.name, value.name_length});
 }
 
-/// Takes one value, with all that it holds, off the front.
-Json take_value(std::span<const weir_value>& values, std::size_t depth) {
+static_assert(static_cast<int>(Kind::null) == WEIR_VALUE_NONE &&
+                  static_cast<int>(Kind::map) == WEIR_VALUE_RECORD,
+              "CborItem lists its kinds in the order of weir_value_kind");
+
+CborItem item_of(const weir_value& value) {
+    require(value.kind <= WEIR_VALUE_RECORD, "has a value of no known kind");
+    const auto kind = static_cast<Kind>(value.kind);
+    if (kind == Kind::text || kind == Kind::bytes) {
+        const std::string_view data(static_cast<const char*>(value.data), value.word);
+        return {.kind = kind, .text = kind == Kind::text ? checked_text(data) : data};
+    }
+    if (kind == Kind::negative) {
+        return value.word > INT64_MAX ? CborItem{kind, ~value.word} : CborItem{Kind::count, value.word};
+    }
+    return {kind, value.word};
+}
+
+/// Takes one value, with all that it holds, off the front of `values`, and appends it to `out`.
+void write_value(std::span<const weir_value>& values, std::size_t depth, std::string& out) {
     require(!values.empty(), "has fewer values than it says");
-    const weir_value& value = values.front();
+    const CborItem item = item_of(values.front());
     values = values.subspan(1);
-    const auto* data = static_cast<const char*>(value.data);
-    switch (value.kind) {
-        case WEIR_VALUE_NONE:
-            return nullptr;
-        case WEIR_VALUE_FLAG:
-            return value.word != 0;
-        case WEIR_VALUE_COUNT:
-            return value.word;
-        case WEIR_VALUE_NEGATIVE:
-            return static_cast<std::int64_t>(value.word);
-        case WEIR_VALUE_REAL:
-            return std::bit_cast<double>(value.word);
-        case WEIR_VALUE_TEXT:
-            return std::string(checked_text({data, value.word}));
-        case WEIR_VALUE_BYTES:
-            return Json::binary(std::vector<std::uint8_t>(data, data + value.word));
-        default:
-            require(value.kind == WEIR_VALUE_LIST || value.kind == WEIR_VALUE_RECORD,
-                    "has a value of no known kind");
+    put_cbor(out, item);
+    if (item.kind != Kind::list && item.kind != Kind::map) {
+        return;
     }
     check_limits(0, 0, depth);
-    Json result = value.kind == WEIR_VALUE_LIST ? Json::array() : Json::object();
-    for (std::uint64_t i = 0; i < value.word; ++i) {
-        const weir_value* first = values.data();
-        Json item = take_value(values, depth + 1);
-        if (result.is_array()) {
-            result.push_back(std::move(item));
-        } else {
-            require(result.emplace(name_of(*first), std::move(item)).second, "repeats a field");
-        }
+    // A record's fields are sent in the order of their names.
+    std::map<std::string_view, std::string> fields;
+    for (std::uint64_t i = 0; i < item.number; ++i) {
+        const weir_value* member = values.data();
+        std::string field;
+        write_value(values, depth + 1, item.kind == Kind::list ? out : field);
+        require(item.kind == Kind::list || fields.emplace(name_of(*member), std::move(field)).second,
+                "repeats a field");
     }
-    return result;
+    for (const auto& [name, field] : fields) {
+        put_cbor(out, {.kind = Kind::text, .text = name});
+        out += field;
+    }
 }
 
-/// An iterator whose place the Reader can see. The end has none.
-struct Cursor {
-    using iterator_category = std::input_iterator_tag;
-    using value_type = char;
-    using difference_type = std::ptrdiff_t;
-    using pointer = const char*;
-    using reference = char;
+CborItem take_item(std::string_view& rest) {
+    require(!rest.starts_with('\x5f') && !rest.starts_with('\x7f'), "has a string of indefinite length");
+    const CborItem item = transport::take_cbor(rest).value_or(CborItem());
+    require(item.kind != Kind::other, not_whole);
+    return item;
+}
 
-    ByteView* rest = nullptr;
-
-    char operator*() const { return static_cast<char>(rest->front()); }
-    Cursor& operator++() {
-        *rest = rest->subspan(1);
-        return *this;
+weir_value value_of(const CborItem& item, std::string_view name, TypedValues& result) {
+    require(item.kind != Kind::end, not_whole);
+    weir_value value{static_cast<std::uint64_t>(item.kind), name.data(), name.size(), item.number};
+    if (item.kind == Kind::text || item.kind == Kind::bytes) {
+        value.word = item.text.size();
+        value.data =
+            result.texts.emplace_back(item.kind == Kind::text ? checked_text(item.text) : item.text).data();
+    } else if (item.kind == Kind::negative) {
+        require(item.number <= INT64_MAX, "has an integer below -2^63");
+        value.word = ~item.number;
     }
-    bool operator==(const Cursor& /*end*/) const { return rest->empty(); }
-};
+    return value;
+}
 
-/// Takes the parser's events, so that the limits hold before anything is built.
-class Reader {
-public:
-    Reader(const ByteView& rest, TypedValues& result) : rest_(rest), result_(result) {}
-
-    bool null() { return add(WEIR_VALUE_NONE, 0); }
-    bool boolean(bool flag) { return add(WEIR_VALUE_FLAG, flag ? 1 : 0); }
-    bool number_unsigned(std::uint64_t count) { return add(WEIR_VALUE_COUNT, count); }
-    bool number_integer(std::int64_t number) {
-        // The parser wraps these round.
-        require(number < 0, "has an integer below -2^63");
-        return add(WEIR_VALUE_NEGATIVE, static_cast<std::uint64_t>(number));
-    }
-    bool number_float(double real, const std::string& /*text*/) {
-        return add(WEIR_VALUE_REAL, std::bit_cast<std::uint64_t>(real));
-    }
-    bool string(std::string& text) {
-        if (std::exchange(wants_type_, false)) {
-            return key(text);
+/// Adds `item` to `result`, and takes its members off the front of `rest`.
+void read_value(const CborItem& item, std::string_view name, std::string_view& rest, std::size_t depth,
+                TypedValues& result) {
+    const std::size_t index = result.values.size();
+    result.values.push_back(value_of(item, name, result));
+    const bool has_members = item.kind == Kind::list || item.kind == Kind::map;
+    check_limits(0, result.values.size(), has_members ? depth : 0);
+    std::set<std::string_view> names;
+    for (std::uint64_t count = 1; has_members && (item.indefinite || count <= item.number); ++count) {
+        CborItem member = take_item(rest);
+        if (item.indefinite && member.kind == Kind::end) {
+            break;
         }
-        return add(WEIR_VALUE_TEXT, text.size(), keep(checked_text(text)).data());
-    }
-    bool binary(Json::binary_t& bytes) {
-        return add(WEIR_VALUE_BYTES, bytes.size(),
-                   keep({reinterpret_cast<const char*>(bytes.data()), bytes.size()}).data());
-    }
-    bool key(std::string& text) {
-        name_ = keep(checked_text(text));
-        require(open_.empty() || open_.back().names.insert(name_).second, "repeats a field");
-        return look_ahead();
-    }
-
-    bool start_array(std::size_t /*size*/) {
-        if (!std::exchange(begun_, true)) {
-            wants_type_ = true;
-            return look_ahead();
+        std::string_view key = "";
+        if (item.kind == Kind::map) {
+            require(member.kind == Kind::text, "has a name that is no text");
+            key = result.texts.emplace_back(checked_text(member.text));
+            require(names.insert(key).second, "repeats a field");
+            member = take_item(rest);
         }
-        return open(WEIR_VALUE_LIST);
+        read_value(member, key, rest, depth + 1, result);
+        result.values[index].word = count;
     }
-    bool start_object(std::size_t /*size*/) { return open(WEIR_VALUE_RECORD); }
-    bool end_object() { return end_array(); }
-    bool end_array() {
-        require_form(!result_.values.empty());
-        if (!open_.empty()) {
-            open_.pop_back();
-        }
-        return look_ahead();
-    }
-
-    static bool parse_error(std::size_t /*at*/, const std::string& /*token*/,
-                            const Json::exception& /*error*/) {
-        return false;
-    }
-
-    /// The parser recurses into the chunks of a string without an event and without a bound, so a peer could
-    /// overflow the stack.
-    bool look_ahead() const {
-        require(rest_.empty() || (rest_.front() != std::byte{0x5F} && rest_.front() != std::byte{0x7F}),
-                "has a string of indefinite length");
-        return true;
-    }
-
-private:
-    struct Container {
-        std::size_t index = 0;
-        std::set<std::string_view> names;
-    };
-
-    static void require_form(bool holds) { require(holds, "is not of the form [type, {fields}]"); }
-
-    std::string_view keep(std::string_view text) { return result_.texts.emplace_back(text); }
-
-    bool add(weir_value_kind kind, std::uint64_t word, const void* data = nullptr) {
-        if (open_.empty()) {
-            require_form(begun_ && !wants_type_ && kind == WEIR_VALUE_RECORD && result_.values.empty());
-        } else {
-            ++result_.values[open_.back().index].word;
-        }
-        result_.values.push_back({kind, name_.data(), name_.size(), word, data});
-        name_ = "";
-        check_limits(0, result_.values.size(), 0);
-        return look_ahead();
-    }
-
-    bool open(weir_value_kind kind) {
-        add(kind, 0);
-        open_.push_back({result_.values.size() - 1});
-        check_limits(0, 0, open_.size());
-        return true;
-    }
-
-    const ByteView& rest_;
-    TypedValues& result_;
-    std::vector<Container> open_;
-    std::string_view name_;
-    bool begun_ = false;
-    bool wants_type_ = false;
-};
+}
 
 }  // namespace
 
 transport::Part encode_typed(std::span<const weir_value> values) {
     require(!values.empty() && values.front().kind == WEIR_VALUE_RECORD, "must start with a record");
     check_limits(0, values.size(), 0);
-    Json message = Json::array();
-    message.push_back(name_of(values.front()));
-    message.push_back(take_value(values, 1));
+    std::string bytes;
+    put_cbor(bytes, {Kind::list, 2});
+    put_cbor(bytes, {.kind = Kind::text, .text = name_of(values.front())});
+    write_value(values, 1, bytes);
     require(values.empty(), "has more values than it says");
-    const std::vector<std::uint8_t> bytes = Json::to_cbor(message);
     check_limits(bytes.size(), 0, 0);
-    return transport::Part::copy_of(std::as_bytes(std::span(bytes)));
+    return transport::Part::copy_of(bytes);
 }
 
 void decode_typed(ByteView bytes, TypedValues& result) {
     result.values.clear();
     result.texts.clear();
     check_limits(bytes.size(), 0, 0);
-    Reader reader(bytes, result);
-    reader.look_ahead();
-    require(Json::sax_parse(Cursor{&bytes}, Cursor{}, &reader, Json::input_format_t::cbor),
-            "is not one whole item of CBOR without tags");
+    std::string_view rest = bytes_text(bytes);
+    const auto take = [&rest](Kind kind) {
+        const CborItem item = take_item(rest);
+        require(item.kind == kind, wrong_form);
+        return item;
+    };
+    const CborItem pair = take(Kind::list);
+    require(pair.indefinite || pair.number == 2, wrong_form);
+    const std::string_view type = result.texts.emplace_back(checked_text(take(Kind::text).text));
+    read_value(take(Kind::map), type, rest, 1, result);
+    if (pair.indefinite) {
+        take(Kind::end);
+    }
+    require(rest.empty(), not_whole);
 }
 
 }  // namespace weir::devices

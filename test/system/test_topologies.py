@@ -242,7 +242,10 @@ def test_typed_messages_are_cbor_and_malformed_ones_are_counted(folder, peer):
     malformed = [b"", b"text", good[:-1], good + b"\0", start + b"\xa2\x61a\x01\x61a\x02",
                  start + b"\xa1\x61a\x61\xff", start + b"\xa1\x61a" + b"\x7f" * 500000,
                  start + b"\xa1" + b"\x7f\x60" * 250000, start + b"\xa1\x61a" + b"\x81" * 500000,
-                 start + b"\xa1\x61a\x5b" + b"\x7f" * 8, b"\x5f" * 500000]
+                 start + b"\xa1\x61a\x5b" + b"\x7f" * 8, b"\x5f" * 500000,
+                 start + b"\xa1\x61a\xff", start + b"\xbf\x61a\xff", start + b"\xbf"]
+    # Lists and maps of indefinite length, which hold a real of 16 bits.
+    indefinite = b"\x9f\x64echo\xbf\x61b\x9f\xf9\x3e\x00\xff\x61a\x20\xff\xff"
     malformed += map(cbor2.dumps, [
         fields, 1, [], ["echo"], [1, {}], [{}], ["echo", []], ["echo", "echo", {}], ["echo", {}, {}],
         ["echo", {1: 2}], ["echo", {"a": 2**64}], ["echo", {"a": -2**63 - 1}], ["echo", nested(33)],
@@ -252,13 +255,14 @@ def test_typed_messages_are_cbor_and_malformed_ones_are_counted(folder, peer):
     with Node(folder, config) as node:
         pair = peer(zmq.PAIR, "a")
         for message in (*malformed, good, cbor2.dumps(["echo", nested(32)]), cbor2.dumps(["read", fields]),
-                        cbor2.dumps(["other", {}])):
+                        cbor2.dumps(["other", {}]), indefinite):
             pair.send(message)
         assert cbor2.loads(pair.recv()) == ["echo", fields]
         assert cbor2.loads(pair.recv()) == ["echo", nested(32)]
         del fields["nested"]
         assert cbor2.loads(pair.recv()) == ["found", {**fields, "list": [4, -1.5]}]
         assert pair.recv() == b"default"
+        assert pair.recv() == start + b"\xa2\x61a\x20\x61b\x81\xfa\x3f\xc0\x00\x00"
         entry = node.stop().expect(0).report["devices"]["echo"]
     assert entry["channels"][0]["dropped"] == {"malformed": len(malformed)}
     assert (entry["errors"], entry["restarts"]) == (len(malformed), 0)

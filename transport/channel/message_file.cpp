@@ -1,17 +1,17 @@
 #include "transport/channel/message_file.h"
 
-#include <cbor.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <array>
 #include <optional>
 
 #include "core/error.h"
 
 namespace weir::transport {
 namespace {
+
+using Kind = CborItem::Kind;
 
 constexpr std::string_view signature = "weir messages";
 constexpr std::uint64_t file_version = 1;
@@ -32,33 +32,21 @@ MessageFileWriter::MessageFileWriter(const std::string& path, std::string_view i
             throw_errno("cannot create " + path_);
         }
     }
-    put_head(cbor_encode_array_start, header_fields);
-    put_text(signature);
-    put_head(cbor_encode_uint, file_version);
-    put_text(identity);
+    put_cbor(buffer_, {Kind::list, header_fields});
+    put_cbor(buffer_, {.kind = Kind::text, .text = signature});
+    put_cbor(buffer_, {Kind::count, file_version});
+    put_cbor(buffer_, {.kind = Kind::text, .text = identity});
     flush();
 }
 
-void MessageFileWriter::put_head(std::size_t (*encode)(std::uint64_t, unsigned char*, std::size_t),
-                                 std::uint64_t value) {
-    std::array<unsigned char, 9> head{};
-    buffer_.append(reinterpret_cast<const char*>(head.data()), encode(value, head.data(), head.size()));
-}
-
-void MessageFileWriter::put_text(std::string_view text) {
-    put_head(cbor_encode_string_start, text.size());
-    buffer_ += text;
-}
-
 void MessageFileWriter::write(WallTime time, bool sent, const Message& message) {
-    put_head(cbor_encode_array_start, record_fields);
-    put_head(cbor_encode_uint, time);
-    put_text(sent ? "tx" : "rx");
-    put_head(cbor_encode_uint, sent ? 0 : message.publication);
-    put_head(cbor_encode_array_start, message.parts.size());
+    put_cbor(buffer_, {Kind::list, record_fields});
+    put_cbor(buffer_, {Kind::count, time});
+    put_cbor(buffer_, {.kind = Kind::text, .text = sent ? "tx" : "rx"});
+    put_cbor(buffer_, {Kind::count, sent ? 0 : message.publication});
+    put_cbor(buffer_, {Kind::list, message.parts.size()});
     for (const Part& part : message.parts) {
-        put_head(cbor_encode_bytestring_start, part.size());
-        buffer_ += part.text();
+        put_cbor(buffer_, {.kind = Kind::bytes, .text = part.text()});
     }
     ends_.push_back(buffer_.size());
     if (buffer_.size() >= chunk) {
@@ -80,54 +68,24 @@ void MessageFileWriter::flush() {
     buffer_.clear();
 }
 
-struct MessageFileReader::Item {
-    /// Nothing for the kinds that a message file does not have.
-    std::optional<unsigned> type;
-    /// An integer's value, or an array's length.
-    std::uint64_t number = 0;
-    std::string_view text;
-
-    template <cbor_type Type, class Number>
-    static void on_number(void* item, Number number) {
-        *static_cast<Item*>(item) = {.type = Type, .number = number};
-    }
-
-    template <cbor_type Type>
-    static void on_text(void* item, cbor_data data, std::size_t size) {
-        *static_cast<Item*>(item) = {.type = Type, .text = {reinterpret_cast<const char*>(data), size}};
-    }
-
-    static cbor_callbacks callbacks() {
-        cbor_callbacks all = cbor_empty_callbacks;
-        all.uint8 = on_number<CBOR_TYPE_UINT>;
-        all.uint16 = on_number<CBOR_TYPE_UINT>;
-        all.uint32 = on_number<CBOR_TYPE_UINT>;
-        all.uint64 = on_number<CBOR_TYPE_UINT>;
-        all.array_start = on_number<CBOR_TYPE_ARRAY>;
-        all.string = on_text<CBOR_TYPE_STRING>;
-        all.byte_string = on_text<CBOR_TYPE_BYTESTRING>;
-        return all;
-    }
-};
-
 MessageFileReader::MessageFileReader(const std::string& path)
     : path_(path), fd_(::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
     if (!fd_) {
         throw_errno("cannot open " + path);
     }
     try {
-        const std::uint64_t fields = take(CBOR_TYPE_ARRAY).number;
-        if (take(CBOR_TYPE_STRING).text != signature) {
+        const std::uint64_t fields = take(Kind::list).number;
+        if (take(Kind::text).text != signature) {
             fail();
         }
-        if (const std::uint64_t version = take(CBOR_TYPE_UINT).number; version != file_version) {
+        if (const std::uint64_t version = take(Kind::count).number; version != file_version) {
             throw Error(fmt::format("{}: a message file of version {}, and this weir reads version {}", path,
                                     version, file_version));
         }
         if (fields != header_fields) {
             fail();
         }
-        identity_ = take(CBOR_TYPE_STRING).text;
+        identity_ = take(Kind::text).text;
     } catch (const EndOfFile&) {
         fail();
     }
@@ -139,18 +97,18 @@ bool MessageFileReader::next(RecordedMessage& record) {
         return false;
     }
     try {
-        if (take(CBOR_TYPE_ARRAY).number != record_fields) {
+        if (take(Kind::list).number != record_fields) {
             fail();
         }
-        record.time = take(CBOR_TYPE_UINT).number;
-        const std::string_view direction = take(CBOR_TYPE_STRING).text;
+        record.time = take(Kind::count).number;
+        const std::string_view direction = take(Kind::text).text;
         record.sent = direction == "tx";
         if (!record.sent && direction != "rx") {
             fail();
         }
-        record.message = {.publication = take(CBOR_TYPE_UINT).number};
-        for (std::uint64_t left = take(CBOR_TYPE_ARRAY).number; left != 0; --left) {
-            record.message.parts.push_back(Part::copy_of(take(CBOR_TYPE_BYTESTRING).text));
+        record.message = {.publication = take(Kind::count).number};
+        for (std::uint64_t left = take(Kind::list).number; left != 0; --left) {
+            record.message.parts.push_back(Part::copy_of(take(Kind::bytes).text));
         }
         if (record.message.parts.empty()) {
             fail();
@@ -161,22 +119,15 @@ bool MessageFileReader::next(RecordedMessage& record) {
     return !cut_;
 }
 
-MessageFileReader::Item MessageFileReader::take(unsigned type) {
-    static const cbor_callbacks callbacks = Item::callbacks();
+CborItem MessageFileReader::take(Kind kind) {
     for (;;) {
-        Item item;
-        const std::size_t left = buffer_.size() - position_;
-        if (left != 0) {
-            const auto* data = reinterpret_cast<cbor_data>(buffer_.data() + position_);
-            const cbor_decoder_result result = cbor_stream_decode(data, left, &callbacks, &item);
-            if (result.status != CBOR_DECODER_NEDATA) {
-                // Some releases of the decoder let an absurd length wrap around.
-                if (item.type != type || item.text.size() > left) {
-                    fail();
-                }
-                position_ += result.read;
-                return item;
+        std::string_view rest = std::string_view(buffer_).substr(position_);
+        if (const std::optional<CborItem> item = take_cbor(rest)) {
+            if (item->kind != kind || item->indefinite) {
+                fail();
             }
+            position_ = buffer_.size() - rest.size();
+            return *item;
         }
         if (!read_more()) {
             throw EndOfFile();

@@ -5,6 +5,7 @@
 
 #include "core/clock.h"
 #include "core/fd.h"
+#include "transport/channel/cbor.h"
 #include "transport/channel/message.h"
 
 // A message file is a sequence of CBOR items, which docs/channels.md describes.
@@ -32,9 +33,6 @@ public:
     std::size_t unwritten() const { return ends_.size(); }
 
 private:
-    void put_head(std::size_t (*encode)(std::uint64_t, unsigned char*, std::size_t), std::uint64_t value);
-    void put_text(std::string_view text);
-
     std::string path_;
     Fd fd_;
     std::string buffer_;
@@ -55,10 +53,8 @@ public:
     bool cut() const { return cut_; }
 
 private:
-    struct Item;
-
-    /// The next item, which must be of that CBOR major type. Its text is valid until the next call.
-    Item take(unsigned type);
+    /// The next item, which must be of that kind. Its text is valid until the next call.
+    CborItem take(CborItem::Kind kind);
     bool read_more();
     [[noreturn]] void fail() const;
 
