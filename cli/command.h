@@ -11,7 +11,6 @@ namespace weir::cli {
 struct Parameter {
     /// "--report", "-o,--output", or "FILE" for a positional argument.
     std::string_view names;
-    /// If it only lists words, as "raw, pcap (a datagram each) or hdf5" does, shells complete them.
     std::string_view help;
     /// What help shows for a flag's value, such as "FILE". Empty for a flag that takes none.
     std::string_view value;
@@ -19,6 +18,8 @@ struct Parameter {
     bool repeats = false;
     /// A flag that repeats also takes all the words up to the next flag.
     bool gathers = false;
+    /// The values that shells complete, with a space between them.
+    std::string choices;
 
     bool is_positional() const { return !names.starts_with('-'); }
     std::string_view last_name() const { return names.substr(names.rfind(',') + 1); }

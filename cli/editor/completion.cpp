@@ -21,28 +21,6 @@ struct Offer {
     bool directories = false;
 };
 
-/// The words of a help such as "raw, pcap (a datagram each) or hdf5", or nothing if it is no such list.
-std::string listed_words(std::string_view help) {
-    std::string bare;
-    int depth = 0;
-    for (const char c : help) {
-        depth += c == '(' ? 1 : 0;
-        if (depth == 0) {
-            bare += c;
-        }
-        depth -= c == ')' ? 1 : 0;
-    }
-    const std::size_t last = bare.rfind(" or ");
-    if (last == std::string::npos) {
-        return "";
-    }
-    const std::vector<std::string_view> words = split(bare.replace(last, 4, ","), ',');
-    const auto is_word = [](std::string_view word) {
-        return !word.empty() && word.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == word.npos;
-    };
-    return std::ranges::all_of(words, is_word) ? fmt::format("{}", fmt::join(words, " ")) : "";
-}
-
 Offer offer_for(const Parameter& parameter) {
     const std::string_view value = parameter.is_positional() ? parameter.names : parameter.value;
     if (value == "FORMAT") {
@@ -50,7 +28,7 @@ Offer offer_for(const Parameter& parameter) {
     }
     const auto is_named = [value](std::string_view name) { return value.ends_with(name); };
     return {
-        .words = listed_words(parameter.help),
+        .words = parameter.choices,
         .files = std::ranges::any_of(std::array{"FILE", "PATH", "LIBRARY", "RECORDING", "SOURCE"}, is_named),
         .directories = value == "DIR"};
 }
@@ -269,7 +247,10 @@ int print_completion(const Arguments& arguments) {
 Command completion_command() {
     return {.name = "completion",
             .summary = "Print the script with which a shell completes weir's commands and options",
-            .parameters = {{.names = "SHELL", .help = "bash, zsh or fish", .required = true}},
+            .parameters = {{.names = "SHELL",
+                            .help = "bash, zsh or fish",
+                            .required = true,
+                            .choices = "bash zsh fish"}},
             .run = print_completion,
             .footer =
                 "Examples:\n"

@@ -239,24 +239,18 @@ int init(const Arguments& arguments) {
     return 0;
 }
 
-std::string driver_list() {
-    std::string text;
-    for (const readout::DriverType* type : devices::all_driver_types()) {
-        text += fmt::format("{}{}{}",
-                            text.empty()                                 ? ""
-                            : type == devices::all_driver_types().back() ? " or "
-                                                                         : ", ",
-                            type->name, text.empty() ? " (the default)" : "");
-    }
-    return text;
-}
-
 }  // namespace
 
 Command init_command() {
-    static const std::string drivers = driver_list();
+    std::vector<std::string_view> names;
+    for (const readout::DriverType* type : devices::all_driver_types()) {
+        names.push_back(type->name);
+    }
+    static const std::string drivers =
+        fmt::format("{}; by default {}", fmt::join(names, ", "), names.front());
     static const std::string presets = fmt::format("A preset: {}", fmt::join(format::preset_names(), ", "));
     std::vector<Parameter> parameters = {{"--driver", drivers, "NAME"}, {"--format", presets, "FORMAT"}};
+    parameters.front().choices = fmt::format("{}", fmt::join(names, " "));
     for (const readout::DriverType* type : devices::all_driver_types()) {
         const readout::StartingFlag& flag = description_of(*type).starting_flag;
         if (!flag.name.empty() && std::ranges::count(parameters, flag.name, &Parameter::names) == 0) {

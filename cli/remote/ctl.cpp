@@ -193,7 +193,8 @@ Command ctl_command() {
     std::vector<Parameter> parameters = {
         {.names = "ACTION",
          .help = "status, start, stop, wait, pause, resume, reload or trigger",
-         .required = true},
+         .required = true,
+         .choices = "status start stop wait pause resume reload trigger"},
         {"DEVICE", "For trigger: the device; by default each one of the node"}};
     std::ranges::move(node_parameters(), std::back_inserter(parameters));
     parameters.insert(
