@@ -1,4 +1,5 @@
 // How a Value reads numbers and units. Whole numbers never pass through a double, so all 64 bits are exact.
+// That is why no library parses the units: those for quantities compute in floating point.
 
 #include <fmt/format.h>
 

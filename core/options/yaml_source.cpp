@@ -17,6 +17,8 @@ using namespace std::string_view_literals;
 constexpr std::string_view byte_order_mark = "\ufeff";
 
 /// YAML 1.2, section 5.2: the byte order mark, or the zeros around the first character, give the encoding.
+/// yaml-cpp applies this rule too, but hides the decoded text, which the checks below need. iconv and libyaml
+/// need the mark.
 const char* wide_encoding(std::string_view bytes) {
     if (bytes.size() < 2) {
         return nullptr;

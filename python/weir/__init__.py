@@ -7,6 +7,8 @@
     for frame in stream:
         print(frame.number, frame.fields, len(frame.data))
 
+The reader is written in Python, and does not call the C++ one, so that it runs where weir is not installed.
+
 The names below are the whole interface. The modules are private.
 """
 
