@@ -203,18 +203,24 @@ void flatten_for_replay(Value& document, const std::string& folder) {
             device.options = device.driver != nullptr ? device.options : Value::map();
             device.options.set("type", device.driver != nullptr ? "readout" : "discard");
         }
-        devices.set(device.name, device.options);
+        devices.set(device.declared_name(), device.options);
     }
     Value links = Value::list();
     for (const Route& route : routes) {
+        // A stage's first worker stands for all of them.
+        if (config.devices[route.from.device].replica > 1) {
+            continue;
+        }
         Value& link = links.push(Value::map());
         link.set_place(route.keys.place());
-        link.set("from", config.devices[route.from.device].name);
+        link.set("from", config.devices[route.from.device].declared_name());
         Value& receivers = link.set("to", Value::list());
         for (const End& end : route.to) {
             const DeviceConfig& receiver = config.devices[end.device];
-            receivers.push(end.side ? fmt::format("{}.{}", receiver.name, receiver.type->side_input)
-                                    : receiver.name);
+            const std::string& name = receiver.declared_name();
+            if (receiver.replica <= 1) {
+                receivers.push(end.side ? fmt::format("{}.{}", name, receiver.type->side_input) : name);
+            }
         }
         for (const char* key : {"pattern", "queue", "when_full", "buffer"}) {
             link.set(key, route.keys[key]);

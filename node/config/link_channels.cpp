@@ -11,7 +11,7 @@
 namespace weir::node {
 namespace {
 
-/// `DEVICE` or `DEVICE.CHANNEL`.
+/// `DEVICE` or `DEVICE.CHANNEL`. For a stage with `replicas`, `device` is the first worker.
 struct Named {
     DeviceIndex device = 0;
     std::string channel;
@@ -22,8 +22,11 @@ struct Side {
     std::vector<End> frames;
     std::vector<Named> services;
     std::vector<Value> endpoints;
+    /// How many of `frames` are a stage's second or later worker.
+    std::size_t extra_workers = 0;
 
-    std::size_t size() const { return frames.size() + services.size() + endpoints.size(); }
+    /// How many the link names.
+    std::size_t size() const { return frames.size() - extra_workers + services.size() + endpoints.size(); }
 };
 
 bool is_endpoint(const Value& end) {
@@ -33,7 +36,7 @@ bool is_endpoint(const Value& end) {
 Named read_name(const Expansion& expansion, const Value& end, bool sending) {
     const std::span devices = std::span(expansion.config().devices).first(expansion.declared());
     const auto find = [&](std::string_view name) {
-        return std::ranges::find(devices, name, &DeviceConfig::name);
+        return std::ranges::find(devices, name, &DeviceConfig::declared_name);
     };
     const auto index_of = [&](auto found) { return static_cast<DeviceIndex>(found - devices.begin()); };
     const std::string text = end.as_text();
@@ -46,7 +49,7 @@ Named read_name(const Expansion& expansion, const Value& end, bool sending) {
     if (owner == devices.end() || text.ends_with('.')) {
         std::vector<std::string_view> names;
         for (const DeviceConfig& device : devices) {
-            names.push_back(device.name);
+            names.push_back(device.declared_name());
         }
         end.fail(fmt::format("unknown device {}{}", end.describe(), suggestion(text, names)));
     }
@@ -86,8 +89,12 @@ Side read_side(Expansion& expansion, const Value& ends, bool sending) {
         }
         // The sockets of a second input count on with those of the first.
         const bool second = !sending && named.channel == device.type->side_input;
-        side.frames.push_back(expansion.add_port(named.device, sending, second ? "in" : named.channel, end));
-        side.frames.back().side = second;
+        DeviceIndex worker = named.device;
+        do {
+            side.frames.push_back(expansion.add_port(worker, sending, second ? "in" : named.channel, end));
+            side.frames.back().side = second;
+            side.extra_workers += worker != named.device ? 1 : 0;
+        } while (++worker < expansion.declared() && expansion.config().devices[worker].replica > 1);
     }
     if (side.size() == 0) {
         ends.fail("this list names no device");
@@ -152,7 +159,7 @@ private:
                 "a link to several devices needs a 'pattern': push shares the frames among them, and pub "
                 "gives every frame to each");
         }
-        if (pattern_ == "pair" && from_.size() + to_.size() != 2) {
+        if (pattern_ == "pair" && from_.size() + to_.size() + from_.extra_workers + to_.extra_workers != 2) {
             link_["pattern"].fail("a 'pair' link has exactly one device on each side: use push or pub");
         }
     }

@@ -200,12 +200,15 @@ public:
             edge.to = to.device;
             edge.in_index = to.port;
             edge.side = to.side;
-            if (&to == route.to.data() || edge.pattern == Pattern::pub) {
+            // The workers of one stage share a lane, whatever the link's pattern.
+            const std::size_t replica = config_.devices[to.device].replica;
+            if (&to == route.to.data() || (edge.pattern == Pattern::pub && replica <= 1)) {
                 edge.lane = lanes_[edge.from]++;
             }
             // A gateway holds the handles of a whole message, and each may have a single frame.
             const Value& parts = config_.devices[to.device].options["frames_per_message"];
             Edge sized = edge;
+            sized.pattern = replica != 0 ? Pattern::push : edge.pattern;
             sized.queue =
                 std::max(edge.queue, parts.is_null() ? 0 : static_cast<std::uint32_t>(parts.as_count()));
             add_edge(sized, link);

@@ -54,7 +54,11 @@ struct DeviceConfig {
     std::string owner;
     /// Of an incoming gateway.
     const readout::DriverType* driver = nullptr;
+    /// Of a worker that `replicas` has made: the name of its stage in the file, and its own number from 1.
+    std::string replica_of;
+    std::size_t replica = 0;
 
+    const std::string& declared_name() const { return replica != 0 ? replica_of : name; }
     bool is_gateway() const { return !owner.empty(); }
     bool has_board() const { return readout && !is_gateway(); }
     /// The pool that it publishes from, or null.

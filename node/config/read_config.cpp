@@ -129,7 +129,7 @@ void read_device(DeviceConfig& device, const Value& formats, const std::string& 
         schema.push_back(option);
     }
     Value& options = device.options;
-    options = apply_schema(schema, options, "device " + in_quotes(device.name), folder);
+    options = apply_schema(schema, options, "device " + in_quotes(device.declared_name()), folder);
     options.set("type", type.name);
     device.cpus = read_cpu_list(options["cpus"]);
     if (options.has("numa")) {
@@ -146,7 +146,7 @@ void read_graph(NodeConfig& config, const Value& formats) {
     config.devices = name_devices(top["devices"], config.folder);
     for (DeviceConfig& device : config.devices) {
         read_device(device, formats, config.folder);
-        Value& written = top.find("devices")->set(device.name, device.options);
+        Value& written = top.find("devices")->set(device.declared_name(), device.options);
         if (written.has("channels")) {
             written.set("channels", transport::read_channels(written, device.name, config.folder).document);
         }
@@ -172,6 +172,35 @@ void read_graph(NodeConfig& config, const Value& formats) {
     }
     make_topology(routes, config);
     find_peers(config);
+}
+
+/// Appends the device, or the workers that its key `replicas` asks for.
+void add_with_replicas(std::vector<DeviceConfig>& configs, DeviceConfig device, const Value& declared) {
+    const Value& replicas = device.options["replicas"];
+    if (!replicas.is_null() && device.type->kind != runtime::DeviceKind::stage) {
+        replicas.fail(fmt::format("'replicas' is only for a stage that keeps no frames, and {} is none",
+                                  in_quotes(device.name)));
+    }
+    const std::uint64_t count = replicas.is_null() ? 1 : replicas.as_count();
+    // The schema refuses a count that is out of range.
+    if (count <= 1 || count > max_sockets) {
+        configs.push_back(std::move(device));
+        return;
+    }
+    if (!device.options["channels"].is_null()) {
+        replicas.fail("workers cannot share 'channels': connect this stage in 'links'");
+    }
+    for (std::size_t number = 1; number <= count; ++number) {
+        DeviceConfig& worker = configs.emplace_back(device);
+        worker.name = fmt::format("{}-{}", device.name, number);
+        worker.replica_of = device.name;
+        worker.replica = number;
+        check_name(worker.name, replicas.place(), "device");
+        if (declared.has(worker.name)) {
+            replicas.fail(fmt::format("a worker of {} is named {}, like another device: rename that one",
+                                      in_quotes(device.name), in_quotes(worker.name)));
+        }
+    }
 }
 
 std::string new_instance() {
@@ -232,7 +261,11 @@ std::vector<DeviceConfig> name_devices(const Value& devices, const std::string& 
         if (type.add_defaults != nullptr) {
             type.add_defaults(given);
         }
-        configs.push_back({.name = entry.key, .type = &type, .options = std::move(given)});
+        add_with_replicas(configs, {.name = entry.key, .type = &type, .options = std::move(given)}, devices);
+        if (configs.size() > max_devices) {
+            entry.key_place.fail(
+                fmt::format("with its replicas the node has more than {} devices, which is the limit", max_devices));
+        }
     }
     return configs;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/topology.h"
 #include "monitoring/assessment.h"
 #include "transport/channel/channel_config.h"
 #include "transport/channel/zeromq/curve_keys.h"
@@ -131,6 +132,11 @@ const Schema& common_device_schema() {
          .help = "The CPUs that its process may run on: `3`, `[2, 3]` or `2-5`.",
          .many = true},
         {.name = "numa", .kind = OptionKind::count, .help = "The NUMA node for its memory.", .most = 1023},
+        {.name = "replicas",
+         .kind = OptionKind::count,
+         .help = "For a stage that keeps no frames: this many workers share its input, as behind `push`.",
+         .least = 1,
+         .most = max_sockets},
     };
     return schema;
 }

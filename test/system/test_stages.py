@@ -79,3 +79,29 @@ def test_verify_refuses_a_format_without_a_checksum(tmp_path):
     config = line(check={"type": "verify"})
     config["devices"]["board"]["format"] = {"preset": "sim", "fields": None}
     assert "no 32-bit field 'crc32c'" in weir("check", write_config(tmp_path, config), expect=2).stderr
+
+
+def test_replicas_share_a_stages_input_even_on_a_pub_link(tmp_path):
+    config = line(pick={"type": "filter", "prescale": 7, "replicas": 3}, disk=DISK,
+                  driver={"generate": {"frames": FRAMES * 10, "size": SIZE}})
+    config["devices"]["everything"] = {"type": "recorder", "directory": "all"}
+    config["links"][0].update(to=["pick", "everything"], pattern="pub")
+    devices = run_node(tmp_path, config, expect=0).report["devices"]
+
+    assert sum(devices[f"pick-{number}"]["frames_in"] for number in (1, 2, 3)) == FRAMES * 10
+    assert recorded_frames(tmp_path / "data") == recorded_frames(tmp_path / "all")[::7]
+
+    # A replay rewrites a file that has endpoints, and never connects to them.
+    config["links"].append({"from": "pick", "to": "tcp://127.0.0.1:1"})
+    run_node(tmp_path, config, "--replay", tmp_path / "all", "--deterministic",
+             "--output", tmp_path / "again", expect=0)
+    assert recorded_frames(tmp_path / "again" / "disk") == recorded_frames(tmp_path / "data")
+
+
+@pytest.mark.parametrize("devices, message", [
+    ({"disk": {**DISK, "replicas": 2}}, "only for a stage"),
+    ({"work": {"type": "relay", "replicas": 0}, "disk": DISK}, "replicas"),
+    ({"work": {"type": "relay", "replicas": 2}, "work-2": DISK}, "like another device"),
+])
+def test_replicas_that_cannot_work_are_refused(tmp_path, devices, message):
+    assert message in weir("check", write_config(tmp_path, line(**devices)), expect=2).stderr
