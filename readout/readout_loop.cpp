@@ -82,7 +82,7 @@ bool ReadoutLoop::work(Instant time) {
         // While the board is held back, even a note would pin one more pool.
         worked |= board_started_ && publish_if_due(time);
     }
-    return poll_links() || worked;
+    return publisher_.poll(orphaned()) || worked;
 }
 
 bool ReadoutLoop::may_start_board(bool stop) const {
@@ -91,8 +91,7 @@ bool ReadoutLoop::may_start_board(bool stop) const {
         return board_context_.successor ? started() || plan_.open_wrapped
                                         : started() && !plan_.needs.can_wait;
     }
-    // A readout that dies again and again while its receivers are stuck must not fill one pool after another.
-    return started() && publisher_.earlier_pools() <= 1;
+    return started() && !publisher_.waits_for_old_pools();
 }
 
 bool ReadoutLoop::poll_board() {
@@ -204,19 +203,12 @@ bool ReadoutLoop::publish_if_due(Instant time) {
 
 void ReadoutLoop::wait_for_room() {
     waiting_ = true;
-    pause(poll_links(), now());
+    pause(publisher_.poll(orphaned()), now());
     waiting_ = false;
 }
 
-bool ReadoutLoop::poll_links() {
-    if (orphaned()) {
-        publisher_.outputs().give_up_absent();
-    }
-    return publisher_.poll();
-}
-
 bool ReadoutLoop::finished(Instant time) {
-    return ended() && publisher_.all_complete() && publisher_.outputs().finish(time);
+    return publisher_.finish(time);
 }
 
 void ReadoutLoop::announce(Instant time) {
@@ -224,10 +216,7 @@ void ReadoutLoop::announce(Instant time) {
     page_.draining.set(ended() ? 1 : 0);
     if (started()) {
         const bool held_back = waiting_ || last_poll_ == Board::Poll::full;
-        publisher_.outputs().announce({.draining = ended() && publisher_.all_sent(),
-                                       .starved = held_back || publisher_.short_of_room(),
-                                       .stalled = held_back || paused_since_ != never || !board_started_},
-                                      time);
+        publisher_.announce(held_back, held_back || paused_since_ != never || !board_started_, time);
     }
     warn_of_drops();
     format_watch_.update(publisher_.committed(), time);

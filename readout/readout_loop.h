@@ -22,7 +22,7 @@ private:
     void end(EdgeIndex edge) override { publisher_.outputs().give_up(edge); }
     void command(const std::string& text) override;
 
-    bool ended() const { return publisher_.committed().totals.ended != 0; }
+    bool ended() const { return publisher_.ended(); }
     /// Lets the supervisor drop an earlier pool, once the driver has no need of it either.
     void release_pool(std::uint32_t generation);
     bool may_start_board(bool stop) const;
@@ -32,7 +32,6 @@ private:
     Counter& paused_frames();
     /// Returns whether the board is to be left alone.
     bool follow_pause(bool wanted);
-    bool poll_links();
     bool publish_if_due(Instant time);
     Instant publish_deadline();
     void wait_for_room();

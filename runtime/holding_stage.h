@@ -8,11 +8,12 @@
 
 namespace weir::runtime {
 
-/// A copy of one input frame, which stays where it is until the collector lets it go. Its bytes follow it.
+/// A copy of one input frame, which stays where it is until the holding stage lets it go. Its bytes follow
+/// it.
 struct HeldFrame {
     std::uint64_t number;
     WallTime arrival;
-    /// When it was taken in, on the collector's clock. After a restart: when the successor started.
+    /// When it was taken in, on the holding stage's clock. After a restart: when the successor started.
     Instant taken;
     // These two are the store's.
     std::uint64_t floor;
@@ -21,7 +22,8 @@ struct HeldFrame {
     /// Its place among the streams that this device has seen: below 4,095, and the same in a successor.
     std::uint16_t stream;
     std::uint16_t is_filler;
-    /// The collector's own. A successor finds them as last written, even if that was after the last commit.
+    /// The holding stage's own. A successor finds them as last written, even if that was after the last
+    /// commit.
     mutable std::int64_t moment;
     mutable std::int32_t epoch;
 
@@ -38,7 +40,7 @@ struct HeldStream {
     bool side = false;
 };
 
-/// What a collector may ask of its process. Nothing of it takes effect before the next commit.
+/// What a holding stage may ask of its process. Nothing of it takes effect before the next commit.
 class HoldingHost {
 public:
     virtual ~HoldingHost() = default;
@@ -56,7 +58,7 @@ public:
     virtual void release(const HeldFrame& frame, ReleaseReason use) = 0;
 
     /// For Product::Kind::derived, inside step(): room for the next frame of the device's own stream, up to
-    /// Product::longest bytes, which the collector must fill wholly before it returns. Empty when the
+    /// Product::longest bytes, which the holding stage must fill wholly before it returns. Empty when the
     /// receivers have left no room; step() is then called again later.
     virtual ByteSpan emit(std::size_t size, WallTime arrival) = 0;
 
@@ -65,7 +67,7 @@ public:
     virtual bool pass(const HeldFrame& frame) = 0;
 
     /// A count that is committed with the decisions, so that it is exact across deaths. Ask for each when the
-    /// collector is made, always in the same order.
+    /// holding stage is made, always in the same order.
     virtual std::uint64_t& counter(std::string_view name, std::string_view help) = 0;
 
     /// The stage cannot do what was asked. The run goes on, and ends with status 1 and this `cause`. Unlike
@@ -78,12 +80,12 @@ public:
 /// A stage that holds frames and decides on several together: it joins them, or waits for a trigger.
 ///
 /// Its process copies each input frame, once, into memory that the supervisor keeps, and completes the
-/// ticket. So a collector pins no pool upstream and sees no resend, nor a copy from another branch. Between
-/// calls, the process commits the frames that are kept, what save() writes, the counters and all that was
-/// emitted, in one step. A successor gets restore(), and then add() for each frame that was still kept, in
-/// the order taken.
+/// ticket. So a holding stage pins no pool upstream and sees no resend, nor a copy from another branch.
+/// Between calls, the process commits the frames that are kept, what save() writes, the counters and all that
+/// was emitted, in one step. A successor gets restore(), and then add() for each frame that was still kept,
+/// in the order taken.
 ///
-/// Times are on a clock that stands still while the receivers hold the collector back, and while all its
+/// Times are on a clock that stands still while the receivers hold the holding stage back, and while all its
 /// senders are paused, held back or restarting. In a deterministic replay it is the frames' recorded time of
 /// arrival.
 class HoldingStage {
@@ -120,7 +122,7 @@ public:
     virtual void restore(Unpacker& state) = 0;
 };
 
-/// The key `buffer`, which every collector's schema has.
+/// The key `buffer`, which every holding stage's schema has.
 Option holding_buffer_option();
 
 }  // namespace weir::runtime

@@ -11,7 +11,6 @@
 #include "devices/network/remote_frame_writer.h"
 #include "devices/network/sender_marks.h"
 #include "devices/network/session_port.h"
-#include "readout/plan.h"
 #include "runtime/device_loop.h"
 #include "transport/protocol/reliable.h"
 
@@ -35,11 +34,13 @@ class DownlinkLoop final : public runtime::DeviceLoop, private transport::Reliab
 public:
     explicit DownlinkLoop(runtime::ProcessContext& process)
         : runtime::DeviceLoop(process),
-          port_(static_cast<const readout::ReadoutPlan*>(process.plan)->driver_options["socket"],
-                page_.channels),
+          port_(process.options["driver"]["socket"], page_.channels),
           senders_(expected_senders(port_.config())),
           publisher_(process, links_, [this](std::uint32_t generation) { drop_pool(generation); }),
-          writer_(process, publisher_, senders_),
+          importer_(
+              publisher_, [this](Packer& state) { senders_.save(state); },
+              [this](Unpacker& state) { senders_.restore(state); }),
+          writer_(process, publisher_, importer_, senders_),
           receiver_(port_.zmq(), port_.context(), *this),
           watch_(port_.open(receiver_.mesh(), waiter_)),
           ended_senders_(page_.counters.get("senders_ended", "Senders that have ended their run")),
@@ -58,7 +59,7 @@ private:
         bool opens_marks = false;
     };
 
-    bool ended() const { return publisher_.committed().totals.ended != 0; }
+    bool ended() const { return publisher_.ended(); }
     bool closing() const {
         return stopping() || failed_ || writer_.wanted() == 0 ||
                (senders_.all_ended() && now() >= held_until_);
@@ -82,19 +83,16 @@ private:
 
     bool work(Instant time) override {
         port_.service(time);
-        if (orphaned()) {
-            publisher_.outputs().give_up_absent();
-        }
         bool worked = false;
         if (ended()) {
             take_after_end();
         } else if (closing()) {
-            worked = writer_.commit_end();
-        } else if (started() && publisher_.earlier_pools() <= 1) {
+            worked = importer_.commit_end();
+        } else if (started() && !publisher_.waits_for_old_pools()) {
             worked = take_burst();
         }
-        worked |= publisher_.poll();
-        writer_.emitter().raise_floors();
+        worked |= publisher_.poll(orphaned());
+        importer_.emitter().raise_floors();
         worked |= acknowledge();
         worked |= sender_marks_.update(time);
         receiver_.flush();
@@ -114,7 +112,7 @@ private:
                 if (is_known && Senders::concerns(head.kind)) {
                     senders_.take(from_, head, bytes_text(reader.body()));
                     owe(head);
-                    writer_.commit();
+                    importer_.commit();
                 }
             } catch (const Error&) {
                 port_.counters().malformed.add();
@@ -141,7 +139,7 @@ private:
         }
         const bool took = messages != 0 || publisher_.totals().frames != before;
         if (took) {
-            writer_.commit();
+            importer_.commit();
         }
         return took;
     }
@@ -222,7 +220,7 @@ private:
 
     bool acknowledge() {
         const auto is_due = [this] {
-            return !owed_.empty() && owed_.front().serial <= publisher_.committed().oldest;
+            return !owed_.empty() && owed_.front().serial <= publisher_.completed_serial();
         };
         if (!is_due()) {
             return false;
@@ -258,7 +256,7 @@ private:
             page_.progress.add();
             return false;
         }
-        if (!publisher_.outputs().finish(time)) {
+        if (!publisher_.finish(time)) {
             return false;
         }
         lost_senders_.set(senders_.lost(time));
@@ -296,7 +294,7 @@ private:
     }
 
     void announce(Instant time) override {
-        page_.free_slots.set(writer_.emitter().free_slots());
+        page_.free_slots.set(importer_.emitter().free_slots());
         page_.draining.set(ended() ? 1 : 0);
         port_.counters().queue_depth.set(owed_.size());
         if (std::exchange(senders_changed_, false)) {
@@ -308,12 +306,9 @@ private:
         }
         if (started()) {
             // This also wakes a recorder, which then sees the request for a sync.
-            const bool starved = in_hand_ || publisher_.short_of_room() ||
-                                 publisher_.committed().oldest < hurry_until_ || sender_marks_.wants_sync();
-            publisher_.outputs().announce({.draining = ended() && publisher_.all_sent(),
-                                           .starved = starved,
-                                           .stalled = !ended() && (in_hand_ || senders_.all_stalled(time))},
-                                          time);
+            const bool starved =
+                in_hand_ || publisher_.completed_serial() < hurry_until_ || sender_marks_.wants_sync();
+            publisher_.announce(starved, !ended() && (in_hand_ || senders_.all_stalled(time)), time);
         }
     }
 
@@ -322,8 +317,8 @@ private:
             return time;
         }
         const Instant network = port_.prepare_to_sleep(time);
-        const bool takes = ended() || (started() && !in_hand_ && publisher_.earlier_pools() <= 1);
-        // News that must wait for room is no reason to stay awake, but heartbeats are still due.
+        const bool takes = ended() || (started() && !in_hand_ && !publisher_.waits_for_old_pools());
+        // While it cannot take messages, it does not spin on them. It sleeps, and wakes to send heartbeats.
         const bool polls = ended() || sender_marks_.is_waiting();
         return std::min(takes ? network : std::max(network, time + 5ms),
                         polls ? time + runtime::WriteMarks::poll_interval : never);
@@ -338,6 +333,7 @@ private:
     SessionPort port_;
     Senders senders_;
     runtime::Publisher publisher_;
+    runtime::Importer importer_;
     RemoteFrameWriter writer_;
     transport::ReliableReceiver receiver_;
     Waiter::Watch watch_;
@@ -383,7 +379,7 @@ const readout::DriverType& downlink_driver() {
     static const readout::DriverType type{
         .name = "network",
         .summary = "Stands for the network in a downlink's plan.",
-        .schema = {{.name = "socket", .kind = OptionKind::any, .help = "See LoneChannel::describe()."},
+        .schema = {{.name = "socket", .kind = OptionKind::any, .help = "See GatewaySocket::describe()."},
                    {.name = "longest", .kind = OptionKind::size, .help = "What must fit.", .fallback = "0"}},
         .needs =
             [](const Value& options, const std::string&) {

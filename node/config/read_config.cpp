@@ -263,8 +263,8 @@ std::vector<DeviceConfig> name_devices(const Value& devices, const std::string& 
         }
         add_with_replicas(configs, {.name = entry.key, .type = &type, .options = std::move(given)}, devices);
         if (configs.size() > max_devices) {
-            entry.key_place.fail(
-                fmt::format("with its replicas the node has more than {} devices, which is the limit", max_devices));
+            entry.key_place.fail(fmt::format(
+                "with its replicas the node has more than {} devices, which is the limit", max_devices));
         }
     }
     return configs;

@@ -5,7 +5,7 @@
 
 namespace weir::runtime {
 
-/// Joins the branches of each stream that reach one collector, so that it gets each frame once.
+/// Joins the branches of each stream that reach one holding stage, so that it gets each frame once.
 ///
 /// A branch may be filtered or lossy, so its floor does not say that a frame came. The merger therefore
 /// remembers the numbers that really came, until every branch has passed them. When it cannot know any more,

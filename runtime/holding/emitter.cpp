@@ -21,7 +21,7 @@ ByteCount Emitter::make_room(ByteCount least, std::size_t frames) {
         }
         if (!slot_.empty()) {
             publisher_.slots().put_back(slot_, publisher_.next_serial());
-            publisher_.slots().completed(publisher_.committed().oldest);
+            publisher_.slots().completed(publisher_.completed_serial());
         }
         slot_ = next;
         filled_ = 0;
@@ -81,13 +81,13 @@ void Emitter::decided_below(std::uint16_t stream, std::uint64_t floor) {
 }
 
 void Emitter::raise_floors() {
-    for (; !floors_.empty() && floors_.front().serial <= publisher_.committed().oldest; floors_.pop_front()) {
+    for (; !floors_.empty() && floors_.front().serial <= publisher_.completed_serial(); floors_.pop_front()) {
         publisher_.set_passed_floor(floors_.front().stream, floors_.front().floor);
     }
 }
 
 std::size_t Emitter::free_slots() const {
-    const bool idle = !slot_.empty() && publisher_.next_serial() == publisher_.committed().oldest;
+    const bool idle = !slot_.empty() && publisher_.next_serial() == publisher_.completed_serial();
     return publisher_.slots().free() + (idle ? 1 : 0);
 }
 

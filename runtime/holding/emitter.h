@@ -5,7 +5,7 @@
 
 namespace weir::runtime {
 
-/// Puts what a collector sends into its pool, and gives it to the publisher.
+/// Puts what a holding stage sends into its pool, and gives it to the publisher.
 class Emitter {
 public:
     /// With `singly`, each frame gets a handle of its own, so that no handle depends on when there was room.

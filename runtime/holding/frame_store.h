@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "runtime/holding_stage.h"
+#include "runtime/output/journal.h"
 
 namespace weir::runtime {
 
@@ -13,7 +14,6 @@ namespace weir::runtime {
 class StreamTable {
 public:
     static constexpr std::size_t max_streams = 4095;
-    static constexpr ByteCount memory_size = 32 * mib;
 
     /// Goes on from the first `size` streams in `memory`.
     StreamTable(ByteSpan memory, std::size_t size);
@@ -35,17 +35,12 @@ private:
 void pack_stream(Packer& out, const transport::StreamInfo& info, std::uint64_t branch);
 std::pair<transport::StreamInfo, std::uint64_t> unpack_stream(Unpacker& in);
 
-/// The frames that a collector keeps, and their streams, in memory that outlives its process. Frames lie in a
-/// ring in the order taken. One that is let go is only marked, with the number of the commit that is to make
-/// that true.
+/// The frames that a holding stage keeps, and their streams, in memory that outlives its process. Frames lie
+/// in a ring in the order taken. One that is let go is only marked, with the number of the commit that is to
+/// make that true.
 class FrameStore {
 public:
-    /// The part of a commit that says what the store holds.
-    struct Bounds {
-        std::uint64_t head = 0;
-        std::uint64_t tail = 0;
-        std::uint64_t streams = 0;
-    };
+    using Bounds = StoreBounds;
 
     /// The ring's room that is sure to take a handle of `bytes`.
     static constexpr ByteCount room_for(ByteCount bytes) {

@@ -5,12 +5,6 @@
 namespace weir::runtime {
 namespace {
 
-// The kept memory: the journal, the streams, two copies of the state, and then the ring of frames.
-constexpr ByteCount streams_offset = Journal::size;
-constexpr ByteCount state_offset = streams_offset + 48 * mib;
-constexpr ByteCount state_size = (kept_memory_size - state_offset) / 2;
-static_assert(streams_offset + StreamTable::memory_size <= state_offset);
-
 constexpr unsigned steps_a_round = 256;
 
 }  // namespace
@@ -21,14 +15,13 @@ HoldingLoop::HoldingLoop(ProcessContext& process)
       passes_(process.product.kind == Product::Kind::passed),
       publisher_(process, links_, [this](std::uint32_t generation) { drop_pool(generation); }),
       emitter_(publisher_, links_.deterministic),
-      record_(HoldingRecord::of(publisher_.committed())),
-      commits_(publisher_.committed().place.units),
-      store_(process.memory.subspan(streams_offset, StreamTable::memory_size),
-             process.memory.subspan(kept_memory_size, plan_.buffer), record_.store, commits_),
+      record_(publisher_.committed().state),
+      store_(publisher_.stream_memory(), process.memory.subspan(kept_memory_size, plan_.buffer),
+             record_.store, record_.commits),
       context_(context()),
       stage_(process.type.make_holding_stage(context_, *this)),
       last_round_(now()) {
-    if (commits_ == 0) {
+    if (record_.commits == 0) {
         // Otherwise the ring's first round is its slowest, and a board that cannot wait loses frames to it.
         take_pages(process.memory.subspan(kept_memory_size, plan_.buffer));
     }
@@ -36,16 +29,12 @@ HoldingLoop::HoldingLoop(ProcessContext& process)
     restore();
 }
 
-ByteSpan HoldingLoop::state_memory(std::uint64_t commit) const {
-    return process_.memory.subspan(state_offset + commit % 2 * state_size, state_size);
-}
-
 void HoldingLoop::restore() {
     for (const HeldStream& stream : store_.streams()) {
         publisher_.add_passed_stream(stream.info, stream.branch);
     }
-    if (commits_ != 0) {
-        Unpacker state(state_memory(commits_).first(record_.state_size));
+    if (record_.commits != 0) {
+        Unpacker state(publisher_.committed_state());
         for (auto& [value, shown] : counters_) {
             value = state.get<std::uint64_t>();
             shown->set(value);
@@ -67,8 +56,7 @@ std::uint64_t& HoldingLoop::counter(std::string_view name, std::string_view help
 }
 
 bool HoldingLoop::ready() const {
-    // Like a readout, one that dies again and again while its receivers are stuck fills no further pools.
-    if (note_ || blocked_ || store_.free() < plan_.reserve || publisher_.earlier_pools() > 1) {
+    if (note_ || blocked_ || store_.free() < plan_.reserve || publisher_.waits_for_old_pools()) {
         return false;
     }
     return !links_.deterministic || (settled_ && inputs_.next_time() <= clock_);
@@ -225,7 +213,7 @@ const HeldFrame* HoldingLoop::oldest() {
 }
 
 bool HoldingLoop::decide() {
-    blocked_ = publisher_.earlier_pools() > 1;
+    blocked_ = publisher_.waits_for_old_pools();
     bool decided = false;
     for (unsigned steps = 0; steps < steps_a_round && !blocked_; ++steps) {
         const bool stepped = stage_->step(clock_);
@@ -248,7 +236,7 @@ bool HoldingLoop::decide() {
 }
 
 bool HoldingLoop::pass_note() {
-    // A tick stands behind all that its handle has caused.
+    // In a deterministic replay, forward a tick only after all output from its input batch.
     if (!note_ || (links_.deterministic && !settled_) ||
         !publisher_.add_passed_note(note_->stream, note_->handle, note_->bytes)) {
         return false;
@@ -262,9 +250,6 @@ bool HoldingLoop::pass_note() {
 }
 
 bool HoldingLoop::work(Instant time) {
-    if (orphaned()) {
-        publisher_.outputs().give_up_absent();
-    }
     bool worked = false;
     if (!ended()) {
         worked |= advance_clock(time);
@@ -296,37 +281,34 @@ bool HoldingLoop::work(Instant time) {
         }
         inputs_.flush();
     }
-    worked |= publisher_.poll();
+    worked |= publisher_.poll(orphaned());
     emitter_.raise_floors();
     unwritten_.update(time);
     return worked;
 }
 
-BoardPlace HoldingLoop::write_state() {
+StateRecord HoldingLoop::write_state() {
     oldest();
-    // Into the copy that the last commit does not use.
-    Packer state(state_memory(commits_ + 1));
+    Packer state(publisher_.next_state());
     for (const auto& [value, shown] : counters_) {
         state.put(value);
     }
     stage_->save(state);
     index_.save(state);
     const std::size_t merger_size = merger_.save(state.rest());
-    record_.state_size = state.size() + merger_size + held_.save(state.rest().subspan(merger_size));
+    record_.size = state.size() + merger_size + held_.save(state.rest().subspan(merger_size));
     record_.store = store_.bounds();
     record_.counts.taken = held_.count();
-    BoardPlace place{.units = commits_ + 1};
-    store(place.mark.data(), record_);
-    return place;
+    record_.commits = publisher_.committed().state.commits + 1;
+    return record_;
 }
 
 void HoldingLoop::commit() {
-    publisher_.publish(write_state());
+    publisher_.publish({}, write_state());
     committed();
 }
 
 void HoldingLoop::committed() {
-    ++commits_;
     store_.committed();
     // Not sooner, or a stage that dies on the same input each time would never use up its restarts.
     page_.progress.add(std::exchange(uncommitted_frames_, 0));
@@ -338,7 +320,7 @@ void HoldingLoop::committed() {
 }
 
 bool HoldingLoop::end_stream() {
-    if (!publisher_.publish_end(write_state())) {
+    if (!publisher_.publish_end({}, write_state())) {
         return false;
     }
     committed();
@@ -346,8 +328,7 @@ bool HoldingLoop::end_stream() {
 }
 
 bool HoldingLoop::finished(Instant time) {
-    const bool done = ended() && (inputs_over() || !links_.deterministic) && publisher_.all_complete() &&
-                      publisher_.outputs().finish(time);
+    const bool done = (inputs_over() || !links_.deterministic) && publisher_.finish(time);
     if (done) {
         unwritten_.finish();
     }
@@ -358,11 +339,7 @@ void HoldingLoop::announce(Instant time) {
     ConsumerLoop::announce(time);
     page_.free_slots.set(emitter_.free_slots());
     if (started()) {
-        const bool starved = blocked_ || note_ || publisher_.short_of_room();
-        publisher_.outputs().announce({.draining = ended() && publisher_.all_sent(),
-                                       .starved = starved,
-                                       .stalled = blocked_ || upstream().stalled},
-                                      time);
+        publisher_.announce(blocked_ || note_, blocked_ || upstream().stalled, time);
     }
 }
 

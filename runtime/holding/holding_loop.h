@@ -51,19 +51,18 @@ private:
     bool decide();
     bool pass_note();
     const HeldFrame* oldest();
-    BoardPlace write_state();
+    StateRecord write_state();
     void commit();
     void committed();
     bool end_stream();
-    bool ended() const { return publisher_.committed().totals.ended != 0; }
-    ByteSpan state_memory(std::uint64_t commit) const;
+    bool ended() const { return publisher_.ended(); }
 
     const HoldingPlan& plan_;
     bool passes_;
     Publisher publisher_;
     Emitter emitter_;
-    HoldingRecord record_;
-    std::uint64_t commits_;
+    /// What the next commit will say.
+    StateRecord record_;
     FrameStore store_;
     FrameIndex index_{store_};
     WriteMarks marks_{process_.write_marks, process_.topology, process_.self};

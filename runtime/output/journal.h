@@ -40,7 +40,24 @@ struct BoardPlace {
     InputCounts counts;
 };
 
-/// One commit of a readout.
+/// Says what a FrameStore holds: the ends of its ring, and the size of its StreamTable.
+struct StoreBounds {
+    std::uint64_t head = 0;
+    std::uint64_t tail = 0;
+    std::uint64_t streams = 0;
+};
+
+/// The part of a commit that belongs to a holding stage or an Importer. A readout leaves it zero.
+struct StateRecord {
+    /// How often the device has saved its state.
+    std::uint64_t commits = 0;
+    /// The size of Publisher::committed_state().
+    std::uint64_t size = 0;
+    StoreBounds store;
+    HoldingCounts counts;
+};
+
+/// One commit of a device that publishes frames.
 struct ReadoutRecord {
     format::StreamTotals totals;
     BoardPlace place;
@@ -52,8 +69,9 @@ struct ReadoutRecord {
     /// Every frame below this number has completed.
     std::uint64_t floor = 0;
     std::uint64_t sources = 0;
+    StateRecord state;
 };
-static_assert(sizeof(ReadoutRecord) == 464);
+static_assert(sizeof(ReadoutRecord) == 576);
 
 /// All that a readout's successor needs, in memory that the supervisor keeps: the numbering, the place in the
 /// board's data, each source's state, the outcomes so far and the open handles. One word commits them

@@ -21,6 +21,11 @@ constexpr unsigned stream_bits = 12;
 /// handle, and the most that one datagram may add.
 constexpr std::size_t whole_handle = transport::max_handle_frames + 64 * kib;
 
+// The kept memory holds the journal, the table of streams, and two copies of the device's state.
+constexpr ByteCount streams_size = 32 * mib;
+constexpr ByteCount state_offset = Journal::size + 48 * mib;
+constexpr ByteCount state_size = (kept_memory_size - state_offset) / 2;
+
 }  // namespace
 
 Publisher::Publisher(ProcessContext& process, const transport::LinkContext& links,
@@ -64,6 +69,14 @@ void Publisher::drop_unused_pools() {
     for (auto pool = pools_.begin(); pool != pools_.end();) {
         pool = used.contains(pool->first) ? std::next(pool) : drop_pool(pool);
     }
+}
+
+ByteSpan Publisher::stream_memory() const {
+    return process_.memory.subspan(Journal::size, streams_size);
+}
+
+ByteSpan Publisher::state_memory(std::uint64_t commit) const {
+    return process_.memory.subspan(state_offset + commit % 2 * state_size, state_size);
 }
 
 bool Publisher::has_window_room(std::size_t handles, std::size_t frames) const {
@@ -218,7 +231,7 @@ void Publisher::update_sources(Instant time) {
     }
 }
 
-void Publisher::publish(const BoardPlace& place) {
+void Publisher::publish(const BoardPlace& place, const StateRecord& state) {
     close_handle();
     const Instant time = now();
     update_sources(time);
@@ -230,10 +243,10 @@ void Publisher::publish(const BoardPlace& place) {
         // Without room the gaps wait for a later note. The counts are exact whatever becomes of them.
         add_note(false, place);
     }
-    commit_published(place);
+    commit_published(place, state);
 }
 
-bool Publisher::publish_end(const BoardPlace& place) {
+bool Publisher::publish_end(const BoardPlace& place, const StateRecord& state) {
     if (process_.deterministic) {
         close_handle();
     }
@@ -250,11 +263,11 @@ bool Publisher::publish_end(const BoardPlace& place) {
         add_note(true, place);
     }
     totals_changed_ = false;
-    commit_published(place);
+    commit_published(place, state);
     return true;
 }
 
-void Publisher::commit_published(const BoardPlace& place) {
+void Publisher::commit_published(const BoardPlace& place, const StateRecord& state) {
     for (const std::uint32_t source : tracker_.changed()) {
         journal_.stage_source(source, tracker_.states()[source]);
     }
@@ -266,6 +279,7 @@ void Publisher::commit_published(const BoardPlace& place) {
     expects_unframed_ = false;
     record_.totals = totals_;
     record_.place = place;
+    record_.state = state;
     record_.sources = tracker_.states().size();
     // Death before this commit: these frames never had a number, and nobody has seen them. A replay gives
     // them again; from a live board they show as missing. Death after it: the successor sends them.
@@ -307,7 +321,17 @@ void Publisher::batch_done(const transport::Receipt& receipt, std::span<const Ou
     open.outcomes.assign(outcomes.begin(), outcomes.end());
 }
 
-bool Publisher::poll() {
+void Publisher::announce(bool starved, bool stalled, Instant time) {
+    outputs_.announce({.draining = ended() && sent_ == record_.newest,
+                       .starved = starved || short_of_room(),
+                       .stalled = stalled},
+                      time);
+}
+
+bool Publisher::poll(bool orphaned) {
+    if (orphaned) {
+        outputs_.give_up_absent();
+    }
     const bool sent = send_committed();
     const bool moved = outputs_.poll();
     if (all_complete() || !open_[record_.oldest % Journal::window].done) {

@@ -26,7 +26,18 @@ public:
     format::StreamTotals& totals() { return totals_; }
     const ReadoutRecord& committed() const { return record_; }
     const Tally& tally() const { return tally_; }
-    std::size_t earlier_pools() const { return pools_.size() - 1; }
+
+    /// Whether the device must take no input for now. One that dies again and again while its receivers are
+    /// stuck would otherwise fill one pool after another.
+    bool waits_for_old_pools() const { return pools_.size() > 2; }
+
+    // For a device that commits a state of its own with its frames.
+
+    /// Kept memory for a StreamTable.
+    ByteSpan stream_memory() const;
+    /// The state of the last commit, and where to write that of the next. They never overlap.
+    ByteView committed_state() const { return state_memory(record_.state.commits).first(record_.state.size); }
+    ByteSpan next_state() const { return state_memory(record_.state.commits + 1); }
 
     /// Whether that many frames may be added now. If not, publish() and completions make room.
     bool has_room(std::size_t frames);
@@ -80,6 +91,8 @@ public:
 
     /// The serial below which all frames so far lie.
     std::uint64_t next_serial() const { return closed_ + (builder_.size() != 0 ? 1 : 0); }
+    /// The serial below which all handles have completed.
+    std::uint64_t completed_serial() const { return record_.oldest; }
     bool has_full_handle() const { return closed_ != record_.newest || handle_room() == 0; }
     bool has_unpublished() const {
         return expects_unframed_ || std::memcmp(&totals_, &record_.totals, sizeof totals_) != 0;
@@ -87,17 +100,25 @@ public:
     /// When publish() is next due to tell the receivers the totals, or to settle what is missing.
     Instant note_deadline() const { return std::min(totals_changed_ ? next_totals_ : never, next_settling_); }
 
-    /// Commits all that was added, with the place in the board's data that it came up to, and sends it.
-    void publish(const BoardPlace& place);
+    /// Commits all that was added, and sends it. A readout gives the place in the board's data that it has
+    /// come up to, and any other device describes what it has written to next_state().
+    void publish(const BoardPlace& place, const StateRecord& state = {});
     /// Publishes the end of the stream. Returns false, having done nothing, when there is no room for that
     /// yet.
-    bool publish_end(const BoardPlace& place);
+    bool publish_end(const BoardPlace& place, const StateRecord& state = {});
 
-    /// Takes completions, and sends what waits for credit. Returns whether anything moved.
-    bool poll();
+    /// Takes completions, and sends what waits for credit. Returns whether anything moved. If the device is
+    /// `orphaned`, no supervisor will bring an absent receiver back, so its frames are given up.
+    bool poll(bool orphaned = false);
+    /// Tells the receivers whether the stream is draining, and what the device says of itself. They also hear
+    /// `starved` when the pool is short of room.
+    void announce(bool starved, bool stalled, Instant time);
 
-    bool all_sent() const { return sent_ == record_.newest; }
+    /// Whether the end of the stream is committed.
+    bool ended() const { return record_.totals.ended != 0; }
     bool all_complete() const { return record_.oldest == record_.newest; }
+    /// Whether the stream has ended, and its receivers need nothing more. Call it until it returns true.
+    bool finish(Instant time) { return ended() && all_complete() && outputs_.finish(time); }
     /// Whether over half of the slots, the tables or the window are waiting for completions.
     bool short_of_room() const;
 
@@ -136,7 +157,8 @@ private:
     const std::shared_ptr<transport::Origin>& origin_of(const transport::Handle& handle);
     bool add_note(bool with_sources, const BoardPlace& place);
     void update_sources(Instant time);
-    void commit_published(const BoardPlace& place);
+    void commit_published(const BoardPlace& place, const StateRecord& state);
+    ByteSpan state_memory(std::uint64_t commit) const;
     bool send_committed();
     void commit_completions();
     void drop_unused_pools();

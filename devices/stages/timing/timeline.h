@@ -6,7 +6,7 @@
 
 namespace weir::devices {
 
-/// Hands the input frames of a collector to a ClockFollower, those of each stream in the order of their
+/// Hands the input frames of a holding stage to a ClockFollower, those of each stream in the order of their
 /// numbers. A frame that has overtaken others, by way of a `push` worker or a resend, waits until those have
 /// come or have completed elsewhere. Frames of the second input never wait for that.
 class Timeline {
