@@ -16,13 +16,13 @@ struct ChannelsConfig {
     Value document;
 };
 
-/// Those keys of a sub-channel that a link with endpoints has too.
+/// The keys of a sub-channel that a link over the network also takes.
 const Schema& network_schema();
 
 /// The keys of a sub-channel.
 const Schema& socket_schema();
 
-/// Whether that schema has the key, in weir's spelling or FairMQ's.
+/// Whether socket_schema() has the key, in weir's spelling or FairMQ's.
 bool is_socket_key(std::string_view key);
 
 /// The keys of a device that concern its channels.
@@ -33,8 +33,8 @@ const Schema& channel_device_schema();
 /// each key is accepted. Without `transport` it is shmem. Throws UsageError with the place.
 ChannelsConfig read_channels(const Value& device_keys, const std::string& device, const std::string& folder);
 
-/// Splits at commas. `@` binds one, `+` or `>` connects it, and the others do as `binds` says. Throws
-/// UsageError with the place.
+/// Splits a list of addresses at commas. The prefix `@` binds, `+` or `>` connects, and without a prefix
+/// `binds` decides. Throws UsageError with the place.
 std::vector<ChannelAddress> parse_addresses(const Value& text, bool binds);
 
 }  // namespace weir::transport

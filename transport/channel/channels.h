@@ -6,7 +6,7 @@
 
 namespace weir::transport {
 
-/// What became of a send or a receive.
+/// The result of a send or a receive.
 struct Transfer {
     enum class Status : std::uint8_t { done, timeout, interrupted, error };
 
@@ -27,8 +27,8 @@ using SocketId = std::size_t;
 class Channels {
 public:
     struct Host {
-        /// Every wait of the owning thread goes through it, so its other handlers run meanwhile. The sockets'
-        /// descriptors are watched in it for as long as they are open.
+        /// The owning thread waits only through this Waiter, so its other handlers keep running. The Waiter
+        /// watches each socket's descriptor while the socket is open.
         Waiter& waiter;
         ChannelTable& table;
         /// Called at least every 100 ms while the owning thread is inside a call, and every millisecond or
@@ -56,10 +56,10 @@ public:
     const ChannelsConfig& config() const;
     /// Throws Error that names the channel or the index, and the ones that there are.
     SocketId find(std::string_view channel, std::size_t index = 0) const;
-    /// How many sub-channels it has; 0 if there is no such channel.
+    /// The number of sub-channels, or 0 if there is no such channel.
     std::size_t count(std::string_view channel) const;
 
-    /// Memory to fill, which that sub-channel sends without a copy, as do all on its transport.
+    /// Returns memory to fill. Any sub-channel on the same transport can send it without a copy.
     Part allocate(SocketId socket, std::size_t size);
 
     /// Without a timeout, each waits for as long as the sub-channel's configuration says.
@@ -88,13 +88,13 @@ public:
 
     /// The sockets' housekeeping, their queues and the rate log. Cheap when nothing is due.
     void service(Instant time);
-    /// Returns until when to sleep: a time in the past if one of the items is ready.
+    /// Returns the time to sleep until, which is in the past if one of the items is ready.
     Instant prepare_to_sleep(std::span<const PollItem> items);
     /// When service() or connect() is next due.
     Instant deadline() const;
     /// Whether closing now would lose nothing that was sent.
     bool flushed() const;
-    /// Closing will not wait until it is flushed().
+    /// Makes the destructor close the sockets without waiting for flushed().
     void give_up();
 
 private:

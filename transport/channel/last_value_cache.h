@@ -13,12 +13,12 @@ namespace weir::transport {
 /// share the empty subject. One thread uses it.
 class LastValueCache {
 public:
-    /// Past `subjects` or `bytes`, the oldest messages go.
+    /// When `subjects` or `bytes` is exceeded, the oldest messages are dropped.
     struct Limits {
         /// Messages of each subject.
         std::size_t depth = 1;
         std::size_t subjects = 10'000;
-        /// With the bookkeeping, so that empty messages are bounded too.
+        /// This includes the bookkeeping, so that empty messages are bounded too.
         ByteCount bytes = 64 * mib;
     };
 

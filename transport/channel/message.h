@@ -22,7 +22,7 @@ public:
     }
 
 protected:
-    /// The last part has gone: on any thread, and perhaps after its socket has closed.
+    /// Called when the last part is destroyed: on any thread, and perhaps after its socket has closed.
     virtual void released() = 0;
 
 private:
@@ -33,7 +33,7 @@ private:
 class Part {
 public:
     Part() = default;
-    /// Without an owner the bytes are borrowed for one call, and whoever keeps them takes kept().
+    /// A part without an owner borrows its bytes for one call. To hold it for longer, call kept().
     explicit Part(ByteView bytes, PartOwner* owner = nullptr) : bytes_(bytes), owner_(owner) {
         if (owner_ != nullptr) {
             owner_->hold();
@@ -65,7 +65,7 @@ public:
     ByteSpan writable() const { return {const_cast<std::byte*>(bytes_.data()), bytes_.size()}; }
 
     PartOwner* owner() const { return owner_; }
-    /// Itself, or a copy if it is borrowed.
+    /// Returns this part, or a copy if its bytes are borrowed.
     Part kept() const { return owner_ != nullptr || bytes_.empty() ? *this : copy_of(bytes_); }
 
 private:
@@ -76,8 +76,8 @@ private:
 /// One or more parts, which arrive together or not at all.
 struct Message {
     std::vector<Part> parts;
-    /// Of a received message: the same for all that came from one sending socket over one connection, and
-    /// not 0. Order holds within a publication.
+    /// For a received message, a number above 0 that names the sending socket and the connection.
+    /// Messages with the same number arrive in order.
     std::uint64_t publication = 0;
 
     ByteCount bytes() const {

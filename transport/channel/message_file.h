@@ -8,7 +8,7 @@
 #include "transport/channel/cbor.h"
 #include "transport/channel/message.h"
 
-// A message file is a sequence of CBOR items, which docs/channels.md describes.
+// A message file is a sequence of CBOR items, which docs/reference/layouts.md describes.
 
 namespace weir::transport {
 
@@ -45,7 +45,7 @@ class MessageFileReader {
 public:
     explicit MessageFileReader(const std::string& path);
 
-    /// Of the socket that was recorded.
+    /// The identity of the socket that was recorded.
     const std::string& identity() const { return identity_; }
     /// Returns false after the last whole message.
     bool next(RecordedMessage& record);
@@ -63,7 +63,7 @@ private:
     std::string identity_;
     std::string buffer_;
     std::size_t position_ = 0;
-    /// Of the buffer in the file.
+    /// The offset in the file at which the buffer starts.
     ByteCount offset_ = 0;
     bool opened_ = false;
     bool cut_ = false;

@@ -14,13 +14,13 @@ namespace weir::transport {
 bool hears_itself(const SocketConfig& subscriber, const SocketConfig& publisher);
 
 /// Recognises a device's own messages when they come back to one of its subscribers. The wire does not name
-/// the sender, so it goes by content, and each message that was published cancels one equal message. That is
-/// sound only where they do come back: elsewhere it would drop another's. Any thread may call it.
+/// the sender, so each published message cancels one received message with the same content. Use it only
+/// where the messages do come back, or it drops another device's. Any thread may call it.
 class OwnMessages {
 public:
     /// Call it before the message can arrive.
     void expect(const Message& message);
-    /// Whether the message was expected. It then no longer is.
+    /// Returns whether the message was expected, and if so uses up that expectation.
     bool take(const Message& message);
 
 private:

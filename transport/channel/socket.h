@@ -9,14 +9,14 @@
 
 namespace weir::transport {
 
-/// News of a socket's peers. It travels beside the messages, and is not counted with them.
+/// Something that happened to a socket's peer. Events are delivered and counted apart from messages.
 struct SocketEvent {
     enum class Kind : std::uint8_t {
         connect,
         disconnect,
         /// A peer was turned away, or a message of its was dropped.
         error,
-        /// A queue has filled. It is told again only after the queue has had room.
+        /// A queue has filled. The event repeats only after the queue has had room again.
         congestion,
 
         // With `protocol: weir`, where `connect` is a join and `disconnect` a clean end.
@@ -50,7 +50,7 @@ struct SocketContext {
     /// A transport keeps `peers`, `queue_depth`, `address`, `refused` and the drops that it makes itself.
     /// Channels counts messages, bytes and the time blocked.
     ChannelCounters& counters;
-    /// It must not call the socket.
+    /// The handler must not call the socket.
     std::function<void(const SocketEvent&)> on_event;
 };
 
@@ -58,9 +58,9 @@ struct SocketContext {
 class Socket {
 public:
     enum class Sent : std::uint8_t {
-        /// Taken, which for a socket that drops includes a counted drop.
+        /// The socket took the message. A socket that drops also says this after a counted drop.
         done,
-        /// There is no room or no peer. Nothing waits for a peer that has not come.
+        /// There is no room or no peer. Messages are never queued for a peer that has not connected.
         again,
         /// The type does not allow it now, as for a second request before the reply.
         refused,
@@ -98,7 +98,7 @@ public:
     /// Asks that fd() become readable when there is housekeeping, or something in `wanted` comes true.
     /// Returns false if that is so already. The next poll() ends the sleep.
     virtual bool prepare_to_sleep(Readiness wanted) = 0;
-    /// The same for the life of the socket.
+    /// The descriptor to wait on. It stays the same for the life of the socket.
     virtual int fd() const = 0;
     /// When poll() is due although fd() is quiet.
     virtual Instant deadline() const = 0;

@@ -22,7 +22,7 @@ public:
 
     static Owner create(ByteCount size);
 
-    /// Nothing if there is no room. `size` is not 0.
+    /// Returns nothing if there is no room. `size` must not be 0.
     std::optional<Part> allocate(std::size_t size);
 
     /// Whether the part keeps memory of this arena alive, and so can be sent as it is.
@@ -40,7 +40,7 @@ public:
 
     /// Keeps parts that a former peer may still read, until `lease` reaches end-of-file.
     void quarantine(Fd lease, std::vector<Part> parts);
-    /// Frees those whose lease has ended. Without any it makes no system call.
+    /// Frees the quarantined parts whose lease has ended. If none is quarantined, it makes no system call.
     void sweep();
 
 private:

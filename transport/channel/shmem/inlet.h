@@ -17,16 +17,16 @@ public:
     explicit ShmemInlet(ByteCount max_message_size);
     ShmemInlet(const ShmemInlet&) = delete;
     ShmemInlet& operator=(const ShmemInlet&) = delete;
-    /// Gives back what was not taken, and tells the sender which messages are still read.
+    /// Returns the unread messages to the sender, and tells it which messages are still in use.
     ~ShmemInlet();
 
-    /// The socket for the peer's LinkSender. It stays open here too: so the link does not end when the peer
-    /// goes, and what the peer had sent can still be taken.
+    /// The socket for the peer's LinkSender. This end keeps it open too, so that the link outlasts the
+    /// peer, and the messages that the peer had sent can still be taken.
     int far_end() const { return ends_.second.get(); }
-    /// What the peer will give its link.
+    /// Sets the credit that the peer's end of the link will have.
     void set_credit(std::uint32_t credit) { credit_ = credit; }
 
-    /// `parts` must be empty, and stays so unless there is a message.
+    /// `parts` must be empty. It is filled only if there is a message.
     Taken take(std::vector<Part>& parts);
     bool has_more() const { return link_.connected() && link_.has_handle(); }
     /// Whether a message has come only in part.
@@ -41,7 +41,7 @@ private:
     class Loan;
     struct Join {
         std::vector<Part> parts;
-        /// Those that are not yet whole.
+        /// The number of parts that are not yet complete.
         std::size_t parts_left = 0;
         ByteCount bytes_left = 0;
         /// What is missing of the last part.
@@ -70,7 +70,7 @@ private:
     std::vector<Loan*> loans_;
     std::vector<Loan*> spare_loans_;
     ByteCount lent_bytes_ = 0;
-    /// Completions that the sender has not been shown, with large messages counting for more.
+    /// Completions not yet reported to the sender. A large message counts as several.
     std::size_t unflushed_ = 0;
 };
 

@@ -128,31 +128,31 @@ bool ShmemOutlet::has_room() const {
     return open_bytes_ <= lending_limit(arena_.size()) || open_bytes_ <= arena_.free_bytes();
 }
 
-void ShmemOutlet::send(ShmemMessage& parcel) {
-    if (waiting_.empty() && link_.credit() != 0 && send_whole(parcel)) {
+void ShmemOutlet::send(ShmemMessage& outgoing) {
+    if (waiting_.empty() && link_.credit() != 0 && send_whole(outgoing)) {
         link_.flush();
         return;
     }
     Message& kept = waiting_.grow_back();
-    for (const Part& part : parcel.parts()) {
+    for (const Part& part : outgoing.parts()) {
         kept.parts.push_back(part.kept());
     }
-    waiting_bytes_ += parcel.bytes();
+    waiting_bytes_ += outgoing.bytes();
     send_waiting();
 }
 
-bool ShmemOutlet::send_whole(ShmemMessage& parcel) {
-    if (!parcel.place()) {
+bool ShmemOutlet::send_whole(ShmemMessage& outgoing) {
+    if (!outgoing.place()) {
         return false;
     }
     Open& open = tickets_[link_.next_ticket()];
-    open.blocks = parcel.blocks();
-    open.bytes = parcel.bytes();
+    open.blocks = outgoing.blocks();
+    open.bytes = outgoing.bytes();
     open.is_piece = false;
     open.ends_message = true;
     open_bytes_ += open.bytes;
     ++open_messages_;
-    Handle handle = parcel.handle();
+    Handle handle = outgoing.handle();
     handle.origin = arena_origin_;
     link_.send(handle);
     return true;

@@ -6,12 +6,12 @@
 
 namespace weir::transport::shmem {
 
-/// A message on its way to one peer or several. It is written into the arena once, when the first needs it.
+/// A message for one peer or several. It is copied into the arena once, when the first peer needs it.
 class ShmemMessage {
 public:
     explicit ShmemMessage(ShmemArena& arena) : arena_(arena) {}
 
-    /// `parts` must stay until clear().
+    /// `parts` must stay valid until clear().
     void wrap(std::span<const Part> parts);
     void clear() { blocks_.clear(); }
 
@@ -20,7 +20,7 @@ public:
 
     std::span<const Part> parts() const { return parts_; }
     ByteCount bytes() const { return bytes_; }
-    /// These two need place().
+    /// Call place() before these two.
     const Handle& handle() const { return handle_; }
     const std::vector<Part>& blocks() const { return blocks_; }
 
@@ -48,12 +48,12 @@ public:
     /// What the peer may still read goes into the arena's quarantine.
     ~ShmemOutlet();
 
-    /// Takes back what the peer has released, and sends what was waiting for that.
+    /// Reclaims the memory that the peer has released, and sends the messages that waited for it.
     void advance();
 
     bool has_room() const;
     /// Without room the message waits in private memory.
-    void send(ShmemMessage& parcel);
+    void send(ShmemMessage& outgoing);
 
     /// Messages that the peer has not released.
     std::size_t depth() const { return open_messages_ + waiting_.size(); }
@@ -80,9 +80,9 @@ private:
         std::size_t offset = 0;
     };
 
-    bool send_whole(ShmemMessage& parcel);
+    bool send_whole(ShmemMessage& outgoing);
     void send_waiting();
-    /// Returns whether that was the message's last.
+    /// Returns whether the piece was the last of its message.
     bool send_piece(const Message& message);
     void complete(Open& open, Fate fate);
 

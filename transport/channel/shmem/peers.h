@@ -46,14 +46,14 @@ public:
 
     void bind();
     bool connect();
-    /// Only this changes the lists below.
+    /// Only this call changes the lists of takers and givers.
     void poll();
     int fd() const { return watches_.fd(); }
     Instant deadline() const;
 
-    /// Those with an outlet.
+    /// The peers that this socket can send to.
     const std::vector<ShmemPeer*>& takers() const { return takers_; }
-    /// Those with an inlet.
+    /// The peers that this socket can receive from.
     const std::vector<ShmemPeer*>& givers() const { return givers_; }
 
     void tell(SocketEvent::Kind kind, std::string_view peer, std::string_view text = {}) const;

@@ -21,7 +21,7 @@ ShmemSocket::ShmemSocket(const SocketContext& context, ShmemArena& arena)
           context, arena, [this](ShmemPeer& peer) { on_join(peer); },
           [this](ShmemPeer& peer) { on_leave(peer); }),
       arena_(arena),
-      parcel_(arena) {}
+      outgoing_(arena) {}
 
 Socket::Sent ShmemSocket::try_send(const Message& message) {
     if (!can_send(config_.type)) {
@@ -65,24 +65,24 @@ ShmemPeer* ShmemSocket::find_taker(std::uint64_t publication) const {
 }
 
 void ShmemSocket::send(ShmemPeer& peer, std::span<const Part> parts) {
-    parcel_.wrap(parts);
-    peer.outlet->send(parcel_);
-    parcel_.clear();
+    outgoing_.wrap(parts);
+    peer.outlet->send(outgoing_);
+    outgoing_.clear();
 }
 
 Socket::Sent ShmemSocket::send_or_drop(std::span<ShmemPeer* const> peers, std::span<const Part> parts) {
     if (blocks() && !std::ranges::all_of(peers, [this](ShmemPeer* peer) { return has_room(*peer); })) {
         return Sent::again;
     }
-    parcel_.wrap(parts);
+    outgoing_.wrap(parts);
     for (ShmemPeer* peer : peers) {
         if (blocks() || has_room(*peer)) {
-            peer->outlet->send(parcel_);
+            peer->outlet->send(outgoing_);
         } else {
             counters_.queue_full.add();
         }
     }
-    parcel_.clear();
+    outgoing_.clear();
     return Sent::done;
 }
 

@@ -4,7 +4,7 @@
 
 namespace weir::transport::shmem {
 
-/// What all socket types share. As it stands it is a push, pull, pair or dealer: it sends to its peers in
+/// The base of all shmem socket types. By itself it is a push, pull, pair or dealer: it sends to its peers in
 /// turn, and receives from them in turn.
 class ShmemSocket : public Socket {
 public:
@@ -26,28 +26,28 @@ public:
 protected:
     virtual void on_join(ShmemPeer& /*peer*/) {}
     virtual void on_leave(ShmemPeer& /*peer*/) {}
-    /// Whether a message that has come is for the application. It may change it.
+    /// Returns whether a received message goes to the application. An override may change the message.
     virtual bool admit(ShmemPeer& /*peer*/, Message& /*message*/) { return true; }
     virtual bool readable() { return look_ahead(); }
     virtual bool writable();
 
     /// Whether there is a message in `next_`, after trying to get one.
     bool look_ahead();
-    /// One peer's next message. It counts and tells of those that it drops.
+    /// Takes one peer's next message. Messages that it drops are counted, and reported as events.
     bool take(ShmemPeer& peer, Message& message);
     void drop_malformed(const ShmemPeer& peer, std::string_view cause);
 
     /// The next peer in turn that has room, or null.
     ShmemPeer* next_with_room();
-    /// Null if it has left.
+    /// Returns null if the peer has left.
     ShmemPeer* find_taker(std::uint64_t publication) const;
-    /// Whether a type that would drop has been told to wait.
+    /// Whether `when_full` tells a socket type that normally drops to wait instead.
     bool blocks() const { return config_.when_full == WhenFull::block; }
-    /// It tells of congestion.
+    /// Reports a congestion event when the peer's queue has filled.
     bool has_room(ShmemPeer& peer);
-    /// Regardless of room.
+    /// Sends the message even if the peer's queue is full.
     void send(ShmemPeer& peer, std::span<const Part> parts);
-    /// To all or, if one is full and this socket blocks, to none. Otherwise a full peer is a counted drop.
+    /// If a peer is full, a socket that blocks sends to none. Any other skips that peer and counts a drop.
     Sent send_or_drop(std::span<ShmemPeer* const> peers, std::span<const Part> parts);
     /// Whether send_or_drop() would take a message for any peer.
     bool can_send_or_drop() const;
@@ -55,12 +55,12 @@ protected:
     const SocketConfig& config_;
     ChannelCounters& counters_;
     ShmemPeers peers_;
-    /// Without parts if there is none.
+    /// The next message, which has no parts if none has arrived.
     Message next_;
 
 private:
     ShmemArena& arena_;
-    ShmemMessage parcel_;
+    ShmemMessage outgoing_;
     std::size_t send_turn_ = 0;
     std::size_t receive_turn_ = 0;
     bool asleep_ = false;
