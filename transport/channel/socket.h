@@ -100,7 +100,7 @@ public:
     virtual bool prepare_to_sleep(Readiness wanted) = 0;
     /// The descriptor to wait on. It stays the same for the life of the socket.
     virtual int fd() const = 0;
-    /// When poll() is due although fd() is quiet.
+    /// The time at which to call poll() even if fd() has not become readable.
     virtual Instant deadline() const = 0;
 
     /// Whether closing now would lose nothing that was sent. A transport that lingers by itself says true.
@@ -122,7 +122,7 @@ public:
 std::unique_ptr<SocketFactory> make_shmem_factory(ByteCount pool_size);
 std::unique_ptr<SocketFactory> make_zeromq_factory();
 
-/// A socket that passes every call to another. What holds on every transport is built from these.
+/// A socket that passes every call to another. Features common to all transports are such layers.
 class SocketLayer : public Socket {
 public:
     explicit SocketLayer(std::unique_ptr<Socket> inner) : inner_(std::move(inner)) {}
@@ -166,7 +166,7 @@ std::unique_ptr<Socket> with_history(std::unique_ptr<Socket> inner, std::size_t 
 std::unique_ptr<Socket> with_subjects(std::unique_ptr<Socket> inner,
                                       const std::vector<std::string>& patterns);
 
-/// Receives only the messages that `keeps` says yes to. It is asked once about each.
+/// Receives only the messages for which `keeps` returns true. `keeps` is called once for each message.
 std::unique_ptr<Socket> with_filter(std::unique_ptr<Socket> inner, std::function<bool(const Message&)> keeps);
 
 }  // namespace weir::transport

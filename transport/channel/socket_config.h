@@ -52,7 +52,7 @@ struct ChannelAddress {
     std::string text() const;
 };
 
-/// A wait: nothing is for ever, and 0 not at all.
+/// How long to wait. An empty value waits for ever, and 0 does not wait.
 using Timeout = std::optional<Duration>;
 
 /// One sub-channel, checked, with every default worked out.
@@ -83,7 +83,7 @@ struct SocketConfig {
     Timeout rcv_timeout;
     Timeout linger = 500ms;
     /// What a sender does at a full queue; or, on a socket that only receives, what it does with the
-    /// messages that wait. Nothing is what the type does in ZeroMQ: pub, xpub and router drop the newest.
+    /// messages that wait. If it is empty, the type acts as in ZeroMQ: pub, xpub and router drop the newest.
     std::optional<WhenFull> when_full;
     /// All parts together. A larger message is refused by a send, and dropped and counted by a receiver.
     ByteCount max_message_size = 64 * mib;

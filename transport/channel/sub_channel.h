@@ -13,7 +13,7 @@ namespace weir::transport {
 /// file. No call waits. On a `concurrent` one each call takes a lock; any other has none.
 class SubChannel {
 public:
-    /// The references outlive it. `bell` wakes the owning thread. With `own`, it skips what that expects.
+    /// The references must outlive it. `bell` wakes the owning thread. It skips messages that `own` expects.
     SubChannel(const SocketConfig& config, ChannelCounters& counters, SocketFactory& factory,
                const Bell& bell, std::shared_ptr<OwnMessages> own);
     ~SubChannel();
@@ -22,7 +22,7 @@ public:
     SocketFactory& factory() const { return factory_; }
     int fd() const { return socket_->fd(); }
 
-    /// It must have been given `own`.
+    /// The constructor must have been given `own`.
     void skip_messages_of(SubChannel& publisher);
     /// Also starts the message file, so that a failure to bind leaves none behind.
     void bind();
@@ -30,7 +30,7 @@ public:
 
     /// What the counters count: all parts but a router's first, which names the peer.
     ByteCount payload(const Message& message) const;
-    /// Why it can never send this message, or nothing.
+    /// The reason why this socket can never send the message, or empty if it can.
     std::string_view objection_to(const Message& message) const;
 
     Socket::Sent try_send(const Message& message);
@@ -60,7 +60,7 @@ private:
     void give_up_file(const std::exception& error);
 
     const SocketConfig& config_;
-    /// What the transport is asked for: the layers above it do the rest.
+    /// The configuration of the transport's own socket, without what the layers above it implement.
     SocketConfig inner_config_;
     ChannelCounters& counters_;
     SocketFactory& factory_;
@@ -75,7 +75,7 @@ private:
 
     std::shared_ptr<OwnMessages> own_;
     bool warned_of_own_ = false;
-    /// Of the device's subscribers that hear this socket.
+    /// One entry for each of the device's own subscribers that receives from this socket.
     std::vector<std::shared_ptr<OwnMessages>> listeners_;
 
     SocketContext context_;

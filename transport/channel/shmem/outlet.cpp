@@ -83,7 +83,7 @@ ShmemOutlet::ShmemOutlet(Fd socket, std::uint32_t credit, ShmemArena& arena)
       link_(std::move(socket), {.credit = credit}),
       arena_origin_(link_.attach({.pool = arena.pool()}, 0)),
       tickets_(credit),
-      late_parcel_(arena),
+      late_message_(arena),
       pieces_(make_pool("pieces", piece_slots * piece_size, SharedMemory::Pages::on_demand)),
       pieces_origin_(link_.attach({.pool = pieces_}, 0)) {}
 
@@ -163,9 +163,9 @@ void ShmemOutlet::send_waiting() {
         Message& message = waiting_.front();
         bool sent = false;
         if (!cursor_.started) {
-            late_parcel_.wrap(message.parts);
-            sent = send_whole(late_parcel_);
-            late_parcel_.clear();
+            late_message_.wrap(message.parts);
+            sent = send_whole(late_message_);
+            late_message_.clear();
         }
         if (!sent && pieces_sent_ - pieces_done_ == piece_slots) {
             break;

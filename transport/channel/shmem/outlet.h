@@ -98,7 +98,7 @@ private:
 
     Queue<Message> waiting_;
     ByteCount waiting_bytes_ = 0;
-    ShmemMessage late_parcel_;
+    ShmemMessage late_message_;
     Cursor cursor_;
     Pool pieces_;
     std::uint32_t pieces_origin_;

@@ -20,7 +20,7 @@ public:
     ZmqBinding& operator=(const ZmqBinding&) = delete;
     ~ZmqBinding();
 
-    /// With the port that was picked, and an interface's IP address for its name.
+    /// The bound address, with the port that was picked and with an IP address in place of an interface.
     const ChannelAddress& address() const { return address_; }
 
 private:
@@ -28,7 +28,7 @@ private:
     void bind_local(ZmqHandle& socket);
 
     ChannelAddress address_;
-    /// Of the ipc file, or 0.
+    /// The inode of the ipc file, or 0.
     ino_t inode_ = 0;
 };
 

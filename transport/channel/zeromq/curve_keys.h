@@ -19,7 +19,7 @@ KeyPair make_key_pair();
 /// A key file as ZeroMQ's own tools write it. Without a secret key, it is the public one.
 std::string certificate_text(const KeyPair& keys);
 
-/// The files of a sub-channel's key `curve`, read.
+/// The keys in the files that a sub-channel's `curve` names.
 struct CurveKeys {
     KeyPair own;
     /// Who may connect to the addresses that bind.
@@ -31,7 +31,7 @@ struct CurveKeys {
 const Schema& curve_schema();
 /// Throws UsageError unless the key `curve` has what the addresses need. It reads no file.
 void check_curve(const SocketConfig& config);
-/// Nothing without the key. Throws UsageError with the place.
+/// Returns nothing if the sub-channel has no `curve`. Throws UsageError with the place.
 std::optional<CurveKeys> read_curve_keys(const SocketConfig& config);
 
 }  // namespace weir::transport::zeromq

@@ -66,9 +66,9 @@ protected:
     ChannelCounters& counters_;
     /// The descriptors that make fd() readable.
     WatchSet watched_;
-    /// The one that binds comes first.
+    /// The line that binds, if there is one, comes first.
     std::vector<std::unique_ptr<ZmqLine>> lines_;
-    /// Null unless the end of `linger` could lose messages that a peer is owed.
+    /// Counts the unsent messages. It is null unless the end of `linger` could lose messages owed to a peer.
     QueuedCount queued_;
 
 private:

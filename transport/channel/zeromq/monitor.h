@@ -65,7 +65,7 @@ public:
     bool is_open(int descriptor) const {
         return joined_.contains(descriptor) || greeting_.contains(descriptor);
     }
-    /// For a socket that has dropped its connections itself, of which libzmq tells nothing.
+    /// Forgets all connections. Call it after the socket disconnects itself, which libzmq does not report.
     void forget();
 
 private:

@@ -12,9 +12,9 @@ std::uint64_t new_publication();
 
 /// Tells apart the connections that frames came over.
 ///
-/// A descriptor does not, since a new connection may have it while the last one's messages still wait. But
-/// all frames of a connection share one record of its properties, and a frame that is kept keeps that in its
-/// place.
+/// The descriptor cannot, since a new connection may reuse it while the old one's messages still wait.
+/// All frames of a connection share one record of properties, so that record's address is the key. One
+/// frame of each connection is kept, so that the address is not reused.
 class ZmqPublications {
 public:
     std::uint64_t of(zmq::message_t& frame);

@@ -395,7 +395,7 @@ private:
 
     /// A receipt costs more than a small message, so one stands for several.
     std::uint32_t longest_run_;
-    /// libzmq does not ask the gate about a STREAM socket's peers. It is null if all may connect.
+    /// libzmq does not authenticate a STREAM socket's peers, so this class asks. Null if all may connect.
     ZapAuthenticator* authenticator_ = nullptr;
     std::string zap_domain_;
     std::shared_ptr<const Bell> bell_ = std::make_shared<const Bell>();

@@ -14,13 +14,13 @@ namespace weir::transport::zeromq {
 /// Tells libzmq which keys and addresses may connect, for all sockets of one context (ZeroMQ RFC 27, ZAP).
 class ZapAuthenticator {
 public:
-    /// Its thread ends with the context, so it must outlive that.
+    /// The thread ends with the context, so destroy the authenticator after the context.
     explicit ZapAuthenticator(const ZmqContext& context);
     ~ZapAuthenticator() { thread_.join(); }
 
     /// Returns the ZAP domain for a socket that admits these keys.
     std::string admit(const std::set<std::string>& keys);
-    /// The same for an unencrypted socket that admits these hosts. The gate's thread counts into `refused`,
+    /// The same for an unencrypted socket that admits these hosts. The ZAP thread counts into `refused`,
     /// if there is one.
     std::string admit(AllowList hosts, Counter* refused = nullptr);
     /// Whether such a socket admits the peer at this IP address. It logs each refused address once.
