@@ -160,7 +160,7 @@ Schema own_link_keys() {
          .choices = {"push", "pair", "pub"}},
         {.name = "queue",
          .kind = OptionKind::count,
-         .help = "The handles that a receiver may have open. One handle names many frames.",
+         .help = "The batches of frames that a receiver may have unfinished.",
          .fallback = "1024",
          .least = 1,
          .most = max_queue},

@@ -1,4 +1,4 @@
-"""Reads a builder's events by the layout in docs/guide/builder.md."""
+"""Reads a builder's events by the layout in docs/reference/layouts.md."""
 
 import struct
 from collections import namedtuple

@@ -31,7 +31,7 @@ Schema place_keys() {
         {.name = "protocol",
          .kind = OptionKind::choice,
          .help = "`plain` is bare messages, with no header and no acknowledgement. `weir`, on `zeromq`, adds "
-                 "presence, credit and acknowledgement.",
+                 "presence, flow control and acknowledgement.",
          .fallback = "plain",
          .choices = {"plain", "weir"}},
         {.name = "auto_bind",
