@@ -32,8 +32,9 @@ void show_devices(const node::NodeConfig& config) {
     for (const node::DeviceConfig& device : config.devices) {
         std::string line = fmt::format("  {:{}}  {}", device.name, width, device.type->name);
         if (const auto& plan = device.readout) {
-            line += fmt::format(", driver {}, pool {} in {} slots of {}, frames up to {} bytes",
-                                plan->driver->name, size_text(plan->slots * plan->slot_size), plan->slots,
+            line += plan->driver != nullptr ? fmt::format(", driver {}", plan->driver->name) : "";
+            line += fmt::format(", pool {} in {} slots of {}, frames up to {} bytes",
+                                size_text(plan->slots * plan->slot_size), plan->slots,
                                 size_text(plan->slot_size), count_text(plan->longest));
         }
         if (device.readout && device.options.has("registers")) {

@@ -98,7 +98,29 @@ private:
     std::size_t wanted_slots_;
 };
 
+ReadoutPlan plan_format(const Value& options, const BoardNeeds& needs) {
+    const Value& format = options["format"];
+    return {{.format = format::Format::parse(format.is_null() ? needs.format : format),
+             .latency = options["latency"].as_duration()},
+            nullptr,
+            {},
+            needs};
+}
+
+void size_pool(ReadoutPlan& plan, const Value& options, const std::string& where) {
+    const PoolSizer sizer(plan, options, where);
+    plan.slot_size = sizer.slot_size();
+    plan.slots = sizer.slots(plan.slot_size);
+    plan.longest = std::max(sizer.known(), std::min(plan.format.longest(), plan.slot_size - plan.needs.room));
+}
+
 }  // namespace
+
+ReadoutPlan plan_source(const std::string& name, const Value& options, ByteCount longest) {
+    ReadoutPlan plan = plan_format(options, {.longest = longest});
+    size_pool(plan, options, "device " + in_quotes(name));
+    return plan;
+}
 
 ReadoutPlan plan_readout(const std::string& name, const Value& options,
                          const std::vector<const DriverType*>& drivers, const std::string& folder) {
@@ -111,11 +133,9 @@ ReadoutPlan plan_readout(const std::string& name, const Value& options,
     const BoardNeeds needs = driver.needs != nullptr ? driver.needs(driver_options, name) : BoardNeeds();
 
     const Value& format = options["format"];
-    ReadoutPlan plan{{.format = format::Format::parse(format.is_null() ? needs.format : format),
-                      .latency = options["latency"].as_duration()},
-                     &driver,
-                     std::move(driver_options),
-                     needs};
+    ReadoutPlan plan = plan_format(options, needs);
+    plan.driver = &driver;
+    plan.driver_options = std::move(driver_options);
     if (needs.gives_stream && plan.format.length() == format::Format::Length::datagram) {
         (format.is_null() ? options : format)
             .fail(fmt::format(
@@ -131,10 +151,7 @@ ReadoutPlan plan_readout(const std::string& name, const Value& options,
             where));
     }
 
-    const PoolSizer sizer(plan, options, where);
-    plan.slot_size = sizer.slot_size();
-    plan.slots = sizer.slots(plan.slot_size);
-    plan.longest = std::max(sizer.known(), std::min(plan.format.longest(), plan.slot_size - needs.room));
+    size_pool(plan, options, where);
     return plan;
 }
 

@@ -9,6 +9,7 @@ namespace weir::readout {
 /// and at most the slot less BoardNeeds::room, so that a part of a frame and the driver's next read fit one
 /// slot.
 struct ReadoutPlan : runtime::PoolPlan {
+    /// Null for a source that has no board, such as a downlink.
     const DriverType* driver = nullptr;
     /// The `driver` map, after its schema.
     Value driver_options;
@@ -24,5 +25,9 @@ const runtime::DeviceType& readout_type();
 /// `formats` already replaced; paths start at `folder`. Throws UsageError with the place.
 ReadoutPlan plan_readout(const std::string& name, const Value& options,
                          const std::vector<const DriverType*>& drivers, const std::string& folder);
+
+/// The same for a source without a driver, whose slots must hold frames of `longest` bytes. It has a
+/// readout's keys `format`, `pool` and `latency`.
+ReadoutPlan plan_source(const std::string& name, const Value& options, ByteCount longest);
 
 }  // namespace weir::readout

@@ -34,7 +34,7 @@ class DownlinkLoop final : public runtime::DeviceLoop, private transport::Reliab
 public:
     explicit DownlinkLoop(runtime::ProcessContext& process)
         : runtime::DeviceLoop(process),
-          port_(process.options["driver"]["socket"], page_.channels),
+          port_(process.options["socket"], page_.channels),
           senders_(expected_senders(port_.config())),
           publisher_(process, links_, [this](std::uint32_t generation) { drop_pool(generation); }),
           importer_(
@@ -358,6 +358,15 @@ private:
     Instant left_ = never;
 };
 
+Schema downlink_schema() {
+    Schema schema = readout::readout_type().schema;
+    std::erase_if(schema, [](const Option& key) { return key.name == "driver" || key.name == "registers"; });
+    schema.push_back({.name = "socket", .kind = OptionKind::any, .help = "See GatewaySocket::describe()."});
+    schema.push_back(
+        {.name = "longest", .kind = OptionKind::size, .help = "What must fit.", .fallback = "0"});
+    return schema;
+}
+
 }  // namespace
 
 const runtime::DeviceType& downlink_type() {
@@ -365,26 +374,12 @@ const runtime::DeviceType& downlink_type() {
         .name = "downlink",
         .summary = "Receives frames from other nodes, and acknowledges them.",
         .kind = runtime::DeviceKind::source,
-        .schema = readout::readout_type().schema,
+        .schema = downlink_schema(),
         .product =
             [](const Value&, std::span<const runtime::Upstream>) {
                 return runtime::Product{runtime::Product::Kind::passed};
             },
         .run = [](runtime::ProcessContext& process) { DownlinkLoop(process).run(); },
-    };
-    return type;
-}
-
-const readout::DriverType& downlink_driver() {
-    static const readout::DriverType type{
-        .name = "network",
-        .summary = "Stands for the network in a downlink's plan.",
-        .schema = {{.name = "socket", .kind = OptionKind::any, .help = "See GatewaySocket::describe()."},
-                   {.name = "longest", .kind = OptionKind::size, .help = "What must fit.", .fallback = "0"}},
-        .needs =
-            [](const Value& options, const std::string&) {
-                return readout::BoardNeeds{.longest = options["longest"].as_size()};
-            },
     };
     return type;
 }

@@ -1,12 +1,10 @@
 #pragma once
 
 // The two gateways of a link with `protocol: weir`. Only the configuration's expansion makes them. Each has
-// its sub-channel as GatewaySocket::describe() gives it: an uplink in `socket`, a downlink in
-// `driver.socket`.
+// its sub-channel in the key `socket`, as GatewaySocket::describe() gives it.
 
 #include <algorithm>
 
-#include "readout/board.h"
 #include "runtime/device.h"
 
 namespace weir::devices {
@@ -23,8 +21,7 @@ constexpr Duration longest_absence(Duration drain) {
 /// A sink whose frames are safe when another node has acknowledged them.
 const runtime::DeviceType& uplink_type();
 
-/// Publishes the frames of other nodes under their own keys. It is planned as a readout, with this driver.
+/// A source that publishes the frames of other nodes under their own keys.
 const runtime::DeviceType& downlink_type();
-const readout::DriverType& downlink_driver();
 
 }  // namespace weir::devices

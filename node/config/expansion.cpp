@@ -19,6 +19,7 @@ struct Protocol {
     std::string_view name;
     const runtime::DeviceType& (*outlet)();
     const runtime::DeviceType& (*inlet)();
+    /// Null if the inlet is no readout.
     const readout::DriverType& (*driver)();
     /// The longest frame that comes in when nothing states a format or a pool.
     ByteCount usual_longest;
@@ -26,7 +27,7 @@ struct Protocol {
 
 constexpr std::array protocols{
     Protocol{"plain", devices::plain_gateway_type, readout::readout_type, drivers::channel_driver, 4 * mib},
-    Protocol{"weir", devices::uplink_type, devices::downlink_type, devices::downlink_driver, 8 * mib}};
+    Protocol{"weir", devices::uplink_type, devices::downlink_type, nullptr, 8 * mib}};
 
 const Protocol& protocol_of(const Value& keys) {
     return protocols[!keys["protocol"].is_null() && keys["protocol"].as_text() == "weir" ? 1 : 0];
@@ -138,18 +139,20 @@ End Expansion::add_outlet(std::span<const End> senders, const Value& keys, std::
 End Expansion::add_inlet(std::span<const End> receivers, const Value& keys) {
     DeviceConfig& gateway = add_gateway(receivers, false, keys);
     gateway.type = &protocol_of(keys).inlet();
-    gateway.driver = &protocol_of(keys).driver();
-    Value driver = std::exchange(gateway.options, Value::map());
-    driver.set("type", gateway.driver->name);
+    Value options = std::exchange(gateway.options, Value::map());
     // A format that a downlink is given is only that of some of its streams.
     const bool format_sizes = !keys["format"].is_null() && protocol_of(keys).name == "plain";
     if (!format_sizes && keys["pool"].is_null()) {
-        driver.set("longest", std::min(protocol_of(keys).usual_longest,
-                                       gateway.channels.sockets.front().max_message_size));
+        options.set("longest", std::min(protocol_of(keys).usual_longest,
+                                        gateway.channels.sockets.front().max_message_size));
     }
-    Value options = Value::map();
-    options.set_place(keys.place());
-    options.set("driver", std::move(driver));
+    if (protocol_of(keys).driver != nullptr) {
+        gateway.driver = &protocol_of(keys).driver();
+        Value driver = std::exchange(options, Value::map());
+        driver.set("type", gateway.driver->name);
+        options.set_place(keys.place());
+        options.set("driver", std::move(driver));
+    }
     options.set("format", keys["format"]);
     options.set("pool", keys["pool"]);
     gateway.options =
@@ -200,8 +203,11 @@ void flatten_for_replay(Value& document, const std::string& folder) {
             continue;
         }
         if (device.is_gateway()) {
-            device.options = device.driver != nullptr ? device.options : Value::map();
-            device.options.set("type", device.driver != nullptr ? "readout" : "discard");
+            const bool incoming = device.type->kind == runtime::DeviceKind::source;
+            device.options = incoming ? device.options : Value::map();
+            device.options.erase("socket");
+            device.options.erase("longest");
+            device.options.set("type", incoming ? "readout" : "discard");
         }
         devices.set(device.declared_name(), device.options);
     }

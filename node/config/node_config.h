@@ -52,7 +52,7 @@ struct DeviceConfig {
     MessagePeers peers;
     /// Of a gateway: the device whose sub-channel it serves, or itself if several share it.
     std::string owner;
-    /// Of an incoming gateway.
+    /// Of a gateway that turns plain messages into frames.
     const readout::DriverType* driver = nullptr;
     /// Of a worker that `replicas` has made: the name of its stage in the file, and its own number from 1.
     std::string replica_of;

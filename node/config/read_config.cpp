@@ -107,6 +107,10 @@ void add_registers(DeviceConfig& device, const std::string& folder) {
 void plan_as_readout(DeviceConfig& device, const Value& formats, const std::string& folder) {
     Value& options = device.options;
     options.set("format", resolve_format(options["format"], formats));
+    if (device.is_gateway() && device.driver == nullptr) {
+        device.readout = readout::plan_source(device.name, options, options["longest"].as_size());
+        return;
+    }
     device.readout =
         readout::plan_readout(device.name, options,
                               device.driver != nullptr ? std::vector{device.driver}
@@ -166,7 +170,7 @@ void read_graph(NodeConfig& config, const Value& formats) {
     top.set("links", std::move(links));
     const std::vector<Route> routes = expansion.finish();
     for (DeviceConfig& device : config.devices) {
-        if (device.driver != nullptr) {
+        if (device.is_gateway() && device.type->kind == runtime::DeviceKind::source) {
             plan_as_readout(device, formats, config.folder);
         }
     }
