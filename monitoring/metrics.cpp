@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 
 #include "core/options/value.h"
 #include "core/version.h"
@@ -12,7 +13,16 @@
 #include "monitoring/sources.h"
 
 namespace weir::monitoring {
+
+struct CounterTotals {
+    std::vector<prometheus::MetricFamily> families;
+};
+
 namespace {
+
+/// A series of an earlier run is forgotten if its family has this many, so that a board which invents
+/// sources in every run cannot fill the memory.
+constexpr std::size_t most_series = 4 * max_sources;
 
 struct Label {
     std::string_view name;
@@ -24,6 +34,15 @@ using Labels = std::vector<Label>;
 std::string valid_utf8(std::string_view text) {
     const bool ascii = std::all_of(text.begin(), text.end(), [](unsigned char byte) { return byte < 0x80; });
     return ascii ? std::string(text) : parse_json(to_json(text)).as_text();
+}
+
+void add_counts(prometheus::ClientMetric& sum, const prometheus::ClientMetric& series) {
+    sum.counter.value += series.counter.value;
+    sum.histogram.sample_count += series.histogram.sample_count;
+    sum.histogram.sample_sum += series.histogram.sample_sum;
+    for (std::size_t i = 0; i < series.histogram.bucket.size(); ++i) {
+        sum.histogram.bucket.at(i).cumulative_count += series.histogram.bucket[i].cumulative_count;
+    }
 }
 
 /// Gathers series into families. Each gets the node's label, and that of the device in hand.
@@ -54,17 +73,43 @@ public:
         }
     }
 
+    /// Adds the counts of earlier runs. A series that the present run lacks keeps its last value.
+    void add_earlier(const CounterTotals& totals) {
+        for (const prometheus::MetricFamily& earlier : totals.families) {
+            prometheus::MetricFamily& present = family(earlier.name, earlier.help, earlier.type);
+            std::map<std::vector<prometheus::ClientMetric::Label>, std::size_t> places;
+            for (std::size_t i = 0; i < present.metric.size(); ++i) {
+                places.emplace(present.metric[i].label, i);
+            }
+            for (const prometheus::ClientMetric& series : earlier.metric) {
+                if (const auto place = places.find(series.label); place != places.end()) {
+                    add_counts(present.metric[place->second], series);
+                } else if (present.metric.size() < most_series) {
+                    present.metric.push_back(series);
+                }
+            }
+        }
+    }
+
+    CounterTotals take_totals() {
+        std::erase_if(families_, [](const auto& each) { return each.type == prometheus::MetricType::Gauge; });
+        return {std::move(families_)};
+    }
+
     std::string text() const { return prometheus::TextSerializer().Serialize(families_); }
 
 private:
+    prometheus::MetricFamily& family(std::string_view name, std::string_view help,
+                                     prometheus::MetricType type) {
+        const auto found = std::ranges::find(families_, name, &prometheus::MetricFamily::name);
+        return found != families_.end()
+                   ? *found
+                   : *families_.insert(found, {std::string(name), std::string(help), type});
+    }
+
     prometheus::ClientMetric& add(std::string_view name, std::string_view help, prometheus::MetricType type,
                                   const Labels& labels) {
-        auto family = std::find_if(families_.begin(), families_.end(),
-                                   [&](const prometheus::MetricFamily& known) { return known.name == name; });
-        if (family == families_.end()) {
-            family = families_.insert(family, {std::string(name), std::string(help), type});
-        }
-        prometheus::ClientMetric& series = family->metric.emplace_back();
+        prometheus::ClientMetric& series = family(name, help, type).metric.emplace_back();
         series.label.push_back({"node", node_});
         if (!device_.empty()) {
             series.label.push_back({"device", device_});
@@ -82,6 +127,8 @@ private:
 
 void add_node(Page& page, const NodeStatus& status, const Ledger& ledger) {
     page.gauge("weir_build_info", "Always 1, with the release as a label.", 1, {{"version", version()}});
+    page.gauge("weir_node_start_time_seconds", "When the node started, and its counters with it.",
+               to_seconds(Duration(status.node_started)));
     page.gauge("weir_run_number", "The number of the current run.", status.run);
     page.gauge("weir_run_elapsed_seconds", "The time of data taking so far.", to_seconds(status.elapsed));
     for (const NodeState state : {NodeState::starting, NodeState::running, NodeState::draining,
@@ -91,9 +138,16 @@ void add_node(Page& page, const NodeStatus& status, const Ledger& ledger) {
     }
     page.gauge("weir_ledger_balanced", "1 while the counts of all devices agree.", ledger.balanced());
     page.gauge("weir_run_failed", "1 once the run has a reason to fail.", !failures(status).empty());
-    const Quality present = assess(status).quality;
+    const auto assessment = assess(status);
+    std::uint64_t dropped = 0;
+    for (const Loss& loss : assessment.losses) {
+        const LossKind* const kind = find_loss_kind(loss.kind, loss.effect);
+        dropped +=
+            loss.effect == LossEffect::failed && (kind == nullptr || kind->unit != "bytes") ? loss.count : 0;
+    }
+    page.gauge("weir_run_dropped", "Frames, datagrams and messages that weir has lost in this run.", dropped);
     for (const Quality quality : {Quality::good, Quality::degraded, Quality::failed}) {
-        page.gauge("weir_run_quality", "1 for the quality of the run so far.", quality == present,
+        page.gauge("weir_run_quality", "1 for the quality of the run so far.", quality == assessment.quality,
                    {{"quality", to_text(quality)}});
     }
 }
@@ -285,9 +339,7 @@ void add_own_counter(Page& page, const std::string& type, const CounterReading& 
     }
 }
 
-}  // namespace
-
-std::string metrics_text(const NodeStatus& status) {
+Page page_of_runs(const NodeStatus& status) {
     const Ledger ledger = make_ledger(status);
     Page page(status.node);
     add_node(page, status, ledger);
@@ -320,6 +372,20 @@ std::string metrics_text(const NodeStatus& status) {
             add_own_counter(page, device.type, reading);
         }
     }
+    if (status.earlier_runs) {
+        page.add_earlier(*status.earlier_runs);
+    }
+    return page;
+}
+
+}  // namespace
+
+std::shared_ptr<const CounterTotals> counter_totals(const NodeStatus& status) {
+    return std::make_shared<const CounterTotals>(page_of_runs(status).take_totals());
+}
+
+std::string metrics_text(const NodeStatus& status) {
+    Page page = page_of_runs(status);
     for (const BetweenRuns& board : status.between_runs) {
         page.set_device(board.device);
         page.counter("weir_frames_between_runs_total", "Frames that came while the node took no run.",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -196,6 +197,8 @@ struct FailOn {
     bool has(std::string_view word) const;
 };
 
+struct CounterTotals;
+
 /// A node at one moment. The report, the summary and the metrics are all made from this alone.
 struct NodeStatus {
     std::string node;
@@ -221,6 +224,9 @@ struct NodeStatus {
     std::vector<BetweenRuns> between_runs;
     /// The latest, oldest first.
     std::vector<NodeEvent> events;
+    WallTime node_started = 0;
+    /// What the runs before this one have counted, or null. Only the metrics include it.
+    std::shared_ptr<const CounterTotals> earlier_runs;
 };
 
 }  // namespace weir::monitoring

@@ -7,6 +7,7 @@
 #include "core/options/secrets.h"
 #include "core/text.h"
 #include "monitoring/assessment.h"
+#include "monitoring/metrics.h"
 #include "monitoring/report.h"
 #include "node/config/overrides.h"
 
@@ -138,6 +139,7 @@ void RunControl::begin_run() {
     run->begin(order.claim);
     const std::lock_guard lock(mutex_);
     run_ = std::move(run);
+    earlier_runs_ = totals_;
     shown_.reset();
     observer_.forget_run();
     observer_.look(run_->status(), now());
@@ -146,6 +148,7 @@ void RunControl::begin_run() {
 void RunControl::end_run() {
     look(true);
     monitoring::NodeStatus last = status();
+    totals_ = counter_totals(last);
     idle_boards_.add_stale(last);
     {
         const std::lock_guard lock(mutex_);
@@ -199,11 +202,17 @@ Instant RunControl::deadline() const {
 
 monitoring::NodeStatus RunControl::status() const {
     std::unique_lock lock(mutex_);
-    const std::shared_ptr<const Supervisor> run = run_;
-    const std::optional<monitoring::NodeState> shown = shown_;
-    lock.unlock();
-    monitoring::NodeStatus status = run->status();
-    lock.lock();
+    std::optional<monitoring::NodeState> shown;
+    monitoring::NodeStatus status;
+    // Read again if the next run has begun meanwhile, so that all the counts belong to one run.
+    for (std::shared_ptr<const Supervisor> run; run != run_; lock.lock()) {
+        run = run_;
+        shown = shown_;
+        lock.unlock();
+        status = run->status();
+    }
+    status.node_started = node_started_;
+    status.earlier_runs = earlier_runs_;
     observer_.complete(status);
     status.between_runs = between_runs_;
     lock.unlock();

@@ -88,11 +88,16 @@ private:
     monitoring::NodeState told_ = monitoring::NodeState::starting;
     Instant look_due_{};
     Instant client_due_{};
+    const WallTime node_started_ = wall_time();
+    /// The counts of all runs that have ended.
+    std::shared_ptr<const monitoring::CounterTotals> totals_;
 
     /// For all that follows, which only the owner's thread changes.
     mutable std::mutex mutex_;
     /// The present run, or the last, or one that never begins.
     std::shared_ptr<Supervisor> run_;
+    /// The counts of the runs before `run_`.
+    std::shared_ptr<const monitoring::CounterTotals> earlier_runs_;
     /// In place of the run's own state.
     std::optional<monitoring::NodeState> shown_;
     monitoring::Observer observer_;

@@ -5,7 +5,7 @@ tests:
   - name: a loss fires for five minutes
     interval: 30s
     input_series:
-      - {series: 'weir_run_number{instance="a"}', values: 1x60}
+      - {series: 'weir_node_start_time_seconds{instance="a"}', values: 1x60}
       - {series: 'weir_losses_total{instance="a", kind="pool_full", effect="failed"}', values: 0x19 3x40}
       - {series: 'weir_losses_total{instance="a", kind="missing", effect="degraded"}', values: 0x19 3x40}
       - {series: 'weir_losses_total{instance="a", kind="corrupt", effect="degraded"}', values: 0x60}
@@ -23,7 +23,7 @@ tests:
   - name: a lossy link's drops are no loss
     interval: 30s
     input_series:
-      - {series: 'weir_run_number{instance="a"}', values: 1x60}
+      - {series: 'weir_node_start_time_seconds{instance="a"}', values: 1x60}
       - {series: 'weir_losses_total{instance="a", kind="queue_full", effect="chosen"}', values: 0+9x60}
       - {series: 'weir_losses_total{instance="a", kind="receiver_gone", effect="chosen"}', values: 0+9x60}
       - {series: 'weir_losses_total{instance="a", kind="receiver_gone", effect="failed"}', values: 0x60}
@@ -33,7 +33,7 @@ tests:
   - name: what was counted before the first scrape fires
     interval: 30s
     input_series:
-      - {series: 'weir_run_number{instance="a"}', values: 1x60}
+      - {series: 'weir_node_start_time_seconds{instance="a"}', values: 1x60}
       - {series: 'weir_losses_total{instance="a", kind="missing", effect="degraded"}', values: 3x60}
       - {series: 'weir_device_restarts_total{instance="a", device="d"}', values: 1x60}
     promql_expr_test:
@@ -44,10 +44,20 @@ tests:
           - {labels: '{alertname="WeirDeviceRestarted", instance="a"}', value: 1}
       - {expr: *firing, eval_time: 6m, exp_samples: []}
 
-  - name: a new run that starts with the last one's counts fires, and a clean one does not
+  - name: a new run does not bring the counts of earlier runs back
     interval: 30s
     input_series:
-      - {series: 'weir_run_number{instance="a"}', values: 1x19 2x19 3x20}
+      - {series: 'weir_node_start_time_seconds{instance="a"}', values: 1x60}
+      - {series: 'weir_run_number{instance="a"}', values: 1+1x60}
+      - {series: 'weir_losses_total{instance="a", kind="missing", effect="degraded"}', values: 3x60}
+      - {series: 'weir_device_restarts_total{instance="a", device="d"}', values: 1x60}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 11m, exp_samples: []}
+
+  - name: a restarted node that comes back with its old counts fires, and a clean one does not
+    interval: 30s
+    input_series:
+      - {series: 'weir_node_start_time_seconds{instance="a"}', values: 1x19 2x19 3x20}
       - {series: 'weir_losses_total{instance="a", kind="missing", effect="degraded"}', values: 3x39 0x20}
       - {series: 'weir_device_restarts_total{instance="a", device="d"}', values: 1x39 0x20}
     promql_expr_test:
@@ -63,7 +73,7 @@ tests:
   - name: a missed scrape does not bring old counts back
     interval: 30s
     input_series:
-      - {series: 'weir_run_number{instance="a"}', values: 1x60}
+      - {series: 'weir_node_start_time_seconds{instance="a"}', values: 1x60}
       - {series: 'weir_losses_total{instance="a", kind="missing", effect="degraded"}', values: 3x19 stale 3x39}
       - {series: 'weir_device_restarts_total{instance="a", device="d"}', values: 1x19 stale 1x39}
     promql_expr_test:
@@ -166,7 +176,7 @@ tests:
   - name: a restart fires for five minutes
     interval: 30s
     input_series:
-      - {series: 'weir_run_number{instance="a"}', values: 1x60}
+      - {series: 'weir_node_start_time_seconds{instance="a"}', values: 1x60}
       - {series: 'weir_device_restarts_total{instance="a", device="d"}', values: 0x19 1x40}
     promql_expr_test:
       - {expr: *firing, eval_time: 9m, exp_samples: []}

@@ -94,6 +94,19 @@ def test_runs_get_numbers_comments_and_tags_and_what_comes_between_them_enters_n
     assert (stream.comment, stream.tags) == (comment, ["hall A", "a=1"])
 
 
+def test_counters_count_from_the_start_of_the_node_and_reports_from_the_start_of_the_run(tmp_path):
+    with IdleNode(tmp_path, recording(UDP)) as node:
+        live, control = Board(node), package.Node(node.name)
+        for earlier in (0, 10, 20):
+            control.start()
+            for name in "weir_frames_total", "weir_device_frames_out_total", "weir_frames_acquired_total":
+                assert not earlier or node.metrics().total(name, device="board") == earlier
+            live.send(10)
+            assert stored(control.stop()) == 10
+            assert node.metrics().total("weir_frames_delivered_total") == earlier + 10
+            assert node.metrics().total("weir_frame_latency_seconds_count") == earlier + 10
+
+
 @pytest.mark.unsanitized
 def test_100_runs_on_a_live_board_balance_and_nothing_grows(tmp_path):
     with IdleNode(tmp_path, recording(UDP)) as node:

@@ -6,14 +6,14 @@ groups:
       - record: weir:frames_lost:total
         expr: label_replace(weir_losses_total{effect!="chosen"}, "reason", "$1", "kind", "(.+)")
 
-      # increase() cannot see what was counted before a run's first scrape. So any count above 0 is news too,
-      # unless its series was there five minutes ago, in the same run.
+      # increase() cannot see what was counted before a node's first scrape. So any count above 0 is news too,
+      # unless its series was there five minutes ago, and the node has been up since.
       - alert: WeirFramesLost
         expr: |
           increase(weir:frames_lost:total[5m]) > 0
           or (weir:frames_lost:total > 0 unless (
             last_over_time(weir:frames_lost:total[1h] offset 5m)
-            and on (instance) changes(weir_run_number[5m]) == 0))
+            and on (instance) changes(weir_node_start_time_seconds[5m]) == 0))
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.node }}: data was lost or spoiled at {{ $labels.device }} ({{ $labels.reason }})"
@@ -63,7 +63,7 @@ groups:
           increase(weir_device_restarts_total[5m]) > 0
           or (weir_device_restarts_total > 0 unless (
             last_over_time(weir_device_restarts_total[1h] offset 5m)
-            and on (instance) changes(weir_run_number[5m]) == 0))
+            and on (instance) changes(weir_node_start_time_seconds[5m]) == 0))
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }}: {{ $labels.device }} died and was started again"
