@@ -35,7 +35,7 @@ std::vector<Parameter> config_parameters() {
     };
 }
 
-node::NodeConfig load_config(const Arguments& arguments) {
+node::NodeConfig load_config(const Arguments& arguments, ByteCount held_memory) {
     return node::load_config(arguments.get("FILE").value_or(""),
                              {.set = arguments.all("--set"),
                               .replay = arguments.all("--replay"),
@@ -45,7 +45,8 @@ node::NodeConfig load_config(const Arguments& arguments) {
                               .fail_on = arguments.get("--fail-on"),
                               .deterministic = arguments.has("--deterministic"),
                               .comment = arguments.get("--comment"),
-                              .tags = arguments.all("--tag")});
+                              .tags = arguments.all("--tag"),
+                              .held_memory = held_memory});
 }
 
 Value flag_value(std::string_view flag, std::string text) {

@@ -10,7 +10,7 @@ namespace weir::cli {
 std::vector<Parameter> config_parameters();
 
 /// Loads FILE with those flags applied. Throws UsageError.
-node::NodeConfig load_config(const Arguments& arguments);
+node::NodeConfig load_config(const Arguments& arguments, ByteCount held_memory = 0);
 
 /// Text that was given with a flag, as a Value whose errors name that flag.
 Value flag_value(std::string_view flag, std::string text);

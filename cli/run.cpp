@@ -127,7 +127,7 @@ int run_node(const node::NodeConfig& config, const Arguments& arguments, const S
         well = report(status, report_path, summarise) && monitoring::failures(status).empty();
     }};
     if (idle) {
-        settings.reload = [&arguments] { return load_config(arguments); };
+        settings.reload = [&arguments](ByteCount held) { return load_config(arguments, held); };
     }
     node::NodeService node(config, settings);
     progress.emplace(node.runs());

@@ -89,6 +89,10 @@ void Observer::look(NodeStatus status, Instant time) {
         tell_changes(status, *last_);
         follow_silence(status, *last_, time);
     }
+    for (std::size_t i = 0; i < devices_.size() && !last_; ++i) {
+        // The process may have served earlier runs.
+        devices_[i].cpu_time = cpu_time_of(status.devices[i].pid);
+    }
     follow_missing(status, last_ ? *last_ : status);
     take_notices(status);
     for (std::size_t i = 0; i < devices_.size(); ++i) {

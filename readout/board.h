@@ -9,6 +9,7 @@
 
 #include "core/counters.h"
 #include "core/endpoint.h"
+#include "core/fd.h"
 #include "core/options/options.h"
 #include "core/waiter.h"
 #include "format/format.h"
@@ -140,6 +141,10 @@ public:
     /// It has not been polled for this long, as the run was paused.
     virtual void resume(Duration /*paused*/) {}
 
+    /// Called when a stopped board has ended. Returns its connection, if the next run can go on reading
+    /// there.
+    virtual Fd release_connection() { return {}; }
+
     /// 0 while the board is away, and a new value each time that it has been picked up. Its registers are
     /// then set up anew.
     virtual std::uint64_t attachment() const { return 1; }
@@ -178,6 +183,10 @@ struct BoardContext {
     std::function<void(int descriptor)> keep_connection = [](int) {};
     /// Null outside a node.
     ReadLog* reads = nullptr;
+    /// The connection that the last run has released, or -1. The driver copies it while the board is being
+    /// opened, and delivers `inherited_bytes` before anything that it reads from there.
+    int inherited = -1;
+    ByteView inherited_bytes;
 };
 
 /// A driver's count of what a kept descriptor had received before the run.
@@ -189,6 +198,9 @@ struct BoardNeeds {
     bool can_wait = true;
     /// Whether a successor goes on exactly where its predecessor died. If not, a restart is an interruption.
     bool resumes = false;
+    /// Whether one process can open the board again and again, so that the readout's process may outlive a
+    /// run.
+    bool reopens = false;
     /// Whether it gives a byte stream, for which `length: datagram` is an error.
     bool gives_stream = false;
     /// Whether that stream shows where transfers end. If not, `length: transfer` is an error too.

@@ -280,6 +280,7 @@ ByteView PoolIntake::scan(ByteView data, WallTime arrival, format::Ending ending
         }
     }
     // The run has all the frames that it wants, and what follows them is not part of it.
+    unwanted_ = data;
     return {};
 }
 
@@ -477,6 +478,23 @@ const std::byte* PoolIntake::place_whole(ByteView data, ByteCount unframed) {
         filled_ = tail_ = static_cast<std::size_t>(data.data() - slot_.data()) + data.size();
     }
     return data.data();
+}
+
+std::optional<std::vector<std::byte>> PoolIntake::take_rest() {
+    const ByteView rest = wanted() == 0 ? unwanted_ : slot_.subspan(tail_, filled_ - tail_);
+    if (framer_.state() != 0) {
+        return std::nullopt;
+    }
+    if (wanted() != 0 && !rest.empty()) {
+        // The tail belongs to this run if the board has given it up, or if the end of a stream completes it.
+        const std::size_t frames = framer_.scan(rest, format::Ending::closed, found_).frames;
+        framer_.resume(0);
+        if (frames != 0 || Duration(wall_time() - last_arrival_) >= longest_pause_in_frame) {
+            return std::nullopt;
+        }
+    }
+    filled_ = tail_;
+    return std::vector(rest.begin(), rest.end());
 }
 
 void PoolIntake::finish(bool stopped) {

@@ -40,6 +40,10 @@ public:
     /// `stopped`, the frame that the board had begun is not part of it, and so is no damage to count.
     void finish(bool stopped);
 
+    /// Call it before finish(), if the stream goes on after the run. It takes away the bytes that follow the
+    /// run's last frame. It returns nothing if another run could not find its first frame from there.
+    std::optional<std::vector<std::byte>> take_rest();
+
     /// While there is a counter, the frames in datagrams are only counted there, once that is committed.
     void ignore_into(Counter* counter) { ignored_ = counter; }
 
@@ -102,6 +106,8 @@ private:
     /// Offsets in the slot: the tail is from `tail_` up to `filled_`.
     std::size_t tail_ = 0;
     std::size_t filled_ = 0;
+    /// What followed the last frame that the run wanted.
+    ByteView unwanted_;
     WallTime last_arrival_ = 0;
     /// The last that was noted since the last commit. Each commit says it anew, so that a file can stand
     /// alone.

@@ -62,6 +62,13 @@ ReadoutLoop::ReadoutLoop(runtime::ProcessContext& process)
         ++publisher_.totals().interruptions;
     }
     board_context_.kept = kept.get();
+    runtime::OpenConnection inherited = std::exchange(process.resident->connection, {});
+    // Writes to the registers may start the board's stream anew, so such a board gets a new connection.
+    if (!plan_.open_wrapped && intake_.wanted() != 0) {
+        inherited_bytes_ = std::move(inherited.rest);
+        board_context_.inherited = inherited.socket.get();
+        board_context_.inherited_bytes = inherited_bytes_;
+    }
     board_ = plan_.open_wrapped
                  ? plan_.open_wrapped(board_context_, [this] { tell({runtime::Control::Kind::stop}); })
                  : plan_.driver->open(board_context_);
@@ -88,8 +95,9 @@ bool ReadoutLoop::work(Instant time) {
 bool ReadoutLoop::may_start_board(bool stop) const {
     if (stop) {
         // A predecessor may have left data in the socket, or the board running with `on_stop` still owed.
-        return board_context_.successor ? started() || plan_.open_wrapped
-                                        : started() && !plan_.needs.can_wait;
+        return board_context_.successor
+                   ? started() || plan_.open_wrapped
+                   : started() && (!plan_.needs.can_wait || board_context_.inherited >= 0);
     }
     return started() && !publisher_.waits_for_old_pools();
 }
@@ -116,12 +124,25 @@ bool ReadoutLoop::poll_board() {
         if (paused_since_ != never && intake_.has_unpublished()) {
             intake_.publish();
         }
+        pass_connection_on();
         intake_.finish(board_stopped_);
         format_watch_.update(publisher_.committed(), now());
         board_.reset();
         board_context_.keep_connection(-1);
     }
     return last_poll_ == Board::Poll::busy || last_poll_ == Board::Poll::ended || pause_due_ != never;
+}
+
+void ReadoutLoop::pass_connection_on() {
+    // A successor may not know what its predecessor had read beyond the last frame.
+    if (!process_.resident->stays || !board_stopped_ || board_context_.successor) {
+        return;
+    }
+    if (Fd socket = board_->release_connection()) {
+        if (std::optional<std::vector<std::byte>> rest = intake_.take_rest()) {
+            process_.resident->connection = {std::move(socket), std::move(*rest)};
+        }
+    }
 }
 
 void ReadoutLoop::command(const std::string& text) {

@@ -27,6 +27,8 @@ private:
     void release_pool(std::uint32_t generation);
     bool may_start_board(bool stop) const;
     bool poll_board();
+    /// Leaves the connection to the board open for the next run, where that is safe.
+    void pass_connection_on();
     /// Whether a pause must wait for a board that cannot, so that what came before the pause is stored.
     bool has_backlog();
     Counter& paused_frames();
@@ -43,6 +45,8 @@ private:
     std::optional<std::uint32_t> held_pool_;
     runtime::Publisher publisher_;
     PoolIntake intake_;
+    /// What the last run has read from the connection that this one inherits.
+    std::vector<std::byte> inherited_bytes_;
     BoardContext board_context_;
     std::unique_ptr<Board> board_;
     bool board_started_ = false;

@@ -13,7 +13,11 @@ struct Control {
     enum class Kind : std::uint32_t {
         // To the device.
 
-        /// Carries the launch document, the counter page, the kept memory, and a readout's earlier pools.
+        /// Tells a new process to take its memory before the run. `text` is its placement, and the message
+        /// carries its buffer.
+        prepare,
+        /// Begins a run. Carries the launch order, the counter page, the kept memory, the write marks, the
+        /// buffer, and a readout's earlier pools.
         launch,
         /// Carries the socket of connection `number` on `edge`.
         connect,
@@ -49,6 +53,8 @@ struct Control {
         keep_board,
         /// Carries the connection to the board, to keep for later processes. Without one it lets that go.
         keep_connection,
+        /// It has finished with this run, holds nothing of it, and waits for the next `launch`.
+        finished,
     };
 
     Kind kind = Kind::start;

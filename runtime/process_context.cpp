@@ -6,6 +6,13 @@
 
 namespace weir::runtime {
 
+const transport::Pool& ProcessContext::pool() {
+    if (!resident->pool) {
+        resident->pool = transport::make_pool(name(), plan->memory());
+    }
+    return resident->pool;
+}
+
 void run_device(ProcessContext& process) {
     switch (process.type.kind) {
         case DeviceKind::stage:

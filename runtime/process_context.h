@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 
 #include "core/message_socket.h"
@@ -20,9 +21,28 @@ struct Suspect {
     bool condemned = false;
 };
 
+/// A connection to a board that a run has left open for the next.
+struct OpenConnection {
+    Fd socket;
+    /// The bytes that were read from it, and that follow the run's last frame.
+    std::vector<std::byte> rest;
+};
+
+/// What a process keeps from one run to the next, because it is slow to make.
+struct Resident {
+    /// The pool that the device publishes from. It is made when it is first needed.
+    transport::Pool pool;
+    /// The memory in which a holding stage keeps its frames, and whether all its pages have been taken.
+    SharedMemory buffer;
+    bool has_buffer_pages = false;
+    OpenConnection connection;
+    /// Whether another run may follow in this process.
+    bool stays = false;
+};
+
 struct HoldingPlan;
 
-/// All that one process of a device is given.
+/// All that a process of a device is given for one run.
 struct ProcessContext {
     const std::string& node;
     const Value& configuration;
@@ -62,6 +82,11 @@ struct ProcessContext {
     std::map<std::uint32_t, transport::Pool> earlier_pools;
     /// See BoardContext::keep.
     Fd board;
+
+    std::shared_ptr<Resident> resident = std::make_shared<Resident>();
+
+    /// The pool that `plan` describes. It may still hold the bytes of an earlier run.
+    const transport::Pool& pool();
 
     const std::string& name() const { return topology.devices[self].name; }
 };

@@ -100,6 +100,7 @@ readout::BoardNeeds needs(const Value& options, const std::string& device) {
     readout::BoardNeeds result =
         replays ? replay_needs(options, device, pace) : generator_needs(options, pace);
     result.resumes = true;
+    result.reopens = true;
     return result;
 }
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "core/copy.h"
 #include "core/endpoint.h"
 #include "core/error.h"
 #include "core/fd.h"
@@ -38,6 +39,10 @@ public:
 
     /// Delivers what a predecessor had read and not committed. Call it once, before all else.
     void recover();
+
+    /// Notes bytes that an earlier run has read as if they were this run's first read. recover() is for a
+    /// predecessor's pool, so the caller delivers the copy that is returned.
+    ByteView adopt(ByteView bytes);
 
     struct Read {
         enum class Result { data, nothing, full, closed, failed };
@@ -72,6 +77,15 @@ void StreamReader::recover() {
         const WallTime arrival = state_.arrival != 0 ? state_.arrival : wall_time();
         intake_.deliver(std::array{readout::Piece{log_.earlier(last.offset + length - size, size), arrival}});
     }
+}
+
+ByteView StreamReader::adopt(ByteView bytes) {
+    // The bytes came from one slot, and the first room of a run is a whole slot.
+    const ByteSpan room = intake_.room(least_read);
+    copy_bytes(bytes, room.data());
+    begin(room).msg_len = static_cast<unsigned>(bytes.size());
+    end_ = room.data() + bytes.size();
+    return room.first(bytes.size());
 }
 
 mmsghdr& StreamReader::begin(ByteView room) {
@@ -150,7 +164,7 @@ public:
           state_(state),
           board_(parse_endpoint(context.options["connect"], sitcp_port)),
           address_(resolve(board_)),
-          connections_(context.counters.get("connections", "Connections that were made to the board")),
+          connections_(context.counters.get("connections", "Connections to the board that the run has used")),
           reader_(context.intake, *context.reads, state.reader) {
         if (context.kept >= 0 && state.phase != Phase::away) {
             socket_ = Fd::copy_of(context.kept);
@@ -158,12 +172,19 @@ public:
             due_ = now() + connect_timeout;
         } else if (context.kept >= 0) {
             context.keep_connection(-1);
+        } else if (context.inherited >= 0) {
+            socket_ = Fd::copy_of(context.inherited);
+            watch_.emplace(context.waiter, socket_.get());
+            connections_.set(state.connection = 1);
         }
     }
 
     Poll poll() override {
         if (!std::exchange(recovered_, true)) {
             reader_.recover();
+            if (context_.inherited >= 0) {
+                return take_over();
+            }
         }
         if (state_.phase == Phase::connected) {
             return receive();
@@ -185,6 +206,13 @@ public:
     Instant deadline() const override { return state_.phase == Phase::connected ? never : due_; }
     std::uint64_t attachment() const override {
         return state_.phase == Phase::connected ? state_.connection : 0;
+    }
+
+    Fd release_connection() override {
+        // Without `reconnect` a connection is one whole stream, so each run needs its own.
+        const bool goes_on =
+            state_.phase == Phase::connected && error_ == 0 && context_.options["reconnect"].as_flag();
+        return goes_on ? Fd::copy_of(socket_.get()) : Fd();
     }
 
     void stop() override {
@@ -218,6 +246,20 @@ private:
         pollfd socket{socket_.get(), POLLOUT, 0};
         ::poll(&socket, 1, 0);
         return socket.revents;
+    }
+
+    /// Goes on where the last run has left the connection.
+    Poll take_over() {
+        context_.keep_connection(socket_.get());
+        // If the process dies before the inherited bytes are noted, its successor finds a broken connection.
+        state_.end = context_.inherited_bytes.size();
+        state_.phase = Phase::broken;
+        const ByteView bytes = reader_.adopt(context_.inherited_bytes);
+        state_.phase = Phase::connected;
+        if (!bytes.empty()) {
+            context_.intake.deliver(std::array{readout::Piece{bytes, wall_time()}});
+        }
+        return Poll::busy;
     }
 
     void connect() {
@@ -264,7 +306,7 @@ private:
     }
 
     Poll receive() {
-        if (stopping_ && left_ == 0) {
+        if (stopping_ && (left_ == 0 || context_.intake.wanted() == 0)) {
             return Poll::ended;
         }
         using Result = StreamReader::Read::Result;
@@ -360,7 +402,11 @@ readout::BoardNeeds needs(const Value& options, const std::string& /*device*/) {
     if (board.host.empty() || board.port == 0) {
         options["connect"].fail("'connect' needs the board's host and port, such as 192.168.10.16:24");
     }
-    return {.resumes = true, .gives_stream = true, .ends_transfers = false, .room = StreamReader::least_read};
+    return {.resumes = true,
+            .reopens = true,
+            .gives_stream = true,
+            .ends_transfers = false,
+            .room = StreamReader::least_read};
 }
 
 }  // namespace

@@ -99,7 +99,7 @@ const readout::DriverType& udp_driver() {
             [](const Value& options, const std::string&) {
                 UdpSocket::check(options);
                 return readout::BoardNeeds{
-                    .can_wait = false, .resumes = true, .room = DatagramReader::largest};
+                    .can_wait = false, .resumes = true, .reopens = true, .room = DatagramReader::largest};
             },
         .open = [](const readout::BoardContext& context) -> std::unique_ptr<readout::Board> {
             return std::make_unique<UdpBoard>(context, context.reads->state<State>());

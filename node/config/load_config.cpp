@@ -67,7 +67,9 @@ NodeConfig load_config(Value document, const std::string& folder, const Override
     apply_replay(document, overrides, folder);
 
     NodeConfig config = read_config(document, folder);
-    check_host(config, Host::read());
+    Host host = Host::read();
+    host.memory += std::min(overrides.held_memory, UINT64_MAX - host.memory);
+    check_host(config, host);
     if (config.monitoring && !overrides.replay.empty()) {
         // The live node may be running, and have the port.
         config.monitoring->is_default = true;

@@ -139,6 +139,8 @@ struct Overrides {
     bool deterministic = false;
     std::optional<std::string> comment;
     std::vector<std::string> tags;
+    /// In a reload: the memory that the node holds already, which counts as available.
+    ByteCount held_memory = 0;
 };
 
 /// Reads a file, applies the overrides, and checks the result, against this host's memory and CPUs too.

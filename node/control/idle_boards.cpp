@@ -14,7 +14,7 @@ NodeConfig lone_readout(const NodeConfig& config, const DeviceConfig& device) {
     document.set("supervision", config.document["supervision"]);
     Value readout = device.options;
     readout.erase("registers");
-    const std::string end = device.name == "idle" ? "idle end" : "idle";
+    const std::string end = device.name + " idle";
     Value& devices = document.set("devices", Value::map());
     devices.set(device.name, std::move(readout));
     devices.set(end, Value::map()).set("type", "discard");
@@ -54,10 +54,12 @@ void IdleBoards::step(bool wanted) {
             reader.supervisor->begin({.number = 0, .is_run = false});
         }
         if (reader.supervisor) {
-            if (!wanted) {
+            reader.supervisor->step();
+            // A reader that has started takes all that has come before it stops, so the next run finds none
+            // of it.
+            if (!wanted && reader.supervisor->has_started()) {
                 reader.supervisor->stop();
             }
-            reader.supervisor->step();
             if (reader.supervisor->finished()) {
                 bury(reader);
             }

@@ -5,10 +5,11 @@
 namespace weir::node {
 
 /// Reads the live boards while the node takes no run, and only counts their frames. So nothing old waits in
-/// a buffer for the next run. No register is written.
+/// a buffer for the next run. No register is written. Each board is read in a small run of its own,
+/// by the same process that reads it in the node's runs.
 class IdleBoards {
 public:
-    IdleBoards(Waiter& waiter, KeptBoards& kept) : waiter_(waiter), kept_(kept) {}
+    IdleBoards(Waiter& waiter, KeptDevices& kept) : waiter_(waiter), kept_(kept) {}
 
     /// Only while it is at rest. The counts of boards that stay go on.
     void configure(const NodeConfig& config);
@@ -40,7 +41,7 @@ private:
     static void bury(Reader& reader);
 
     Waiter& waiter_;
-    KeptBoards& kept_;
+    KeptDevices& kept_;
     std::vector<Reader> readers_;
 };
 

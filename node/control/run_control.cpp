@@ -40,6 +40,7 @@ RunControl::RunControl(NodeConfig config, Waiter& waiter, Settings settings)
     : waiter_(waiter),
       settings_(std::move(settings)),
       config_(std::move(config)),
+      kept_{.takes_many_runs = static_cast<bool>(settings_.reload)},
       idle_boards_(waiter, kept_),
       run_(std::make_shared<Supervisor>(config_, waiter, kept_)),
       shown_(monitoring::NodeState::starting) {
@@ -102,7 +103,6 @@ void RunControl::step() {
             end_run();
         }
     }
-    const auto are_boards_free = [this] { return !ordered_ && (!has_run() || run_->all_over()); };
     if (ordered_ || reloaded_) {
         idle_boards_.step(false);
     }
@@ -112,19 +112,19 @@ void RunControl::step() {
     if (ordered_ && idle_boards_.is_at_rest()) {
         begin_run();
     }
-    idle_boards_.step(are_boards_free() && !closing_ && !reloaded_);
+    const bool is_between_runs = !ordered_ && (!has_run() || run_->all_over()) && !closing_ && !reloaded_;
+    if (is_between_runs && kept_.takes_many_runs && !std::exchange(prepared_, true)) {
+        kept_.prepare(config_);
+    }
+    idle_boards_.step(is_between_runs);
     awake_ = awake_ || idle_boards_.is_settled();
     look(state() != told_);
 }
 
 void RunControl::adopt_reloaded() {
     const NodeConfig before = std::exchange(config_, std::exchange(reloaded_, {}).value());
-    for (auto& [name, board] : kept_) {
-        if (to_json(before.document["devices"][name]["driver"]) !=
-            to_json(config_.document["devices"][name]["driver"])) {
-            board.reset();
-        }
-    }
+    kept_.reload(before, config_);
+    prepared_ = false;
     idle_boards_.configure(config_);
     if (ended_ == 0) {
         const std::lock_guard lock(mutex_);
@@ -137,6 +137,7 @@ void RunControl::begin_run() {
     auto run = std::make_shared<Supervisor>(std::move(order.config), waiter_, kept_);
     run->expect_senders(order.expects_senders);
     run->begin(order.claim);
+    prepared_ = false;
     const std::lock_guard lock(mutex_);
     run_ = std::move(run);
     earlier_runs_ = totals_;
@@ -332,7 +333,8 @@ Value RunControl::description() const {
 }
 
 Value RunControl::reload(bool dry) {
-    NodeConfig config = settings_.reload();
+    const MemoryNeeds held = memory_needs(config_);
+    NodeConfig config = settings_.reload(held.pools + held.buffers);
     for (const char* key : {"name", "monitoring", "control"}) {
         if (to_json(config.document[key]) != to_json(config_.document[key])) {
             throw UsageError(

@@ -6,13 +6,15 @@
 
 namespace weir::node {
 
-/// A node's runs, one after another, and what `weir ctl` may do to them. Each run has a supervisor and
-/// processes of its own, so nothing of one is left in the next.
+/// A node's runs, one after another, and what `weir ctl` may do to them. Each run has a supervisor,
+/// counters, journals and links of its own, so no frame of one gets into the next. See KeptDevices for what
+/// stays.
 class RunControl {
 public:
     struct Settings {
-        /// Reads the configuration anew. Without it, the node takes one run.
-        std::function<NodeConfig()> reload;
+        /// Reads the configuration anew, for a node that holds this much memory already. Without it, the node
+        /// takes one run.
+        std::function<NodeConfig(ByteCount held)> reload;
         /// Hears of the end of each run, before any client does.
         std::function<void(const monitoring::NodeStatus&)> on_end;
     };
@@ -74,7 +76,7 @@ private:
     /// Waits for the boards to be let go of.
     std::optional<NodeConfig> reloaded_;
     std::optional<Order> ordered_;
-    KeptBoards kept_;
+    KeptDevices kept_;
     IdleBoards idle_boards_;
 
     /// How many runs have been ordered, and have ended.
@@ -83,6 +85,8 @@ private:
     std::uint64_t next_number_ = 1;
     bool stop_ordered_ = false;
     bool closing_ = false;
+    /// The processes of the next run have been started.
+    bool prepared_ = false;
     /// The boards have been taken up once.
     bool awake_ = false;
     monitoring::NodeState told_ = monitoring::NodeState::starting;

@@ -121,9 +121,7 @@ monitoring::ReadoutStatus read_readout(runtime::Journal::Snapshot last, const De
 
 DeviceMemory::DeviceMemory(const DeviceConfig& device)
     : page_(SharedMemory::create("counters-" + device.name, sizeof(runtime::CounterPage))),
-      kept_(SharedMemory::create(
-          "kept-" + device.name,
-          runtime::kept_memory_size + (device.collector ? device.collector->buffer : 0))) {}
+      kept_(SharedMemory::create("kept-" + device.name, runtime::kept_memory_size)) {}
 
 void DeviceMemory::read(const NodeConfig& config, DeviceIndex device,
                         monitoring::DeviceStatus& status) const {

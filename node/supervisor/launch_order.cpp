@@ -6,12 +6,26 @@
 
 namespace weir::node {
 
+Value placement_of(const DeviceConfig& device) {
+    Value placement;
+    Value& cpus = placement.set("cpus", Value::list());
+    for (const unsigned cpu : device.cpus) {
+        cpus.push(cpu);
+    }
+    if (device.numa) {
+        placement.set("numa", *device.numa);
+    }
+    placement.set("pool", device.pool() != nullptr ? device.pool()->memory() : 0);
+    return placement;
+}
+
 SharedMemory write_order(const LaunchOrder& order) {
     Value document;
     document.set("configuration", order.configuration);
     document.set("folder", order.folder);
     document.set("instance", order.instance);
     document.set("has_board", order.has_board);
+    document.set("stays", order.stays);
     document.set("device", order.device);
     document.set("run", order.run);
     document.set("generation", order.generation);
@@ -48,6 +62,7 @@ LaunchOrder read_order(Fd memory) {
                       document["stream"].as_count(),
                       document["dead_letter_directory"].as_text()};
     order.has_board = document["has_board"].as_flag();
+    order.stays = document["stays"].as_flag();
     order.instance = document["instance"].as_text();
     for (const Value& entry : document["suspects"].items()) {
         order.suspects.push_back({entry["stream"].as_count(), entry["first"].as_count(),

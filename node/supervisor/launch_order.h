@@ -1,11 +1,12 @@
 #pragma once
 
 #include "core/shared_memory.h"
+#include "node/config/node_config.h"
 #include "runtime/process_context.h"
 
 namespace weir::node {
 
-/// What the supervisor tells a new process of a device, beside the descriptors.
+/// What the supervisor tells a device's process at the start of its work, beside the descriptors.
 struct LaunchOrder {
     /// NodeConfig::document, and its folder.
     Value configuration;
@@ -22,7 +23,12 @@ struct LaunchOrder {
     std::string instance;
     /// A descriptor of the board's follows the pools.
     bool has_board = false;
+    /// The process is to wait for another run after this one.
+    bool stays = false;
 };
+
+/// What a process is tied to for life: its `cpus`, its `numa` node and the size of its `pool`.
+Value placement_of(const DeviceConfig& device);
 
 /// It goes as shared memory, since a configuration may be larger than a message.
 SharedMemory write_order(const LaunchOrder& order);

@@ -49,16 +49,19 @@ bool may_have_held_messages(const DeviceConfig& device, const ChannelTable& tabl
 }  // namespace
 
 SupervisedDevice::SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter,
-                                   PoisonTracker& blame, Fd& board,
+                                   PoisonTracker& blame, KeptDevices& kept,
                                    std::function<void(const runtime::Control&)> on_message)
     : config_(config),
       index_(index),
       waiter_(waiter),
       poison_(blame),
-      board_(board),
+      kept_(kept.by_name[config.devices[index].name]),
       on_message_(std::move(on_message)),
       memory_(config.devices[index]),
-      order_{.folder = config.folder, .device = index, .stream = random_stream_id()},
+      order_{.folder = config.folder,
+             .device = index,
+             .stream = random_stream_id(),
+             .stays = kept.outlives_run(config.devices[index])},
       budget_(config.supervision.restarts) {}
 
 void SupervisedDevice::start(std::uint64_t run, const std::string& dead_letter_directory, int write_marks) {
@@ -70,10 +73,11 @@ void SupervisedDevice::start(std::uint64_t run, const std::string& dead_letter_d
 
 void SupervisedDevice::launch() try {
     restart_at_ = never;
+    kept_.fit_to(config_.devices[index_]);
     LaunchOrder order = order_;
     order.configuration = config_.document;
     order.instance = config_.instance;
-    const Fd& board = connection_ ? connection_ : board_;
+    const Fd& board = connection_ ? connection_ : kept_.board;
     order.has_board = static_cast<bool>(board);
     order.suspects = poison_.suspects();
     for (const auto& [generation, pool] : pools_) {
@@ -84,6 +88,7 @@ void SupervisedDevice::launch() try {
     message.fds.push_back(Fd::copy_of(memory_.page_fd()));
     message.fds.push_back(Fd::copy_of(memory_.kept_fd()));
     message.fds.push_back(Fd::copy_of(write_marks_));
+    message.fds.push_back(Fd::copy_of(kept_.buffer.fd()));
     for (const auto& [generation, pool] : pools_) {
         message.fds.push_back(Fd::copy_of(pool.get()));
     }
@@ -91,18 +96,12 @@ void SupervisedDevice::launch() try {
         message.fds.push_back(Fd::copy_of(board.get()));
     }
 
-    auto [ours, theirs] = MessageSocket::make_pair();
-    control_ = MessageSocket(std::move(ours));
-    watch_ = waiter_.watch(control_.fd(), [this] {
-        flush_outbox();
+    child_ = kept_.waiting ? std::move(kept_.waiting) : std::make_unique<DeviceProcess>(config_.name, name());
+    watch_ = waiter_.watch(child_->control.fd(), [this] {
+        flush_unsent();
         read_messages();
     });
     send(std::move(message));
-    // The very program that is running, even if an upgrade has replaced the file since.
-    process_.emplace(Process::Settings{.program = "/proc/self/exe",
-                                       .arguments = {"weir", "child", "--", config_.name, name()},
-                                       .pass = theirs.get(),
-                                       .shielded = true});
     launched_ = now();
     progress_ = memory_.page().progress.get();
     heartbeat_ = memory_.page().heartbeat.get();
@@ -114,8 +113,8 @@ void SupervisedDevice::launch() try {
 
 void SupervisedDevice::send(runtime::Control message) {
     if (watch_) {
-        unacked_.push_back(std::move(message));
-        flush_outbox();
+        unsent_.push_back(std::move(message));
+        flush_unsent();
     }
 }
 
@@ -133,27 +132,30 @@ void SupervisedDevice::end_input() {
     }
 }
 
-void SupervisedDevice::flush_outbox() {
-    while (!unacked_.empty() &&
-           runtime::send_control(control_, unacked_.front()) != MessageSocket::Result::again) {
-        unacked_.pop_front();
+void SupervisedDevice::flush_unsent() {
+    while (!unsent_.empty() &&
+           runtime::send_control(child_->control, unsent_.front()) != MessageSocket::Result::again) {
+        unsent_.pop_front();
     }
-    watch_.set_events(unacked_.empty() ? POLLIN : POLLIN | POLLOUT);
+    watch_.set_events(unsent_.empty() ? POLLIN : POLLIN | POLLOUT);
 }
 
 void SupervisedDevice::read_messages() {
     runtime::Control message;
     MessageSocket::Result result{};
-    while (watch_ && (result = runtime::receive_control(control_, message)) == MessageSocket::Result::done) {
+    while (watch_ &&
+           (result = runtime::receive_control(child_->control, message)) == MessageSocket::Result::done) {
         const auto generation = static_cast<std::uint32_t>(message.number);
         if (message.kind == runtime::Control::Kind::keep_pool && message.fds.size() == 1) {
             pools_[generation] = std::move(message.fds[0]);
         } else if (message.kind == runtime::Control::Kind::keep_board && message.fds.size() == 1) {
-            board_ = std::move(message.fds[0]);
+            kept_.board = std::move(message.fds[0]);
         } else if (message.kind == runtime::Control::Kind::keep_connection) {
             connection_ = message.fds.empty() ? Fd() : std::move(message.fds[0]);
         } else if (message.kind == runtime::Control::Kind::drop_pool) {
             pools_.erase(generation);
+        } else if (message.kind == runtime::Control::Kind::finished) {
+            said_finished_ = true;
         } else {
             if (message.kind == runtime::Control::Kind::ready) {
                 state_ = monitoring::DeviceState::running;
@@ -166,18 +168,21 @@ void SupervisedDevice::read_messages() {
     }
     if (result == MessageSocket::Result::closed) {
         watch_.reset();
-        unacked_.clear();
+        unsent_.clear();
     }
 }
 
 void SupervisedDevice::look(Instant time, Duration passed) {
-    if (!process_) {
+    if (!child_) {
         if (time >= restart_at_) {
             ++order_.generation;
             launch();
         }
-    } else if (const std::optional<Exit> exit = process_->poll()) {
+    } else if (const std::optional<Exit> exit = child_->process->poll()) {
         bury(*exit, time);
+    } else if (said_finished_ && kill_reason_.empty()) {
+        kept_.waiting = std::move(child_);
+        finish();
     } else {
         check_heartbeat(passed);
     }
@@ -188,24 +193,23 @@ void SupervisedDevice::check_heartbeat(Duration passed) {
     silence_ = std::exchange(heartbeat_, heartbeat) != heartbeat ? 0ns : silence_ + passed;
     if (silence_ > config_.supervision.heartbeat && kill_reason_.empty()) {
         // That somebody stopped it is not the fault of the frames that it was looking at.
-        hung_ = !process_->is_stopped();
+        hung_ = !child_->process->is_stopped();
         kill(fmt::format("{} for {}", hung_ ? "showed no heartbeat" : "stood stopped",
                          duration_text(config_.supervision.heartbeat)));
     }
 }
 
 void SupervisedDevice::kill(std::string reason) {
-    if (process_ && kill_reason_.empty()) {
+    if (child_ && kill_reason_.empty()) {
         kill_reason_ = std::move(reason);
-        process_->kill();
+        child_->process->kill();
     }
 }
 
 void SupervisedDevice::forget_process() {
-    process_.reset();
     watch_.reset();
-    control_.close();
-    unacked_.clear();
+    child_.reset();
+    unsent_.clear();
     kill_reason_.clear();
     hung_ = false;
     told_to_stop_ = false;
@@ -228,13 +232,11 @@ void SupervisedDevice::bury(const Exit& exit, Instant time) {
                               : !kill_reason_.empty() ? "it " + kill_reason_ + ", and was killed"
                                                       : "it " + exit.text();
     const bool had_started = ready();
-    forget_process();
-    if (exit.clean()) {
-        state_ = monitoring::DeviceState::finished;
-        pools_.clear();
-        connection_.reset();
+    if (exit.clean() || said_finished_) {
+        finish();
         return;
     }
+    forget_process();
     if (exit.status != 0 && !was_ready_) {
         // What keeps a device from starting at all needs the user, and not another try.
         refused_ = exit.status == usage_status;
@@ -264,6 +266,14 @@ void SupervisedDevice::bury(const Exit& exit, Instant time) {
     restart_at_ = time + *delay;
 }
 
+void SupervisedDevice::finish() {
+    forget_process();
+    state_ = monitoring::DeviceState::finished;
+    restart_at_ = never;
+    pools_.clear();
+    connection_.reset();
+}
+
 void SupervisedDevice::fail(std::string cause) {
     state_ = monitoring::DeviceState::failed;
     failure_ = std::move(cause);
@@ -280,17 +290,11 @@ void SupervisedDevice::abort() {
     }
 }
 
-void SupervisedDevice::dismiss() {
-    forget_process();
-    state_ = monitoring::DeviceState::finished;
-    restart_at_ = never;
-}
-
 monitoring::DeviceStatus SupervisedDevice::status() const {
     return {.type = std::string(config_.devices[index_].type->name),
             .sends_unconfirmed = config_.devices[index_].type->sends_unconfirmed,
             .state = state_,
-            .pid = process_ ? process_->pid() : 0,
+            .pid = child_ ? child_->process->pid() : 0,
             .restarts = order_.generation,
             .channel_restarts = channel_restarts_,
             .trouble = failure_,

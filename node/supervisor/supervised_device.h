@@ -4,8 +4,8 @@
 #include <map>
 
 #include "node/supervisor/device_memory.h"
+#include "node/supervisor/kept_devices.h"
 #include "node/supervisor/launch_order.h"
-#include "node/supervisor/process.h"
 #include "node/supervisor/restart_policy.h"
 #include "runtime/control.h"
 
@@ -14,10 +14,10 @@ namespace weir::node {
 /// One device through a run, and each of the processes that stand for it in turn.
 class SupervisedDevice {
 public:
-    /// `on_message` gets the messages that concern other devices or the node. `board` holds what its driver
-    /// asks to have kept.
+    /// `on_message` gets the messages that concern other devices or the node. The device takes its first
+    /// process from `kept`, and leaves its last one there.
     SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter, PoisonTracker& blame,
-                     Fd& board, std::function<void(const runtime::Control&)> on_message);
+                     KeptDevices& kept, std::function<void(const runtime::Control&)> on_message);
 
     /// Starts the first process. `write_marks` is the descriptor of the node's WriteMarks, and stays open.
     void start(std::uint64_t run, const std::string& dead_letter_directory, int write_marks);
@@ -38,8 +38,8 @@ public:
     void kill(std::string reason);
     /// Kills it for good.
     void abort();
-    /// The same for one that is not worth waiting for. It counts as finished.
-    void dismiss();
+    /// Counts it as finished, and kills its process if it still has one.
+    void finish();
 
     const std::string& name() const { return config_.devices[index_].name; }
     const DeviceMemory& memory() const { return memory_; }
@@ -61,7 +61,7 @@ public:
 private:
     void launch();
     void read_messages();
-    void flush_outbox();
+    void flush_unsent();
     void check_heartbeat(Duration passed);
     void bury(const Exit& exit, Instant time);
     void forget_process();
@@ -72,7 +72,7 @@ private:
     DeviceIndex index_;
     Waiter& waiter_;
     PoisonTracker& poison_;
-    Fd& board_;
+    KeptDevice& kept_;
     std::function<void(const runtime::Control&)> on_message_;
     DeviceMemory memory_;
     int write_marks_ = -1;
@@ -80,17 +80,18 @@ private:
     RestartBudget budget_;
     /// A readout's pools in which handles may be open, by generation.
     std::map<std::uint32_t, Fd> pools_;
-    /// A readout's connection to its board. Unlike `board_` it does not outlast the run.
+    /// A readout's connection to its board. Between runs only the process holds it.
     Fd connection_;
 
-    std::optional<Process> process_;
-    MessageSocket control_;
+    std::unique_ptr<DeviceProcess> child_;
     Waiter::Watch watch_;
-    std::deque<runtime::Control> unacked_;
+    std::deque<runtime::Control> unsent_;
 
     monitoring::DeviceState state_ = monitoring::DeviceState::starting;
     bool was_ready_ = false;
     bool has_sent_all_ = false;
+    /// The present process has said that it has finished with the run.
+    bool said_finished_ = false;
     bool refused_ = false;
     std::string failure_;
     std::string last_death_;

@@ -29,7 +29,7 @@ std::string writable_folder(const std::string& folder) {
 
 }  // namespace
 
-Supervisor::Supervisor(NodeConfig config, Waiter& waiter, KeptBoards& boards)
+Supervisor::Supervisor(NodeConfig config, Waiter& waiter, KeptDevices& kept)
     : config_(std::move(config)),
       connections_(config_.topology.edges.size()),
       close_commands_(config_.folder),
@@ -44,7 +44,7 @@ Supervisor::Supervisor(NodeConfig config, Waiter& waiter, KeptBoards& boards)
         const auto index = static_cast<DeviceIndex>(devices_.size());
         PoisonTracker& blame = blames_[runtime::work_of(*device.type, device.options)];
         devices_.push_back(std::make_unique<SupervisedDevice>(
-            config_, index, waiter, blame, boards[device.name],
+            config_, index, waiter, blame, kept,
             [this, index](const runtime::Control& message) { take_message(index, message); }));
     }
     show_state();
@@ -274,7 +274,7 @@ void Supervisor::look_at_devices(Instant time, Duration passed) {
     }
     for (const DeviceIndex sink : lossy_ends_.find_stuck(devices_, assessments_, passed)) {
         log_warning("{} is stuck, and is not waited for because its link is lossy", devices_[sink]->name());
-        devices_[sink]->dismiss();
+        devices_[sink]->finish();
         device_over(sink);
     }
 }

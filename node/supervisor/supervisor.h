@@ -11,9 +11,6 @@
 
 namespace weir::node {
 
-/// By readout: what its driver has asked to have kept open from one run to the next.
-using KeptBoards = std::map<std::string, Fd>;
-
 /// Takes one run: starts a node's devices, connects them, restarts those that die, and ends the run. It is
 /// not on the data path.
 ///
@@ -23,7 +20,7 @@ class Supervisor {
 public:
     /// Its owner waits on `waiter`, which SIGCHLD must wake. Nothing of it stays in there once it has
     /// finished.
-    Supervisor(NodeConfig config, Waiter& waiter, KeptBoards& boards);
+    Supervisor(NodeConfig config, Waiter& waiter, KeptDevices& kept);
 
     /// Starts the devices.
     void begin(const RunClaim& claim);

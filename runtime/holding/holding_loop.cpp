@@ -16,14 +16,13 @@ HoldingLoop::HoldingLoop(ProcessContext& process)
       publisher_(process, links_, [this](std::uint32_t generation) { drop_pool(generation); }),
       emitter_(publisher_, links_.deterministic),
       record_(publisher_.committed().state),
-      store_(publisher_.stream_memory(), process.memory.subspan(kept_memory_size, plan_.buffer),
-             record_.store, record_.commits),
+      store_(publisher_.stream_memory(), process.resident->buffer.bytes(), record_.store, record_.commits),
       context_(context()),
       stage_(process.type.make_holding_stage(context_, *this)),
       last_round_(now()) {
-    if (record_.commits == 0) {
+    if (record_.commits == 0 && !std::exchange(process.resident->has_buffer_pages, true)) {
         // Otherwise the ring's first round is its slowest, and a board that cannot wait loses frames to it.
-        take_pages(process.memory.subspan(kept_memory_size, plan_.buffer));
+        take_pages(process.resident->buffer.bytes());
     }
     keep_pool(publisher_.pool());
     restore();

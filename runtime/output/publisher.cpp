@@ -32,7 +32,7 @@ Publisher::Publisher(ProcessContext& process, const transport::LinkContext& link
                      std::function<void(std::uint32_t)> on_pool_done)
     : process_(process),
       on_pool_done_(std::move(on_pool_done)),
-      pool_(transport::make_pool(process.name(), process.plan->memory())),
+      pool_(process.pool()),
       slots_(pool_->bytes().first(process.plan->slots * process.plan->slot_size), process.plan->slot_size),
       tables_(process.plan->slots * process.plan->slot_size, process.plan->table_size()),
       builder_(pool_->bytes(), tables_, process.plan->slot_size,

@@ -12,6 +12,7 @@ Command link_command();
 Command round_trip_command();
 Command node_command();
 Command scale_command();
+Command start_command();
 Command framing_command();
 Command recorder_command();
 Command udp_command();

@@ -2,14 +2,17 @@
 
 #include <fmt/core.h>
 #include <httplib.h>
+#include <unistd.h>
 
 #include "bench_node.h"
 #include "benchmarks.h"
 #include "contest.h"
+#include "core/error.h"
 #include "core/options/units.h"
 #include "link_trial.h"
 #include "monitoring/http_server.h"
 #include "monitoring/observer.h"
+#include "node/control/control_socket.h"
 
 namespace weir::bench {
 namespace {
@@ -99,7 +102,69 @@ int run_scale(const Arguments& arguments) {
     return results.print(arguments);
 }
 
+/// Gives a command as `weir ctl` and Python do, and returns how many milliseconds the answer took.
+double time_command(const std::string& address, std::string_view action) {
+    const Instant start = now();
+    Value reply;
+    reply.set("again", Value::map()).set("action", action);
+    while (reply.has("again")) {
+        reply = parse_json(weir::node::exchange_locally(address, to_json(reply["again"])));
+    }
+    if (!reply.has("result")) {
+        throw Error(to_json(reply));
+    }
+    return 1e3 * to_seconds(now() - start);
+}
+
+int run_start(const Arguments& arguments) {
+    constexpr std::string_view body = R"(devices:
+  board:
+    type: readout
+    driver: {{type: udp, listen: "127.0.0.1:0", buffer: 64 KiB}}
+    format:
+      header: 8
+      length: 1024
+      byte_order: little
+      fields: {{image: {{offset: 0, size: 4}}, part: {{offset: 4, size: 4}}}}
+  join: {{type: assembler, key: image, index: part, parts: 16, buffer: {}}}
+  disk: {{type: recorder, directory: data}}
+links: [{{from: board, to: join}}, {{from: join, to: disk}}]
+)";
+    const Rounds rounds(arguments, "1 GiB");
+    Results results(rounds);
+    const std::string name = fmt::format("start-{}", ::getpid());
+    const std::string address = weir::node::default_control_address("bench-" + name);
+    for (const ByteCount size : rounds.sizes) {
+        BenchNode idle(name, fmt::format(body, size), std::vector<std::string>{"--idle"});
+        idle.logged("waiting for ");
+        const auto take_run = [&address] {
+            const double start = time_command(address, "start");
+            return std::pair(start, time_command(address, "stop"));
+        };
+        // The first run may have to wait for the node to take its memory.
+        take_run();
+        std::vector<double> starts;
+        std::vector<double> stops;
+        for (const Instant end = now() + rounds.duration; starts.size() < rounds.pairs || now() < end;) {
+            const auto [start, stop] = take_run();
+            starts.push_back(start);
+            stops.push_back(stop);
+        }
+        results.add("start, " + size_text(size), "ms", {{"weir", starts}});
+        results.add("stop, " + size_text(size), "ms", {{"weir", stops}});
+        idle.stop();
+    }
+    return results.print(arguments);
+}
+
 }  // namespace
+
+Command start_command() {
+    return {.name = "start",
+            .summary = "How long `start` and `stop` take, back to back, on UDP -> assembler -> recorder",
+            .parameters = Rounds::parameters({{"--sizes", "The assembler's buffer (1 GiB)", "LIST"}}),
+            .run = run_start};
+}
 
 Command node_command() {
     return {.name = "node",

@@ -306,7 +306,7 @@ def test_the_buffer_is_in_memory_before_the_first_packet(tmp_path):
     with Node(tmp_path, node_of({"type": "udp", "listen": "127.0.0.1:0"}, **JOIN, buffer="48 MiB")) as node:
         node.wait_for_log("run 1 started")
         mappings = Path(f"/proc/{node.pid_of('join')}/smaps").read_text()
-        resident_kib = int(re.search(r"weir-kept-join.*?^Rss: +(\d+)", mappings, re.S | re.M)[1])
+        resident_kib = int(re.search(r"weir-buffer-join.*?^Rss: +(\d+)", mappings, re.S | re.M)[1])
     assert resident_kib >= 48 * 1024
 
 
