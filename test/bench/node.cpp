@@ -6,6 +6,7 @@
 
 #include "bench_node.h"
 #include "benchmarks.h"
+#include "cli/flags.h"
 #include "contest.h"
 #include "core/error.h"
 #include "core/options/units.h"
@@ -130,30 +131,29 @@ int run_start(const Arguments& arguments) {
   disk: {{type: recorder, directory: data}}
 links: [{{from: board, to: join}}, {{from: join, to: disk}}]
 )";
-    const Rounds rounds(arguments, "1 GiB");
+    const Rounds rounds(arguments);
     Results results(rounds);
     const std::string name = fmt::format("start-{}", ::getpid());
     const std::string address = weir::node::default_control_address("bench-" + name);
-    for (const ByteCount size : rounds.sizes) {
-        BenchNode idle(name, fmt::format(body, size), std::vector<std::string>{"--idle"});
-        idle.logged("waiting for ");
-        const auto take_run = [&address] {
-            const double start = time_command(address, "start");
-            return std::pair(start, time_command(address, "stop"));
-        };
-        // The first run may have to wait for the node to take its memory.
-        take_run();
-        std::vector<double> starts;
-        std::vector<double> stops;
-        for (const Instant end = now() + rounds.duration; starts.size() < rounds.pairs || now() < end;) {
-            const auto [start, stop] = take_run();
-            starts.push_back(start);
-            stops.push_back(stop);
-        }
-        results.add("start, " + size_text(size), "ms", {{"weir", starts}});
-        results.add("stop, " + size_text(size), "ms", {{"weir", stops}});
-        idle.stop();
+    const ByteCount size = flag_value("--buffer", arguments.get("--buffer").value_or("1 GiB")).as_size();
+    BenchNode idle(name, fmt::format(body, size), std::vector<std::string>{"--idle"});
+    idle.logged("waiting for ");
+    const auto take_run = [&address] {
+        const double start = time_command(address, "start");
+        return std::pair(start, time_command(address, "stop"));
+    };
+    // The first run may have to wait for the node to take its memory.
+    take_run();
+    std::vector<double> starts;
+    std::vector<double> stops;
+    for (const Instant end = now() + rounds.duration; starts.size() < rounds.pairs || now() < end;) {
+        const auto [start, stop] = take_run();
+        starts.push_back(start);
+        stops.push_back(stop);
     }
+    results.add("start, " + size_text(size), "ms", {{"weir", starts}});
+    results.add("stop, " + size_text(size), "ms", {{"weir", stops}});
+    idle.stop();
     return results.print(arguments);
 }
 
@@ -162,7 +162,7 @@ links: [{{from: board, to: join}}, {{from: join, to: disk}}]
 Command start_command() {
     return {.name = "start",
             .summary = "How long `start` and `stop` take, back to back, on UDP -> assembler -> recorder",
-            .parameters = Rounds::parameters({{"--sizes", "The assembler's buffer (1 GiB)", "LIST"}}),
+            .parameters = Rounds::parameters({{"--buffer", "The assembler's buffer (1 GiB)", "SIZE"}}),
             .run = run_start};
 }
 

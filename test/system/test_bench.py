@@ -77,7 +77,7 @@ def test_stages_runs_each_stage_under_each_load(tmp_path, monkeypatch):
     (["node"], {"1 KiB": ["zeromq"]}),
     (["scale"], {"sources": ["1"], "receivers": ["1"], "devices": ["2"], "scrapes": ["none"], "start": [],
                  "idle": []}),
-    (["start", "--sizes", "16 MiB"], {"start, 16 MiB": [], "stop, 16 MiB": []}),
+    (["start", "--buffer", "16 MiB"], {"start, 16 MiB": [], "stop, 16 MiB": []}),
     (["recorder", "--sizes", "8 KiB"], {"8 KiB": ["fio", "fio, 4 at once"]}),
     (["udp", "--sizes", "1 KiB"], {"1 KiB": ["recvmmsg"]}),
     (["dpdk", "--sizes", 64], {"64 B": ["testpmd"]}),
