@@ -1,6 +1,6 @@
 #pragma once
 
-// Frames as acknowledged messages. docs/wire-format.md has the bytes.
+// Frames as acknowledged messages. docs/reference/wire-format.md has the bytes.
 
 #include "transport/channel/message.h"
 #include "transport/link/batch.h"

@@ -5,7 +5,7 @@
 
 #include "core/options/value.h"
 
-// What `weir ctl` and a node say to each other, on any socket. docs/control.md describes it.
+// What `weir ctl` and a node say to each other, on any socket. docs/reference/layouts.md describes it.
 namespace weir::node {
 
 /// A node's answer, which may take time.
