@@ -24,10 +24,12 @@ def plot_sources(axes: Any, stream: weir.Stream) -> None:
     """A source that stalls shows as a flat stretch, and a cross marks each gap in its counter."""
     gaps = stream.gaps()
     for position, source in enumerate(stream.sources[:MOST_SOURCES]):
-        if source.id is None:
+        fields = {name: value for name, value in (source.id or {}).items() if isinstance(value, int)}
+        # Only fields in the frames can select them, so a board that is known by its address has no curve.
+        if fields != source.id:
             continue
-        numbers = stream.select(source.id).fields("number")["number"]
-        name = ",".join(f"{field}={value}" for field, value in source.id.items()) or "all"
+        numbers = stream.select(fields).fields("number")["number"]
+        name = ",".join(f"{field}={value}" for field, value in fields.items()) or "all"
         label = name if source.missing is None else f"{name}: {source.missing} missing"
         axes.plot(numbers, np.arange(1, len(numbers) + 1), ".-", markersize=3, label=label)
         jumps = gaps["frame"][gaps["source"] == position]

@@ -10,7 +10,7 @@ namespace weir::runtime {
 struct HoldingPlan {
     /// The pool for what it sends.
     PoolPlan pool;
-    /// The ring of kept frames, which lies behind kept_memory_size.
+    /// The size of the ring of held frames.
     ByteCount buffer = 0;
     /// The room in it that the largest input handle needs.
     ByteCount reserve = 0;
