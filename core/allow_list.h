@@ -10,14 +10,14 @@
 
 namespace weir {
 
-/// Whether an address that binds to this host or interface can be reached only from this host.
+/// Whether a socket bound to this host or interface is reachable only from this machine.
 bool is_loopback(std::string_view host);
 
-/// The hosts that may connect to a socket: the key `allow_from`. Without that key, this host alone may.
+/// The hosts that may connect to a socket, from the key `allow_from`. By default only this host may.
 class AllowList {
 public:
     AllowList() = default;
-    /// Reads `any`, or addresses and networks such as 10.1.0.0/16. Throws UsageError with the place.
+    /// Parses `any`, or addresses and networks such as 10.1.0.0/16. Throws UsageError.
     explicit AllowList(const Value& given);
 
     bool admits_everyone() const { return everyone_; }

@@ -17,7 +17,7 @@ ByteView Checkpoint::record(std::uint64_t commit) const {
 void Checkpoint::commit(std::size_t size) {
     const std::uint64_t next = commits() + 1;
     head_->sizes[next % 2].store(size, std::memory_order_relaxed);
-    // Death before this store: the last record stands, and the spare one is overwritten later.
+    // If we die before this store, the previous record stays valid.
     head_->commits.store(next, std::memory_order_release);
     // A reader must see this commit before any write into the half that has just become spare.
     std::atomic_thread_fence(std::memory_order_release);

@@ -8,7 +8,7 @@
 
 namespace weir {
 
-/// Lays values and lists of them end to end, as a checkpoint's record. Throws Error when out of room.
+/// Serialises values and lists into a checkpoint record. Throws Error when the buffer is full.
 class Packer {
 public:
     explicit Packer(ByteSpan out) : out_(out) {}
@@ -79,14 +79,13 @@ private:
     ByteView in_;
 };
 
-/// A record that its one writer replaces in a single step, in memory that outlives the writer. Whenever the
-/// writer dies, its successor finds the last whole record.
+/// A record that a single writer replaces atomically, in memory that outlives the writer. If the writer dies
+/// at any point, the restarted process finds the last complete record.
 class Checkpoint {
 public:
-    /// `memory` is 8-byte aligned and starts out zeroed. Just under half of it is the room for a record.
+    /// `memory` must be 8-byte aligned and initially zero. A record can use just under half of it.
     explicit Checkpoint(ByteSpan memory);
 
-    /// How many commits there have been.
     std::uint64_t commits() const { return head_->commits.load(std::memory_order_acquire); }
 
     /// The last record, or nothing before the first commit. For the writer only.
@@ -98,7 +97,7 @@ public:
     /// Makes the first `size` bytes of spare() the record.
     void commit(std::size_t size);
 
-    /// Copies the last record while the writer goes on, and returns the number of its commit.
+    /// Copies the last record and returns its commit number. Safe while the writer is running.
     std::uint64_t read(std::vector<std::byte>& copy) const;
 
 private:

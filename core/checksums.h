@@ -6,7 +6,7 @@
 
 namespace weir {
 
-/// The CRC-32C (Castagnoli) of `data`. To go on from earlier bytes, pass their result as `before`.
+/// The CRC-32C (Castagnoli) of `data`. To continue a checksum, pass the earlier result as `before`.
 std::uint32_t crc32c(ByteView data, std::uint32_t before = 0);
 
 /// Mixes two words into one that looks random, the same on every host (the SplitMix64 finaliser).

@@ -8,8 +8,8 @@
 
 namespace weir {
 
-/// A double-ended queue in one circular array. Unlike std::deque it allocates only when it outgrows its
-/// greatest size so far, and a popped element keeps its buffers for the next grow_back().
+/// A double-ended queue in a circular array. Unlike std::deque, it allocates only when it grows past its
+/// largest size so far. A popped element keeps its buffers for grow_back() to reuse.
 template <class T>
 class Queue {
 public:
@@ -21,7 +21,7 @@ public:
     const T& front() const { return items_[head_]; }
     T& back() { return (*this)[size_ - 1]; }
 
-    /// Appends an element that still has the value of an earlier one.
+    /// Appends a recycled element, which still has its old value.
     T& grow_back() {
         make_room();
         ++size_;
@@ -59,8 +59,8 @@ private:
     std::size_t size_ = 0;
 };
 
-/// A list of at most `Capacity` items that holds no pointer, so that it can lie in shared memory. A copy
-/// costs only as much as the items that are there.
+/// A list of at most `Capacity` items. It holds no pointer, so it can live in shared memory. Copying it
+/// copies only the items in use.
 template <class Item, std::size_t Capacity>
 class FixedList {
 public:
@@ -92,7 +92,6 @@ public:
     }
     void push_back(const Item& item) { items_[size_++] = item; }
 
-    /// Removes an item, and returns it.
     Item take(std::size_t index) {
         const Item item = items_[index];
         std::copy(items_.data() + index + 1, items_.data() + size_, items_.data() + index);

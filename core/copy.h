@@ -4,8 +4,8 @@
 
 namespace weir {
 
-/// Returns the end of the copy, which may overlap the original. Use it in place of std::ranges::copy, of
-/// which GCC 12 makes a loop over single bytes.
+/// Copies bytes, which may overlap, and returns the end of the copy. Use it instead of std::ranges::copy,
+/// which GCC 12 compiles to a byte-by-byte loop.
 inline std::byte* copy_bytes(ByteView from, std::byte* to) {
     if (!from.empty()) {
         std::memmove(to, from.data(), from.size());
@@ -13,7 +13,7 @@ inline std::byte* copy_bytes(ByteView from, std::byte* to) {
     return to + from.size();
 }
 
-/// The same without overlap, for loops over frames so short that a call of memcpy costs more than the copy.
+/// Like copy_bytes(), but the ranges must not overlap. It avoids a call to memcpy for very short frames.
 inline std::byte* copy_short(ByteView from, std::byte* to) {
     constexpr std::size_t half = 16;
     if (from.size() < half || from.size() > 2 * half) {

@@ -51,7 +51,7 @@ struct CounterReading {
 /// in the counter page, so a restarted device finds them as they were.
 class NamedCounters {
 public:
-    /// The counter of that name, made on first use. A name is snake_case, under 64 bytes. A dot groups:
+    /// Returns the counter, creating it on first use. A name is snake_case and under 64 bytes. A dot nests:
     /// "injected.drop" is reported as {"injected": {"drop": N}}. Throws Error when the table is full.
     Counter& get(std::string_view name, std::string_view help, CounterKind kind = CounterKind::counter);
 
@@ -70,7 +70,7 @@ private:
     std::array<Entry, 256> entries_{};
 };
 
-/// The traffic of one socket. These count transfers, resends too, and stand outside the ledger.
+/// The traffic of one socket. These counters include resends, so the ledger does not use them.
 struct alignas(cache_line) SocketCounters {
     Counter messages;
     Counter frames;
@@ -85,7 +85,7 @@ static_assert(sizeof(SocketCounters) == 64);
 /// A histogram of times, which one thread writes and any process may read.
 class LatencyHistogram {
 public:
-    /// The last bucket, which is beyond these, has no bound.
+    /// The buckets' upper bounds. One more bucket takes all longer times.
     static constexpr std::array<Duration, 14> bounds{10us, 30us,  100us, 300us, 1ms, 3ms, 10ms,
                                                      30ms, 100ms, 300ms, 1s,    3s,  10s, 30s};
 
@@ -112,12 +112,12 @@ private:
     std::atomic<double> seconds_{0};
 };
 
-/// The latest warnings of a device that are neither a loss nor `trouble`, such as a clock that has started
-/// again. They lie in the counter page, and the supervisor makes events of them. One thread writes.
+/// A device's latest warnings that are neither a loss nor `trouble`, such as a clock reset. One thread writes
+/// them to the counter page, and the supervisor turns them into events.
 class Notices {
 public:
     struct Reading {
-        /// How many there have been in the run.
+        /// The number of warnings in the run.
         std::uint64_t total = 0;
         /// Oldest first.
         std::vector<std::string> latest;
@@ -134,8 +134,8 @@ private:
 
 inline constexpr std::size_t max_sub_channels = 256;
 
-/// The traffic of one sub-channel. Only success counts, a multipart message counts once, and bytes are
-/// payload.
+/// The traffic of one sub-channel. Only successful transfers count, and a multipart message counts once. The
+/// byte counts cover the payload only.
 struct alignas(cache_line) ChannelCounters {
     Counter messages_tx;
     Counter bytes_tx;
@@ -148,21 +148,20 @@ struct alignas(cache_line) ChannelCounters {
 
     // Messages that were dropped, by reason.
 
-    /// A queue that drops was full: this socket's own, or a subscriber's.
+    /// A lossy queue was full, either this socket's or a subscriber's.
     Counter queue_full;
-    /// Its peer died before releasing it, there was none of that name, or `linger` ran out.
+    /// The peer died before releasing the message, no peer had that name, or `linger` expired.
     Counter peer_gone;
     Counter malformed;
     Counter oversized;
-    /// The device had published it itself.
+    /// The device received a message that it had published itself.
     Counter own;
-    /// It was sent or received, but the `record` file could not take it.
+    /// The message was sent or received, but could not be written to the `record` file.
     Counter unrecorded;
 
-    /// Messages of a publisher to which nobody had subscribed. That is a drop only if they carry frames.
+    /// Messages published with no subscriber. They count as drops only if they carry frames.
     Counter unwanted;
 
-    /// Peers that were turned away.
     Counter refused;
 
     /// The addresses in use, joined by commas, with the ports that were picked.
@@ -176,7 +175,6 @@ struct ChannelTable {
     std::array<ChannelCounters, max_sub_channels> sockets;
 };
 
-/// The life of a device's channels.
 enum class ChannelState : std::uint8_t { initialise, bind, connect, ready, run, stop, reset, error };
 
 constexpr std::string_view to_text(ChannelState state) {

@@ -18,13 +18,11 @@ struct IpAddress {
     /// The 16 bytes as they are on the wire.
     std::array<std::uint64_t, 2> words{};
 
-    /// From the 4 bytes of an IPv4 address.
     static IpAddress v4(const std::byte* bytes) {
         return {{0, std::uint64_t{load<std::uint32_t>(bytes)} << 32U | 0xffff0000U}};
     }
-    /// From the 16 bytes of an IPv6 address.
     static IpAddress v6(const std::byte* bytes) { return {load<std::array<std::uint64_t, 2>>(bytes)}; }
-    /// None unless the socket address is of AF_INET or AF_INET6.
+    /// Returns an empty address unless the family is AF_INET or AF_INET6.
     static IpAddress of(const sockaddr& address);
 
     bool empty() const { return (words[0] | words[1]) == 0; }
@@ -47,8 +45,8 @@ struct Endpoint {
     std::string text() const;
 };
 
-/// Reads `host:port`, `[v6]:port`, `:port` or a bare port, and with `usual_port` also a bare host. The host
-/// `*` is 0.0.0.0. Throws UsageError with the place; `hint` says what else the key takes.
+/// Parses `host:port`, `[v6]:port`, `:port` or a bare port. With `usual_port` it also accepts a bare host.
+/// The host `*` means 0.0.0.0. Throws UsageError, to which `hint` adds the other values that the key accepts.
 Endpoint parse_endpoint(const Value& value, std::optional<std::uint16_t> usual_port = {},
                         std::string_view hint = "");
 
@@ -62,7 +60,7 @@ struct SocketAddress {
     bool is_multicast() const;
 };
 
-/// Looks the host up, which may block; IPv4 comes first, and no host is 0.0.0.0. Throws Error.
+/// Resolves the host, which may block. IPv4 is preferred, and an empty host means 0.0.0.0. Throws Error.
 SocketAddress resolve(const Endpoint& endpoint);
 
 /// The port that a socket is bound to.

@@ -7,13 +7,13 @@
 
 namespace weir {
 
-/// A failure whose message names the place and the cause. A command that it ends exits with status 1.
+/// A failure whose message says where and why. If it ends a command, the exit status is 1.
 class Error : public std::runtime_error {
 public:
     using std::runtime_error::runtime_error;
 };
 
-/// Bad usage or configuration, which trying again cannot mend. Exit status 2.
+/// Bad usage or configuration, which a retry cannot fix. The exit status is 2.
 class UsageError : public Error {
 public:
     using Error::Error;

@@ -38,7 +38,7 @@ Bell::Bell() : fd_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
 }
 
 void Bell::ring() const {
-    // It fails only when the count is at its maximum, and then the bell is ringing already.
+    // The write fails only if the count is at its maximum, and then the descriptor is already readable.
     ::eventfd_write(fd_.get(), 1);
 }
 

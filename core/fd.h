@@ -21,7 +21,7 @@ public:
     void reset(int fd = -1);
     int release() { return std::exchange(fd_, -1); }
 
-    /// A second descriptor for the same open file, closed on exec.
+    /// Duplicates `fd`. The copy is closed on exec.
     static Fd copy_of(int fd);
 
 private:
@@ -36,7 +36,7 @@ struct Pipe {
 /// Both ends are closed on exec.
 Pipe make_pipe();
 
-/// An eventfd: one side rings, and the other finds the descriptor readable. Neither call blocks.
+/// An eventfd. ring() makes the descriptor readable until clear(). Neither call blocks.
 class Bell {
 public:
     Bell();

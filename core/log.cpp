@@ -9,7 +9,7 @@ namespace {
 
 spdlog::logger make_logger(std::string_view name) {
     spdlog::logger made(std::string(name), std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
-    // On a terminal a line first wipes the progress line that may stand there.
+    // On a terminal, each log line first erases any progress line.
     const std::string wipe = ::isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "";
     made.set_pattern(wipe + "%H:%M:%S.%e %^%l%$ %n: %v");
     return made;

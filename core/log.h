@@ -8,10 +8,10 @@ namespace weir {
 
 enum class LogLevel { info, warning, error };
 
-/// Names this process in its log lines: the node, or the device. Call it before any thread starts.
+/// Sets the node or device name shown in this process's log lines. Call it before any thread starts.
 void set_log_name(std::string_view name);
 
-/// Writes one line to standard error. Any thread may call it; the data path does not.
+/// Writes one line to standard error. It is thread-safe, but must not be called on the data path.
 void log_line(LogLevel level, std::string_view text);
 
 template <class... Args>

@@ -175,7 +175,7 @@ constexpr std::size_t longest_text = 60 * kib;
 
 std::string to_text(const RunAssessment& assessment) {
     Value json;
-    // As text, since many JSON readers round a number of 64 bits.
+    // The id is a string because many JSON readers round 64-bit numbers.
     json.set("id", fmt::format("0x{:016x}", assessment.id));
     json.set("serial", assessment.serial);
     json.set("node", assessment.node);

@@ -12,11 +12,11 @@ namespace weir {
 
 class Value;
 
-/// What a loss does to its run, from the mildest to the gravest.
+/// How a loss affects the quality of its run, from mildest to worst.
 enum class LossEffect : std::uint8_t {
     /// The user asked for it, so the run stays good.
     chosen,
-    /// Data was absent or wrong before it came here.
+    /// Data was missing or wrong before it reached this host.
     degraded,
     /// Data was lost on this host or between nodes, or something broke.
     failed,
@@ -28,16 +28,16 @@ enum class Quality : std::uint8_t { good, degraded, failed };
 std::string_view to_text(LossEffect effect);
 std::string_view to_text(Quality quality);
 
-/// One way in which data can be lost or spoiled. Every view of a run is made from the table of these.
+/// One way in which data can be lost or damaged. Every view of a run is built from loss_kinds().
 struct LossKind {
     /// Where the supervisor finds the count.
     enum class Origin : std::uint8_t {
         /// A device or its driver counts it in the NamedCounters, under this name.
         counter,
-        /// The same, for input that was dropped before its frames could be counted by source. Those frames
-        /// leave gaps in the board's counter, and are taken out of `missing`.
+        /// Like `counter`, for input that was dropped before its frames could be counted by source. Those
+        /// frames leave gaps in the board's counter, so they are subtracted from `missing`.
         intake_counter,
-        /// It follows from the ledger, the sources or the channels. See monitoring/assessment.h.
+        /// The count is derived from the ledger, the sources or the channels. See monitoring/assessment.h.
         accounts,
     };
 
@@ -50,7 +50,7 @@ struct LossKind {
     Origin origin = Origin::counter;
 };
 
-/// The table. A name has several rows if its effect depends on where it is counted, as on a lossy link.
+/// All kinds of loss. A name has several rows if its effect depends on where it occurs, as on a lossy link.
 std::span<const LossKind> loss_kinds();
 
 /// The row with this name and effect, or nullptr. A recording from a later weir may name unknown kinds.
@@ -70,11 +70,11 @@ struct Loss {
 /// may be worse than the losses alone imply.
 struct Assessment {
     Quality quality = Quality::good;
-    /// Without zeros.
+    /// No entry has a count of zero.
     std::vector<Loss> losses;
 
-    /// Adds to the entry of the same device, kind and effect, and lowers the quality to match. Ignores a
-    /// zero.
+    /// Adds the loss to the entry with the same device, kind and effect, and lowers the quality to match. A
+    /// count of zero is ignored.
     void add(const Loss& loss);
     bool operator==(const Assessment&) const = default;
 };
@@ -88,19 +88,19 @@ void write_assessment(const Assessment& assessment, Value& map);
 /// Reads those two keys. Throws Error if they are not what write_assessment() writes.
 Assessment read_assessment(const Value& map);
 
-/// What one node says of its run at one moment. It goes from the node's supervisor to its recorders, and over
-/// links to the nodes that get its frames, so that a recording can tell the verdict without any report.
+/// A snapshot of one node's verdict on its run. The supervisor sends it to its recorders, and over links to
+/// the nodes downstream. A recording can therefore state the verdict without a report.
 struct RunAssessment {
-    /// Random, and the same for all that one node says of one run.
+    /// A random value, shared by all snapshots of one run on one node.
     std::uint64_t id = 0;
-    /// Of two with one id, the higher serial holds.
+    /// Among snapshots with the same id, the highest serial is the latest.
     std::uint64_t serial = 0;
     std::string node;
     std::uint64_t run = 0;
     /// The node had sent its last frame, so the counts were final.
     bool ended = false;
     Assessment assessment;
-    /// Why the run failed, where no loss says it.
+    /// Reasons for failure that no loss explains.
     std::vector<std::string> errors;
 
     bool operator==(const RunAssessment&) const = default;
@@ -109,17 +109,17 @@ struct RunAssessment {
 /// A new value for RunAssessment::id.
 std::uint64_t random_assessment_id();
 
-/// JSON of under 64 KiB, which fits one message to a device or to another node. To get there it may leave out
-/// errors, and then the mildest losses. The quality stays as it is.
+/// Encodes JSON of under 64 KiB, so that it fits one message to a device or another node. If necessary it
+/// leaves out errors, and then the mildest losses. The quality is never changed.
 std::string encode_assessment(RunAssessment assessment);
 
 /// Nothing if the text is not what encode_assessment() writes.
 std::optional<RunAssessment> decode_assessment(std::string_view text);
 
-/// The latest that is known of each node's run.
+/// The latest known assessment of each node's run.
 class RunAssessments {
 public:
-    /// Keeps it unless a later one is known. Returns whether it was kept.
+    /// Stores the assessment and returns true, unless the same or a later one is already known.
     bool learn(const RunAssessment& assessment);
 
     /// By id.

@@ -69,7 +69,7 @@ MessageSocket::Result MessageSocket::receive(Message& message) const {
                   .msg_controllen = control.bytes.size()};
     ssize_t size = ::recvmsg(fd(), &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (size < 0 && errno == ECONNRESET) {
-        // The peer died with messages unread. That is reported once, ahead of what it had sent.
+        // The peer died without reading all our messages. The kernel reports that once, before its data.
         size = ::recvmsg(fd(), &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     }
     if (size < 0) {

@@ -25,13 +25,13 @@ public:
     /// Two connected ends, closed on exec.
     static std::pair<Fd, Fd> make_pair();
 
-    /// `bytes` must not be empty. The descriptors stay the caller's.
+    /// `bytes` must not be empty. The caller still owns the descriptors.
     [[nodiscard]] Result send(ByteView bytes, std::span<const int> fds = {}) const;
 
-    /// Gives `closed` only after the last message, or for a message that does not fit the limits.
+    /// Returns `closed` once the peer's last message has been read, or if a message exceeds the limits.
     [[nodiscard]] Result receive(Message& message) const;
 
-    /// Whether the other end was made by the user that this process runs as.
+    /// Whether the process that created the other end runs as the same user as this one.
     bool peer_is_this_user() const;
 
     int fd() const { return fd_.get(); }

@@ -33,7 +33,7 @@ const void* load_module_entry(const ModuleName& module, const std::string& folde
                         module.name, path, cause, module.build_packages));
     }
     const std::string_view rebuild = "Build and install the program and its modules together";
-    // Never closed: such libraries leave threads and exit handlers behind.
+    // The module is never closed, because such libraries leave threads and exit handlers behind.
     void* handle = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (handle == nullptr) {
         const std::string cause = ::dlerror();

@@ -5,15 +5,15 @@
 
 namespace weir {
 
-/// A part of weir that needs a library which most users lack. It is the file NAME.so in module_folder(), made
-/// by weir_module() in CMake, and may call whatever the program holds.
+/// An optional part of weir, which needs a library that most users lack. weir_module() in CMake builds it as
+/// NAME.so in module_folder(). It may call any function of the program.
 ///
-/// The program and the module share a header with a struct of functions, and the module defines one:
+/// The program and the module share a header that declares a struct of functions. The module defines it:
 ///
 ///     extern "C" const DpdkModule weir_module_entry{.open = open_board};
 struct ModuleName {
     std::string_view name;
-    /// For messages: the Debian packages that it takes to build it, and to run it.
+    /// The Debian packages needed to build the module and to run it, for error messages.
     std::string_view build_packages;
     std::string_view run_packages;
 };
@@ -21,8 +21,8 @@ struct ModuleName {
 /// lib/weir, beside the folder of the running program.
 std::string module_folder();
 
-/// Loads a module for the rest of the process's life, and returns its `weir_module_entry`. Throws Error with
-/// the cure if it is absent, lacks a library or is of another version.
+/// Loads a module, which is never unloaded, and returns its `weir_module_entry`. Throws Error with advice if
+/// the module is missing, lacks a library or belongs to another version.
 const void* load_module_entry(const ModuleName& module, const std::string& folder = module_folder());
 
 template <class Entry>

@@ -8,61 +8,59 @@
 
 namespace weir {
 
-/// What became of a frame that went along an edge.
+/// What happened to a frame that was sent along an edge.
 enum class Fate : std::uint8_t {
     /// The receiver stored it, or is the end of its branch.
     delivered,
-    /// The receiver sent it down each of its own lanes, whose edges have their own outcomes.
+    /// The receiver sent it on along each of its own lanes. Those edges report their own outcomes.
     forwarded,
     filtered,
     dead_lettered,
-    /// The edge is lossy and took the frame over. Its further fate is in the sender's tally of copies.
+    /// A lossy edge accepted the frame. The sender's tally of copies records what happens next.
     offered,
-    /// A lossy edge had no room for it, or a subscriber of the gateway that published it.
+    /// The queue was full on a lossy edge, or for a subscriber of a publishing gateway.
     queue_full,
-    /// The receiver had failed for good; or, on a lossy edge, was dead or too late at the end of the run.
+    /// The receiver had failed permanently. On a lossy edge: it was dead, or too slow at the end of the run.
     receiver_gone,
-    /// Not a fate but a mark beside one: the receiver found the frame's checksum wrong.
+    /// The receiver found the frame's checksum wrong. This is reported in addition to the frame's fate.
     corrupt,
     /// A gateway published it, and nobody had subscribed.
     no_subscriber,
-    /// A process upstream died, so this handle no longer counts. It never reaches a tally.
+    /// An upstream process died, so this handle no longer counts. This fate is never tallied.
     voided,
-    /// The receiver cannot store the handle's last frames for now, and the sender must give them to another.
-    /// Only a blocking edge takes it, and it never reaches a tally.
+    /// The receiver cannot store the handle's last frames for now, so the sender must send them elsewhere.
+    /// Only a blocking edge accepts this fate, and it is never tallied.
     returned,
 };
 inline constexpr std::size_t tallied_fates = 9;
 
-/// Some of a handle's frames, and their fate on one edge at or below the link that carried the handle.
+/// The fate of `count` of a handle's frames on one edge: the link that carried the handle, or one downstream.
 struct Outcome {
     std::uint32_t count;
     EdgeIndex edge;
     Fate fate;
 };
 
-/// What a stage that holds frames did with one of them.
+/// Why a holding stage released a frame.
 enum class ReleaseReason : std::uint8_t {
-    /// It went into a frame of the stage's own stream.
+    /// The stage merged the frame into one of its own output frames.
     combined,
-    /// It went on as it was.
+    /// The stage forwarded the frame unchanged.
     passed,
-    /// It was not wanted.
     filtered,
-    /// The stage had its like already.
+    /// The stage already had an equal frame.
     repeated,
-    // The rest are drops.
-    /// What it belongs to had been decided.
+    /// The stage had already finished what the frame belongs to. This and the reasons below are drops.
     late,
-    /// There was no room to keep it until it could be decided.
+    /// The buffer had no room to keep the frame long enough.
     evicted,
-    /// It does not fit what the stage was told to expect.
+    /// The frame does not match the stage's configuration.
     malformed,
 };
 
-/// The account of a stage that holds frames, all from one commit.
+/// A holding stage's frame counts, all from the same commit.
 struct HoldingCounts {
-    /// Counted from the keys.
+    /// Derived from the keys of the frames taken.
     std::uint64_t taken = 0;
     std::uint64_t waiting = 0;
     std::array<std::uint64_t, 7> uses{};
@@ -77,19 +75,19 @@ using Tally = std::vector<FateCounts>;
 
 }  // namespace weir
 
-// Questions about the paths that frames take through a node.
+// Queries about the paths that frames take through a node.
 
 namespace weir {
 
-/// The devices that `from` reaches over links that block, each once. With `through_holders` false, a path
-/// ends at the first stage that holds frames.
+/// The devices that `from` reaches over blocking links, each listed once. If `through_holders` is false, a
+/// path ends at the first holding stage.
 std::vector<DeviceIndex> devices_behind(const Topology& topology, DeviceIndex from, bool through_holders);
 
-/// Whether every frame that reaches the device has crossed a lossy link. The user has then chosen that it may
-/// miss frames, and nothing waits for it.
+/// Whether every path to the device crosses a lossy link. If so, the user has accepted that it may miss
+/// frames, and nothing waits for it.
 bool is_on_lossy_branch(const Topology& topology, DeviceIndex device);
 
-/// The frames in a tally that were lost because the receiver of a link that blocks had failed for good.
+/// Counts the frames lost because the receiver of a blocking link had failed permanently.
 std::uint64_t count_abandoned(const Topology& topology, const Tally& tally);
 
 }  // namespace weir

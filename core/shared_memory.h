@@ -8,14 +8,14 @@
 
 namespace weir {
 
-/// A memfd and its mapping. It has no name in any file system, and goes with its last holder.
+/// A memfd and its mapping. It has no name in any file system, and is freed when its last user closes it.
 class SharedMemory {
 public:
     enum class Access { read, write };
     enum class Pages {
-        /// Taken from the system as they are first touched.
+        /// Allocated when first touched.
         on_demand,
-        /// Taken at once, as huge pages where the host can give them.
+        /// Allocated at once, as huge pages if the host has them.
         prefaulted
     };
 
@@ -30,7 +30,7 @@ public:
     SharedMemory& operator=(SharedMemory&&) noexcept;
     ~SharedMemory();
 
-    /// From now on nobody can make a writable mapping. Those that exist stay writable.
+    /// Forbids new writable mappings. Existing mappings stay writable.
     void seal_writes();
 
     ByteSpan bytes() const { return bytes_; }
@@ -51,8 +51,8 @@ private:
     ByteSpan bytes_;
 };
 
-/// Takes all the pages of an unused part of shared memory, so that no later write waits for one. The part
-/// starts at a page.
+/// Prefaults an unused range of shared memory, so that no later write causes a page fault. The range must
+/// start at a page boundary.
 void take_pages(ByteSpan memory);
 
 }  // namespace weir

@@ -12,18 +12,17 @@
 namespace weir {
 
 inline constexpr std::size_t max_source_fields = 8;
-/// A readout counts this many sources apart. All further ones share one entry.
+/// A readout counts this many sources separately. All further ones share one entry.
 inline constexpr std::size_t max_sources = 4096;
 
 /// What a readout has seen of one source. This layout is shared and stored.
 struct SourceCounts {
     static constexpr std::uint64_t has_sequence = 1;
-    /// The entry of all sources past the cap. Its `id` means nothing, and it has no sequence counts.
+    /// The entry shared by all sources beyond max_sources. It has no meaningful `id` or sequence counts.
     static constexpr std::uint64_t is_overflow = 2;
-    /// A board that is known by its IP address, which takes the first two words of `id`.
+    /// The source is identified by its IP address, which fills the first two words of `id`.
     static constexpr std::uint64_t has_address = 4;
-    /// An address that may yet turn out to be a board of its own. Users are not shown it, and it is not
-    /// stored.
+    /// An address that may yet prove to be a separate board. The entry is neither shown nor stored.
     static constexpr std::uint64_t is_on_trial = 8;
 
     /// The values of the format's `source` fields, in the description's order.
@@ -34,8 +33,8 @@ struct SourceCounts {
     std::uint64_t first_sequence = 0;
     std::uint64_t last_sequence = 0;
     std::uint64_t missing = 0;
-    /// The frames that were missing for too long to be just late. It never falls, so it is above `missing` if
-    /// one came after all.
+    /// Frames that have been missing too long to be merely late. This count never falls, so it exceeds
+    /// `missing` if such a frame arrives after all.
     std::uint64_t missing_for_good = 0;
     std::uint64_t repeated = 0;
     std::uint64_t reordered = 0;

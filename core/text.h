@@ -17,7 +17,7 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 
 bool is_utf8(std::string_view text);
 
-/// A user's text inside a message: in single quotes, on one line, and cut short when it is long.
+/// Formats a user's text for a message: in single quotes, on one line, and shortened if it is long.
 std::string in_quotes(std::string_view text);
 
 }  // namespace weir

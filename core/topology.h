@@ -10,25 +10,24 @@ namespace weir {
 
 inline constexpr std::size_t max_devices = 256;
 inline constexpr std::size_t max_edges = 1024;
-/// Entries of `links` that one device may send on, and that it may receive on.
+/// The most `links` entries that one device may send on. The same limit applies to receiving.
 inline constexpr std::size_t max_sockets = 64;
 inline constexpr std::uint32_t max_queue = 65536;
 
 using DeviceIndex = std::uint16_t;
 using EdgeIndex = std::uint16_t;
 
-/// A service has no frames, and so no edge and no place in the ledger: it only has messages on its channels.
+/// A service handles no frames, only messages on its channels. It has no edges and is not in the ledger.
 enum class Role : std::uint8_t { readout, stage, sink, service };
 enum class Pattern : std::uint8_t { push, pair, pub };
 enum class WhenFull : std::uint8_t { block, drop_newest, drop_oldest, latest };
 
-/// One link: a sending device, a receiving device, and how the first treats the second.
+/// One link from a sending device to a receiving device, with its settings.
 struct Edge {
     DeviceIndex from = 0;
     DeviceIndex to = 0;
-    /// Every frame that the sender emits goes down each of its lanes, along exactly one edge of the lane.
-    /// The receivers of a `push` entry share a lane; each receiver of a `pub` entry has its own. A sender's
-    /// lanes are numbered from 0.
+    /// The sender sends every frame on each of its lanes, along exactly one edge of the lane. The receivers
+    /// of a `push` entry share a lane, and each receiver of a `pub` entry has its own. Lanes count from 0.
     std::uint16_t lane = 0;
     /// The socket `out[out_index]` of the sender and `in[in_index]` of the receiver. A device has one socket
     /// for each entry of `links` that names it, in the file's order.
@@ -38,10 +37,10 @@ struct Edge {
     WhenFull when_full = WhenFull::block;
     /// The credit, in handles.
     std::uint32_t queue = 1024;
-    /// The room for a lossy edge's copies. It holds at least two of the largest handles.
+    /// The buffer size for a lossy edge's copies. It holds at least two of the largest handles.
     ByteCount buffer = 16 * mib;
 
-    /// It leads to the receiver's second input, such as a trigger's.
+    /// Whether the edge leads to the receiver's second input, such as a trigger's.
     bool side = false;
 
     bool lossy() const { return when_full != WhenFull::block; }
@@ -52,7 +51,8 @@ struct Topology {
     struct Device {
         std::string name;
         Role role = Role::stage;
-        /// A stage that takes frames over, as a sink does, and answers for what it sends, as a readout does.
+        /// Whether this is a holding stage. It completes its input like a sink, and is responsible for its
+        /// output like a readout.
         bool collects = false;
     };
 

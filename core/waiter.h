@@ -15,7 +15,7 @@ namespace weir {
 /// Waits for descriptors, and calls their handlers. One thread uses it.
 class Waiter {
 public:
-    /// Keeps one descriptor watched. It must go before the descriptor closes, and before the Waiter.
+    /// Keeps one descriptor watched. Destroy it before the descriptor is closed, and before the Waiter.
     class Watch {
     public:
         Watch() = default;
@@ -45,8 +45,8 @@ public:
     /// add and drop watches, its own included. Without a handler, the descriptor only ends the wait.
     [[nodiscard]] Watch watch(int fd, std::function<void()> handler = {}, short events = POLLIN);
 
-    /// Sleeps until a descriptor is ready, a signal comes or `deadline` passes, and runs the handlers.
-    /// Returns whether any was ready. With a deadline in the past it only looks.
+    /// Sleeps until a descriptor is ready, a signal arrives or `deadline` passes, then runs the handlers.
+    /// Returns whether any descriptor was ready. With a deadline in the past it polls without sleeping.
     bool wait(Instant deadline);
 
 private:
@@ -73,9 +73,8 @@ inline void cpu_pause() {
 #endif
 }
 
-/// Decides how long a loop without work spins before it sleeps. Spins grow while they end in work and shrink
-/// while they do not, so a busy link makes no system call, and processes that share a core give it up at
-/// once.
+/// Decides how long an idle loop spins before it sleeps. The time grows when spinning finds work, and shrinks
+/// when it does not. A busy link thus makes no system calls, while processes that share a core yield quickly.
 class Spinner {
 public:
     void found_work() {

@@ -7,9 +7,9 @@ namespace {
 
 /// A frame may still come for this many numbers before the first of an acquisition.
 constexpr std::uint64_t head_room = 64;
-/// Frames that come shuffled lie no further than this from their places.
+/// The furthest that a shuffled frame can be from its proper position.
 constexpr Steps deepest_shuffle = 2 * far_jump;
-/// A gap takes no more positions than this, so that wild counters cannot make them wrap.
+/// The most positions that one gap can use, so that wild counter values cannot make positions wrap.
 constexpr std::uint64_t longest_hole = std::uint64_t{1} << 40U;
 constexpr Steps lookahead = CounterState::lookahead;
 
@@ -55,7 +55,7 @@ void CounterJudge::take(const Sighting& frame) {
     const auto is_same = [&frame](const Sighting& other) {
         return other.print == frame.print && other.value == frame.value;
     };
-    // Further back, a narrow counter may have come round to a new frame that looks the same.
+    // Search only the window: further back, a narrow counter may have wrapped to an identical new frame.
     if (std::any_of(waiting.end() - std::min<std::size_t>(waiting.size(), rule_.window), waiting.end(),
                     is_same)) {
         ++counts_.repeated;
@@ -73,7 +73,7 @@ void CounterJudge::finish() {
         judge_first(true);
     }
     SecondLength& second = state_.second;
-    // The last second is cut short, so it only tells something if it is as long as any.
+    // The last second is incomplete, so it counts only if it is as long as the longest.
     if (const std::uint64_t end = current_.next.value / rule_.step;
         !state_.second_ends.empty() && end >= second.frames()) {
         second.learn(end, 0);
@@ -154,14 +154,13 @@ std::size_t CounterJudge::deep_descents() const {
     return descents;
 }
 
-// Among shuffled frames, those that follow say nothing about this one. So its number is believed if it is
-// free.
+// When frames are shuffled, later ones say nothing about this one. Accept its number if that is unused.
 bool CounterJudge::take_shuffled(const Sighting& frame, Steps steps) {
     if (steps > shuffle_reach() || steps < -shuffle_reach() || ruler_.is_past_second(frame)) {
         return false;
     }
     if (steps >= 0) {
-        // A period must not end before its last frames have had their turn.
+        // Do not end a period while its last frames may still arrive.
         const bool is_in_period = frame.period == current_.next.period;
         if (is_in_period) {
             advance(frame, steps);
@@ -211,7 +210,7 @@ void CounterJudge::judge_ahead(Steps steps, const Sequel& sequel) {
             advance(frame, steps);
         }
     } else if (current_.position - current_.start == 1 && steps != 0 && ruler_.clock_agrees(frame, 0)) {
-        // It is the one frame so far that had a garbled counter.
+        // The only frame before this one had a garbled counter, so start again from here.
         begin(frame);
     } else if (take_back_restart(frame, steps)) {
         return;
@@ -222,7 +221,7 @@ void CounterJudge::judge_ahead(Steps steps, const Sequel& sequel) {
     }
 }
 
-// The frame lies ahead, and later ones have returned to the old count. It has overtaken them, or is garbled.
+// The frame is ahead, and later frames continue the old count. Either it overtook them or it is garbled.
 void CounterJudge::judge_overtaker(Steps steps, const Sequel& sequel) {
     const Sighting frame = state_.waiting[0];
     if (take_straggler(frame, steps, sequel)) {
@@ -255,7 +254,7 @@ void CounterJudge::judge_overtaker(Steps steps, const Sequel& sequel) {
     if (is_far) {
         advance(state_.waiting.take(0), steps);
     } else {
-        // Putting the frames back in order leaves no gap to tell of but the true ones.
+        // Put the frames back in order, so that only real gaps are reported.
         ++counts_.reordered;
         advance(state_.waiting.take(sequel.lowest_at), sequel.lowest_return);
         counts_.late_before_mark += current_.position <= state_.mark ? 1 : 0;
@@ -286,7 +285,7 @@ bool CounterJudge::jump_is_restart(const Sighting& frame, Steps steps) const {
         return !ruler_.laps_look_alike() &&
                (is_contradicted || (frame.value == 0 && (is_steady || went_back)));
     }
-    // From the upper half of the counter's range, the way back to its start looks like a step forwards.
+    // From the upper half of the counter's range, a reset to its start looks like a jump forwards.
     const bool is_at_start = frame.value < current_.next.value && frame.value / rule_.step < 16;
     return (steps > far_jump && (is_contradicted || is_at_start)) ||
            (is_at_start && is_steady && steps > lookahead);
@@ -301,7 +300,7 @@ void CounterJudge::judge_behind(Steps steps, const Sequel& sequel) {
     const Steps forwards = ruler_.steps_forwards(current_.next, frame);
     const bool is_second_frame = current_.position - current_.start == 1;
     if (is_second_frame && sequel.confirms() && (ruler_.clock_agrees(frame, 0) || steps < -far_jump)) {
-        // It is the one frame so far that had a garbled counter.
+        // The only frame before this one had a garbled counter, so start again from here.
         begin(frame);
     } else if (rule_.narrow && frame.period == current_.next.period && forwards >= 0 &&
                !jump_is_restart(frame, forwards)) {
@@ -311,12 +310,12 @@ void CounterJudge::judge_behind(Steps steps, const Sequel& sequel) {
     }
 }
 
-// A frame with a number that is still awaited. A restart or a garbled counter may give it that number too.
+// Handles a frame whose number is still awaited, although a restart or garbling could also produce it.
 bool CounterJudge::take_if_late(const Sighting& frame, Steps steps, const Sequel& sequel) {
     const bool is_out_of_time =
         ruler_.pace().is_steady() && sequel.followers >= 4 && !ruler_.clock_agrees(frame, steps);
     const std::uint64_t position = CounterRuler::position_behind(current_, steps);
-    // A new acquisition counts on in order. Frames that are sent again to fill old gaps lie far apart.
+    // A new acquisition counts up in order, whereas frames resent to fill old gaps are far apart.
     const bool is_scattered =
         !rule_.narrow && sequel.close_followers == 0 && sequel.returns == 0 && state_.waiting.size() >= 2;
     if (is_scattered && position != 0 && !ruler_.is_hole(steps) && state_.holes.fill_forgotten(position)) {
@@ -330,14 +329,14 @@ bool CounterJudge::take_if_late(const Sighting& frame, Steps steps, const Sequel
         return true;
     }
     if (ruler_.was_given_to_garbled(position)) {
-        // So that frame stood for another number, which has been counted as missing.
+        // The garbled frame must have had another number, which was counted as missing.
         take_late(frame, position);
         return true;
     }
     if (!ruler_.is_hole(steps)) {
         return false;
     }
-    // Late frames seldom come alone out of a long outage, and then not in the place of a lost one.
+    // A lone frame from inside a long outage that takes the place of the expected one is rarely just late.
     const bool is_in_outage = steps < -lookahead && ruler_.is_hole(steps - 1) && ruler_.is_hole(steps + 1) &&
                               sequel.followers == 0 && sequel.first_return == 1 && sequel.descents == 0 &&
                               !ruler_.pace().is_steady() && ruler_.elapsed(current_.next, frame) >= 0;
@@ -349,13 +348,12 @@ bool CounterJudge::take_if_late(const Sighting& frame, Steps steps, const Sequel
     return true;
 }
 
-// A frame that lies behind, and from which no others count on. Only at the end of the stream can it be a
-// restart.
+// Handles a frame that is behind and has no followers. It can be a restart only at the end of the stream.
 bool CounterJudge::take_lone_behind(const Sighting& frame, Steps steps, const Sequel& sequel) {
     const bool has_next_time = ruler_.clock_agrees(frame, 0);
     const bool is_extra = sequel.has_expected() || (steps < -far_jump && ruler_.clock_agrees(frame, steps));
     const std::uint64_t length = current_.position - current_.start;
-    // It would open a gap before the first frame, while the count leaves out just one number for it.
+    // Accepting it would open a gap before the first frame, while the count skips exactly one number for it.
     const bool fills_gap = sequel.returns != 0 && sequel.lowest_return == 1 && -steps > length + 1;
     const bool is_young = length <= lookahead && !has_next_time && !fills_gap;
     if (take_straggler(frame, steps, sequel) ||
@@ -372,7 +370,7 @@ bool CounterJudge::take_lone_behind(const Sighting& frame, Steps steps, const Se
     return true;
 }
 
-// A frame of the acquisition before the last restart, among those of this one.
+// Handles a frame from the acquisition before the last restart that arrives during this one.
 bool CounterJudge::take_straggler(const Sighting& frame, Steps steps, const Sequel& sequel) {
     Acquisition& former = state_.former;
     if (former.position == 0) {
@@ -401,7 +399,7 @@ bool CounterJudge::take_straggler(const Sighting& frame, Steps steps, const Sequ
 }
 
 bool CounterJudge::take_end_of_period(const Sighting& frame) {
-    // With the next number, it is rather the period that is garbled.
+    // If the frame has the expected number, its period is more likely garbled.
     if (!ruler_.is_end_of_period(frame) || frame.value == current_.next.value) {
         return false;
     }
@@ -426,8 +424,8 @@ bool CounterJudge::take_before_start(const Sighting& frame, Steps steps, Steps m
     return true;
 }
 
-// Frames too old to be remembered came again, or a bit of the counter stuck for a while. Both look like a
-// restart, until the count goes on exactly where it had been.
+// Undoes a restart when the count resumes exactly where it had been. The cause was then a repeat of frames
+// too old to be remembered, or a counter bit that stuck for a while.
 bool CounterJudge::take_back_restart(const Sighting& frame, Steps steps) {
     if (state_.former.position == 0 || steps <= far_jump) {
         return false;
@@ -454,7 +452,7 @@ void CounterJudge::take_garbled() {
     ++state_.garbled;
 }
 
-// A frame that stands between two which follow one another.
+// Handles a frame that arrived between two consecutive frames.
 void CounterJudge::take_extra(const Sighting& frame, Steps steps) {
     const std::uint64_t position = CounterRuler::position_behind(current_, steps);
     if (position == 0 && steps < 0) {

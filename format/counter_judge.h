@@ -6,20 +6,20 @@
 
 namespace weir::format {
 
-/// Decides what became of the frames of one source that do not simply come next: which are missing, late,
+/// Classifies one source's frames when they do not arrive in sequence. It decides which are missing, late,
 /// repeated or garbled, and where the counter restarted.
 ///
-/// Such a frame waits, with all that follow it, until they show what it was. So the counts depend only on the
-/// order of the frames, and a jump that is taken back never becomes a Gap. A judge is made for one call, and
-/// all that it is given must outlive it.
+/// An unexpected frame waits, with all frames after it, until those show what happened. The counts therefore
+/// depend only on the order of the frames, and a jump that proves false never becomes a Gap. A judge is
+/// created for a single call, and its arguments must outlive it.
 class CounterJudge {
 public:
-    /// `prints` is the source's ring. Gaps are added to `gaps`, as those of `source`, while it has capacity.
+    /// `prints` is the source's ring. Gaps of `source` are appended to `gaps` while it has capacity.
     CounterJudge(const Layout& layout, CounterState& state, FramePrint* prints, std::vector<Gap>& gaps,
                  std::uint32_t source);
 
     void take(const Sighting& frame);
-    /// No more frames will come: judges those that wait.
+    /// Judges the waiting frames, because no more will come.
     void finish();
     /// Frames were left out on purpose, so the next one may have any number.
     void pass_pause();
@@ -28,7 +28,7 @@ public:
         CounterState::Counts counts;
         std::uint64_t position;
     };
-    /// What finish() would arrive at.
+    /// The result that finish() would give, without changing the state.
     static Preview preview(const Layout& layout, const CounterState& state, const FramePrint* prints);
 
 private:
@@ -42,14 +42,14 @@ private:
     void judge_behind(Steps steps, const Sequel& sequel);
     bool is_lone_and_garbled(const Sighting& frame, Steps steps, const Sequel& sequel) const;
     bool jump_is_restart(const Sighting& frame, Steps steps) const;
-    /// How many of the waiting frames lie well behind the one before them, but within shuffle_reach().
+    /// Counts the waiting frames that are well behind their predecessor, but within shuffle_reach().
     std::size_t deep_descents() const;
     Steps shuffle_reach() const;
-    /// Until the pace is known, whole laps may lie before a frame that has the next number.
+    /// Whether a frame with the expected number may hide whole laps of the counter, as the pace is unknown.
     bool may_hide_laps() const;
     FramePace pace_of_waiting_frames() const;
 
-    // Each of these returns whether the frame was of its kind, and is counted.
+    // Each of these returns true if the frame was of its kind and has been counted.
     bool take_if_late(const Sighting& frame, Steps steps, const Sequel& sequel);
     bool take_lone_behind(const Sighting& frame, Steps steps, const Sequel& sequel);
     bool take_straggler(const Sighting& frame, Steps steps, const Sequel& sequel);
@@ -66,7 +66,7 @@ private:
     void advance(const Sighting& frame, Steps steps);
     void pass_over(std::uint64_t count, const Sighting& frame);
 
-    /// Returns how many frames were lost between the current period's last and the frame's period.
+    /// Returns how many frames were lost between the current period's last frame and the frame's period.
     std::uint64_t end_period(const Sighting& frame);
     std::uint64_t end_period_by_clock(const Sighting& frame, const SecondEnd& end);
     std::uint64_t frames_lost_at(const SecondEnd& end, std::uint64_t length);

@@ -54,7 +54,7 @@ std::uint64_t CounterJudge::end_period(const Sighting& frame) {
     return lost;
 }
 
-// The clock and the counter are two witnesses, so no row of equal periods is needed. They must agree.
+// The clock and the counter must agree. With both as evidence, no series of equal periods is needed.
 std::uint64_t CounterJudge::end_period_by_clock(const Sighting& frame, const SecondEnd& end) {
     const FramePace& pace = ruler_.pace();
     if (!pace.is_steady()) {

@@ -5,7 +5,7 @@
 namespace weir::format {
 namespace {
 
-/// The distance of a counter value that no whole number of steps leads to. Only a restart explains it.
+/// The distance to a counter value that is not a whole number of steps away. Only a restart explains that.
 constexpr Steps off_step = -(Steps{1} << 70U);
 constexpr std::uint64_t seconds_a_day = 86400;
 
@@ -70,8 +70,7 @@ Steps CounterRuler::with_wraps(const CounterCursor& from, const Sighting& to, St
     if (wraps == 0 || (wraps < 0 && (laps_look_alike() || (steps == 0 && is_first_lap)))) {
         return steps;
     }
-    // A pause may last for any time. So the clock must hit the counter's value too well for that to be
-    // chance.
+    // A pause can last any time, so the clock must match the counter too closely for chance.
     const double most_error = std::max(0.3, numbers / 64);
     const double error = pace_->is_whole(elapsed(from, to)) ? 0.1 : 2 * pace_->uncertainty(by_clock);
     const bool is_rough = error > 0.6;
@@ -123,7 +122,7 @@ bool CounterRuler::looks_like(std::uint64_t position, const Sighting& frame) con
 }
 
 bool CounterRuler::is_repeat(const Sighting& frame, Steps steps) const {
-    // A narrow counter that seems to have gone forwards may as well have gone back by the rest of its lap.
+    // A narrow counter that seems to have gone forwards may instead have gone back by the rest of its lap.
     if (rule_.narrow && steps > 0 && steps < lap() && has_whole_lap() && !laps_look_alike()) {
         steps -= lap();
     }
@@ -138,7 +137,7 @@ bool CounterRuler::is_hole(Steps steps) const {
 bool CounterRuler::laps_look_alike() const {
     constexpr std::uint64_t tries = 8;
     if (lap() + tries > CounterState::prints || lap() >= state_.current.position - state_.current.start) {
-        // Nothing shows yet whether they do. With a clock in them they hardly can.
+        // There is no evidence yet. Frames that contain a clock are unlikely to look alike.
         return !layout_.time || (lap() <= far_jump && state_.pace.mean() == 0);
     }
     const auto numbers = static_cast<std::uint64_t>(lap());

@@ -5,7 +5,7 @@
 namespace weir::format {
 namespace {
 
-/// Each commit of a readout copies the list. So it grows past this many ranges only for recent holes.
+/// Each commit of a readout copies the list, so it grows past this many ranges only for recent holes.
 constexpr std::size_t usual_ranges = 48;
 constexpr std::uint64_t recent_positions = 1024;
 

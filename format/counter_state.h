@@ -11,8 +11,8 @@
 
 namespace weir::format {
 
-/// A hash of a frame's header, and the first and last bytes of its payload. Two frames with the
-/// same print are taken for the same frame.
+/// A fingerprint: a hash of a frame's header and of the first and last bytes of its payload. Two frames with
+/// the same print are treated as the same frame.
 using FramePrint = std::uint32_t;
 
 class FramePrinter {
@@ -59,8 +59,8 @@ private:
     std::size_t front_;
 };
 
-/// The places in a source's order of frames at which no frame has come yet. A place is a position: it counts
-/// frames, lost ones too, and never wraps or restarts. Only the latest holes are remembered.
+/// The positions in a source's sequence at which no frame has arrived yet. A position counts frames,
+/// including lost ones, and never wraps or restarts. Only the latest holes are remembered.
 class Holes {
 public:
     /// Adds `count` positions from `first` on, none of which is a hole yet.
@@ -69,7 +69,7 @@ public:
     /// `position` must be a hole.
     void fill(std::uint64_t position);
 
-    /// For a position that is no known hole: whether it may be a forgotten one. If so, one fewer is left.
+    /// For a position that is not a known hole. Returns true, and uses one up, if it may be a forgotten hole.
     bool fill_forgotten(std::uint64_t position);
 
 private:
@@ -84,7 +84,7 @@ private:
     std::size_t first_after(std::uint64_t position) const;
     void forget_oldest();
 
-    /// How many holes were forgotten, and a position that they all lie before.
+    /// The number of forgotten holes, and a position that is after all of them.
     std::uint64_t forgotten_ = 0;
     std::uint64_t forgotten_before_ = 0;
     /// In rising order.
@@ -95,9 +95,9 @@ private:
 struct Gap {
     /// The stream's number of the frame that showed the jump.
     std::uint64_t frame;
-    /// The first counter value that was passed over.
+    /// The first counter value that was skipped.
     std::uint64_t sequence;
-    /// How many frames were passed over. Some may still arrive late.
+    /// How many frames were skipped. Some may still arrive late.
     std::uint64_t count;
     /// The source's position in SourceTracker::sources().
     std::uint32_t source;
@@ -105,7 +105,7 @@ struct Gap {
 };
 static_assert(sizeof(Gap) == 32);
 
-/// What counting needs to know of a frame.
+/// The fields of a frame that counting needs.
 struct Sighting {
     /// Its counter, below the modulus.
     std::uint64_t value;
@@ -117,7 +117,7 @@ struct Sighting {
     FramePrint print;
 };
 
-/// The place after a frame: the counter value that should follow it, and that frame's period and time.
+/// The point just after a frame: the next expected counter value, and that frame's period and time.
 struct CounterCursor {
     std::uint64_t value = 0;
     std::uint64_t period = 0;
@@ -127,7 +127,7 @@ struct CounterCursor {
 /// A source's frames from one restart of its counter to the next.
 struct Acquisition {
     CounterCursor next;
-    /// The positions of the frame that should come next, and of the first. See Holes.
+    /// The positions of the next expected frame and of the first frame. See Holes.
     std::uint64_t position = 0;
     std::uint64_t start = 0;
 };
@@ -137,18 +137,18 @@ struct SecondEnd {
     /// How many numbers the second had reached, and how many whole seconds were skipped after it.
     std::uint64_t end;
     std::uint64_t skipped;
-    /// The counter and the stream's number of the frame that came next.
+    /// The counter value and stream number of the following frame.
     std::uint64_t next_value;
     std::uint64_t next_frame;
 };
 
-/// All that is known of one source's counter, but for the prints of its frames. It holds no pointer.
+/// Everything known about one source's counter, except the prints of its frames. It holds no pointer.
 struct CounterState {
     /// The prints of this many positions are kept, in a ring.
     static constexpr std::size_t prints = 2048;
-    /// Marks a position that a garbled frame is taken to stand for.
+    /// The print stored at a position that a garbled frame is assumed to fill.
     static constexpr FramePrint garbled_print = 1;
-    /// A frame that does not fit waits for up to this many, itself included, before it is judged.
+    /// An unexpected frame is judged at the latest when this many frames are waiting, itself included.
     static constexpr std::size_t lookahead = 32;
 
     struct Counts {
@@ -156,20 +156,20 @@ struct CounterState {
         std::uint64_t repeated = 0;
         std::uint64_t reordered = 0;
         std::uint64_t resets = 0;
-        /// Frames whose number was not believed.
+        /// Frames whose counter value was rejected as wrong.
         std::uint64_t strays = 0;
         /// Gaps between scans.
         std::uint64_t interruptions = 0;
-        /// Frames that came late for a position before `mark`.
+        /// Frames that arrived late for a position before `mark`, which is the position at the last settle().
         std::uint64_t late_before_mark = 0;
     };
 
     Acquisition current;
-    /// Whether a frame with the next number needs no judge: there has been a frame, and none is in doubt.
+    /// Whether an in-order frame can bypass the judge: a frame has been seen, and none is in doubt.
     bool is_calm = false;
-    /// Whether the waiting frames came in no order at all.
+    /// Whether the waiting frames arrived in random order.
     bool is_shuffled = false;
-    /// Whether the frames before the next one were left out of a recording by a pause.
+    /// Whether a pause left the frames before the next one out of a recording.
     bool follows_pause = false;
     /// The frames that are not judged yet, in the order in which they came.
     FixedList<Sighting, lookahead> waiting;
@@ -177,15 +177,15 @@ struct CounterState {
     Counts counts;
     std::uint64_t mark = 0;
 
-    /// The one before the last restart. Its position is 0 if there is none.
+    /// The acquisition before the last restart. Its position is 0 if there is none.
     Acquisition former;
-    /// Frames with a garbled counter since the last good one. Each stands for one number of the next gap.
+    /// Frames with a garbled counter since the last good one. Each fills one number of the next gap.
     std::uint64_t garbled = 0;
     /// The position of a frame that came far too early, or 0, and how many such frames lie from there on.
     std::uint64_t early = 0;
     std::uint64_t early_count = 0;
 
-    /// The period before the current one, and how many positions lie between their starts; 0 for none.
+    /// The previous period, and the number of positions from its start to the current one's. 0 if none.
     std::uint64_t period_before = 0;
     std::uint64_t period_before_span = 0;
     SecondLength second;
@@ -194,7 +194,7 @@ struct CounterState {
     Holes holes;
 };
 
-/// Whether the boards behind several IP addresses keep one counter between them, or one each.
+/// The state of the test whether several IP addresses share one counter, or each have their own.
 struct SenderTrial {
     enum class Stage : std::uint32_t { one_address, open, shared, split };
 
@@ -206,18 +206,19 @@ struct SenderTrial {
     std::uint64_t frames = 0;
 };
 
-/// All that is known of one source. It holds no pointer, so that a readout can commit it.
+/// Everything known about one source. It holds no pointer, so that a readout can commit it.
 struct SourceState {
     SourceCounts counts;
     CounterState counter;
     /// Which of the tracker's rings has the prints of its frames.
     std::uint32_t ring = 0;
-    /// The latest prints. The ring is not committed, so a readout that dies may have written over them.
+    /// A copy of the latest prints. The ring is not committed, so a dying readout may have overwritten them.
     std::array<FramePrint, 16> last_prints{};
-    /// What was missing at the last settle(), and how much of `missing` is in `missing_for_good`.
+    /// What was missing at the last SourceTracker::settle(), and how much of `missing` is in
+    /// `missing_for_good`.
     std::uint64_t missing_at_mark = 0;
     std::uint64_t missing_settled = 0;
-    /// Only the first source's is used.
+    /// Used only in the first source.
     SenderTrial trial;
 };
 

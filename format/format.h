@@ -14,7 +14,7 @@ namespace weir::format {
 
 enum class ByteOrder { little, big };
 
-/// Up to 8 bytes of a region, which one load fetches without leaving the region.
+/// Up to 8 bytes of a region, read with one load that stays inside the region.
 class Word {
 public:
     /// The word that holds the byte at `offset` and the 7 after it, as far as the region goes.
@@ -80,7 +80,7 @@ public:
         return (ordered(word_.read(frame)) >> shift_) & mask_;
     }
 
-    /// The same without a branch, for a header of at least 8 bytes and a byte order that the caller knows.
+    /// A branch-free read() for a header of at least 8 bytes, whose byte order the caller knows.
     template <bool is_big_endian>
     std::uint64_t read_long(const std::byte* frame) const {
         const auto word = load<std::uint64_t>(frame + word_.offset());
@@ -110,7 +110,7 @@ private:
     ByteOrder order_;
 };
 
-/// Seconds times 10^12, as in VITA 49, pass 64 bits.
+/// 128 bits, because seconds times 10^12, as in VITA 49, overflow 64 bits.
 using Ticks = unsigned __int128;
 
 /// A number that is one field, or coarse * factor + fine.
@@ -154,19 +154,19 @@ public:
     /// The preset `raw`.
     Format();
 
-    /// `description` is a preset's name or a map; null is `raw`. Throws UsageError with the place.
+    /// `description` is a preset's name or a map, and null means `raw`. Throws UsageError with the place.
     static Format parse(const Value& description);
 
-    /// The description with no preset left in it, in one canonical form that parse() reads back.
+    /// The description with its preset expanded, in a canonical form that parse() accepts.
     const Value& description() const;
 
     Length length() const;
-    /// No frame is shorter.
+    /// The size of the header. No frame is shorter.
     std::size_t header() const;
     /// Where the payload starts: after the header, or where the key `payload` says. `frame` has at least
     /// header() bytes, and the result is at most its size.
     std::size_t payload_start(ByteView frame) const;
-    /// No frame is longer: the fixed length, or what the length field and `max_length` allow.
+    /// The maximum frame length: the fixed length, or what the length field and `max_length` allow.
     ByteCount longest() const;
     /// Whether the user chose longest(), by a fixed length or by `max_length`.
     bool longest_is_stated() const;
@@ -184,7 +184,7 @@ public:
     /// Nullptr for a format without `time`.
     const Timestamp* time() const;
 
-    /// Every rule, for the framer and the tracker. It lives as long as any copy of this format.
+    /// The compiled rules, for the framer and the tracker. They live as long as any copy of this format.
     const Layout& layout() const { return *layout_; }
 
 private:

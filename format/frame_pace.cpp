@@ -44,20 +44,20 @@ double FramePace::mean() const {
 }
 
 double FramePace::uncertainty(double intervals) const {
-    // Each timestamp is off by the jitter, and by a tick of rounding. The mean shares that among its streak.
+    // Each timestamp is off by the jitter and a tick of rounding. The mean spreads that over the streak.
     const double error = static_cast<double>(jitter_ + 1) / mean();
     return error * (1 + std::abs(intervals) / static_cast<double>(intervals_));
 }
 
 namespace {
 
-/// So many seconds in a row of another length are a new rate.
+/// This many consecutive seconds of another length mean a new rate.
 constexpr std::uint64_t seconds_of_new_rate = 8;
-/// So many seconds in a row that are short by the same number of frames are no chance loss.
+/// This many consecutive seconds that are short by the same number of frames are not a random loss.
 constexpr std::uint64_t seconds_of_doubt = 3;
 /// A board with fewer frames a second than this, which skips seconds, is most likely triggered.
 constexpr std::uint64_t few_frames = 3;
-/// Old seconds count only up to here, so that a change in the board shows soon.
+/// The votes of past seconds are capped here, so that a change in the board shows soon.
 constexpr std::uint64_t most_votes = 16;
 
 }  // namespace

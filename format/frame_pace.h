@@ -4,12 +4,11 @@
 
 namespace weir::format {
 
-/// How many ticks of the board's clock lie between one frame of a source and the next. It is learnt from
-/// frames whose numbers follow one another.
+/// The interval between a source's frames, in ticks of the board's clock. It is learnt from frames with
+/// consecutive numbers.
 class FramePace {
 public:
-    /// The short way to learn an interval like those before it. Returns false, having done nothing, for any
-    /// other.
+    /// The fast path of take(). Does nothing and returns false unless the interval is like the earlier ones.
     bool take_usual(std::uint64_t interval) {
         if (interval - usual_from_ >= usual_count_) {
             return false;
@@ -22,12 +21,12 @@ public:
     /// Learns any interval. It is negative where the clock went back.
     void take(std::int64_t interval);
 
-    /// Whether the latest intervals were all about the same, and not 0. A pause does not end that.
+    /// Whether the latest intervals were all about equal, and not 0. A single pause does not change this.
     bool is_steady() const {
-        // Random triggers may give a short streak by chance, but not a close one.
+        // Random triggers may give a short streak by chance, so demand a longer one if the jitter is high.
         return first_ != 0 && intervals_ >= (jitter_ <= first_ / 16 ? least_steady : 3 * least_steady);
     }
-    /// Whether a steady board has paused before, so that time without frames proves no loss.
+    /// Whether a steady board has paused before. If so, a time without frames does not prove a loss.
     bool has_paused() const { return has_paused_; }
     /// Whether too few intervals have come to say if the board is steady.
     bool is_new() const { return earlier_intervals_ + intervals_ < 2 * least_steady && !is_steady(); }
@@ -38,8 +37,8 @@ public:
     double intervals_in(std::int64_t ticks) const { return static_cast<double>(ticks) / mean(); }
     /// For a steady board: by how much a result of intervals_in() may be off.
     double uncertainty(double intervals) const;
-    /// For a steady board: whether its intervals are all equal, and that many ticks are a whole number of
-    /// them. With a coarse clock that would prove nothing.
+    /// For a steady board: whether all intervals are equal, and `ticks` is a multiple of them. It is false
+    /// for a coarse clock, where that would prove nothing.
     bool is_whole(std::int64_t ticks) const {
         return jitter_ == 0 && first_ >= 64 && ticks > 0 && static_cast<std::uint64_t>(ticks) % first_ == 0;
     }
@@ -50,7 +49,7 @@ private:
     /// The intervals that take_usual() accepts.
     std::uint64_t usual_from_ = 0;
     std::uint64_t usual_count_ = 0;
-    /// The streak of like intervals: their sum and number, the first, and the furthest that any is from that.
+    /// The current streak of similar intervals: sum, count, first value and largest deviation from it.
     std::uint64_t span_ = 0;
     std::uint64_t intervals_ = 0;
     std::uint64_t first_ = 0;
@@ -64,19 +63,19 @@ private:
     bool has_paused_ = false;
 };
 
-/// How many frames a second holds, for a counter that restarts with each. It is learnt from where the seconds
-/// end. The seconds of a triggered board end anywhere, so their length never becomes known.
+/// The number of frames in a second, for a counter that restarts every second. It is learnt from the
+/// counter's last value in each second. For a triggered board that varies, so the length stays unknown.
 class SecondLength {
 public:
-    /// A second ended after `end` frames, and the next frame came `skipped` whole seconds after it. Returns
-    /// true if the board has changed its rate, so that the seconds before say nothing about a loss.
+    /// Records that a second ended after `end` frames, and that `skipped` whole seconds then had none.
+    /// Returns true if the board has changed its rate, so that earlier seconds say nothing about losses.
     bool learn(std::uint64_t end, std::uint64_t skipped);
 
     /// The longest second so far.
     std::uint64_t frames() const { return frames_; }
-    /// Whether clearly most seconds were that long.
+    /// Whether a clear majority of seconds had that length.
     bool is_known() const { return full_ >= short_ + 2; }
-    /// Whether most were. That has to do at the end of a stream.
+    /// Whether a simple majority did. That must suffice at the end of a stream.
     bool is_likely() const { return full_ > short_; }
 
 private:

@@ -6,19 +6,19 @@
 #include "format/framer.h"
 #include "format/layout.h"
 
-// What a format says about one position in the data. Only the framer includes this.
+// Applies a format's rules to one position in the data. Only the framer includes this file.
 
 namespace weir::format::framing {
 
 using Length = Format::Length;
 
-/// Looking for a run of like frames costs a mispredicted branch where lengths vary, so it is done seldom.
+/// Looking for a run of equal-sized frames costs a mispredicted branch if lengths vary, so it is done rarely.
 inline constexpr std::size_t frames_between_runs = 256;
 
-/// What stands at one position.
+/// What was found at one position.
 struct Candidate {
-    /// `too_large` is a good header whose length is over the limit, and it has a stride. `endless` is one
-    /// whose trailer or end of transfer does not come within the limit.
+    /// `too_large`: the header is valid but its length exceeds the limit; `stride` is set. `endless`: the
+    /// header is valid, but no trailer or end of transfer comes within the limit.
     enum Kind { frame, no_frame, too_large, endless, undecided };
     Kind kind;
     std::size_t length = 0;
@@ -46,8 +46,8 @@ public:
           probes_(layout.probes),
           choices_(layout.choices) {}
 
-    /// Looks at the `size` bytes from `at` on. `bounded` says that a datagram or a transfer ends with them.
-    /// No trailer ends within the first `searched` of them, which this moves on.
+    /// Examines `size` bytes at `at`. `bounded` means that a datagram or transfer ends after them. The first
+    /// `searched` bytes are known to hold no end of a trailer, and the call advances `searched`.
     template <Length kind>
     [[gnu::always_inline]] Candidate examine(const std::byte* at, std::size_t size, bool bounded,
                                              std::size_t& searched) const {
@@ -76,8 +76,9 @@ public:
         }
     }
 
-    /// How far from `at`, where no frame stands, the next one may start. `size` is at least the shortest
-    /// frame. With `bytewise`, a magic is looked for at every byte, and not only at words.
+    /// Given that no frame starts at `at`, returns the distance to the next possible start. `size` is at
+    /// least the shortest frame. With `bytewise`, the magic is sought at every byte, not only at word
+    /// boundaries.
     std::size_t next_candidate(const std::byte* at, std::size_t size, bool bytewise) const {
         const std::vector<std::byte>& magic = layout_.magic;
         if (magic.empty()) {
@@ -93,8 +94,8 @@ public:
         return hit == nullptr ? last + step : round_up(static_cast<const std::byte*>(hit) - base, step);
     }
 
-    /// Takes the frames from `offset` on that are shaped like `model`, which was found just before them, and
-    /// returns how many. Here a frame's position does not wait for the load of the length before it.
+    /// Takes frames from `offset` on that have the same shape as `model`, the frame just before them, and
+    /// returns how many. This is fast because no position depends on loading the previous length.
     std::size_t take_alike(ByteView data, std::size_t offset, Candidate model,
                            std::span<FrameSpan> found) const {
         const std::byte* at = data.data() + offset;
@@ -103,7 +104,7 @@ public:
         const std::size_t most = std::min(found.size(), (data.size() - offset) / model.stride);
         std::size_t count = 0;
         if (choices_.empty() && probes_.size() <= 1 && same_stride.mask == 0 && trailer_size_ == 0) {
-            // Most formats: all that is tested stays in registers.
+            // The common case, in which everything that is tested stays in registers.
             const Probe magic = probes_.empty() ? same_length : probes_.front();
             for (; count < most && magic.holds(at) && same_length.holds(at); at += model.stride) {
                 found[count++] = {static_cast<std::uint32_t>(at - data.data()),
@@ -121,18 +122,18 @@ public:
         return count;
     }
 
-    /// For a datagram as long as one that was a frame, where lengths are fixed.
+    /// For a fixed-length format: checks a datagram of the same size as an earlier valid one.
     [[gnu::always_inline]] bool is_alike(const std::byte* at, std::size_t size) const {
         return header_holds(at) && trailer_holds(at + size);
     }
 
-    /// Whether a good header and a length field are all that make a frame.
+    /// Whether a frame is defined by just a valid header and a length field.
     bool is_plain() const {
         return layout_.length.field && !layout_.stride && trailer_size_ == 0 && word_ == 1;
     }
 
-    /// Takes the frames of a plain format that follow one another from `offset` on, and moves `offset` past
-    /// them. Each position waits for the length before it, so that path has no step that it can do without.
+    /// Takes consecutive frames of a plain format from `offset` on, and advances `offset`. Each position
+    /// depends on the previous length, so that dependency chain is as short as possible.
     template <bool scaled>
     [[gnu::noinline]] std::size_t take_varied(ByteView data, std::size_t& offset,
                                               std::span<FrameSpan> found) const {
@@ -157,7 +158,7 @@ public:
         return count;
     }
 
-    /// Takes what the short loops can of the frames after `model`, which was the last one found.
+    /// Runs the fast loops on the frames after `model`, the last frame found.
     void take_run(ByteView data, Candidate model, std::span<FrameSpan> found, Framer::Scan& scan) const {
         const std::size_t alike = take_alike(data, scan.consumed, model, found.subspan(scan.frames));
         scan.frames += alike;

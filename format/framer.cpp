@@ -39,7 +39,7 @@ void count_passed(std::size_t size, Framer::Slip& slip, Framer::Scan& scan) {
     scan.consumed += size;
 }
 
-/// Passes over the bytes that are no frame, up to the next frame.
+/// Skips bytes up to the next frame.
 template <Length kind>
 class Search {
 public:
@@ -54,7 +54,7 @@ public:
           slip_(slip),
           searched_(searched) {}
 
-    /// Returns true when a frame stands at `scan.consumed`, and false when that takes more data.
+    /// Returns true when a frame starts at `scan.consumed`, and false when it needs more data.
     [[gnu::noinline]] bool run(Framer::Scan& scan) {
         while (scan.consumed < data_.size()) {
             const ByteView rest = data_.subspan(scan.consumed);
@@ -90,8 +90,8 @@ private:
                (kind != Length::trailer && kind != Length::transfer && !layout_.trailer.bytes.empty());
     }
 
-    /// Between two words, or inside a frame that is too large, a header may be payload that only looks like
-    /// one. There a frame counts only if the header of another follows it.
+    /// Off a word boundary, or inside an oversized frame, payload may look like a header. There a frame
+    /// counts only if another valid header follows it.
     Candidate examine(ByteView rest) const {
         Candidate candidate =
             rules_.examine<kind>(rest.data(), rest.size(), ending_ == Ending::transfer, searched_);
@@ -109,7 +109,7 @@ private:
         return may_hold ? candidate : Candidate{Candidate::no_frame};
     }
 
-    /// Takes note of what stands in place of a frame, and returns how far to move on.
+    /// Records what was found instead of a frame, and returns how many bytes to skip.
     std::size_t leave(const Candidate& candidate, ByteView rest, Framer::Scan& scan) {
         if (candidate.kind == Candidate::too_large) {
             ++scan.too_large;
@@ -120,7 +120,7 @@ private:
         const bool trailer_fits =
             round_up(layout_.header + layout_.trailer.bytes.size(), layout_.word) <= rules_.limit();
         if (candidate.kind == Candidate::endless && (too_large || !can_resync()) && trailer_fits) {
-            // The end of this frame must not pass for a frame of its own.
+            // The tail of this frame must not be mistaken for a frame.
             scan.too_large += too_large ? 1 : 0;
             slip_.unended = too_large ? Unended::too_large : Unended::skipped;
             return kind == Length::trailer ? before_next_trailer(rules_.limit()) : rest.size();
@@ -129,7 +129,7 @@ private:
                                      kind != Length::transfer && kind != Length::any);
     }
 
-    /// Of `size` bytes in which no trailer ends, the whole words that the next trailer cannot start in.
+    /// How many of `size` bytes, in which no trailer ends, can be skipped without missing a trailer's start.
     std::size_t before_next_trailer(std::size_t size) const {
         return rules_.whole_words(size) + layout_.word - round_up(layout_.trailer.bytes.size(), layout_.word);
     }
@@ -167,8 +167,7 @@ private:
     std::size_t& searched_;
 };
 
-/// Takes the frames that follow one another from `start` on. `consumed` passes the end of the data when
-/// padding is still to come.
+/// Takes consecutive frames from `start` on. `consumed` exceeds the data's size if padding is still to come.
 template <Length kind>
 Framer::Scan scan_from(const Rules rules, ByteView data, std::size_t start, bool bounded,
                        std::span<FrameSpan> found, std::size_t& searched) {
@@ -212,7 +211,7 @@ Framer::Framer(const Format& format, std::size_t longest)
 
 Framer::Scan Framer::scan(ByteView data, Ending ending, std::span<FrameSpan> found) {
     if (data.size() > UINT32_MAX) {
-        // A FrameSpan reaches no further.
+        // A FrameSpan has only 32 bits for its offset.
         return scan(data.first(UINT32_MAX), Ending::open, found);
     }
     const Layout& layout = format_.layout();

@@ -26,41 +26,41 @@ enum class Ending {
 class Framer {
 public:
     struct Scan {
-        /// Bytes that are dealt with: frames, padding, skipped bytes and those of frames that are too large.
+        /// The bytes used up: frames, padding, skipped bytes and frames that are too large.
         std::size_t consumed = 0;
         std::size_t frames = 0;
         std::size_t skipped = 0;
-        /// Frames that were passed over only because they are longer than `longest`. Each counts once, at its
-        /// header, and its bytes are not `skipped`.
+        /// Frames dropped only because they are longer than `longest`. Each counts once, at its header, and
+        /// its bytes do not count as `skipped`.
         std::size_t too_large = 0;
         std::size_t too_large_bytes = 0;
     };
 
-    /// Where a framer stands while it passes over bytes. All is 0 behind a frame.
+    /// The framer's state while it skips bytes. Everything is 0 right after a frame.
     struct Slip {
         enum class Unended : std::uint8_t { no, skipped, too_large };
 
-        /// How far it is past a word, as the last frame aligned them.
+        /// The offset from a word boundary, as aligned by the last frame.
         std::uint32_t phase = 0;
-        /// What is still to come of a frame that is too large, and whose header gave its length.
+        /// The bytes still to come of an oversized frame whose header gave its length.
         std::uint32_t too_large_left = 0;
-        /// It is inside a frame that outgrew the limit, and looks for that frame's end.
+        /// Set inside a frame that outgrew the limit, while the framer looks for its end.
         Unended unended = Unended::no;
     };
 
-    /// `longest` is the most bytes that the caller can hold in one piece. No frame is longer, and scan()
-    /// makes progress whenever it is given that many. With `length: any`, longer data is cut into several
-    /// frames. With `length: transfer`, exactly that many may still be a frame, so progress takes one more
+    /// `longest` is the most bytes that the caller can hold contiguously. No frame is longer, and scan()
+    /// always makes progress when given that many. With `length: any`, longer data is cut into several
+    /// frames. With `length: transfer`, exactly that many may still be a frame, so progress needs one more
     /// byte or an ending. Throws UsageError if `longest` cannot hold a header.
     ///
-    /// After a slip, words are aligned anew at a frame that the header of a second one follows. If `longest`
-    /// cannot hold both, the first is enough.
+    /// After skipping bytes, the framer realigns its words at a frame that is followed by a valid header. If
+    /// `longest` cannot hold both, the frame alone is enough.
     Framer(const Format& format, std::size_t longest);
 
     /// Finds the frames at the front of a byte stream, until the data or `found` runs out. The next call must
-    /// start with the bytes that were not consumed. The frames do not depend on how the stream is cut into
-    /// calls, but for `length: any`. After Ending::closed with room left in `found`, all is consumed and the
-    /// framer is as new.
+    /// start with the bytes that were not consumed. Except with `length: any`, the frames do not depend on
+    /// how the stream is split into calls. After Ending::closed with room left in `found`, all data is
+    /// consumed and the framer is reset.
     Scan scan(ByteView data, Ending ending, std::span<FrameSpan> found);
 
     /// Replaces `found` with the frames of a datagram. Returns false, with none, when it is malformed.
@@ -72,12 +72,12 @@ public:
     /// Whether these bytes are one frame, without its padding.
     bool is_frame(ByteView frame) const;
 
-    /// How much padding the format gives a frame that was found. The data may end before it does.
+    /// The padding that the format puts after a found frame. The data may end inside that padding.
     std::size_t padding_after(ByteView frame) const;
     /// How many of the next bytes are the padding of the last frame.
     std::size_t padding_due() const { return padding_; }
 
-    /// All that a new framer needs to go on from the first byte that this one has not consumed. 0 when new.
+    /// Lets a new framer resume at the first byte that this one has not consumed. It is 0 for a new framer.
     std::uint64_t state() const;
     void resume(std::uint64_t state);
 
@@ -89,7 +89,7 @@ private:
     /// What has not yet arrived of the padding after the last frame.
     std::size_t padding_ = 0;
     Slip slip_;
-    /// No trailer ends within this many of the bytes not consumed. It only saves searching them again.
+    /// This many unconsumed bytes are known to hold no end of a trailer. It only avoids searching them again.
     std::size_t searched_ = 0;
 };
 

@@ -8,8 +8,8 @@
 
 namespace weir::format {
 
-/// Learns the interval before a frame that has the next number. Returns false, having done nothing, if the
-/// interval is so unusual that the counter may have wrapped in it.
+/// Learns the interval before an in-order frame. Does nothing and returns false if the interval is so unusual
+/// that the counter may have wrapped during it.
 [[gnu::always_inline]] inline bool take_interval(const Timestamp& stamp, FramePace& pace, std::uint64_t from,
                                                  std::uint64_t to) {
     if (pace.take_usual(to - from)) [[likely]] {
@@ -22,8 +22,8 @@ namespace weir::format {
     return true;
 }
 
-/// The fast path of SourceTracker, for frames that come in order. While it counts a batch, the few words that
-/// each frame changes lie in a small table of lanes, and not in the sources' states.
+/// The fast path of SourceTracker, for frames that arrive in order. During a batch, it caches the few words
+/// that each frame changes in a small table. An entry of that table is called a lane.
 class InOrderCounter {
 public:
     /// Whether the format has a header of 8 bytes or more, a counter of one field and no period, and at most
@@ -33,18 +33,18 @@ public:
     /// The layout must suit it, and outlive it.
     explicit InOrderCounter(const Layout& layout);
 
-    /// Counts the leading frames that come next in a source with an open lane, and returns how many.
+    /// Counts frames while they are in order and their source has an open lane. Returns how many.
     std::size_t count(const std::byte* data, std::span<const FrameSpan> frames);
 
-    /// Opens a lane for the source of `frame`, if that needs no judge. Its state is then out of date, and
-    /// must stay where it is, until the lane is closed.
+    /// Opens a lane for the source of `frame`, unless it needs the judge. Until the lane is closed, `source`
+    /// is out of date and must not move.
     void open(const std::byte* frame, SourceState& source, FramePrint* ring);
     /// Closes the lane that the source of `frame` has or would have.
     void close(const std::byte* frame);
     void close_all();
 
 private:
-    /// No source's bits, since suits() leaves out a field that fills its word.
+    /// Matches no source, since suits() rejects a source field of 64 bits.
     static constexpr std::uint64_t closed = UINT64_MAX;
     static constexpr unsigned lane_bits = 8;
 

@@ -26,8 +26,8 @@ Value without_preset(const Value& description) {
     return user.has("preset") ? with_changes(preset_description(user["preset"]), description) : description;
 }
 
-/// Reads `hex` or `text`, and `mask`. The probes are for bytes at `offset` of a region that ends with them,
-/// or is `region` bytes long if that is more.
+/// Reads `hex` or `text`, and `mask`. The probes test the bytes at `offset` in a region of `region` bytes, or
+/// in one that ends with the pattern if that is longer.
 BytePattern read_pattern(Section& section, std::size_t offset, std::size_t region) {
     BytePattern pattern;
     const std::string_view key = section.either("hex", "text");

@@ -45,8 +45,8 @@ struct LengthRule {
     ByteCount read(const std::byte* frame) const { return of(field ? field->read(frame) : 0); }
 };
 
-/// Where the payload starts. The value of `field`, or else 0, chooses among `starts`. Any other value leaves
-/// the payload right after the header.
+/// Where the payload starts. The value of `field`, or 0 without one, is an index into `starts`. If it is out
+/// of range, the payload follows the header directly.
 struct PayloadRule {
     std::optional<Field> field;
     std::vector<std::size_t> starts;
@@ -62,9 +62,9 @@ struct Sequence {
     std::uint64_t top = 0;
     std::optional<Field> restarts_with;
     Seconds seconds = Seconds::unknown;
-    /// Whether the counter has so few values that a loss may take it to any of them.
+    /// Whether the counter has so few values that a loss could lead to any of them.
     bool narrow = false;
-    /// For a narrow counter: how many numbers before the expected one are taken to lie behind it.
+    /// For a narrow counter: how many values before the expected one count as behind it, not ahead.
     std::uint16_t window = 0;
 };
 
@@ -73,7 +73,7 @@ struct Layout {
     Value description;
     std::size_t header = 0;
     std::size_t word = 1;
-    /// The header in whole words, and at least one.
+    /// The header rounded up to whole words, and at least one word.
     std::size_t shortest = 1;
     ByteCount max_length = 16 * mib;
     ByteCount longest = 0;
@@ -90,13 +90,13 @@ struct Layout {
     std::optional<LengthRule> stride;
     /// Empty for none.
     BytePattern trailer;
-    /// The trailer's byte to search for, if any of them is wholly inside the mask.
+    /// The index of the trailer byte to search for, if any byte is fully covered by the mask.
     std::optional<std::size_t> trailer_anchor;
 
     PayloadRule payload;
 
     std::vector<std::string> source_names;
-    /// Starts with the source's.
+    /// The `source` fields come first.
     std::vector<NamedField> fields;
     std::optional<Sequence> sequence;
     std::optional<Timestamp> time;

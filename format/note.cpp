@@ -13,7 +13,7 @@ struct NoteHead {
 };
 static_assert(sizeof(NoteHead) == 72);
 
-/// Stands for Note::in_datagrams in the flags of each stored source.
+/// Encodes Note::in_datagrams in the flags of each stored source.
 constexpr std::uint64_t datagram_flag = 0x100;
 
 template <class Row>

@@ -11,7 +11,7 @@ namespace weir::format {
 
 /// A readout's own counts, over all sources. This layout is shared and stored.
 struct StreamTotals {
-    /// Frames that got a number, which is also the next number.
+    /// The count of numbered frames, which is also the next frame's number.
     std::uint64_t frames = 0;
     std::uint64_t bytes = 0;
     std::uint64_t malformed = 0;
@@ -26,18 +26,18 @@ struct StreamTotals {
 };
 static_assert(sizeof(StreamTotals) == 64);
 
-/// What a readout says of its stream. Notes pass every filter and go to every receiver, so that each
-/// recording can tell frames that never came from frames that went elsewhere. A receiver may get one twice,
-/// or out of order: the handle's `first` is a serial that rises along the stream.
+/// A readout's report on its stream. Notes pass every filter and reach every receiver, so each recording can
+/// distinguish frames that never arrived from frames that went elsewhere. A note may arrive twice or out of
+/// order. The handle's `first` is a serial number that rises along the stream.
 struct Note {
     StreamTotals totals;
     /// The gaps since the last note.
     std::vector<Gap> gaps;
-    /// Every source, in the tracker's order: once a second while data flows, and at the end. Otherwise empty.
+    /// Every source, in the tracker's order. It is filled once a second while data flows, and at the end.
     std::vector<SourceCounts> sources;
     /// Whether the frames came in datagrams. Only a note with sources can tell.
     bool in_datagrams = false;
-    /// The part of `totals.malformed` that was a capture's other traffic, and so is no loss.
+    /// The part of `totals.malformed` that was unrelated traffic in a capture, and so is not a loss.
     std::uint64_t foreign = 0;
 
     /// The totals of what the board itself sent.

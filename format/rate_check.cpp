@@ -11,12 +11,12 @@ namespace weir::format {
 namespace {
 
 constexpr double least_frames_for_rate = 8;
-/// A rate is wrong if it is off by this share. No crystal is.
+/// A rate is wrong if it is off by this fraction, which is far more than any crystal's error.
 constexpr double tolerance = 0.02;
-/// Frames that were read from a backlog arrive evenly too, but far too fast. Within a second, only a factor
-/// below this shows a wrong rate.
+/// Frames read from a backlog also arrive evenly, but far too fast. In a stretch of under a second, only a
+/// smaller factor than this indicates a wrong rate.
 constexpr double short_stretch_factor = 4;
-/// After this many frames of other sources in a row, it follows one of those.
+/// After this many consecutive frames from other sources, switch to one of those sources.
 constexpr std::uint64_t most_others = 256;
 
 }  // namespace

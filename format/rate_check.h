@@ -8,20 +8,20 @@
 
 namespace weir::format {
 
-/// Compares the `rate` of a format's clock with the times at which one source's frames arrive. It fits a line
-/// through a stretch of frames, and judges only if they lie close to it. So neither a backlog nor a jump of
-/// the clock passes for a wrong rate.
+/// Compares the `rate` of a format's clock with the arrival times of one source's frames. It fits a line
+/// through a stretch of frames, and draws a conclusion only if the fit is good. A backlog or a clock jump is
+/// therefore not mistaken for a wrong rate.
 class RateCheck {
 public:
     explicit RateCheck(const Timestamp& stamp) : stamp_(stamp) {}
 
     bool wants_frames() const { return !is_done_; }
-    /// `frame` points to at least the format's header, and belongs to the source with that position.
+    /// `frame` points to at least the format's header. `source` is the index of its source.
     void observe(std::uint32_t source, const std::byte* frame, WallTime arrival);
-    /// No more frames will come: judges by those that have.
+    /// Decides from the frames so far, because no more will come.
     void finish();
 
-    /// A sentence for the user, once, if the clock ticks at another rate.
+    /// Returns a warning for the user, once, if the clock's rate is wrong.
     std::optional<std::string> take_warning();
 
 private:
@@ -35,7 +35,7 @@ private:
         double product = 0;
     };
 
-    /// Believes no clock that is more than `most_factor` times too fast or too slow.
+    /// Ignores a result that is more than `most_factor` times too fast or too slow.
     void judge(double most_factor);
 
     Timestamp stamp_;

@@ -11,8 +11,8 @@ const Schema& format_keys_schema();
 /// The keys of one field in `source` or `fields`.
 const Schema& field_keys_schema();
 
-/// One map of a format description. What is read through it is checked, and written to canonical() in one
-/// spelling. Every call throws UsageError with the place and the key.
+/// One map of a format description. Each value read through it is validated and added to canonical() in a
+/// standard spelling. Errors throw UsageError with the place and the key.
 class Section {
 public:
     /// `given` and `keys` must outlive this. `path` is its key, such as "time.coarse", or empty for the whole
@@ -37,7 +37,7 @@ public:
     ByteCount size(std::string_view key, ByteCount least, ByteCount most);
     /// Reads `offset`, `size` and `bits`.
     Field::Position position(std::size_t header);
-    /// Pairs of hex digits, which may stand apart and start with 0x.
+    /// Reads pairs of hex digits, with optional spaces and 0x prefixes.
     std::vector<std::byte> hex(std::string_view key) const;
 
     void put(std::string_view key, Value value) { canonical_.set(key, std::move(value)); }

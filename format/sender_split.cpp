@@ -1,8 +1,8 @@
 // The part of SourceTracker that tells boards apart by their IP addresses, for a format without `source`.
 //
-// A second address may be a second board, or the same board on another interface. So it opens a trial, in
-// which each frame is counted twice: for the one source that users see, and for its address alone. The way
-// that needs fewer losses, repeats and restarts to explain the frames wins.
+// A second address may be a second board, or the same board on another interface. It opens a trial, in which
+// each frame is counted twice: for the combined source that users see, and for its address alone. The way
+// that explains the frames with fewer losses, repeats and restarts wins.
 
 #include <algorithm>
 
@@ -14,11 +14,11 @@ namespace {
 
 using Stage = SenderTrial::Stage;
 
-/// An address has kept a counter once it has sent this many frames, or one fewer in the whole stream.
+/// The frames that an address must send to show its own counter. One fewer suffices at the end of the stream.
 constexpr std::uint64_t least_frames = 3;
-/// After a new address the evidence is weighed for each of this many frames, and then once in so many.
+/// After a new address, weigh the evidence at each of this many frames, and then at this interval.
 constexpr std::uint64_t first_frames = 64;
-/// A trial that has found nothing for this many frames tells of the gaps of the one source. It ends if that
+/// After this many frames without a result, a trial reports the combined source's gaps. It ends if that
 /// source explains the frames better.
 constexpr std::uint64_t long_trial = 4096;
 
@@ -89,7 +89,7 @@ bool SourceTracker::is_one_of_several(const IpAddress& sender) const {
 }
 
 void SourceTracker::open_trial() {
-    // So far the one source and the first address have seen the same frames.
+    // So far the combined source and the first address have seen the same frames.
     SourceState& both = sources_.front();
     SourceState first = both;
     first.counts.id = {both.trial.sender.words[0], both.trial.sender.words[1]};
@@ -122,7 +122,7 @@ SourceTracker::Evidence SourceTracker::weigh_trial(bool at_end) const {
     if (more_clashes <= 0 && more_missing <= first_frames && !take_turns) {
         return Evidence::none;
     }
-    // One board that sends blocks of numbers over two links may yet fill a short distance between them.
+    // One board that sends blocks of numbers over two links may still fill a short gap between them.
     const bool is_sure = more_clashes > 0 || more_missing > far_jump || at_end;
     return is_sure && counters >= 2 ? Evidence::split : Evidence::some_for_split;
 }

@@ -3,14 +3,14 @@
 namespace weir::format {
 namespace {
 
-/// So many followers confirm a short jump. A long one, which would do more harm, waits for all.
+/// This many followers confirm a short jump. A long jump, where an error costs more, uses the full lookahead.
 constexpr std::size_t enough_followers = 4;
 constexpr Steps short_jump = CounterState::lookahead;
 constexpr std::size_t enough_others = 3;
 /// The cost of a step that is out of the question.
 constexpr Steps impossible = Steps{1} << 100U;
 
-/// How unlikely it is that a count goes on by so many steps. Loss is commoner than disorder.
+/// How unlikely a jump of `steps` is. Loss is more common than reordering.
 Steps cost_of(Steps steps) {
     return steps >= 0 ? steps : 1 - 2 * steps;
 }
@@ -56,7 +56,7 @@ private:
         const Steps new_cost = cost_of_following(frame, from_next, from_new);
         const Steps other_cost = sequel_.others != 0 ? cost_of(ruler_.steps(other_, frame)) : impossible;
         const Steps least = std::min(old_cost, new_cost);
-        // However many seconds lie before it, a frame near the start of a later one counts on.
+        // A frame near the start of a later second is a follower, however many seconds were skipped.
         const bool starts_period =
             frame.period != new_.period && new_cost != impossible && frame.value / rule_.step <= far_jump;
         if (other_cost < least || (least > far_jump && !starts_period)) {
@@ -95,7 +95,7 @@ private:
         if (rule_.narrow && from_new >= 0 && !may_be_late_) {
             return sequel_.followers == 0 && from_old <= 1;
         }
-        // So does a new acquisition. Garbled frames, though, stand for just as many numbers as they are.
+        // A new acquisition reaches the old count too. But garbled frames replace exactly one number each.
         if (steps_ < 0 && (!may_be_late_ || steps_ < -far_jump) && sequel_.followers >= 2) {
             return from_old == sequel_.followers + 1 || (from_old == 0 && steps_ < -far_jump);
         }

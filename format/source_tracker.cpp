@@ -238,7 +238,7 @@ void SourceTracker::count_in_order(ByteView data, std::span<const FrameSpan> fra
                                    WallTime arrival) {
     for (std::size_t at = 0; (at += in_order_->count(data.data(), frames.subspan(at))) != frames.size();
          ++at) {
-        // The first frame of each source in the batch comes here, and so does any that needs a judge.
+        // This handles each source's first frame in the batch, and any frame that needs the judge.
         const ByteView frame = data.subspan(frames[at].offset, frames[at].length);
         in_order_->close(frame.data());
         SourceState& source = sources_[count_one(frame, number + at, arrival)];

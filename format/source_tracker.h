@@ -17,11 +17,12 @@ class SourceTracker {
 public:
     /// gaps() holds at most this many. Later frames are still counted.
     static constexpr std::size_t max_gaps = 4096;
-    /// Rings lie a cache line further apart than they are long, so that they do not share the cache's sets.
+    /// Each ring is padded by a cache line, so that the rings do not compete for the same cache sets.
     static constexpr std::size_t ring_stride = CounterState::prints + 16;
     static constexpr std::size_t all_prints = (max_sources + 1) * ring_stride;
 
-    /// `prints` is empty, or has room for `all_prints` and outlives this. A successor gets the same memory.
+    /// `prints` is empty, or has room for `all_prints` and outlives this object. After a restart, pass the
+    /// same memory.
     explicit SourceTracker(const Format& format, std::span<FramePrint> prints = {});
     SourceTracker(SourceTracker&&) noexcept;
     SourceTracker& operator=(SourceTracker&&) noexcept;
@@ -38,15 +39,15 @@ public:
     void count(ByteView frame, std::uint64_t number, WallTime arrival);
     /// The same for the frames in `data`, of which the first has `number`.
     void count(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number, WallTime arrival);
-    /// Follows the counter of a frame that is no part of the run, so that it does not read as missing.
+    /// Tracks the counter of a frame that is not part of the run, so that it is not reported as missing.
     void ignore(ByteView frame, std::uint64_t number, WallTime arrival);
-    /// A recording lacks the frames of a pause here. They are not missing.
+    /// Call it where a recording omits the frames of a pause, so that they do not count as missing.
     void pass_pause();
 
-    /// Brings the changed sources' counts up to date: to what they would be if the stream ended here.
+    /// Updates the counts of the changed sources to what they would be if the stream ended here.
     void update();
-    /// Adds to `missing_for_good` what was missing at the last call and still is. Call it at a steady pace,
-    /// for as long as is_unsettled().
+    /// Adds to `missing_for_good` the frames that were missing at the last call and still are. Call it at
+    /// regular intervals while is_unsettled().
     void settle();
     bool is_unsettled() const { return is_unsettled_; }
     /// The stream has ended, so the counts are final.
@@ -69,20 +70,20 @@ public:
     /// A replay then needs its address.
     bool is_one_of_several(const IpAddress& sender) const;
 
-    /// The gaps between scans since the last call. One that several sources show counts once.
+    /// The gaps between scans since the last call. A gap seen by several sources counts once.
     std::uint64_t take_interruptions();
 
-    /// Starts to compare the format's clock with the arrival times. With `needs_sender`, it believes those
-    /// only of frames that have come from an address.
+    /// Starts to compare the format's clock with arrival times. With `needs_sender`, only frames that have a
+    /// sender address are used.
     void check_rate(bool needs_sender);
-    /// A sentence for the user, once, if they disagree.
+    /// Returns a warning for the user, once, if the clock and the arrival times disagree.
     std::optional<std::string> take_rate_warning();
 
-    /// Goes on from another tracker's states(), as they were after update(). Call it before count().
+    /// Resumes from another tracker's states(), as they were after update(). Call it before count().
     void restore(std::span<const SourceState> states);
 
 private:
-    /// A source field, and its weight in the key that stands for the whole id.
+    /// A source field, and its weight in the hash key of the whole id.
     struct KeyPart {
         Field field;
         std::uint64_t weight;
@@ -113,7 +114,7 @@ private:
     FramePrint* ring_of(const SourceState& source) const { return prints_ + source.ring * ring_stride; }
     void show(SourceState& source, const CounterState::Counts& counts);
 
-    // Boards that are told apart by their addresses: sender_split.cpp.
+    // These tell boards apart by their IP addresses, and are defined in sender_split.cpp.
     void change_sender(const IpAddress& sender);
     std::uint32_t count_by_sender(ByteView frame, std::uint64_t number, WallTime arrival);
     void open_trial();

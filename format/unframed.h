@@ -6,9 +6,9 @@
 #include "core/bytes.h"
 #include "core/clock.h"
 
-// All that a board sent besides its frames travels in notes of its own (Batch::is_unframed()), and is stored
-// as it travels. Such a note is a 64-bit count of the stream's earlier unframed notes, and then pieces. Each
-// piece is an UnframedHead and its data. docs/recording-format.md gives the bytes.
+// Everything that a board sent outside its frames travels in separate notes (Batch::is_unframed()), which are
+// stored unchanged. Such a note starts with a 64-bit count of the stream's earlier unframed notes. Pieces
+// follow, each an UnframedHead and its data. docs/reference/recording-format.md gives the layout.
 
 namespace weir::format {
 
@@ -34,9 +34,9 @@ enum class UnframedKind : std::uint8_t {
     transfer_end = 7,
     /// Its data is a DatagramBorders.
     borders = 8,
-    /// Its data is the IpAddress that sent the frames from here on. Only a stream from several has these.
+    /// Its data is the IpAddress that sent the following frames. Used only with several senders.
     sender = 9,
-    /// The same for the malformed datagrams from here on, which a mended format may have to tell apart.
+    /// The same for the following malformed datagrams, in case a corrected format needs their senders.
     malformed_sender = 10,
     /// The run was paused here, and left frames out. It has no data.
     pause = 11,
@@ -50,14 +50,14 @@ struct DatagramBorders {
 static_assert(sizeof(DatagramBorders) == 8);
 
 struct UnframedHead {
-    /// The next piece goes on with the same data.
+    /// The next piece continues the same data.
     static constexpr std::uint8_t continued = 1;
     /// All `length` bytes are equal, and only one is stored.
     static constexpr std::uint8_t uniform = 2;
     /// The datagram was longer than what arrived of it.
     static constexpr std::uint8_t cut_short = 4;
 
-    /// The number of the next frame: the piece stands before it.
+    /// The number of the first frame after this piece.
     std::uint64_t frame = 0;
     WallTime arrival = 0;
     /// At most longest_unframed_piece.
@@ -80,7 +80,7 @@ struct UnframedPiece {
 };
 
 struct UnframedNote {
-    /// It rises by one from note to note, so a reader can tell that one is absent.
+    /// Rises by one with each note, so that a reader can detect a missing one.
     std::uint64_t index = 0;
     /// At least one.
     std::vector<UnframedPiece> pieces;

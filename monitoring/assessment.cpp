@@ -25,7 +25,7 @@ bool has_ended(const NodeStatus& status, const DeviceStatus& device) {
            device.state == DeviceState::finished || device.state == DeviceState::failed;
 }
 
-/// The frames that are likely to have been in `amount` pieces of input, of which `pieces` held `frames`.
+/// Estimates the frames in `amount` units of input, given that `pieces` units held `frames` frames.
 double frames_in(std::uint64_t amount, std::uint64_t frames, std::uint64_t pieces) {
     const double each = pieces != 0 ? static_cast<double>(frames) / static_cast<double>(pieces) : 1;
     return static_cast<double>(amount) * each;
@@ -41,7 +41,7 @@ double frames_dropped_by_driver(const DeviceStatus& device, const ReadoutStatus&
             (kind->unit == "bytes" ? bytes : datagrams) += counter.value;
         }
     }
-    // Drops that no datagram has followed have left no gap.
+    // Drops after the last received datagram have left no gap.
     datagrams -= std::min(datagrams, counter_of(device, "trailing_drops"));
     return frames_in(datagrams, acquired(readout), counter_of(device, "datagrams")) +
            frames_in(bytes, readout.published, readout.bytes);
@@ -94,9 +94,9 @@ bool gets_only_copies(const Topology& topology, DeviceIndex device) {
                                [&](const Edge& edge) { return !leads_here(edge) || edge.lossy(); });
 }
 
-/// How many of a producer's frames in flight each end of its branches has stored already. A handle stays in
-/// flight until its last frame is stored. Where another producer has frames in flight too, nobody knows whose
-/// frames those are.
+/// How many of a producer's in-flight frames are already stored at every end of its branches. A handle stays
+/// in flight until its last frame is stored. The result is 0 if another producer has frames in flight to the
+/// same devices, because the stored frames cannot then be attributed.
 std::uint64_t stored_ahead(const NodeStatus& status, const Ledger& ledger, DeviceIndex producer) {
     const Topology& topology = status.topology;
     const std::vector<DeviceIndex> behind = devices_behind(topology, producer, false);
@@ -119,7 +119,7 @@ std::uint64_t stored_ahead(const NodeStatus& status, const Ledger& ledger, Devic
     return least.value_or(0);
 }
 
-/// The frames that a readout or a holding stage still answered for when it was given up.
+/// The frames for which a readout or holding stage was still responsible when it was given up.
 std::uint64_t abandoned_frames(const NodeStatus& status, const Ledger& ledger, DeviceIndex index) {
     const DeviceStatus& device = status.devices[index];
     const bool cut_short = is_over(status.state) && !status.complete;
@@ -207,7 +207,7 @@ private:
             channel.type == "pub" && status_.devices[channel.server].sends_unconfirmed;
         for (const auto& [reason, messages] : channel.dropped) {
             if (publishes_frames && (reason == "peer_gone" || reason == "queue_full")) {
-                // The ledger has these as frames, at the gateway.
+                // The ledger already counts these as frames, at the gateway.
                 continue;
             }
             if (reason == "peer_gone") {
@@ -233,11 +233,11 @@ std::string_view failing_word(const FailOn& fail_on, const DeviceStatus& device,
     if (fail_on.has(loss.kind)) {
         return loss.kind;
     }
-    // Frames that were set aside are still there, and have their own word.
+    // Dead-lettered frames still exist, and have their own word in `fail_on`.
     if (fail_on.has("dropped") && loss.effect == failed && loss.kind != "dead_lettered") {
         return "dropped";
     }
-    // Whoever wants a gap to fail the run wants it whatever has made the gap.
+    // A user who fails the run on `missing` means every gap, whatever caused it.
     const bool made_gaps = kind != nullptr && kind->origin == LossKind::Origin::intake_counter &&
                            source_total(device, &SourceCounts::missing_for_good) != 0;
     return made_gaps && fail_on.has("missing") ? "missing" : "";

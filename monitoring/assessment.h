@@ -6,17 +6,17 @@
 
 namespace weir::monitoring {
 
-/// The quality of the run so far, and its losses. Every view takes them from here.
+/// The quality of the run so far, and its losses. Every view uses this function.
 Assessment assess(const NodeStatus& status);
 
-/// The row that a device's own counter stands for, or nullptr.
+/// The kind of loss that a device's own counter counts, or nullptr.
 const LossKind* kind_of(const CounterReading& counter);
 
-/// Each kind of loss that one device can have, also where its count is 0.
+/// Every kind of loss that one device can have, including those with a count of 0.
 std::vector<Loss> possible_losses(const NodeStatus& status, const Ledger& ledger, DeviceIndex device);
 
-/// How many of the frames that a readout's sources lack are counted under another kind, since this host
-/// dropped them. It is an estimate where datagrams hold varying numbers of frames.
+/// How many of a readout's missing frames this host dropped, and so counted as another kind of loss. It is an
+/// estimate if datagrams hold varying numbers of frames.
 std::uint64_t explained_gaps(const NodeStatus& status, DeviceIndex device);
 
 /// The words that `fail_on` takes: `dropped`, each kind of loss, and `resets`.

@@ -44,8 +44,8 @@ private:
         return deepest;
     }
 
-    /// A handle stays open until the end of its chain. So a stage that has passed most of them on is not what
-    /// they wait for.
+    /// Follows the deepest queue downstream. A handle stays open until the end of its chain, so a stage that
+    /// has forwarded most of its handles is not the bottleneck.
     void follow(std::size_t device) {
         if (seen_[device]) {
             return;
@@ -68,7 +68,7 @@ private:
         }
     }
 
-    /// Of several receivers, one that is alive and has nothing waiting is not to blame.
+    /// Among several receivers, one that is alive and has nothing waiting is not the bottleneck.
     bool has_open(const Edge& edge) const {
         const PortStatus& input = status_.devices[edge.to].inputs.at(edge.in_index);
         return input.queue_depth != 0 || edge.pattern == Pattern::push || input.frames == fewest_taken(edge);

@@ -4,11 +4,11 @@
 
 namespace weir::monitoring {
 
-/// How many edges leave by the same socket as this one, which shows only the sum of their queues.
+/// How many edges share this edge's sending socket, which reports only the sum of their queues.
 std::uint64_t edges_of_socket(const Topology& topology, const Edge& edge);
 
-/// For each device, whether a producer's frames pile up in front of it, and not further on. `before` is the
-/// same run, `passed` earlier.
+/// For each device, whether it is where a producer's frames pile up. `before` is the status of the same run,
+/// taken `passed` earlier.
 std::vector<bool> find_bottlenecks(const NodeStatus& status, const NodeStatus& before, Duration passed);
 
 }  // namespace weir::monitoring

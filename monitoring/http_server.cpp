@@ -31,7 +31,7 @@ namespace http = beast::http;
 using asio::ip::tcp;
 using boost::system::error_code;
 
-/// One more cuts the oldest off, so clients that stall keep nobody away.
+/// A further client disconnects the oldest, so that stalled clients cannot lock others out.
 constexpr std::size_t most_clients = 64;
 /// What the supervisor may need at once to restart a device and connect it.
 constexpr std::size_t reserved_descriptors = 32;
@@ -39,7 +39,7 @@ constexpr int backlog = 128;
 constexpr std::uint32_t largest_header = 32 * kib;
 constexpr Duration request_timeout = 5s;
 constexpr Duration answer_timeout = 30s;
-/// How long the kernel keeps a connection that has sent nothing away from us.
+/// How long the kernel holds back a connection that has sent nothing.
 constexpr int silence_seconds = 60;
 
 std::string address_text(const std::string& host, int port) {
@@ -127,7 +127,7 @@ private:
         });
     }
 
-    /// To close a socket with unread input resets the connection, and the client could lose its answer.
+    /// Closing a socket with unread input resets the connection, and the client could lose its answer.
     void discard_input(ByteCount most) {
         buffer_.clear();
         stream_.async_read_some(buffer_.prepare(page_size),
@@ -145,7 +145,7 @@ private:
     http::response<http::string_body> response_;
 };
 
-/// Threads that start while one exists take no signals: those are the main thread's.
+/// Threads started while this object exists block all signals, which leaves them to the main thread.
 class BlockedSignals {
 public:
     BlockedSignals() {
@@ -170,7 +170,7 @@ struct HttpServer::State {
     /// Oldest first.
     std::list<std::weak_ptr<Connection>> clients;
     std::string url;
-    /// Last, so that it stops before the rest goes.
+    /// Declared last, so that it stops before the other members are destroyed.
     std::jthread thread;
 
     /// Returns the error of the last address that was tried, if none could be bound.

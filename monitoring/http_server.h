@@ -10,17 +10,17 @@ namespace weir::monitoring {
 
 struct HttpAddress {
     std::string host = "127.0.0.1";
-    /// 0 picks a free one.
+    /// 0 picks a free port.
     std::uint16_t port = 9410;
-    /// The user named no address, so when the port is taken another will do.
+    /// Whether the user named no address. If so, another port is used when this one is taken.
     bool is_default = true;
 };
 
-/// Serves the routes from a thread of its own, until it is destroyed. No client can take more than a little
-/// memory or time, and together they leave the supervisor the descriptors that it needs.
+/// Serves the routes on its own thread until it is destroyed. Each client's memory and time are limited, and
+/// the clients together cannot use up the descriptors that the supervisor needs.
 class HttpServer {
 public:
-    /// `read_status` is called from that thread, once a request. Throws Error when it cannot listen.
+    /// `read_status` is called on that thread, once for each request. Throws Error if it cannot listen.
     HttpServer(const HttpAddress& address, std::function<NodeStatus()> read_status);
     ~HttpServer();
 

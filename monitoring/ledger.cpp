@@ -64,7 +64,7 @@ private:
 
     const std::string& name(DeviceIndex device) const { return status_.topology.devices[device].name; }
     bool collects(std::size_t device) const { return status_.topology.devices[device].collects; }
-    /// Whether the frames that come to it go no further under their sender's account.
+    /// Whether the sender's account of its frames ends at this device.
     bool ends_branch(std::size_t device) const { return links_[device].lanes.empty() || collects(device); }
     bool only_sends(std::size_t device) const { return status_.devices[device].sends_unconfirmed; }
     std::string route(const Branch& branch) const;
@@ -138,7 +138,8 @@ std::string Auditor::route(const Branch& branch) const {
     return text;
 }
 
-/// For each device, whether frames that cross one of `edges` can reach it, or can without being copied again.
+/// For each device, whether frames that cross one of `edges` can reach it. Without `across_lossy`, a path
+/// stops at any further lossy edge.
 std::vector<bool> Auditor::below(const Edges& edges, bool across_lossy) const {
     std::vector<bool> reached(links_.size());
     for (Edges open = edges; !open.empty();) {
@@ -191,7 +192,7 @@ void Auditor::add_frames(Account& account, Branch branch) {
     account.branches.push_back(std::move(branch));
 }
 
-/// The lanes below `roots`, and any other that has outcomes, but for those of the tally's owner.
+/// The lanes downstream of `roots`, and any other lane with outcomes, except those of the tally's owner.
 std::vector<Branch> Auditor::stage_branches(DeviceIndex owner, const Tally& tally, const Edges& roots) const {
     const std::vector<bool> reached = below(roots, false);
     std::vector<Branch> branches;
@@ -269,8 +270,8 @@ void Auditor::audit_copies(DeviceIndex device) {
     ledger_.copies.push_back(std::move(account));
 }
 
-/// Copies are counted a word at a time, with no commit. So their sums may be off while the sender runs, and
-/// stay off if it dies.
+/// Copies are counted with separate stores and no commit. Their sums may therefore be off while the sender
+/// runs, and stay off if it dies.
 void Auditor::add_copies(Account& account, Branch branch, bool may_be_more) {
     const std::uint64_t known = outcomes(branch);
     const DeviceIndex receiver = branch.to.front();
@@ -349,7 +350,7 @@ void Auditor::sum_up_collected(DeviceIndex device, const HoldingCounts& collecte
     }
 }
 
-/// An outcome that an edge cannot have would add up like any other, and hide a lost frame.
+/// Rejects outcomes that the edge cannot have. They would add up like any other, and hide a lost frame.
 void Auditor::audit_fates(EdgeIndex index) {
     const Edge& edge = edges_[index];
     const auto refuse = [&](Fate fate, std::string_view what) {
@@ -393,10 +394,10 @@ void Auditor::audit_held() {
         }
         const std::uint64_t held = status_.devices[device].held;
         const std::uint64_t delivered = ledger_.devices[device].delivered;
-        // A frame may be stored, and its completion then die on the way back.
+        // A frame may be stored, and its completion then be lost on the way back.
         const bool may_hold_more = !status_.complete || any_restart_ || lost_copies[device];
-        // Each copy of a resent frame is delivered, but its key is held once. A gateway does not keep
-        // which frames it has dropped, so one of those that comes again counts as sent.
+        // Each copy of a resent frame is delivered, but its key is held once. A gateway does not remember
+        // which frames it dropped, so a resend of one counts as sent.
         const bool may_hold_less = any_restart_ && (gets_copies[device] || only_sends(device));
         if ((held > delivered && !may_hold_more) || (held < delivered && !may_hold_less)) {
             complain("device '{}': {} frames were delivered to it, but it holds {}",

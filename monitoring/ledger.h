@@ -16,12 +16,12 @@ struct Undelivered {
 struct Branch {
     DeviceIndex from = 0;
     std::vector<DeviceIndex> to;
-    /// What the sender says that it sent. The fields below are what came back, and must add up to it.
+    /// The sender's count. The fields below are the outcomes that came back, and must add up to it.
     std::uint64_t sent = 0;
     std::uint64_t delivered = 0;
-    /// These go on in the receivers' own branches.
+    /// These frames continue in the receivers' own branches.
     std::uint64_t forwarded = 0;
-    /// Taken over by a lossy edge. These go on in the account of the sender's copies.
+    /// These frames went to a lossy edge, and continue in the account of the sender's copies.
     std::uint64_t offered = 0;
     std::uint64_t in_flight = 0;
     std::vector<Undelivered> losses;
@@ -36,7 +36,7 @@ struct Account {
 struct Drops {
     std::string_view reason;
     std::uint64_t frames = 0;
-    /// Those of them on links that the user made lossy, which fail no run.
+    /// The drops on links that the user made lossy. They do not fail a run.
     std::uint64_t by_choice = 0;
 };
 
@@ -53,7 +53,7 @@ struct DeviceFlow {
     std::vector<Drops> dropped;
 
     std::uint64_t total_dropped() const;
-    /// Without those by choice.
+    /// The drops other than those `by_choice`.
     std::uint64_t unwanted_drops() const;
 };
 
@@ -72,8 +72,7 @@ struct Ledger {
 /// All that a readout took from its board.
 std::uint64_t acquired(const ReadoutStatus& readout);
 
-/// Counter pages are read one after another, so sums that span two of them are checked only once the run is
-/// over.
+/// Counter pages are not read atomically, so sums across two pages are checked only after the run.
 Ledger make_ledger(const NodeStatus& status);
 
 }  // namespace weir::monitoring

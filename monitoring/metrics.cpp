@@ -45,7 +45,7 @@ void add_counts(prometheus::ClientMetric& sum, const prometheus::ClientMetric& s
     }
 }
 
-/// Gathers series into families. Each gets the node's label, and that of the device in hand.
+/// Gathers series into families. Each series is labelled with the node and the current device.
 class Page {
 public:
     explicit Page(std::string_view node) : node_(valid_utf8(node)) {}
@@ -222,7 +222,7 @@ void add_flow(Page& page, Role role, const DeviceStatus& device, const DeviceFlo
     page.counter("weir_frames_corrupt_total", "Frames whose checksum the device found wrong.", flow.corrupt);
 }
 
-/// What sockets of frames and of messages have alike.
+/// The metrics common to sockets for frames and for messages.
 template <class Socket>
 void add_queue(Page& page, const Socket& socket, const Labels& labels) {
     page.gauge("weir_socket_peers", "Connected peers.", socket.peers, labels);

@@ -21,7 +21,7 @@ namespace {
 using Level = NodeEvent::Level;
 
 constexpr std::size_t most_events = 100;
-/// The least times between two lines on the same matter, so that none floods the log.
+/// The minimum times between two log lines on the same subject.
 constexpr Duration repeat_interval = 1min;
 constexpr Duration burst_interval = 1500ms;
 constexpr Duration silence_limit = 5s;
@@ -41,7 +41,7 @@ Throughput rate_of(const PortStatus& port, const PortStatus& before, Duration pa
     return {per_second(port.frames, before.frames), per_second(port.bytes, before.bytes)};
 }
 
-/// All that has come to it. For a device without frames, messages count instead.
+/// Everything that the device has received. For a service, messages count as frames.
 PortStatus intake_of(const DeviceStatus& device, Role role) {
     if (role == Role::readout && device.readout) {
         return {acquired(*device.readout), device.readout->bytes};
@@ -64,8 +64,8 @@ std::uint64_t input_of(const DeviceStatus& device) {
     return readout ? acquired(*readout) + readout->malformed + readout->skipped_bytes : 0;
 }
 
-/// Whether a readout could take data. One whose board is away says so as `trouble`, and one that is short of
-/// slots or credit may be holding its board back.
+/// Whether a readout is ready for data. It is not if it reports `trouble`, such as an absent board. Nor is it
+/// when short of slots or credit, since it may then be holding its board back.
 bool awaits_board(const DeviceStatus& device, const DeviceStatus& before) {
     return device.has_board && device.readout && device.state == DeviceState::running &&
            device.trouble.empty() && device.readout->free_slots > device.readout->slots / 8 &&
@@ -121,12 +121,12 @@ void Observer::measure(const NodeStatus& status, const NodeStatus& before, Durat
         load.cpu_time += cpu_time - earlier;
         load.cpu = to_seconds(cpu_time - earlier) / to_seconds(passed);
         load.memory = resident_size_of(device.pid);
-        // One look may catch a queue at the top of a burst.
+        // Require two samples in a row, because one may catch a queue at the peak of a burst.
         load.bottleneck = std::exchange(seen.was_suspect, suspects[i]) && suspects[i] && !over;
     }
     for (std::size_t i = 0; i < edge_rates_.size(); ++i) {
         const Edge& edge = status.topology.edges[i];
-        // A socket may serve several edges, so the end that has fewer tells.
+        // A socket may serve several edges, so use the end with the lower rate.
         const Throughput sent = rate_of(status.devices[edge.from].outputs.at(edge.out_index),
                                         before.devices[edge.from].outputs.at(edge.out_index), passed);
         const Throughput taken = rate_of(status.devices[edge.to].inputs.at(edge.in_index),
@@ -152,8 +152,8 @@ void Observer::tell_changes(const NodeStatus& status, const NodeStatus& before) 
     }
 }
 
-/// A driver may count its drops a little after the gaps that they leave have shown. So only the gaps of the
-/// look before are set against them. Drops may also be counted first, and then the count stays where it was.
+/// A driver may count its drops slightly after their gaps appear, so drops are compared only with the gaps of
+/// the previous sample. If the drops are counted first, the result just stays where it was.
 void Observer::follow_missing(const NodeStatus& status, const NodeStatus& before) {
     for (std::size_t i = 0; i < devices_.size(); ++i) {
         const std::uint64_t gaps = std::min(source_total(status.devices[i], &SourceCounts::missing_for_good),
@@ -200,8 +200,8 @@ void Observer::take_notices(const NodeStatus& status) {
     }
 }
 
-/// A loss is told when it begins, when a burst of it ends, and once a minute in between. One that the user
-/// chose is told only when it begins. What is left to tell is told at the end of the run.
+/// A loss is reported when it begins, when a burst of it ends, and once a minute in between. A loss that the
+/// user chose is reported only when it begins. Any remainder is reported at the end of the run.
 void Observer::tell_losses(const NodeStatus& status, Instant time) {
     for (const Loss& loss : assess(status).losses) {
         const bool chosen = loss.effect == LossEffect::chosen;
@@ -213,7 +213,7 @@ void Observer::tell_losses(const NodeStatus& status, Instant time) {
         if (loss.count <= told.count || !is_due) {
             continue;
         }
-        // The new total replaces the old one, so that a loss which goes on pushes no other event out.
+        // The new total replaces the old event, so that a continuing loss does not push other events out.
         std::erase_if(events_, [&](const NodeEvent& event) {
             return event.device == loss.device && event.text == told.text;
         });

@@ -8,13 +8,13 @@
 
 namespace weir::monitoring {
 
-/// Looks at a node about twice a second, and keeps what one look alone cannot show: rates, the use of the
-/// CPU, the bottleneck, silent boards and recent events. It also logs losses and silence.
+/// Samples a node about twice a second, and derives what one sample cannot show: rates, CPU use, the
+/// bottleneck, silent boards and recent events. It also logs losses and silence.
 class Observer {
 public:
     static constexpr Duration interval = 500ms;
 
-    /// The next look is at another run.
+    /// Call it before the first look() at a new run.
     void forget_run();
     void look(NodeStatus status, Instant time);
     void note(NodeEvent::Level level, std::string device, std::string text);
@@ -25,7 +25,7 @@ public:
 private:
     struct Seen {
         DeviceLoad load;
-        /// Of its present process.
+        /// The CPU time of the device's current process.
         Duration cpu_time{};
         bool was_suspect = false;
         Duration silent_for{};
@@ -63,10 +63,10 @@ private:
     std::map<std::tuple<std::string, std::string, LossEffect>, ToldLoss> losses_;
 };
 
-/// Of all its threads; 0 if the process has gone.
+/// The CPU time of all the process's threads, or 0 if it has gone.
 Duration cpu_time_of(int pid);
 
-/// Fills in the sizes of the recorders' disks. A disk that hangs holds the caller.
+/// Fills in the sizes of the recorders' disks. It blocks if a disk hangs.
 void measure_disks(NodeStatus& status);
 
 }  // namespace weir::monitoring

@@ -47,7 +47,7 @@ void sort_sources(std::vector<NamedSource>& sources) {
     const auto key = [](const NamedSource& source) {
         auto id = source.counts.id;
         if (!source.counts.address().empty()) {
-            // Its first byte is the most significant.
+            // Sort addresses with their first byte as the most significant.
             id = {__builtin_bswap64(id[0]), __builtin_bswap64(id[1])};
         }
         return std::tuple(std::string_view(source.device), is_overflow(source.counts), id);

@@ -20,7 +20,7 @@ std::uint64_t source_total(const DeviceStatus& device, std::uint64_t SourceCount
 /// By device, then by id, with a device's overflow entry last.
 void sort_sources(std::vector<NamedSource>& sources);
 
-/// Those of every readout, sorted.
+/// The sources of every readout, sorted.
 std::vector<NamedSource> all_sources(const NodeStatus& status);
 
 }  // namespace weir::monitoring

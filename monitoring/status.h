@@ -51,7 +51,7 @@ struct ChannelStatus {
         in_ledger,
     };
 
-    /// The device that the user gave it to.
+    /// The device on which the user configured the channel.
     std::string owner;
     /// The device whose process serves it: the owner, or a gateway.
     DeviceIndex server = 0;
@@ -75,9 +75,9 @@ struct ChannelStatus {
     std::vector<std::pair<std::string_view, std::uint64_t>> dropped;
 };
 
-/// A readout's last commit, all from one moment but for `sources`, which may be later.
+/// A readout's last commit. All fields are from the same moment, except that `sources` may be later.
 struct ReadoutStatus {
-    /// Frames that got a number. With the two counts of drops, these are all that it acquired.
+    /// The frames that got a number. Adding `pool_full` and `too_large` gives all acquired frames.
     std::uint64_t published = 0;
     std::uint64_t bytes = 0;
     std::uint64_t pool_full = 0;
@@ -90,7 +90,7 @@ struct ReadoutStatus {
     /// The outcomes of all its other handles.
     Tally tally;
 
-    /// Whether it counts its frames by source, as one that only passes them on does not.
+    /// False for a readout that only passes frames on, without counting them by source.
     bool has_sources = true;
     std::vector<NamedSource> sources;
     std::uint64_t slots = 0;
@@ -98,7 +98,7 @@ struct ReadoutStatus {
     LatencyHistogram::Reading latency;
 };
 
-/// One end of some edges, by Edge::in_index or Edge::out_index.
+/// The traffic of one socket, which is indexed by Edge::in_index or Edge::out_index.
 struct PortStatus {
     std::uint64_t frames = 0;
     ByteCount bytes = 0;
@@ -122,21 +122,21 @@ struct Throughput {
 /// What an Observer has found of a device.
 struct DeviceLoad {
     Throughput rate;
-    /// Of all its processes in the run, and lately as a share of one core.
+    /// The CPU time of all its processes in the run, and the recent load as a share of one core.
     Duration cpu_time{};
     double cpu = 0;
     ByteCount memory = 0;
-    /// It is what holds a producer back.
+    /// Whether this device is holding a producer back.
     bool bottleneck = false;
     /// How long a readout's board has sent nothing, once that is long enough to mention. Otherwise 0.
     Duration silence{};
-    /// A running readout's entry `missing` among the losses. It never falls.
+    /// The `missing` loss of a running readout. It never falls.
     std::optional<std::uint64_t> missing;
     /// The highest count that each of its losses has had. A few can fall, as when a lost peer comes back.
     std::vector<Loss> peak_losses;
 };
 
-/// What a live board sent while the node took no run, since the node started.
+/// What a live board has sent outside any run since the node started.
 struct BetweenRuns {
     std::string device;
     std::uint64_t frames = 0;
@@ -162,7 +162,7 @@ struct DeviceStatus {
     /// 0 when it has no process.
     int pid = 0;
     std::uint64_t restarts = 0;
-    /// Those after a death that may have cost messages, which nobody sends again.
+    /// The restarts that may have lost messages, which are never resent.
     std::uint64_t channel_restarts = 0;
     /// What keeps it from working, or why it failed.
     std::string trouble;
@@ -170,12 +170,12 @@ struct DeviceStatus {
     std::string last_death;
     std::vector<SocketStatus> sockets;
     std::vector<CounterReading> counters;
-    /// Of a readout; and, with no sources, of what a collecting stage sends.
+    /// Set for a readout. For a holding stage it describes the output, and has no sources.
     std::optional<ReadoutStatus> readout;
-    /// At the end of a branch: the distinct keys that it holds.
+    /// For a device at the end of a branch: the number of distinct keys that it holds.
     std::uint64_t held = 0;
-    /// The outcomes of the frames that its lossy edges took over, on those edges and below. Empty if it has
-    /// none. Copies that were in flight when it died have no outcome.
+    /// The outcomes of the copies on its lossy edges and downstream of them, or empty without such edges.
+    /// Copies that were in flight when the device died have no outcome.
     Tally copies;
     std::optional<HoldingCounts> collected;
     std::vector<ChannelStatus> channels;

@@ -9,7 +9,7 @@ namespace weir::monitoring {
 
 using TableRow = std::vector<std::string>;
 
-/// Users' names and the system's messages must not steer the terminal.
+/// Replaces control characters, so that names and messages cannot send commands to the terminal.
 std::string printable(std::string text);
 std::string cut_to(std::string text, std::size_t width);
 

@@ -26,7 +26,7 @@ bool leave_direct(int fd) {
 BlockFile::BlockFile(std::string path, int flags)
     : path_(std::move(path)),
       fd_(::open(path_.c_str(), flags | O_RDWR | O_CLOEXEC, 0666)),
-      // One block more, in which write() pads the end of data that it does not copy.
+      // write() uses the extra block to pad the end of data that it does not copy.
       staging_(staging_size + block) {
     if (!fd_) {
         throw_errno("cannot open " + path_);

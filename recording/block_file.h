@@ -13,11 +13,11 @@
 
 namespace weir::recording {
 
-/// Memory that direct I/O can use. Pages are taken as they are first touched.
+/// Memory aligned for direct I/O. Pages are allocated when first touched.
 class AlignedBytes {
 public:
     explicit AlignedBytes(std::size_t size) {
-        // On huge pages a large write is a few segments for the disk instead of a thousand.
+        // With huge pages, a large write reaches the disk as a few segments instead of a thousand.
         constexpr std::size_t huge_page = 2 * mib;
         const std::size_t alignment = size >= huge_page ? huge_page : page_size;
         size_ = round_up(size, alignment);
@@ -42,46 +42,47 @@ private:
     std::size_t size_;
 };
 
-/// What was written may not have reached the disk. A later sync that succeeds does not mend that.
+/// Written data may not have reached the disk. A later successful sync does not fix that.
 class SyncError : public Error {
 public:
     using Error::Error;
 };
 
-/// Appends to a file in whole blocks, with direct I/O where the file system has it. The last block is filled
-/// up with zeros and written again with what follows, so small appends do not swell the file.
+/// Appends to a file in whole blocks, with direct I/O if the file system supports it. The last block is
+/// padded with zeros and later rewritten with the data that follows, so small appends do not inflate the
+/// file.
 ///
-/// Every call throws Error when it fails. The object is then of no further use: open the file anew.
+/// Every call throws Error on failure. The object is then unusable, and the file must be opened again.
 class BlockFile {
 public:
     static constexpr std::size_t block = 4096;
-    /// An append of at least this size is not copied if it is in_step().
+    /// write() does not copy data of at least this size that is in_step().
     static constexpr std::size_t large = 512 * kib;
 
     /// Fails if the file exists.
     static BlockFile create(const std::string& path);
-    /// Cuts the file to `size` bytes, and goes on from there.
+    /// Truncates the file to `size` bytes, and continues from there.
     static BlockFile resume(const std::string& path, ByteCount size);
 
     ByteCount size() const { return written_ + staged_; }
 
-    /// How many bytes must be appended before `data` for it to be in step with the file's blocks.
+    /// How many bytes must be appended first for `data` to have the same block alignment in memory and file.
     std::size_t lag(ByteView data) const {
         return (reinterpret_cast<std::uintptr_t>(data.data()) - size()) % block;
     }
     bool in_step(ByteView data) const { return lag(data) == 0; }
 
-    /// Takes bytes that may stay in memory until the next write().
+    /// Appends `data`, which may stay buffered until the next write().
     void append(ByteView data);
-    /// Appends `data`, and returns when the file has everything.
+    /// Appends `data`, and returns once all buffered bytes are written.
     void write(ByteView data);
 
-    /// Whether its path still leads to this file, and nobody has cut it short. True if that cannot be told.
+    /// Whether the path still refers to this file, and nobody has truncated it. True if that is unknown.
     bool is_intact() const;
 
-    /// Throws SyncError, also if the file has been removed.
+    /// Throws SyncError on failure, or if the file has been removed.
     void sync();
-    /// Cuts off the zeros behind the last write(), and syncs.
+    /// Truncates the padding after the last write(), and syncs.
     void finish();
 
 private:
@@ -93,7 +94,7 @@ private:
 
     std::string path_;
     Fd fd_;
-    /// Whole blocks that are final. `staging_` holds the `staged_` bytes behind them.
+    /// The size of the completed blocks. `staging_` holds the `staged_` bytes after them.
     ByteCount written_ = 0;
     AlignedBytes staging_;
     std::size_t staged_ = 0;

@@ -16,7 +16,7 @@ namespace {
 /// What a stream's notes say.
 struct Hearsay {
     std::optional<format::Note> final;
-    /// Passed over between the first and the last frame that are here.
+    /// The frames that the counters skipped between the first and last recorded frame.
     std::uint64_t gaps = 0;
 };
 
@@ -105,7 +105,7 @@ void conclude(StreamCensus& census, const Recording& recording, const RecordedSt
         census.not_recorded = census.last - census.first + 1 - census.frames;
     }
 
-    // The frames alone do not say from which address they came, so their counters would seem to clash.
+    // Frames do not record their sender's address, so the counters of several boards would seem to clash.
     const bool by_address = stream.account && !stream.account->sources.empty() &&
                             !stream.account->sources.front().address().empty();
     const bool sparse = !whole && (census.not_recorded != 0 || by_address);

@@ -18,22 +18,23 @@ struct StreamCensus {
     WallTime earliest = UINT64_MAX;
     WallTime latest = 0;
 
-    /// The readout's final totals, if the files span the whole stream. The counts below are then of the whole
-    /// stream, and otherwise of the part from `first` to `last`.
+    /// The readout's final totals, if the files span the whole stream. The counts below then cover the whole
+    /// stream. Otherwise they cover the part from `first` to `last`.
     std::optional<format::StreamTotals> totals;
     /// Frames that the board counted and the readout never got. Unknown without a `sequence`.
     std::optional<std::uint64_t> missing;
     /// Frames that the readout numbered and that are not here.
     std::uint64_t not_recorded = 0;
-    /// The readout's own with `totals`, or else counted from the frames here. Those then have no sequence
-    /// counts if some are `not_recorded`, as a filtered frame would pass for a missing one.
+    /// With `totals`, these are the readout's own counts. Otherwise they are counted from the recorded
+    /// frames, and lack sequence counts if any frame is `not_recorded`, since a filtered frame would look
+    /// missing.
     std::vector<NamedSource> sources;
 };
 
 /// The stream's frame format. Throws Error if the recording's description of it cannot be used.
 format::Format format_of(const RecordedStream& stream);
 
-/// Reads and checks every chunk. The result goes with recording.streams().
+/// Reads and checks every chunk. The result is in the order of recording.streams().
 std::vector<StreamCensus> take_census(const Recording& recording);
 
 }  // namespace weir::recording

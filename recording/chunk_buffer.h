@@ -5,30 +5,30 @@
 
 namespace weir::recording {
 
-/// The size at which a frame chunk is closed, and so the most that one damaged byte costs.
+/// A frame chunk is closed at this size, so one damaged byte loses at most this much.
 inline constexpr std::size_t usual_chunk_size = 256 * kib;
 
-/// Builds chunks in memory. They do not depend on where in a file they will stand.
+/// Builds chunks in memory. A chunk's bytes do not depend on its position in the file.
 class ChunkBuffer {
 public:
-    /// It grows past `capacity` when it must. A chunk's frames exceed `chunk_size` only if there is just one.
+    /// The buffer grows past `capacity` if necessary. Only a chunk with a single frame exceeds `chunk_size`.
     ChunkBuffer(std::uint32_t tag, std::size_t capacity, std::size_t chunk_size = usual_chunk_size);
 
     void add_stream(const transport::StreamInfo& stream);
     void add_note(const transport::Batch& note);
 
-    /// Copies frames from `index` on into one chunk, which is the open one if that has room and is of the
-    /// same stream. Returns how many of the `count` it took: at least one.
+    /// Copies up to `count` frames from `index` on into one chunk. It uses the open chunk if that has room
+    /// and is of the same stream. Returns how many frames it copied, which is at least one.
     std::uint32_t add_frames(const transport::Batch& batch, std::uint32_t index, std::uint32_t count);
 
     /// Copies a packed batch as a chunk of its own. Throws Error if it is too short to be one.
     void add_packed(const transport::Batch& batch);
 
-    /// Where the chunk starts that frames were last added to.
+    /// The offset of the chunk that frames were last added to.
     std::size_t chunk_offset() const { return chunk_offset_; }
     std::size_t size() const { return size_; }
 
-    /// Closes the open chunk, and returns all the chunks. They start on a page.
+    /// Closes the open chunk, and returns all the chunks. The result is page-aligned.
     ByteView seal();
     void clear();
 
@@ -44,7 +44,7 @@ private:
     AlignedBytes memory_;
     std::size_t size_ = 0;
 
-    /// The open chunk, if it has frames. Its table waits apart until the chunk closes.
+    /// The open chunk, if it has frames. Its table is built separately and appended when the chunk closes.
     ChunkHead head_;
     std::size_t chunk_offset_ = 0;
     Bytes table_;

@@ -36,7 +36,7 @@ ChunkFile::ChunkFile(FileState& state) : state_(state) {
     const std::string& path = state.about.path;
     fd_.reset(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
     if (!fd_ && errno == ENOENT && path.ends_with(open_suffix)) {
-        // Its recorder has finished it since we listed it.
+        // The recorder has finished and renamed the file since we listed it.
         fd_.reset(::open(path.substr(0, path.size() - open_suffix.size()).c_str(), O_RDONLY | O_CLOEXEC));
     }
     if (!fd_) {
@@ -156,7 +156,7 @@ void ChunkFile::name_gap(ByteCount begin, ByteCount end) {
     if (last && size < BlockFile::block && end % BlockFile::block == 0) {
         const ByteView rest = peek(begin, size, 0);
         if (std::all_of(rest.begin(), rest.end(), [](std::byte byte) { return byte == std::byte{0}; })) {
-            // The recorder's own filling of the last block of an open file.
+            // These zeros are the recorder's padding of an open file's last block.
             return;
         }
     }
@@ -184,7 +184,7 @@ void ChunkFile::walk(ByteCount begin, ByteCount end, const Visitor& visit) {
             offset += head->size();
             continue;
         }
-        // If bytes were lost from the last chunk, the next one starts inside what that one claims.
+        // If the previous chunk lost bytes, the next one starts inside the range that it claims.
         ByteCount next = search(searched, offset);
         if (next == offset) {
             next = search(offset + 1, size);

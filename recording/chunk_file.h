@@ -16,11 +16,11 @@ struct FileState {
     ByteCount start = 0;
     /// The header's tag, or else that of the first chunk.
     std::optional<std::uint32_t> tag;
-    /// By offset, so that what is met twice is named once.
+    /// Keyed by offset, so that damage found twice is reported once.
     std::map<ByteCount, Damage> damage;
 };
 
-/// Reads chunks from a file in which any byte may be wrong, and enters what it passes over in the FileState.
+/// Reads chunks from a file in which any byte may be wrong, and records what it skips in the FileState.
 class ChunkFile {
 public:
     using Visitor = std::function<void(const ChunkHead& head, ByteCount offset)>;
@@ -32,18 +32,17 @@ public:
     /// Error for a later version of the format.
     bool read_header();
 
-    /// The offset of the footer, if the file ends with an end mark that stands where it was written.
+    /// The offset of the footer, if the file ends with an end mark that is at the offset it claims.
     std::optional<ByteCount> find_footer();
 
-    /// Visits each chunk that starts from `begin` and before `end`, has a sound head and ends inside the
-    /// file.
+    /// Visits each chunk that starts in [begin, end), has a valid head and ends inside the file.
     void walk(ByteCount begin, ByteCount end, const Visitor& visit);
 
-    /// Starts fetching these bytes, or the first of them if they are very many. Going from head to head and
+    /// Starts to read ahead this range, or its beginning if it is very large. Jumping from head to head and
     /// back for the bodies defeats the kernel's own read-ahead.
     void prefetch(ByteCount begin, ByteCount end) const;
 
-    /// Reads the body of a chunk that walk() found, and undoes its codec. Returns false if it is damaged.
+    /// Reads and decompresses the body of a chunk that walk() found. Returns false if it is damaged.
     bool read_body(const ChunkHead& head, ByteCount offset, Bytes& body);
 
     void pass_over(ByteCount offset, ByteCount size, std::string cause);

@@ -94,7 +94,7 @@ std::size_t BatchCompressor::compress(ByteSpan out) {
 /// Returns 0 if `out` is too small.
 std::size_t BatchCompressor::encode(ByteView plain, ByteSpan out) {
     if (codec_ == Codec::lz4) {
-        // The fast one takes its last argument as an acceleration, of which 1 is the least.
+        // The fast compressor's last argument is an acceleration, whose minimum is 1.
         const bool high = level_ >= lz4_first_high_level;
         const auto compress = high ? LZ4_compress_HC_extStateHC : LZ4_compress_fast_extState;
         return static_cast<std::size_t>(compress(lz4_state_.data(), as_chars(plain), as_writable_chars(out),

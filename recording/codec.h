@@ -4,7 +4,7 @@
 
 #include "recording/layout.h"
 
-// Compressed frame chunks, as docs/recording-format.md gives them.
+// Compressed frame chunks: see docs/reference/recording-format.md.
 
 struct ZSTD_CCtx_s;
 
@@ -13,10 +13,10 @@ namespace weir::recording {
 /// The values of ChunkHead::codec.
 enum class Codec : std::uint16_t { plain = 0, lz4 = 1, zstd = 2 };
 
-/// No compressed chunk stands for more: the largest frame, and a table.
+/// The largest decompressed body: the largest frame plus a table.
 inline constexpr ByteCount largest_plain_body = gib + mib;
 
-/// The bytes of a packed batch are this, and then the body of its chunk.
+/// A packed batch consists of this head, followed by the body of its chunk.
 struct PackedHead {
     /// For ChunkHead::table.
     std::uint32_t table;
@@ -31,11 +31,11 @@ public:
     /// Its memory grows only for a batch of more than `usual_size` bytes.
     BatchCompressor(Codec codec, int level, ByteCount usual_size);
 
-    /// Lays out the plain body of `batch`, and returns the room that compress() needs.
+    /// Builds the uncompressed body of `batch`, and returns the room that compress() needs.
     std::size_t load(const transport::Batch& batch);
     /// The length of the longest frame that was loaded.
     std::uint32_t longest() const { return longest_; }
-    /// Returns the size of the packed batch in `out`, or 0 if it would take no less room than the plain one.
+    /// Returns the size of the packed batch in `out`, or 0 if compression saves no space.
     std::size_t compress(ByteSpan out);
 
 private:
@@ -54,11 +54,11 @@ private:
 /// Whether this weir can read the chunk's body.
 bool knows_codec(const ChunkHead& head);
 
-/// The most that the chunk's plain body can hold, going only by its codec and by its length in the file.
+/// An upper bound on the chunk's decompressed size, from its codec and stored length alone.
 ByteCount most_plain_size(const ChunkHead& head);
 
-/// Replaces `plain` with what the body of a compressed chunk stands for. Returns false if it is not what the
-/// head and its own first bytes say.
+/// Decompresses a chunk's body into `plain`. Returns false if the result disagrees with the head or with the
+/// size at the start of the body.
 bool decompress_body(const ChunkHead& head, ByteView body, Bytes& plain);
 
 }  // namespace weir::recording

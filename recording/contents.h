@@ -13,14 +13,14 @@ struct Recording::Contents {
 
     void add_file(const std::string& path, bool listed);
     bool read_footer(ChunkFile& file, ByteCount offset, std::vector<Extent>& index);
-    /// Takes in a chunk that says something of a stream, of the run or of the file, and ignores any other.
+    /// Reads a chunk of metadata about a stream, the run or the file. Other chunks are ignored.
     void learn(ChunkFile& file, const ChunkHead& head, ByteCount offset);
     void read_description(ChunkFile& file, const ChunkHead& head, ByteCount offset);
     void read_note(ChunkFile& file, const ChunkHead& head, ByteCount offset);
     void read_assessment(ChunkFile& file, const ChunkHead& head, ByteCount offset);
     /// Puts the streams from position `first` on into the order that Recording::streams() promises.
     void sort_streams(std::size_t first);
-    /// The entry of a stream that the latest file tells of.
+    /// Finds or adds the entry of a stream, and records that the latest file mentions it.
     RecordedStream& meet(std::uint64_t id);
 
     std::vector<FileState> states;

@@ -6,21 +6,20 @@
 
 namespace weir::recording {
 
-/// Enters the frame chunk at `offset` in a file's index. Extents widen as the file grows, so that a stream
-/// has 64 in its first GiB, and some 45 more with each doubling.
+/// Adds the frame chunk at `offset` to a file's index. Extents widen as the file grows: a stream has 64 in
+/// its first GiB, and about 45 more with each doubling.
 void index_chunk(std::vector<Extent>& index, const ChunkHead& head, ByteCount offset);
 
-/// What each file repeats so that it stands alone: every stream's description and latest totals, and
-/// each node's latest assessment of its run.
+/// The metadata that each file repeats so that it can be read alone: every stream's description and latest
+/// totals, and each node's latest assessment of its run.
 class Catalog {
 public:
-    /// Takes in a stream chunk, a note with totals by source, or an assessment. Returns whether that changed
-    /// anything.
+    /// Adds a stream chunk, a note with totals by source, or an assessment. Returns whether anything changed.
     bool learn(const ChunkHead& head, ByteView body);
 
-    /// All of it, as chunks. Passing them to learn() makes the same catalog.
+    /// The whole catalog as chunks. Passing them to learn() rebuilds it.
     Bytes chunks() const;
-    /// What a file starts with: all but the totals.
+    /// The chunks that start a file: everything but the totals.
     Bytes opening_chunks() const;
     ByteCount size() const;
 
@@ -32,12 +31,13 @@ private:
     std::map<std::uint64_t, Bytes> assessments_;
 };
 
-/// What ends a file of `offset` bytes: the catalog, the index and the end mark, which gets `flags`.
+/// The footer for a file of `offset` bytes: the catalog, the index and the end mark, which gets `flags`.
 Bytes encode_footer(const Catalog& catalog, const std::vector<Extent>& index, ByteCount offset,
                     std::uint32_t tag, std::uint32_t flags = 0);
 ByteCount footer_size(const Catalog& catalog, std::size_t extents);
 
-/// Calls `visit(head, body, offset)` for each of the chunks that this process or its predecessor built.
+/// Calls `visit(head, body, offset)` for each chunk. The chunks are not validated, so they must have been
+/// built by this process or its predecessor.
 template <class Visit>
 void for_each_chunk(ByteView chunks, Visit visit) {
     for (std::size_t offset = 0; offset < chunks.size();) {

@@ -4,9 +4,8 @@
 
 namespace weir::recording {
 
-/// A merge that opens its inputs late. Extents, the chunks found in them and the chunks that have been read
-/// wait in one queue, by the lowest number that each may still give. So only chunks whose numbers interleave
-/// are in memory together.
+/// A merge that opens its inputs lazily. Extents, unread chunks and loaded chunks share one queue, ordered by
+/// the lowest number that each may still yield. Only chunks whose numbers interleave are in memory together.
 class FrameCursor::Merge {
 public:
     Merge(Recording::Contents& contents, std::uint64_t stream, std::uint64_t from)
@@ -69,7 +68,7 @@ private:
             if (head.kind != ChunkKind::frames || head.stream != stream_) {
                 return;
             }
-            // The order of the merge, and the room that callers make for a frame, rest on the index.
+            // The merge order and the callers' buffer sizes rely on the index.
             if (head.first < row.first || head.last > row.last || head.longest > row.longest) {
                 file.pass_over(offset, head.size(), "the chunk does not agree with the index");
             } else if (head.last >= start_) {

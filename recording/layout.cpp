@@ -13,7 +13,7 @@ std::uint32_t head_crc(const Head& head) {
     return crc32c(bytes_of(head).first(offsetof(Head, head_crc)));
 }
 
-/// Folds a difference modulo 2^64 so that a small step either way is a small number.
+/// Zigzag encoding, which maps a small positive or negative difference to a small number.
 std::uint64_t zigzag(std::uint64_t difference) {
     return (difference << 1U) ^ (0 - (difference >> 63U));
 }

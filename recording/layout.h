@@ -7,7 +7,7 @@
 
 #include "recording/writer.h"
 
-// The stored layout of a recording, as docs/recording-format.md gives it.
+// The stored layout of a recording: see docs/reference/recording-format.md.
 
 namespace weir::recording {
 
@@ -25,8 +25,8 @@ struct FileHead {
     std::uint64_t run = 0;
     WallTime created = 0;
     std::uint32_t part = 0;
-    /// Random, and repeated in each chunk. A search through damage thus passes over the chunks of another
-    /// recording, which may lie inside a frame or in stale disk blocks.
+    /// A random value that each chunk repeats. When searching past damage, a reader can thus ignore chunks of
+    /// another recording, which may lie inside a frame or in stale disk blocks.
     std::uint32_t tag = 0;
     std::uint32_t body_crc = 0;
     std::uint32_t head_crc = 0;
@@ -57,8 +57,11 @@ struct ChunkHead {
     std::uint32_t tag = 0;
     std::uint32_t length = 0;
     std::uint64_t stream = 0;
-    /// Frames: the lowest and the highest number. A note: its serial, and 0. The end mark: the offset of the
-    /// footer, and its own. An assessment has its id in `stream`, and its serial in `first`.
+    /// The meaning of `first` and `last` depends on `kind`:
+    /// - frames: the lowest and the highest frame number;
+    /// - note: its serial, and 0;
+    /// - end: the offset of the footer, and of this chunk;
+    /// - assessment: `first` is its serial, and `stream` is its id.
     std::uint64_t first = 0;
     std::uint64_t last = 0;
     std::uint32_t frames = 0;
@@ -76,9 +79,9 @@ struct ChunkHead {
 static_assert(sizeof(ChunkHead) == 64 && offsetof(ChunkHead, stream) == 16 &&
               offsetof(ChunkHead, frames) == 40 && offsetof(ChunkHead, head_crc) == 60);
 
-/// One row of the index: a stretch of the file with some of a stream's frame chunks, among others.
+/// One row of the index: a byte range of the file with frame chunks of one stream, possibly among others.
 struct Extent {
-    /// Stands in `longest` for a stretch of unframed chunks, whose `first` and `last` are serials.
+    /// The value of `longest` for an extent of unframed chunks, whose `first` and `last` are serials.
     static constexpr std::uint64_t unframed = UINT64_MAX;
 
     std::uint64_t stream;
@@ -108,13 +111,13 @@ struct FrameRun {
 /// The most bytes that encode_run() writes.
 inline constexpr std::size_t longest_run_code = 30;
 
-/// Writes the row that follows `before`, and returns its size. Before the first row stands a FrameRun{}.
+/// Encodes `run` relative to the row `before`, and returns its size. For the first row, pass FrameRun{}.
 std::size_t encode_run(std::byte* out, const FrameRun& run, const FrameRun& before);
 
 /// Replaces `runs` with a frame chunk's table. Returns false if the table does not agree with the chunk.
 bool decode_runs(const ChunkHead& head, ByteView body, std::vector<FrameRun>& runs);
 
-/// `head` with the length and the checksums that go with `body`.
+/// Returns `head` with the length and checksums for `body` filled in.
 ChunkHead sealed(ChunkHead head, ByteView body);
 /// Whether the magic and the head's own checksum are right.
 bool is_sound(const ChunkHead& head);

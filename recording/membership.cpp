@@ -23,11 +23,11 @@ AllSeries sort_into_series(const std::vector<RecordedFile>& files) {
         if (file.series) {
             const RecordedFile*& entry =
                 all[{series_name(file.node, file.device, file.run), file.tag}][file.part];
-            // Of two copies, the finished one tells more.
+            // Of two copies, prefer the finished one.
             entry = entry != nullptr && entry->complete ? entry : &file;
         }
     }
-    // A file whose header is damaged, or says nothing of its series, goes by its name.
+    // If the header is damaged or names no series, use the file's name.
     for (const RecordedFile& file : files) {
         if (const std::optional<PartName> name =
                 file.series ? std::nullopt : parse_recording_name(file.path)) {
@@ -46,7 +46,7 @@ std::string absence(const std::string& series, const std::string& which) {
 void add_holes(const std::string& series, const Parts& parts, std::vector<std::string>& lines) {
     std::uint64_t expected = 0;
     for (const auto& [part, file] : parts) {
-        // Without the header's word, only a hole between two names is evidence.
+        // Without series information in the header, only a hole between two names is evidence.
         std::optional<std::uint64_t> previous;
         if (file->series) {
             previous = file->series->previous;
@@ -60,7 +60,7 @@ void add_holes(const std::string& series, const Parts& parts, std::vector<std::s
         }
         expected = std::uint64_t{part} + 1;
     }
-    // An unfinished file is a fault of its own, and nothing says that another followed it.
+    // An unfinished file is reported separately, and does not imply that another followed it.
     const RecordedFile& newest = *parts.rbegin()->second;
     if (newest.series && newest.complete && !newest.is_last) {
         lines.push_back(fmt::format(

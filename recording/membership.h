@@ -7,10 +7,9 @@
 
 namespace weir::recording {
 
-/// A line for each stretch of files that belongs with `files` and is not among them.
+/// Returns a line for each range of files that belongs with `files` but is missing.
 ///
-/// Only the recorders of files that were found in a directory must be whole, since
-/// whoever names files one by one has chosen them.
+/// Only series that were found in a directory are checked. A user who names files one by one has chosen them.
 std::vector<std::string> find_absent(const std::vector<RecordedFile>& files);
 
 }  // namespace weir::recording

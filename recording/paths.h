@@ -9,9 +9,9 @@
 namespace weir::recording {
 
 inline constexpr std::string_view recording_suffix = ".weir";
-/// Follows the name of a file that is still open.
+/// Appended to the name of a file that is still open.
 inline constexpr std::string_view open_suffix = ".part";
-/// In a run directory. The frames in it are those that the run did not deliver.
+/// The folder in a run directory for the frames that the run did not deliver.
 inline constexpr std::string_view dead_letter_folder = "dead-letter";
 
 /// "DIRECTORY/run-000001".
@@ -35,14 +35,14 @@ std::optional<PartName> parse_recording_name(std::string_view path);
 /// Whether the path ends in ".weir" or ".weir.part".
 bool has_recording_name(std::string_view path);
 
-/// The files with such names at any depth below `directory`, sorted. It enters no dead-letter folder
-/// but `directory` itself. Throws Error.
+/// The files with a recording's name at any depth below `directory`, sorted. It skips dead-letter folders
+/// below `directory`. Throws Error.
 std::vector<std::string> find_recordings(const std::string& directory);
 
 /// Makes the directory and its parents, where they are absent. Throws Error.
 void make_directories(const std::string& directory);
 
-/// Gives the file at `from` the name `path`, unless that is taken. Throws Error.
+/// Renames `from` to `path`, without replacing an existing file. Throws Error.
 void publish_file(const std::string& from, const std::string& path);
 
 }  // namespace weir::recording

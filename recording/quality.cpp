@@ -102,7 +102,7 @@ private:
         }
     }
 
-    /// What the stream's node has said of itself in the stream's last file.
+    /// The assessments from the stream's own node in the stream's last file.
     std::vector<const RunAssessment*> runs_beside(const RecordedStream& stream) const {
         std::vector<const RunAssessment*> runs;
         for (const std::uint64_t id : recording_.files()[stream.files.back()].assessments) {
@@ -114,8 +114,8 @@ private:
         return runs;
     }
 
-    /// Adds what a readout's note shows beyond what its node has said. Once the node has ended, that is
-    /// nothing.
+    /// Adds the losses in a readout's note that its node's assessment does not cover. A final assessment
+    /// covers them all.
     void add_note(const RecordedStream& stream, const format::Note& note) {
         const std::vector<const RunAssessment*> runs = runs_beside(stream);
         // A stage that rewrites frames gives its stream the notes of its input, which must count once.
@@ -128,7 +128,7 @@ private:
         for (Loss loss : losses_in(note, stream.info.device)) {
             for (const RunAssessment* run : runs) {
                 for (const Loss& told : run->assessment.losses) {
-                    // What the driver has dropped leaves gaps, and is not missing as well.
+                    // The driver's drops leave gaps, which must not also count as missing.
                     const bool covers = told.kind == loss.kind ||
                                         (loss.kind == "missing" && told.effect == LossEffect::failed);
                     loss.count -= covers && told.device == loss.device ? std::min(loss.count, told.count) : 0;
@@ -142,7 +142,7 @@ private:
         }
     }
 
-    /// Where a node has said nothing of itself, only a readout's last note shows that its stream has ended.
+    /// Without an assessment from the node, only the readout's last note shows that the stream has ended.
     void check_end(const RecordedStream& stream) {
         const auto should_hold_the_end = [this](std::size_t position) {
             const RecordedFile& file = recording_.files()[position];

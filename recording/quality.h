@@ -24,7 +24,7 @@ struct RecordingQuality {
     std::vector<std::string> errors;
 };
 
-/// It reads no file. Damage counts as far as it has been met, so call it once the frames have been read.
+/// Reads no file, and counts only the damage found so far. Call it after reading the frames.
 RecordingQuality judge(const Recording& recording);
 
 /// Sets the keys `quality`, `losses` and `errors` of `map`.

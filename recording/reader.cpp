@@ -18,7 +18,7 @@
 namespace weir::recording {
 namespace {
 
-/// Follows a `.part` file that its recorder has just finished.
+/// Also finds a `.part` file that its recorder has just finished and renamed.
 struct stat status_of(std::string path) {
     struct stat status {};
     if (::stat(path.c_str(), &status) == 0) {
@@ -34,13 +34,13 @@ struct stat status_of(std::string path) {
     throw UsageError(problem);
 }
 
-/// Callers make room for the longest frame, so a head may claim no more than its chunk can hold.
+/// Callers allocate room for the longest frame, so limit that claim to what the chunk can hold.
 ChunkHead with_credible_longest(ChunkHead head) {
     head.longest = static_cast<std::uint32_t>(std::min<ByteCount>(head.longest, most_plain_size(head)));
     return head;
 }
 
-/// Only a compressed frame can be longer than its extent, and then a chunk's head must bear the index out.
+/// Only a compressed frame can be longer than its extent, and then a chunk's head must confirm the index.
 bool has_credible_longest(ChunkFile& file, const Extent& row) {
     bool credible = row.longest < row.end - row.begin;
     if (!credible) {
@@ -63,7 +63,7 @@ bool is_recording(const std::string& path) {
     try {
         return file.emplace(state).read_header();
     } catch (const Error&) {
-        // Once it is open, only a later version throws. Opening it as a Recording will say so.
+        // Once the file is open, only a later format version throws. Opening it as a Recording reports that.
         return file.has_value();
     }
 }
@@ -144,7 +144,7 @@ void Recording::Contents::learn(ChunkFile& file, const ChunkHead& head, ByteCoun
 }
 
 void Recording::Contents::sort_streams(std::size_t first) {
-    // Where the files do not say when a stream was first seen, its place in them does.
+    // If the files do not say when a stream was first seen, order by its position in them.
     const auto start_of = [this](const RecordedStream& stream) {
         const std::vector<Stretch>& own = stretches[stream.info.id];
         return own.empty() ? std::pair<std::size_t, ByteCount>()
@@ -197,7 +197,7 @@ void Recording::Contents::add_file(const std::string& path, bool listed) {
     }
 
     if (state.start == 0) {
-        // Names the damaged header now, as reading by the index would never come to it.
+        // Record the damaged header now, because reading through the index would never reach it.
         file.walk(0, 1, [](const ChunkHead&, ByteCount) {});
     }
 

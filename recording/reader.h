@@ -27,13 +27,13 @@ struct RecordedFile {
     std::uint64_t run = 0;
     /// Its place among the files that one recorder wrote in the run, from 0.
     std::uint32_t part = 0;
-    /// It has its end mark.
+    /// Whether the file has its end mark.
     bool complete = false;
     /// What the operator gave the run.
     std::string comment;
     std::vector<std::string> tags;
 
-    /// It was found in a directory, and not named by itself.
+    /// Whether the file was found by listing a directory, instead of being named directly.
     bool listed = false;
     /// The same in all of one recorder's files in one run.
     std::uint32_t tag = 0;
@@ -46,27 +46,27 @@ struct RecordedFile {
 };
 
 struct RecordedStream {
-    /// Where every copy of the description is damaged, the device is "unknown" and the format is "null".
+    /// If every copy of the description is damaged, the device is "unknown" and the format is "null".
     transport::StreamInfo info;
     std::uint64_t run = 0;
     /// No frame is longer. 0 for a stream without frames.
     ByteCount longest = 0;
-    /// The positions in Recording::files() of the files that tell of it.
+    /// The indices in Recording::files() of the files that mention the stream.
     std::vector<std::size_t> files;
-    /// When a recorder first met it, or 0 if that is not known.
+    /// When a recorder first saw the stream, or 0 if that is not known.
     WallTime seen = 0;
     /// The readout's latest note with its sources, and that note's serial.
     std::optional<format::Note> account;
     std::uint64_t account_serial = 0;
-    /// The files hold some of what the board sent besides its frames. A SentCursor gives it.
+    /// Whether the files hold bytes that the board sent outside its frames. A SentCursor reads them.
     bool has_unframed = false;
 
     /// The device that made these frames: the readout, or the stage that rewrote them.
     const std::string& name() const { return info.stage.empty() ? info.device : info.stage; }
 };
 
-/// Whether a user who asks for `device` means `stream`, which is one of `all`. A readout's name stands for
-/// its own frames, and for those that a stage made of them only where its own are absent.
+/// Whether `stream`, which is one of `all`, matches the `device` that a user asked for. A readout's name
+/// matches its own frames. It matches a stage's rewritten frames only if its own are absent.
 bool answers_to(std::span<const RecordedStream> all, const RecordedStream& stream, std::string_view device);
 
 struct RecordedFrame {
@@ -75,7 +75,7 @@ struct RecordedFrame {
     ByteView bytes;
 };
 
-/// A part of a file that was passed over.
+/// A part of a file that the reader had to skip.
 struct Damage {
     std::string path;
     ByteCount offset = 0;
@@ -83,15 +83,15 @@ struct Damage {
     std::string cause;
 };
 
-/// Goes through one stream's frames by rising number, each once. It must not outlive its Recording.
+/// Iterates over one stream's frames in number order, without duplicates. It must not outlive its Recording.
 class FrameCursor {
 public:
     FrameCursor(FrameCursor&&) noexcept;
     FrameCursor& operator=(FrameCursor&&) noexcept;
     ~FrameCursor();
 
-    /// The next frames, at most `most`, or none at the end. They are valid until the next call. Damaged
-    /// chunks are passed over and added to Recording::damage(). Throws Error if a file has gone.
+    /// Returns up to `most` frames, or none at the end. They are valid until the next call. Damaged chunks
+    /// are skipped and added to Recording::damage(). Throws Error if a file has disappeared.
     std::span<const RecordedFrame> next(std::size_t most = transport::max_handle_frames);
 
 private:
@@ -102,7 +102,7 @@ private:
     std::unique_ptr<Merge> merge_;
 };
 
-/// Some recording files, read as one and merged by key. One thread uses it and its cursors.
+/// A set of recording files, read as one and merged by key. One thread uses it and its cursors.
 class Recording {
 public:
     /// Each path is a file, finished or `.part`, or a directory that has such files at any depth. Of a
@@ -114,27 +114,27 @@ public:
     ~Recording();
 
     const std::vector<RecordedFile>& files() const;
-    /// In the order of the paths, then by run, then by name, then by node, and then in the order in which
-    /// they came.
+    /// In the order of the paths, then by run, by name, by node and by order of arrival.
     const std::vector<RecordedStream>& streams() const;
     /// What the nodes that wrote or sent the frames have said of their runs.
     const RunAssessments& assessments() const;
 
-    /// Forgets the streams that come from other nodes than these. With no nodes it keeps all. Throws
-    /// UsageError, which names the flag --node, for a node that has no stream.
+    /// Removes the streams of all other nodes. An empty list keeps every stream. Throws a UsageError that
+    /// names the flag --node if a node has no stream.
     void choose_nodes(const std::vector<std::string>& nodes);
 
     /// The frames of streams()[stream] whose numbers are `from` or more.
     FrameCursor frames(std::size_t stream, std::uint64_t from = 0) const;
 
-    /// Checks all of every file but the frames themselves, which the cursors check, and shows each note once.
+    /// survey() checks everything in every file except the frames, which the cursors check. It passes each
+    /// note to `visit` once.
     using NoteVisitor =
         std::function<void(std::size_t stream, std::uint64_t serial, const format::Note& note)>;
     void survey(const NoteVisitor& visit = {}) const;
 
-    /// What has been passed over so far, by file and offset.
+    /// The damage found so far, by file and offset.
     std::vector<Damage> damage() const;
-    /// A line for each stretch of files that belongs in one of the directories, and is in none of the paths.
+    /// A line for each range of files that belongs in one of the directories, but is in none of the paths.
     const std::vector<std::string>& absent() const;
     /// Whether every file has its end mark, and none is absent.
     bool complete() const;

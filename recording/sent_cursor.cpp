@@ -49,7 +49,7 @@ SentCursor::SentCursor(const Recording& recording, std::size_t stream, Position 
         const IpAddress first = account->sources.front().address();
         gives_senders_ = !first.empty();
         if (from.frame == 0 && from.pieces == 0) {
-            // No address is noted until a second one comes.
+            // The first sender has no piece of its own: addresses are recorded only from the second on.
             sender_ = first;
         }
     }
@@ -119,8 +119,7 @@ void SentCursor::give_frames(std::uint64_t before) {
 
 void SentCursor::give_piece(const format::UnframedPiece& piece) {
     const format::UnframedHead head = piece.head;
-    // Padding is left out with its frame. All else stands where it is, behind the hole that absent frames
-    // leave.
+    // Padding is dropped if its frame is absent. Any other piece is kept, after a hole for the absent frames.
     const bool is_orphan = head.kind == format::UnframedKind::padding && head.frame != position_.frame;
     if (std::exchange(lacks_note_, false)) {
         position_.note = notes_.serial();

@@ -5,11 +5,12 @@
 
 namespace weir::recording {
 
-/// Goes through all that a board sent, in order: a stream's frames, and between them what fitted no frame. A
-/// datagram comes in one piece, as it did from the board. It must not outlive its Recording.
+/// Iterates in order over everything that a board sent: a stream's frames, and the unframed bytes between
+/// them. A datagram is returned in one piece, as the board sent it. The cursor must not outlive its
+/// Recording.
 class SentCursor {
 public:
-    /// Zeroes are the start. A cursor that is opened at a piece's `after` gives the pieces that follow it.
+    /// All zeros is the start. A cursor opened at a piece's `after` returns the pieces that follow it.
     struct Position {
         /// The least number that the next frame can have.
         std::uint64_t frame = 0;
@@ -41,17 +42,15 @@ public:
         ByteView bytes;
         WallTime arrival;
         Position after;
-        /// Only where boards were told apart by address. It is empty while it is that of the pieces before
-        /// the cursor's start.
+        /// Set only where boards were told apart by address. After a resume, it is empty until it changes.
         IpAddress sender;
     };
 
-    /// A datagram of several frames is cut behind the frame that takes it past `longest_datagram`.
+    /// A datagram of several frames is split after the frame that takes it past `longest_datagram`.
     SentCursor(const Recording& recording, std::size_t stream, Position from,
                std::size_t longest_datagram = SIZE_MAX);
 
-    /// The next pieces, or none at the end. They are valid until the next call. Damage is passed over as by a
-    /// FrameCursor.
+    /// The next pieces, or none at the end, valid until the next call. Damage is skipped as in FrameCursor.
     std::span<const Sent> next();
 
     /// How many frames it has given, alone or in datagrams.
@@ -67,7 +66,7 @@ private:
     void give(Kind kind, ByteView bytes, WallTime arrival) {
         sent_.push_back({kind, bytes, arrival, position_, sender_});
     }
-    /// Each of these moves on, but may give nothing.
+    /// Each of these advances the cursor, but may produce no output.
     void give_frames(std::uint64_t before);
     void give_piece(const format::UnframedPiece& piece);
     void give_datagram(const format::UnframedPiece& borders);

@@ -5,14 +5,15 @@
 
 namespace weir::recording {
 
-/// Goes through one stream's unframed notes by rising serial, each once. It must not outlive its Recording.
+/// Iterates over one stream's unframed notes in serial order, without duplicates. It must not outlive its
+/// Recording.
 class UnframedCursor {
 public:
     /// It starts at the serial `from`.
     UnframedCursor(const Recording& recording, std::size_t stream, std::uint64_t from);
 
-    /// The next note, whose pieces are valid until the next call, or nothing at the end. Damaged chunks are
-    /// passed over and added to Recording::damage(). Throws Error if a file has gone.
+    /// The next note, or nothing at the end. Its pieces are valid until the next call. Damaged chunks are
+    /// skipped and added to Recording::damage(). Throws Error if a file has disappeared.
     std::optional<format::UnframedNote> next();
     /// The serial of the note that next() has given.
     std::uint64_t serial() const { return next_ - 1; }

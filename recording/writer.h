@@ -17,9 +17,9 @@ struct RecordingOrigin {
     Value configuration;
 };
 
-/// What the header of a recorder's file says of the files that belong with it.
+/// The header fields that identify the other files of a recorder's series.
 struct SeriesPlace {
-    /// The part of the recorder's file before this one, if there is one.
+    /// The part number of the recorder's previous file, if there is one.
     std::optional<std::uint32_t> previous;
     /// The node's other recorders that begin their run in this file's directory.
     std::vector<std::string> beside;

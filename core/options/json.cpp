@@ -30,7 +30,7 @@ Json to_tree(const Value& value) {
             return list;
         }
         case Value::Kind::map: {
-            // The keys are distinct already, so the map's linear search for each can be passed by.
+            // The keys are already distinct, so skip the map's linear search for duplicates.
             Json::object_t map;
             map.reserve(value.entries().size());
             for (const Value::Entry& entry : value.entries()) {

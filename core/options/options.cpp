@@ -16,7 +16,7 @@
 namespace weir {
 namespace {
 
-/// Edits that turn one word into the other, where swapping two neighbours is one edit.
+/// The edit distance, where swapping two adjacent letters counts as one edit.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
     std::vector<std::size_t> older(b.size() + 1);
     std::vector<std::size_t> above(b.size() + 1);
@@ -148,7 +148,7 @@ Value read_option(const Option& option, const Value& value, std::string_view whe
     return list;
 }
 
-/// What stands for an absent key, or null.
+/// The default value of an absent key, or null.
 Value fallback_of(const Option& option) {
     if (option.fallback.starts_with('[') || option.fallback.starts_with('{')) {
         return parse_yaml(option.fallback, "the default");
@@ -213,7 +213,7 @@ Value apply_schema(const Schema& schema, const Value& given, std::string_view wh
             given.fail(fmt::format("{} needs the key '{}'", where, option.name));
         }
         if (Value fallback = fallback_of(option); !fallback.is_null()) {
-            // A default path starts at the file's folder, even in a map that came from the command line.
+            // A default path is relative to the file's folder, even in a map from the command line.
             fallback.set_place(option.kind == OptionKind::path ? Place() : given.place());
             result.set(option.name, read_option(option, fallback, where, folder));
         }

@@ -11,7 +11,7 @@ namespace weir {
 
 enum class OptionKind {
     text,
-    /// Made absolute, from the configuration file's folder.
+    /// A relative path is resolved against the configuration file's folder.
     path,
     flag,
     count,
@@ -23,7 +23,7 @@ enum class OptionKind {
     choice,
     /// A map with the keys in `keys`.
     section,
-    /// Whatever its owner checks itself.
+    /// Any value. The code that reads the key validates it.
     any,
 };
 
@@ -36,7 +36,7 @@ struct Option {
     /// The value when the key is absent, as the user would write it. Empty for none.
     std::string_view fallback;
     bool required = false;
-    /// Takes a list of its kind, or one value that stands for a list of one.
+    /// Whether the key takes a list. A single value counts as a list of one.
     bool many = false;
     /// Bounds of a count, a size in bytes or a duration in nanoseconds.
     std::uint64_t least = 0;
@@ -47,13 +47,13 @@ struct Option {
 
 using Schema = std::vector<Option>;
 
-/// Checks `given`, a map or null, and returns it with fallbacks filled in and paths made absolute from
-/// `folder`. An absent section appears only if it has fallbacks and no required key. Applying a schema to its
-/// own result changes nothing. `where` completes messages: "device 'disk'". Throws UsageError.
+/// Validates `given`, which is a map or null. Returns it with fallbacks filled in and paths resolved against
+/// `folder`. An absent section is added only if it has fallbacks and no required key. The function is
+/// idempotent. `where` names the map in messages, as in "device 'disk'". Throws UsageError.
 Value apply_schema(const Schema& schema, const Value& given, std::string_view where,
                    const std::string& folder);
 
-/// The position in `types` of the one that the key `type` of `given` names. Throws UsageError.
+/// Returns the index of given["type"] in `types`. Throws UsageError.
 std::size_t find_type(const Value& given, std::span<const std::string_view> types, std::string_view where);
 
 /// The same, for a list of pointers to things with a `name`.
@@ -66,11 +66,11 @@ const Type& find_type(const Value& given, const std::vector<const Type*>& types,
     return *types[find_type(given, names, where)];
 }
 
-/// Option::least or Option::most, in the unit of its kind.
+/// Formats Option::least or Option::most in the unit of `kind`.
 std::string bound_text(OptionKind kind, std::uint64_t bound);
 
-/// `path` from `folder`, or from the current directory when `folder` is empty. A leading `~/` is the home
-/// folder.
+/// Resolves `path` against `folder`, or against the current directory if `folder` is empty. A leading `~/`
+/// means the home folder.
 std::string absolute_path(std::string_view path, const std::string& folder);
 
 /// " (did you mean 'directory'?)" for the nearest of `valid`, or a list of them all when none is near.

@@ -10,14 +10,13 @@ namespace {
 
 constexpr std::string_view hidden = "(hidden)";
 
-/// Whether a key or a flag of this name has a secret as its value. "sasl.password", "apiKey" and "--token"
-/// do.
+/// Whether a key or flag with this name holds a secret, as "sasl.password", "apiKey" and "--token" do.
 bool names_secret(std::string_view name) {
     // The last three are the names under which librdkafka takes keys and tokens.
     constexpr std::array marks{"password",      "passwd", "passphrase", "secret",           "token",
                                "credential",    "apikey", "accesskey",  "authkey",          "privatekey",
                                "authorization", "keypem", "jaasconfig", "oauthbearerconfig"};
-    // These say where the secret is kept.
+    // A name with one of these endings holds only the secret's location.
     constexpr std::array places{"file", "path", "location", "url"};
     std::string letters = lower_case(name);
     std::erase_if(letters, [](char letter) { return letter < 'a' || letter > 'z'; });
@@ -25,7 +24,7 @@ bool names_secret(std::string_view name) {
            std::ranges::none_of(places, [&](const char* place) { return letters.ends_with(place); });
 }
 
-/// Whether the word of a command that follows this one is a secret.
+/// Whether the next word of a command is a secret.
 bool announces_secret(std::string_view word) {
     const bool is_flag = word.starts_with('-') && word.find_first_of("=:") == word.npos;
     return (is_flag && (names_secret(word) || word == "--pass")) || word == "Bearer" || word == "Basic" ||
@@ -67,10 +66,10 @@ std::size_t secret_in(std::string_view word, std::string_view previous) {
     return word.npos;
 }
 
-/// Takes the words of a command in turn, whether they are the items of a list or stand in one text.
+/// Hides secrets in a command word by word, whether the command is a list or a single string.
 class WordFilter {
 public:
-    /// A secret may be quoted and hold spaces, so all of the text from its start on is hidden.
+    /// A secret may be quoted and contain spaces, so everything after its start is hidden.
     std::string hide(std::string_view text) {
         constexpr std::string_view spaces = " \t\r\n";
         std::string result;
@@ -98,7 +97,7 @@ Value filtered(const Value& given, bool is_secret, WordFilter& words) {
     if (given.is_map()) {
         Value map = Value::map();
         for (const Value::Entry& entry : given.entries()) {
-            // A device or a field may have any name, and is no secret for that.
+            // Users name devices and fields freely, so such a name does not imply a secret.
             const bool is_field = entry.value.has("offset") || entry.value.has("type");
             WordFilter own;
             map.append({entry.key, entry.key_place,

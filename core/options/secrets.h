@@ -4,8 +4,8 @@
 
 namespace weir {
 
-/// A configuration as it may be stored or shown. "(hidden)" stands for the value of each key whose name says
-/// that it is a password, a token or a private key, and for each password within a URL or a command.
+/// Returns a configuration that is safe to store or show. "(hidden)" replaces the value of each key named
+/// like a password, token or private key, and each password inside a URL or a command.
 Value without_secrets(const Value& configuration);
 
 }  // namespace weir

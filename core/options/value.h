@@ -23,17 +23,17 @@ struct Place {
     [[noreturn]] void fail(std::string_view message) const;
 };
 
-/// A pace: `per_second` frames, or bytes.
+/// A rate in frames or bytes per second.
 struct Rate {
     enum class Of { frames, bytes };
     Of of = Of::frames;
     double per_second = 0;
 };
 
-/// A tree of maps, lists and scalars: configuration on the way in, JSON on the way out.
+/// A tree of maps, lists and scalars. It holds parsed configuration, and data to be written as JSON.
 ///
-/// A scalar from YAML is always text, so that the key's own type decides how it is read: `as_count()` takes
-/// 16, "16", 0x10 and 1.6e1 alike. Every `as_` call throws UsageError, with the place, when it cannot.
+/// A scalar from YAML is always text, so that the key's type decides how it is read: `as_count()` accepts 16,
+/// "16", 0x10 and 1.6e1 alike. Every `as_` call throws UsageError, with the place, if the value does not fit.
 class Value {
 public:
     enum class Kind { null, flag, count, number, text, list, map };
@@ -50,7 +50,7 @@ public:
     static Value list();
     static Value map();
 
-    // Out of line, since inlining them at every use dominates the time to build.
+    // These are out of line because inlining them at every use dominates the build time.
     Value(const Value&);
     Value(Value&&) noexcept;
     Value& operator=(const Value&);
@@ -63,13 +63,13 @@ public:
     bool is_map() const { return kind_ == Kind::map; }
     bool is_scalar() const { return !is_null() && !is_list() && !is_map(); }
 
-    /// A map's value for `key`. Null when it is absent, or this is no map.
+    /// A map's value for `key`. Null if the key is absent or this is not a map.
     const Value& operator[](std::string_view key) const;
     /// Whether the key is there, even with a null value.
     bool has(std::string_view key) const;
-    /// A map's entries in the order written. Null has none; any other kind fails.
+    /// A map's entries in the order written. Null has none, and any other kind throws UsageError.
     const std::vector<Entry>& entries() const;
-    /// A list's items. Null has none, and any other value is a list of itself.
+    /// A list's items. Null has none, and any other value counts as a list of one.
     std::span<const Value> items() const;
 
     /// Adds or replaces a key, and returns the stored value. Null becomes a map.
@@ -105,7 +105,7 @@ public:
 
 private:
     void set_count(std::uint64_t count);
-    /// The text of a scalar. Anything else fails, as not being `wanted`.
+    /// The text of a scalar. Any other kind throws a UsageError that says `wanted` was expected.
     std::string scalar(std::string_view wanted) const;
 
     Kind kind_ = Kind::null;
@@ -123,7 +123,7 @@ struct Value::Entry {
     Value value;
 };
 
-/// One line with `indent` 0. Bytes that are not UTF-8 become U+FFFD.
+/// With `indent` 0 the result is one line. Bytes that are not UTF-8 become U+FFFD.
 std::string to_json(const Value& value, int indent = 0);
 
 /// Reads what to_json() wrote. Throws Error for anything else, also when it nests too deeply.

@@ -40,7 +40,7 @@ struct Decimal {
 };
 
 struct Unit {
-    /// In lower case, with a space on each side of each.
+    /// The unit's spellings in lower case, each with a space on both sides.
     std::string_view names;
     std::uint64_t factor;
 };
@@ -73,7 +73,7 @@ std::optional<std::uint64_t> look_up(std::span<const Unit> units, std::string_vi
     return std::nullopt;
 }
 
-/// The factor of `unit` when it is a prefix, or none, followed by one of `bases`.
+/// The factor of `unit`, if it consists of an optional prefix and one of `bases`.
 std::optional<std::uint64_t> prefixed(std::string_view unit, std::initializer_list<std::string_view> bases) {
     for (const std::string_view base : bases) {
         if (unit.ends_with(base)) {
@@ -93,7 +93,7 @@ unsigned digit_value(char c) {
     return lower >= 'a' && lower <= 'f' ? static_cast<unsigned>(lower - 'a' + 10) : 16;
 }
 
-/// Walks through one scalar, and fails at its place.
+/// Parses one scalar. Errors name the scalar's place.
 class Reader {
 public:
     Reader(const Value& value, std::string text, std::string_view wanted)
@@ -130,7 +130,7 @@ public:
         return number;
     }
 
-    /// A number with nothing after it, which must not look like one that other programs read differently.
+    /// Checks that nothing follows the number, and that other programs would not read it differently.
     void check_bare(const Decimal& number, bool whole) const {
         const std::string_view text = number.written;
         if (!done()) {
@@ -145,7 +145,7 @@ public:
         }
     }
 
-    /// All up to the next digit, without spaces.
+    /// Takes the text up to the next digit, without spaces.
     std::string unit() {
         std::string unit;
         for (skip_spaces(); !done() && digit_value(rest_[0]) >= 10 && rest_[0] != '.'; skip_spaces()) {
@@ -193,7 +193,7 @@ private:
     }
 
     unsigned take_base() {
-        // The digit tells the binary number 0b1 from the size 0B.
+        // A following digit distinguishes the binary number 0b1 from the size 0B.
         if (rest_.size() < 3 || rest_[0] != '0') {
             return 10;
         }
@@ -256,7 +256,7 @@ double byte_rate_factor(const Reader& reader, const std::string& unit) {
     if (!factor) {
         reader.refuse();
     }
-    // Only the case tells bits from bytes, so it counts only where the user has evidently minded it.
+    // Only letter case distinguishes bits from bytes. Trust it only if the user evidently chose it with care.
     const std::size_t b = lower.rfind('b');
     const bool binary = b != 0 && lower[b - 1] == 'i';
     if ((unit[b] == 'B' && !unit.ends_with("BPS")) || (binary && unit == lower)) {

@@ -175,7 +175,7 @@ bool YamlSource::is_open_quote(std::size_t offset) const {
 void YamlSource::split_lines(std::string_view utf8) {
     text_.reserve(utf8.size() + 1);
     for (std::size_t number = 0; !utf8.empty(); ++number) {
-        // Files that were joined with `cat` have a mark at the start of each.
+        // Files joined with `cat` each start with a byte order mark.
         utf8.remove_prefix(utf8.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
         const auto* end =
             std::find_if(utf8.begin(), utf8.end(), [](char c) { return c == '\n' || c == '\r'; });

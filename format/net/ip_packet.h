@@ -7,7 +7,7 @@
 
 namespace weir::format {
 
-/// What stands before a packet's IP header.
+/// The header that precedes a packet's IP header.
 enum class LinkLayer : std::uint8_t {
     /// With any number of VLAN tags.
     ethernet,
@@ -16,7 +16,7 @@ enum class LinkLayer : std::uint8_t {
     cooked_v2,
     /// The four-byte address family of BSD and Windows loopback devices.
     loopback,
-    /// Nothing.
+    /// No link header.
     ip,
 };
 
@@ -40,7 +40,7 @@ struct IpPacket {
     std::size_t length = 0;
     std::uint8_t protocol = 0;
 
-    /// Where a fragment's data belongs, and whether any comes behind it.
+    /// A fragment's offset in its datagram, and whether more fragments follow.
     std::size_t offset = 0;
     bool more = false;
     FragmentKey key;
@@ -58,7 +58,7 @@ inline bool is_vlan_type(std::uint16_t type) {
 }
 
 struct PlainDatagram {
-    /// The sender's 4 bytes of address lie this far before the payload.
+    /// The sender's IPv4 address starts this many bytes before the payload.
     static constexpr std::size_t sender_before = 16;
 
     ByteView payload;
@@ -66,7 +66,7 @@ struct PlainDatagram {
     std::uint16_t port;
 };
 
-/// The short way for what most boards send: a whole UDP datagram in IPv4 on Ethernet, with no tag or option.
+/// The fast path for most boards: an unfragmented UDP datagram in IPv4 on Ethernet, with no tag or option.
 inline std::optional<PlainDatagram> read_plain_datagram(ByteView frame) {
     constexpr std::size_t ip = 14;
     constexpr std::size_t udp = ip + 20;

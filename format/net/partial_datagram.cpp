@@ -35,7 +35,7 @@ std::uint64_t word_sum(ByteView bytes) {
     return sum + load<std::uint32_t>(rest.data());
 }
 
-/// The pseudo headers of IPv4 and IPv6 have the same sum, but for the length of the addresses.
+/// The IPv4 and IPv6 pseudo headers have the same sum, apart from their addresses.
 bool checksum_is_right(const FragmentKey& key, ByteView udp) {
     const std::array protocol{std::byte{0}, std::byte{udp_protocol}};
     const std::uint64_t sum = word_sum(key.addresses) + word_sum(protocol) +
@@ -147,7 +147,7 @@ void PartialDatagram::discard(std::size_t oldest) {
         if (gone.repeat) {
             continue;
         }
-        // A datagram may be discarded bit by bit. Only a block that goes for the second time shows another.
+        // A datagram may go piece by piece. Count another loss only when a block is discarded again.
         if (discarded_.none() || discarded_[gone.offset / block]) {
             discarded_.reset();
             ++*lost_;
@@ -166,7 +166,7 @@ void PartialDatagram::add(const IpPacket& fragment, const PartialDatagram* previ
     }
     follows_backwards_ = previous != nullptr && !previous->has_checksum_ && previous->came_backwards();
     if (const Fragment* copy = find_copy(fragment)) {
-        // It may also be the next datagram's, with the same bytes, so it counts as having come just now.
+        // The duplicate may belong to the next datagram, so treat it as the latest arrival.
         Fragment* const place = fragments_.data() + (copy - fragments_.data());
         std::rotate(place, place + 1, fragments_.data() + count_);
     } else {

@@ -7,11 +7,11 @@
 
 namespace weir::format {
 
-/// The fragments that have come under one FragmentKey, and the decision whether they are one datagram.
+/// Collects the fragments that share one FragmentKey, and decides whether they form one datagram.
 ///
-/// Many FPGA stacks give every datagram the same IP id, so what is left of one datagram can fill the holes of
-/// the next. A UDP checksum exposes that. Without one, the order must tell: a board sends its fragments
-/// in order, so a fragment that came before its first may be a leftover. The datagram is then `doubtful`
+/// Many FPGA stacks give every datagram the same IP id, so leftovers of one datagram can fill the holes of
+/// the next. A UDP checksum detects that. Without one, only the order can: a board sends its fragments in
+/// order, so a fragment that arrived before the first one may be a leftover. The datagram is then `doubtful`
 /// until the next fragment shows whether the board is still sending it.
 class PartialDatagram {
 public:
@@ -21,7 +21,7 @@ public:
 
     enum class State : std::uint8_t { open, doubtful, whole };
 
-    /// Makes it empty. Each datagram that it gives up on is added to `lost`, once.
+    /// Resets this object for `key`. Each datagram that it later abandons adds one to `lost`.
     void open(const FragmentKey& key, std::uint64_t& lost);
 
     const FragmentKey& key() const { return key_; }
@@ -31,12 +31,12 @@ public:
     /// `previous` is the last whole datagram of this key, if that is still known.
     void add(const IpPacket& fragment, const PartialDatagram* previous);
 
-    /// For a doubtful datagram: whether the fragment bears on it, or else is the start of another.
+    /// For a doubtful datagram: whether the fragment relates to it, instead of starting another.
     bool is_concerned(const IpPacket& fragment) const;
-    /// No further fragment will come for it. It becomes whole or empty.
+    /// Call it when no more fragments will come. The datagram becomes whole or empty.
     void settle();
 
-    /// Of a whole datagram. The data ends where the first fragment that was not captured in full does.
+    /// The datagram must be whole. The data stops at the first byte that was not captured.
     IpPacket packet() const;
 
 private:
@@ -47,7 +47,7 @@ private:
         bool more;
         /// The previous datagram had the same bytes there.
         bool same;
-        /// And that datagram differed from its own predecessor, so the network has probably repeated them.
+        /// As `same`, but that datagram differed from its predecessor, so this is probably a duplicate.
         bool repeat;
 
         bool clashes_with(const IpPacket& other) const;
@@ -71,16 +71,16 @@ private:
     std::uint64_t* lost_ = nullptr;
     State state_ = State::open;
     std::uint8_t protocol_ = 0;
-    /// The latest first fragment had one.
+    /// Whether the latest first fragment had a UDP checksum.
     bool has_checksum_ = false;
-    /// The previous datagram came backwards, and had no checksum to go by.
+    /// The previous datagram arrived in reverse order, and had no checksum.
     bool follows_backwards_ = false;
     std::size_t count_ = 0;
     FragmentKey key_;
-    /// The blocks that were discarded of the latest datagram that counted as lost.
+    /// The discarded blocks of the latest datagram that was counted as lost.
     std::bitset<(longest + 1) / block> discarded_;
-    // The arrays are left as they come, so that pages which are never used are never touched.
-    /// In the order in which they last came. None overlaps another.
+    /// Both arrays are left uninitialised, so that unused pages are never touched. The fragments are in order
+    /// of their latest arrival, and do not overlap.
     std::array<Fragment, (longest + 1) / block> fragments_;
     std::array<std::byte, longest + 1> data_;
 };

@@ -9,7 +9,7 @@ namespace {
 
 using State = PartialDatagram::State;
 
-/// The whole datagrams that are kept after the caller has had them.
+/// How many whole datagrams are remembered after the caller has taken them.
 constexpr std::size_t remembered = 16;
 constexpr std::size_t stored = Reassembler::capacity + remembered + 1;
 

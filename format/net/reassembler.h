@@ -11,11 +11,11 @@ namespace weir::format {
 
 class PartialDatagram;
 
-/// Joins the IP fragments of UDP datagrams, in any order and in fixed memory.
+/// Reassembles the IP fragments of UDP datagrams, in any order and in fixed memory.
 ///
-/// It gives up on a datagram when another needs its room, when a fragment or the checksum contradicts it, or
-/// when it has waited too long: ids are only 16 bits in IPv4, so an old fragment would soon join the wrong
-/// datagram. Call next() until it gives nothing after each packet, and after finish().
+/// It abandons a datagram when another needs its room, when a fragment or the checksum contradicts it, or on
+/// a timeout. The timeout matters because IPv4 ids have only 16 bits, so an old fragment would soon join the
+/// wrong datagram. After each packet, and after finish(), call next() until it returns nothing.
 class Reassembler {
 public:
     /// The most datagrams that wait at once.
@@ -29,7 +29,7 @@ public:
 
     struct Joined {
         IpPacket packet;
-        /// That of its latest fragment.
+        /// The arrival time of the latest fragment.
         WallTime arrival = 0;
     };
 
@@ -56,7 +56,7 @@ public:
         }
     }
 
-    /// No more will come, so whatever waits becomes whole or is given up.
+    /// Call it at the end of the input. Each waiting datagram becomes whole or is abandoned.
     void finish();
 
     bool has_next() const { return given_ != whole_.size(); }
@@ -67,7 +67,6 @@ public:
     std::size_t waiting() const { return waiting_.size(); }
     /// Whether one of them has all its fragments, and becomes whole unless the next packets contradict it.
     bool has_doubtful() const { return doubtful_ != 0; }
-    /// Datagrams that it gave up on.
     std::uint64_t abandoned() const { return abandoned_; }
 
 private:
@@ -91,7 +90,7 @@ private:
     /// The one that has waited longest comes first.
     std::vector<Entry> waiting_;
     std::size_t doubtful_ = 0;
-    /// Oldest first. The first `given_` have gone to the caller, and are kept to recognise their repeats.
+    /// Oldest first. The first `given_` have been returned to the caller, and remain to detect duplicates.
     std::vector<Entry> whole_;
     std::size_t given_ = 0;
     std::uint64_t packets_ = 0;

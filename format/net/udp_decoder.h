@@ -12,7 +12,7 @@ namespace weir::format {
 struct UdpDatagram {
     /// Without the link's padding. If `cut`, only the start of it.
     ByteView payload;
-    /// That of the packet which made it whole.
+    /// The arrival time of the packet that completed it.
     WallTime arrival = 0;
     /// The port that it was sent to.
     std::uint16_t port = 0;
@@ -21,31 +21,30 @@ struct UdpDatagram {
     IpAddress sender;
 };
 
-/// Turns a link's packets into UDP datagrams, over IPv4 and IPv6. It allocates nothing once it is made. One
-/// thread uses it.
+/// Turns a link's packets into UDP datagrams, over IPv4 and IPv6. It does not allocate after construction.
+/// One thread uses it.
 ///
-/// It verifies the checksum only of a datagram that it has reassembled. That of a whole packet is wrong in a
-/// capture from the sending host, whose NIC fills it in later.
+/// It verifies the checksum only of reassembled datagrams. An unfragmented packet that was captured on the
+/// sending host has a wrong checksum, because the NIC fills it in later.
 class UdpDecoder {
 public:
-    /// The first datagram that `packet` holds or completes, or nothing for any other traffic. There may be
-    /// more, so call next() until it gives nothing. A payload lies in `packet`, or for a reassembled datagram
-    /// in this object until the next packet.
+    /// The first datagram that `packet` holds or completes, or nothing for other traffic. There may be more,
+    /// so call next() until it returns nothing. The payload points into `packet`. A reassembled payload
+    /// points into this object, and is valid until the next packet.
     std::optional<UdpDatagram> decode(LinkLayer link, ByteView packet, WallTime arrival);
     std::optional<UdpDatagram> next();
     bool has_next() const { return fragments_.has_next() || whole_.has_value(); }
 
-    // After each of these, too, call next() until it gives nothing.
-    /// Lets fragments time out while no packet comes, or while packets pass it by.
+    /// Lets fragments time out while no packet reaches decode(). Then call next() until it returns nothing.
     void expire(WallTime time) { fragments_.expire(time); }
-    /// No more will come. Afterwards no fragment waits.
+    /// Settles all waiting fragments at the end of the input. Then call next() until it returns nothing.
     void finish() { fragments_.finish(); }
 
     const Reassembler& fragments() const { return fragments_; }
 
 private:
     Reassembler fragments_;
-    /// A datagram in one packet, which stands behind those that have been reassembled.
+    /// An unfragmented datagram, which next() returns after the reassembled ones.
     std::optional<UdpDatagram> whole_;
 };
 

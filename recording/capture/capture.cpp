@@ -180,7 +180,7 @@ std::string CaptureReader::nothing_found(bool matched) const {
         return fmt::format("no datagram was sent to udp_port {}. {}", udp_port_.value_or(0),
                            ports_text(ports_));
     }
-    // Where all were cut, the format is not to blame.
+    // If every datagram was truncated, the format is not the problem.
     return given_ == cut_ ? "" : "no datagram matches the format. " + ports_text(ports_);
 }
 

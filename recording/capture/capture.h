@@ -15,7 +15,7 @@ namespace weir::recording {
 /// cannot be read.
 bool is_capture(const std::string& path);
 
-/// The packets of such a file. Throws Error when it cannot be read or is no capture.
+/// Opens a capture. Throws Error if the file cannot be read or is not a capture.
 std::unique_ptr<PacketFile> open_capture(const std::string& path);
 
 /// How many datagrams went to each UDP port.
@@ -31,15 +31,15 @@ std::string ports_text(const PortCounts& ports);
 ///     for (const auto& warning : reader.warnings(found_a_frame)) { ... }
 class CaptureReader {
 public:
-    /// A place in the file, from which another reader gives the same datagrams.
+    /// A position in the file, from which another reader returns the same datagrams.
     struct Position {
-        /// The last place at which no fragment was waiting, and the steps made since.
+        /// The last position at which no fragment was waiting, and the number of steps since.
         PacketFile::Position file;
         std::uint64_t packets = 0;
     };
 
-    /// With `udp_port` it gives only what was sent to that port. Throws Error when the file cannot be read or
-    /// is no capture.
+    /// With `udp_port`, it returns only datagrams sent to that port. Throws Error if the file cannot be read
+    /// or is not a capture.
     explicit CaptureReader(const std::string& path, std::optional<std::uint16_t> udp_port = {});
     ~CaptureReader();
 
@@ -47,31 +47,31 @@ public:
     /// or damaged ends there, with a warning.
     std::optional<format::UdpDatagram> next();
 
-    /// Like next(), but reads at most one packet, so nothing means the end only if ended().
+    /// Like next(), but reads at most one packet. An empty result means the end only if ended() is true.
     std::optional<format::UdpDatagram> step();
     bool ended() const { return ended_; }
 
     /// Once it has ended: whether the file ends inside a packet, and whether it has any other flaw.
     bool is_cut() const { return file_->is_only_cut(); }
     bool is_damaged() const { return !file_->flaw().empty() && !is_cut(); }
-    /// The datagrams that were left out as their IP fragments were missing or wrong.
+    /// The datagrams lost to missing or wrong IP fragments.
     std::uint64_t lost_in_fragments() const { return decoder_.fragments().abandoned(); }
-    /// Once it has ended: whether one of those came before the first whole datagram or after the last.
+    /// Once it has ended: whether such a loss came before the first whole datagram or after the last.
     bool lost_at_an_end() const {
         return (began_unfinished_ && lost_in_fragments() != 0) || lost_in_fragments() > unfinished_;
     }
 
     Position position() const { return position_; }
-    /// For a reader that has read nothing yet. ports() and warnings() then cover only the rest. It returns at
-    /// once, and leaves to step() what must be read to get there.
+    /// Call it only before the first read. ports() and warnings() then cover only the rest of the file. It
+    /// returns at once, and step() does any reading needed to reach the position.
     void seek(const Position& position);
 
-    /// Every port so far, also those that `udp_port` leaves out.
+    /// Every port seen so far, including those that `udp_port` filters out.
     const PortCounts& ports() const { return ports_; }
 
-    /// What the user should know once the file is read, each a line that starts with the path: a cut or
-    /// damaged file, a short snap length, lost fragments, an unknown link type, or nothing to read.
-    /// `matched` is whether any datagram fitted the format.
+    /// Warnings for the user once the file is read, each a line that starts with the path. They cover a cut
+    /// or damaged file, a short snap length, lost fragments, an unknown link type, and finding nothing to
+    /// read. `matched` says whether any datagram fitted the format.
     std::vector<std::string> warnings(bool matched) const;
 
 private:
@@ -88,16 +88,15 @@ private:
     bool ended_ = false;
 
     bool gzipped_ = false;
-    /// After seek(): it has yet to reach `position_.file`, and then to feed the decoder so many packets
-    /// again.
+    /// After seek(), the reader first skips to `position_.file`, and then repeats `repeating_` steps.
     bool passing_ = false;
     std::uint64_t repeating_ = 0;
 
     PortCounts ports_;
     bool from_start_ = true;
     std::uint64_t given_ = 0;
-    /// The datagrams that were lost or still waited when the latest was given, and whether any did at the
-    /// first.
+    /// How many datagrams were lost or incomplete when the latest was returned, and whether any were when the
+    /// first was returned.
     std::uint64_t unfinished_ = 0;
     bool began_unfinished_ = false;
     std::uint64_t cut_ = 0;

@@ -46,7 +46,7 @@ public:
             }
         }
         for (const auto& [number, port] : ports) {
-            // A port on which nothing fits is not the board's, unless that holds for all.
+            // A port on which nothing fits the format is not the board's, unless nothing fits on any port.
             if (port.framed != 0 || census_.frames == 0) {
                 of_board_.framed += port.framed;
                 of_board_.malformed += port.malformed;

@@ -26,7 +26,7 @@ struct InputFile::Gzip {
 
     z_stream stream{};
     std::array<std::byte, 64 * kib> packed;
-    /// The file's offset behind what is in `packed`.
+    /// The file offset just after the data in `packed`.
     std::uint64_t fetched = 0;
     bool ended = false;
     bool damaged = false;
@@ -44,7 +44,7 @@ InputFile::InputFile(const std::string& path)
     }
     ::posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_SEQUENTIAL);
     if (starts_member(0)) {
-        // Chance data breaks the rules of deflate within a few hundred bytes.
+        // Random data breaks the rules of deflate within a few hundred bytes.
         std::array<std::byte, 4 * kib> trial;
         rewind();
         const std::size_t size = unpack(trial);
@@ -122,7 +122,7 @@ std::size_t InputFile::unpack(ByteSpan into) {
         const int result = ::inflate(&stream, Z_NO_FLUSH);
         done += room - stream.avail_out;
         if (result == Z_STREAM_END) {
-            // Members follow one another in the output of cat and bgzip.
+            // The output of cat and bgzip has several gzip members in a row.
             const std::uint64_t next = gzip_->fetched - stream.avail_in;
             gzip_->ended = !starts_member(next);
             if (gzip_->ended && !is_zero_from(next)) {

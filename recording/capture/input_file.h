@@ -8,10 +8,10 @@
 
 namespace weir::recording {
 
-/// The content of a regular file, unpacked if it is gzipped.
+/// The content of a regular file, decompressed if it is gzipped.
 ///
-/// A raw stream may start with gzip's signature by chance, so a file counts as gzipped only if its start
-/// also unpacks without an error, or if all of its header is as gzip writes it.
+/// A raw stream may start with gzip's signature by chance. A file therefore counts as gzipped only if its
+/// start also decompresses without error, or its whole header is as gzip writes it.
 class InputFile {
 public:
     /// Throws Error, with the path, when it is no regular file or cannot be read.
@@ -21,7 +21,7 @@ public:
     /// Fills `into`, and returns less only at the end. Throws Error when the system cannot read.
     std::size_t read(ByteSpan into);
 
-    /// These count unpacked bytes. In a gzipped file, seek() unpacks all that lies before `offset`.
+    /// Offsets count decompressed bytes. In a gzipped file, seek() decompresses everything before `offset`.
     std::uint64_t offset() const { return offset_; }
     void seek(std::uint64_t offset);
 

@@ -83,7 +83,7 @@ private:
 
     /// A garbled length can also point past the end of the file, but leaves a header that contradicts itself.
     bool has_false_record() {
-        // Going back in a gzipped file unpacks it again, which must not stop the readout's heartbeat.
+        // Seeking back decompresses the file again, which could delay the readout's heartbeat for too long.
         if (input_->gzipped() && record_start_ > 64 * mib) {
             return false;
         }

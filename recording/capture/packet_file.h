@@ -34,7 +34,7 @@ public:
 
     virtual ~PacketFile() = default;
 
-    /// Nothing at the end, also at an early one. Throws Error when the system cannot read.
+    /// Returns nothing at the end, even a premature one. Throws Error on an I/O error.
     virtual std::optional<Packet> next() = 0;
     virtual Position position() const = 0;
     virtual void seek(const Position& position) = 0;
@@ -49,7 +49,7 @@ protected:
     bool only_cut_ = false;
 };
 
-/// `input` stands at its start.
+/// `input` must be positioned at its start.
 std::unique_ptr<PacketFile> open_pcap(std::unique_ptr<InputFile> input);
 std::unique_ptr<PacketFile> open_pcapng(std::unique_ptr<InputFile> input);
 

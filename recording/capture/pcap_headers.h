@@ -6,7 +6,7 @@
 #include "core/clock.h"
 #include "core/endpoint.h"
 
-// What it takes to write UDP datagrams as a pcap file, with Ethernet framing and nanosecond times.
+// The headers for writing UDP datagrams to a pcap file, with Ethernet framing and nanosecond times.
 
 namespace weir::recording {
 
@@ -15,8 +15,8 @@ inline constexpr std::size_t longest_udp_payload = 65507;
 
 std::array<std::byte, 24> pcap_file_header();
 
-/// All that stands before a payload of `size` bytes, sent to `port` of 192.0.2.2. It comes from the last
-/// four bytes of `sender`, or without one from 192.0.2.1.
+/// The headers that precede a payload of `size` bytes, sent to `port` of 192.0.2.2. The source address is the
+/// last four bytes of `sender`, or 192.0.2.1 if that is empty.
 std::array<std::byte, 58> pcap_datagram_header(std::size_t size, std::uint16_t port, WallTime arrival,
                                                const IpAddress& sender = {});
 

@@ -94,7 +94,7 @@ private:
         position_.offset = offset;
     }
 
-    /// Whether `size` unread bytes can be had. If not, the file has ended.
+    /// Makes `size` unread bytes available. Returns false if the file ends first.
     bool fetch(std::size_t size) {
         if (unread_.size() >= size) {
             return true;
@@ -119,8 +119,8 @@ private:
         return false;
     }
 
-    /// Whether the block that seems to pass the end of the file has its closing length before that. Then it
-    /// is the opening length that is wrong.
+    /// For a block that seems to run past the end of the file: whether its closing length comes earlier. If
+    /// so, its opening length is wrong.
     bool ends_earlier() const {
         constexpr std::size_t captured_at = 20;
         constexpr std::size_t packet_frame = 32;

@@ -16,8 +16,8 @@ struct ExportedStream {
 
 /// What lib/weir/hdf5.so offers.
 struct Hdf5Module {
-    /// Writes the file that docs/hdf5.md describes, and returns the number of frames in it. It surveys the
-    /// recording. `path` appears only once it is whole. Throws Error.
+    /// Writes the file that docs/guide/hdf5.md describes, and returns the number of frames in it. It also
+    /// runs Recording::survey(). `path` appears only once the file is complete. Throws Error.
     std::uint64_t (*write)(const Recording& recording, const std::vector<ExportedStream>& streams,
                            const std::string& path);
 };

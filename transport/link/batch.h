@@ -16,20 +16,19 @@ enum class HandleKind : std::uint32_t {
     uniform,
     /// `offset` points to `count` FrameEntry records.
     table,
-    /// No frames: `bytes` bytes at `offset` that tell of the stream itself. `first` is the note's serial.
-    /// One with no bytes is a tick: it only says that the sender has got as far as `arrival`.
+    /// A note, which has no frames: `bytes` bytes at `offset` that describe the stream. `first` is its serial
+    /// number. An empty note is a tick, which only says that the sender has reached the time `arrival`.
     note,
-    /// `count` frames compressed together into `bytes` bytes at `offset`, by the codec in `stride`. `length`
-    /// is that of
-    /// the longest. Only a recording's reader takes them apart.
+    /// `count` frames compressed together into `bytes` bytes at `offset`. `stride` holds the codec, and
+    /// `length` the length of the longest frame. Only the reader of a recording unpacks them.
     packed,
 };
 
-/// The `length` of a note that carries what a board sent besides its frames. Other notes have 0 there.
+/// The `length` field of a note that carries a board's bytes outside any frame. In other notes it is 0.
 enum class UnframedNeed : std::uint32_t {
     /// Padding and borders, which mean nothing without the stream's frames.
     with_frames = 1,
-    /// It has data that fits no frame, which must be stored also where frames are made into other ones.
+    /// Data that fits no frame. It must be stored even where a stage turns the frames into other frames.
     always = 2,
 };
 
@@ -42,7 +41,7 @@ struct FrameEntry {
 };
 static_assert(sizeof(FrameEntry) == 16);
 
-/// Names a run of frames with consecutive numbers, in one pool.
+/// Refers to a range of consecutively numbered frames in one pool.
 struct Handle {
     /// The number of the first frame in its stream.
     std::uint64_t first = 0;
@@ -55,13 +54,13 @@ struct Handle {
     std::uint32_t count = 0;
     std::uint32_t length = 0;
     std::uint32_t stride = 0;
-    /// Which of the link's attached origins has the pool and the stream.
+    /// Identifies the attached Origin that has the pool and the stream.
     std::uint32_t origin = 0;
     HandleKind kind = HandleKind::uniform;
 };
 static_assert(sizeof(Handle) == 56 && offsetof(Handle, bytes) == 32 && offsetof(Handle, kind) == 52);
 
-/// Whether all that the handle itself points to lies in a pool of that size.
+/// Whether the memory that the handle points to lies inside the pool. A table's rows are not checked.
 constexpr bool fits(const Handle& handle, std::uint64_t pool_size) {
     if (handle.offset > pool_size || handle.count > max_handle_frames) {
         return false;
@@ -95,7 +94,7 @@ struct StreamInfo {
     std::string stage;
 };
 
-/// Stands for a batch that a device has taken and not yet completed.
+/// Identifies a batch that a device has received and not yet completed.
 struct Receipt {
     std::uint64_t link = 0;
     std::uint32_t ticket = 0;
@@ -111,8 +110,8 @@ public:
         : stream_(&stream), branch_(branch), pool_(pool), handle_(handle) {}
 
     const StreamInfo& stream() const { return *stream_; }
-    /// Tells apart the copies of a stream that reach one device by different lanes. A key that comes twice on
-    /// one branch is a resend.
+    /// Distinguishes copies of a stream that reach one device through different lanes. A key that arrives
+    /// twice on the same branch is a resend.
     std::uint64_t branch() const { return branch_; }
     const Handle& handle() const { return handle_; }
 
@@ -143,15 +142,15 @@ public:
     bool is_note() const { return handle_.kind == HandleKind::note; }
     ByteView note() const { return pool_.subspan(handle_.offset, handle_.bytes); }
 
-    /// A note with bytes of the board: see format/unframed.h. Like a frame, it is data that one receiver of
-    /// a lane gets, and that no later note replaces.
+    /// Whether this note carries raw bytes from the board: see format/unframed.h. Like a frame, such a note
+    /// goes to one receiver of a lane, and no later note replaces it.
     bool is_unframed() const { return is_note() && handle_.length != 0; }
     bool is_always_needed() const {
         return is_note() && handle_.length == static_cast<std::uint32_t>(UnframedNeed::always);
     }
 
     bool is_tick() const { return is_note() && handle_.bytes == 0; }
-    /// A tick that stands for this batch.
+    /// A tick with this batch's arrival time.
     Batch tick() const {
         return {*stream_, branch_, pool_, {.arrival = handle_.arrival, .kind = HandleKind::note}};
     }
@@ -159,7 +158,7 @@ public:
     bool is_packed() const { return handle_.kind == HandleKind::packed; }
     ByteView packed() const { return note(); }
 
-    /// The `count` frames from `index` on; at least one, and of a packed batch all.
+    /// The `count` frames from `index` on. `count` must not be 0, and a packed batch cannot be split.
     Batch slice(std::uint32_t index, std::uint32_t count) const;
 
 private:

@@ -24,7 +24,7 @@ Handle copy_batch(const Batch& batch, ByteSpan pool, ByteCount offset) {
     const ByteCount end = next + batch.bytes();
     for (std::uint32_t i = 0; i < batch.size(); ++i) {
         ByteView frame = batch.frame(i);
-        // A table that adds up to more than its handle says must not take us past the room that was found.
+        // Stay inside the reserved space, even if the table's rows add up to more than the handle says.
         frame = frame.first(std::min<ByteCount>(frame.size(), end - next));
         copy_bytes(frame, pool.data() + next);
         if (table) {

@@ -78,7 +78,7 @@ void Inputs::drop(Input& input) {
     if (!input.link->fault().empty()) {
         links_.on_fault(static_cast<ConnectionId>(input.id >> position_bits), input.link->fault());
     }
-    // Whoever is upstream of the dead sender will send all of this again, so nothing of it needs finishing.
+    // The devices upstream of the dead sender will resend all of this, so its tickets need no completion.
     input.id = 0;
     input.open = 0;
     input.socket_watch.reset();
@@ -109,12 +109,12 @@ bool Inputs::receive_from(Input& input, Delivery& delivery) {
 std::pair<std::size_t, Instant> Inputs::next_in_time() const {
     std::pair<std::size_t, Instant> next{0, never};
     bool known = true;
-    // Equal times go in turn. A sender that feeds two of the inputs would otherwise wait for credit on one,
-    // while this device waits for more on the other.
+    // Break ties round-robin. Otherwise a sender that feeds two inputs could wait for credit on one, while
+    // this device waits for data on the other.
     for (std::size_t step = 0; step < inputs_.size(); ++step) {
         const std::size_t at = (turn_ + step) % inputs_.size();
         const Input& input = inputs_[at];
-        // In this order: a sender says `draining` only after its last handle.
+        // Read the state before the ring, because a sender sets `draining` only after its last handle.
         const bool over = input.live() ? input.link->state().draining : input.ended;
         if (!input.live() || !input.link->has_handle()) {
             // Its next handle is no earlier than its last.

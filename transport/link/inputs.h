@@ -7,52 +7,53 @@
 
 namespace weir::transport {
 
-/// All the incoming links of a device, taken in turn. One thread uses it.
+/// All the incoming links of a device, read round-robin. One thread uses it.
 class Inputs {
 public:
     struct Delivery {
         LinkReceiver::Received received;
         Receipt receipt;
         EdgeIndex edge;
-        /// In a deterministic run: what next_time() was.
+        /// In a deterministic run, the value of next_time() for this handle.
         Instant time;
     };
 
-    /// `on_retire` hears of each origin whose handles no longer count, just before its pool closes.
+    /// `on_retire` is called for each origin whose handles no longer count, just before its pool closes.
     Inputs(const LinkContext& links, std::function<void(const Origin&)> on_retire);
 
     /// Replaces the edge's connection, if it had one.
     void connect(EdgeIndex edge, Fd socket, ConnectionId connection);
-    /// The edge's sender has finished for good.
+    /// Call it when the edge's sender has finished and will not restart.
     void end(EdgeIndex edge);
 
     /// Takes the next handle, or returns false. Its batch is valid until the next call.
     bool receive(Delivery& delivery);
 
-    /// In a deterministic run: the recorded time of the next handle, or `never` while it cannot be told which
-    /// is next.
+    /// In a deterministic run, the recorded time of the next handle, or `never` until that handle is known.
     Instant next_time() const { return next_in_time().second; }
 
-    /// Gives a ticket back. Nothing happens if its sender has gone since.
+    /// Completes a ticket. Does nothing if its sender has disconnected since.
     void complete(const Receipt& receipt, std::span<const Outcome> outcomes);
     void complete(const Receipt& receipt, Fate fate);
-    /// For a gateway that publishes: all the frames are delivered but these.
+    /// For a publishing gateway. Frames beyond the two drop counts are completed as delivered.
     void complete_with_drops(const Receipt& receipt, std::uint32_t queue_full, std::uint32_t no_subscriber);
     /// The first `delivered` frames are delivered, and the others are Fate::returned.
     void give_back(const Receipt& receipt, std::uint32_t delivered);
 
-    /// Shows the completions to the senders.
+    /// Makes the completions visible to the senders.
     void flush();
 
-    /// `draining` when every sender is and all is taken; `starved` when any is; `stalled` when all
-    /// is taken, and every sender that has not finished is stalled or restarting.
+    /// The senders' combined state:
+    /// - `draining` if every sender is draining and no handle is unread;
+    /// - `starved` if any sender is starved;
+    /// - `stalled` if no handle is unread, and every unfinished sender is stalled or restarting.
     LinkState state() const;
     bool all_ended() const;
     bool any_connected() const;
-    /// Whether flush() must be called again soon, though no bell may ring.
+    /// Whether flush() must be called again soon, even without a wake-up.
     bool has_backlog() const;
 
-    /// The caller must look at has_handle() and state() after this, and before it waits.
+    /// The caller must check has_handle() and state() after this call, before it waits.
     void prepare_to_sleep();
     bool has_handle() const;
     void wake_up();
@@ -70,7 +71,7 @@ private:
         Waiter::Watch bell_watch;
         std::uint64_t open = 0;
         bool ended = false;
-        /// The latest arrival that it has shown.
+        /// The latest arrival time seen on this input.
         Instant time{};
 
         bool live() const { return static_cast<bool>(bell_watch); }

@@ -94,26 +94,25 @@ public:
     bool starved() const override { return !ready(); }
 
 private:
-    /// One handle of a job. It has a hold on the job.
+    /// One handle of a pending batch. It has a hold on that batch.
     struct Part {
         Handle handle;
         PendingId job = 0;
     };
 
-    /// The jobs that a dead receiver had open. Processes below it may still be reading their frames.
+    /// The batches that a dead receiver had open. Processes downstream may still be reading their frames.
     struct Lease {
         Fd pipe;
         Waiter::Watch watch;
         std::vector<PendingId> jobs;
     };
 
-    /// Whether the handle is for one certain peer. Frames and unframed notes go to any that has room.
+    /// Whether the handle must go to a specific peer. Frames and unframed notes normally go to any with room.
     bool is_bound(const Handle& handle) const {
         return in_turn_ || (handle.kind == HandleKind::note && handle.length == 0);
     }
 
-    /// Every receiver has failed for good. The frames are then counted as dropped, so that other lanes can
-    /// drain.
+    /// Whether every receiver has failed permanently. Frames are then dropped, so that other lanes drain.
     bool stranded() const { return std::ranges::all_of(peers_, &Peer::given_up); }
 
     std::size_t room(std::size_t at) const override {
@@ -171,8 +170,8 @@ private:
         });
     }
 
-    /// The receiver has stored only the first frames of `part`, if any. The others wait for whichever
-    /// receiver has room. Returns false if the outcomes cannot be right.
+    /// Handles a receiver that stored only the first frames of `part`, if any. The rest are queued for any
+    /// receiver with room. Returns false if the outcomes are invalid.
     bool take_back(std::size_t at, Part part, std::span<const Outcome> outcomes) {
         const Outcome& stored = outcomes.front();
         const EdgeIndex edge = peers_[at]->index();
@@ -194,8 +193,8 @@ private:
         return true;
     }
 
-    /// The receiver is gone. What it completed stands. The rest is sent again at once, but stays pinned, and
-    /// incomplete upstream, until the lease closes: a timeout never frees memory.
+    /// Handles a receiver that has gone. Its completions stay valid, and its open handles are resent at once.
+    /// They stay pinned, and incomplete upstream, until the lease closes. A timeout never frees memory.
     void lose(std::size_t at) {
         reap(at);
         const std::vector<Ticket> open = peers_[at]->link().open_tickets();
@@ -210,7 +209,7 @@ private:
             lease->jobs.push_back(part.job);
             (is_bound(part.handle) ? bound_[at] : backlog_).push_front(part);
         }
-        // With no event asked for, only the closing of the last write end counts, and not bytes in the pipe.
+        // Wait only for the last write end to close. Bytes written to the pipe must not end the lease.
         lease->watch = waiter_.watch(
             lease->pipe.get(), [this, lease] { end_lease(lease); }, POLLHUP);
     }
@@ -272,7 +271,7 @@ public:
             }
             return;
         }
-        // Death from here until the copy completes: the ledger finds it offered, and without an outcome.
+        // If we die between here and the copy's completion, the ledger shows it as offered with no outcome.
         const std::size_t at = pick();
         edges_[at]->offer(*peers_[at], batch);
         pending_.add(job, {batch.size(), peers_[at]->index(), Fate::offered});

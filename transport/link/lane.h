@@ -11,20 +11,20 @@ namespace weir::transport {
 
 using PendingId = std::uint32_t;
 
-/// Hears of finished jobs. It must not open one.
+/// Is told when a pending batch is done. batch_done() must not open another.
 class BatchListener {
 public:
     virtual ~BatchListener() = default;
     virtual void batch_done(const Receipt& receipt, std::span<const Outcome> outcomes) = 0;
 };
 
-/// The handles that a device is sending on. A job is done when nothing holds it any more: no open ticket, no
-/// part that waits for credit, and no lease of a dead receiver. Only then may its memory be used again.
+/// The batches that a device is sending on. Open tickets, parts that wait for credit and leases of dead
+/// receivers each hold a batch. Once no hold is left, the batch is done and its memory may be reused.
 class PendingBatches {
 public:
     explicit PendingBatches(BatchListener& listener) : listener_(listener) {}
 
-    /// The caller has the one hold on the new job.
+    /// Opens a pending batch with one hold, which belongs to the caller.
     PendingId open(const std::shared_ptr<Origin>& origin, const Receipt& receipt) {
         if (free_.empty()) {
             free_.push_back(static_cast<PendingId>(pending_.size()));
@@ -35,7 +35,7 @@ public:
         Job& job = pending_[id];
         job.holds = 1;
         job.receipt = receipt;
-        // A finished job keeps its origin, which is nearly always the next one's too.
+        // A recycled entry keeps its origin, because the next batch nearly always has the same one.
         if (job.origin != origin) {
             job.origin = origin;
         }
@@ -80,32 +80,32 @@ private:
     std::vector<PendingId> free_;
 };
 
-/// A set of edges from one device, of which each frame or unframed note takes exactly one, and each other
-/// note takes all.
+/// A set of edges from one device. Each frame or unframed note goes along exactly one edge. Every other note
+/// goes along all of them.
 class Lane {
 public:
     virtual ~Lane() = default;
 
-    /// Whether a send() now would not have to wait.
+    /// Whether send() would send at once.
     virtual bool ready() const = 0;
-    /// Sends the batch, or keeps it until it can. It comes from the job's origin.
+    /// Sends the batch, or queues it until there is credit. It must come from the pending batch's origin.
     virtual void send(PendingId job, const Batch& batch) = 0;
-    /// Takes completions and sends what was waiting. Returns whether anything moved.
+    /// Processes completions and sends queued handles. Returns whether it made progress.
     virtual bool poll() = 0;
-    /// Its handles are not to be read or sent any more.
+    /// After this call, the origin's handles must not be read or sent.
     virtual void retire(const Origin& origin) = 0;
 
     /// Handles that wait for credit.
     virtual std::size_t waiting() const = 0;
-    /// Whether the receivers should hurry for this lane's own sake.
+    /// Whether this lane is short of room, so that its receivers should complete their tickets soon.
     virtual bool starved() const = 0;
-    /// The run is over: counts the copies that are still open as dropped.
+    /// Counts the copies that are still open as dropped. Call it at the end of the run.
     virtual void abandon_copies() {}
 
     const std::vector<std::unique_ptr<Peer>>& peers() const { return peers_; }
 
 protected:
-    /// The position of the peer with the most credit, in turn on a tie. It may have none.
+    /// The index of the peer with the most credit, which may be none. Ties go round-robin.
     std::size_t pick() {
         std::size_t best = turn_;
         for (std::size_t i = turn_ + 1; i < turn_ + peers_.size(); ++i) {
@@ -126,8 +126,8 @@ private:
     std::size_t turn_ = 0;
 };
 
-/// A lane whose `when_full` is `block`: no frame is lost, also when a receiver dies. `tag` is mixed into the
-/// branch of all that it sends, unless it is 0.
+/// A lane whose `when_full` is `block`. It loses no frame, even if a receiver dies. A non-zero `tag` is mixed
+/// into the branch of everything that it sends.
 std::unique_ptr<Lane> make_blocking_lane(const LinkContext& links, std::span<const EdgeIndex> edges,
                                          PendingBatches& jobs, std::uint64_t tag);
 

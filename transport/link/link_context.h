@@ -13,7 +13,8 @@ namespace weir::transport {
 /// Numbers the connections of a node, from 1. An edge gets a new one whenever either of its devices restarts.
 using ConnectionId = std::uint32_t;
 
-/// A device's place in its node. All that it refers to outlives the device's inputs and outputs.
+/// What a device's links need to know about the node. Everything that it refers to must outlive the device's
+/// inputs and outputs.
 struct LinkContext {
     const Topology& topology;
     DeviceIndex self;
@@ -22,11 +23,11 @@ struct LinkContext {
     std::span<SocketCounters> out_sockets;
     /// The tally of copies on lossy edges: tallied_fates counters for each edge of the node.
     std::span<Counter> copies;
-    /// The peer on that connection broke the protocol, and has been cut off.
+    /// Called when a peer breaks the protocol and is disconnected.
     std::function<void(ConnectionId connection, std::string_view fault)> on_fault;
-    /// What each device gets, and in which order, must not depend on timing. `push` then goes in turn, and
-    /// inputs are merged by time of arrival. A sender that gives an edge no frames sends ticks, so that no
-    /// merge waits for it.
+    /// If set, timing must not affect what each device receives, or in which order. `push` then goes
+    /// round-robin, and inputs are merged by arrival time. A sender sends ticks on the edges that get no
+    /// frames, so that no merge waits for them.
     bool deterministic = false;
 };
 

@@ -12,16 +12,16 @@
 
 namespace weir::transport {
 
-/// Names an open handle on one link: below the link's credit, and used again once it has completed.
+/// Identifies an open handle on one link. It is less than the link's credit, and is reused after completion.
 using Ticket = std::uint32_t;
 
-/// What a sender says of itself. These are states and not messages, so no receiver can miss one.
+/// The sender's state. It is shared as flags instead of messages, so that a receiver cannot miss it.
 struct LinkState {
     /// Nothing new will come, only resends.
     bool draining = false;
     /// The sender, or one upstream of it, is short of credit or slots.
     bool starved = false;
-    /// The sender is paused or held back, or all of its own senders are. Its silence says nothing of a board.
+    /// The sender is paused or blocked, or all of its own senders are. The board may still have data.
     bool stalled = false;
 
     bool operator==(const LinkState&) const = default;
@@ -33,7 +33,7 @@ struct LinkState {
 
 namespace link {
 
-/// The index is in the entry's own cache line, so a handle crosses between cores as one line.
+/// One entry of the submit ring. Its stamp is in the same cache line, so a handle costs one line transfer.
 struct alignas(cache_line) Submission {
     /// The low bits of the entry's position in the stream of submissions, plus one. Written last.
     std::atomic<std::uint32_t> stamp;
@@ -44,7 +44,7 @@ static_assert(sizeof(Submission) == 64);
 
 /// Followed by submit_capacity() submissions.
 struct SubmitPage {
-    /// 0 while the sender is awake, and another value for each of its sleeps.
+    /// 0 while the sender is awake, and a different non-zero value each time it sleeps.
     alignas(2 * cache_line) std::atomic<std::uint32_t> asleep;
     std::atomic<std::uint32_t> state;
     alignas(2 * cache_line) std::atomic<std::uint64_t> completions_read;
@@ -54,7 +54,7 @@ static_assert(sizeof(SubmitPage) == 256);
 /// One outcome of a ticket. The record with `last` closes the ticket.
 struct Completion {
     Ticket ticket;
-    /// The low bits of the position at which the ticket was submitted, so that an old record cannot pass.
+    /// The stamp of the ticket's submission, so that a stale record is detected.
     std::uint32_t stamp;
     std::uint32_t count;
     EdgeIndex edge;
@@ -72,7 +72,7 @@ struct CompletionPage {
 };
 static_assert(sizeof(CompletionPage) == 256 + 16 * completion_capacity);
 
-/// Unread submissions are all open tickets, so a ring of this size never overflows.
+/// Every unread submission holds an open ticket, so a ring of this size never overflows.
 constexpr std::size_t submit_capacity(std::uint32_t credit) {
     return std::bit_ceil(credit);
 }
@@ -109,7 +109,7 @@ struct Attach {
 };
 static_assert(sizeof(Attach) == 40);
 
-/// The origin's handles no longer count: let them go, and close its pool and leases.
+/// Tells the receiver that the origin's handles no longer count, and to close its pool and leases.
 struct Retire {
     MessageKind kind = MessageKind::retire;
     std::uint32_t origin = 0;
@@ -118,15 +118,15 @@ static_assert(sizeof(Retire) == 8);
 
 }  // namespace link
 
-// How one end of a link wakes the other without a system call while both are busy:
+// How one end of a link wakes the other, with no system call while both are busy:
 //
 //     sleeper                     waker
-//     mark itself asleep          publish the work
+//     set the sleep mark          publish the work
 //     full fence                  full fence
-//     look for work once more     look at the mark, and ring if it is set
+//     look for work once more     read the sleep mark, and ring if it is set
 //     wait on the bell
 //
-// The fences let at least one of the two see the other's store, so no wake-up is lost.
+// The fences ensure that at least one side sees the other's store, so no wake-up is lost.
 
 /// The side that sleeps.
 class SleepMark {
@@ -165,7 +165,7 @@ public:
         }
     }
 
-    /// After this the peer is sure to see all that was published before.
+    /// After this call the peer is certain to see everything published before it.
     void make_sure_awake() {
         std::atomic_thread_fence(std::memory_order_seq_cst);
         ring_if_asleep();

@@ -122,8 +122,8 @@ void LinkReceiver::retire(std::uint32_t id) {
     if (on_retire_) {
         on_retire_(*origin);
     }
-    // Death before this point closes the leases just the same. From here on this process cannot read the
-    // pool, and each process below it closes its own copies when the news reaches it.
+    // If we die before this point, the kernel closes the leases instead. From here on this process cannot
+    // read the pool. Each process downstream closes its own copies when it learns of the retirement.
     origin->pool.reset();
     origin->leases.clear();
 }
@@ -176,8 +176,8 @@ void LinkReceiver::publish() {
         completions_->ring[written_++ % link::completion_capacity] = backlog_.front();
         backlog_.pop_front();
     }
-    // Death before this store: the tickets stay open, and their handles are sent again. So does one whose
-    // records have gone out only in part.
+    // If we die before this store, the tickets stay open and their handles are resent. The same holds for a
+    // ticket whose records were only partly published.
     published_ = written_;
     completions_->written.store(written_, std::memory_order_release);
     doorbell_.make_sure_awake();

@@ -11,8 +11,8 @@
 
 namespace weir::transport {
 
-/// The receiving end of a link. One thread uses it. It checks all that the sender says before it reads a
-/// pool.
+/// The receiving end of a link. One thread uses it. It validates the sender's messages and handles before it
+/// reads a pool.
 class LinkReceiver {
 public:
     /// A handle that this end holds until it completes the ticket.
@@ -26,23 +26,22 @@ public:
         Batch batch() const { return (*origin)->view(handle); }
     };
 
-    /// `socket` is one end of MessageSocket::make_pair(). `on_retire` hears of each origin that the sender
-    /// retires or leaves behind, just before its pool and leases close.
+    /// `socket` is one end of MessageSocket::make_pair(). `on_retire` is called for each origin that the
+    /// sender retires or leaves behind, just before its pool and leases close.
     explicit LinkReceiver(Fd socket, std::function<void(const Origin&)> on_retire = {});
 
-    /// Call it when socket_fd() is readable. The link is connected() once the sender's greeting has been
-    /// read.
+    /// Call it when socket_fd() is readable. The link is connected() once the sender's Hello has been read.
     void read_socket();
     int socket_fd() const { return socket_.fd(); }
 
     bool connected() const { return ring_ != nullptr && !closed_; }
-    /// The sender has gone, or is at fault. Call retire_all(), and drop this object.
+    /// Whether the sender has gone or broken the protocol. If so, call retire_all() and destroy this object.
     bool closed() const { return closed_; }
-    /// What the sender did wrong, or nothing.
+    /// How the sender broke the protocol, or empty.
     const std::string& fault() const { return fault_; }
     void retire_all();
 
-    // All below needs a link that has been connected.
+    // The functions below may be called only after the link has connected.
 
     bool has_handle() const {
         return ring_[taken_ & mask_].stamp.load(std::memory_order_acquire) == taken_ + 1;
@@ -71,8 +70,8 @@ public:
         return false;
     }
 
-    /// Gives a ticket back. The outcomes on this link's own edge must add up to the handle's frames, and
-    /// there must be at least one.
+    /// Completes a ticket. `outcomes` must not be empty, and those on this link's own edge must add up to the
+    /// handle's frames.
     void complete(Ticket ticket, std::uint32_t stamp, std::span<const Outcome> outcomes) {
         for (const Outcome& outcome : outcomes) {
             const std::uint8_t last = &outcome == &outcomes.back() ? 1 : 0;
@@ -80,12 +79,12 @@ public:
         }
     }
 
-    /// Gives a ticket back with one fate for all its frames.
+    /// Completes a ticket with one fate for all its frames.
     void complete(const Received& received, Fate fate = Fate::delivered) {
         put({received.ticket, received.stamp, received.handle.count, edge_, fate, 1});
     }
 
-    /// Shows the completions to the sender, and wakes it. Call it after each burst.
+    /// Makes the completions visible to the sender, and wakes it. Call it after each burst.
     void flush() {
         if (written_ != published_ || !backlog_.empty()) {
             publish();
@@ -98,8 +97,7 @@ public:
 
     LinkState state() const { return LinkState::from_word(page_->state.load(std::memory_order_acquire)); }
 
-    /// Marks this end asleep. The caller must then look at has_handle() and state() before it waits on
-    /// bell_fd().
+    /// Sets the sleep mark. The caller must then check has_handle() and state() before it waits on bell_fd().
     void prepare_to_sleep() {
         flush();
         sleep_mark_.set();
@@ -118,7 +116,7 @@ private:
     }
     bool find_room();
     void publish();
-    /// Finds the origin of a handle that is not from the recent one. False if the handle is not to be read.
+    /// Looks up an origin other than the cached one. Returns false if the handle must not be read.
     bool resolve(Received& received);
     void take_message(MessageSocket::Message& message);
     void take_hello(MessageSocket::Message& message);

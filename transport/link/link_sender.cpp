@@ -35,7 +35,7 @@ LinkSender::LinkSender(Fd socket, const Settings& settings)
 }
 
 void LinkSender::say(ByteView message, std::span<const int> fds) {
-    // A receiver that has gone is at no fault, and the socket will show it.
+    // A receiver that has gone has not broken the protocol. socket_fd() will show that it has gone.
     if (socket_.send(message, fds) == MessageSocket::Result::again) {
         fault_ = "it takes no messages";
     }
@@ -59,7 +59,7 @@ std::uint32_t LinkSender::attach(const Origin& origin, std::uint64_t branch) {
         throw Error("the stream of '" + stream.device +
                     "' cannot go on: its format's description is over 90 KiB, or it has crossed 250 links");
     }
-    // Death of the receiver with this message unread: the kernel closes the leases in it.
+    // If the receiver dies with this message unread, the kernel closes the leases in it.
     say(text_bytes(message), fds);
     catch_up();
     return head.origin;
@@ -104,7 +104,7 @@ void LinkSender::set_state(LinkState state) {
     if (state != state_) {
         state_ = state;
         page_->state.store(state.word(), std::memory_order_release);
-        // Nobody needs waking to hear that all is well again.
+        // A return to the normal state needs no wake-up.
         if (state != LinkState{}) {
             doorbell_.make_sure_awake();
         }

@@ -11,8 +11,8 @@ namespace weir::transport {
 
 /// The sending end of a link. One thread uses it.
 ///
-/// Its private table of open tickets is the one truth about what the receiver holds. It trusts nothing that
-/// the receiver writes: at the first record that cannot be right it sets fault() and reads no more.
+/// Only its private table of open tickets says what the receiver holds. It trusts nothing that the receiver
+/// writes: at the first invalid record it sets fault() and stops reading.
 class LinkSender {
 public:
     struct Settings {
@@ -23,8 +23,8 @@ public:
         std::size_t edges = 1;
     };
 
-    /// Greets the receiver over `socket`, one end of MessageSocket::make_pair(). Throws Error when the peer
-    /// is another user's. A peer that is gone is no error here: socket_fd() shows it.
+    /// Sends Hello over `socket`, one end of MessageSocket::make_pair(). Throws Error if the peer belongs to
+    /// another user. A peer that has gone is not an error here, and shows on socket_fd().
     LinkSender(Fd socket, const Settings& settings);
 
     /// Gives the receiver a pool and a stream, and returns the number for Handle::origin.
@@ -32,15 +32,15 @@ public:
     /// Tells the receiver to let go of an origin. Its open tickets still complete, perhaps as `voided`.
     void retire(std::uint32_t origin);
 
-    /// There is none while the receiver has many messages to read, as when hundreds of streams begin at once.
+    /// The credit is 0 while the receiver has many unread messages, as when many streams start at once.
     std::uint32_t credit() const { return congested_ ? 0 : free_count_; }
     std::uint32_t open() const { return settings_.credit - free_count_; }
 
     /// The ticket that send() will return next. There must be credit.
     Ticket next_ticket() const { return free_[free_head_ & mask_]; }
 
-    /// Offers a handle to the receiver. There must be credit. Its memory must stay as it is until the ticket
-    /// completes; or, if the receiver dies, until the lease closes.
+    /// Sends a handle, which needs credit. Its memory must not change until the ticket completes or, if the
+    /// receiver dies, until the lease closes.
     Ticket send(const Handle& handle) {
         const Ticket ticket = free_[free_head_++ & mask_];
         --free_count_;
@@ -49,8 +49,8 @@ public:
         tickets_[ticket] = {stamp, handle.count};
         entry.ticket = ticket;
         entry.handle = handle;
-        // Death before this store: the receiver never sees the handle, and the ticket dies with us.
-        // Release: the handle and its frames must be visible before the stamp is.
+        // If we die before this store, the receiver never sees the handle, and the ticket dies with us. The
+        // release order makes the handle and its frames visible before the stamp.
         entry.stamp.store(stamp, std::memory_order_release);
         unflushed_ = true;
         doorbell_.ring_if_asleep();
@@ -64,30 +64,31 @@ public:
         }
     }
 
-    /// Calls `on_complete(Ticket, std::span<const Outcome>)` for each ticket that the receiver has finished
-    /// with, and returns how many. It must not call this sender. If it returns false the completion is
-    /// refused: the ticket stays open, and the link is at fault.
+    /// Calls `on_complete(Ticket, std::span<const Outcome>)` for each completed ticket, and returns how many
+    /// there were. The callback must not call this sender. It returns false to refuse a completion, which
+    /// leaves the ticket open and sets fault().
     template <class OnComplete>
     std::size_t reap(OnComplete&& on_complete);
 
     void set_state(LinkState state);
 
-    /// Marks this end asleep. Returns false if there are completions, and so no reason to wait on bell_fd().
+    /// Sets the sleep mark. Returns false if there are completions, in which case the caller must not wait.
     bool prepare_to_sleep();
     void wake_up() { sleep_mark_.clear(); }
     int bell_fd() const { return bell_.fd(); }
     void clear_bell() const { bell_.clear(); }
 
-    /// Readable once the receiver has gone; it never says anything.
+    /// Becomes readable only when the receiver has gone, since the receiver sends no messages.
     int socket_fd() const { return socket_.fd(); }
 
-    /// What the receiver did wrong, or nothing.
+    /// How the receiver broke the protocol, or empty.
     std::string_view fault() const { return fault_; }
 
     /// The open tickets, oldest first.
     std::vector<Ticket> open_tickets() const;
 
-    /// Ends the link. The result reaches end-of-file once no process can read what was sent here any more.
+    /// Closes the link and returns its lease: a pipe that reaches end-of-file once no process can read what
+    /// was sent on the link.
     Fd close();
 
 private:
@@ -101,14 +102,14 @@ private:
         return record.ticket < tickets_.size() && tickets_[record.ticket].frames != not_open &&
                tickets_[record.ticket].stamp == record.stamp;
     }
-    /// Adds a record to `group_`, and returns whether the group can still be right.
+    /// Adds a record to `group_`, and returns whether the group is still valid.
     bool gather(const link::Completion& record);
     void free_ticket(Ticket ticket) {
         tickets_[ticket].frames = not_open;
         free_[(free_head_ + free_count_++) & mask_] = ticket;
     }
     void say(ByteView message, std::span<const int> fds = {});
-    /// Sends the retirements that the socket has room for, and finds out whether it has room for more.
+    /// Sends as many queued Retire messages as the socket has room for, and updates `congested_`.
     void catch_up();
 
     Settings settings_;
@@ -125,7 +126,7 @@ private:
 
     std::uint32_t mask_;
     std::vector<OpenTicket> tickets_;
-    /// A ring, so that tickets go round in order and the tables behind them are read in order.
+    /// The free tickets form a ring, so that tables indexed by ticket are accessed sequentially.
     std::vector<Ticket> free_;
     std::uint32_t free_head_ = 0;
     std::uint32_t free_count_;
@@ -145,8 +146,7 @@ template <class OnComplete>
 std::size_t LinkSender::reap(OnComplete&& on_complete) {
     const std::uint64_t written = completions_->written.load(std::memory_order_acquire);
     if (congested_) [[unlikely]] {
-        // After the load, since a receiver has read the socket by the time that it completes a stream's
-        // handle.
+        // Do this after the load: a receiver that has completed a stream's handle has also read the socket.
         catch_up();
     }
     if (written == read_ || !fault_.empty()) {

@@ -61,7 +61,7 @@ void LossyEdge::hold(const Batch& batch, Held& held) {
 void LossyEdge::offer(Peer& peer, const Batch& batch) {
     Stream& stream = stream_of(batch);
     if (batch.is_unframed()) {
-        // It waits nowhere, so it pushes out neither frames nor the totals. A reader sees that it is absent.
+        // It is never queued, so it displaces neither frames nor totals. A reader detects its absence.
         try_send(peer, stream, batch);
         return;
     }
@@ -119,8 +119,8 @@ bool LossyEdge::try_send(Peer& peer, Stream& stream, const Batch& batch) {
     space_.take(size);
     Handle handle = copy_batch(batch, pool_->bytes(), *offset);
     handle.floor = stream.floor;
-    // Each lossy edge is a branch of its own, since each drops other frames. The edge's index is enough to
-    // tell it apart: a stream from another node got a branch of this node's from its downlink.
+    // Each lossy edge is a separate branch, since each drops different frames. The edge's index is unique
+    // enough, because a downlink has already given any stream from another node a local branch.
     const Ticket ticket = peer.send(handle, stream.origin, mix(stream.origin.branch, peer.index()));
     serials_[ticket] = first_serial_ + sent_.size();
     // A note may overtake the backlog, so its floor says nothing of the copies before it.

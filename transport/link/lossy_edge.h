@@ -8,11 +8,11 @@
 
 namespace weir::transport {
 
-/// An edge whose receiver reads copies, in a pool that is made for each connection and thrown away with it.
-/// So it needs no lease, and whatever the receiver does, the sender goes on.
+/// An edge whose receiver reads copies. Each connection has its own pool for them, which is discarded with
+/// it. The edge therefore needs no lease, and the receiver can never hold up the sender.
 ///
-/// A handle in the ring cannot be taken back. To drop the oldest, the edge therefore keeps only a few in the
-/// ring, and the rest of the queue in private memory.
+/// A handle in the ring cannot be taken back. To be able to drop the oldest, the edge keeps only a few
+/// handles in the ring, and the rest of the queue in private memory.
 class LossyEdge {
 public:
     LossyEdge(const LinkContext& links, const Edge& edge);
@@ -38,12 +38,12 @@ private:
     };
 
     struct Stream {
-        /// Its branch is the one on which the frames came to this device.
+        /// `origin.branch` is the branch on which the frames reached this device.
         Origin origin;
-        /// The floor that came with the last copy to complete in order. A later one could pass copies that
-        /// are still on their way, and a sink would then take those for resends.
+        /// The floor of the last copy that completed in order. A newer floor could overtake copies that are
+        /// still in flight, and a sink would then mistake those for resends.
         std::uint64_t floor = 0;
-        /// Notes are not dropped for want of room, but a later one replaces one that waits.
+        /// A note that found no room waits here, until it is sent or a later note replaces it.
         std::optional<Held> note;
     };
 
@@ -77,8 +77,8 @@ private:
     std::list<Stream> streams_;
     Queue<Waiting> backlog_;
     ByteCount backlog_bytes_ = 0;
-    /// The memory of the copy that last left the backlog, for the next to enter. With only one kept, a full
-    /// queue allocates nothing, and an empty one holds almost nothing.
+    /// The buffer of the last copy to leave the backlog, for the next copy to reuse. With one spare buffer, a
+    /// full queue allocates nothing and an empty queue holds little memory.
     std::vector<std::byte> spare_;
     Queue<Sent> sent_;
     /// The serial of sent_.front(), and of each ticket's copy.

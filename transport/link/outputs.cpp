@@ -8,8 +8,8 @@
 namespace weir::transport {
 namespace {
 
-/// Depends only on where a lane leads, so that a frame which is sent again through another `push` worker
-/// arrives on the same branch as before.
+/// The tag depends only on where the lane leads. A frame that is resent through another `push` worker
+/// therefore arrives on the same branch as before.
 std::uint64_t lane_tag(const Topology& topology, std::span<const EdgeIndex> edges) {
     std::uint64_t tag = 1;
     for (const EdgeIndex edge : edges) {
@@ -90,7 +90,7 @@ void Outputs::announce(LinkState state, Instant time) {
     std::array<std::uint32_t, max_sockets> peers{};
     std::array<std::uint64_t, max_sockets> depths{};
     std::uint64_t blocked = 0;
-    // While one blocking lane is out of credit no lane gets more, so all receivers have reason to hurry.
+    // While one blocking lane is out of credit, no lane gets more frames. All receivers should then hurry.
     state.starved |= !ready();
     state.stalled |= !ready();
     for (const auto& lane : lanes_) {

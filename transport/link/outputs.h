@@ -6,8 +6,8 @@ namespace weir::transport {
 
 /// All the outgoing links of a device. One thread uses it.
 ///
-/// To send, open a job, send batches from the job's origin, and release the job. The listener hears of it,
-/// with the outcomes of its frames, when no other process can read them any more.
+/// To send, open a pending batch, send batches from its origin, and release it. The listener receives the
+/// outcomes of the frames once no other process can read them any more.
 class Outputs {
 public:
     Outputs(const LinkContext& links, BatchListener& listener);
@@ -36,28 +36,26 @@ public:
         }
     }
 
-    /// Wakes the receivers, takes their completions, and sends what was waiting. Returns whether anything
-    /// moved.
+    /// Wakes the receivers, processes completions and sends queued handles. Returns whether it made progress.
     bool poll();
 
     /// The origin's handles no longer count. Call it before the origin's pool and leases close.
     void retire(const Origin& origin);
 
-    /// Tells the receivers `state`, and also when their own lane is starved. Brings the gauges up to date.
+    /// Publishes `state` to the receivers, adding `starved` where their lane is. Also updates the gauges.
     void announce(LinkState state, Instant time);
 
     /// Returns false if there is work, and so no reason to wait.
     bool prepare_to_sleep();
     void wake_up();
 
-    /// Call it once nothing more will be sent, and until it returns true. Jobs are waited for without limit,
-    /// and copies until nothing has moved for two seconds, or for ten in all; those still open then count as
-    /// dropped.
+    /// After the last send, call this until it returns true. Pending batches have no time limit. Lossy copies
+    /// count as dropped after two seconds without progress, or ten seconds in all.
     bool finish(Instant time);
 
-    /// The edge's receiver has failed for good.
+    /// Call it when the edge's receiver has failed permanently.
     void give_up(EdgeIndex edge) { peer_on(edge).give_up(); }
-    /// No receiver that is gone now will come back.
+    /// Gives up on every receiver that is now disconnected.
     void give_up_absent();
 
 private:

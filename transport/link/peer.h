@@ -7,10 +7,10 @@
 
 namespace weir::transport {
 
-/// One outgoing edge, and its link to whichever process now stands at the far end.
+/// One outgoing edge, and its link to the current process of the receiving device.
 class Peer {
 public:
-    /// `on_gone` runs when the receiver has died, is replaced or is at fault. It must call disconnect().
+    /// `on_gone` runs when the receiver dies, is replaced or breaks the protocol. It must call disconnect().
     Peer(const LinkContext& links, EdgeIndex edge, std::uint32_t credit, std::function<void()> on_gone);
     Peer(const Peer&) = delete;
     Peer& operator=(const Peer&) = delete;
@@ -19,7 +19,7 @@ public:
     /// Returns the lease: see LinkSender::close().
     Fd disconnect();
 
-    /// No process will stand at the far end again.
+    /// Records that the receiver will never be restarted.
     void give_up();
     bool given_up() const { return given_up_; }
 

@@ -10,7 +10,7 @@
 
 namespace weir::transport {
 
-/// Hands out contiguous pieces of a range of a pool, which come back in the order given.
+/// Allocates contiguous pieces from a range of a pool. They must be freed in the order of allocation.
 class FifoSpace {
 public:
     FifoSpace(ByteCount offset, ByteCount size) : offset_(offset), size_(size) {}
@@ -38,7 +38,7 @@ public:
 
     void take(ByteCount size) { head_ += size; }
 
-    /// Stands for all that has been taken so far.
+    /// Passing this value to release_to() frees everything taken so far.
     std::uint64_t position() const { return head_; }
     void release_to(std::uint64_t position) { tail_ = std::max(tail_, position); }
 
@@ -54,8 +54,7 @@ private:
 
 using Pool = std::shared_ptr<const SharedMemory>;
 
-/// Memory that only this mapping can ever write. It outlives its producer for as long as a
-/// receiver holds it.
+/// Creates a pool that only this mapping can write. It outlives its producer while a receiver holds it.
 Pool make_pool(std::string_view label, ByteCount size,
                SharedMemory::Pages pages = SharedMemory::Pages::prefaulted);
 
@@ -68,8 +67,8 @@ struct Origin {
     std::uint64_t branch = 0;
     /// Null once the origin is retired.
     Pool pool;
-    /// The write ends of one pipe for each link that the origin has crossed. While one is open, the sender on
-    /// that link knows that somebody may still read the pool.
+    /// The write end of one pipe for each link that the origin has crossed. While it is open, the sender on
+    /// that link knows that a process may still read the pool.
     std::vector<Fd> leases;
 
     bool retired() const { return pool == nullptr; }

@@ -17,14 +17,14 @@ using zeromq::ZmqMonitor;
 constexpr Duration dial_patience = 3s;
 constexpr Duration redial_delay = 20ms;
 constexpr Duration failover_delay = 100ms;
-/// Stands for the heartbeat of a connection that has named none.
+/// The heartbeat assumed for a connection that has not announced one.
 constexpr Duration strangers_heartbeat = 20s;
-/// Lets the answer to a goodbye get out.
+/// Long enough for the reply to a goodbye to be sent.
 constexpr int linger_milliseconds = 200;
-/// For connections that take turns on a ROUTER, and have not been seen yet.
+/// Extra reads to allow for connections that share a ROUTER's round-robin but have not been seen yet.
 constexpr std::size_t spare_turns = 64;
 
-/// Short of three heartbeats, so that the news is out within three.
+/// Just under three heartbeats, so that the loss is reported within three.
 Duration longest_silence(Duration heartbeat) {
     return heartbeat * 11 / 4;
 }
@@ -103,7 +103,7 @@ void Connections::open(std::size_t index) {
     } else if (index < first_dial_) {
         zeromq::check_addresses(zmq_, lines_[index].end->handle, config_);
     }
-    // Neither descriptor tells of anything until its socket has been found empty.
+    // libzmq's descriptors signal nothing until their socket has once been read empty.
     follow(index);
 }
 
@@ -130,7 +130,7 @@ bool Connections::connect() {
             stir(i);
         }
     }
-    // With a list to try, a name that does not resolve is one more server that is away.
+    // With failover, a name that does not resolve is just one more unavailable server.
     return all || (failover_ && lines_.size() > first_dial_ + 1);
 }
 
@@ -139,7 +139,7 @@ void Connections::redial_by(Line& line, Instant time) {
     due_ = std::min(due_, time);
 }
 
-/// A new socket has nothing of the last connection in its queues.
+/// Replaces the socket, so that nothing from the last connection stays in its queues.
 void Connections::redial(std::size_t index) {
     for (auto& [route, neighbour] : lines_[index].neighbours) {
         suspect(neighbour);
@@ -169,7 +169,7 @@ void Connections::send(Connection& to, std::span<const Part> frames) {
     if (to.closed_ || !line.end) {
         return;
     }
-    // The call may swallow the news that there is something to read.
+    // A send can consume libzmq's signal that input is waiting, so check the line again.
     stir(to.line_);
     zmq::message_t route = zeromq::frame_of(Part(text_bytes(to.route_)));
     if ((!line.dial && line.end->handle.send(route, true) != 0) || line.end->handle.send(frames) != 0) {
@@ -205,7 +205,7 @@ void Connections::look() {
     }
 }
 
-/// Takes the news of a line's monitor.
+/// Handles the events of a line's monitor.
 void Connections::follow(std::size_t index) {
     Line& line = lines_[index];
     stir(index);
@@ -300,14 +300,14 @@ bool Connections::receive(std::size_t index) {
     return true;
 }
 
-/// Learns what a connection's first frame tells of it.
+/// Learns a connection's descriptor and address from its first frame.
 void Connections::inspect(Connection& neighbour, zmq::message_t& frame) {
     neighbour.stream_ = zeromq::KernelStream(zmq_msg_get(frame.handle(), ZMQ_SRCFD));
     if (const char* address = zmq_msg_gets(frame.handle(), "Peer-Address");
         address != nullptr && neighbour.address.empty()) {
         neighbour.address = address;
     }
-    // libzmq tells the monitor before it closes a descriptor. So one that is open after this was ours above.
+    // libzmq tells the monitor before closing a descriptor, so one still open after this was ours above.
     follow(neighbour.line_);
     if (!lines_[neighbour.line_].end->monitor.is_open(neighbour.stream_.descriptor())) {
         neighbour.stream_ = {};
@@ -323,7 +323,7 @@ void Connections::handle(Connection& from) {
     }
     const WireKind kind = header->kind;
     if (from.id == 0 && kind != WireKind::hello) {
-        // libzmq has connected again by itself, and sends what was meant for the last connection.
+        // libzmq has reconnected by itself, and is delivering messages meant for the previous connection.
         return;
     }
     const bool is_routing = kind == WireKind::route || kind == WireKind::gone;
@@ -354,7 +354,7 @@ void Connections::meet(Connection& from, std::uint64_t id, const HelloBody& card
         return;
     }
     if (!lines_[from.line_].dial) {
-        // Also to one of the wrong type, which can then say what is wrong.
+        // Greet even a peer of the wrong type, so that it can report the mismatch.
         greet(from);
     }
     if (card.type && card_.type && !are_partners(*card.type, *card_.type)) {
@@ -373,7 +373,7 @@ void Connections::refuse(Connection& neighbour, std::string_view cause, std::uin
     rejections_.refused(neighbour.address, cause, id);
 }
 
-/// It is lost once it is sure that nothing of it waits to be read.
+/// Schedules the connection to be dropped once none of its messages can still be unread.
 void Connections::suspect(Connection& neighbour) {
     Line& line = lines_[neighbour.line_];
     if (!neighbour.lost_at_) {
@@ -388,7 +388,7 @@ void Connections::drop_suspects(std::size_t index, bool drained) {
     if (!std::exchange(line.has_suspects, false)) {
         return;
     }
-    // The listener may send, and so make suspects whose last messages came after the line was found empty.
+    // Collect first: the listener may send, which creates new suspects that may still have unread messages.
     std::vector<Connection*> lost;
     for (auto& [route, neighbour] : line.neighbours) {
         if (neighbour.lost_at_ && (drained || line.reads >= *neighbour.lost_at_)) {
@@ -446,13 +446,13 @@ void Connections::tend(Connection& neighbour, Instant time, Duration stood_still
     const Duration limit = longest_silence(neighbour.card.heartbeat);
     neighbour.heard_ = std::min(time, neighbour.heard_ + stood_still);
     if (time >= neighbour.heard_ + limit) {
-        // Its heartbeats may stand behind a large message on a slow link.
+        // On a slow link, its heartbeats may be queued behind a large message.
         neighbour.heard_ = std::max(neighbour.heard_, time - neighbour.stream_.quiet_for().value_or(limit));
     }
     if (time >= neighbour.heard_ + limit) {
         suspect(neighbour);
     } else {
-        // Standing still shows only as lateness, so no sleep may be long.
+        // We detect our own suspension only by waking late, so no sleep may be long.
         due_ = std::min({due_, neighbour.heard_ + limit, time + neighbour.card.heartbeat / 2});
     }
 }

@@ -13,20 +13,20 @@
 
 namespace weir::transport::protocol {
 
-/// Never 0, and not to be guessed.
+/// An unpredictable id that is never 0.
 std::uint64_t random_id();
 /// The key `heartbeat`, or its default.
 Duration heartbeat_of(const SocketConfig& config);
 
 /// The far end of one connection: an endpoint or a proxy.
 struct Connection {
-    /// 0 until it has said hello.
+    /// 0 until its `hello` has arrived.
     std::uint64_t id = 0;
     HelloBody card;
     std::string address;
-    /// The place in SocketConfig::addresses of the one that connects to it, or SIZE_MAX.
+    /// The index in SocketConfig::addresses of the address that we connected to, or SIZE_MAX.
     std::size_t place = SIZE_MAX;
-    /// How many endpoints it leads to. The listener keeps it, and `failover` goes by it.
+    /// The number of endpoints reachable through it. The listener maintains this, and `failover` reads it.
     std::size_t endpoints = 0;
 
     bool is_proxy() const { return !card.type; }
@@ -41,25 +41,25 @@ private:
     Instant heard_{};
     bool refused_ = false;
     bool closed_ = false;
-    /// Set while it seems closed or silent: its line's count of reads by which any message of its would have
-    /// had its turn.
+    /// Set while the connection seems closed or silent. Once Line::reads reaches this value, any message
+    /// still queued on the connection would have been read.
     std::optional<std::uint64_t> lost_at_;
 };
 
-/// The connections of one sub-channel. It greets them, keeps them alive, drops those that fall silent and
-/// connects again. A connection loses nothing until it is lost itself.
+/// The connections of one sub-channel. This class sends `hello` and heartbeats, drops silent connections and
+/// reconnects. A connection loses no message while it is up.
 class Connections {
 public:
-    /// Its calls may send, and come only from read() and tend().
+    /// Called only from read() and tend(). The callbacks may send.
     class Listener {
     public:
         virtual ~Listener() = default;
-        /// The neighbour stays in its place until lost().
+        /// The Connection stays at the same address until lost().
         virtual void met(Connection& neighbour) = 0;
         virtual void lost(Connection& neighbour) = 0;
-        /// The `route` of a proxy, or without a card its `gone`.
+        /// A proxy sent `route`, or `gone` if `card` is null.
         virtual void routed(Connection& proxy, std::uint64_t endpoint, const HelloBody* card) = 0;
-        /// A message that goes from end to end. The first frame begins with the header.
+        /// An end-to-end message arrived. The first frame begins with the header.
         virtual void take(Connection& from, const WireHeader& header, std::span<const Part> frames) = 0;
     };
 
@@ -75,30 +75,29 @@ public:
     void set_heartbeat(Duration heartbeat);
     RejectionLog& complaints() { return rejections_; }
 
-    /// A connection that cannot take it is soon lost.
+    /// If the connection cannot take the message, it is soon reported as lost.
     void send(Connection& to, std::span<const Part> frames);
     void send(Connection& to, const WireHeader& header, std::string_view body = {});
 
-    /// Handles one wire message. After false, and until the next other call, fd() tells of more.
+    /// Handles one wire message, or returns false. After false, fd() signals new input until any other call.
     bool read();
     /// Whether nothing has been sent since read() returned false.
     bool is_idle() const { return stirred_.empty(); }
-    /// Does what is due, and returns whether heartbeats went out.
+    /// Runs the timers that are due, and returns whether it sent heartbeats.
     bool tend();
     int fd() const { return watched_.fd(); }
     Instant deadline() const { return due_; }
 
 private:
     struct Line {
-        /// Null for a dial that rests.
+        /// Null while a connecting line waits to redial or is not in use.
         std::unique_ptr<LineEnd> end;
         std::optional<zeromq::ZmqDial> dial;
-        /// What it connects to.
         std::string address;
         std::size_t place = SIZE_MAX;
         std::map<std::string, Connection, std::less<>> neighbours;
         std::uint64_t reads = 0;
-        /// When a dial that is of no use by then starts afresh.
+        /// When to reconnect, if the line has no usable connection by then.
         Instant redial_at = never;
         bool stirred = false;
         bool has_suspects = false;
@@ -131,17 +130,17 @@ private:
     HelloBody card_;
     std::optional<zeromq::CurveKeys> curve_;
     bool failover_;
-    /// How long a dial may be of no use.
+    /// How long a line may be without a usable connection before it redials.
     Duration wait_;
     WatchSet watched_;
     /// The lines that are readable, and whether it is their monitor. They are listed before they are served,
     /// since serving one may close it.
     std::vector<std::pair<std::size_t, bool>> ready_;
-    /// The one that binds comes first.
+    /// One line for each libzmq socket. The socket that binds comes first.
     std::vector<Line> lines_;
     std::size_t first_dial_ = 0;
     std::list<zeromq::ZmqBinding> bindings_;
-    /// The lines that may have something to read, in their turn.
+    /// The lines that may have input, in round-robin order.
     Queue<std::size_t> stirred_;
     std::vector<Part> frames_;
     Instant beat_at_ = now();

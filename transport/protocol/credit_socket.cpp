@@ -12,7 +12,7 @@ struct [[gnu::packed]] TaggedHead {
 };
 static_assert(sizeof(TaggedHead) == 9);
 
-/// So that a flood cannot hold the caller.
+/// The most events handled in one call, so that a flood cannot block the caller.
 constexpr unsigned most_events = 4096;
 constexpr std::uint64_t credit_batch = 64;
 

@@ -7,8 +7,8 @@
 
 namespace weir::transport::protocol {
 
-/// The base of the types that acknowledge nothing: all but push and pull. It lets each peer have as many
-/// messages as that has room for, and keeps those that have come until they are received.
+/// The base of the socket types without acknowledgements, which are all but push and pull. It sends each peer
+/// only as many messages as that peer has room for, and queues incoming messages until they are received.
 class CreditSocket : public Socket {
 public:
     CreditSocket(const zeromq::ZmqContext& zmq, const SocketContext& context);
@@ -24,7 +24,7 @@ public:
     bool prepare_to_sleep(Readiness wanted) override;
     int fd() const override { return endpoint_.fd(); }
     Instant deadline() const override { return endpoint_.deadline(); }
-    /// The goodbye lingers.
+    /// Always true, because the destructor lingers while it says goodbye.
     bool flushed() const override { return true; }
 
 protected:
@@ -33,9 +33,9 @@ protected:
 
     struct Partner {
         const SessionEndpoint::Peer* peer = nullptr;
-        /// Sent to it, and not yet credited.
+        /// Messages sent to the peer for which it has not yet returned credit.
         std::uint64_t open = 0;
-        /// From it and not yet credited; and how many of those have been received.
+        /// The peer's messages for which we have not returned credit, and how many of them are consumed.
         std::uint64_t held = 0;
         std::uint64_t owed = 0;
         std::uint64_t last_turn = 0;
@@ -51,13 +51,13 @@ protected:
 
     virtual void joined(Partner& /*partner*/) {}
     virtual void parted(Partner& /*partner*/, DisconnectReason /*parting*/) {}
-    /// Whether to keep a message for the application. It may change it.
+    /// Returns whether to queue a message for the application. It may modify the message.
     virtual bool admit(Partner& /*from*/, std::uint64_t /*serial*/, std::vector<Part>& /*parts*/) {
         return true;
     }
-    /// A head of any tag but `message`.
+    /// Handles a head with any tag other than `message`.
     virtual void hear(Partner& /*from*/, Tag /*tag*/, std::uint64_t /*number*/, Message& /*message*/) {}
-    /// The application is about to get it.
+    /// Called just before the application receives the message.
     virtual void hand_over(Arrival& /*arrival*/) {}
     virtual bool writable() = 0;
 
@@ -67,7 +67,8 @@ protected:
     void after_send(bool due);
 
     bool has_room(const Partner& partner) const;
-    /// Of the partners with room that `fits` accepts, the one with the fewest open; in turn on a tie.
+    /// Among the partners that have room and pass `fits`, picks the one with the fewest open messages. Ties
+    /// go round-robin.
     Partner* pick(const std::function<bool(const Partner&)>& fits);
     Partner* find(PeerId peer);
     /// Uses one credit.
@@ -76,7 +77,7 @@ protected:
 
     void tell(SocketEvent::Kind kind, const Partner& partner, std::string text = {}, std::uint64_t count = 0);
     void count_malformed(const Partner& partner, std::string_view cause);
-    /// Tells of congestion when a partner turns full.
+    /// Reports congestion when a partner becomes full.
     void note_room(Partner& partner);
 
     const SocketConfig& config_;

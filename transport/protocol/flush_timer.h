@@ -2,11 +2,11 @@
 
 #include "transport/protocol/session_endpoint.h"
 
-// What all sockets on a mesh do alike.
+// Helpers shared by all sockets that are built on a SessionEndpoint.
 namespace weir::transport::protocol {
 
-/// Batches what comes in quick succession. What comes slower goes out at once, as the application's next call
-/// may be far off.
+/// Decides when to flush. Messages in quick succession are batched. Slower ones go out at once, because the
+/// application's next call may be a long time away.
 class FlushTimer {
 public:
     bool is_due() {
@@ -22,10 +22,10 @@ private:
     Instant due_{};
 };
 
-/// Leaves, and calls `take_news` until the peers have confirmed it or `patience` is over.
+/// Calls leave(), then `take_news` until all peers have confirmed or `patience` expires.
 void say_goodbye(SessionEndpoint& mesh, Timeout patience, const std::function<void()>& take_news);
 
-/// Whether `name`, as in the key `send_to`, means this peer. The empty one means any.
+/// Whether `name`, as given in `send_to`, matches the peer's name or group. An empty name matches any peer.
 inline bool goes_by(const SessionEndpoint::Peer& peer, std::string_view name) {
     return name.empty() || peer.presence.name == name || peer.presence.group == name;
 }

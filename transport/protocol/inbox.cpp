@@ -89,7 +89,7 @@ bool Inbox::next(SessionEndpoint::Event& news) {
     news.peer = item.peer;
     news.parting = item.parting;
     news.oversized = item.oversized;
-    // Swapped, so that the buffers go round.
+    // Swap, so that the buffers are reused.
     news.head.swap(item.head);
     news.message.parts.clear();
     news.message.parts.swap(item.parts);

@@ -7,7 +7,7 @@
 
 namespace weir::transport::protocol {
 
-/// The news that a mesh's owner has not taken yet, and the peers as that owner knows them.
+/// The events that a SessionEndpoint's owner has not taken yet, and the peers that the owner knows of so far.
 class Inbox {
 public:
     struct Added {
@@ -17,7 +17,7 @@ public:
 
     explicit Inbox(SocketContext context) : context_(std::move(context)) {}
 
-    /// The peer stays in its place until it is given to add_parting().
+    /// The peer must stay at the same address until it is passed to add_parting().
     void add_join(SessionEndpoint::Peer& peer);
     void add_advert(SessionEndpoint::Peer& peer, std::string_view advert);
     /// Adds the messages of a `data` message, up to the first that is damaged.
@@ -25,10 +25,10 @@ public:
     void add_parting(std::unique_ptr<SessionEndpoint::Peer> peer, DisconnectReason parting);
 
     bool empty() const { return items_.empty(); }
-    /// Nothing more should be read for now.
+    /// Whether the caller should stop reading for now.
     bool is_full() const;
 
-    /// As SessionEndpoint's.
+    /// These behave like the SessionEndpoint functions of the same names.
     bool next(SessionEndpoint::Event& news);
     std::span<const SessionEndpoint::Peer* const> peers() const { return peers_; }
     const SessionEndpoint::Peer* find(PeerId id) const;
@@ -39,10 +39,10 @@ private:
         DisconnectReason parting{};
         bool oversized = false;
         SessionEndpoint::Peer* peer = nullptr;
-        /// Or the new advert.
+        /// The message's head, or the new advert.
         std::string head;
         std::vector<Part> parts;
-        /// The memory that is free once it has gone.
+        /// The memory that removing this item frees.
         ByteCount weight = 0;
         std::unique_ptr<SessionEndpoint::Peer> parted;
     };
@@ -57,7 +57,7 @@ private:
     Item read_;
     std::vector<const SessionEndpoint::Peer*> peers_;
     std::unordered_map<PeerId, const SessionEndpoint::Peer*> by_id_;
-    /// The peer of the last parting, which its news still points to.
+    /// The last peer that disconnected. Its Event still points to it.
     std::unique_ptr<SessionEndpoint::Peer> parted_;
 };
 

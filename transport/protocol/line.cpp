@@ -13,7 +13,7 @@ constexpr int longest_receive_queue = 128;
 void set_up(zeromq::ZmqHandle& socket, const SocketConfig& config, bool binds) {
     socket.set(zmq::sockopt::sndhwm, longest_send_queue);
     socket.set(zmq::sockopt::rcvhwm, longest_receive_queue);
-    // Above this libzmq closes the connection. Below it, a message that is too large can be named.
+    // Above this size libzmq closes the connection. Below it, we can report an oversized message ourselves.
     const ByteCount cap = 2 * std::clamp(config.max_message_size, 8 * gib, 1024 * gib);
     socket.set(zmq::sockopt::maxmsgsize, static_cast<std::int64_t>(cap));
     // Without a domain libzmq takes any garbage for ZMTP 1.0.
@@ -30,7 +30,7 @@ void set_up(zeromq::ZmqHandle& socket, const SocketConfig& config, bool binds) {
     } else {
         socket.set(zmq::sockopt::reconnect_ivl, 40);
         socket.set(zmq::sockopt::reconnect_ivl_max, 250);
-        // The kernel waits ever longer between its tries, and would miss the end of a partition.
+        // The kernel backs off between retries, and would be slow to notice that a partition has ended.
         socket.set(zmq::sockopt::connect_timeout, 1000);
     }
 }

@@ -6,12 +6,12 @@
 
 namespace weir::transport::protocol {
 
-/// Counts what a socket turns away or drops, and tells of it.
+/// Counts and reports the peers that a socket refuses and the messages that it drops.
 class RejectionLog {
 public:
     explicit RejectionLog(SocketContext context) : context_(std::move(context)) {}
 
-    /// An `endpoint` other than 0 counts once, however often it tries.
+    /// A non-zero `endpoint` is counted once, however often it retries.
     void refused(std::string_view peer, std::string_view cause, std::uint64_t endpoint = 0);
     void malformed(std::string_view peer, std::string_view cause);
     void oversized(std::string_view peer);

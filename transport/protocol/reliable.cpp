@@ -1,4 +1,4 @@
-// Credit and acknowledgements on a mesh: see docs/reference/wire-format.md.
+// Credit and acknowledgements on top of a SessionEndpoint: see docs/reference/wire-format.md.
 
 #include "transport/protocol/reliable.h"
 
@@ -13,7 +13,7 @@ namespace {
 using Token = ReliableSender::Token;
 using NewsKind = SessionEndpoint::Event::Kind;
 
-/// A message's ticket does not travel: it is its place in the session, from 0.
+/// The ticket is not sent. It is the message's position in the session, from 0.
 struct [[gnu::packed]] DataHead {
     char tag = 'D';
     Token token = 0;
@@ -22,7 +22,7 @@ struct [[gnu::packed]] DataHead {
 };
 static_assert(sizeof(DataHead) == 13);
 
-/// Tickets in a row that are acknowledged with one note, which follows.
+/// Consecutive tickets that are acknowledged with one note, which follows.
 struct [[gnu::packed]] TicketRun {
     std::uint64_t first = 0;
     std::uint32_t count = 0;
@@ -41,7 +41,7 @@ constexpr std::string_view acknowledgement_head = "A";
 constexpr std::uint32_t no_floor = UINT32_MAX;
 constexpr std::size_t longest_note = 200;
 constexpr std::uint64_t overdraft = 4096;
-/// So that a flood cannot hold the caller.
+/// The most events handled in one call, so that a flood cannot block the caller.
 constexpr unsigned burst = 4096;
 
 /// 0 is no limit.
@@ -81,7 +81,7 @@ public:
         while (!entries_.empty() && entries_.front().closed) {
             entries_.pop_front();
         }
-        // One message that stays open must not keep the entries of all that follow it.
+        // Compact, so that one long-open message does not pin the entries of all later ones.
         if (entries_.size() > 2 * open_ + 64) {
             forget_closed();
         }
@@ -266,7 +266,7 @@ private:
     SocketContext context_;
     Listener& listener_;
     SessionEndpoint endpoint_;
-    /// By id. Only poll() adds and removes, so a listener's send moves none.
+    /// Sorted by id. Only poll() adds and removes entries, so a send from the listener moves none.
     std::vector<Line> lines_;
     SessionEndpoint::Event news_;
     std::uint64_t turns_ = 0;
@@ -411,7 +411,7 @@ private:
     Listener& listener_;
     SessionEndpoint endpoint_;
     std::unordered_map<PeerId, Line> lines_;
-    /// Those with acknowledgements or marks to flush.
+    /// The peers that have acknowledgements or a WrittenMark to flush.
     std::vector<PeerId> owed_;
     SessionEndpoint::Event news_;
 };

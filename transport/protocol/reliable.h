@@ -4,31 +4,30 @@
 
 namespace weir::transport {
 
-/// How far a receiver has got with what it has acknowledged. It is sent only to a sender that has asked for
-/// it.
+/// How much of the acknowledged data a receiver has written. It is sent only to senders that ask for it.
 struct WrittenMark {
-    /// It covers the messages of this many acknowledgements, from the start of the session.
+    /// The number of acknowledgements covered, counted from the start of the session.
     std::uint64_t acknowledgements = 0;
-    /// Some of those that it adds were not written, but lost behind the receiver.
+    /// Whether some newly covered messages were lost downstream of the receiver instead of written.
     bool lost = false;
 };
 
-/// The sending half of acknowledged delivery, on a mesh of its own. One thread uses it.
+/// The sending half of acknowledged delivery, with its own SessionEndpoint. One thread uses it.
 class ReliableSender {
 public:
-    /// The caller's name for a message.
+    /// The caller's identifier for a message.
     using Token = std::uint64_t;
 
-    /// Called inside poll(). It may send.
+    /// Called inside poll(). The callbacks may send.
     class Listener {
     public:
         virtual ~Listener() = default;
         virtual void joined(const SessionEndpoint::Peer& peer) = 0;
         /// `note` is what the receiver gave to acknowledge().
         virtual void acknowledged(PeerId peer, Token token, std::string_view note) = 0;
-        /// It comes after the acknowledgements that it covers.
+        /// Called after the acknowledgements that `mark` covers.
         virtual void marked(PeerId /*peer*/, const WrittenMark& /*mark*/) {}
-        /// `open` are the messages that it had not acknowledged, oldest first. They may have arrived.
+        /// `open` lists the unacknowledged messages, oldest first. They may still have arrived.
         virtual void parted(const SessionEndpoint::Peer& peer, DisconnectReason parting,
                             std::span<const Token> open) = 0;
     };
@@ -37,22 +36,21 @@ public:
     ReliableSender(const zeromq::ZmqContext& zmq, const SocketContext& context, Listener& listener);
     ~ReliableSender();
 
-    /// To bind, connect, flush, leave and sleep.
+    /// Use the endpoint to bind, connect, flush, leave and sleep.
     SessionEndpoint& mesh() const;
 
     std::uint32_t credit(PeerId peer) const;
-    /// The peer with credit that has the fewest messages open, in turn on a tie; or 0. With a `group`, only
-    /// its members and a peer of that name count.
+    /// The peer that has credit and the fewest open messages, or 0. Ties go round-robin. With a `group`, only
+    /// its members and a peer of that name qualify.
     PeerId pick(std::string_view group = {});
 
-    /// It may go beyond the credit, by at most 4096 messages that cannot wait. It does nothing for a peer
-    /// that has parted.
+    /// Up to 4096 urgent messages may exceed the credit. Does nothing if the peer's session has ended.
     void send(PeerId peer, Token token, std::span<const Part> parts);
 
-    /// Promises that no message with a lower token will be sent again. It travels with later messages.
+    /// Promises that no message with a lower token will be sent again. The floor travels with later messages.
     void set_floor(Token floor);
 
-    /// Does the mesh's housekeeping when due, takes its news, and returns whether there was any.
+    /// Runs the endpoint's housekeeping when due, handles its events, and returns whether there were any.
     bool poll();
 
 private:
@@ -67,7 +65,7 @@ public:
         /// Valid until the next call of receive().
         const SessionEndpoint::Peer* from = nullptr;
         std::uint64_t ticket = 0;
-        /// The sender's name for it, which is the same when it is sent again.
+        /// The sender's identifier for the message. A resend has the same token.
         ReliableSender::Token token = 0;
         /// No lower token will come from this endpoint again.
         ReliableSender::Token floor = 0;
@@ -87,15 +85,16 @@ public:
     ReliableReceiver(const zeromq::ZmqContext& zmq, const SocketContext& context, Listener& listener);
     ~ReliableReceiver();
 
-    /// To bind, connect, poll, leave and sleep.
+    /// Use the endpoint to bind, connect, poll, leave and sleep.
     SessionEndpoint& mesh();
 
     bool receive(Delivery& delivery);
-    /// In any order, and once for each. It does nothing if the session is over. `note` has at most 200 bytes.
+    /// Call it once for each delivery, in any order. It does nothing if the session has ended. `note` holds
+    /// at most 200 bytes.
     void acknowledge(PeerId peer, std::uint64_t ticket, std::string_view note = {});
-    /// The mark goes out behind the acknowledgements so far.
+    /// Queues `mark` after the acknowledgements so far.
     void mark(PeerId peer, const WrittenMark& mark);
-    /// Sends the acknowledgements and marks together. Call it after each burst, and before a sleep.
+    /// Sends the queued acknowledgements and WrittenMarks. Call it after each burst, and before sleeping.
     void flush();
 
 private:

@@ -96,7 +96,7 @@ public:
 private:
     using Open = std::map<Token, std::vector<Part>>;
 
-    /// For a new message, which waits behind those that must go again.
+    /// Picks a peer for a new message. There is none while resends are waiting.
     PeerId pick() { return again_.empty() ? half_.pick(send_to_) : 0; }
 
     const std::vector<Part>& keep(const Message& message) {
@@ -134,9 +134,9 @@ private:
 
     const std::string send_to_;
     Open open_;
-    /// Nodes of `open_`, so that a steady stream allocates none.
+    /// Spare nodes of `open_`, so that a steady stream allocates none.
     std::vector<Open::node_type> spare_;
-    /// Open, and with no peer.
+    /// Unacknowledged messages whose peer has gone, and which wait to be resent.
     std::deque<Token> again_;
     Token next_token_ = 0;
 };
@@ -144,7 +144,7 @@ private:
 /// The tokens that have come from one push, and may come again.
 class SeenTokens {
 public:
-    /// Returns whether it is new.
+    /// Returns whether the token is new.
     bool add(Token token, Token floor) {
         while (!tokens_.empty() && (tokens_.front() < floor || tokens_.size() > most_tokens)) {
             tokens_.pop_front();
@@ -159,7 +159,7 @@ public:
     }
 
 private:
-    /// The floor stands still while another pull sits on a message.
+    /// A limit is needed because the floor does not advance while another pull holds a message.
     static constexpr std::size_t most_tokens = 1 << 20;
 
     std::deque<Token> tokens_;
@@ -221,8 +221,8 @@ private:
         PeerId peer = 0;
         std::uint64_t ticket = 0;
         std::vector<Part> parts;
-        /// A repeat counts as handed over. It keeps its place, so it is not acknowledged before its first
-        /// copy.
+        /// A duplicate counts as handed over. It stays in the queue, so that it is not acknowledged before
+        /// the original.
         bool handed_over = false;
     };
 
@@ -255,7 +255,7 @@ private:
 
     void joined(const SessionEndpoint::Peer& peer) override { std::erase(absent_, peer.endpoint); }
 
-    // What has arrived stays in the inbox: if its sender has died, there is no other copy.
+    // Received messages stay in the inbox, because there is no other copy if their sender has died.
     void parted(const SessionEndpoint::Peer& peer, DisconnectReason parting) override {
         if (parting == DisconnectReason::left) {
             seen_.erase(peer.endpoint);
@@ -270,9 +270,9 @@ private:
 
     const int exceptions_ = std::uncaught_exceptions();
     ReliableReceiver::Delivery delivery_;
-    /// All that is not yet acknowledged. Credit bounds it.
+    /// All unacknowledged messages. Credit limits their number.
     Queue<Arrival> inbox_;
-    /// Those in it that are not handed over.
+    /// The messages in `inbox_` that have not been handed over.
     std::size_t waiting_ = 0;
     /// By endpoint.
     std::map<std::uint64_t, SeenTokens> seen_;

@@ -17,7 +17,7 @@ public:
         : CreditSocket(zmq, context),
           wait_(config_.keys["retry_after"].is_null() ? 10s : config_.keys["retry_after"].as_duration()) {}
 
-    /// Gives up the last request, if that is still open.
+    /// Abandons the previous request if it is still unanswered.
     Sent try_send(const Message& message) override {
         take_news();
         Partner* to = choose();
@@ -96,13 +96,13 @@ private:
     /// With its envelope. Empty once it has been answered.
     std::vector<Part> request_;
     PeerId asked_ = 0;
-    /// Never, while it is with no peer.
+    /// `never` while no peer has the request.
     Instant retry_at_ = never;
-    /// When each was last found silent.
+    /// When each peer last failed to reply in time.
     std::map<PeerId, Instant> shunned_;
 };
 
-/// Receiving the next request discards the one in hand.
+/// Receiving the next request discards the current one.
 class MeshReplier final : public CreditSocket {
 public:
     using CreditSocket::CreditSocket;
@@ -133,7 +133,7 @@ private:
                             [](const Part& part) { return part.size() == 0; });
     }
 
-    /// By endpoint, since the session may be a new one by now.
+    /// Finds the requester by endpoint, since it may have a new session by now.
     Partner* asker() {
         const auto found = std::ranges::find_if(
             partners_, [this](const auto& each) { return each.second.peer->endpoint == asker_; });

@@ -17,15 +17,15 @@ namespace {
 
 using namespace protocol;
 
-/// The most wire messages that one call reads, so that a flood cannot hold its caller.
+/// The most wire messages that one call reads, so that a flood cannot block the caller.
 constexpr int most_reads = 256;
 
 /// An endpoint that there is a route to, and the session with it.
 struct Remote {
     std::uint64_t endpoint = 0;
-    /// It sends over the first for as long as that lasts, so that messages keep their order.
+    /// Messages use the first route for as long as it exists, so that they stay in order.
     std::vector<Connection*> routes;
-    /// It has a name once that is known to be its own.
+    /// The name is empty until claim_name() has granted it.
     Presence presence;
     /// Null without a session.
     std::unique_ptr<SessionEndpoint::Peer> peer;
@@ -35,10 +35,10 @@ struct Remote {
     std::uint64_t received = 0;
     BatchWriter batch;
     Instant heard{};
-    /// Since when it has asked for a name that is another's.
+    /// Since when it has been claiming a name that another endpoint holds.
     Instant clashes_since = never;
     bool has_left = false;
-    /// No session starts before the next heartbeat, since the fault that ended the last may come again.
+    /// If set, no session starts before the next heartbeat, because the fault that ended the last may recur.
     bool rests = false;
 };
 
@@ -60,7 +60,7 @@ Presence presence_of(const SocketConfig& config, std::uint64_t id) {
     if (self.name.empty()) {
         std::array<char, 256> host{};
         ::gethostname(host.data(), host.size() - 1);
-        // Containers may agree in all the rest.
+        // The random suffix is needed because containers may share a host name, identity and process id.
         self.name = fmt::format("{}/{:.512}/{}-{:06x}", host.data(), config.identity, ::getpid(), id >> 40U);
     }
     return self;
@@ -129,7 +129,7 @@ public:
         }
     }
 
-    /// Returns whether it has read all that there was.
+    /// Returns whether it read all available input.
     bool poll() {
         flush();
         if (neighbours.tend()) {
@@ -139,7 +139,7 @@ public:
             if (!neighbours.read()) {
                 return true;
             }
-            // Reading far ahead would hold back the owner's answers, and with them the sender.
+            // Reading far ahead would delay the owner's replies, and so slow the sender.
             if (!inbox.empty()) {
                 break;
             }
@@ -242,7 +242,7 @@ private:
             remote.routes.push_back(&via);
             ++via.endpoints;
         }
-        // A route that is told again has changed further on, and the count shows whether that lost anything.
+        // A repeated route has changed beyond the proxy. The beat's sequence number reveals any loss.
         if (remote.routes.front() == &via && (remote.peer || may_start(remote))) {
             beat(remote);
         }
@@ -254,7 +254,7 @@ private:
         if (!was_in_use) {
             return;
         }
-        // A session never moves from one direct connection to another, which may only claim the same id.
+        // A session never moves between direct connections, since the other may merely claim the same id.
         if (remote.routes.empty() || !via.is_proxy()) {
             end(remote, DisconnectReason::silent);
         }
@@ -277,7 +277,7 @@ private:
         }
     }
 
-    /// The first to ask has a name for as long as it can be reached.
+    /// The first endpoint to claim a name holds it for as long as it is reachable.
     bool claim_name(Remote& remote, const Presence& presence) {
         const auto holder = names_.find(presence.name);
         if (holder == names_.end() && presence.name != self.name) {
@@ -287,7 +287,7 @@ private:
             return true;
         }
         remote.clashes_since = std::min(remote.clashes_since, remote.heard);
-        // Until the holder is heard again, this may be its successor.
+        // Refuse only once the holder has been heard again. Until then this may be the holder, restarted.
         if (holder == names_.end() || holder->second->heard > remote.clashes_since) {
             neighbours.complaints().refused(
                 presence.name, fmt::format("another endpoint has the name {}", in_quotes(presence.name)),
@@ -321,7 +321,7 @@ private:
         }
         const bool knows_us = header.echo == remote.epoch;
         if (remote.peer && !knows_us) {
-            // It is stale, or the peer has forgotten us, or it is not the peer's. The peer's answer tells.
+            // The beat is stale or forged, or the peer has forgotten us. Its reply will show which.
             if (header.epoch != remote.echo) {
                 beat(remote);
             }
@@ -345,7 +345,7 @@ private:
     void shake_hands(Remote& remote, const WireHeader& header, const Presence& presence) {
         const bool knows_us = header.echo == remote.epoch;
         if (leaving_) {
-            // It may have started its half.
+            // The peer may already have started its side of the session.
             if (knows_us) {
                 remote.echo = header.epoch;
                 say(remote, WireKind::bye);

@@ -5,18 +5,17 @@
 
 namespace weir::transport {
 
-/// Names one session with one peer. It is never 0, and never used again in this process.
+/// Identifies one session with one peer. It is never 0, and never reused in this process.
 using PeerId = std::uint64_t;
 
 /// What an endpoint announces.
 struct Presence {
-    /// Unique among those that meet: the key `peer_name`, or one made of the host, the identity and the
-    /// process.
+    /// A name unique among the peers: `peer_name`, or one built from the host, identity and process.
     std::string name;
     /// Empty for none.
     std::string group;
     SocketType type = SocketType::push;
-    /// How many messages it takes from each peer before it has finished with any.
+    /// How many unfinished messages the endpoint accepts from each peer.
     std::uint32_t capacity = 0;
     /// The application's own bytes.
     std::string advert;
@@ -24,31 +23,31 @@ struct Presence {
 
 /// Why a session ended.
 enum class DisconnectReason : std::uint8_t {
-    /// The peer said goodbye, after all that it had sent.
+    /// The peer said goodbye, and all its messages arrived first.
     left,
-    /// Nothing was heard of it for three heartbeats, or its connection closed.
+    /// The peer was silent for three heartbeats, or its connection closed.
     silent,
     /// Messages between the two were lost, as in a reconnect. A new session follows if the peer is alive.
     broken,
 };
 
-/// One endpoint of `protocol: weir`. It has a session with each endpoint of a partner type that it can reach,
-/// directly or through proxies.
+/// One endpoint of `protocol: weir`. It has a session with each endpoint of a matching socket type that it
+/// can reach, directly or through proxies.
 ///
-/// Within a session, messages arrive once, in order and without a gap. Where that cannot be kept, the session
-/// ends on both sides, and nothing of it arrives later. So what stands on a mesh resends after `parted` and
-/// at no other time.
+/// Within a session, messages arrive exactly once, in order and without gaps. If that cannot be guaranteed,
+/// the session ends on both sides, and none of its messages arrives later. The layer above therefore resends
+/// after a `parted` event and at no other time.
 ///
-/// No call blocks, and one thread uses it at a time. Heartbeats go out from its calls, so an owner that hangs
-/// falls silent. Time in which this end stood still counts against no peer.
+/// No call blocks, and one thread uses it at a time. Heartbeats are sent from within the calls, so an owner
+/// that hangs falls silent. Time during which this end was suspended does not count as a peer's silence.
 class SessionEndpoint {
 public:
     struct Peer {
         PeerId id = 0;
-        /// The same for all sessions with one endpoint, and another for a restarted one.
+        /// The same for all sessions with one endpoint. It changes when the endpoint restarts.
         std::uint64_t endpoint = 0;
         Presence presence;
-        /// The place in SocketConfig::addresses of the one that connects to it, or SIZE_MAX.
+        /// The index in SocketConfig::addresses of the address that we connected to, or SIZE_MAX.
         std::size_t address = SIZE_MAX;
         /// When its last heartbeat came.
         Instant heard{};
@@ -61,51 +60,51 @@ public:
         Kind kind = Kind::message;
         /// Valid until the next call of next().
         const Peer* peer = nullptr;
-        /// A few bytes of the layer above, and the parts behind them. There may be no part.
+        /// A short header for the layer above, and the message's parts, of which there may be none.
         std::string head;
         Message message;
-        /// It was above `max_message_size`, and has been counted. Only its head is left.
+        /// The message exceeded `max_message_size` and has been counted. Only its head is left.
         bool oversized = false;
         DisconnectReason parting = DisconnectReason::left;
     };
 
-    /// Reads `peer_name`, `group`, `advert`, `heartbeat`, `failover` and `curve` from SocketConfig::keys; the
-    /// capacity is `rcv_buf_size`. It keeps the gauges `peers` and `address`, counts `refused`, `malformed`
-    /// and `oversized`, and tells SocketContext::on_event of joins, partings and errors.
+    /// Reads `peer_name`, `group`, `advert`, `heartbeat`, `failover` and `curve` from SocketConfig::keys. The
+    /// capacity is `rcv_buf_size`. The endpoint maintains the counters `peers`, `address`, `refused`,
+    /// `malformed` and `oversized`. It reports joins, disconnections and errors to SocketContext::on_event.
     SessionEndpoint(const zeromq::ZmqContext& zmq, const SocketContext& context);
     /// Without leave(), its peers see it fall silent.
     ~SessionEndpoint();
 
-    /// As Socket's.
+    /// These behave like the Socket functions of the same names.
     void bind();
     bool connect();
 
-    /// The sessions of which next() has told, and that it has not yet ended. Valid until the next next().
+    /// The sessions for which next() has returned `joined` but not `parted`. Valid until next() is called.
     std::span<const Peer* const> peers() const;
     const Peer* find(PeerId id) const;
     const Presence& self() const;
     void set_advert(std::string advert);
 
-    /// Never waits and never drops, so the caller must bound what it has outstanding. It does nothing if the
-    /// session is over. Small messages to one peer are batched until flush(). Large parts that have an owner
-    /// are sent from their own memory, which is let go of within three heartbeats of the session's end.
+    /// Never waits and never drops, so the caller must limit what it has outstanding. Does nothing if the
+    /// session has ended. Small messages to one peer are batched until flush(). Large parts that have an
+    /// owner are sent without a copy, and are released within three heartbeats of the session's end.
     void send(PeerId to, std::string_view head, std::span<const Part> parts = {});
     /// Call it after each burst. poll() and prepare_to_sleep() do so too.
     void flush();
 
-    /// Takes the next piece of news, or returns false.
+    /// Takes the next event, or returns false.
     bool next(Event& news);
 
     /// Ends one session as broken.
     void reset(PeerId peer);
-    /// Says goodbye to every peer, behind all that was sent, and takes no new one.
+    /// Says goodbye to every peer after all messages sent so far, and accepts no new peer.
     void leave();
-    /// Whether every peer has confirmed the goodbye, or has parted.
+    /// Whether every peer has confirmed the goodbye or disconnected.
     bool has_left() const;
 
     /// Housekeeping. Call it after each wait, and every millisecond or so while busy.
     void poll();
-    /// Returns false if next() has news. Otherwise fd() becomes readable when it may have.
+    /// Returns false if next() has an event. Otherwise fd() becomes readable when there may be one.
     bool prepare_to_sleep();
     int fd() const;
     Instant deadline() const;
@@ -115,11 +114,11 @@ private:
     std::unique_ptr<State> state_;
 };
 
-/// Carries `protocol: weir` between the peers of its sockets, and is invisible to them: it forwards presence
-/// and messages, and balances nothing. No call blocks.
+/// Relays `protocol: weir` transparently between the peers of its sockets. It forwards presence and messages,
+/// and does no load balancing. No call blocks.
 class SessionProxy {
 public:
-    /// The contexts outlive it. It keeps all their counters.
+    /// The contexts must outlive the proxy, which maintains all their counters.
     SessionProxy(const zeromq::ZmqContext& zmq, std::span<const SocketContext> sockets);
     ~SessionProxy();
 

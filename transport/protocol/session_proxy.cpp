@@ -10,7 +10,7 @@ namespace {
 using namespace protocol;
 
 constexpr int most_proxy_reads = 256;
-/// Of large frames that wait for one neighbour. Credit keeps honest senders below it.
+/// The most bytes of large frames queued for one connection. Credit keeps well-behaved senders below it.
 constexpr ByteCount most_waiting = 4 * gib;
 
 using Tally = std::shared_ptr<std::atomic<ByteCount>>;
@@ -32,7 +32,7 @@ private:
     Tally tally_;
 };
 
-/// A neighbour, with the socket that it is on.
+/// A connection, with the socket that it belongs to.
 struct Port {
     Connection* neighbour = nullptr;
     Connections* socket = nullptr;
@@ -47,8 +47,8 @@ struct Route {
     bool operator==(const Route&) const = default;
 };
 
-/// Knows the ways to each endpoint, and tells its neighbours of the shortest. A route names the proxies on
-/// it, so none leads in a circle.
+/// Knows the routes to each endpoint, and announces the shortest on all connections. A route lists its
+/// proxies, which prevents loops.
 class Switchboard {
 public:
     std::uint64_t id() const { return id_; }
@@ -74,7 +74,7 @@ public:
         ports_.erase(&neighbour);
     }
 
-    /// Without a card there is no such route any more.
+    /// A null `card` removes the route.
     void set_route(Connection& via, std::uint64_t endpoint, const HelloBody* card) {
         Port& port = ports_.at(&via);
         if (card != nullptr &&
@@ -103,7 +103,7 @@ public:
             }
             return;
         }
-        // Of routes that are as short, the one in use stays so.
+        // Among equally short routes, keep the one in use.
         const auto length = [](const Route& route) { return route.card.path.size(); };
         std::iter_swap(routes.begin(), std::ranges::min_element(routes, {}, length));
         if (routes.front() != before) {
@@ -122,7 +122,7 @@ public:
         if (*to.waiting > most_waiting) {
             return to.counters->queue_full.add(counted);
         }
-        // Nobody else has these bytes of the received frame.
+        // It is safe to modify the received frame, because nobody else refers to these bytes.
         store(frames[0].writable().data(), header);
         ByteCount bytes = 0;
         for (const Part& frame : frames) {
@@ -172,7 +172,7 @@ private:
 
     std::uint64_t id_ = random_id();
     std::unordered_map<const Connection*, Port> ports_;
-    /// Never empty, and the one in use comes first.
+    /// Each list is non-empty, and starts with the route in use.
     std::unordered_map<std::uint64_t, std::vector<Route>> routes_;
     std::vector<Part> frames_;
     bool changed_ = false;
@@ -236,7 +236,7 @@ bool SessionProxy::connect() {
 }
 
 bool SessionProxy::poll() {
-    // Its own silence must be noticed as soon as that of any endpoint behind it.
+    // Peers must notice the proxy's silence as quickly as that of any endpoint behind it.
     const std::optional<Duration> pace = state_->board.new_pace();
     bool any = false;
     for (ProxySocket& socket : state_->sockets) {
@@ -252,7 +252,7 @@ bool SessionProxy::poll() {
 }
 
 bool SessionProxy::prepare_to_sleep() {
-    // The loss of a neighbour on one socket sends on the others.
+    // Losing a connection on one socket causes sends on the others.
     const auto is_idle = [](const ProxySocket& socket) { return socket.neighbours.is_idle(); };
     return !poll() && std::ranges::all_of(state_->sockets, is_idle);
 }

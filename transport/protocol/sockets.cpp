@@ -9,7 +9,7 @@
 namespace weir::transport::protocol {
 namespace {
 
-/// Also a pair, which has no use for any peer but its first.
+/// Also serves as a pair, which uses only its first peer.
 class MeshDealer final : public CreditSocket {
 public:
     using CreditSocket::CreditSocket;
@@ -50,7 +50,7 @@ private:
     bool writable() override { return choose() != nullptr; }
 };
 
-/// Also a mux, which neither drops nor waits, but refuses.
+/// Also serves as a mux, which refuses a message instead of dropping it or waiting.
 class MeshRouter final : public CreditSocket {
 public:
     using CreditSocket::CreditSocket;
@@ -103,7 +103,7 @@ private:
 
     bool writable() override { return !is_there(awaited_) || choose(awaited_) != nullptr; }
 
-    /// Whom the last send found full.
+    /// The name of the peer that was full at the last send.
     std::string awaited_;
 };
 

@@ -1,5 +1,5 @@
-// pub, xpub, sub and xsub with `protocol: weir`. A publisher numbers what each subscriber should have got,
-// also while that is full or away, so the subscriber can tell how many it has missed.
+// pub, xpub, sub and xsub with `protocol: weir`. A publisher numbers the messages meant for each subscriber,
+// even while that subscriber is full or disconnected. The subscriber can thus count the ones that it missed.
 
 #include <algorithm>
 #include <array>
@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t most_prefixes = 65536;
 constexpr std::size_t longest_prefix = 1024;
-/// Peers that fell silent, and whose numbers are kept for their return.
+/// How many silent peers' serial numbers are remembered in case they return.
 constexpr std::size_t most_absent = 64;
 
 /// What is known of each peer's endpoint, from one session to the next.
@@ -61,10 +61,10 @@ public:
 
 private:
     struct Reader {
-        /// Null while it is away.
+        /// Null while the subscriber is disconnected.
         Partner* partner = nullptr;
         std::set<std::string, std::less<>> prefixes;
-        /// The messages that were for it, and how many of those it knows of.
+        /// The number of messages meant for the subscriber, and how many of them it knows about.
         std::uint64_t serial = 0;
         std::uint64_t told = 0;
     };
@@ -102,7 +102,7 @@ private:
 
     Reader& reader_of(const Partner& partner) { return readers_.all[partner.peer->endpoint]; }
 
-    /// Tells of losses that no later message has shown.
+    /// Tells the subscriber about drops that no later message has revealed.
     void catch_up(Partner& partner) {
         Reader& reader = reader_of(partner);
         if (std::exchange(reader.told, reader.serial) != reader.serial) {
@@ -229,7 +229,7 @@ private:
         expected_.part(partner.peer->endpoint, parting);
     }
 
-    /// A serial that falls is from a publisher that has forgotten this subscriber, and with it the count.
+    /// A lower serial means that the publisher has forgotten us, so the number missed is unknown.
     std::uint64_t& reach(const Partner& from, std::uint64_t serial) {
         std::uint64_t& expected = expected_.all[from.peer->endpoint];
         if (serial != expected) {

@@ -11,9 +11,9 @@ namespace {
 constexpr std::uint8_t proxy_type = 0xff;
 constexpr Duration shortest_heartbeat = 10ms;
 constexpr Duration longest_heartbeat = 1h;
-/// In the place of a part's size: the part is the next frame.
+/// Replaces a part's size to say that the part is in the next frame.
 constexpr std::uint32_t in_own_frame = UINT32_MAX;
-/// Below the size at which malloc maps memory afresh.
+/// Below malloc's mmap threshold.
 constexpr std::size_t batch_size = 120 * kib;
 /// A smaller batch is copied out, so that it does not pin a whole buffer.
 constexpr std::size_t shared_batch_size = 16 * kib;

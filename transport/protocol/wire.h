@@ -9,7 +9,7 @@ namespace weir::transport {
 struct Presence;
 }
 
-/// The bytes of `protocol: weir`, which docs/wire-format.md describes. A reader takes any bytes.
+/// The bytes of `protocol: weir`: see docs/reference/wire-format.md. The readers accept untrusted input.
 namespace weir::transport::protocol {
 
 inline constexpr std::uint32_t wire_magic = 0x72696577;  // "weir"
@@ -19,7 +19,7 @@ inline constexpr std::size_t most_endpoints = 8192;
 inline constexpr std::size_t longest_name = 1024;
 inline constexpr std::size_t longest_advert = 64 * kib;
 
-/// The first three stay on one connection, and the others go from end to end.
+/// The first three kinds travel over one connection only. The others go from end to end.
 enum class WireKind : std::uint8_t { hello = 1, route, gone, beat, data, bye, farewell };
 
 struct WireHeader {
@@ -39,7 +39,7 @@ struct WireHeader {
 };
 static_assert(sizeof(WireHeader) == 48 && offsetof(WireHeader, source) == 8);
 
-/// The header at the front of a first frame, or nothing if it has none of this version.
+/// The header at the start of a message's first frame, or nothing if it has no valid one of this version.
 std::optional<WireHeader> read_header(ByteView frame);
 /// Why read_header() gave nothing.
 std::string header_fault(ByteView frame);
@@ -67,22 +67,22 @@ bool read_presence(ByteView body, Presence& presence);
 class BatchWriter {
 public:
     bool empty() const { return used_ == sizeof(WireHeader); }
-    /// Returns false, and adds nothing, if what it holds must be sent first.
+    /// Returns false, and adds nothing, if the current batch must be sent first.
     bool add(std::string_view head, std::span<const Part> parts);
     bool is_full() const;
-    /// The frames, which hold until clear().
+    /// Returns the frames, which are valid until clear().
     std::span<const Part> finish(const WireHeader& header);
     void clear();
 
 private:
     Part buffer_;
     std::size_t used_ = sizeof(WireHeader);
-    /// The first is a place for the buffer.
+    /// The first entry is reserved for `buffer_`.
     std::vector<Part> frames_{1};
     ByteCount attached_ = 0;
 };
 
-/// Takes the frames of a `data` message apart. The first has a whole header.
+/// Splits a `data` message into its messages. The first frame must hold a complete header.
 class BatchReader {
 public:
     explicit BatchReader(std::span<const Part> frames);

@@ -15,9 +15,9 @@
 
 namespace weir::devices {
 
-/// Two packets differ, and claim the same place in an image. If they come from two senders that the
-/// assembler's `options` do not keep apart, this gives the message that fails the run, with the line to add.
-/// Otherwise it gives nothing. `in_turns` says that the order of the packets shows two senders.
+/// Called for two different packets that claim the same place in an image. If they come from two senders that
+/// `options` does not separate, returns the message that fails the run, with the configuration to add.
+/// Otherwise returns an empty string. `in_turns` means that the order of the packets shows two senders.
 std::string describe_clash(const runtime::HoldingHost& host, const Value& options,
                            const runtime::HeldFrame& kept, const runtime::HeldFrame& other, bool in_turns);
 
@@ -25,7 +25,7 @@ std::string describe_clash(const runtime::HoldingHost& host, const Value& option
                            const runtime::HeldFrame& kept, const runtime::HeldFrame& other, bool in_turns) {
     const runtime::HeldStream& first = host.stream_of(kept);
     const runtime::HeldStream& second = host.stream_of(other);
-    // Other fields than those of `source` may change from one acquisition to the next.
+    // Fields outside `source` may change from one acquisition to the next.
     const auto fields = second.format.fields();
     const std::size_t sources = second.format.source_names().size();
     std::vector<std::string> differing;
@@ -66,7 +66,7 @@ namespace {
 
 /// Idle groups are forgotten only beyond this number.
 constexpr std::size_t usual_groups = 4096;
-/// One step sends many small images, or the input would outrun the steps until the buffer is full.
+/// One step sends many small images. Otherwise the input would outrun the steps and fill the buffer.
 constexpr unsigned step_decisions = 512;
 constexpr ByteCount step_bytes = 64 * kib;
 
@@ -105,7 +105,7 @@ public:
           cut_short_(host.counter("cut_short", "Incomplete images that were sent early, to make room.")) {}
 
     void add(const runtime::HeldFrame& frame, bool /*restored*/) override {
-        // There was room after all, and this packet may cause the oldest to be let go.
+        // There was room after all, so cancel the eviction. This packet may also release the oldest one.
         oldest_ = nullptr;
         place(frame);
         if (clashed_ && !by_sender_) {
@@ -149,14 +149,14 @@ public:
     }
 
 private:
-    /// The `per` values. The last word stands for the sender, if senders are kept apart.
+    /// The `per` values. The last word identifies the sender, if senders are kept apart.
     using GroupId = std::array<std::uint64_t, max_source_fields + 1>;
 
     struct Slot {
         explicit Slot(GroupContext& context) : group(context) {}
 
         Group group;
-        /// As it stands in the schedule, which has no entry for `never`.
+        /// The group's time in the schedule, which has no entry for `never`.
         Instant due = never;
     };
     using Entry = std::pair<const GroupId, Slot>;
@@ -199,8 +199,7 @@ private:
         }
     }
 
-    /// The run has failed, but its images can still be right: from here on, each sender has groups of its
-    /// own.
+    /// Gives each sender its own groups from now on. The run has failed, but its images can still be right.
     void regroup_by_sender() {
         std::vector<const runtime::HeldFrame*> packets;
         for (const auto& [id, slot] : groups_) {
@@ -334,7 +333,7 @@ private:
         Entry& entry = oldest_ != nullptr ? entry_of(*oldest_) : *schedule_.begin()->entry;
         if (Image* image = entry.second.group.decide(flushed_ ? never : time, oldest_)) {
             if (!send(entry.first, *image)) {
-                // By the time that there is room for it, the buffer may not be full any more.
+                // Cancel the eviction: by the time the output has room, the buffer may no longer be full.
                 oldest_ = nullptr;
                 return false;
             }
@@ -393,7 +392,7 @@ private:
     const runtime::HeldFrame* oldest_ = nullptr;
     ByteCount bytes_sent_ = 0;
     bool flushed_ = false;
-    /// Two senders have claimed the same part; and the groups have been split for that.
+    /// Whether two senders have claimed the same part, and whether the groups have been split as a result.
     bool clashed_ = false;
     bool by_sender_ = false;
     bool reported_index_ = false;

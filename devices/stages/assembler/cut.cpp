@@ -18,8 +18,8 @@ bool is_stray(std::span<const Arrival> arrivals, std::size_t at) {
            distance(arrivals[at - 1].position, arrivals[at + 1].position) <= 1;
 }
 
-/// For a key that is used again at once. `image` has the last packets, which all have that key, up to the
-/// cause.
+/// Finds the cut when a key is reused immediately. `image` holds the latest packets up to the cause, which
+/// all have that key.
 Cut cut_within_key(std::span<const Arrival> image, std::uint64_t earliest) {
     const std::uint64_t cause = image.back().frame->number;
     std::size_t steps_back = 0;
@@ -49,7 +49,7 @@ Cut cut_within_key(std::span<const Arrival> image, std::uint64_t earliest) {
 Cut find_cut(std::span<const Arrival> arrivals, std::uint64_t cause, std::uint64_t earliest,
              std::uint32_t parts, std::optional<Position> sent) {
     const auto place_of = [&](const Arrival& packet) { return packet.position * parts + packet.rank; };
-    // The furthest place that the old acquisition has reached, and that of the packet before.
+    // The furthest place that the old acquisition has reached, and the place of the previous packet.
     std::optional<Position> front;
     if (sent) {
         front = *sent * parts + parts - 1;
@@ -68,7 +68,7 @@ Cut find_cut(std::span<const Arrival> arrivals, std::uint64_t cause, std::uint64
         }
         const Position place = place_of(packet);
         if (!packet.on_trial && (!front || place > *front)) {
-            // The old acquisition has gone on, so what came before was merely out of order.
+            // The old acquisition has continued, so the earlier packets were merely out of order.
             front = place;
             first.reset();
             furthest = 0;

@@ -7,32 +7,32 @@
 
 namespace weir::devices {
 
-/// A packet that a pass holds, as find_cut() needs it.
+/// A held packet, as find_cut() needs it.
 struct Arrival {
     const runtime::HeldFrame* frame = nullptr;
     Position position = 0;
     /// Its place in the order in which the board sends the parts of an image.
     std::uint32_t rank = 0;
     bool on_trial = false;
-    /// It equals an earlier packet, so it may be the network's and say nothing of the board.
+    /// Whether it equals an earlier packet, and so may be a network duplicate and not the board's doing.
     bool is_copy = false;
 };
 
-/// Where a new acquisition began among the packets of one readout. Both are frame numbers.
+/// Where a new acquisition began among the packets of one readout. `first` and `unsure` are frame numbers.
 struct Cut {
-    /// From here on, packets seem to be of the new acquisition.
+    /// Packets from here on seem to belong to the new acquisition.
     std::uint64_t first = 0;
-    /// From here to `first`, they may be of either.
+    /// Packets from here up to `first` may belong to either acquisition.
     std::uint64_t unsure = 0;
-    /// It stepped back to a lower key and has gone on in order, so later packets need not confirm the cut.
+    /// The key stepped back and then continued in order, so the cut needs no further confirmation.
     bool is_clear = false;
 };
 
-/// A packet for a used place proves that an acquisition has begun, but earlier packets of that may have found
-/// free places. The acquisition began where the packets stepped back furthest.
+/// Finds where a new acquisition began. A packet for a used place proves that one has begun, but its earlier
+/// packets may have gone into free places. The cut is where the packets stepped back furthest.
 ///
-/// `arrivals` are by rising number, and `cause` is the number of the packet that proved it. Packets below
-/// `earliest` are known to be of the old acquisition. `sent` is the highest position that has gone out.
+/// `arrivals` is sorted by frame number, and `cause` is the number of the packet that gave the proof. Packets
+/// below `earliest` are known to belong to the old acquisition. `sent` is the highest position sent so far.
 Cut find_cut(std::span<const Arrival> arrivals, std::uint64_t cause, std::uint64_t earliest,
              std::uint32_t parts, std::optional<Position> sent);
 

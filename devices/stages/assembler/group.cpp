@@ -42,12 +42,12 @@ void Group::doubt(const Pass& pass, Image& image, ImagePart& part, Doubt reason)
     image.doubt_serial = pass.progress;
 }
 
-/// Puts a packet into a free place of the current pass, and opens the image if that is null. Returns whether
-/// due() may have changed.
+/// Puts a packet into a free place of the current pass, opening a new image if `image` is null. Returns
+/// whether due() may have changed.
 bool Group::fill(Pass& pass, Image* image, Position position, const ImagePart& part) {
     const Pass::Reach& reach = pass.reach[part.index];
     bool in_order = !reach.seen || position > reach.position;
-    // Whether the network repeats packets is asked of boards that send their parts in any order, too.
+    // The test for network duplicates below must also work for boards that send their parts in any order.
     const bool grows = in_order;
     if (image != nullptr && !image->parts.empty()) {
         const std::uint32_t before = image->parts.back().index;
@@ -76,7 +76,7 @@ bool Group::fill(Pass& pass, Image* image, Position position, const ImagePart& p
     if (Image* echo = grows ? find_image(trial_, position) : nullptr) {
         echo->stale |= echo->parts[0].frame->stream == part.frame->stream;
     }
-    // Here and not in decide(), so that the outcome does not depend on how the input is cut into batches.
+    // End trials here and not in decide(), so that the result does not depend on how the input is batched.
     while (!trial_.empty() && pass.progress - trial_order_.front()->serial >= going_on &&
            trial_order_.front()->parts[0].frame->stream == part.frame->stream) {
         end_trial();
@@ -124,14 +124,14 @@ bool Group::place_in_closed(std::list<Pass>::iterator pass, Packet packet, bool 
     }
     image->add(packet.part);
     pass->note_part(packet.position, packet.part);
-    // Where the next pass began, its sender may have begun it too, and lost the packet of this one.
+    // Near the start of the next pass, its sender may have begun that pass and lost this pass's packet.
     if (doubtful || distance(packet.position, next.bottom) <= going_on) {
         doubt(*pass, *image, image->parts.back(), Doubt::out_of_order);
     }
     return true;
 }
 
-/// For a packet of a readout that has not reached the current pass. Returns whether another has taken it.
+/// Offers older passes a packet whose readout has not reached the current one. Returns whether one took it.
 bool Group::place_lagging(std::uint64_t key, const ImagePart& part) {
     auto pass = std::prev(passes_.end());
     while (pass != passes_.begin() && !pass->has_stream(part.frame->stream)) {
@@ -150,7 +150,7 @@ bool Group::place_lagging(std::uint64_t key, const ImagePart& part) {
     return false;
 }
 
-/// Returns whether the packet belongs to the pass before the current one, which has then taken it.
+/// Places the packet in the previous pass if it belongs there, and returns whether it did.
 bool Group::place_straggler(std::uint64_t key, const ImagePart& part) {
     const auto old = std::prev(passes_.end(), 2);
     const Pass& pass = passes_.back();
@@ -174,7 +174,7 @@ bool Group::place_straggler(std::uint64_t key, const ImagePart& part) {
     const bool is_nearer = distance(packet.position, before.seen ? before.position : old->top) <
                                distance(position, after.seen ? after.position : pass.bottom) &&
                            (!after.seen || position > pass.top + 1);
-    // A pass that a garbled packet has begun jumps to where the old one was, which may still have holes.
+    // A pass begun by a garbled packet jumps to where the old pass was, and that may still have holes.
     const bool was_skipped =
         pass.top > old->top && pass.top > position && pass.progress <= going_on && position > pass.bottom &&
         !pass.open.empty() && pass.open.begin()->second.parts.size() <= 2 &&
@@ -182,7 +182,7 @@ bool Group::place_straggler(std::uint64_t key, const ImagePart& part) {
     return (is_nearer || was_skipped) && place_in_closed(old, packet, after.seen);
 }
 
-/// Gives the packet a place whose holder turns out to be of the pass before. Returns whether it did.
+/// Gives the packet a place whose occupant turns out to belong to the previous pass. Returns whether it did.
 bool Group::take_place_over(Image& image, const Packet& packet) {
     const std::uint32_t index = packet.part.index;
     const ImagePart& holder = image.part(index);
@@ -220,13 +220,13 @@ bool Group::add(std::uint64_t key, const ImagePart& part) {
         const Packet packet{pass.position_of(key, context_.last_key), part};
         Image* image = find_image(pass.open, packet.position);
         if (image != nullptr && packet.position < pass.top && passes_.size() > 1) {
-            // The pass has left this key, so what its image still lacks is what the pass before has taken.
+            // The pass is beyond this key, so the parts that its image lacks went to the previous pass.
             if (Image* old = find_image(std::next(passes_.rbegin())->open, packet.position)) {
                 move_leading_parts(*old, pass);
             }
         }
         const Image* on_trial = find_image(trial_, packet.position);
-        // A readout that lags has yet to fill the image whose key another one uses again.
+        // A lagging readout may still have to fill the image whose key another readout is reusing.
         const bool joins_trial =
             on_trial != nullptr && on_trial->conflicts != 0 && on_trial->has_stream(part.frame->stream);
         if (!has_left_behind(pass, packet) && !joins_trial) {

@@ -11,32 +11,34 @@ namespace weir::devices {
 
 /// What the groups of one assembler share.
 struct GroupContext {
-    /// How long a complete image waits for a lower key of which nothing has come, or for a doubt to pass.
+    /// How long a complete image waits for a lower key that has no packet yet, or for a Doubt to be resolved.
     Duration grace() const { return std::min<Duration>(200ms, timeout); }
 
     runtime::HoldingHost& host;
     std::uint32_t parts = 0;
     std::uint64_t last_key = 0;
     Duration timeout{};
-    /// Equal for packets of one group, key and part.
+    /// Gives the same value for packets of the same group, key and part.
     runtime::HoldingHost::Identify identify;
-    /// Hears of two packets that differ and claim one place. `in_turns` says that two senders seem to take
-    /// turns, so that no image can be trusted.
+    /// Called when two different packets claim the same place. `in_turns` means that two senders seem to
+    /// alternate, so that no image can be trusted.
     std::function<void(const runtime::HeldFrame& kept, const runtime::HeldFrame& other, bool in_turns)>
         on_clash;
-    /// Images that are done with, kept for their memory.
+    /// Finished images, whose memory is reused.
     std::vector<Images::node_type> spare;
 };
 
-/// Sorts the packets of one `per` group into images, and says which image is next and when.
+/// Sorts the packets of one `per` group into images, and decides which image goes out next and when.
 ///
-/// Keys rise within a Pass; a board that uses a key again begins the next. A packet for a place that is used
-/// up could be late, a copy, or the start of a pass, so it joins an image that is *on trial*. Packets with
-/// other bytes than before begin a pass, and so do whole images that come again. If the old keys go on
-/// instead, or the timeout passes, copies are let go as repeated, and other bytes go out as an image.
+/// A place is one part of one key. Keys rise within a Pass, and a board that reuses a key begins the next
+/// pass. A packet for a used place could be late, a duplicate, or the start of a pass, so it joins an image
+/// that is *on trial*. A new pass begins if the packets' bytes differ from before, or if whole images repeat.
+/// If the old keys continue instead, or the timeout passes, duplicates are released as repeated and other
+/// packets go out as an image.
 ///
-/// A packet that fills a hole out of order could be the first of the next pass. It gets a Doubt, and its
-/// image waits until the pass goes on, or until the next pass shows whether it has a packet of its own there.
+/// A packet that fills a hole out of order could be the first of the next pass, so it gets a Doubt. Its image
+/// waits until the current pass continues, or the next pass shows whether it has its own packet for that
+/// place.
 ///
 /// group.cpp places the packets, group_trial.cpp begins passes where find_cut() says, and group_output.cpp
 /// chooses what goes out.
@@ -47,16 +49,16 @@ public:
     /// Returns whether due() may have changed.
     bool add(std::uint64_t key, const ImagePart& part);
 
-    /// When the next decision is to be made. `never` if it keeps no packet.
+    /// When the next decision is due, or `never` if the group holds no packet.
     Instant due() const;
 
-    /// Makes the decision that is due at `time`, or that brings the release of `oldest` nearer if that is not
-    /// null. Returns the image to send, or null if the decision was another.
+    /// Makes the decision that is due at `time`. If `oldest` is not null, it instead works towards releasing
+    /// that frame. Returns the image to send, or null if the decision produced none.
     Image* decide(Instant time, const runtime::HeldFrame* oldest);
-    /// The image from decide() has gone out, and its packets are let go.
+    /// Call it once the image from decide() has been sent and its packets released.
     void sent(const Image& image);
 
-    /// Appends every packet that it keeps.
+    /// Appends every packet that the group holds.
     void list_packets(std::vector<const runtime::HeldFrame*>& packets) const;
 
     void save(Packer& state) const;
@@ -86,7 +88,7 @@ private:
     }
 
     const PartSet* earlier_parts(Position position) const;
-    /// Returns false if it has begun a pass, and the packet is still to be placed.
+    /// Returns false if it began a new pass, in which case the packet must still be placed.
     bool put_on_trial(Packet packet);
     bool is_convincing(const Image& image, const PartSet* earlier) const;
     bool has_looped(const Image& image, const ImagePart& copy) const;
@@ -108,24 +110,24 @@ private:
     void drop_empty_passes();
 
     GroupContext& context_;
-    /// Never empty. Only the first has sent any image, and it has open ones unless it is the last.
+    /// Never empty. Only the first pass has sent any image, and it has open images unless it is the last.
     std::list<Pass> passes_;
     Images trial_;
     /// Oldest first.
     Queue<Image*> trial_order_;
     std::size_t convincing_ = 0;
     std::size_t conflicts_ = 0;
-    /// Packets that belong to no pass for certain. They go out at once, as images of their own.
+    /// Packets whose pass is uncertain. They go out at once, as separate images.
     std::list<Image> loose_;
 
     /// The latest packet that came in order.
     std::uint16_t ordered_stream_ = 0;
     std::uint64_t ordered_number_ = 0;
-    /// Keys have been seen to count in ones, so a distance between them is a number of images.
+    /// Whether consecutive keys have been seen. If so, the distance between two keys is a number of images.
     bool dense_ = false;
-    /// Rises when a part follows the one below it, and falls when it follows the one above it.
+    /// Votes on the order of parts: up when the index rises by one, and down when it falls by one.
     int direction_ = 0;
-    /// Rises when two senders seem to take turns, and falls with each pass.
+    /// Rises when two senders seem to alternate, and falls with each pass.
     unsigned turns_ = 0;
 };
 

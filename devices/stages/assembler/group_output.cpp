@@ -5,10 +5,10 @@
 namespace weir::devices {
 namespace {
 
-/// An image with the highest key that is older than the lowest by so many images has a stray key.
+/// The image with the highest key has a stray key if it was opened this many images before the lowest.
 constexpr std::uint64_t stray_age = 1024;
 
-/// The entries of a history, so that it saves to a few KiB at most.
+/// Limits the entries of a history, so that its saved state is a few KiB at most.
 std::size_t history_limit(std::uint32_t parts) {
     return std::clamp<std::size_t>(16384 / parts, 2, 32);
 }
@@ -30,7 +30,7 @@ const Image* Group::successor_of(const Image& image) const {
     return on_trial != nullptr && on_trial->conflicts != 0 ? on_trial : nullptr;
 }
 
-/// Takes from an image that is due the parts that it cannot be sure of.
+/// Removes the parts that may not belong to an image that is due.
 void Group::settle_doubts(Image& image) {
     if (std::exchange(image.doubted, never) == never) {
         return;
@@ -81,7 +81,7 @@ Instant Group::head_due() const {
     return std::max(due, head.doubted + (disputed ? context_.timeout : context_.grace()));
 }
 
-/// A stray key far ahead never becomes the lowest, so it leaves out of turn.
+/// A stray key far ahead never becomes the lowest, so its image is sent out of order.
 Instant Group::tail_due() const {
     const Images& open = passes_.front().open;
     return open.empty() ? never : open.rbegin()->second.opened + 2 * context_.timeout;

@@ -5,7 +5,7 @@
 namespace weir::devices {
 namespace {
 
-/// Copies that a network makes are of keys this near the highest, and a restart goes further back.
+/// Network duplicates are of keys this near the highest, whereas a restart goes further back.
 constexpr Position recent = 16;
 /// What a sign of two senders adds to Group::turns_. A second sign within a few passes is proof.
 constexpr unsigned turn_weight = 4;
@@ -37,7 +37,7 @@ bool Group::put_on_trial(Packet packet) {
     Image* image = find_image(trial_, packet.position);
     if (image != nullptr && image->stale && image->serial != pass.progress &&
         image->echoes == image->parts.size() && image->present.has(part.index)) {
-        // The network made those copies, which says nothing of the ones that come now.
+        // Those were network duplicates, which say nothing about the packets arriving now.
         while (!image->parts.empty()) {
             release(image->remove(image->parts.back().index), ReleaseReason::repeated);
         }
@@ -76,9 +76,9 @@ bool Group::put_on_trial(Packet packet) {
         ++convincing_;
     }
 
-    // One packet for an older image may be garbled. One for the latest image leaves no time to find out.
+    // One conflict in an older image may be a garbled packet. The latest image leaves no time to find out.
     const bool is_latest = packet.position >= (reach.seen ? reach.position : pass.top);
-    // Nor is it alone if the packet before it has just filled a hole in that image.
+    // The conflict is also not isolated if the previous packet has just filled a hole in that image.
     const bool follows_filler = holder != nullptr && waiting->parts.back().doubt == Doubt::out_of_order &&
                                 came_last(waiting->parts.back());
     const bool differs = conflicts_ > 1 || (is_conflict && (is_latest || follows_filler)) ||
@@ -90,7 +90,7 @@ bool Group::put_on_trial(Packet packet) {
     return true;
 }
 
-/// Two senders that take turns begin a pass at each turn, and each time go on where the pass before stopped.
+/// Detects two alternating senders. Each switch begins a pass that continues where the previous pass stopped.
 void Group::watch_for_turns(const Image& earlier, const Packet& packet) {
     const std::uint32_t index = packet.part.index;
     const Image* before =
@@ -114,8 +114,8 @@ bool Group::is_convincing(const Image& image, const PartSet* earlier) const {
     return is_complete(image) || echoes > std::max<std::size_t>(known / 2, 1);
 }
 
-/// For a copy whose place on trial is claimed again: whether its readout has sent copies of the next key too.
-/// Then it is ahead of the others in a loop, and has too few parts to convince by itself.
+/// For a duplicate whose place on trial is claimed again: whether its readout has also duplicated the next
+/// key. If so, that readout is looping ahead of the others, and has too few parts to be convincing alone.
 bool Group::has_looped(const Image& image, const ImagePart& copy) const {
     const Image* next = find_image(trial_, image.position + 1);
     return !image.stale && next != nullptr && image.position == passes_.back().bottom &&
@@ -165,7 +165,7 @@ Cut Group::cut_before(const Packet& cause) const {
                     pass.history.empty() ? std::nullopt : std::optional(pass.history.last()));
 }
 
-/// Marks the parts of an old image that may be the first packets of the pass that `cause` begins.
+/// Marks as doubtful the parts of an old image that may be the first packets of the pass that `cause` begins.
 void Group::mark_doubts(const Pass& old, Image& image, const Packet& cause, const Cut& cut) {
     const bool is_settled = is_complete(image) && image.doubted != never &&
                             cause.part.frame->taken - image.doubted >= context_.grace();
@@ -189,7 +189,7 @@ void Group::mark_doubts(const Pass& old, Image& image, const Packet& cause, cons
 }
 
 void Group::move_leading_parts(Image& image, Pass& next) {
-    // Where the next pass has nothing of this key, only the very last parts could have led up to it.
+    // If the next pass has no image of this key, only the very last parts could have led up to it.
     std::uint32_t last_ranks = context_.parts;
     for (std::size_t at = image.parts.size(); at-- > 0;) {
         ImagePart part = image.parts[at];
@@ -203,13 +203,13 @@ void Group::move_leading_parts(Image& image, Pass& next) {
             part.doubt = Doubt::none;
             target = target != nullptr ? target : &open_in(next, image.position, part.frame->taken);
             target->add(part);
-            // It was taken before the others.
+            // This part arrived before the others.
             std::rotate(target->parts.begin(), target->parts.end() - 1, target->parts.end());
         }
     }
 }
 
-/// Makes the image one of the pass that has just begun.
+/// Moves the image into the pass that has just begun.
 void Group::adopt(Images::node_type node) {
     Pass& pass = passes_.back();
     Image& image = node.mapped();
@@ -237,7 +237,7 @@ void Group::begin_pass(const Packet& cause) {
     const auto is_after_cut = [&](const ImagePart& part) {
         return part.frame->stream == stream && part.frame->number >= cut.first;
     };
-    // What was on trial before the cut for no other reason than being late is of the old pass.
+    // Images that went on trial before the cut only because they were late belong to the old pass.
     const auto is_late = [&](const Image& image) {
         return image.conflicts == 0 && !image.convincing && image.position != cause.position &&
                image.serial != passes_.back().progress && image.parts.back().frame->stream == stream &&
@@ -256,7 +256,7 @@ void Group::begin_pass(const Packet& cause) {
     convincing_ = 0;
     conflicts_ = 0;
 
-    // These keys were free in the old pass, so nothing showed that they were of a new one.
+    // These keys were free in the old pass, so nothing showed that they belonged to a new one.
     for (auto each = old->open.begin(); each != old->open.end();) {
         const auto entry = each++;
         const Image& image = entry->second;
@@ -294,7 +294,7 @@ void Group::begin_pass(const Packet& cause) {
         if (cut.is_clear || (position < cause.position && !pass.open.contains(position))) {
             move_leading_parts(image, pass);
         }
-        // When one key comes over and over, each image would fill its hole from the next, without end.
+        // If one key repeats endlessly, each image would otherwise fill its hole from the next.
         Image* before = old != passes_.begin() ? find_image(std::prev(old)->open, position) : nullptr;
         if (before != nullptr && std::ranges::count(before->parts, Doubt::leading, &ImagePart::doubt) != 0) {
             move_leading_parts(image, pass);
@@ -304,7 +304,7 @@ void Group::begin_pass(const Packet& cause) {
     drop_empty_passes();
 }
 
-/// Decides the oldest image on trial, which has begun no pass.
+/// Resolves the oldest image on trial, which has not begun a pass.
 void Group::end_trial() {
     Image& image = *trial_order_.front();
     trial_order_.pop_front();
@@ -315,7 +315,7 @@ void Group::end_trial() {
     Image* const waiting = find_image(pass.open, image.position);
     Images::node_type node = trial_.extract(image.position);
     if (earlier == nullptr && !pass.history.has_forgotten(image.position) && image.conflicts == 0) {
-        // It was overtaken, but its key is still free: better out of order than lost.
+        // The image was overtaken, but its key is still free. Send it out of order instead of losing it.
         pass.open.insert(std::move(node));
         return;
     }
@@ -327,7 +327,7 @@ void Group::end_trial() {
         } else if (was_missing && waiting == nullptr) {
             release(image.remove(part.index), ReleaseReason::late);
         } else if (was_missing && pass.progress > image.serial) {
-            // The pass went on, so what made this part look far behind was a stray key.
+            // The pass continued, so this part only looked far behind because of a stray key.
             waiting->add(image.remove(part.index));
             pass.reach[part.index] = {image.position, part.period, true};
         }

@@ -11,7 +11,7 @@ namespace weir::devices {
 namespace {
 
 constexpr ByteCount longest_datagram = 64 * kib;
-// Where nothing bounds a packet but a format's default, six images of this size are the pool.
+// If only a format's default bounds a packet, assume images of this size. The pool holds six of them.
 constexpr ByteCount usual_image = 16 * mib;
 constexpr ByteCount jumbo_packet = 9 * kib;
 

@@ -18,7 +18,7 @@ struct ImageHead {
 };
 static_assert(sizeof(ImageHead) == 32 && offsetof(ImageHead, key) == 8 && offsetof(ImageHead, time) == 24);
 
-/// One bit a part.
+/// One bit for each part.
 class PartSet {
 public:
     void reset(std::size_t parts) { words_.assign((parts + 63) / 64, 0); }
@@ -38,29 +38,29 @@ private:
 /// Why a packet may belong to another acquisition than the image that holds it.
 enum class Doubt : std::uint8_t {
     none,
-    /// It filled a hole out of order, so it may be of the next acquisition.
+    /// The packet filled a hole out of order, so it may belong to the next acquisition.
     out_of_order,
-    /// It did so, and the next acquisition went on from it.
+    /// As above, and the next acquisition continued from it.
     leading,
-    /// It equals the packet that had its place before, so the network may have repeated that.
+    /// The packet equals the previous one for its place, so it may be a network duplicate.
     copy,
 };
 
-/// A packet that has been found fit for an image.
+/// A packet that is valid as a part of an image.
 struct ImagePart {
     const runtime::HeldFrame* frame = nullptr;
     ByteView payload;
     /// The value of the format's `restarts_with` field, or 0.
     std::uint64_t period = 0;
     std::uint32_t index = 0;
-    /// It is itself an image, and has parts missing.
+    /// Whether the packet is itself an image with missing parts.
     bool has_holes = false;
     Doubt doubt = Doubt::none;
 };
 
 bool same_bytes(const runtime::HeldFrame& one, const runtime::HeldFrame& other);
 
-/// What the options and the formats upstream make of an image.
+/// The layout of an image, derived from the options and the upstream formats.
 class ImagePlan {
 public:
     /// Throws UsageError, with the place, for options that cannot work.
@@ -92,10 +92,10 @@ private:
     std::uint64_t last_key_ = UINT64_MAX;
     std::vector<std::string> per_;
     std::optional<ByteCount> payload_offset_;
-    /// The size of every part; or, if they vary, of the largest that is allowed.
+    /// The size of every part, or the largest allowed size if they vary.
     ByteCount part_size_ = 0;
     bool varies_ = false;
-    /// What one packet is known to take in the buffer.
+    /// The buffer space that one packet is known to need.
     ByteCount packet_size_ = 0;
     ByteCount element_size_ = 1;
     ByteCount mask_offset_ = 0;

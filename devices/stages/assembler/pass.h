@@ -8,11 +8,11 @@
 
 namespace weir::devices {
 
-/// A key with its wraps added, so that positions compare as plain numbers. Its low bits are the key.
+/// A key extended by its wrap count, so that positions compare as plain numbers. The low bits are the key.
 using Position = __int128;
 
-/// Which images have been sent, and with which parts. Neighbours with the same parts share an entry, and only
-/// the latest entries are kept.
+/// Which images have been sent, and with which parts. Consecutive images with the same parts share an entry,
+/// and only the latest entries are remembered.
 class History {
 public:
     bool empty() const { return runs_.empty(); }
@@ -30,7 +30,7 @@ public:
         return !empty() && position >= first_ && position < runs_.front().first;
     }
 
-    /// `position` is neither known nor forgotten. At most `limit` entries remain.
+    /// `position` must be neither known nor forgotten. At most `limit` entries remain.
     void add(Position position, const PartSet& parts, std::size_t limit) {
         first_ = empty() ? position : std::min(first_, position);
         const auto next = std::ranges::lower_bound(runs_, position, {}, &Run::last);
@@ -39,7 +39,7 @@ public:
         } else if (runs_.size() < limit) {
             runs_.insert(next, {position, position, parts});
         } else if (next != runs_.begin()) {
-            // The oldest entry makes way, and lends its memory.
+            // Replace the oldest entry, and reuse its memory.
             Run& run = *std::rotate(runs_.begin(), runs_.begin() + 1, next);
             run.first = position;
             run.last = position;
@@ -78,12 +78,12 @@ private:
     std::vector<Run> runs_;
 };
 
-/// So many new keys show that a pass goes on, even with packets out of order.
+/// This many new keys show that a pass is continuing, even with packets out of order.
 inline constexpr std::uint64_t going_on = 4;
 
 /// The packets of one key that have come so far.
 struct Image {
-    /// Makes it empty. It keeps its memory.
+    /// Empties the image without freeing its memory.
     void reset(Position at, std::uint32_t size, Instant time);
     void add(const ImagePart& part) {
         parts.push_back(part);
@@ -111,13 +111,13 @@ struct Image {
     Instant doubted = never;
     std::uint64_t doubt_serial = 0;
 
-    // The rest is for an image on trial.
-    /// How many of its parts are copies, and how many contradict the earlier image of that key.
+    /// The remaining fields are for an image on trial. `echoes` counts the parts that duplicate the earlier
+    /// image of this key, and `conflicts` those that contradict it.
     std::uint32_t echoes = 0;
     std::uint32_t conflicts = 0;
     /// It has enough echoes to look like a new use of the key.
     bool convincing = false;
-    /// The earlier image grew after this one was opened, so the network made its copies.
+    /// The earlier image grew after this one was opened, so the duplicates came from the network.
     bool stale = false;
 };
 
@@ -139,7 +139,7 @@ inline Position distance(Position one, Position other) {
 
 /// One acquisition of a group: a stretch in which its keys rise.
 struct Pass {
-    /// How far one part has got.
+    /// The furthest position at which one part has been seen.
     struct Reach {
         Position position = 0;
         std::uint64_t period = 0;
@@ -171,7 +171,7 @@ struct Pass {
     History history;
     /// One for each part.
     std::vector<Reach> reach;
-    /// Those that have given it a packet.
+    /// The streams that have contributed a packet.
     std::vector<std::uint16_t> streams;
     /// The lowest and the highest position, once it is `used`.
     Position bottom = 0;
@@ -179,7 +179,7 @@ struct Pass {
     bool used = false;
     /// How many images were opened by a packet that came in order.
     std::uint64_t progress = 0;
-    /// It began with bytes that differ from the pass before it.
+    /// Whether the pass began with bytes that differ from the previous pass.
     bool differs = false;
     /// The `period` of the packet that began it.
     std::uint64_t period = 0;

@@ -25,7 +25,8 @@ Moment stated_width(const Value& options) {
     return options["width"].is_null() ? 0 : options["width"].as_duration().count();
 }
 
-/// No piece of a slice says that it is the last, so only a later slice shows that a source has given all.
+/// Joins slices into events. No piece of a slice is marked as the last, so only a later slice shows that a
+/// source has finished one.
 class Builder final : public runtime::HoldingStage, private ClockFollower::Receiver {
 public:
     Builder(const runtime::DeviceContext& context, runtime::HoldingHost& host)
@@ -124,8 +125,7 @@ private:
         WallTime arrival = 0;
     };
 
-    /// The builder's own use of HeldFrame::moment: whether the slice adds to an event that was already
-    /// decided.
+    /// The builder reuses HeldFrame::moment as a flag: whether the slice adds to an event already decided.
     static bool is_straggler(const runtime::HeldFrame& frame) { return frame.moment != 0; }
 
     void place(const runtime::HeldFrame& frame, ClockFollower::SourceId /*source*/, bool again) override {
@@ -146,8 +146,8 @@ private:
         event.insert(std::upper_bound(event.begin(), event.end(), part), part);
     }
 
-    /// Notes how far the source has come, and returns false if the slice is late: it comes in its turn, but
-    /// its event went out without waiting for it. What is out of turn through a clock's doing is never late.
+    /// Records the source's progress, and returns false if the slice is late: it arrived in order, but its
+    /// event was sent without it. A slice that a clock has put out of order is never late.
     bool admit(const runtime::HeldFrame& frame, const SliceKey& key, std::uint64_t stream) {
         const auto [in_turn, steps_back] = sources_.advance(stream, frame.number, key);
         const SentLog::Entry* sent = sent_.find(key);
@@ -177,7 +177,7 @@ private:
         }
     }
 
-    /// How many sources have given the first event all that they have for it; or with `begun`, at least some.
+    /// How many sources have finished the first event. With `begun`, having started on it is enough.
     std::size_t sources_done(bool begun) const {
         const auto& [key, event] = *events_.begin();
         std::size_t given = 0;
@@ -188,8 +188,8 @@ private:
             const bool is_next = i == 0 || event[i].stream != event[i - 1].stream;
             given += is_next && sources_.is_running(event[i].stream) ? 1 : 0;
         }
-        // These slices were meant for a builder that is away. They come out of turn, so what else their
-        // sources have given says nothing.
+        // These slices were meant for a builder that is down. They arrive out of order, so their sources'
+        // other progress means nothing.
         if (key < saved_.passed && key.epoch == saved_.passed.epoch) {
             return given + sources_.ended(wanted_);
         }
@@ -294,7 +294,7 @@ private:
 void check_builder(const Value& options, std::span<const runtime::Upstream> upstream) {
     auto width = static_cast<std::uint64_t>(stated_width(options));
     for (const runtime::Upstream& source : upstream) {
-        // What comes from another node has a format without fields until it is here.
+        // The format of a stream from another node has no fields until its frames arrive.
         if (source.format.time() == nullptr && source.format.fields().empty()) {
             continue;
         }

@@ -98,7 +98,7 @@ ClockFollower::Step ClockFollower::step_of(const Source& source, const runtime::
     const bool shared = others.epoch == clock.epoch;
     const Moment known = shared ? others.moment : clock.latest.moment;
     const Moment pause = minus(arrival, shared ? others.arrival : clock.arrival);
-    // A board that was held up goes on where it had stopped, however long the pause was.
+    // A board that was held up continues where it stopped, however long the pause was.
     const bool was_held_up = clock.is_usual(step) && clock.stride < period / 64;
     if (pause > long_pause && pause > period / 4 && !was_held_up) {
         return near(plus(known, pause));
@@ -150,7 +150,7 @@ void ClockFollower::begin(SourceId id, const runtime::HeldFrame& frame) {
     place_believed(id, frame);
 }
 
-/// Takes a frame that comes after later ones of its source. It says nothing of the clock as it is now.
+/// Takes a frame that arrived after later ones of its source. It says nothing of the clock's present state.
 void ClockFollower::add_overtaken(SourceId id, const runtime::HeldFrame& frame) {
     const Source& source = sources_[id];
     const SourceClock& clock = source.clock;
@@ -167,7 +167,7 @@ bool ClockFollower::place_if_clear(SourceId id, const runtime::HeldFrame& frame)
     SourceClock& clock = sources_[id].clock;
     const Step step = step_of(sources_[id], frame);
     const Stream& stream = *streams_[frame.stream];
-    // A source that is seldom heard may have restarted without a step back.
+    // A source that rarely sends may have restarted without its time stepping back.
     const bool fell_behind =
         step.gap - step.size > span_of(2s) && (stream.side || step.size > step.gap / 256);
     if (clock.is_usual(step) && !fell_behind) [[likely]] {
@@ -185,7 +185,7 @@ bool ClockFollower::place_if_clear(SourceId id, const runtime::HeldFrame& frame)
         return true;
     }
     if (epochs_.count() > 1 && epochs_.match(clock.break_at(step, stream.axis))) {
-        // The sources that are there already are its witnesses, if it has few frames of its own.
+        // For a source with few frames, the sources already in that epoch serve as witnesses.
         if (!stream.side && !fell_behind) {
             return false;
         }
@@ -252,7 +252,7 @@ bool ClockFollower::decide_first(SourceId id, bool now) {
     SourceClock::Votes votes;
     TimeAxis::Reading last = step.reading;
     for (const runtime::HeldFrame* witness : std::span(waiting_[id]).subspan(1)) {
-        // A witness is in the wrap of the frame before it if it goes on from that, and else in the clock's.
+        // A witness has the previous frame's wrap count if it continues from it, and otherwise the clock's.
         const Moment arrival = arrivals_.steady(witness->arrival);
         const TimeAxis::Reading next = axis.nearest(witness->bytes(), arrival, last.moment, last.wraps);
         const Moment size = minus(next.moment, last.moment);
@@ -296,7 +296,7 @@ bool ClockFollower::decide_due(Instant time) {
             decide(id, time);
             any = true;
         } else if (!waiting_[id].empty()) {
-            // Not much sooner than this, or a thousand sources would each cost a search of all.
+            // Limit how soon this runs again, or each of a thousand sources would cause a scan of them all.
             due_ = std::min(due_, std::max(due(id), time + settings_.patience / 16));
         }
     }
@@ -406,7 +406,7 @@ void ClockFollower::restore(Unpacker& state) {
 
 }  // namespace weir::devices
 
-// The part of ClockFollower that takes slices and events, which state their epochs.
+// The functions below handle slices and events, which carry their own epochs.
 
 namespace weir::devices {
 namespace {
@@ -416,7 +416,7 @@ constexpr std::size_t max_stated_epochs = 16;
 
 }  // namespace
 
-/// Each epoch that a stream of slices states is a source of its own, since several may go on side by side.
+/// Each epoch in a stream of slices counts as a separate source, since several may run side by side.
 void ClockFollower::add_slice(const runtime::HeldFrame& frame, Stream& stream, const SliceMark& mark,
                               bool again) {
     const SourceId id = source_of(frame, stream, mark.epoch);
@@ -465,7 +465,7 @@ void ClockFollower::begin_slices(SourceId id, const runtime::HeldFrame& frame, c
         }
         source.clock.previous = no_epoch;
         if (earlier.size() >= max_stated_epochs && &source == &sources_.back()) {
-            // The oldest makes room, so that the state does not grow with the restarts.
+            // Replace the oldest, so that the state does not grow with each clock restart.
             ids_.erase(oldest->key);
             ids_[source.key] = static_cast<SourceId>(oldest - sources_.data());
             id = ids_[source.key];
@@ -484,7 +484,7 @@ void ClockFollower::begin_slices(SourceId id, const runtime::HeldFrame& frame, c
         }
         place_believed(id, frame);
     } else {
-        // Its slicer has counted other breaks than the rest, so it joins them only if its clock agrees.
+        // This slicer has counted different breaks from the rest, so it joins them only if its clock agrees.
         source.clock.set({{entry.latest}, entry.latest_arrival}, entry.id);
         source.clock.highest = no_epoch;
         change_epoch(id, frame, source.clock.step_to(step.reading, step.arrival));

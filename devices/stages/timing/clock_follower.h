@@ -11,31 +11,32 @@
 
 namespace weir::devices {
 
-/// Follows the clock of each source, and gives every frame its moment and its epoch, in HeldFrame::moment and
-/// HeldFrame::epoch. A frame with a doubtful time waits until the next frames of its source show whether the
-/// clock has jumped or the time is wild. No frame is dropped, and those of one source keep their order.
+/// Follows the clock of each source, and sets HeldFrame::moment and HeldFrame::epoch on every frame. A frame
+/// with a doubtful time waits for witnesses: the next frames of its source. They show whether the clock has
+/// jumped or the time is wild, that is, a lone wrong value. No frame is dropped, and each source's frames
+/// stay in order.
 ///
-/// Slices and events state the epoch that their slicer found, so they never wait.
+/// Slices and events carry the epoch that their slicer found, so they never wait.
 class ClockFollower {
 public:
-    /// Sources are numbered from 0, and keep their numbers in a successor.
+    /// Sources are numbered from 0, and keep their numbers across a restart of the stage.
     using SourceId = std::uint32_t;
 
     class Receiver {
     public:
         virtual ~Receiver() = default;
-        /// `again` says that a predecessor has had the frame, and its moment and epoch are as that left them.
+        /// `again` means that the frame got its moment and epoch before the stage restarted.
         virtual void place(const runtime::HeldFrame& frame, SourceId source, bool again) = 0;
         /// From this frame on, the source's frames wait for witnesses.
         virtual void doubt(const runtime::HeldFrame& /*frame*/, SourceId /*source*/) {}
     };
 
     struct Settings {
-        /// The longest that a frame waits for witnesses. Those of a slow source wait for three frames.
+        /// The longest that a frame waits for witnesses. For a slow source it is extended to three frames.
         Duration patience{};
         /// The width of a slice, or 0.
         Moment resolution = 0;
-        /// Takes arrival times in place of the formats'.
+        /// Use arrival times instead of the formats' timestamps.
         bool by_arrival = false;
         /// Every frame is a slice, whatever its stream's format says.
         bool only_slices = false;
@@ -45,12 +46,12 @@ public:
     ClockFollower(const runtime::DeviceContext& context, runtime::HoldingHost& host, const Settings& settings,
                   Receiver& receiver);
 
-    /// Takes the frames of each stream in the order of their numbers, as far as possible. It may call the
-    /// receiver, for this frame and others. `again` is for a frame that a predecessor had added.
+    /// Add each stream's frames in number order, as far as possible. The call may invoke the receiver, for
+    /// this frame and others. `again` is for a frame that had been added before a restart.
     void add(const runtime::HeldFrame& frame, bool again);
-    /// Decides what has waited long enough, and returns whether there was any. `never` is the end of the run.
+    /// Decides the frames that have waited long enough, and returns whether any had. `never` ends the run.
     bool step(Instant time);
-    /// Decides all that waits, and returns whether there was any.
+    /// Decides all waiting frames, and returns whether there were any.
     bool drain() { return decide_due(never); }
     /// Whether the frame, which has been added, waits for witnesses.
     bool is_waiting(const runtime::HeldFrame& frame);
@@ -71,18 +72,18 @@ private:
     struct Source {
         std::uint64_t key = 0;
         SourceClock clock;
-        /// Frame numbers: one more than its highest, the first in its epoch, and the first that waits.
+        /// Frame numbers: the source's highest plus one, the first in its epoch, and the first that waits.
         std::uint64_t next = 0;
         std::uint64_t epoch_from = 0;
         std::uint64_t waiting_from = no_frame;
         /// The epoch that its slices state.
         Epoch stated = no_epoch;
         std::uint16_t stream = 0;
-        /// The receiver has heard doubt(), and no time has been believed since.
+        /// Whether doubt() has been called, and no time has been accepted since.
         bool doubted = false;
     };
 
-    /// The last frame of a stream that was believed. It tells a silent source how often the counter wrapped.
+    /// A stream's last accepted time. It shows how often the counter of a silent source has wrapped.
     struct StreamClock {
         Moment moment = 0;
         Moment arrival = 0;
@@ -136,7 +137,7 @@ private:
     std::vector<StreamClock> stream_clocks_;
     std::vector<Source> sources_;
     std::unordered_map<std::uint64_t, SourceId> ids_;
-    /// By source, the frames that wait, by rising number. The first has the doubtful time.
+    /// The waiting frames of each source, sorted by number. The first has the doubtful time.
     std::vector<std::vector<const runtime::HeldFrame*>> waiting_;
     /// No frame that waits is due before this.
     Instant due_ = never;

@@ -5,8 +5,8 @@
 
 namespace weir::devices {
 
-/// Counts what the sources' clocks do, and tells the user in the log and the events. Of each kind it tells
-/// the first few, and then fewer and fewer, so that a broken clock cannot flood the log.
+/// Counts what the sources' clocks do, and reports it in the log and the events. It reports the first few of
+/// each kind and then ever fewer, so that a broken clock cannot flood the log.
 class ClockNotices {
 public:
     explicit ClockNotices(runtime::HoldingHost& host);
@@ -20,7 +20,7 @@ public:
     void wild(const runtime::HeldFrame& frame, Moment distance);
     /// The frames of the source before this one were `distance` away from it.
     void wrong_start(const runtime::HeldFrame& frame, Moment distance);
-    /// The arguments are places of streams, as in HeldFrame::stream.
+    /// `stream` and `reference` are stream indices, as in HeldFrame::stream.
     void skew(std::uint16_t stream, std::uint16_t reference, Moment ahead);
 
     void save(Packer& state) const { state.put(told_splits_); }

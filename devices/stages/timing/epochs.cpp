@@ -6,9 +6,9 @@ namespace weir::devices {
 namespace {
 
 constexpr std::size_t most_epochs = 256;
-/// How far the restart of one clock may lie from the estimate, although it was part of a common one.
+/// How far one clock's restart may be from the estimate and still count as part of a common restart.
 constexpr Moment restart_tolerance = span_of(50ms);
-/// So much of a gap between two arrivals may be the host's delay and not the board's.
+/// Up to this much of a gap between two arrivals may be the host's delay and not the board's.
 constexpr Moment host_delay = span_of(1s);
 
 /// The remainder that is nearest to 0.
@@ -20,7 +20,7 @@ Moment reduced(Moment span, Moment period) {
     return rest > period / 2 ? rest - period : rest < -period / 2 ? rest + period : rest;
 }
 
-/// How far `moment` is from what the epoch's clock shows at `arrival`, or else from all that it has shown.
+/// The distance from `moment` to the epoch's clock at `arrival`, or to its whole range if it is not paced.
 Moment distance_to(const EpochTable::Entry& entry, Moment moment, Moment arrival, Moment period) {
     if (entry.is_paced()) {
         const Moment shown = plus(entry.latest, minus(arrival, entry.latest_arrival));
@@ -68,8 +68,8 @@ const EpochTable::Entry& EpochTable::nearest(Moment moment, Moment arrival, Mome
     }
     const Entry* best = &entries_.front();
     for (const Entry& entry : entries_) {
-        // Where two fit, a source that starts with the run belongs to the earlier: files are read at unequal
-        // speeds. Any other belongs to the later.
+        // If two epochs fit, a source that starts with the run joins the earlier, because files are read at
+        // unequal speeds. Any other source joins the later.
         const bool with_the_run = minus(arrival, best->first_arrival) < 2 * host_delay;
         const Moment gain =
             distance_to(*best, moment, arrival, period) - distance_to(entry, moment, arrival, period);
@@ -83,7 +83,7 @@ const EpochTable::Entry& EpochTable::nearest(Moment moment, Moment arrival, Mome
 void EpochTable::advance(Epoch epoch, Moment moment, Moment arrival, bool is_data) {
     Entry* entry = &entries_[position_of(epoch)];
     if (entry->id != epoch) [[unlikely]] {
-        // Its sources were silent for so long that it has been forgotten.
+        // The epoch's sources were silent for so long that it was forgotten.
         const Entry& last = entries_.back();
         Entry again = starting_at(moment, arrival);
         again.id = epoch;

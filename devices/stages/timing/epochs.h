@@ -9,14 +9,14 @@
 
 namespace weir::devices {
 
-/// An epoch is a stretch in which some sources share a clock that runs on without a break. Times can be
-/// compared only within one. A stage numbers its epochs from 0, in the order in which it finds them.
+/// An epoch is a period in which some sources share a clock that runs without a break. Times can be compared
+/// only within one epoch. A stage numbers its epochs from 0, in the order in which it finds them.
 using Epoch = std::int32_t;
 
 /// The epoch of a frame whose time is wild.
 inline constexpr Epoch no_epoch = -1;
 
-/// What is known of a source whose clock has started again or jumped.
+/// Describes a source whose clock has restarted or jumped.
 struct ClockBreak {
     Epoch from = 0;
     /// Its last time before the break, and its first time after it.
@@ -29,29 +29,29 @@ struct ClockBreak {
     Moment stride = 0;
     /// See TimeAxis::period().
     Moment period = 0;
-    /// It may join an epoch above `highest`, which it cannot have seen yet, or go back to `previous`.
+    /// The source may join an epoch above `highest`, which it has never been in, or return to `previous`.
     Epoch highest = 0;
     Epoch previous = no_epoch;
     Moment previous_left = 0;
 };
 
-/// The epochs of one stage. It decides which sources have restarted together.
+/// The epochs of one stage. The table decides which sources have restarted together.
 ///
-/// Each epoch has an offset that turns its times into elapsed time, which runs on through every break. A
-/// break gives bounds for the offset of the new clock: that began no sooner than the source's last frame, and
-/// no later than its next was due or came. Sources whose bounds overlap have the same clock. The rule needs
-/// no word between nodes, and it holds for files too, whose arrival times say nothing.
+/// Each epoch has an offset that converts its times to elapsed time, which runs on through every break. A
+/// break bounds the new clock's offset: the new clock began after the source's last frame, and before its
+/// next frame was due or arrived. Sources whose bounds overlap share a clock. This rule needs no
+/// communication between nodes. It also works for files, whose arrival times mean nothing.
 class EpochTable {
 public:
     struct Entry {
         Epoch id = 0;
-        /// The epoch for which a source has left this one, if any.
+        /// The epoch to which a source has moved from this one, if any.
         Epoch successor = no_epoch;
         /// The estimate of the offset, and how far the true one may lie below and above it.
         Moment offset = 0;
         Moment below = 0;
         Moment above = 0;
-        /// An offset for sorting. It puts the epoch behind all frames of the sources that may still join it.
+        /// An offset for sorting. It puts the epoch after all frames of the sources that may still join it.
         Moment order = 0;
         Moment first = 0;
         Moment first_arrival = 0;
@@ -59,10 +59,9 @@ public:
         Moment latest_arrival = 0;
         /// The most that a time has been ahead of its arrival.
         Moment lead = 0;
-        /// A source that passes this time has not followed the one that left.
+        /// A source that passes this time in this epoch has not restarted with the one that left.
         Moment follow_by = moment_limit;
-        /// The same for a source that is still here at the end of the run, when no doubt is left to allow
-        /// for.
+        /// The same limit for the end of the run, without the allowance for uncertainty.
         Moment follow_by_end = moment_limit;
         /// Whether `latest` comes from data, and not only from a trigger channel.
         bool has_data = false;
@@ -76,29 +75,29 @@ public:
     EpochTable(std::uint64_t& splits, Moment resolution)
         : splits_(splits), resolution_(bounded(resolution)) {}
 
-    /// The epoch whose clock is nearest to `moment`, for a source without a past. The first call makes one.
+    /// For a new source: the epoch whose clock is nearest to `moment`. The first call creates an epoch.
     const Entry& nearest(Moment moment, Moment arrival, Moment period);
 
-    /// Notes a trusted time. Only data moves the epoch's clock, and a trigger channel does not.
+    /// Records a trusted time. Only data advances the epoch's clock, and a trigger channel does not.
     void advance(Epoch epoch, Moment moment, Moment arrival, bool is_data);
-    /// The epoch's latest time was wrong, and `moment` is right.
+    /// Replaces the epoch's latest time, which was wrong, with `moment`.
     void retreat(Epoch epoch, Moment moment, Moment arrival);
 
     /// The epoch that the source's new clock agrees with, if there is one.
     std::optional<Epoch> match(const ClockBreak& broken) const;
-    /// Moves the source to that epoch, or else to a new one.
+    /// Moves the source to the epoch that match() finds, or else to a new one.
     Epoch enter(const ClockBreak& broken);
     /// The run has ended, with a source of this epoch at `moment`.
     void note_end(Epoch epoch, Moment moment);
     /// What the clock of `epoch` should show at the source's first frame after the break.
     Moment expected(Epoch epoch, const ClockBreak& broken) const;
 
-    /// Only the most recent epochs are remembered. For any other, this is the oldest of those.
+    /// Only the most recent epochs are remembered. For any other, this returns the oldest remembered one.
     const Entry& at(Epoch epoch) const { return entries_[position_of(epoch)]; }
     std::span<const Entry> all() const { return entries_; }
-    /// The epochs that there have been.
+    /// The number of epochs so far.
     Epoch count() const { return saved_.count; }
-    /// The furthest that any data has come, in elapsed time.
+    /// The latest time of any data, in elapsed time.
     std::optional<Moment> newest() const;
 
     void save(Packer& state) const;

@@ -8,7 +8,7 @@
 
 namespace weir::devices {
 
-/// Names a slice or an event. They go out in the order of their keys.
+/// Identifies a slice or an event. They are sent in the order of their keys.
 struct SliceKey {
     /// Its start, with the epoch's offset for sorting. Wild slices come before all others.
     Moment order = -moment_limit - 1;
@@ -27,13 +27,13 @@ struct SliceKey {
     auto operator<=>(const SliceKey&) const = default;
 };
 
-/// The last slices or events that have gone out, so that a further piece of one gets a number of its own.
+/// The slices or events sent most recently, so that a further piece of one gets the next piece number.
 class SentLog {
 public:
     struct Entry {
         SliceKey key;
         std::uint32_t pieces = 0;
-        /// Every source had passed it.
+        /// Whether every source had passed it when it was sent.
         bool whole = false;
     };
 
@@ -48,15 +48,15 @@ public:
         return found == entries_.end() ? nullptr : &*found;
     }
 
-    /// Whether it is too old for find() to tell. Several entries must agree, since one may have a wrong time.
+    /// Whether the key is too old for find(). Several entries must agree, since one may have a wrong time.
     bool is_forgotten(const SliceKey& key) const {
         return key.epoch != no_epoch && saved_.dropped.pieces != 0 && key <= saved_.dropped.key &&
                key < entries_[saved_.oldest].key &&
                key < entries_[(saved_.oldest + capacity_ / 2) % capacity_].key;
     }
 
-    /// Finds or makes the entry, whose `pieces` is the number of the next piece. It stays valid until the
-    /// next call. A forgotten slice goes on from a number that no forgotten slice has reached.
+    /// Finds or creates the entry, which is valid until the next call. Its `pieces` is the next piece number.
+    /// A forgotten slice continues from a number that no forgotten slice has used.
     Entry& open(const SliceKey& key) {
         if (const Entry* known = find(key)) {
             return entries_[static_cast<std::size_t>(known - entries_.data())];

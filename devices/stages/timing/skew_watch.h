@@ -7,9 +7,9 @@
 
 namespace weir::devices {
 
-/// Notices a source whose clock is far from the first source's although neither has restarted, as when one of
-/// two boards was never synchronised. A source that only begins later is no such case, so a first frame that
-/// is far off only makes a candidate, which is looked at again later. Trivially copyable.
+/// Detects a source whose clock is far from the first source's although neither has restarted, as when one of
+/// two boards was never synchronised. A source may also simply start later. A distant first frame therefore
+/// only makes it a candidate, which is checked again later. Trivially copyable.
 class SkewWatch {
 public:
     /// One frame of a source.
@@ -25,7 +25,7 @@ public:
         Moment ahead = 0;
     };
 
-    /// Differences up to a second more than two slices are let pass.
+    /// Differences of up to one second plus two slices are ignored.
     explicit SkewWatch(Moment width = 0) : smallest_(span_of(1s) + 2 * bounded(width)) {}
 
     /// Takes a source's first frame. A trigger channel is never the reference.
@@ -39,11 +39,12 @@ public:
     }
 
     Instant deadline() const { return due_; }
-    /// A successor's clock starts at 0.
+    /// Call it after a restart, because the stage's clock then starts at 0 again.
     void restart() { due_ = due_ == never ? never : Instant{} + 1s; }
 
     /// Returns a skew that has not been reported yet. `latest` gives a source's latest frame, or nothing if
-    /// that is of a later epoch. At the end, when `time` is never, it is enough that the times never met.
+    /// that is in a later epoch. At the end, when `time` is `never`, it suffices that the time ranges never
+    /// overlapped.
     template <class Latest>
     std::optional<Skew> check(Instant time, Latest latest) {
         for (std::size_t i = 0; i < count_ && reference_ && time >= due_; ++i) {

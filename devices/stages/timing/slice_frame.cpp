@@ -64,7 +64,7 @@ bool same_format(const format::Format& one, const format::Format& other) {
 
 std::size_t slice_readout_of(std::span<const runtime::Upstream* const> readouts,
                              const runtime::HeldStream& stream) {
-    // A readout on another node may have the name of one here, so the format counts for more than the name.
+    // A readout on another node may share its name with a local one, so the format outweighs the name.
     const auto likeness = [&](const runtime::Upstream* readout) {
         const bool named = readout->device == stream.info.device;
         const bool fits = same_format(readout->format, stream.format);

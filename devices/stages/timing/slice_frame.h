@@ -5,7 +5,7 @@
 
 namespace weir::devices {
 
-/// The start of a time slice. docs/slicer.md describes the layout.
+/// The start of a time slice. docs/guide/slicer.md describes the layout.
 struct SliceHead {
     std::array<char, 4> magic = {'W', 'S', 'L', 'C'};
     std::uint32_t length = 0;
@@ -28,7 +28,7 @@ struct SliceRow {
 };
 static_assert(sizeof(SliceRow) == 32 && offsetof(SliceRow, offset) == 16);
 
-/// The start of an event. docs/builder.md describes the layout.
+/// The start of an event. docs/guide/builder.md describes the layout.
 struct EventHead {
     std::array<char, 4> magic = {'W', 'E', 'V', 'T'};
     std::uint32_t length = 0;
@@ -53,11 +53,11 @@ struct EventRow {
 };
 static_assert(sizeof(EventRow) == 32 && offsetof(EventRow, offset) == 16);
 
-/// Where a slice or an event lies in time.
+/// The time range of a slice or an event.
 struct SliceMark {
     Moment start = 0;
     Moment width = 0;
-    /// As its slicer counts. An event has that of its first slice.
+    /// The epoch as the slicer numbered it. An event has that of its first slice.
     Epoch epoch = 0;
 };
 
@@ -78,7 +78,7 @@ struct SliceEntry {
     }
 };
 
-/// Fills `out`, which has just the room. `head` needs its index, width and piece.
+/// Fills `out`, which has exactly the right size. The caller sets the index, width and piece in `head`.
 void write_slice(ByteSpan out, SliceHead head, Epoch epoch, std::span<const SliceEntry> entries);
 
 /// One entry of `upstream` for each name, in the order of a slice's `readouts`.
@@ -86,8 +86,8 @@ std::vector<const runtime::Upstream*> slice_readouts(std::span<const runtime::Up
 
 bool same_format(const format::Format& one, const format::Format& other);
 
-/// The position in `readouts` of the one that stands for this stream. For a stream from another node that is
-/// its link. Throws Error if there is none.
+/// The index in `readouts` of the entry for this stream. For a stream from another node, that entry is its
+/// link. Throws Error if there is none.
 std::size_t slice_readout_of(std::span<const runtime::Upstream* const> readouts,
                              const runtime::HeldStream& stream);
 

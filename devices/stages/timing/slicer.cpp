@@ -17,9 +17,9 @@ namespace {
 /// How many of the slices that it has sent a slicer remembers.
 constexpr std::size_t remembered_slices = 256;
 
-/// Each source holds the slice that its clock has reached, so the first slice is complete once nothing holds
-/// it. A timeout sends it anyway, and the sources that held it then hold nothing until they speak again. A
-/// frame whose slice has gone opens that slice again, for a further piece.
+/// Each source holds back the slice that its clock has reached, so the first slice is complete once no source
+/// holds it. A timeout sends it anyway, and its holders then hold nothing until they send again. A frame
+/// whose slice has already been sent reopens that slice, for a further piece.
 class Slicer final : public runtime::HoldingStage, private ClockFollower::Receiver {
 public:
     Slicer(const runtime::DeviceContext& context, runtime::HoldingHost& host)
@@ -65,7 +65,7 @@ public:
     }
 
     void evict(const runtime::HeldFrame& oldest) override {
-        // The oldest frame is in no slice if it is among those that wait in the timeline.
+        // The oldest frame may still be waiting in the timeline, and so be in no slice yet.
         if (timeline_.close_gaps() || (timeline_.clocks().is_waiting(oldest) && timeline_.drain())) {
             return;
         }
@@ -91,7 +91,7 @@ private:
     using SourceId = ClockFollower::SourceId;
 
     struct Slice {
-        /// Empty if it is only there to be held.
+        /// Empty if the slice exists only because a source holds it.
         std::vector<SliceEntry> entries;
         std::uint64_t serial = 0;
         std::size_t holders = 0;
@@ -109,11 +109,11 @@ private:
     struct Stream {
         std::uint32_t readout = 0;
         bool has_time = false;
-        /// The `pause_` after which it was last heard.
+        /// The value of `pause_` when the stream last sent a frame.
         std::uint64_t heard = 0;
     };
 
-    /// What a successor cannot tell from the frames.
+    /// The state that a restarted slicer cannot derive from the frames.
     struct Saved {
         /// The slice that is being sent, if some of its pieces are still to come.
         std::optional<SliceKey> sending;
@@ -148,7 +148,7 @@ private:
         }
         const SliceEntry entry{frame.moment, stream.readout, &frame};
         if (again && saved_.sending == key_of(frame.epoch, frame.moment)) {
-            // The predecessor had begun to send this slice.
+            // This slice was being sent before the restart.
             out_.push_back(entry);
             sorted_ = false;
             return;
@@ -166,7 +166,7 @@ private:
         }
     }
 
-    /// If its clock has started again, the slices of the new epoch must wait for this source too.
+    /// If this source's clock has restarted, the slices of the new epoch must wait for it too.
     void doubt(const runtime::HeldFrame& frame, SourceId source) override { hold(source, frame.taken); }
 
     void note_if_sent(const SliceKey& key, const runtime::HeldFrame& frame) {
@@ -218,7 +218,7 @@ private:
         return key.epoch == no_epoch || (slice.holders == 0 && unheard_ == 0);
     }
 
-    /// No slice goes out before its timeout until each readout, and each sender on a link, has been heard.
+    /// Until every readout and every sender on a link has sent a frame, a slice goes out only on its timeout.
     void await_all() {
         ++pause_;
         awaited_.clear();
@@ -241,7 +241,7 @@ private:
         stop_waiting();
         close_first();
         if (slices_.empty()) {
-            // All have paused. Whichever readout is first to go on must wait for the others, as at the start.
+            // All sources have paused. The first to resume must wait for the others, as at the start.
             await_all();
         }
         return true;
@@ -301,7 +301,7 @@ private:
     ByteCount max_size_;
     std::vector<const runtime::Upstream*> readouts_;
 
-    /// The streams that have not spoken since the last pause, by readout and in all. They hold every slice.
+    /// The streams not heard since the last pause, by readout and in total. They hold every slice.
     std::vector<std::uint64_t> awaited_;
     std::uint64_t unheard_ = 0;
     std::uint64_t pause_ = 0;

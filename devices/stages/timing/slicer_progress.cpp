@@ -5,8 +5,8 @@
 namespace weir::devices {
 namespace {
 
-/// A slicer whose boards have split gives slices of two epochs in turn, and only roughly in order. So many
-/// in a row of one epoch show that the other is not behind.
+/// A slicer whose boards' clocks have split alternates between two epochs, only roughly in order. This many
+/// consecutive slices of one epoch show that the other is not behind.
 constexpr std::uint8_t slices_in_a_row = 3;
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 namespace weir::devices {
 
-/// How far each slicer that feeds a builder has come. Slicers are told apart by their streams.
+/// The progress of each slicer that feeds a builder. A slicer is identified by its stream.
 class SlicerProgress {
 public:
     /// How a slice relates to the earlier ones of its slicer.
@@ -17,7 +17,7 @@ public:
 
     Turn advance(std::uint64_t stream, std::uint64_t number, const SliceKey& key);
 
-    /// From `time` on, the slicer counts as ended, and thus as past every event.
+    /// From `time` on, the slicer counts as ended, and so as having passed every event.
     void end(std::uint64_t stream, Instant time);
     /// Returns whether a slicer has ended.
     bool step(Instant time);
@@ -29,7 +29,7 @@ public:
     std::size_t ended(std::size_t wanted) const {
         return std::min(ended_, wanted - std::min(wanted, running()));
     }
-    /// How many running slicers have passed the key; or with `or_reached`, have at least reached it.
+    /// How many running slicers have passed the key. With `or_reached`, reaching it is enough.
     std::size_t count_past(const SliceKey& key, bool or_reached) const;
 
     void save(Packer& state) const { state.put_list(slicers_); }
@@ -40,7 +40,7 @@ private:
 
     struct Slicer {
         std::uint64_t stream = 0;
-        /// Its newest slice. That need not be the highest, so that a wrong time does no lasting harm.
+        /// Its most recent slice. Unlike the highest, this recovers from a wrong time.
         std::uint64_t number = 0;
         SliceKey newest;
         SliceKey highest;
@@ -55,7 +55,7 @@ private:
     /// Sorted by stream.
     std::vector<Slicer> slicers_;
     std::size_t ended_ = 0;
-    /// When those that are ending have ended.
+    /// When the slicers that are ending will count as ended.
     Instant deadline_ = never;
 };
 

@@ -5,11 +5,11 @@
 namespace weir::devices {
 namespace {
 
-/// A shorter step back is taken for frames out of order, unless it leads to the counter's zero.
+/// A shorter step back counts as reordering, unless it leads to the counter's zero.
 constexpr Moment most_disorder = span_of(100ms);
 /// A step forward is a jump if it puts a live clock this far into the future.
 constexpr Moment smallest_live_jump = span_of(10s);
-/// In a file, a gap and a jump look the same. Only one of this size is taken for a jump.
+/// In a file, a gap and a jump look the same. Only a step of at least this size counts as a jump.
 constexpr Moment smallest_blind_jump = span_of(1h);
 
 }  // namespace
@@ -60,7 +60,7 @@ void SourceClock::vote(Votes& votes, const Step& doubtful, Moment moment, bool j
     ++votes.all;
     const Moment onward = minus(moment, votes.all == 1 ? doubtful.reading.moment : votes.last);
     votes.last = moment;
-    // A clock that starts again after a few frames soon passes its old time, but it does not leap back to it.
+    // A clock that restarts after a few frames soon passes its old time, but in small steps, not a leap.
     votes.counts_on &= jump && doubtful.size < 0 && onward >= 0 && onward <= size / 4;
     if (votes.counts_on) {
         ++votes.near;

@@ -7,9 +7,9 @@
 
 namespace weir::devices {
 
-/// Takes the steps of the host's wall clock out of arrival times, so that the time between two frames is
-/// what the monotonic clock measured. Until somebody sets the wall clock, arrival times stay as they are.
-/// Trivially copyable, so that a stage can commit it.
+/// Removes steps of the host's wall clock from arrival times, so that the time between two frames is what the
+/// monotonic clock measured. Arrival times are unchanged until somebody sets the wall clock. Trivially
+/// copyable, so that a stage can commit it.
 class SteadyArrivals {
 public:
     /// Whether look() must be called before steady(). Any step of the wall clock makes the arrivals jump.
@@ -17,7 +17,7 @@ public:
         return std::abs(minus(static_cast<Moment>(arrival), looked_for_)) > smallest_step / 8;
     }
 
-    /// Compares the two clocks, which the caller has just read, on behalf of a frame that came at `arrival`.
+    /// Compares the two clocks, which the caller has just read, for a frame that came at `arrival`.
     void look(WallTime arrival, WallTime wall, Instant monotonic) {
         const Moment difference = minus(static_cast<Moment>(wall), span_of(monotonic.time_since_epoch()));
         if (const Moment step = minus(difference, difference_);
@@ -35,8 +35,8 @@ public:
         if (last_step_ == 0) [[likely]] {
             return time;
         }
-        // A frame that was on its way has a time from before the step. Of the two readings, the right one
-        // makes the frame younger, but does not put its arrival into the future.
+        // A frame that was in flight has a time from before the step. Choose the reading that makes the frame
+        // youngest without putting its arrival in the future.
         const Moment age = minus(wall_, static_cast<Moment>(arrival)) + smallest_step / 2;
         const bool before_step = last_step_ > 0 ? age >= last_step_ : age < 0;
         return before_step ? plus(time, last_step_) : time;
@@ -45,7 +45,7 @@ public:
 private:
     static constexpr Moment smallest_step = span_of(250ms);
 
-    /// The wall clock less the monotonic one, as of the last step.
+    /// The wall clock minus the monotonic clock, as of the last step.
     Moment difference_ = 0;
     /// The sum of all steps, and the last of them.
     Moment steps_ = 0;
@@ -54,32 +54,31 @@ private:
     Moment looked_for_ = 0;
 };
 
-/// What is known of one source's clock, and the rules by which a timestamp is believed or doubted. Trivially
-/// copyable, so that a stage can commit it.
+/// The state of one source's clock, and the rules for accepting or doubting a timestamp. Trivially copyable,
+/// so that a stage can commit it.
 struct SourceClock {
     /// A doubtful time is decided by at most this many of the frames that follow it.
     static constexpr std::size_t witnesses = 16;
-    /// A source that changes its time within its first frames had a wrong one, and has not restarted.
+    /// If a source's time jumps within this many steps, its first time was wrong. That is not a restart.
     static constexpr std::uint8_t first_steps = 3;
 
-    /// Where a frame's time lies, as seen from the clock.
+    /// A frame's time relative to the clock.
     struct Step {
         TimeAxis::Reading reading;
         Moment arrival = 0;
-        /// From the clock's time, and from its arrival.
+        /// The distance from the clock's latest time, and from that time's arrival.
         Moment size = 0;
         Moment gap = 0;
     };
 
-    /// What the frames that follow say of a doubtful time.
+    /// The evidence of the following frames about a doubtful time.
     struct Votes {
         /// How many are near the doubtful time, and how many there are.
         std::size_t near = 0;
         std::size_t all = 0;
         /// How many in a row, at the end, are back at the clock's time.
         std::size_t returned = 0;
-        /// The time of the last one, and whether all so far have gone on from the doubtful time in small
-        /// steps.
+        /// The time of the last one, and whether all so far continue from the doubtful time in small steps.
         Moment last = 0;
         bool counts_on = true;
 
@@ -88,7 +87,7 @@ struct SourceClock {
         bool confirm_jump() const { return returned == 0 && near >= 2 && 2 * near >= all; }
     };
 
-    /// The highest time that has been believed, and the frame that had it.
+    /// The highest accepted time, and the arrival of its frame.
     TimeAxis::Reading latest;
     Moment arrival = 0;
     /// The usual time from one frame to the next, and the furthest that recent frames were out of order.
@@ -101,7 +100,7 @@ struct SourceClock {
     Epoch epoch = no_epoch;
     Epoch previous = no_epoch;
     Epoch highest = no_epoch;
-    /// Steps forward: in all, and since that leap. Both stop at `witnesses`.
+    /// Steps forward, in total and since that leap. Both saturate at `witnesses`.
     std::uint8_t steps = 0;
     std::uint8_t since_leap = witnesses;
 
@@ -115,17 +114,17 @@ struct SourceClock {
     bool is_plausible(const Step& step, Moment resolution) const;
     /// Whether the step shows that the last leap was a wrong time.
     bool undoes_leap(const Step& step) const;
-    /// Whether the step, if the next frames go on from it, is a break of the clock and not a gap or disorder.
+    /// Whether the step, if the next frames continue from it, is a clock break and not a gap or reordering.
     bool is_jump(const Step& step, const TimeAxis& axis, const EpochTable::Entry& shared,
                  Moment resolution) const;
-    /// Whether a time that no frame confirms is too far off to be that of a frame out of order.
+    /// Whether an unconfirmed time is too far off for a frame that is merely out of order.
     bool is_wild(const Step& step) const;
     /// Counts one of the frames that follow the doubtful step, in their order.
     void vote(Votes& votes, const Step& doubtful, Moment moment, bool jump) const;
 
     ClockBreak break_at(const Step& step, const TimeAxis& axis) const;
 
-    /// Believes a step forward.
+    /// Accepts a step forward.
     void advance(const Step& step) {
         if (step.size > 4 * stride) [[unlikely]] {
             before_leap = latest.moment;
@@ -144,7 +143,7 @@ struct SourceClock {
 
     /// Notes a frame that is out of order.
     void note_disorder(const Step& step);
-    /// Goes on from the step, whatever its size, in the epoch `next`.
+    /// Continues from the step, whatever its size, in the epoch `next`.
     void set(const Step& step, Epoch next);
 };
 

@@ -6,13 +6,13 @@
 
 namespace weir::devices {
 
-/// A place on a time axis, or the distance between two places, in nanoseconds.
+/// A point on a time axis, or the distance between two points, in nanoseconds.
 using Moment = std::int64_t;
 
 /// Moments are taken modulo 2^63, into the 146 years either side of 0. So adding a window or an offset to
 /// one never overflows.
 inline constexpr Moment moment_limit = Moment{1} << 62U;
-/// The most that a key may add to a moment.
+/// The most that a configuration key may add to a moment.
 inline constexpr Duration longest_span = 24h * 365 * 100;
 
 /// The sum and the difference of two moments, modulo 2^63.
@@ -52,7 +52,7 @@ public:
 
     /// The time from one wrap to the next, or 0 if the counter outlasts the axis.
     Moment period() const { return period_; }
-    /// What is added to each time. It is the moment at which the counter shows 0 in wrap 0.
+    /// The offset added to each time. It is the moment at which the counter shows 0 in wrap 0.
     Moment offset() const { return offset_; }
 
 private:
@@ -74,11 +74,11 @@ private:
 /// The key `offsets`.
 Option offsets_option();
 
-/// Throws UsageError for a value that is no time, or a name that is not upstream. Behind a link from other
-/// nodes any name passes, since their readouts are unknown until they send.
+/// Throws UsageError for a value that is not a time, or a name that is not upstream. With a link from other
+/// nodes any name is accepted, since their readouts are unknown until they send.
 void check_offsets(const Value& options, std::span<const runtime::Upstream> upstream);
 
-/// What the key adds to the times of this stream.
+/// What `offsets` adds to the times of this stream.
 Duration offset_of(const runtime::DeviceContext& context, const runtime::HeldStream& stream);
 
 }  // namespace weir::devices

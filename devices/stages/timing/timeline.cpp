@@ -32,7 +32,7 @@ void Timeline::add(const runtime::HeldFrame& frame, bool restored) {
     } else {
         lane.waiting.push(&frame);
         ++waiting_;
-        // While frames are being restored, `next` must stay what the predecessor had reached.
+        // While frames are being restored, `next` must keep its value from before the restart.
         if (!restored) {
             advance(lane, Instant::min());
         }

@@ -6,9 +6,9 @@
 
 namespace weir::devices {
 
-/// Hands the input frames of a holding stage to a ClockFollower, those of each stream in the order of their
-/// numbers. A frame that has overtaken others, by way of a `push` worker or a resend, waits until those have
-/// come or have completed elsewhere. Frames of the second input never wait for that.
+/// Passes a holding stage's input frames to a ClockFollower, each stream in number order. A frame may
+/// overtake others through a `push` worker or a resend. It then waits until they have arrived or completed
+/// elsewhere. Frames of the second input never wait for that.
 class Timeline {
 public:
     /// `grace` is the longest that a frame waits for those before it.
@@ -17,10 +17,9 @@ public:
 
     /// As HoldingStage::add(). It may call the receiver, for this frame and others.
     void add(const runtime::HeldFrame& frame, bool restored);
-    /// Hands on the frames that have waited long enough, and returns whether there were any. `never` is the
-    /// end of the run.
+    /// Passes on the frames that have waited long enough, and returns whether any had. `never` ends the run.
     bool step(Instant time);
-    /// Hands on the frames that wait for others of lower numbers, and returns whether there were any.
+    /// Passes on the frames that are waiting for lower numbers, and returns whether there were any.
     bool close_gaps() { return advance_all(never); }
     /// The same for all frames that wait.
     bool drain() { return close_gaps() || clocks_.drain(); }

@@ -19,7 +19,7 @@ namespace weir::devices {
 /// The times of one epoch that triggers have asked for.
 class TriggerWindows {
 public:
-    /// Both ends are inside.
+    /// Both ends are inclusive.
     struct Window {
         Moment from;
         Moment to;
@@ -39,8 +39,8 @@ public:
         return window != windows_.end() && window->from <= moment;
     }
 
-    /// Forgets windows that end before `past`, but for the last ones, which a lagging source may still need.
-    /// It does so only by halves, so that each window is moved about once.
+    /// Forgets windows that end before `past`, except the latest ones, which a lagging source may still need.
+    /// It erases half of the list at a time, so that each window is moved about once.
     void trim(Moment past) {
         const std::size_t half = windows_.size() / 2;
         if (half >= fewest && (windows_[half].to < past || half >= most)) {
@@ -66,7 +66,7 @@ namespace {
 constexpr Moment no_moment = -moment_limit;
 constexpr unsigned frames_a_step = 256;
 constexpr ByteCount bytes_an_eviction = 256 * kib;
-/// The windows of so many epochs are kept at least, for a readout that lags.
+/// The windows of at least this many epochs are kept, for a readout that lags.
 constexpr std::size_t fewest_epochs = 256;
 
 bool lacks_time(const runtime::Upstream& source) {
@@ -89,11 +89,11 @@ Moment slice_extent(const runtime::DeviceContext& context) {
     return extent;
 }
 
-/// A frame is held until the newest time is more than `before` past its own, which makes it old, and then
-/// for the timeout. A frame inside a window goes on at once, whichever of the two came first.
+/// Holds each frame until it is old, which means that the newest time is more than `before` past its own, and
+/// then for the timeout. A frame inside a window is forwarded at once, whether it or the trigger came first.
 ///
-/// Its moments are in elapsed time (see EpochTable), so that frames go on ageing through a restart. But a
-/// window takes only the frames of its own epoch.
+/// Moments here are in elapsed time (see EpochTable), so that frames keep ageing through a clock restart. A
+/// window, however, takes only the frames of its own epoch.
 class Trigger final : public runtime::HoldingStage, private ClockFollower::Receiver {
 public:
     Trigger(const runtime::DeviceContext& context, runtime::HoldingHost& host)
@@ -115,7 +115,7 @@ public:
         if (!wanted_.empty()) {
             return pass_some() || placed;
         }
-        // Not earlier: a successor tells from the windows which frames were wanted.
+        // The rest waits until `wanted_` is empty, as a restarted stage rebuilds that from the windows.
         if (!ended_.empty() && ended_.front().due <= time) {
             release_ended();
             return true;
@@ -139,7 +139,7 @@ public:
         if (timeline_.close_gaps() || (timeline_.clocks().is_waiting(oldest) && timeline_.drain())) {
             return;
         }
-        // A frame beyond the newest time has a wrong one, and would never become old.
+        // A frame beyond the newest time has a wrong time, and would never become old.
         const bool is_recent = oldest.moment >= old_before() && oldest.moment <= newest();
         ByteCount freed = oldest.size;
         release(held_.find({oldest.moment, &oldest}),
@@ -152,7 +152,7 @@ public:
 
     void flush() override { flushed_ = true; }
 
-    /// A sender on another node waits until its frames are decided, and no later frame may make them old.
+    /// A sender on another node waits until its frames are decided, but no later frame may come to age them.
     void stream_ended(const runtime::HeldStream& stream, Instant time) override {
         if (behind_link_ && !stream.side) {
             ended_.push_back({stream.info.id, time + Duration(before_) + timeout_});
@@ -163,14 +163,14 @@ public:
         if (text != "trigger") {
             return;
         }
-        // Times that still wait for witnesses may be wild, so the last sure time gets a window too.
+        // Times still waiting for witnesses may be wild, so open a window at the last certain time too.
         const Moment sure = newest();
         while (timeline_.drain()) {
         }
         ++triggers_;
         commanded_ = newest() == no_moment;
         if (!commanded_) {
-            // A command comes from no clock, so it is meant for every epoch that has recent frames.
+            // A command has no clock, so it applies to every epoch that has recent frames.
             for (const EpochTable::Entry& epoch : timeline_.epochs().all()) {
                 if (plus(epoch.latest, epoch.offset) >= old_before() ||
                     epoch.id == timeline_.epochs().count() - 1) {
@@ -222,7 +222,7 @@ private:
     };
     using HeldFrames = std::pmr::set<Held>;
 
-    /// Frames before `moment` have been old `since` then.
+    /// Frames before `moment` became old at the time `since`.
     struct Age {
         Moment moment;
         Instant since;
@@ -303,7 +303,7 @@ private:
                 // Triggers may be too rare to confirm each other, so the data decides.
                 frame.epoch = clocks.nearest_epoch(frame);
             } else if (clock.epoch != no_epoch) {
-                // It was taken just after the frame before it, whatever it says.
+                // Ignore its wild time, and treat it as taken right after the previous frame.
                 frame.epoch = clock.epoch;
                 frame.moment = clock.latest.moment;
             } else {
@@ -375,7 +375,7 @@ private:
     std::uint64_t& triggers_;
     Timeline timeline_;
     std::map<Epoch, TriggerWindows> windows_;
-    /// A command came before any frame, and takes the time of the first.
+    /// A command arrived before any frame, and will take the time of the first one.
     bool commanded_ = false;
 
     std::pmr::unsynchronized_pool_resource nodes_;

@@ -74,7 +74,7 @@ void check(std::int64_t result) {
     }
     std::string cause = "the HDF5 library gives no cause";
     H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &cause);
-    // A failed system call comes with a page of details, of which its errno says all.
+    // The message for a failed system call is a page long, and only its errno is useful.
     const std::string_view mark = "errno = ";
     const std::size_t at = cause.rfind(mark);
     throw Error(at == std::string::npos ? cause : errno_text(std::atoi(cause.c_str() + at + mark.size())));

@@ -29,7 +29,7 @@ private:
     hid_t id_;
 };
 
-/// A new file. It has a temporary name until close(), and is removed without that.
+/// A new HDF5 file. It has a temporary name until close(), and is removed if close() is never called.
 class File {
 public:
     explicit File(const std::string& path);
@@ -45,7 +45,7 @@ private:
     Id file_;
 };
 
-/// Any text as the name of one link. Different texts give different names, and none has a '#'.
+/// Escapes any text as an HDF5 link name. Different texts give different names, and none contains '#'.
 std::string link_name(std::string_view text);
 
 Id make_group(hid_t parent, const std::string& name);
@@ -59,7 +59,7 @@ Id numpy_type(const std::string& dtype);
 /// One byte, which h5py reads as a bool.
 Id flag_type();
 
-/// A dataset that grows along its first axis. It holds back one chunk: about 1 MiB, or one row.
+/// A dataset that grows along its first axis. It buffers one chunk: about 1 MiB, or one row.
 class Dataset {
 public:
     /// `row` is the shape after the first axis, and has no 0. `expected_rows` keeps small datasets small.
@@ -75,7 +75,7 @@ public:
     void append_row(const Row& row) {
         append(std::as_bytes(std::span(&row, 1)));
     }
-    /// Writes what is held back.
+    /// Writes the buffered rows.
     void flush();
 
 private:
