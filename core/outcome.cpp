@@ -14,7 +14,7 @@ std::vector<DeviceIndex> devices_behind(const Topology& topology, DeviceIndex fr
             }
             seen[edge.to] = true;
             found.push_back(edge.to);
-            if (through_holders || !topology.devices[edge.to].collects) {
+            if (through_holders || !topology.devices[edge.to].holds_frames) {
                 open.push_back(edge.to);
             }
         }

@@ -53,7 +53,7 @@ struct Topology {
         Role role = Role::stage;
         /// Whether this is a holding stage. It completes its input like a sink, and is responsible for its
         /// output like a readout.
-        bool collects = false;
+        bool holds_frames = false;
     };
 
     std::vector<Device> devices;

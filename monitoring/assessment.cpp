@@ -110,7 +110,7 @@ std::uint64_t stored_ahead(const NodeStatus& status, const Ledger& ledger, Devic
     }
     std::optional<std::uint64_t> least;
     for (const DeviceIndex end : behind) {
-        if (topology.devices[end].role == Role::sink || topology.devices[end].collects) {
+        if (topology.devices[end].role == Role::sink || topology.devices[end].holds_frames) {
             const std::uint64_t held = status.devices[end].held;
             least =
                 std::min(least.value_or(UINT64_MAX), held - std::min(held, ledger.devices[end].delivered));
@@ -124,7 +124,7 @@ std::uint64_t abandoned_frames(const NodeStatus& status, const Ledger& ledger, D
     const DeviceStatus& device = status.devices[index];
     const bool cut_short = is_over(status.state) && !status.complete;
     const bool has_failed = cut_short || device.state == DeviceState::failed;
-    const std::uint64_t waiting = device.collected && has_failed ? device.collected->waiting : 0;
+    const std::uint64_t waiting = device.holding_counts && has_failed ? device.holding_counts->waiting : 0;
     // Until the end, the receivers of a producer that has failed may still store what it sent.
     const std::uint64_t in_flight = cut_short ? device.readout->in_flight : 0;
     return waiting +
@@ -147,8 +147,8 @@ public:
         if (device_.readout) {
             add("abandoned", failed, abandoned_frames(status_, ledger, index_));
         }
-        if (device_.collected) {
-            add("repeated", chosen, device_.collected->count(ReleaseReason::repeated));
+        if (device_.holding_counts) {
+            add("repeated", chosen, device_.holding_counts->count(ReleaseReason::repeated));
         } else if (device_.readout) {
             add_readout(*device_.readout);
         }

@@ -58,9 +58,9 @@ private:
                 continue;
             }
             const std::uint64_t sharers = edges_of_socket(status_.topology, edge);
-            const bool collects = status_.topology.devices[edge.to].collects;
+            const bool holds_frames = status_.topology.devices[edge.to].holds_frames;
             const std::uint64_t below = deepest_queue(edge.to);
-            if (collects ? is_held_back(edge.to) : below != 0 && 2 * sharers * below >= deepest) {
+            if (holds_frames ? is_held_back(edge.to) : below != 0 && 2 * sharers * below >= deepest) {
                 follow(edge.to);
             } else if (sharers == 1 || has_open(edge)) {
                 found[edge.to] = true;

@@ -63,9 +63,11 @@ private:
     };
 
     const std::string& name(DeviceIndex device) const { return status_.topology.devices[device].name; }
-    bool collects(std::size_t device) const { return status_.topology.devices[device].collects; }
+    bool holds_frames(std::size_t device) const { return status_.topology.devices[device].holds_frames; }
     /// Whether the sender's account of its frames ends at this device.
-    bool ends_branch(std::size_t device) const { return links_[device].lanes.empty() || collects(device); }
+    bool ends_branch(std::size_t device) const {
+        return links_[device].lanes.empty() || holds_frames(device);
+    }
     bool only_sends(std::size_t device) const { return status_.devices[device].sends_unconfirmed; }
     std::string route(const Branch& branch) const;
     template <class... Args>
@@ -82,7 +84,7 @@ private:
     void audit_copies(DeviceIndex device);
     void add_copies(Account& account, Branch branch, bool may_be_more);
     void sum_up(DeviceIndex device);
-    void sum_up_collected(DeviceIndex device, const HoldingCounts& collected);
+    void sum_up_collected(DeviceIndex device, const HoldingCounts& holding_counts);
     void audit_fates(EdgeIndex edge);
     void audit_held();
 
@@ -147,7 +149,7 @@ std::vector<bool> Auditor::below(const Edges& edges, bool across_lossy) const {
         open.pop_back();
         const bool known = reached[device];
         reached[device] = true;
-        if (!known && !collects(device)) {
+        if (!known && !holds_frames(device)) {
             for (const Edges& lane : links_[device].lanes) {
                 std::copy_if(lane.begin(), lane.end(), std::back_inserter(open),
                              [&](EdgeIndex edge) { return across_lossy || !edges_[edge].lossy(); });
@@ -203,7 +205,7 @@ std::vector<Branch> Auditor::stage_branches(DeviceIndex owner, const Tally& tall
         const std::uint64_t forwarded = count(tally, links_[device].inputs, Fate::forwarded);
         for (const Edges& lane : links_[device].lanes) {
             Branch branch = read_branch(tally, lane, forwarded);
-            if ((reached[device] && !collects(device)) || forwarded != 0 || outcomes(branch) != 0) {
+            if ((reached[device] && !holds_frames(device)) || forwarded != 0 || outcomes(branch) != 0) {
                 branches.push_back(std::move(branch));
             }
         }
@@ -324,29 +326,30 @@ void Auditor::sum_up(DeviceIndex device) {
         const std::uint64_t unheard = count(total_, inputs, Fate::no_subscriber);
         add_drops(flow, {no_subscriber, unheard, unheard});
     }
-    if (const auto& collected = status_.devices[device].collected) {
-        sum_up_collected(device, *collected);
+    if (const auto& holding_counts = status_.devices[device].holding_counts) {
+        sum_up_collected(device, *holding_counts);
     }
 }
 
-void Auditor::sum_up_collected(DeviceIndex device, const HoldingCounts& collected) {
+void Auditor::sum_up_collected(DeviceIndex device, const HoldingCounts& holding_counts) {
     DeviceFlow& flow = ledger_.devices[device];
-    flow.frames_in = collected.taken;
+    flow.frames_in = holding_counts.taken;
     flow.frames_out = status_.devices[device].readout->published;
-    flow.filtered = collected.count(ReleaseReason::filtered);
-    add_drops(flow, {"late", collected.count(ReleaseReason::late)});
-    add_drops(flow, {"evicted", collected.count(ReleaseReason::evicted)});
-    add_drops(flow, {"malformed", collected.count(ReleaseReason::malformed)});
+    flow.filtered = holding_counts.count(ReleaseReason::filtered);
+    add_drops(flow, {"late", holding_counts.count(ReleaseReason::late)});
+    add_drops(flow, {"evicted", holding_counts.count(ReleaseReason::evicted)});
+    add_drops(flow, {"malformed", holding_counts.count(ReleaseReason::malformed)});
     const std::uint64_t used =
-        std::accumulate(collected.uses.begin(), collected.uses.end(), std::uint64_t{0});
-    if (used + collected.waiting != collected.taken || (status_.complete && collected.waiting != 0)) {
+        std::accumulate(holding_counts.uses.begin(), holding_counts.uses.end(), std::uint64_t{0});
+    if (used + holding_counts.waiting != holding_counts.taken ||
+        (status_.complete && holding_counts.waiting != 0)) {
         complain("device '{}': it took {} frames, but has used {} and keeps {}", name(device),
-                 collected.taken, used, collected.waiting);
+                 holding_counts.taken, used, holding_counts.waiting);
     }
-    if (collected.count(ReleaseReason::passed) != 0 &&
-        collected.count(ReleaseReason::passed) != flow.frames_out) {
+    if (holding_counts.count(ReleaseReason::passed) != 0 &&
+        holding_counts.count(ReleaseReason::passed) != flow.frames_out) {
         complain("device '{}': it passed {} frames on, but published {}", name(device),
-                 collected.count(ReleaseReason::passed), flow.frames_out);
+                 holding_counts.count(ReleaseReason::passed), flow.frames_out);
     }
 }
 

@@ -299,12 +299,13 @@ void add_pool(Page& page, const ReadoutStatus& readout) {
     page.gauge("weir_pool_slots", slots_help, readout.slots - free_slots, {{"state", "used"}});
 }
 
-void add_collected(Page& page, const HoldingCounts& collected) {
-    page.gauge("weir_frames_waiting", "Frames that a stage keeps until it can decide.", collected.waiting);
+void add_collected(Page& page, const HoldingCounts& holding_counts) {
+    page.gauge("weir_frames_waiting", "Frames that a stage keeps until it can decide.",
+               holding_counts.waiting);
     page.counter("weir_frames_combined_total", "Frames that went into a stage's own.",
-                 collected.count(ReleaseReason::combined));
+                 holding_counts.count(ReleaseReason::combined));
     page.counter("weir_frames_spare_total", "Frames whose like a stage had already.",
-                 collected.count(ReleaseReason::repeated));
+                 holding_counts.count(ReleaseReason::repeated));
 }
 
 void add_readout(Page& page, const ReadoutStatus& readout) {
@@ -360,8 +361,8 @@ Page page_of_runs(const NodeStatus& status) {
         if (device.readout) {
             add_pool(page, *device.readout);
         }
-        if (device.collected) {
-            add_collected(page, *device.collected);
+        if (device.holding_counts) {
+            add_collected(page, *device.holding_counts);
         } else if (device.readout) {
             add_readout(page, *device.readout);
         }

@@ -139,12 +139,12 @@ Value device_report(const DeviceStatus& device, const DeviceFlow& flow) {
     entry.set("trouble", device.trouble.empty() ? Value() : Value(device.trouble));
     if (const auto& readout = device.readout) {
         entry.set("bytes", readout->bytes);
-        if (const auto& collected = device.collected) {
-            entry.set("combined", collected->count(ReleaseReason::combined));
-            entry.set("repeated", collected->count(ReleaseReason::repeated));
-            entry.set("late", collected->count(ReleaseReason::late));
-            entry.set("evicted", collected->count(ReleaseReason::evicted));
-            entry.set("waiting", collected->waiting);
+        if (const auto& holding_counts = device.holding_counts) {
+            entry.set("combined", holding_counts->count(ReleaseReason::combined));
+            entry.set("repeated", holding_counts->count(ReleaseReason::repeated));
+            entry.set("late", holding_counts->count(ReleaseReason::late));
+            entry.set("evicted", holding_counts->count(ReleaseReason::evicted));
+            entry.set("waiting", holding_counts->waiting);
         } else {
             // The other traffic in a capture does not fit the format either, though it is no loss.
             const auto foreign =

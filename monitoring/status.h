@@ -177,7 +177,7 @@ struct DeviceStatus {
     /// The outcomes of the copies on its lossy edges and downstream of them, or empty without such edges.
     /// Copies that were in flight when the device died have no outcome.
     Tally copies;
-    std::optional<HoldingCounts> collected;
+    std::optional<HoldingCounts> holding_counts;
     std::vector<ChannelStatus> channels;
     /// A ChannelState, if it has channels.
     std::string_view channel_state;

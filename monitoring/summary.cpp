@@ -24,7 +24,7 @@ struct Totals {
 Totals totals_of(const NodeStatus& status) {
     Totals totals;
     for (const DeviceStatus& device : status.devices) {
-        if (device.readout && !device.collected) {
+        if (device.readout && !device.holding_counts) {
             totals.frames += acquired(*device.readout);
             totals.bytes += device.readout->bytes;
         }
@@ -93,8 +93,8 @@ std::string oddities_text(const std::string& name, const DeviceStatus& device) {
     if (device.readout) {
         remark(device.readout->in_flight, "still in flight");
     }
-    if (device.collected) {
-        remark(device.collected->waiting, "still kept");
+    if (device.holding_counts) {
+        remark(device.holding_counts->waiting, "still kept");
     }
     if (device.sends_unconfirmed) {
         remark(device.held, "sent, which nobody confirms");

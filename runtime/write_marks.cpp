@@ -11,7 +11,7 @@ namespace {
 std::vector<DeviceIndex> ends_behind(const Topology& topology, DeviceIndex from, bool through_holders) {
     std::vector<DeviceIndex> devices = devices_behind(topology, from, through_holders);
     std::erase_if(devices, [&](DeviceIndex device) {
-        return topology.devices[device].role != Role::sink && !topology.devices[device].collects;
+        return topology.devices[device].role != Role::sink && !topology.devices[device].holds_frames;
     });
     return devices;
 }
@@ -65,8 +65,8 @@ Instant WriteMarks::written_before(Group group) const {
     for (const DeviceIndex device : nearest_) {
         // A stage that has finished cannot move its marks, so they stand until its last frames are written.
         if (!has_finished(device) || holds_from_finished()) {
-            time = std::min(time,
-                            read_unwritten(device, topology_.devices[device].collects ? group : all_groups));
+            time = std::min(
+                time, read_unwritten(device, topology_.devices[device].holds_frames ? group : all_groups));
         }
     }
     return time;

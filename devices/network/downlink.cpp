@@ -75,8 +75,9 @@ private:
     }
 
     void joined(const transport::SessionEndpoint::Peer& /*peer*/) override {}
-    void parted(const transport::SessionEndpoint::Peer& peer, transport::DisconnectReason parting) override {
-        senders_.parted(peer.id, parting, left_ != never);
+    void parted(const transport::SessionEndpoint::Peer& peer,
+                transport::DisconnectReason disconnect_reason) override {
+        senders_.parted(peer.id, disconnect_reason, left_ != never);
         sender_marks_.close(peer.id);
         senders_changed_ = true;
     }

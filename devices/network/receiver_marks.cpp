@@ -77,14 +77,14 @@ void ReceiverMarks::marked(transport::PeerId peer, const transport::WrittenMark&
     account.oldest = unwritten.empty() ? never : unwritten.front().acknowledged;
 }
 
-void ReceiverMarks::parted(transport::PeerId peer, transport::DisconnectReason parting) {
+void ReceiverMarks::parted(transport::PeerId peer, transport::DisconnectReason disconnect_reason) {
     const auto found = sessions_.find(peer);
     if (found == sessions_.end()) {
         return;
     }
     Account& account = accounts_[found->second.account];
     account.absent_since = now();
-    account.left = parting == transport::DisconnectReason::left;
+    account.left = disconnect_reason == transport::DisconnectReason::left;
     if (account.unwritten != 0) {
         log_warning("receiver {} has {} frames that it has not yet written", in_quotes(found->second.name),
                     count_text(account.unwritten));

@@ -32,7 +32,7 @@ public:
     /// Call it for each acknowledgement, that of `hello` too. `asks_sync` is true for `end` and `sync`.
     void acknowledged(transport::PeerId peer, std::uint32_t frames, bool asks_sync);
     void marked(transport::PeerId peer, const transport::WrittenMark& mark);
-    void parted(transport::PeerId peer, transport::DisconnectReason parting);
+    void parted(transport::PeerId peer, transport::DisconnectReason disconnect_reason);
     /// The receiver has written and synced all, up to the end of the run.
     void settle(transport::PeerId peer);
 

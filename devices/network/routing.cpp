@@ -72,10 +72,12 @@ void Routing::joined(const transport::SessionEndpoint::Peer& peer) {
     }
 }
 
-void Routing::parted(const transport::SessionEndpoint::Peer& peer, transport::DisconnectReason parting) {
+void Routing::parted(const transport::SessionEndpoint::Peer& peer,
+                     transport::DisconnectReason disconnect_reason) {
     for (Place& place : places_) {
         if (place.peer == peer.id) {
-            place = {.awaited_until = now() + (parting == transport::DisconnectReason::left ? 0s : wait_)};
+            place = {.awaited_until =
+                         now() + (disconnect_reason == transport::DisconnectReason::left ? 0s : wait_)};
         }
     }
 }

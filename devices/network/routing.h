@@ -30,7 +30,7 @@ public:
     bool admits(const transport::SessionEndpoint::Peer& peer) const;
 
     void joined(const transport::SessionEndpoint::Peer& peer);
-    void parted(const transport::SessionEndpoint::Peer& peer, transport::DisconnectReason parting);
+    void parted(const transport::SessionEndpoint::Peer& peer, transport::DisconnectReason disconnect_reason);
 
 private:
     struct Place {

@@ -58,7 +58,7 @@ void Senders::take(transport::PeerId peer, const frame_wire::Head& head, std::st
     }
 }
 
-void Senders::parted(transport::PeerId peer, transport::DisconnectReason parting, bool dismissed) {
+void Senders::parted(transport::PeerId peer, transport::DisconnectReason disconnect_reason, bool dismissed) {
     const auto session = sessions_.find(peer);
     if (session == sessions_.end()) {
         return;
@@ -66,7 +66,7 @@ void Senders::parted(transport::PeerId peer, transport::DisconnectReason parting
     Sender& sender = senders_[session->second];
     --sender.sessions;
     sender.parted = now();
-    sender.unsettled = sender.unsettled && parting != transport::DisconnectReason::left;
+    sender.unsettled = sender.unsettled && disconnect_reason != transport::DisconnectReason::left;
     sessions_.erase(session);
     if (!sender.ended && !dismissed) {
         log_warning("sender {} has been lost before the end of its run", sender.name);

@@ -19,7 +19,7 @@ public:
     /// Takes such a message. Throws Error if it is out of turn, having changed nothing.
     void take(transport::PeerId peer, const frame_wire::Head& head, std::string_view body);
     /// `dismissed`: it is this node that leaves.
-    void parted(transport::PeerId peer, transport::DisconnectReason parting, bool dismissed);
+    void parted(transport::PeerId peer, transport::DisconnectReason disconnect_reason, bool dismissed);
 
     bool knows(transport::PeerId peer) const { return sessions_.contains(peer); }
     bool has_met(std::uint64_t id) const { return senders_.contains(id); }

@@ -153,10 +153,10 @@ void UnackedBatches::acknowledged(transport::PeerId peer, Token token, std::stri
     }
 }
 
-void UnackedBatches::parted(const transport::SessionEndpoint::Peer& peer, transport::DisconnectReason parting,
-                            std::span<const Token> open) {
-    routing_.parted(peer, parting);
-    marks_.parted(peer.id, parting);
+void UnackedBatches::parted(const transport::SessionEndpoint::Peer& peer,
+                            transport::DisconnectReason disconnect_reason, std::span<const Token> open) {
+    routing_.parted(peer, disconnect_reason);
+    marks_.parted(peer.id, disconnect_reason);
     if (receivers_.erase(peer.id) == 0) {
         return;
     }
@@ -169,7 +169,7 @@ void UnackedBatches::parted(const transport::SessionEndpoint::Peer& peer, transp
     }
     if (!heard_end_.contains(peer.endpoint)) {
         log_warning("receiver {} has {}; {} of its messages go out again", in_quotes(peer.presence.name),
-                    parting == transport::DisconnectReason::left ? "left" : "been lost", again);
+                    disconnect_reason == transport::DisconnectReason::left ? "left" : "been lost", again);
     }
 }
 

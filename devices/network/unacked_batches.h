@@ -106,7 +106,7 @@ private:
     void marked(transport::PeerId peer, const transport::WrittenMark& mark) override {
         marks_.marked(peer, mark);
     }
-    void parted(const transport::SessionEndpoint::Peer& peer, transport::DisconnectReason parting,
+    void parted(const transport::SessionEndpoint::Peer& peer, transport::DisconnectReason disconnect_reason,
                 std::span<const Token> open) override;
 
     void add_message(const std::shared_ptr<SentBatch>& sent, const transport::Batch& batch,

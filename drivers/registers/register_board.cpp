@@ -27,7 +27,7 @@ public:
           touched_(context.successor),
           board_(driver.open(context)),
           thread_(config, context.successor && setups_.get() != 0),
-          watch_(context.waiter.watch(thread_.fd(), [this] { take_news(); })) {}
+          watch_(context.waiter.watch(thread_.fd(), [this] { take_event(); })) {}
 
     void start() override { board_->start(); }
     void resume(Duration paused) override { board_->resume(paused); }
@@ -113,8 +113,8 @@ private:
     }
 
     /// Runs as a Waiter's handler, so that gauges stay fresh while a full pool holds the driver up.
-    void take_news() {
-        for (const Event& news : thread_.take_news()) {
+    void take_event() {
+        for (const Event& news : thread_.take_event()) {
             if (news.kind == Event::Kind::set_up) {
                 note_setup(news.failure);
             } else if (news.kind == Event::Kind::polled) {

@@ -26,20 +26,20 @@ RegisterThread::~RegisterThread() {
 void RegisterThread::order(Order order) {
     const std::lock_guard lock(mutex_);
     next_ = std::move(order);
-    news_.clear();
+    event_.clear();
     ordered_.notify_one();
 }
 
-std::vector<RegisterThread::Event> RegisterThread::take_news() {
+std::vector<RegisterThread::Event> RegisterThread::take_event() {
     bell_.clear();
     const std::lock_guard lock(mutex_);
-    return std::exchange(news_, {});
+    return std::exchange(event_, {});
 }
 
 void RegisterThread::tell(Event news) {
     const std::lock_guard lock(mutex_);
     if (!next_) {
-        news_.push_back(std::move(news));
+        event_.push_back(std::move(news));
         bell_.ring();
     }
 }

@@ -55,7 +55,7 @@ public:
     /// Readable when there is news.
     int fd() const { return bell_.fd(); }
     /// What has happened under the present order, since the last call.
-    std::vector<Event> take_news();
+    std::vector<Event> take_event();
 
 private:
     void run();
@@ -75,7 +75,7 @@ private:
     std::mutex mutex_;
     std::condition_variable ordered_;
     std::optional<Order> next_;
-    std::vector<Event> news_;
+    std::vector<Event> event_;
 
     std::thread thread_;
 };

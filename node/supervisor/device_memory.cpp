@@ -152,8 +152,8 @@ void DeviceMemory::read(const NodeConfig& config, DeviceIndex device,
     if (config.devices[device].pool() != nullptr) {
         runtime::Journal::Snapshot last = runtime::Journal(kept_.bytes(), edges.size()).read();
         if (config.devices[device].collector) {
-            status.collected = last.record.state.counts;
-            status.held = status.collected->taken;
+            status.holding_counts = last.record.state.counts;
+            status.held = status.holding_counts->taken;
         }
         status.readout = read_readout(std::move(last), config.devices[device], page());
     }

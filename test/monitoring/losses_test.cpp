@@ -130,11 +130,11 @@ struct SmallNode : MadeUpNode {
 
 private:
     void hold_frames(ReleaseReason one) {
-        status.topology.devices[stage].collects = true;
+        status.topology.devices[stage].holds_frames = true;
         device(stage).readout = ReadoutStatus{.has_sources = false};
-        HoldingCounts& collected = device(stage).collected.emplace(HoldingCounts{.taken = 100});
-        collected.uses[static_cast<std::size_t>(ReleaseReason::combined)] = 99;
-        collected.uses[static_cast<std::size_t>(one)] = 1;
+        HoldingCounts& holding_counts = device(stage).holding_counts.emplace(HoldingCounts{.taken = 100});
+        holding_counts.uses[static_cast<std::size_t>(ReleaseReason::combined)] = 99;
+        holding_counts.uses[static_cast<std::size_t>(one)] = 1;
     }
 
     /// Adds a lossy link, on which all copies but one are delivered.

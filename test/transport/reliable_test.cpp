@@ -39,8 +39,8 @@ protected:
                 std::span<const Token> open) override {
         returned_.assign(open.begin(), open.end());
     }
-    void parted(const SessionEndpoint::Peer& /*peer*/, DisconnectReason parting) override {
-        parting_ = parting;
+    void parted(const SessionEndpoint::Peer& /*peer*/, DisconnectReason disconnect_reason) override {
+        parting_ = disconnect_reason;
     }
 
     void SetUp() override {

@@ -56,7 +56,7 @@ struct ArpIgmpResponder {
             told.push_back(news.head);
             messages.push_back(news.message);
         } else if (news.kind == SessionEndpoint::Event::Kind::parted) {
-            told.emplace_back(partings.at(static_cast<std::size_t>(news.parting)));
+            told.emplace_back(partings.at(static_cast<std::size_t>(news.disconnect_reason)));
         } else {
             told.push_back(news.kind == SessionEndpoint::Event::Kind::joined ? "joined"
                                                                              : news.peer->presence.advert);

@@ -87,7 +87,7 @@ Connections::Connections(const zeromq::ZmqContext& zmq, const SocketContext& con
 
 Connections::~Connections() {
     for (Line& line : lines_) {
-        if (!line.neighbours.empty()) {
+        if (!line.connections.empty()) {
             zmq_setsockopt(line.end->handle.handle(), ZMQ_LINGER, &linger_milliseconds, sizeof(int));
         }
     }
@@ -141,8 +141,8 @@ void Connections::redial_by(Line& line, Instant time) {
 
 /// Replaces the socket, so that nothing from the last connection stays in its queues.
 void Connections::redial(std::size_t index) {
-    for (auto& [route, neighbour] : lines_[index].neighbours) {
-        suspect(neighbour);
+    for (auto& [route, connection] : lines_[index].connections) {
+        suspect(connection);
     }
     drop_suspects(index, true);
     lines_[index].end.reset();
@@ -183,8 +183,8 @@ void Connections::send(Connection& to, const WireHeader& header, std::string_vie
     send(to, std::array{Part(text_bytes(frame))});
 }
 
-void Connections::greet(Connection& neighbour) {
-    send(neighbour, {.source = id_}, write_card(card_));
+void Connections::greet(Connection& connection) {
+    send(connection, {.source = id_}, write_card(card_));
 }
 
 void Connections::stir(std::size_t index) {
@@ -219,33 +219,33 @@ void Connections::follow(std::size_t index) {
         if (!line.dial) {
             return;
         }
-        if (news == ZmqMonitor::Event::joined && line.neighbours.empty()) {
+        if (news == ZmqMonitor::Event::joined && line.connections.empty()) {
             greet(add(index, {}));
         } else if (news == ZmqMonitor::Event::left) {
             hung_up = true;
-        } else if (failover_ && line.neighbours.empty()) {
+        } else if (failover_ && line.connections.empty()) {
             redial_by(line, now() + failover_delay);
         }
     });
     due_ = std::min(due_, line.end->monitor.deadline());
-    for (auto& [route, neighbour] : line.neighbours) {
-        const zeromq::KernelStream& stream = neighbour.stream_;
+    for (auto& [route, connection] : line.connections) {
+        const zeromq::KernelStream& stream = connection.stream_;
         if (line.dial ? hung_up : !line.end->monitor.is_open(stream.descriptor()) || !stream.is_open()) {
-            neighbour.closed_ = true;
-            suspect(neighbour);
+            connection.closed_ = true;
+            suspect(connection);
         }
     }
 }
 
 Connection& Connections::add(std::size_t index, std::string_view route) {
-    Connection& neighbour = lines_[index].neighbours[std::string(route)];
-    neighbour.card.heartbeat = strangers_heartbeat;
-    neighbour.address = lines_[index].address;
-    neighbour.place = lines_[index].place;
-    neighbour.line_ = index;
-    neighbour.route_ = route;
-    neighbour.heard_ = now();
-    return neighbour;
+    Connection& connection = lines_[index].connections[std::string(route)];
+    connection.card.heartbeat = strangers_heartbeat;
+    connection.address = lines_[index].address;
+    connection.place = lines_[index].place;
+    connection.line_ = index;
+    connection.route_ = route;
+    connection.heard_ = now();
+    return connection;
 }
 
 bool Connections::read() {
@@ -277,8 +277,8 @@ bool Connections::receive(std::size_t index) {
         return false;
     }
     ++line.reads;
-    const auto found = line.neighbours.find(route.to_string_view());
-    const bool is_new = found == line.neighbours.end();
+    const auto found = line.connections.find(route.to_string_view());
+    const bool is_new = found == line.connections.end();
     Connection& from = is_new ? add(index, route.to_string_view()) : found->second;
     if (from.stream_.descriptor() < 0) {
         inspect(from, frame);
@@ -301,16 +301,16 @@ bool Connections::receive(std::size_t index) {
 }
 
 /// Learns a connection's descriptor and address from its first frame.
-void Connections::inspect(Connection& neighbour, zmq::message_t& frame) {
-    neighbour.stream_ = zeromq::KernelStream(zmq_msg_get(frame.handle(), ZMQ_SRCFD));
+void Connections::inspect(Connection& connection, zmq::message_t& frame) {
+    connection.stream_ = zeromq::KernelStream(zmq_msg_get(frame.handle(), ZMQ_SRCFD));
     if (const char* address = zmq_msg_gets(frame.handle(), "Peer-Address");
-        address != nullptr && neighbour.address.empty()) {
-        neighbour.address = address;
+        address != nullptr && connection.address.empty()) {
+        connection.address = address;
     }
     // libzmq tells the monitor before closing a descriptor, so one still open after this was ours above.
-    follow(neighbour.line_);
-    if (!lines_[neighbour.line_].end->monitor.is_open(neighbour.stream_.descriptor())) {
-        neighbour.stream_ = {};
+    follow(connection.line_);
+    if (!lines_[connection.line_].end->monitor.is_open(connection.stream_.descriptor())) {
+        connection.stream_ = {};
     }
 }
 
@@ -367,20 +367,20 @@ void Connections::meet(Connection& from, std::uint64_t id, const HelloBody& card
     listener_.met(from);
 }
 
-void Connections::refuse(Connection& neighbour, std::string_view cause, std::uint64_t id) {
-    neighbour.refused_ = true;
-    neighbour.card.heartbeat = strangers_heartbeat;
-    rejections_.refused(neighbour.address, cause, id);
+void Connections::refuse(Connection& connection, std::string_view cause, std::uint64_t id) {
+    connection.refused_ = true;
+    connection.card.heartbeat = strangers_heartbeat;
+    rejections_.refused(connection.address, cause, id);
 }
 
 /// Schedules the connection to be dropped once none of its messages can still be unread.
-void Connections::suspect(Connection& neighbour) {
-    Line& line = lines_[neighbour.line_];
-    if (!neighbour.lost_at_) {
-        neighbour.lost_at_ = line.reads + line.neighbours.size() + spare_turns;
+void Connections::suspect(Connection& connection) {
+    Line& line = lines_[connection.line_];
+    if (!connection.lost_at_) {
+        connection.lost_at_ = line.reads + line.connections.size() + spare_turns;
     }
     line.has_suspects = true;
-    stir(neighbour.line_);
+    stir(connection.line_);
 }
 
 void Connections::drop_suspects(std::size_t index, bool drained) {
@@ -390,20 +390,20 @@ void Connections::drop_suspects(std::size_t index, bool drained) {
     }
     // Collect first: the listener may send, which creates new suspects that may still have unread messages.
     std::vector<Connection*> lost;
-    for (auto& [route, neighbour] : line.neighbours) {
-        if (neighbour.lost_at_ && (drained || line.reads >= *neighbour.lost_at_)) {
-            neighbour.closed_ = true;
-            lost.push_back(&neighbour);
-        } else if (neighbour.lost_at_) {
+    for (auto& [route, connection] : line.connections) {
+        if (connection.lost_at_ && (drained || line.reads >= *connection.lost_at_)) {
+            connection.closed_ = true;
+            lost.push_back(&connection);
+        } else if (connection.lost_at_) {
             line.has_suspects = true;
         }
     }
-    for (Connection* neighbour : lost) {
-        neighbour->stream_.shut_down();
-        if (neighbour->id != 0) {
-            listener_.lost(*neighbour);
+    for (Connection* connection : lost) {
+        connection->stream_.shut_down();
+        if (connection->id != 0) {
+            listener_.lost(*connection);
         }
-        line.neighbours.erase(line.neighbours.find(neighbour->route_));
+        line.connections.erase(line.connections.find(connection->route_));
     }
     if (line.dial && !lost.empty()) {
         line.end.reset();
@@ -428,10 +428,10 @@ bool Connections::tend() {
         if (line.end && time >= line.end->monitor.deadline()) {
             follow(i);
         }
-        for (auto& [route, neighbour] : line.neighbours) {
-            tend(neighbour, time, stood_still);
-            if (beats && neighbour.id != 0) {
-                greet(neighbour);
+        for (auto& [route, connection] : line.connections) {
+            tend(connection, time, stood_still);
+            if (beats && connection.id != 0) {
+                greet(connection);
             }
         }
         if (line.redial_at != never) {
@@ -442,26 +442,27 @@ bool Connections::tend() {
     return beats;
 }
 
-void Connections::tend(Connection& neighbour, Instant time, Duration stood_still) {
-    const Duration limit = longest_silence(neighbour.card.heartbeat);
-    neighbour.heard_ = std::min(time, neighbour.heard_ + stood_still);
-    if (time >= neighbour.heard_ + limit) {
+void Connections::tend(Connection& connection, Instant time, Duration stood_still) {
+    const Duration limit = longest_silence(connection.card.heartbeat);
+    connection.heard_ = std::min(time, connection.heard_ + stood_still);
+    if (time >= connection.heard_ + limit) {
         // On a slow link, its heartbeats may be queued behind a large message.
-        neighbour.heard_ = std::max(neighbour.heard_, time - neighbour.stream_.quiet_for().value_or(limit));
+        connection.heard_ =
+            std::max(connection.heard_, time - connection.stream_.quiet_for().value_or(limit));
     }
-    if (time >= neighbour.heard_ + limit) {
-        suspect(neighbour);
+    if (time >= connection.heard_ + limit) {
+        suspect(connection);
     } else {
         // We detect our own suspension only by waking late, so no sleep may be long.
-        due_ = std::min({due_, neighbour.heard_ + limit, time + neighbour.card.heartbeat / 2});
+        due_ = std::min({due_, connection.heard_ + limit, time + connection.card.heartbeat / 2});
     }
 }
 
 void Connections::tend_dial(std::size_t index, Instant time, Duration stood_still) {
     Line& line = lines_[index];
-    const Connection* neighbour = line.neighbours.empty() ? nullptr : &line.neighbours.begin()->second;
+    const Connection* connection = line.connections.empty() ? nullptr : &line.connections.begin()->second;
     const bool has_choice = failover_ && lines_.size() > first_dial_ + 1;
-    if (neighbour != nullptr && neighbour->id != 0 && (!has_choice || neighbour->endpoints != 0)) {
+    if (connection != nullptr && connection->id != 0 && (!has_choice || connection->endpoints != 0)) {
         line.redial_at = time + wait_;
     } else if (time - stood_still >= line.redial_at) {
         redial(index);

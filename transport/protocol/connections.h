@@ -55,8 +55,8 @@ public:
     public:
         virtual ~Listener() = default;
         /// The Connection stays at the same address until lost().
-        virtual void met(Connection& neighbour) = 0;
-        virtual void lost(Connection& neighbour) = 0;
+        virtual void met(Connection& connection) = 0;
+        virtual void lost(Connection& connection) = 0;
         /// A proxy sent `route`, or `gone` if `card` is null.
         virtual void routed(Connection& proxy, std::uint64_t endpoint, const HelloBody* card) = 0;
         /// An end-to-end message arrived. The first frame begins with the header.
@@ -73,7 +73,7 @@ public:
     void bind();
     bool connect();
     void set_heartbeat(Duration heartbeat);
-    RejectionLog& complaints() { return rejections_; }
+    RejectionLog& rejections() { return rejections_; }
 
     /// If the connection cannot take the message, it is soon reported as lost.
     void send(Connection& to, std::span<const Part> frames);
@@ -95,7 +95,7 @@ private:
         std::optional<zeromq::ZmqDial> dial;
         std::string address;
         std::size_t place = SIZE_MAX;
-        std::map<std::string, Connection, std::less<>> neighbours;
+        std::map<std::string, Connection, std::less<>> connections;
         std::uint64_t reads = 0;
         /// When to reconnect, if the line has no usable connection by then.
         Instant redial_at = never;
@@ -110,14 +110,14 @@ private:
     void follow(std::size_t index);
     bool receive(std::size_t index);
     Connection& add(std::size_t index, std::string_view route);
-    void inspect(Connection& neighbour, zmq::message_t& frame);
+    void inspect(Connection& connection, zmq::message_t& frame);
     void handle(Connection& from);
     void meet(Connection& from, std::uint64_t id, const HelloBody& card);
-    void refuse(Connection& neighbour, std::string_view cause, std::uint64_t id = 0);
-    void greet(Connection& neighbour);
-    void suspect(Connection& neighbour);
+    void refuse(Connection& connection, std::string_view cause, std::uint64_t id = 0);
+    void greet(Connection& connection);
+    void suspect(Connection& connection);
     void drop_suspects(std::size_t index, bool drained);
-    void tend(Connection& neighbour, Instant time, Duration stood_still);
+    void tend(Connection& connection, Instant time, Duration stood_still);
     void tend_dial(std::size_t index, Instant time, Duration stood_still);
     void redial_by(Line& line, Instant time);
 

@@ -32,23 +32,23 @@ CreditSocket::CreditSocket(const zeromq::ZmqContext& zmq, const SocketContext& c
 
 CreditSocket::~CreditSocket() {
     say_goodbye(endpoint_, config_.linger, [this] {
-        for (unsigned left = most_events; left != 0 && endpoint_.next(news_); --left) {
+        for (unsigned left = most_events; left != 0 && endpoint_.next(event_); --left) {
         }
     });
 }
 
-void CreditSocket::take_news() {
+void CreditSocket::take_event() {
     using Kind = SessionEndpoint::Event::Kind;
-    for (unsigned left = most_events; left != 0 && endpoint_.next(news_); --left) {
-        Partner& partner = partners_[news_.peer->id];
-        if (news_.kind == Kind::joined) {
-            partner.peer = news_.peer;
+    for (unsigned left = most_events; left != 0 && endpoint_.next(event_); --left) {
+        Partner& partner = partners_[event_.peer->id];
+        if (event_.kind == Kind::joined) {
+            partner.peer = event_.peer;
             joined(partner);
-        } else if (news_.kind == Kind::message) {
-            take(partner, news_);
-        } else if (news_.kind == Kind::parted) {
-            parted(partner, news_.parting);
-            partners_.erase(news_.peer->id);
+        } else if (event_.kind == Kind::message) {
+            take(partner, event_);
+        } else if (event_.kind == Kind::parted) {
+            parted(partner, event_.disconnect_reason);
+            partners_.erase(event_.peer->id);
         }
     }
 }
@@ -76,7 +76,7 @@ void CreditSocket::take(Partner& from, SessionEndpoint::Event& news) {
 
 bool CreditSocket::try_receive(Message& message) {
     if (inbox_.empty()) {
-        take_news();
+        take_event();
     }
     if (inbox_.empty()) {
         return false;
@@ -103,7 +103,7 @@ void CreditSocket::give_credit(Partner& partner) {
 
 Socket::Readiness CreditSocket::poll() {
     endpoint_.poll();
-    take_news();
+    take_event();
     std::uint64_t depth = inbox_.size();
     for (auto& [id, partner] : partners_) {
         give_credit(partner);
@@ -124,7 +124,7 @@ bool CreditSocket::prepare_to_sleep(Readiness wanted) {
 bool CreditSocket::before_send() {
     const bool due = batch_.is_due();
     if (due) {
-        take_news();
+        take_event();
     }
     return due;
 }

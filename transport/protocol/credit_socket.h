@@ -61,7 +61,7 @@ protected:
     virtual void hand_over(Arrival& /*arrival*/) {}
     virtual bool writable() = 0;
 
-    void take_news();
+    void take_event();
     /// Call it before a send looks for room. Pass the result to after_send().
     bool before_send();
     void after_send(bool due);
@@ -92,7 +92,7 @@ private:
     void give_credit(Partner& partner);
 
     std::function<void(const SocketEvent&)> on_event_;
-    SessionEndpoint::Event news_;
+    SessionEndpoint::Event event_;
     FlushTimer batch_;
     std::uint64_t turns_ = 0;
 };

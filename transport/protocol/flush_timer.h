@@ -23,7 +23,7 @@ private:
 };
 
 /// Calls leave(), then `take_news` until all peers have confirmed or `patience` expires.
-void say_goodbye(SessionEndpoint& mesh, Timeout patience, const std::function<void()>& take_news);
+void say_goodbye(SessionEndpoint& mesh, Timeout patience, const std::function<void()>& take_event);
 
 /// Whether `name`, as given in `send_to`, matches the peer's name or group. An empty name matches any peer.
 inline bool goes_by(const SessionEndpoint::Peer& peer, std::string_view name) {

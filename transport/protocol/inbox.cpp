@@ -62,9 +62,9 @@ Inbox::Added Inbox::add_batch(SessionEndpoint::Peer& peer, std::span<const Part>
     return added;
 }
 
-void Inbox::add_parting(std::unique_ptr<SessionEndpoint::Peer> peer, DisconnectReason parting) {
+void Inbox::add_parting(std::unique_ptr<SessionEndpoint::Peer> peer, DisconnectReason disconnect_reason) {
     Item& item = add(Kind::parted, *peer, 0);
-    item.parting = parting;
+    item.disconnect_reason = disconnect_reason;
     item.parted = std::move(peer);
 }
 
@@ -87,7 +87,7 @@ bool Inbox::next(SessionEndpoint::Event& news) {
     }
     news.kind = item.kind;
     news.peer = item.peer;
-    news.parting = item.parting;
+    news.disconnect_reason = item.disconnect_reason;
     news.oversized = item.oversized;
     // Swap, so that the buffers are reused.
     news.head.swap(item.head);
@@ -112,9 +112,10 @@ void Inbox::apply(Item& item) {
         std::erase(peers_, item.peer);
         by_id_.erase(item.peer->id);
         parted_ = std::move(item.parted);
-        event.kind = item.parting == DisconnectReason::left ? SocketEvent::Kind::disconnect
-                                                            : SocketEvent::Kind::silent;
-        event.text = item.parting == DisconnectReason::broken ? "messages were lost on the way" : "";
+        event.kind = item.disconnect_reason == DisconnectReason::left ? SocketEvent::Kind::disconnect
+                                                                      : SocketEvent::Kind::silent;
+        event.text =
+            item.disconnect_reason == DisconnectReason::broken ? "messages were lost on the way" : "";
     }
     event.advert = presence.advert;
     context_.counters.peers.set(peers_.size());

@@ -22,7 +22,7 @@ public:
     void add_advert(SessionEndpoint::Peer& peer, std::string_view advert);
     /// Adds the messages of a `data` message, up to the first that is damaged.
     Added add_batch(SessionEndpoint::Peer& peer, std::span<const Part> frames, ByteCount longest_message);
-    void add_parting(std::unique_ptr<SessionEndpoint::Peer> peer, DisconnectReason parting);
+    void add_parting(std::unique_ptr<SessionEndpoint::Peer> peer, DisconnectReason disconnect_reason);
 
     bool empty() const { return items_.empty(); }
     /// Whether the caller should stop reading for now.
@@ -36,7 +36,7 @@ public:
 private:
     struct Item {
         SessionEndpoint::Event::Kind kind{};
-        DisconnectReason parting{};
+        DisconnectReason disconnect_reason{};
         bool oversized = false;
         SessionEndpoint::Peer* peer = nullptr;
         /// The message's head, or the new advert.

@@ -177,12 +177,12 @@ public:
             endpoint_.poll();
         }
         unsigned taken = 0;
-        for (; taken < burst && endpoint_.next(news_); ++taken) {
-            if (news_.kind == NewsKind::joined) {
-                join(*news_.peer);
-            } else if (news_.kind == NewsKind::parted) {
-                part(*news_.peer, news_.parting);
-            } else if (news_.kind == NewsKind::message) {
+        for (; taken < burst && endpoint_.next(event_); ++taken) {
+            if (event_.kind == NewsKind::joined) {
+                join(*event_.peer);
+            } else if (event_.kind == NewsKind::parted) {
+                part(*event_.peer, event_.disconnect_reason);
+            } else if (event_.kind == NewsKind::message) {
                 take_message();
             }
         }
@@ -221,25 +221,25 @@ private:
         listener_.joined(peer);
     }
 
-    void part(const SessionEndpoint::Peer& peer, DisconnectReason parting) {
+    void part(const SessionEndpoint::Peer& peer, DisconnectReason disconnect_reason) {
         if (Line* line = find(peer.id)) {
             const std::vector<Token> open = line->open.tokens();
             lines_.erase(place_of(peer.id));
-            listener_.parted(peer, parting, open);
+            listener_.parted(peer, disconnect_reason, open);
         }
     }
 
     void take_message() {
-        Line* line = find(news_.peer->id);
-        std::vector<Part>& parts = news_.message.parts;
+        Line* line = find(event_.peer->id);
+        std::vector<Part>& parts = event_.message.parts;
         const bool listens = line != nullptr && line->window != 0;
-        if (listens && news_.head.size() == sizeof(MarkHead) && news_.head[0] == MarkHead().tag) {
-            const auto head = load<MarkHead>(text_bytes(news_.head).data());
+        if (listens && event_.head.size() == sizeof(MarkHead) && event_.head[0] == MarkHead().tag) {
+            const auto head = load<MarkHead>(text_bytes(event_.head).data());
             listener_.marked(line->id, {head.acknowledgements, head.lost != 0});
-        } else if (listens && (news_.head != acknowledgement_head || parts.size() != 1 ||
+        } else if (listens && (event_.head != acknowledgement_head || parts.size() != 1 ||
                                !close(*line, parts[0].bytes()))) {
             line->window = 0;
-            reject(endpoint_, context_, *news_.peer, "it acknowledges what is not open");
+            reject(endpoint_, context_, *event_.peer, "it acknowledges what is not open");
         }
         parts.clear();
     }
@@ -268,7 +268,7 @@ private:
     SessionEndpoint endpoint_;
     /// Sorted by id. Only poll() adds and removes entries, so a send from the listener moves none.
     std::vector<Line> lines_;
-    SessionEndpoint::Event news_;
+    SessionEndpoint::Event event_;
     std::uint64_t turns_ = 0;
     Token floor_ = 0;
     Instant poll_due_{};
@@ -306,17 +306,17 @@ public:
     SessionEndpoint& mesh() { return endpoint_; }
 
     bool receive(Delivery& delivery) {
-        while (endpoint_.next(news_)) {
-            const SessionEndpoint::Peer& peer = *news_.peer;
-            if (news_.kind == NewsKind::joined) {
+        while (endpoint_.next(event_)) {
+            const SessionEndpoint::Peer& peer = *event_.peer;
+            if (event_.kind == NewsKind::joined) {
                 lines_[peer.id];
                 listener_.joined(peer);
-            } else if (news_.kind == NewsKind::parted) {
+            } else if (event_.kind == NewsKind::parted) {
                 lines_.erase(peer.id);
-                listener_.parted(peer, news_.parting);
-            } else if (news_.kind == NewsKind::message) {
+                listener_.parted(peer, event_.disconnect_reason);
+            } else if (event_.kind == NewsKind::message) {
                 const bool sound = deliver(peer, delivery);
-                news_.message.parts.clear();
+                event_.message.parts.clear();
                 if (sound) {
                     return true;
                 }
@@ -387,22 +387,22 @@ private:
         if (line.rejected) {
             return false;
         }
-        const bool is_data = news_.head.size() == sizeof(DataHead) && news_.head[0] == DataHead().tag;
+        const bool is_data = event_.head.size() == sizeof(DataHead) && event_.head[0] == DataHead().tag;
         if (!is_data || line.open >= as_limit(endpoint_.self().capacity) + overdraft) {
             line.rejected = true;
             reject(endpoint_, context_, peer,
                    is_data ? "it sends beyond its credit" : "its message has no token");
             return false;
         }
-        const auto head = load<DataHead>(text_bytes(news_.head).data());
+        const auto head = load<DataHead>(text_bytes(event_.head).data());
         ++line.open;
         delivery.from = &peer;
         delivery.ticket = line.next_ticket++;
         delivery.token = head.token;
-        delivery.oversized = news_.oversized;
+        delivery.oversized = event_.oversized;
         const bool has_floor = head.above_floor != no_floor && head.above_floor <= head.token;
         delivery.floor = has_floor ? head.token - head.above_floor : 0;
-        delivery.message.parts.swap(news_.message.parts);
+        delivery.message.parts.swap(event_.message.parts);
         delivery.message.publication = peer.id;
         return true;
     }
@@ -413,7 +413,7 @@ private:
     std::unordered_map<PeerId, Line> lines_;
     /// The peers that have acknowledgements or a WrittenMark to flush.
     std::vector<PeerId> owed_;
-    SessionEndpoint::Event news_;
+    SessionEndpoint::Event event_;
 };
 
 ReliableReceiver::ReliableReceiver(const zeromq::ZmqContext& zmq, const SocketContext& context,

@@ -28,7 +28,7 @@ public:
         /// Called after the acknowledgements that `mark` covers.
         virtual void marked(PeerId /*peer*/, const WrittenMark& /*mark*/) {}
         /// `open` lists the unacknowledged messages, oldest first. They may still have arrived.
-        virtual void parted(const SessionEndpoint::Peer& peer, DisconnectReason parting,
+        virtual void parted(const SessionEndpoint::Peer& peer, DisconnectReason disconnect_reason,
                             std::span<const Token> open) = 0;
     };
 
@@ -79,7 +79,7 @@ public:
     public:
         virtual ~Listener() = default;
         virtual void joined(const SessionEndpoint::Peer& peer) = 0;
-        virtual void parted(const SessionEndpoint::Peer& peer, DisconnectReason parting) = 0;
+        virtual void parted(const SessionEndpoint::Peer& peer, DisconnectReason disconnect_reason) = 0;
     };
 
     ReliableReceiver(const zeromq::ZmqContext& zmq, const SocketContext& context, Listener& listener);

@@ -36,9 +36,9 @@ public:
 protected:
     void joined(const SessionEndpoint::Peer& /*peer*/) override {}
 
-    void say_goodbye(const std::function<void()>& take_news) {
+    void say_goodbye(const std::function<void()>& take_event) {
         protocol::say_goodbye(
-            endpoint_, std::min(config_.linger.value_or(goodbye_patience), goodbye_patience), take_news);
+            endpoint_, std::min(config_.linger.value_or(goodbye_patience), goodbye_patience), take_event);
     }
 
     const SocketConfig& config_;
@@ -63,7 +63,7 @@ public:
     Sent try_send(const Message& message) override {
         const bool due = batch_.is_due();
         if (due || pick() == 0) {
-            take_news();
+            take_event();
         }
         const PeerId peer = pick();
         if (peer == 0) {
@@ -81,7 +81,7 @@ public:
 
     Readiness poll() override {
         endpoint_.poll();
-        take_news();
+        take_event();
         endpoint_.flush();
         counters_.queue_depth.set(open_.size());
         return {.writable = pick() != 0};
@@ -114,7 +114,7 @@ private:
         return kept->second;
     }
 
-    void take_news() {
+    void take_event() {
         half_.poll();
         for (PeerId peer = 0; !again_.empty() && (peer = half_.pick(send_to_)) != 0; again_.pop_front()) {
             half_.send(peer, again_.front(), open_.at(again_.front()));
@@ -175,12 +175,12 @@ public:
             finish();
         }
         half_.flush();
-        say_goodbye([this] { take_news(); });
+        say_goodbye([this] { take_event(); });
     }
 
     bool try_receive(Message& message) override {
         if (waiting_ == 0) {
-            take_news();
+            take_event();
         }
         finish();
         if (waiting_ == 0 || batch_.is_due()) {
@@ -201,7 +201,7 @@ public:
     Readiness poll() override {
         half_.flush();
         endpoint_.poll();
-        take_news();
+        take_event();
         counters_.queue_depth.set(waiting_);
         return {.readable = waiting_ != 0};
     }
@@ -229,7 +229,7 @@ private:
     static constexpr unsigned burst = 4096;
     static constexpr std::size_t most_absent_senders = 1024;
 
-    void take_news() {
+    void take_event() {
         for (unsigned left = burst; left != 0 && half_.receive(delivery_); --left) {
             const bool is_new = seen_[delivery_.from->endpoint].add(delivery_.token, delivery_.floor);
             std::vector<Part>& parts = delivery_.message.parts;
@@ -256,8 +256,8 @@ private:
     void joined(const SessionEndpoint::Peer& peer) override { std::erase(absent_, peer.endpoint); }
 
     // Received messages stay in the inbox, because there is no other copy if their sender has died.
-    void parted(const SessionEndpoint::Peer& peer, DisconnectReason parting) override {
-        if (parting == DisconnectReason::left) {
+    void parted(const SessionEndpoint::Peer& peer, DisconnectReason disconnect_reason) override {
+        if (disconnect_reason == DisconnectReason::left) {
             seen_.erase(peer.endpoint);
             return;
         }

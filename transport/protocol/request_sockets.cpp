@@ -11,15 +11,15 @@ namespace {
 
 constexpr std::size_t envelope_parts = 2;
 
-class MeshRequester final : public CreditSocket {
+class SessionRequester final : public CreditSocket {
 public:
-    MeshRequester(const zeromq::ZmqContext& zmq, const SocketContext& context)
+    SessionRequester(const zeromq::ZmqContext& zmq, const SocketContext& context)
         : CreditSocket(zmq, context),
           wait_(config_.keys["retry_after"].is_null() ? 10s : config_.keys["retry_after"].as_duration()) {}
 
     /// Abandons the previous request if it is still unanswered.
     Sent try_send(const Message& message) override {
-        take_news();
+        take_event();
         Partner* to = choose();
         if (to == nullptr) {
             return Sent::again;
@@ -103,7 +103,7 @@ private:
 };
 
 /// Receiving the next request discards the current one.
-class MeshReplier final : public CreditSocket {
+class SessionReplier final : public CreditSocket {
 public:
     using CreditSocket::CreditSocket;
 
@@ -111,7 +111,7 @@ public:
         if (envelope_.empty()) {
             return Sent::refused;
         }
-        take_news();
+        take_event();
         if (Partner* to = asker(); to == nullptr) {
             counters_.peer_gone.add();
         } else if (!has_room(*to) && config_.when_full == WhenFull::block) {
@@ -168,9 +168,9 @@ private:
 
 std::unique_ptr<Socket> make_request_socket(const zeromq::ZmqContext& zmq, const SocketContext& context) {
     if (context.config.type == SocketType::req) {
-        return std::make_unique<MeshRequester>(zmq, context);
+        return std::make_unique<SessionRequester>(zmq, context);
     }
-    return std::make_unique<MeshReplier>(zmq, context);
+    return std::make_unique<SessionReplier>(zmq, context);
 }
 
 }  // namespace weir::transport::protocol

@@ -73,7 +73,7 @@ public:
     State(const zeromq::ZmqContext& zmq, const SocketContext& context)
         : self(presence_of(context.config, id_)),
           inbox(context),
-          neighbours(zmq, context, id_, self.type, *this),
+          connections(zmq, context, id_, self.type, *this),
           longest_message_(context.config.max_message_size) {}
 
     void send(PeerId to, std::string_view head, std::span<const Part> parts) {
@@ -132,11 +132,11 @@ public:
     /// Returns whether it read all available input.
     bool poll() {
         flush();
-        if (neighbours.tend()) {
+        if (connections.tend()) {
             beat_all();
         }
         for (int i = 0; i < most_reads && !inbox.is_full(); ++i) {
-            if (!neighbours.read()) {
+            if (!connections.read()) {
                 return true;
             }
             // Reading far ahead would delay the owner's replies, and so slow the sender.
@@ -153,7 +153,7 @@ private:
 public:
     Presence self;
     Inbox inbox;
-    Connections neighbours;
+    Connections connections;
 
 private:
     WireHeader header_for(const Remote& remote, WireKind kind) const {
@@ -166,14 +166,14 @@ private:
     }
 
     void say(Remote& remote, WireKind kind, std::string_view body = {}) {
-        neighbours.send(*remote.routes.front(), header_for(remote, kind), body);
+        connections.send(*remote.routes.front(), header_for(remote, kind), body);
     }
 
     void beat(Remote& remote) { say(remote, WireKind::beat, write_presence(self)); }
 
     void flush(Remote& remote) {
         if (!remote.batch.empty()) {
-            neighbours.send(*remote.routes.front(), remote.batch.finish(header_for(remote, WireKind::data)));
+            connections.send(*remote.routes.front(), remote.batch.finish(header_for(remote, WireKind::data)));
             remote.batch.clear();
             ++remote.sent;
         }
@@ -190,14 +190,14 @@ private:
         inbox.add_join(*remote.peer);
     }
 
-    void end(Remote& remote, DisconnectReason parting) {
+    void end(Remote& remote, DisconnectReason disconnect_reason) {
         if (remote.peer) {
             sessions_.erase(remote.peer->id);
-            inbox.add_parting(std::move(remote.peer), parting);
+            inbox.add_parting(std::move(remote.peer), disconnect_reason);
         }
         remote.batch = {};
         remote.sent = remote.received = 0;
-        remote.has_left = remote.has_left || parting == DisconnectReason::left;
+        remote.has_left = remote.has_left || disconnect_reason == DisconnectReason::left;
         if (!remote.has_left) {
             remote.epoch = random_id();
         }
@@ -209,15 +209,15 @@ private:
         beat(remote);
     }
 
-    void met(Connection& neighbour) override {
-        if (!neighbour.is_proxy()) {
-            add_route(neighbour, neighbour.id);
+    void met(Connection& connection) override {
+        if (!connection.is_proxy()) {
+            add_route(connection, connection.id);
         }
     }
 
-    void lost(Connection& neighbour) override {
+    void lost(Connection& connection) override {
         for (auto each = remotes_.begin(); each != remotes_.end();) {
-            remove_route(neighbour, (each++)->second);
+            remove_route(connection, (each++)->second);
         }
     }
 
@@ -234,7 +234,7 @@ private:
             return;
         }
         if (remotes_.size() == most_endpoints && !remotes_.contains(endpoint)) {
-            return neighbours.complaints().refused(via.address, "there are too many peers", endpoint);
+            return connections.rejections().refused(via.address, "there are too many peers", endpoint);
         }
         Remote& remote = remotes_[endpoint];
         remote.endpoint = endpoint;
@@ -289,7 +289,7 @@ private:
         remote.clashes_since = std::min(remote.clashes_since, remote.heard);
         // Refuse only once the holder has been heard again. Until then this may be the holder, restarted.
         if (holder == names_.end() || holder->second->heard > remote.clashes_since) {
-            neighbours.complaints().refused(
+            connections.rejections().refused(
                 presence.name, fmt::format("another endpoint has the name {}", in_quotes(presence.name)),
                 remote.endpoint);
         }
@@ -317,7 +317,7 @@ private:
     void take_beat(const Connection& from, Remote& remote, const WireHeader& header, ByteView body) {
         Presence presence;
         if (!read_presence(body, presence) || !are_partners(presence.type, self.type) || header.epoch == 0) {
-            return neighbours.complaints().malformed(from.address, "its presence is damaged");
+            return connections.rejections().malformed(from.address, "its presence is damaged");
         }
         const bool knows_us = header.echo == remote.epoch;
         if (remote.peer && !knows_us) {
@@ -386,10 +386,10 @@ private:
     void take_batch(Remote& remote, std::span<const Part> frames) {
         const Inbox::Added added = inbox.add_batch(*remote.peer, frames, longest_message_);
         for (std::size_t left = added.oversized; left != 0; --left) {
-            neighbours.complaints().oversized(remote.presence.name);
+            connections.rejections().oversized(remote.presence.name);
         }
         if (added.damaged) {
-            neighbours.complaints().malformed(remote.presence.name, "its batch is damaged");
+            connections.rejections().malformed(remote.presence.name, "its batch is damaged");
             restart(remote);
             remote.rests = true;
         }
@@ -409,11 +409,11 @@ SessionEndpoint::SessionEndpoint(const zeromq::ZmqContext& zmq, const SocketCont
 SessionEndpoint::~SessionEndpoint() = default;
 
 void SessionEndpoint::bind() {
-    state_->neighbours.bind();
+    state_->connections.bind();
 }
 
 bool SessionEndpoint::connect() {
-    return state_->neighbours.connect();
+    return state_->connections.connect();
 }
 
 std::span<const SessionEndpoint::Peer* const> SessionEndpoint::peers() const {
@@ -448,7 +448,7 @@ void SessionEndpoint::flush() {
 }
 
 bool SessionEndpoint::next(Event& news) {
-    for (int i = 0; i < most_reads && state_->inbox.empty() && state_->neighbours.read(); ++i) {
+    for (int i = 0; i < most_reads && state_->inbox.empty() && state_->connections.read(); ++i) {
     }
     return state_->inbox.next(news);
 }
@@ -474,11 +474,11 @@ bool SessionEndpoint::prepare_to_sleep() {
 }
 
 int SessionEndpoint::fd() const {
-    return state_->neighbours.fd();
+    return state_->connections.fd();
 }
 
 Instant SessionEndpoint::deadline() const {
-    return state_->neighbours.deadline();
+    return state_->connections.deadline();
 }
 
 }  // namespace weir::transport

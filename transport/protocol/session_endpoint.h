@@ -65,7 +65,7 @@ public:
         Message message;
         /// The message exceeded `max_message_size` and has been counted. Only its head is left.
         bool oversized = false;
-        DisconnectReason parting = DisconnectReason::left;
+        DisconnectReason disconnect_reason = DisconnectReason::left;
     };
 
     /// Reads `peer_name`, `group`, `advert`, `heartbeat`, `failover` and `curve` from SocketConfig::keys. The

@@ -34,7 +34,7 @@ private:
 
 /// A connection, with the socket that it belongs to.
 struct Port {
-    Connection* neighbour = nullptr;
+    Connection* connection = nullptr;
     Connections* socket = nullptr;
     ChannelCounters* counters = nullptr;
     Tally waiting = std::make_shared<std::atomic<ByteCount>>(0);
@@ -54,24 +54,24 @@ public:
     std::uint64_t id() const { return id_; }
 
     void add(Port added) {
-        Connection& neighbour = *added.neighbour;
-        Port& port = ports_[&neighbour] = std::move(added);
+        Connection& connection = *added.connection;
+        Port& port = ports_[&connection] = std::move(added);
         port.counters->peers.add();
         for (const auto& [endpoint, routes] : routes_) {
             tell(port, endpoint, routes.front(), true);
         }
-        if (!neighbour.is_proxy()) {
-            set_route(neighbour, neighbour.id, &neighbour.card);
+        if (!connection.is_proxy()) {
+            set_route(connection, connection.id, &connection.card);
         }
     }
 
-    void remove(Connection& neighbour) {
+    void remove(Connection& connection) {
         for (auto each = routes_.begin(); each != routes_.end();) {
-            set_route(neighbour, (each++)->first, nullptr);
+            set_route(connection, (each++)->first, nullptr);
         }
-        Counter& peers = ports_.at(&neighbour).counters->peers;
+        Counter& peers = ports_.at(&connection).counters->peers;
         peers.set(peers.get() - 1);
-        ports_.erase(&neighbour);
+        ports_.erase(&connection);
     }
 
     /// A null `card` removes the route.
@@ -82,7 +82,7 @@ public:
             card = nullptr;
         }
         if (card != nullptr && routes_.size() == most_endpoints && !routes_.contains(endpoint)) {
-            return port.socket->complaints().refused(via.address, "there are too many peers", endpoint);
+            return port.socket->rejections().refused(via.address, "there are too many peers", endpoint);
         }
         std::vector<Route>& routes = routes_[endpoint];
         const Route before = routes.empty() ? Route() : routes.front();
@@ -130,7 +130,7 @@ public:
             const bool is_shared = frame.size() >= zeromq::zero_copy_size;
             frames_.emplace_back(frame.bytes(), is_shared ? new TalliedFrame(frame, to.waiting) : nullptr);
         }
-        to.socket->send(*to.neighbour, frames_);
+        to.socket->send(*to.connection, frames_);
         frames_.clear();
         source.messages_rx.add(counted);
         source.bytes_rx.add(counted * (bytes - sizeof header));
@@ -153,13 +153,13 @@ public:
 private:
     void tell_all(std::uint64_t endpoint, const Route& route, bool exists) {
         changed_ = true;
-        for (auto& [neighbour, port] : ports_) {
+        for (auto& [connection, port] : ports_) {
             tell(port, endpoint, route, exists);
         }
     }
 
     void tell(Port& port, std::uint64_t endpoint, const Route& route, bool exists) const {
-        Connection& to = *port.neighbour;
+        Connection& to = *port.connection;
         if (to.id == endpoint ||
             (to.card.type && route.card.type && !are_partners(*to.card.type, *route.card.type))) {
             return;
@@ -181,17 +181,17 @@ private:
 class ProxySocket final : Connections::Listener {
 public:
     ProxySocket(const zeromq::ZmqContext& zmq, const SocketContext& context, Switchboard& board)
-        : neighbours(zmq, context, board.id(), std::nullopt, *this),
+        : connections(zmq, context, board.id(), std::nullopt, *this),
           heartbeat(heartbeat_of(context.config)),
           counters_(context.counters),
           board_(board) {}
 
-    Connections neighbours;
+    Connections connections;
     Duration heartbeat;
 
 private:
-    void met(Connection& neighbour) override { board_.add({&neighbour, &neighbours, &counters_}); }
-    void lost(Connection& neighbour) override { board_.remove(neighbour); }
+    void met(Connection& connection) override { board_.add({&connection, &connections, &counters_}); }
+    void lost(Connection& connection) override { board_.remove(connection); }
     void routed(Connection& proxy, std::uint64_t endpoint, const HelloBody* card) override {
         board_.set_route(proxy, endpoint, card);
     }
@@ -215,7 +215,7 @@ public:
 SessionProxy::SessionProxy(const zeromq::ZmqContext& zmq, std::span<const SocketContext> sockets)
     : state_(std::make_unique<State>()) {
     for (const SocketContext& context : sockets) {
-        state_->watched.add(state_->sockets.emplace_back(zmq, context, state_->board).neighbours.fd());
+        state_->watched.add(state_->sockets.emplace_back(zmq, context, state_->board).connections.fd());
     }
 }
 
@@ -223,14 +223,14 @@ SessionProxy::~SessionProxy() = default;
 
 void SessionProxy::bind() {
     for (ProxySocket& socket : state_->sockets) {
-        socket.neighbours.bind();
+        socket.connections.bind();
     }
 }
 
 bool SessionProxy::connect() {
     bool all = true;
     for (ProxySocket& socket : state_->sockets) {
-        all = socket.neighbours.connect() && all;
+        all = socket.connections.connect() && all;
     }
     return all;
 }
@@ -241,10 +241,10 @@ bool SessionProxy::poll() {
     bool any = false;
     for (ProxySocket& socket : state_->sockets) {
         if (pace) {
-            socket.neighbours.set_heartbeat(std::min(socket.heartbeat, *pace));
+            socket.connections.set_heartbeat(std::min(socket.heartbeat, *pace));
         }
-        socket.neighbours.tend();
-        for (int i = 0; i < most_proxy_reads && socket.neighbours.read(); ++i) {
+        socket.connections.tend();
+        for (int i = 0; i < most_proxy_reads && socket.connections.read(); ++i) {
             any = true;
         }
     }
@@ -253,7 +253,7 @@ bool SessionProxy::poll() {
 
 bool SessionProxy::prepare_to_sleep() {
     // Losing a connection on one socket causes sends on the others.
-    const auto is_idle = [](const ProxySocket& socket) { return socket.neighbours.is_idle(); };
+    const auto is_idle = [](const ProxySocket& socket) { return socket.connections.is_idle(); };
     return !poll() && std::ranges::all_of(state_->sockets, is_idle);
 }
 
@@ -264,7 +264,7 @@ int SessionProxy::fd() const {
 Instant SessionProxy::deadline() const {
     Instant due = never;
     for (const ProxySocket& socket : state_->sockets) {
-        due = std::min(due, socket.neighbours.deadline());
+        due = std::min(due, socket.connections.deadline());
     }
     return due;
 }

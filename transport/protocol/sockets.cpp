@@ -10,7 +10,7 @@ namespace weir::transport::protocol {
 namespace {
 
 /// Also serves as a pair, which uses only its first peer.
-class MeshDealer final : public CreditSocket {
+class SessionDealer final : public CreditSocket {
 public:
     using CreditSocket::CreditSocket;
 
@@ -51,7 +51,7 @@ private:
 };
 
 /// Also serves as a mux, which refuses a message instead of dropping it or waiting.
-class MeshRouter final : public CreditSocket {
+class SessionRouter final : public CreditSocket {
 public:
     using CreditSocket::CreditSocket;
 
@@ -63,7 +63,7 @@ public:
         const std::string_view name = message.parts.front().text();
         Partner* to = choose(name);
         if (to == nullptr) {
-            take_news();
+            take_event();
             to = choose(name);
         }
         awaited_.clear();
@@ -111,16 +111,16 @@ private:
 
 std::unique_ptr<Socket> make_routing_socket(const zeromq::ZmqContext& zmq, const SocketContext& context) {
     if (has_addressed_messages(context.config.type)) {
-        return std::make_unique<MeshRouter>(zmq, context);
+        return std::make_unique<SessionRouter>(zmq, context);
     }
-    return std::make_unique<MeshDealer>(zmq, context);
+    return std::make_unique<SessionDealer>(zmq, context);
 }
 
 }  // namespace weir::transport::protocol
 
 namespace weir::transport {
 
-std::unique_ptr<Socket> make_mesh_socket(const zeromq::ZmqContext& zmq, const SocketContext& context) {
+std::unique_ptr<Socket> make_session_socket(const zeromq::ZmqContext& zmq, const SocketContext& context) {
     using enum SocketType;
     switch (context.config.type) {
         case push:

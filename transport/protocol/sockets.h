@@ -6,7 +6,7 @@
 namespace weir::transport {
 
 /// A sub-channel with `protocol: weir`, of any type.
-std::unique_ptr<Socket> make_mesh_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);
+std::unique_ptr<Socket> make_session_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);
 
 /// The same for push and pull only.
 std::unique_ptr<Socket> make_reliable_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);

@@ -27,8 +27,8 @@ public:
         return all[endpoint];
     }
 
-    void part(std::uint64_t endpoint, DisconnectReason parting) {
-        if (parting == DisconnectReason::left) {
+    void part(std::uint64_t endpoint, DisconnectReason disconnect_reason) {
+        if (disconnect_reason == DisconnectReason::left) {
             all.erase(endpoint);
             return;
         }
@@ -43,11 +43,11 @@ private:
     std::vector<std::uint64_t> absent_;
 };
 
-class MeshPublisher final : public CreditSocket {
+class SessionPublisher final : public CreditSocket {
 public:
     using CreditSocket::CreditSocket;
 
-    ~MeshPublisher() override {
+    ~SessionPublisher() override {
         for (auto& [id, partner] : partners_) {
             catch_up(partner);
         }
@@ -117,13 +117,13 @@ private:
         say(partner, Tag::serial, reader.serial);
     }
 
-    void parted(Partner& partner, DisconnectReason parting) override {
+    void parted(Partner& partner, DisconnectReason disconnect_reason) override {
         Reader& reader = reader_of(partner);
         reader.partner = nullptr;
         for (const std::string& prefix : reader.prefixes) {
             show(partner, {false, prefix});
         }
-        readers_.part(partner.peer->endpoint, parting);
+        readers_.part(partner.peer->endpoint, disconnect_reason);
     }
 
     void hear(Partner& from, Tag tag, std::uint64_t /*number*/, Message& message) override {
@@ -173,7 +173,7 @@ private:
     std::uint64_t newcomer_ = 0;
 };
 
-class MeshSubscriber final : public CreditSocket {
+class SessionSubscriber final : public CreditSocket {
 public:
     using CreditSocket::CreditSocket;
 
@@ -225,8 +225,8 @@ private:
         }
     }
 
-    void parted(Partner& partner, DisconnectReason parting) override {
-        expected_.part(partner.peer->endpoint, parting);
+    void parted(Partner& partner, DisconnectReason disconnect_reason) override {
+        expected_.part(partner.peer->endpoint, disconnect_reason);
     }
 
     /// A lower serial means that the publisher has forgotten us, so the number missed is unknown.
@@ -259,9 +259,9 @@ private:
 
 std::unique_ptr<Socket> make_stream_socket(const zeromq::ZmqContext& zmq, const SocketContext& context) {
     if (context.config.type == SocketType::pub || context.config.type == SocketType::xpub) {
-        return std::make_unique<MeshPublisher>(zmq, context);
+        return std::make_unique<SessionPublisher>(zmq, context);
     }
-    return std::make_unique<MeshSubscriber>(zmq, context);
+    return std::make_unique<SessionSubscriber>(zmq, context);
 }
 
 }  // namespace weir::transport::protocol

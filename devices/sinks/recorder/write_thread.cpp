@@ -24,7 +24,7 @@ WriteThread::WriteThread(FileSeries& series, std::span<const WriteBuffer> buffer
       trouble_(context.trouble),
       errors_(context.counters.get("write_errors", "Attempts to write, sync or close a file that failed")),
       may_refuse_(may_refuse),
-      watch_(context.waiter.watch(news_.fd(), [this] { news_.clear(); })),
+      watch_(context.waiter.watch(event_.fd(), [this] { event_.clear(); })),
       thread_([this] { run(); }) {}
 
 WriteThread::~WriteThread() {
@@ -141,7 +141,7 @@ void WriteThread::pass_on(const std::vector<std::string>& closed) {
         closed_.insert(closed_.end(), closed.begin(), closed.end());
         losses_.insert(losses_.end(), losses.begin(), losses.end());
         has_news_.store(true, std::memory_order_release);
-        news_.ring();
+        event_.ring();
     }
 }
 
@@ -167,7 +167,7 @@ bool WriteThread::step() {
             series_.sync();
         }
         sync_.store(Sync::done);
-        news_.ring();
+        event_.ring();
     } else if (store_assessment()) {
         return true;
     } else if (has_buffer()) {
@@ -213,7 +213,7 @@ bool WriteThread::wind_up(bool finishing) {
         recovered();
         finished_.store(true, std::memory_order_release);
     }
-    news_.ring();
+    event_.ring();
     return true;
 }
 
@@ -224,7 +224,7 @@ bool WriteThread::refuse() {
         held_at_refusal_ = series_.held();
         in_doubt_.store(true);
         refusing_.store(true, std::memory_order_release);
-        news_.ring();
+        event_.ring();
         return true;
     }
     // With no frame left to write, the run need not wait for this disk to come back.
@@ -237,7 +237,7 @@ bool WriteThread::refuse() {
         finished_.store(true, std::memory_order_release);
     }
     settled_.store(settling_.load(), std::memory_order_release);
-    news_.ring();
+    event_.ring();
     return false;
 }
 
@@ -252,7 +252,7 @@ void WriteThread::write_some() {
         offset_ = 0;
         recovered();
         written_.store(written() + 1, std::memory_order_release);
-        news_.ring();
+        event_.ring();
     }
 }
 
@@ -272,7 +272,7 @@ void WriteThread::fail(const std::exception& error) {
     series_.move_on();
     pass_on({});
     // For held(), if the buffer is written in part.
-    news_.ring();
+    event_.ring();
 }
 
 void WriteThread::recovered() {

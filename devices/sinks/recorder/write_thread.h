@@ -76,7 +76,7 @@ private:
 
     Bell work_;
     /// Wakes the device's thread.
-    Bell news_;
+    Bell event_;
     Waiter::Watch watch_;
     std::atomic<std::uint64_t> submitted_{0};
     std::atomic<std::uint64_t> written_{0};

@@ -5,7 +5,7 @@
 
 namespace weir::devices {
 
-/// The start of a time slice. docs/guide/slicer.md describes the layout.
+/// The start of a time slice. docs/reference/layouts.md describes the layout.
 struct SliceHead {
     std::array<char, 4> magic = {'W', 'S', 'L', 'C'};
     std::uint32_t length = 0;
@@ -28,7 +28,7 @@ struct SliceRow {
 };
 static_assert(sizeof(SliceRow) == 32 && offsetof(SliceRow, offset) == 16);
 
-/// The start of an event. docs/guide/builder.md describes the layout.
+/// The start of an event. docs/reference/layouts.md describes the layout.
 struct EventHead {
     std::array<char, 4> magic = {'W', 'E', 'V', 'T'};
     std::uint32_t length = 0;

@@ -36,8 +36,8 @@ public:
         if (!readable()) {
             return false;
         }
-        message = std::exchange(news_.front(), {});
-        news_.pop_front();
+        message = std::exchange(event_.front(), {});
+        event_.pop_front();
         if (const auto subscription = PrefixChange::from(message); subscription && subscription->starts) {
             newcomer_ = message.publication;
         }
@@ -49,7 +49,7 @@ private:
         for (ShmemPeer* peer : peers_.givers()) {
             listen_to(*peer);
         }
-        return !news_.empty();
+        return !event_.empty();
     }
 
     bool writable() override { return can_send_or_drop(); }
@@ -64,7 +64,7 @@ private:
     bool admit(ShmemPeer& peer, Message& message) override {
         const std::optional<PrefixChange> subscription = PrefixChange::from(message);
         if (!subscription) {
-            if (news_.size() < config_.rcv_buf_size) {
+            if (event_.size() < config_.rcv_buf_size) {
                 pass_on(peer, std::move(message.parts));
             } else {
                 counters_.queue_full.add();
@@ -98,13 +98,13 @@ private:
 
     void pass_on(const ShmemPeer& peer, std::vector<Part> parts) {
         if (config_.type == SocketType::xpub) {
-            news_.push_back({std::move(parts), peer.publication});
+            event_.push_back({std::move(parts), peer.publication});
         }
     }
 
     /// Each prefix, once for each peer that has it.
     std::multiset<std::string> subscribed_;
-    Queue<Message> news_;
+    Queue<Message> event_;
     Message heard_;
     std::uint64_t newcomer_ = 0;
     std::vector<ShmemPeer*> chosen_;

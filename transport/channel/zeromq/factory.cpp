@@ -9,7 +9,7 @@ public:
     std::unique_ptr<Socket> open(const SocketContext& context) override {
         const SocketType type = context.config.type;
         if (context.config.has_presence()) {
-            return make_mesh_socket(zmq_, context);
+            return make_session_socket(zmq_, context);
         }
         return type == SocketType::pub || type == SocketType::xpub
                    ? zeromq::make_publisher(zmq_, context)

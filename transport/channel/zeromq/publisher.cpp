@@ -108,11 +108,11 @@ public:
     }
 
     bool try_receive(Message& message) override {
-        if (news_.empty()) {
+        if (event_.empty()) {
             return false;
         }
-        message = std::exchange(news_.front(), {});
-        news_.pop_front();
+        message = std::exchange(event_.front(), {});
+        event_.pop_front();
         if (const auto change = PrefixChange::from(message); change && change->starts) {
             newcomer_ = message.publication;
         }
@@ -145,7 +145,7 @@ public:
         has_input_ = std::ranges::count_if(lines_, [](const auto& line) {
                          return (line->socket.events() & ZMQ_POLLIN) != 0;
                      }) != 0;
-        return {.readable = !news_.empty(), .writable = has_room || !waits()};
+        return {.readable = !event_.empty(), .writable = has_room || !waits()};
     }
 
     bool prepare_to_sleep(Readiness wanted) override {
@@ -355,11 +355,11 @@ private:
         if (config_.type != SocketType::xpub) {
             return;
         }
-        if (news_.size() >= most_waiting) {
+        if (event_.size() >= most_waiting) {
             counters_.queue_full.add();
             return;
         }
-        news_.push_back(std::move(message));
+        event_.push_back(std::move(message));
     }
 
     void lose(SubscriberState& peer) {
@@ -403,7 +403,7 @@ private:
     std::vector<SubscriberState*> chosen_;
     ZmtpEncoder encoder_;
     /// What an xpub has to receive.
-    Queue<Message> news_;
+    Queue<Message> event_;
     std::uint64_t newcomer_ = 0;
     bool has_input_ = false;
 };
