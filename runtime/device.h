@@ -279,6 +279,8 @@ struct DeviceType {
     bool takes_triggers = false;
     /// Whether no peer confirms a sink's frames. They then count as sent, and not as delivered.
     bool sends_unconfirmed = false;
+    /// Whether its code may leave state in its process, so that each run needs a new one.
+    bool needs_new_process = false;
     /// The module that it loads, if any.
     const ModuleName* module = nullptr;
     /// For a type with a TCP server of its own: parses its key `address`. Such a device gets `allow_from`.

@@ -42,7 +42,8 @@ void check(const Value& keys, std::span<const runtime::Upstream> upstream) {
 }
 
 runtime::DeviceType type_of(const PluginLibrary& library) {
-    runtime::DeviceType type{.name = "plugin", .schema = library.schema(), .check = check};
+    runtime::DeviceType type{
+        .name = "plugin", .schema = library.schema(), .check = check, .needs_new_process = true};
     if (library.table.kind == WEIR_SINK) {
         type.safe_in_replay = library.has(WEIR_SAFE_IN_REPLAY);
         type.kind = runtime::DeviceKind::sink;

@@ -23,8 +23,9 @@ void KeptDevice::fit_to(const DeviceConfig& device) {
     const ByteCount buffer_size = device.collector ? device.collector->buffer : page_size;
     std::string wanted = to_json(placement_of(device)) + std::to_string(buffer_size);
     if (device.has_board()) {
-        // The process may hold a connection to the board, and the start of a frame.
-        wanted += to_json(device.options["driver"]) + to_json(device.readout->format.description());
+        // The process may hold a connection to the board, and the start of a frame, which must fit a slot.
+        wanted += to_json(device.options["driver"]) + to_json(device.readout->format.description()) +
+                  std::to_string(device.readout->slot_size);
     }
     if (wanted != settings) {
         waiting.reset();
@@ -39,7 +40,7 @@ void KeptDevice::fit_to(const DeviceConfig& device) {
 // an address in the background. Devices that use one of these get a new process for each run.
 bool KeptDevices::outlives_run(const DeviceConfig& device) const {
     return takes_many_runs && !device.is_gateway() && device.type->role != Role::service &&
-           device.type->name != "plugin" && !device.type->never_blocks &&
+           !device.type->needs_new_process && !device.type->never_blocks &&
            (!device.readout || device.readout->needs.reopens);
 }
 

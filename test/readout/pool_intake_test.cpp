@@ -50,10 +50,11 @@ Frames numbered(const std::vector<std::string>& frames) {
 /// A readout and its receiver in one thread, with what the supervisor would keep between its processes.
 class Readout : public testing::Test {
 protected:
-    void process(std::optional<std::uint64_t> limit = {}) {
+    void start_process(std::optional<std::uint64_t> limit = {}) {
         intake_.reset();
         publisher_.reset();
         process_.generation = generation_++;
+        process_.resident = std::make_shared<Resident>();
         process_.earlier_pools = pools_;
         publisher_.emplace(process_, sending_.links, [this](std::uint32_t done) { pools_.erase(done); });
         pools_[process_.generation] = open_pool(Fd::copy_of(publisher_->pool().fd()));
@@ -212,7 +213,7 @@ protected:
 
 TEST_F(Readout, FramesAreTheSameHoweverTheDriverCutsAndPlacesTheStream) {
     const std::vector<std::string> frames = make_frames(random_, 5000, plan_.longest);
-    process();
+    start_process();
     const std::string stream = with_noise(frames) + "\xfe\xed";
     play(stream);
     finish();
@@ -228,7 +229,7 @@ TEST_F(Readout, ASuccessorGoesOnInPlaceAndCountsNothingTwice) {
     mortal_ = true;
     for (bool done = false; !done;) {
         try {
-            process();
+            start_process();
             play(stream, load<std::size_t>(publisher_->committed().place.mark.data()));
             finish();
             done = true;
@@ -249,7 +250,7 @@ TEST_F(Readout, ASuccessorGoesOnInPlaceAndCountsNothingTwice) {
 
 TEST_F(Readout, TheFrameLimitIsExact) {
     std::vector<std::string> frames = make_frames(random_, 1000, 100);
-    process(777);
+    start_process(777);
     play(with_noise(frames));
     finish();
     frames.resize(777);
@@ -258,7 +259,7 @@ TEST_F(Readout, TheFrameLimitIsExact) {
 
 TEST_F(Readout, ABoardThatCannotWaitHasItsDropsCountedAndNotTakenForMissing) {
     plan_.needs.can_wait = false;
-    process();
+    start_process();
     const std::vector<std::string> frames = make_frames(random_, 5000, 2000);
     for (const std::string& frame : frames) {
         intake_->deliver(std::array{Piece{text_bytes(frame), 1, Piece::Kind::datagram}});
@@ -272,7 +273,7 @@ TEST_F(Readout, ABoardThatCannotWaitHasItsDropsCountedAndNotTakenForMissing) {
 
 TEST_F(Readout, AMalformedDatagramIsKeptOrElseCountedAsDropped) {
     plan_.needs.can_wait = false;
-    process();
+    start_process();
     const std::string datagram(1000, '?');
     for (int count = 0; count < 200; ++count) {
         intake_->deliver(std::array{Piece{text_bytes(datagram), 1, Piece::Kind::datagram}});
@@ -287,7 +288,7 @@ TEST_F(Readout, AMalformedDatagramIsKeptOrElseCountedAsDropped) {
 }
 
 TEST_F(Readout, ASlotCannotBeGivenBackTwice) {
-    process();
+    start_process();
     const ByteSpan borrowed = intake_->borrow();
     intake_->give_back(borrowed);
     EXPECT_THROW(intake_->give_back(borrowed), Error);
