@@ -99,7 +99,8 @@ def test_prometheus_scrapes_a_running_node_and_ends_up_with_the_reports_counts(t
 @pytest.mark.quick
 def test_hold_serves_the_final_report(tmp_path):
     with Node(tmp_path, node_config(rate="max", frames=5000), "--hold") as node:
-        status = node.wait_for(lambda status: status["state"] == "finished")
+        node.wait_for_log("holding until")
+        status = node.status()
         metrics = node.metrics()
         assert node.get("/healthz") == (200, "ok\n")
         report = node.stop().expect(0).report
