@@ -208,7 +208,10 @@ def test_each_frame_of_a_board_that_never_pauses_is_in_one_run_or_between_two(tm
         sender.join()
         node.wait_for(lambda status: between(status) + sum(map(stored, reports)) == live.sent)
         assert not stream.is_called_again()
-    assert all(report["balanced"] and not report["failures"] and not report["losses"] for report in reports)
+    for report in reports:
+        assert report["balanced"] and not report["failures"]
+        # A run may be over before the board's next frame comes.
+        assert [loss["kind"] for loss in report["losses"]] == ([] if stored(report) else ["no_data"])
 
 
 def test_a_frame_that_the_end_of_a_run_cuts_in_two_is_finished_on_the_same_connection(tmp_path):
