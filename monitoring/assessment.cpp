@@ -43,7 +43,9 @@ double frames_dropped_by_driver(const DeviceStatus& device, const ReadoutStatus&
     }
     // Drops after the last received datagram have left no gap.
     datagrams -= std::min(datagrams, counter_of(device, "trailing_drops"));
-    return frames_in(datagrams, acquired(readout), counter_of(device, "datagrams")) +
+    // The driver also counts the datagrams that came during a pause.
+    const std::uint64_t frames = acquired(readout) + counter_of(device, "paused_frames");
+    return frames_in(datagrams, frames, counter_of(device, "datagrams")) +
            frames_in(bytes, readout.published, readout.bytes);
 }
 

@@ -310,6 +310,35 @@ def test_kernel_drops_are_not_missing_too_and_hide_no_gap(tmp_path, frames_each)
         "kernel_drops": dropped, "missing": 4}
 
 
+def test_frames_in_a_pause_do_not_make_the_kernels_drops_missing(tmp_path):
+    live = LiveBoard(sequence={"offset": 4, "size": 4})
+    live.config["driver"]["buffer"] = "16 KiB"
+
+    def send_up_to(first, end):
+        send(live, *(frame(number, serial=number) for number in range(first, end)))
+
+    def wait_for_all(sent):
+        node.wait_for(lambda status: sent == sum(
+            status["devices"]["board"].get(key, 0) for key in ("frames_in", "paused_frames", "kernel_drops")))
+
+    with Node(tmp_path, chain(live.config, DISCARD) | {"control": {"socket": "control"}}) as node:
+        node.wait_for(lambda status: status["state"] == "running")
+        send_up_to(0, 4)
+        wait_for_all(4)
+        weir("ctl", "pause", "--socket", "control", cwd=tmp_path, expect=0)
+        send_up_to(4, 12)
+        wait_for_all(12)
+        weir("ctl", "resume", "--socket", "control", cwd=tmp_path, expect=0)
+        os.kill(node.pid_of("board"), signal.SIGSTOP)
+        send_up_to(12, 1000)
+        os.kill(node.pid_of("board"), signal.SIGCONT)
+        wait_for_all(1000)
+        send_up_to(1000, 1008)
+        wait_for_all(1008)
+        report = node.stop().expect(1).report
+    assert {loss["kind"] for loss in report["losses"]} == {"kernel_drops", "paused_frames"}
+
+
 def test_a_board_that_falls_silent_is_told_of_and_the_run_stays_good(tmp_path):
     live = LiveBoard()
     with Node(tmp_path, chain(live.config, DISCARD) | {"control": {"socket": "control"}}) as node:
