@@ -1,6 +1,6 @@
 # weir_unify(TARGET)
 #
-# Compiles the sources of each folder as one unit, which more than halves the time of a build. The files of a
+# Compiles the sources of each folder as one unit, which parses their shared headers once. The files of a
 # folder therefore cannot use one name for different things, even in their anonymous namespaces.
 function(weir_unify target)
     set_target_properties(${target} PROPERTIES UNITY_BUILD ${WEIR_UNITY} UNITY_BUILD_MODE GROUP)

@@ -19,9 +19,6 @@ namespace weir::devices {
 /// `options` does not separate, returns the message that fails the run, with the configuration to add.
 /// Otherwise returns an empty string. `in_turns` means that the order of the packets shows two senders.
 std::string describe_clash(const runtime::HoldingHost& host, const Value& options,
-                           const runtime::HeldFrame& kept, const runtime::HeldFrame& other, bool in_turns);
-
-std::string describe_clash(const runtime::HoldingHost& host, const Value& options,
                            const runtime::HeldFrame& kept, const runtime::HeldFrame& other, bool in_turns) {
     const runtime::HeldStream& first = host.stream_of(kept);
     const runtime::HeldStream& second = host.stream_of(other);
