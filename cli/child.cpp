@@ -93,9 +93,11 @@ void prepare(const std::string& name, runtime::Control& message, runtime::Reside
     if (const ByteCount size = placement["pool"].as_count(); size != 0) {
         resident.pool = transport::make_pool(name, size);
     }
-    resident.buffer = SharedMemory::open(std::move(message.fds.at(0)), SharedMemory::Access::write);
-    take_pages(resident.buffer.bytes());
-    resident.has_buffer_pages = true;
+    if (!message.fds.empty()) {
+        resident.buffer = SharedMemory::open(std::move(message.fds[0]), SharedMemory::Access::write);
+        take_pages(resident.buffer.bytes());
+        resident.has_buffer_pages = true;
+    }
 } catch (const Error& error) {
     // The run tries again, and then fails with the cause.
     log_warning("cannot prepare for the next run: {}", error.what());
@@ -106,7 +108,10 @@ void run_ordered(const MessageSocket& control, runtime::Control& message, runtim
     const node::LaunchOrder order = node::read_order(std::move(message.fds[0]));
     const SharedMemory kept = SharedMemory::open(std::move(message.fds[2]), SharedMemory::Access::write);
     const SharedMemory marks = SharedMemory::open(std::move(message.fds[3]), SharedMemory::Access::write);
-    const node::NodeConfig config = node::read_config(order.configuration, order.folder, order.instance);
+    node::NodeConfig config = node::read_config(order.configuration, order.folder, order.instance);
+    if (order.between_runs) {
+        config = node::between_runs(std::move(config));
+    }
     const node::DeviceConfig& device = config.devices.at(order.device);
     end_with_supervisor(control, device.name, config.supervision.drain);
     place_on_host(node::placement_of(device));

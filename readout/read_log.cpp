@@ -5,22 +5,25 @@
 
 namespace weir::readout {
 
-ReadLog::ReadLog(ByteSpan memory, std::uint32_t generation,
+ReadLog::ReadLog(ByteSpan memory, ByteSpan scratch, std::uint32_t generation,
                  const std::map<std::uint32_t, transport::Pool>& earlier_pools)
-    : checkpoint_(memory.first(page_size)), state_(memory.subspan(page_size)), generation_(generation) {
+    : checkpoint_(memory.first(page_size)),
+      state_(memory.subspan(page_size)),
+      scratch_(scratch),
+      generation_(generation) {
     if (const std::optional<std::uint32_t> owner = last().generation;
         owner && earlier_pools.contains(*owner)) {
         earlier_ = earlier_pools.at(*owner);
     }
 }
 
-std::byte* ReadLog::map_state(std::size_t length) {
-    for (std::size_t offset = 0; offset < length; offset += page_size) {
-        volatile std::byte& first = state_[offset];
+std::byte* ReadLog::map_pages(ByteSpan memory) {
+    for (std::size_t offset = 0; offset < memory.size(); offset += page_size) {
+        volatile std::byte& first = memory[offset];
         const std::byte value = first;
         first = value;
     }
-    return state_.data();
+    return memory.data();
 }
 
 void ReadLog::begin(const Intake& intake, ByteView room, std::size_t stride) {

@@ -35,8 +35,9 @@ public:
         std::optional<std::uint32_t> generation;
     };
 
-    /// `memory` has `size` bytes, and is zeroed at the start of a run. `earlier_pools` are by generation.
-    ReadLog(ByteSpan memory, std::uint32_t generation,
+    /// `memory` and `scratch` have `size` bytes each, and `memory` is zeroed at the start of a run.
+    /// `earlier_pools` are by generation.
+    ReadLog(ByteSpan memory, ByteSpan scratch, std::uint32_t generation,
             const std::map<std::uint32_t, transport::Pool>& earlier_pools);
 
     /// The driver's own record, as its predecessor left it. Its pages are mapped at once, since the kernel
@@ -44,7 +45,14 @@ public:
     template <class State>
     State& state() {
         static_assert(sizeof(State) <= size - page_size);
-        return *reinterpret_cast<State*>(map_state(sizeof(State)));
+        return *reinterpret_cast<State*>(map_pages(state_.first(sizeof(State))));
+    }
+    /// The same for a record that need not begin a run zeroed. Its pages stay from run to run, because
+    /// taking megabytes of new ones would be most of a run's start.
+    template <class Scratch>
+    Scratch& scratch() {
+        static_assert(sizeof(Scratch) <= size);
+        return *reinterpret_cast<Scratch*>(map_pages(scratch_.first(sizeof(Scratch))));
     }
 
     /// Notes, in one step, that the next read goes into `room`. All that lies in an earlier pool must have
@@ -63,10 +71,11 @@ public:
     bool holds(std::uint32_t generation) const { return earlier_ && last().generation == generation; }
 
 private:
-    std::byte* map_state(std::size_t length);
+    static std::byte* map_pages(ByteSpan memory);
 
     Checkpoint checkpoint_;
     ByteSpan state_;
+    ByteSpan scratch_;
     std::uint32_t generation_;
     transport::Pool earlier_;
 };

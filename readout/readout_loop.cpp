@@ -24,8 +24,8 @@ runtime::Control keep_message(runtime::Control::Kind kind, int descriptor) {
 ReadoutLoop::ReadoutLoop(runtime::ProcessContext& process)
     : runtime::DeviceLoop(process),
       plan_(static_cast<const ReadoutPlan&>(*process.plan)),
-      reads_(process.memory.first(runtime::kept_memory_size).last(ReadLog::size), process.generation,
-             process.earlier_pools),
+      reads_(process.memory.first(runtime::kept_memory_size).last(ReadLog::size),
+             process.resident->buffer.bytes(), process.generation, process.earlier_pools),
       publisher_(process, links_, [this](std::uint32_t generation) { release_pool(generation); }),
       intake_(plan_, publisher_, process.frame_limit, process.deterministic, [this] { wait_for_room(); }),
       board_context_{process.name(), plan_.driver_options, plan_.format,  intake_,

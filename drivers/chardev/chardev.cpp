@@ -1,5 +1,7 @@
 #include "drivers/chardev/chardev.h"
 
+#include <sys/stat.h>
+
 #include "core/error.h"
 #include "drivers/chardev/node_reader.h"
 #include "drivers/chardev/read_thread.h"
@@ -10,6 +12,13 @@ namespace {
 /// XDMA splits a much longer read into several chains, and a timeout then looks like a short read.
 constexpr ByteCount longest_read = 2 * mib;
 
+bool is_same_file(int one, int other) {
+    struct stat first {};
+    struct stat second {};
+    return ::fstat(one, &first) == 0 && ::fstat(other, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 /// Keeps the node open, and has the reader that suits it.
 class NodeBoard final : public readout::Board {
 public:
@@ -18,10 +27,15 @@ public:
             try_to_open();
         } else {
             open();
+            // The inherited descriptor has only kept the FIFO from being without a reader.
+            inherited_ = is_same_file(context.inherited, fd_) ? context.inherited_bytes : ByteView();
         }
     }
 
     Poll poll() override {
+        if (!inherited_.empty()) {
+            presence_.deliver(std::array{readout::Piece{std::exchange(inherited_, {}), wall_time()}});
+        }
         if (!reader_ && !stopping_ && now() >= due_) {
             try_to_open();
         }
@@ -50,10 +64,20 @@ public:
         }
     }
 
+    /// A FIFO stays open, or its writer would get SIGPIPE. A device is closed, because that is what resets
+    /// it after the stop has cut a read short.
+    Fd release_connection() override {
+        pollfd fifo{fd_, POLLIN, 0};
+        const bool goes_on =
+            reader_ && kind_ == NodeKind::fifo && ::poll(&fifo, 1, 0) >= 0 && (fifo.revents & POLLHUP) == 0;
+        return goes_on ? Fd::copy_of(fd_) : Fd();
+    }
+
 private:
     void open() {
         OpenNode node = open_node(presence_.path(), context_.options["kind"].as_text());
         kind_ = node.kind;
+        fd_ = node.fd.get();
         if (kind_ != NodeKind::xdma && !context_.options["packet"].is_null()) {
             throw Error("'packet' is for XDMA, and " + presence_.path() +
                         " is not known as an XDMA node: leave it out, or set 'kind: xdma'");
@@ -79,12 +103,17 @@ private:
     NodePresence presence_;
     NodeKind kind_ = NodeKind::fifo;
     std::unique_ptr<NodeReader> reader_;
+    /// The descriptor that `reader_` owns.
+    int fd_ = -1;
+    /// What the last run has read of the stream, and has left for this one.
+    ByteView inherited_;
     Instant due_{};
     bool stopping_ = false;
 };
 
 readout::BoardNeeds needs(const Value& options, const std::string& /*device*/) {
-    return {.gives_stream = true,
+    return {.reopens = true,
+            .gives_stream = true,
             .ends_transfers = false,
             .room = ReadPlan::longest_request(options),
             .borrowed_slots = options["kind"].as_text() == "fifo" ? 0 : ReadThread::most_slots};

@@ -34,7 +34,7 @@ public:
     }
 
     std::optional<Poll> poll() override {
-        if (left_ == 0) {
+        if (left_ == 0 || intake_.wanted() == 0) {
             return Poll::ended;
         }
         const ByteSpan room = intake_.room(least_read);

@@ -40,7 +40,7 @@ constexpr unsigned memory = 256;
 /// The length of a message that the kernel has not filled. An empty datagram has the length 0.
 constexpr unsigned unfilled = UINT32_MAX;
 
-readout::Piece piece_of(const DatagramReader::State::Datagram& datagram, const std::byte* data) {
+readout::Piece piece_of(const DatagramReader::Datagram& datagram, const std::byte* data) {
     return {{data, datagram.size}, datagram.arrival, datagram.kind, datagram.sender};
 }
 
@@ -52,6 +52,7 @@ DatagramReader::DatagramReader(int socket, const readout::BoardContext& context,
       intake_(context.intake),
       log_(*context.reads),
       state_(state),
+      store_(log_.scratch<Store>()),
       drops_(drops),
       wants_senders_(context.format.tells_senders_apart()) {}
 
@@ -64,10 +65,10 @@ void DatagramReader::recover() {
         list(call, log_.earlier(call.offset, count * call.stride).data(), count);
     }
     for (std::uint64_t unit = intake_.progress().delivered; unit < state_.listed.get(); ++unit) {
-        const State::Datagram& datagram = listed(unit);
+        const Datagram& datagram = listed(unit);
         const std::uint64_t offset = datagram.offset.get();
         intake_.deliver(
-            std::array{piece_of(datagram, datagram.in_spare ? &state_.spare.at(offset)
+            std::array{piece_of(datagram, datagram.in_spare ? &store_.spare.at(offset)
                                                             : log_.earlier(offset, datagram.size).data())});
     }
 }
@@ -78,7 +79,7 @@ ByteSpan DatagramReader::find_room() {
     const std::uint64_t uncommitted = progress.delivered - progress.committed;
     // Unless the room follows the last datagram, the intake has copied or dropped that one. The next call
     // may then overwrite what is listed.
-    if (uncommitted == 0 || (room.data() == end_ && uncommitted + batch <= state_.datagrams.size())) {
+    if (uncommitted == 0 || (room.data() == end_ && uncommitted + batch <= store_.datagrams.size())) {
         return room;
     }
     intake_.publish();
@@ -127,9 +128,9 @@ DatagramReader::Read DatagramReader::read() {
     if (!in_spare && read.bytes < filled_ * stride / 2) {
         pack(call.unit, filled_);
     }
-    const std::byte* const base = in_spare ? state_.spare.data() : intake_.pool().data();
+    const std::byte* const base = in_spare ? store_.spare.data() : intake_.pool().data();
     for (std::size_t i = 0; i < filled_; ++i) {
-        const State::Datagram& datagram = listed(call.unit + i);
+        const Datagram& datagram = listed(call.unit + i);
         pieces_[i] = piece_of(datagram, base + datagram.offset.get());
     }
     end_ = std::to_address(pieces_[filled_ - 1].data.end());
@@ -156,7 +157,7 @@ DatagramReader::Read DatagramReader::list(const readout::ReadLog::Read& call, co
             std::memcpy(spare(i), room + i * call.stride,
                         std::min<std::size_t>(message.msg_len, call.stride));
         }
-        State::Datagram& datagram = listed(call.unit + i);
+        Datagram& datagram = listed(call.unit + i);
         datagram.offset.set(spilt ? i * largest : call.offset + i * call.stride);
         datagram.arrival = arrival;
         if (wants_senders_) {
@@ -182,7 +183,7 @@ void DatagramReader::pack(std::uint64_t first, std::size_t count) {
     std::byte* const pool = intake_.pool().data();
     std::uint64_t packed = listed(first).offset.get();
     for (std::uint64_t unit = first; unit < first + count; ++unit) {
-        State::Datagram& datagram = listed(unit);
+        Datagram& datagram = listed(unit);
         // A datagram that would overlap itself stays, since a death inside that move would spoil it.
         if (packed + datagram.size <= datagram.offset.get()) {
             std::memcpy(pool + packed, pool + datagram.offset.get(), datagram.size);

@@ -48,24 +48,24 @@ private:
 /// each datagram gets only as much of the pool as the board has lately needed, and the rest of its room in
 /// spare memory. One that spills over is put together there, and copied.
 ///
-/// Until the intake has committed a datagram, State says where it lies, and nothing overwrites it.
+/// Until the intake has committed a datagram, Store says where it lies, and nothing overwrites it.
 class DatagramReader {
 public:
     static constexpr std::size_t largest = 64 * kib;
     static constexpr std::size_t batch = 64;
 
+    struct Datagram {
+        /// In the pool, or in Store::spare.
+        Counter offset;
+        WallTime arrival;
+        IpAddress sender;
+        std::uint32_t size;
+        bool in_spare;
+        readout::Piece::Kind kind;
+    };
+
     /// What a successor needs. It is zeroed at the start of a run.
     struct State {
-        struct Datagram {
-            /// In the pool, or in `spare`.
-            Counter offset;
-            WallTime arrival;
-            IpAddress sender;
-            std::uint32_t size;
-            bool in_spare;
-            readout::Piece::Kind kind;
-        };
-
         /// What the kernel says of a datagram, beside its length.
         struct Envelope {
             sockaddr_in6 sender;
@@ -75,9 +75,14 @@ public:
         /// The last call of recvmmsg, which ReadLog::last() goes with.
         std::array<mmsghdr, batch> messages;
         std::array<Envelope, batch> envelopes;
-        /// The datagrams of the calls before it, in a ring, by their unit. `listed` is the next unit.
-        std::array<Datagram, 8192> datagrams;
+        /// The unit that follows the last one in Store::datagrams.
         Counter listed;
+    };
+
+    /// The data that State refers to. The rest may be left over from an earlier run, and is never read.
+    struct Store {
+        /// The datagrams of the calls before the last, in a ring, by their unit.
+        std::array<Datagram, 8192> datagrams;
         std::array<std::byte, batch * largest> spare;
     };
 
@@ -94,8 +99,8 @@ public:
     Read read();
 
 private:
-    std::byte* spare(std::size_t index) { return state_.spare.data() + index * largest; }
-    State::Datagram& listed(std::uint64_t unit) { return state_.datagrams[unit % state_.datagrams.size()]; }
+    std::byte* spare(std::size_t index) { return store_.spare.data() + index * largest; }
+    Datagram& listed(std::uint64_t unit) { return store_.datagrams[unit % store_.datagrams.size()]; }
 
     void recover();
     ByteSpan find_room();
@@ -109,6 +114,7 @@ private:
     readout::Intake& intake_;
     readout::ReadLog& log_;
     State& state_;
+    Store& store_;
     KernelDrops& drops_;
     bool wants_senders_;
     std::array<std::array<iovec, 2>, batch> buffers_{};

@@ -56,7 +56,8 @@ readout::BoardNeeds needs(const Value& options, const std::string& /*device*/) {
     const UsbSettings settings = settings_of(options);
     // This is for slots of the usual size. With smaller ones, fewer transfers may be in flight.
     const std::size_t slots = round_up(settings.transfers * settings.transfer_size, mib) / mib;
-    return {.gives_stream = true,
+    return {.reopens = true,
+            .gives_stream = true,
             .ends_transfers = !settings.is_ftdi_fifo(),
             .room = usb_room,
             .borrowed_slots = std::min(slots, settings.transfers) + 1};

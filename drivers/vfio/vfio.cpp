@@ -57,7 +57,8 @@ EngineSettings settings_of(const Value& options) {
 readout::BoardNeeds needs(const Value& options, const std::string& /*device*/) {
     parse_pci_address(options["address"]);
     // The room makes every slot hold a buffer. A larger pool lends more slots than these.
-    return {.gives_stream = true, .room = settings_of(options).buffer_size, .borrowed_slots = 4};
+    return {
+        .reopens = true, .gives_stream = true, .room = settings_of(options).buffer_size, .borrowed_slots = 4};
 }
 
 /// Keeps its card open.

@@ -41,11 +41,11 @@ RunControl::RunControl(NodeConfig config, Waiter& waiter, Settings settings)
       settings_(std::move(settings)),
       config_(std::move(config)),
       kept_{.takes_many_runs = static_cast<bool>(settings_.reload)},
-      idle_boards_(waiter, kept_),
+      standby_(waiter, kept_),
       run_(std::make_shared<Supervisor>(config_, waiter, kept_)),
       shown_(monitoring::NodeState::starting) {
     if (settings_.reload) {
-        idle_boards_.configure(config_);
+        standby_.configure(config_);
     }
 }
 
@@ -104,28 +104,23 @@ void RunControl::step() {
         }
     }
     if (ordered_ || reloaded_) {
-        idle_boards_.step(false);
+        standby_.step(false);
     }
-    if (reloaded_ && (ordered_ || !has_run()) && idle_boards_.is_at_rest()) {
+    if (reloaded_ && (ordered_ || !has_run()) && standby_.is_at_rest()) {
         adopt_reloaded();
     }
-    if (ordered_ && idle_boards_.is_at_rest()) {
+    if (ordered_ && standby_.is_at_rest()) {
         begin_run();
     }
-    const bool is_between_runs = !ordered_ && (!has_run() || run_->all_over()) && !closing_ && !reloaded_;
-    if (is_between_runs && kept_.takes_many_runs && !std::exchange(prepared_, true)) {
-        kept_.prepare(config_);
-    }
-    idle_boards_.step(is_between_runs);
-    awake_ = awake_ || idle_boards_.is_settled();
+    standby_.step(!ordered_ && (!has_run() || run_->all_over()) && !closing_ && !reloaded_);
+    awake_ = awake_ || standby_.is_settled();
     look(state() != told_);
 }
 
 void RunControl::adopt_reloaded() {
     const NodeConfig before = std::exchange(config_, std::exchange(reloaded_, {}).value());
     kept_.reload(before, config_);
-    prepared_ = false;
-    idle_boards_.configure(config_);
+    standby_.configure(config_);
     if (ended_ == 0) {
         const std::lock_guard lock(mutex_);
         run_ = std::make_shared<Supervisor>(config_, waiter_, kept_);
@@ -137,7 +132,6 @@ void RunControl::begin_run() {
     auto run = std::make_shared<Supervisor>(std::move(order.config), waiter_, kept_);
     run->expect_senders(order.expects_senders);
     run->begin(order.claim);
-    prepared_ = false;
     const std::lock_guard lock(mutex_);
     run_ = std::move(run);
     earlier_runs_ = totals_;
@@ -150,7 +144,7 @@ void RunControl::end_run() {
     look(true);
     monitoring::NodeStatus last = status();
     totals_ = counter_totals(last);
-    idle_boards_.add_stale(last);
+    standby_.add_stale(last);
     {
         const std::lock_guard lock(mutex_);
         const bool failed = !monitoring::failures(last).empty();
@@ -179,7 +173,7 @@ void RunControl::look(bool force) {
     const monitoring::NodeState before = std::exchange(told_, present);
     const bool is_live = has_run() && !ordered_;
     std::optional<monitoring::NodeStatus> run = is_live ? std::optional(run_->status()) : std::nullopt;
-    std::vector<monitoring::BetweenRuns> between_runs = idle_boards_.counts();
+    std::vector<monitoring::BetweenRuns> between_runs = standby_.counts();
 
     const std::lock_guard lock(mutex_);
     shown_ = is_live ? std::nullopt : std::optional(present);
@@ -198,7 +192,7 @@ void RunControl::look(bool force) {
 }
 
 Instant RunControl::deadline() const {
-    return std::min({look_due_, idle_boards_.deadline(), has_run() && !ordered_ ? run_->deadline() : never});
+    return std::min({look_due_, standby_.deadline(), has_run() && !ordered_ ? run_->deadline() : never});
 }
 
 monitoring::NodeStatus RunControl::status() const {

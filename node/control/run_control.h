@@ -1,8 +1,9 @@
 #pragma once
 
 #include "monitoring/observer.h"
-#include "node/control/idle_boards.h"
 #include "node/control/request.h"
+#include "node/supervisor/standby.h"
+#include "node/supervisor/supervisor.h"
 
 namespace weir::node {
 
@@ -15,7 +16,7 @@ public:
         /// Reads the configuration anew, for a node that holds this much memory already. Without it, the node
         /// takes one run.
         std::function<NodeConfig(ByteCount held)> reload;
-        /// Hears of the end of each run, before any client does.
+        /// Called at the end of each run, before any client is told.
         std::function<void(const monitoring::NodeStatus&)> on_end;
     };
 
@@ -37,7 +38,7 @@ public:
     monitoring::NodeState state() const;
     bool has_run() const { return started_ != ended_; }
     bool is_closing() const { return closing_; }
-    bool is_at_rest() const { return !has_run() && idle_boards_.is_at_rest(); }
+    bool is_at_rest() const { return !has_run() && standby_.is_at_rest(); }
     /// Whether a device of the last run refused its configuration.
     bool refused() const { return run_->refused(); }
     /// A client has been told to ask again, and may be about to.
@@ -73,11 +74,11 @@ private:
     Waiter& waiter_;
     Settings settings_;
     NodeConfig config_;
-    /// Waits for the boards to be let go of.
+    /// A reloaded configuration waits here until no board is being read.
     std::optional<NodeConfig> reloaded_;
     std::optional<Order> ordered_;
     KeptDevices kept_;
-    IdleBoards idle_boards_;
+    Standby standby_;
 
     /// How many runs have been ordered, and have ended.
     std::uint64_t started_ = 0;
@@ -85,9 +86,7 @@ private:
     std::uint64_t next_number_ = 1;
     bool stop_ordered_ = false;
     bool closing_ = false;
-    /// The processes of the next run have been started.
-    bool prepared_ = false;
-    /// The boards have been taken up once.
+    /// Since the node's start, each board has been opened or found to be away.
     bool awake_ = false;
     monitoring::NodeState told_ = monitoring::NodeState::starting;
     Instant look_due_{};
@@ -96,13 +95,13 @@ private:
     /// The counts of all runs that have ended.
     std::shared_ptr<const monitoring::CounterTotals> totals_;
 
-    /// For all that follows, which only the owner's thread changes.
+    /// Guards all that follows. Only the owner's thread changes these members.
     mutable std::mutex mutex_;
     /// The present run, or the last, or one that never begins.
     std::shared_ptr<Supervisor> run_;
     /// The counts of the runs before `run_`.
     std::shared_ptr<const monitoring::CounterTotals> earlier_runs_;
-    /// In place of the run's own state.
+    /// The state to show in place of the run's own.
     std::optional<monitoring::NodeState> shown_;
     monitoring::Observer observer_;
     std::vector<monitoring::BetweenRuns> between_runs_;

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/error.h"
 #include "core/log.h"
 #include "node/supervisor/launch_order.h"
+#include "readout/read_log.h"
 #include "runtime/control.h"
 
 namespace weir::node {
@@ -20,7 +20,9 @@ DeviceProcess::DeviceProcess(const std::string& node, const std::string& device)
 }
 
 void KeptDevice::fit_to(const DeviceConfig& device) {
-    const ByteCount buffer_size = device.collector ? device.collector->buffer : page_size;
+    const ByteCount buffer_size = device.collector ? device.collector->buffer
+                                  : device.readout ? readout::ReadLog::size
+                                                   : page_size;
     std::string wanted = to_json(placement_of(device)) + std::to_string(buffer_size);
     if (device.has_board()) {
         // The process may hold a connection to the board, and the start of a frame, which must fit a slot.
@@ -31,41 +33,38 @@ void KeptDevice::fit_to(const DeviceConfig& device) {
         waiting.reset();
         buffer = SharedMemory::create("buffer-" + device.name, buffer_size);
         settings = std::move(wanted);
-    } else if (waiting && waiting->process->poll()) {
+    } else if (waiting && !has_process()) {
+        const std::optional<Exit> exit = waiting->process->poll();
+        log_warning("{}: its process {} between runs; replacing it", device.name,
+                    exit ? exit->text() : "was stopped");
         waiting.reset();
     }
 }
 
-// A plugin, a hardware driver or a messaging library may keep state of its own in a process, and ZeroMQ frees
-// an address in the background. Devices that use one of these get a new process for each run.
-bool KeptDevices::outlives_run(const DeviceConfig& device) const {
-    return takes_many_runs && !device.is_gateway() && device.type->role != Role::service &&
-           !device.type->needs_new_process && !device.type->never_blocks &&
-           (!device.readout || device.readout->needs.reopens);
+bool KeptDevice::has_process() const {
+    return waiting && !waiting->process->poll() && !waiting->process->is_suspended();
 }
 
-void KeptDevices::prepare(const NodeConfig& config) {
-    for (const DeviceConfig& device : config.devices) {
-        // Another process reads such a board between runs, and the two would need a pool each.
-        if (device.has_board() && !outlives_run(device)) {
-            continue;
-        }
-        try {
-            KeptDevice& kept = by_name[device.name];
-            kept.fit_to(device);
-            if (!kept.waiting) {
-                kept.waiting = std::make_unique<DeviceProcess>(config.name, device.name);
-                runtime::Control message{.kind = runtime::Control::Kind::prepare,
-                                         .text = to_json(placement_of(device))};
-                message.fds.push_back(Fd::copy_of(kept.buffer.fd()));
-                if (send_control(kept.waiting->control, message) != MessageSocket::Result::done) {
-                    kept.waiting.reset();
-                }
-            }
-        } catch (const Error& error) {
-            log_warning("{}: cannot prepare for the next run: {}", device.name, error.what());
-        }
+void KeptDevice::prepare(const std::string& node, const DeviceConfig& device) {
+    fit_to(device);
+    if (waiting) {
+        return;
     }
+    waiting = std::make_unique<DeviceProcess>(node, device.name);
+    runtime::Control message{.kind = runtime::Control::Kind::prepare, .text = to_json(placement_of(device))};
+    if (device.collector) {
+        message.fds.push_back(Fd::copy_of(buffer.fd()));
+    }
+    if (send_control(waiting->control, message) != MessageSocket::Result::done) {
+        waiting.reset();
+    }
+}
+
+// A gateway or a service has channels, and ZeroMQ frees their addresses in the background. Only the end of
+// the process makes sure that the next run can bind them.
+bool KeptDevices::outlives_run(const DeviceConfig& device) const {
+    return takes_many_runs && !device.is_gateway() && device.type->role != Role::service &&
+           !device.type->needs_new_process && (!device.readout || device.readout->needs.reopens);
 }
 
 void KeptDevices::reload(const NodeConfig& before, const NodeConfig& config) {

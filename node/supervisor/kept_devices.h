@@ -21,12 +21,17 @@ struct DeviceProcess {
 
 /// What a node keeps of one device from run to run. Counters, journals and links are new in each run.
 struct KeptDevice {
-    /// Lets go of the process and the buffer if they were made for other settings, or the process has died.
+    /// Lets go of the process and the buffer if they were made for other settings, and of a process that is
+    /// dead or stopped.
     void fit_to(const DeviceConfig& device);
+    /// Starts a process unless a fit one is waiting, and has it take its memory now. Throws Error.
+    void prepare(const std::string& node, const DeviceConfig& device);
+    /// Whether a process is waiting, and is neither dead nor stopped.
+    bool has_process() const;
 
     /// The process that waits for the next run, if any. It holds the device's pool.
     std::unique_ptr<DeviceProcess> waiting;
-    /// The memory in which a holding stage keeps its frames.
+    /// The memory in which a holding stage keeps its frames, or a readout its ReadLog::scratch().
     SharedMemory buffer;
     /// See BoardContext::keep.
     Fd board;
@@ -38,9 +43,6 @@ struct KeptDevice {
 struct KeptDevices {
     /// Whether the process of this device is to wait for the next run when it has finished with one.
     bool outlives_run(const DeviceConfig& device) const;
-
-    /// Starts the processes that the next run lacks, and has them take their memory now.
-    void prepare(const NodeConfig& config);
 
     /// Lets go of the devices that a reload has removed, and of the boards whose driver it has changed.
     void reload(const NodeConfig& before, const NodeConfig& config);

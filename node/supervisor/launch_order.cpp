@@ -6,6 +6,18 @@
 
 namespace weir::node {
 
+NodeConfig between_runs(NodeConfig config) {
+    config.topology.edges.clear();
+    config.stop_after = {};
+    config.deterministic = false;
+    for (DeviceConfig& device : config.devices) {
+        if (device.readout) {
+            device.readout->open_wrapped = nullptr;
+        }
+    }
+    return config;
+}
+
 Value placement_of(const DeviceConfig& device) {
     Value placement;
     Value& cpus = placement.set("cpus", Value::list());
@@ -26,6 +38,7 @@ SharedMemory write_order(const LaunchOrder& order) {
     document.set("instance", order.instance);
     document.set("has_board", order.has_board);
     document.set("stays", order.stays);
+    document.set("between_runs", order.between_runs);
     document.set("device", order.device);
     document.set("run", order.run);
     document.set("generation", order.generation);
@@ -63,6 +76,7 @@ LaunchOrder read_order(Fd memory) {
                       document["dead_letter_directory"].as_text()};
     order.has_board = document["has_board"].as_flag();
     order.stays = document["stays"].as_flag();
+    order.between_runs = document["between_runs"].as_flag();
     order.instance = document["instance"].as_text();
     for (const Value& entry : document["suspects"].items()) {
         order.suspects.push_back({entry["stream"].as_count(), entry["first"].as_count(),

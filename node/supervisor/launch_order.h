@@ -25,7 +25,12 @@ struct LaunchOrder {
     bool has_board = false;
     /// The process is to wait for another run after this one.
     bool stays = false;
+    /// The readout is to read its board while the node takes no run.
+    bool between_runs = false;
 };
+
+/// The configuration that holds between runs. It has no links and no limits, and writes no registers.
+NodeConfig between_runs(NodeConfig config);
 
 /// What a process is tied to for life: its `cpus`, its `numa` node and the size of its `pool`.
 Value placement_of(const DeviceConfig& device);

@@ -92,6 +92,12 @@ std::optional<Exit> Process::poll() {
     return exit_;
 }
 
+bool Process::is_suspended() const {
+    siginfo_t change{};
+    return !exit_ && ::waitid(P_PID, static_cast<id_t>(pid_), &change, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+           change.si_pid != 0;
+}
+
 bool Process::is_stopped() const {
     const Fd file(::open(("/proc/" + std::to_string(pid_) + "/stat").c_str(), O_RDONLY | O_CLOEXEC));
     std::array<char, 128> line{};

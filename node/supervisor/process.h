@@ -49,6 +49,8 @@ public:
     std::optional<Exit> poll();
     /// Whether a signal or a debugger has stopped it.
     bool is_stopped() const;
+    /// Whether a signal has stopped it. A tracer, which stops it at each system call, does not count.
+    bool is_suspended() const;
 
 private:
     pid_t pid_ = 0;

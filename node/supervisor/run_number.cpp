@@ -129,16 +129,38 @@ void judge_refusals(const DirectoryLists& lists, const Refusals& refusals, RunCl
     }
 }
 
-std::uint64_t next_after(const std::set<std::uint64_t>& used, std::uint64_t least) {
-    return std::max(least, used.empty() ? 1 : *used.rbegin() + 1);
-}
+/// What the recorders' directories say about the next run's number.
+struct NumberSurvey {
+    NumberSurvey(const NodeConfig& config, std::uint64_t least)
+        : lists(recording_directories(config, refusals)),
+          directories(each_once(lists)),
+          used(used_numbers(directories)),
+          next(std::max(least, used.empty() ? 1 : *used.rbegin() + 1)) {}
 
-[[noreturn]] void throw_taken(std::uint64_t wanted, const std::vector<std::string>& directories,
-                              std::uint64_t next) {
-    throw UsageError(fmt::format("--run: run {} has been taken in {}; the next free number is {}", wanted,
-                                 directories.size() == 1 ? directories[0] : "a recorder's directory",
-                                 std::max(next, wanted + 1)));
-}
+    [[noreturn]] void throw_taken(std::uint64_t wanted) const {
+        throw UsageError(fmt::format("--run: run {} has been taken in {}; the next free number is {}", wanted,
+                                     directories.size() == 1 ? directories[0] : "a recorder's directory",
+                                     std::max(next, wanted + 1)));
+    }
+
+    void check(std::optional<std::uint64_t> wanted) const {
+        if (wanted && used.contains(*wanted)) {
+            throw_taken(*wanted);
+        }
+        if (!wanted && next > UINT32_MAX) {
+            throw UsageError(
+                fmt::format("run {} has been taken, and no number is higher. Give one with --run; or remove "
+                            "that run and its line in the recorder's {}",
+                            next - 1, ledger_name.substr(1)));
+        }
+    }
+
+    Refusals refusals;
+    DirectoryLists lists;
+    std::vector<std::string> directories;
+    std::set<std::uint64_t> used;
+    std::uint64_t next;
+};
 
 }  // namespace
 
@@ -154,45 +176,29 @@ std::optional<std::uint64_t> read_run_number(const std::optional<std::string>& t
 }
 
 std::uint64_t next_run(const NodeConfig& config, std::uint64_t least) {
-    Refusals refusals;
-    return next_after(used_numbers(each_once(recording_directories(config, refusals))), least);
+    return NumberSurvey(config, least).next;
 }
 
 void check_run_number(const NodeConfig& config, std::optional<std::uint64_t> wanted, std::uint64_t least) {
-    Refusals refusals;
-    const std::vector<std::string> directories = each_once(recording_directories(config, refusals));
-    const std::set<std::uint64_t> used = used_numbers(directories);
-    const std::uint64_t next = next_after(used, least);
-    if (wanted && used.contains(*wanted)) {
-        throw_taken(*wanted, directories, next);
-    }
-    if (!wanted && next > UINT32_MAX) {
-        throw UsageError(
-            fmt::format("run {} has been taken, and no number is higher. Give one with --run; or remove that "
-                        "run and its line in the recorder's {}",
-                        next - 1, ledger_name.substr(1)));
-    }
+    NumberSurvey(config, least).check(wanted);
 }
 
 RunClaim claim_run(const NodeConfig& config, std::optional<std::uint64_t> wanted, std::uint64_t least) {
-    check_run_number(config, wanted, least);
-    Refusals refusals;
-    const DirectoryLists lists = recording_directories(config, refusals);
-    const std::vector<std::string> directories = each_once(lists);
-    const std::set<std::uint64_t> used = used_numbers(directories);
-    const std::uint64_t next = next_after(used, least);
-    RunClaim claim{wanted.value_or(next)};
-    while (used.contains(claim.number) || !try_claim(directories, claim, refusals)) {
+    NumberSurvey survey(config, least);
+    survey.check(wanted);
+    RunClaim claim{wanted.value_or(survey.next)};
+    while (survey.used.contains(claim.number) || !try_claim(survey.directories, claim, survey.refusals)) {
         if (wanted) {
-            throw_taken(*wanted, directories, next);
+            survey.throw_taken(*wanted);
         }
         ++claim.number;
     }
-    judge_refusals(lists, refusals, claim);
-    for (const std::string& directory : directories) {
+    judge_refusals(survey.lists, survey.refusals, claim);
+    for (const std::string& directory : survey.directories) {
         const std::string path = directory + std::string(ledger_name);
-        if (!refusals.contains(directory) && !(std::ofstream(path, std::ios::app) << claim.number << '\n'
-                                                                                  << std::flush)) {
+        if (!survey.refusals.contains(directory) &&
+            !(std::ofstream(path, std::ios::app) << claim.number << '\n'
+                                                 << std::flush)) {
             log_warning("cannot note the run's number in {}: {}", path, errno_text());
         }
     }

@@ -12,8 +12,6 @@ namespace weir::node {
 struct RunClaim {
     std::uint64_t number = 1;
     std::vector<std::string> directories;
-    /// Work between runs is not logged.
-    bool is_run = true;
 };
 
 /// The text of `--run`. Throws UsageError.

@@ -2,6 +2,7 @@
 
 #include <sys/random.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "core/error.h"
@@ -48,13 +49,18 @@ bool may_have_held_messages(const DeviceConfig& device, const ChannelTable& tabl
 
 }  // namespace
 
+Duration running_time_since(Instant& last) {
+    const Instant before = std::exchange(last, now());
+    return std::min<Duration>(last - before, 2 * supervision_tick);
+}
+
 SupervisedDevice::SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter,
-                                   PoisonTracker& blame, KeptDevices& kept,
+                                   PoisonTracker& poison, KeptDevices& kept,
                                    std::function<void(const runtime::Control&)> on_message)
     : config_(config),
       index_(index),
       waiter_(waiter),
-      poison_(blame),
+      poison_(poison),
       kept_(kept.by_name[config.devices[index].name]),
       on_message_(std::move(on_message)),
       memory_(config.devices[index]),
@@ -69,6 +75,11 @@ void SupervisedDevice::start(std::uint64_t run, const std::string& dead_letter_d
     order_.run = run;
     order_.dead_letter_directory = dead_letter_directory;
     launch();
+}
+
+void SupervisedDevice::start_between_runs(int write_marks) {
+    order_.between_runs = true;
+    start(0, "", write_marks);
 }
 
 void SupervisedDevice::launch() try {
@@ -192,7 +203,7 @@ void SupervisedDevice::check_heartbeat(Duration passed) {
     const std::uint64_t heartbeat = memory_.page().heartbeat.get();
     silence_ = std::exchange(heartbeat_, heartbeat) != heartbeat ? 0ns : silence_ + passed;
     if (silence_ > config_.supervision.heartbeat && kill_reason_.empty()) {
-        // That somebody stopped it is not the fault of the frames that it was looking at.
+        // If somebody has stopped the process, the frames that it was looking at are not to blame.
         hung_ = !child_->process->is_stopped();
         kill(fmt::format("{} for {}", hung_ ? "showed no heartbeat" : "stood stopped",
                          duration_text(config_.supervision.heartbeat)));
@@ -203,6 +214,12 @@ void SupervisedDevice::kill(std::string reason) {
     if (child_ && kill_reason_.empty()) {
         kill_reason_ = std::move(reason);
         child_->process->kill();
+    }
+}
+
+void SupervisedDevice::kill_if_suspended() {
+    if (child_ && child_->process->is_suspended()) {
+        kill("stood stopped");
     }
 }
 
@@ -223,7 +240,7 @@ bool SupervisedDevice::blame_frames() {
 }
 
 void SupervisedDevice::bury(const Exit& exit, Instant time) {
-    // Its last words may name a pool that the successor needs, or a finished file.
+    // The process's last messages may name a pool that the successor needs, or a finished file.
     read_messages();
     const bool from_outside = exit.signal == SIGKILL && kill_reason_.empty();
     const bool own_fault = hung_ || exit.signal != SIGKILL;

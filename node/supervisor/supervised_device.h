@@ -11,16 +11,25 @@
 
 namespace weir::node {
 
-/// One device through a run, and each of the processes that stand for it in turn.
+/// A device must be looked at this often, to check its heartbeat.
+inline constexpr Duration supervision_tick = 100ms;
+
+/// Sets `last` to now, and returns the time that has passed for SupervisedDevice::look(). Time in which the
+/// supervisor itself stood still, after Ctrl-Z or a suspend, is left out, so it counts against no device.
+Duration running_time_since(Instant& last);
+
+/// One device through a run, with the processes that do its work one after another.
 class SupervisedDevice {
 public:
     /// `on_message` gets the messages that concern other devices or the node. The device takes its first
     /// process from `kept`, and leaves its last one there.
-    SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter, PoisonTracker& blame,
+    SupervisedDevice(const NodeConfig& config, DeviceIndex index, Waiter& waiter, PoisonTracker& poison,
                      KeptDevices& kept, std::function<void(const runtime::Control&)> on_message);
 
     /// Starts the first process. `write_marks` is the descriptor of the node's WriteMarks, and stays open.
     void start(std::uint64_t run, const std::string& dead_letter_directory, int write_marks);
+    /// The same for a readout that is to read its board between runs. `config` must come from between_runs().
+    void start_between_runs(int write_marks);
 
     /// Notes a death, kills a process whose heartbeat has stopped, and starts a successor when one is due.
     /// `passed` is how long the supervisor itself has been running since the last call.
@@ -36,6 +45,8 @@ public:
     void end_input();
     /// Kills the present process, for `reason`. It is restarted like any other.
     void kill(std::string reason);
+    /// Kills the present process if a signal has stopped it, without waiting for its heartbeat to run out.
+    void kill_if_suspended();
     /// Kills it for good.
     void abort();
     /// Counts it as finished, and kills its process if it still has one.

@@ -16,8 +16,6 @@
 namespace weir::node {
 namespace {
 
-constexpr Duration tick = 100ms;
-
 /// Where a node without a recorder can keep files. A service or a container cannot write beside its
 /// configuration, in `folder`.
 std::string writable_folder(const std::string& folder) {
@@ -51,7 +49,6 @@ Supervisor::Supervisor(NodeConfig config, Waiter& waiter, KeptDevices& kept)
 }
 
 void Supervisor::begin(const RunClaim& claim) {
-    is_run_ = claim.is_run;
     state_.run = claim.number;
     state_.directories = claim.directories;
     state_.started = wall_time();
@@ -70,7 +67,7 @@ void Supervisor::begin(const RunClaim& claim) {
 }
 
 Instant Supervisor::deadline() const {
-    Instant due = stepped_ + tick;
+    Instant due = stepped_ + supervision_tick;
     for (const auto& device : devices_) {
         due = std::min(due, device->deadline());
     }
@@ -81,9 +78,8 @@ Instant Supervisor::deadline() const {
 }
 
 void Supervisor::step() {
-    const Instant time = now();
-    // Time in which the supervisor itself stood still, after Ctrl-Z or a suspend, counts against no device.
-    const Duration passed = std::min<Duration>(time - std::exchange(stepped_, time), 2 * tick);
+    const Duration passed = running_time_since(stepped_);
+    const Instant time = stepped_;
     look_at_devices(time, passed);
     start_if_ready();
     check_stop_after(time);
@@ -341,9 +337,7 @@ void Supervisor::start_if_ready() {
         rates_.watch(config_.devices[index], devices_[index]->memory().page());
         devices_[index]->send({runtime::Control::Kind::start});
     }
-    if (is_run_) {
-        log_info("run {} started", state_.run);
-    }
+    log_info("run {} started", state_.run);
 }
 
 void Supervisor::check_stop_after(Instant time) {

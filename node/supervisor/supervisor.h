@@ -97,7 +97,6 @@ private:
     /// Moved on by the time of each pause.
     Instant started_ = never;
     Instant ended_ = never;
-    bool is_run_ = true;
     bool stopping_ = false;
     /// A device has been given up in the stop, and what that has lost is not yet among the errors.
     bool gave_up_ = false;

@@ -8,3 +8,8 @@ weir_precompile(weir-bench)
 target_link_libraries(weir-bench PRIVATE weir_cli cppzmq iceoryx_binding_c::iceoryx_binding_c PkgConfig::httplib)
 # All benchmarks but `link` run it.
 add_dependencies(weir-bench weir)
+
+# `start` is measured through the Python package.
+find_program(WEIR_PYTHON python3 HINTS /usr/bin REQUIRED)
+set_property(SOURCE node.cpp PROPERTY COMPILE_DEFINITIONS WEIR_PYTHON="${WEIR_PYTHON}"
+             WEIR_PYTHON_PACKAGES="${PROJECT_SOURCE_DIR}/python")

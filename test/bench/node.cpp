@@ -13,7 +13,6 @@
 #include "link_trial.h"
 #include "monitoring/http_server.h"
 #include "monitoring/observer.h"
-#include "node/control/control_socket.h"
 
 namespace weir::bench {
 namespace {
@@ -103,19 +102,26 @@ int run_scale(const Arguments& arguments) {
     return results.print(arguments);
 }
 
-/// Gives a command as `weir ctl` and Python do, and returns how many milliseconds the answer took.
-double time_command(const std::string& address, std::string_view action) {
-    const Instant start = now();
-    Value reply;
-    reply.set("again", Value::map()).set("action", action);
-    while (reply.has("again")) {
-        reply = parse_json(weir::node::exchange_locally(address, to_json(reply["again"])));
-    }
-    if (!reply.has("result")) {
-        throw Error(to_json(reply));
-    }
-    return 1e3 * to_seconds(now() - start);
-}
+/// Takes runs through the Python package, and prints the milliseconds of each start and stop.
+constexpr const char* run_timer = R"(
+import json, sys, time
+sys.path.insert(0, sys.argv[1])
+import weir
+
+def timed(call):
+    begun = time.perf_counter()
+    call()
+    return 1e3 * (time.perf_counter() - begun)
+
+node = weir.Node(sys.argv[2])
+# The first run may have to wait for the node to take its memory.
+node.start()
+node.stop()
+runs, end = [], time.monotonic() + float(sys.argv[4])
+while len(runs) < int(sys.argv[3]) or time.monotonic() < end:
+    runs.append({"start": timed(node.start), "stop": timed(node.stop)})
+print(json.dumps(runs))
+)";
 
 int run_start(const Arguments& arguments) {
     constexpr std::string_view body = R"(devices:
@@ -134,25 +140,21 @@ links: [{{from: board, to: join}}, {{from: join, to: disk}}]
     const Rounds rounds(arguments);
     Results results(rounds);
     const std::string name = fmt::format("start-{}", ::getpid());
-    const std::string address = weir::node::default_control_address("bench-" + name);
     const ByteCount size = flag_value("--buffer", arguments.get("--buffer").value_or("1 GiB")).as_size();
     BenchNode idle(name, fmt::format(body, size), std::vector<std::string>{"--idle"});
     idle.logged("waiting for ");
-    const auto take_run = [&address] {
-        const double start = time_command(address, "start");
-        return std::pair(start, time_command(address, "stop"));
-    };
-    // The first run may have to wait for the node to take its memory.
-    take_run();
-    std::vector<double> starts;
-    std::vector<double> stops;
-    for (const Instant end = now() + rounds.duration; starts.size() < rounds.pairs || now() < end;) {
-        const auto [start, stop] = take_run();
-        starts.push_back(start);
-        stops.push_back(stop);
+    Process python("Python", [&]() -> std::string {
+        become({WEIR_PYTHON, "-B", "-c", run_timer, WEIR_PYTHON_PACKAGES, "bench-" + name,
+                std::to_string(rounds.pairs), std::to_string(to_seconds(rounds.duration))});
+    });
+    const Value runs = parse_json(python.finish());
+    for (const std::string call : {"start", "stop"}) {
+        std::vector<double> times;
+        for (const Value& run : runs.items()) {
+            times.push_back(run[call].as_number());
+        }
+        results.add(call + ", " + size_text(size), "ms", {{"weir", times}});
     }
-    results.add("start, " + size_text(size), "ms", {{"weir", starts}});
-    results.add("stop, " + size_text(size), "ms", {{"weir", stops}});
     idle.stop();
     return results.print(arguments);
 }
@@ -161,7 +163,7 @@ links: [{{from: board, to: join}}, {{from: join, to: disk}}]
 
 Command start_command() {
     return {.name = "start",
-            .summary = "How long `start` and `stop` take, back to back, on UDP -> assembler -> recorder",
+            .summary = "How long `start` and `stop` take from Python, on UDP -> assembler -> recorder",
             .parameters = Rounds::parameters({{"--buffer", "The assembler's buffer (1 GiB)", "SIZE"}}),
             .run = run_start};
 }

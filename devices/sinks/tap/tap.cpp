@@ -164,6 +164,8 @@ const runtime::DeviceType& tap_type() {
                     std::span<const runtime::Upstream>) { parse_tap_address(options["address"]); },
         .make_sink = runtime::make_sink<Tap>,
         .never_blocks = true,
+        // ZeroMQ frees the address in the background.
+        .needs_new_process = true,
         .parse_address = parse_tap_address,
     };
     return type;
