@@ -4,12 +4,174 @@
 
 #include <algorithm>
 
+#include "drivers/sim/faults.h"
 #include "drivers/sim/generator.h"
+#include "drivers/sim/pacer.h"
 #include "drivers/sim/replay.h"
-#include "drivers/sim/sim_board.h"
 
 namespace weir::drivers::sim {
 namespace {
+
+/// The least that the driver asks for as BoardNeeds::room.
+constexpr ByteCount least_room = 64 * kib;
+
+/// What the board keeps in a DriverCursor.
+struct Progress {
+    static Progress from(const std::optional<runtime::DriverCursor>& mark) {
+        return mark ? load<Progress>(mark->data()) : Progress();
+    }
+
+    Splitter::Position splitter;
+    Injector::State faults;
+};
+static_assert(sizeof(Progress) <= sizeof(runtime::DriverCursor));
+
+/// Plays a feed into the intake: poured in bursts where it can, and frame by frame for a pace or faults.
+class SimBoard final : public readout::Board {
+public:
+    /// `feed` stands where `context.resume` says.
+    SimBoard(const readout::BoardContext& context, std::unique_ptr<Feed> feed, Pace pace, FaultPlan faults);
+
+    Poll poll() override;
+    Instant deadline() const override { return deadline_; }
+    void stop() override { stopped_ = true; }
+    void resume(Duration paused) override;
+
+private:
+    Poll pour();
+    Poll play();
+    /// Makes the splitter's next step the pending one, if it has one.
+    void fetch();
+    void mark();
+
+    readout::Intake& intake_;
+    SharedText& trouble_;
+    std::unique_ptr<Feed> feed_;
+    bool pours_;
+    Splitter splitter_;
+    Injector injector_;
+    Pacer pacer_;
+
+    /// The step that is not yet due, and the splitter's position before it.
+    std::optional<Step> pending_;
+    Splitter::Position before_pending_;
+    Instant due_;
+    Instant deadline_ = never;
+
+    bool started_ = false;
+    bool stopped_ = false;
+    bool disconnected_ = false;
+};
+
+/// A fast pace is kept in bursts this far apart, since waking for each frame would take a whole core.
+constexpr Duration shortest_sleep = 500us;
+
+SimBoard::SimBoard(const readout::BoardContext& context, std::unique_ptr<Feed> feed, Pace pace,
+                   FaultPlan faults)
+    : intake_(context.intake),
+      trouble_(context.trouble),
+      feed_(std::move(feed)),
+      pours_(pace.kind == Pace::Kind::max && faults.empty()),
+      splitter_(*feed_, context.format, intake_.slot_size() - least_room,
+                faults.empty() ? Splitter::Mode::keep : Splitter::Mode::frames,
+                Progress::from(context.resume).splitter),
+      injector_(std::move(faults), context, Progress::from(context.resume).faults),
+      pacer_(pace) {
+    // A predecessor may have died while disconnected.
+    trouble_.set("");
+}
+
+readout::Board::Poll SimBoard::poll() {
+    deadline_ = never;
+    if (stopped_ || intake_.wanted() == 0) {
+        if (std::exchange(disconnected_, false)) {
+            trouble_.set("");
+        }
+        return Poll::ended;
+    }
+    if (!std::exchange(started_, true)) {
+        mark();
+    }
+    const Poll result = pours_ ? pour() : play();
+    mark();
+    injector_.publish();
+    return result;
+}
+
+void SimBoard::resume(Duration paused) {
+    if (due_ != Instant()) {
+        due_ += paused;
+        pacer_.delay(paused);
+    }
+}
+
+void SimBoard::mark() {
+    // Death while a frame is held: the successor starts at an earlier mark, and reads that frame again.
+    if (!injector_.holds_frame()) {
+        runtime::DriverCursor mark{};
+        store(mark.data(), Progress{pending_ ? before_pending_ : splitter_.position(), injector_.state()});
+        intake_.mark(mark);
+    }
+}
+
+readout::Board::Poll SimBoard::pour() {
+    if (feed_->ended()) {
+        return Poll::ended;
+    }
+    return feed_->pour(intake_) ? Poll::busy : Poll::full;
+}
+
+void SimBoard::fetch() {
+    before_pending_ = splitter_.position();
+    pending_ = splitter_.next();
+    if (!pending_) {
+        return;
+    }
+    const readout::Piece& piece = pending_->piece;
+    if (piece.kind == readout::Piece::Kind::stream_end) {
+        // It takes no time, so the run ends with its last frame and not one period later.
+        pacer_.forget_arrivals();
+    } else {
+        due_ = pacer_.schedule(pending_->frames, piece.data.size(), piece.arrival);
+    }
+}
+
+readout::Board::Poll SimBoard::play() {
+    const Instant time = now();
+    if (due_ == Instant()) {
+        // Nothing has been scheduled. The time spent on finding the first data is no lateness to make up for.
+        pacer_.start(time);
+    }
+    ByteCount bytes = 0;
+    for (std::size_t turn = 0; turn < burst_pieces && bytes < burst_bytes && intake_.wanted() != 0; ++turn) {
+        if (!pending_) {
+            if (splitter_.ended()) {
+                injector_.finish();
+                return Poll::ended;
+            }
+            fetch();
+            continue;
+        }
+        if (due_ > time) {
+            deadline_ = std::max(due_, time + shortest_sleep);
+            return Poll::idle;
+        }
+        if (const Injector::Pause pause = injector_.pause_before(*pending_); pause.time > 0ns) {
+            due_ = now() + pause.time;
+            pacer_.delay(pause.time);
+            disconnected_ = pause.disconnected;
+            trouble_.set(disconnected_ ? "disconnected by an injected fault" : "");
+            return Poll::busy;
+        }
+        if (std::exchange(disconnected_, false)) {
+            trouble_.set("");
+        }
+        injector_.deliver(*pending_);
+        bytes += pending_->piece.data.size();
+        pending_.reset();
+    }
+    return Poll::busy;
+}
 
 // No key of a section has a fallback, since that would make the section appear where the user left it out.
 Schema schema() {
@@ -136,6 +298,7 @@ std::unique_ptr<readout::Board> open(const readout::BoardContext& context) {
 }
 
 }  // namespace
+
 }  // namespace weir::drivers::sim
 
 namespace weir::drivers {

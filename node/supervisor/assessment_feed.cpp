@@ -26,7 +26,7 @@ AssessmentFeed::AssessmentFeed(const NodeConfig& config, const Devices& devices,
 void AssessmentFeed::take_message(DeviceIndex from, const runtime::Control& message) {
     if (message.kind == runtime::Control::Kind::ready &&
         config_.devices[from].type->assessments != runtime::DeviceType::Assessments::none) {
-        // It may be a successor, which knows nothing of what its predecessor was told.
+        // A restarted process knows nothing of what its predecessor was told.
         waiting_.erase(from);
         answered_.erase(from);
         listening_.insert(from);
@@ -39,7 +39,7 @@ void AssessmentFeed::take_message(DeviceIndex from, const runtime::Control& mess
     } else if (message.kind == runtime::Control::Kind::await_assessment) {
         waiting_.insert(from);
     } else if (message.kind == runtime::Control::Kind::assessment) {
-        // Where links form a ring, this node's own comes back to it.
+        // Where links form a ring, this node's own assessment comes back to it.
         const std::optional<RunAssessment> assessment = decode_assessment(message.text);
         if (assessment && assessment->id != own_.id && senders_.learn(*assessment)) {
             send_to_all(*assessment);
@@ -57,7 +57,7 @@ void AssessmentFeed::step(Instant time) {
             listening_.erase(device);
             waiting_.erase(device);
         } else if (needs_only_its_inputs) {
-            // What befalls its frames on their way to other nodes still counts for the recorders here.
+            // Losses on the way from this device to other nodes still count for the recorders here.
             is_over = false;
             if (is_waiting(device)) {
                 early.push_back(device);
@@ -78,7 +78,7 @@ void AssessmentFeed::step(Instant time) {
 RunAssessment AssessmentFeed::assess_now(bool is_over) const {
     monitoring::NodeStatus status = status_();
     if (is_over) {
-        // As the report will see it, provided that those who wait go on to close their files.
+        // This is how the report will see the run, if the waiting devices go on to close their files.
         status.state = monitoring::NodeState::finished;
         status.complete = std::ranges::none_of(status.devices, [](const monitoring::DeviceStatus& device) {
             return device.state == monitoring::DeviceState::failed;

@@ -22,7 +22,7 @@ public:
     /// Takes the messages that concern it, and ignores all others.
     void take_message(DeviceIndex from, const runtime::Control& message);
 
-    /// Sends what has changed, and answers those who have asked and need wait no longer.
+    /// Sends an assessment that has changed, and the last one to the devices for which it is due.
     void step(Instant time);
 
     /// Whether the device has done its work, and only waits for the last assessment.
@@ -38,13 +38,13 @@ private:
     const Devices& devices_;
     std::function<monitoring::NodeStatus()> status_;
 
-    /// What was last said of this node. Its serial is 0 until something has been said.
+    /// The assessment of this node that was sent last. Its serial is 0 before the first.
     RunAssessment own_;
     RunAssessments senders_;
     /// The processes that take assessments, and have not yet had the last.
     std::set<DeviceIndex> listening_;
     std::set<DeviceIndex> waiting_;
-    /// Those that have had the last, and are about to exit.
+    /// The processes that have had the last assessment, and are about to end.
     std::set<DeviceIndex> answered_;
     Instant next_look_{};
     Instant next_count_{};

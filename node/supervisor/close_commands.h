@@ -12,16 +12,16 @@ namespace weir::node {
 /// They are the supervisor's children, so that a recorder's death neither ends nor repeats one.
 class CloseCommands {
 public:
-    /// They run in `folder`.
+    /// The commands run in `folder`.
     explicit CloseCommands(std::string folder) : folder_(std::move(folder)) {}
 
     /// Queues `command` with `path` as one more argument, unless that file has been seen before.
     void add(const Value& command, const std::string& path);
 
-    /// Notes one that has ended, and starts the next.
+    /// Notes the end of the running command, and starts the next.
     void look();
     bool busy() const { return !queue_.empty(); }
-    /// Kills the one that runs, and forgets those that wait.
+    /// Kills the running command, and gives up the waiting ones.
     void abort();
 
     /// A line for the report if any failed or was given up, and otherwise nothing.
@@ -32,7 +32,7 @@ private:
 
     std::string folder_;
     std::set<std::string> seen_;
-    /// The first is running, if any is.
+    /// `running_` belongs to the first command.
     std::deque<std::vector<std::string>> queue_;
     std::optional<Process> running_;
     std::uint64_t failures_ = 0;

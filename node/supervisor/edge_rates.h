@@ -12,7 +12,7 @@ namespace weir::node {
 /// any other transport.
 class EdgeRates {
 public:
-    /// Both must outlive it. The first intervals start now.
+    /// `device` and `page` must outlive this object. The first intervals start now.
     void watch(const DeviceConfig& device, const runtime::CounterPage& page);
     /// Logs the lines that are due.
     void log(Instant time);

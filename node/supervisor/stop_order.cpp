@@ -56,7 +56,7 @@ bool StopOrder::is_due(DeviceIndex device, bool stopping, const IsOver& is_over)
     const MessagePeers& peers = config_.devices[device].peers;
     const bool starved =
         !peers.senders.empty() && !peers.hears_outside && std::ranges::all_of(peers.senders, is_over);
-    // One that only publishes may have work of its own for what it receives.
+    // A device that only publishes may have work of its own for what it receives.
     const bool has_other_work = !peers.needs_receivers && (peers.hears_outside || !peers.senders.empty());
     return starved || (is_deserted(device, is_over) && !has_other_work);
 }

@@ -139,7 +139,7 @@ void SupervisedDevice::stop() {
 
 void SupervisedDevice::end_input() {
     if (ready() && !std::exchange(told_input_ended_, true)) {
-        send({.kind = runtime::Control::Kind::command, .text = std::string(devices::input_ended_command)});
+        command(devices::input_ended_command);
     }
 }
 
@@ -255,7 +255,7 @@ void SupervisedDevice::bury(const Exit& exit, Instant time) {
     }
     forget_process();
     if (exit.status != 0 && !was_ready_) {
-        // What keeps a device from starting at all needs the user, and not another try.
+        // A device that has never started needs the user's help, so it is not tried again.
         refused_ = exit.status == usage_status;
         fail(cause);
         return;

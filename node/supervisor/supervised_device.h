@@ -39,6 +39,9 @@ public:
 
     /// Sends to the present process, if any.
     void send(runtime::Control message);
+    void command(std::string_view text) {
+        send({.kind = runtime::Control::Kind::command, .text = std::string(text)});
+    }
     /// Tells the present process to stop, once, if it is ready.
     void stop();
     /// Tells a service, in the same way, that its senders have ended.
@@ -59,14 +62,14 @@ public:
     bool over() const {
         return state_ == monitoring::DeviceState::finished || state_ == monitoring::DeviceState::failed;
     }
-    /// Its receivers get nothing more from it: it is over, or has said so.
+    /// Whether its receivers get nothing more, because it has ended or has said `sent_all`.
     bool has_sent_all() const { return over() || has_sent_all_; }
     /// Why it failed.
     const std::string& failure() const { return failure_; }
-    /// It refused its configuration.
+    /// Whether it refused its configuration.
     bool refused() const { return refused_; }
 
-    /// What only the supervisor knows of it.
+    /// The part of the device's status that is not in its memory.
     monitoring::DeviceStatus status() const;
 
 private:

@@ -40,9 +40,9 @@ Supervisor::Supervisor(NodeConfig config, Waiter& waiter, KeptDevices& kept)
     }
     for (const DeviceConfig& device : config_.devices) {
         const auto index = static_cast<DeviceIndex>(devices_.size());
-        PoisonTracker& blame = blames_[runtime::work_of(*device.type, device.options)];
+        PoisonTracker& poison = poisons_[runtime::work_of(*device.type, device.options)];
         devices_.push_back(std::make_unique<SupervisedDevice>(
-            config_, index, waiter, blame, kept,
+            config_, index, waiter, poison, kept,
             [this, index](const runtime::Control& message) { take_message(index, message); }));
     }
     show_state();
@@ -143,12 +143,10 @@ void Supervisor::introduce(DeviceIndex device) {
         }
     }
     if (paused_ != never && config_.devices[device].has_board()) {
-        devices_[device]->send(
-            {.kind = runtime::Control::Kind::command, .text = std::string(runtime::pause_command)});
+        devices_[device]->command(runtime::pause_command);
     }
     if (expects_senders_ && config_.devices[device].is_gateway()) {
-        devices_[device]->send(
-            {.kind = runtime::Control::Kind::command, .text = std::string(runtime::hold_command)});
+        devices_[device]->command(runtime::hold_command);
     }
     if (started_ != never) {
         devices_[device]->send({runtime::Control::Kind::start});
@@ -176,7 +174,7 @@ void Supervisor::cut_off(DeviceIndex reporter, const runtime::Control& message) 
     }
     const Edge& edge = config_.topology.edges[static_cast<std::size_t>(found - connections_.begin())];
     SupervisedDevice& offender = *devices_[edge.from == reporter ? edge.to : edge.from];
-    // One that is not ready is a successor already.
+    // If the device is not ready, the offending process has already been replaced.
     if (offender.ready()) {
         offender.kill(fmt::format("was cut off by '{}' ({})", devices_[reporter]->name(), message.text));
     }
@@ -194,9 +192,7 @@ void Supervisor::set_paused(bool paused) {
     state_.state = paused ? monitoring::NodeState::paused : monitoring::NodeState::running;
     for (std::size_t index = 0; index < devices_.size(); ++index) {
         if (config_.devices[index].has_board() && devices_[index]->ready()) {
-            devices_[index]->send(
-                {.kind = runtime::Control::Kind::command,
-                 .text = std::string(paused ? runtime::pause_command : runtime::resume_command)});
+            devices_[index]->command(paused ? runtime::pause_command : runtime::resume_command);
         }
     }
     log_info("run {} {}", state_.run, paused ? "paused" : "resumed");
@@ -207,8 +203,7 @@ void Supervisor::expect_senders(bool expected) {
     const bool releases = std::exchange(expects_senders_, expected) && !expected;
     for (std::size_t index = 0; releases && index < devices_.size(); ++index) {
         if (config_.devices[index].is_gateway() && devices_[index]->ready()) {
-            devices_[index]->send(
-                {.kind = runtime::Control::Kind::command, .text = std::string(runtime::release_command)});
+            devices_[index]->command(runtime::release_command);
         }
     }
 }
@@ -249,7 +244,7 @@ Value Supervisor::trigger(const Value& name) {
     Value result;
     Value& triggered = result.set("triggered", Value::list());
     for (SupervisedDevice* device : chosen) {
-        device->send({.kind = runtime::Control::Kind::command, .text = "trigger"});
+        device->command("trigger");
         triggered.push(device->name());
     }
     return result;
@@ -275,7 +270,7 @@ void Supervisor::look_at_devices(Instant time, Duration passed) {
     }
 }
 
-/// Whether it is a gateway that holds a readout back for receivers that have all ended.
+/// Whether the device is a gateway that holds a readout back for receivers that have all ended.
 bool Supervisor::is_stranded(DeviceIndex device) const {
     const auto blocks = [device](const Edge& edge) { return edge.to == device && !edge.lossy(); };
     return stop_order_.is_deserted(device, [this](DeviceIndex other) { return devices_[other]->over(); }) &&
@@ -332,7 +327,7 @@ void Supervisor::start_if_ready() {
     started_ = now();
     state_.started = wall_time();
     state_.state = monitoring::NodeState::running;
-    // Each has its connections ahead of this message, so no frame is offered to a link that is not there yet.
+    // Each device gets its connections before this message, so no frame is offered to a missing link.
     for (std::size_t index = 0; index < devices_.size(); ++index) {
         rates_.watch(config_.devices[index], devices_[index]->memory().page());
         devices_[index]->send({runtime::Control::Kind::start});
@@ -434,7 +429,7 @@ void Supervisor::stop() {
 }
 
 void Supervisor::stop_those_due() {
-    // Before the start nothing is on its way, so nothing is waited for.
+    // Before the start no frame is on its way, so no device has to wait for another.
     const StopOrder::IsOver is_over = [this](DeviceIndex device) {
         return devices_[device]->over() || (stopping_ && started_ == never);
     };
@@ -442,7 +437,7 @@ void Supervisor::stop_those_due() {
         if (!stop_order_.is_due(index, stopping_, is_over)) {
             continue;
         }
-        // A stop would interrupt its sends, and lose what it has yet to pass on.
+        // A stop would interrupt a service's sends, and lose the messages that it has yet to pass on.
         if (!stopping_ && config_.devices[index].type->role == Role::service &&
             !stop_order_.is_deserted(index, is_over)) {
             devices_[index]->end_input();
@@ -485,8 +480,8 @@ monitoring::NodeStatus Supervisor::status() const {
     if (shown.started != never) {
         shown.state.elapsed = std::min(shown.ended, now()) - shown.started;
     }
-    // Readouts first: what they have heard of, the sinks hold already, so a live ledger never finds a sink
-    // short.
+    // Readouts are read first. The sinks already hold every frame that a readout counts as complete, so a
+    // live ledger never finds frames missing at a sink.
     for (const bool readouts : {true, false}) {
         for (std::size_t index = 0; index < devices_.size(); ++index) {
             if (config_.devices[index].readout.has_value() == readouts) {

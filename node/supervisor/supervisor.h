@@ -18,8 +18,7 @@ namespace weir::node {
 /// nothing to clean up, nothing for two nodes to share, and nothing for another process to attach to.
 class Supervisor {
 public:
-    /// Its owner waits on `waiter`, which SIGCHLD must wake. Nothing of it stays in there once it has
-    /// finished.
+    /// The owner waits on `waiter`, which SIGCHLD must wake. A finished supervisor leaves no watch in it.
     Supervisor(NodeConfig config, Waiter& waiter, KeptDevices& kept);
 
     /// Starts the devices.
@@ -43,7 +42,7 @@ public:
 
     monitoring::NodeState state() const { return state_.state; }
     bool has_started() const { return started_ != never; }
-    /// Only `on_close` commands may still run.
+    /// Whether every device has ended. `on_close` commands may still run.
     bool all_over() const;
     bool finished() const { return state_.state == monitoring::NodeState::finished; }
 
@@ -78,10 +77,10 @@ private:
     monitoring::NodeStatus status_for_assessment();
 
     const NodeConfig config_;
-    /// By device type and options.
-    std::map<std::string, PoisonTracker> blames_;
+    /// Devices with the same type and options share a tracker.
+    std::map<std::string, PoisonTracker> poisons_;
     std::vector<std::unique_ptr<SupervisedDevice>> devices_;
-    /// The latest, by edge.
+    /// The number of each edge's latest connection.
     std::vector<std::uint32_t> connections_;
     std::uint32_t last_connection_ = 0;
     CloseCommands close_commands_;
@@ -94,7 +93,7 @@ private:
 
     /// What the supervisor itself knows; the devices' own counts are added for each reader.
     monitoring::NodeStatus state_;
-    /// Moved on by the time of each pause.
+    /// When the run started, plus the length of its pauses.
     Instant started_ = never;
     Instant ended_ = never;
     bool stopping_ = false;
