@@ -3,14 +3,106 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
+#include "core/log.h"
 #include "drivers/sim/faults.h"
+#include "drivers/sim/file_feeds.h"
 #include "drivers/sim/generator.h"
 #include "drivers/sim/pacer.h"
-#include "drivers/sim/replay.h"
 
 namespace weir::drivers::sim {
 namespace {
+
+/// Plays a playlist's parts in turn, with a `stream_end` after each, and logs each of their warnings once.
+class Replay final : public Feed {
+public:
+    /// With 0 `loops` it goes on for as long as a loop finds any data.
+    Replay(std::vector<Track> parts, ReadSettings settings, std::uint64_t loops, const FeedPosition& from);
+
+    std::optional<readout::Piece> next() override;
+    bool pour(readout::Intake& intake) override;
+    bool ended() const override { return !current_; }
+    FeedPosition position() const override;
+
+private:
+    void open();
+    /// Moves on to the next part, and returns the piece that stands between the two.
+    readout::Piece advance();
+    void warn(const Track& part, const std::vector<std::string>& warnings);
+
+    std::vector<Track> parts_;
+    ReadSettings settings_;
+    std::uint64_t loops_;
+    /// Where `current_` was opened.
+    FeedPosition start_;
+    std::unique_ptr<FileFeed> current_;
+    std::set<std::string> warned_;
+};
+
+Replay::Replay(std::vector<Track> parts, ReadSettings settings, std::uint64_t loops, const FeedPosition& from)
+    : parts_(std::move(parts)), settings_(std::move(settings)), loops_(loops), start_(from) {
+    open();
+}
+
+void Replay::open() {
+    current_.reset();
+    if (start_.part < parts_.size()) {
+        const Track& part = parts_[start_.part];
+        current_ = open_part(part, settings_, start_);
+        if (part.recording) {
+            // Now, since the run may stop before the part ends.
+            warn(part, part.recording->faults());
+        }
+    }
+}
+
+void Replay::warn(const Track& part, const std::vector<std::string>& warnings) {
+    for (const std::string& warning : warnings) {
+        if (start_.loop == 0 && warned_.insert(warning).second) {
+            log_line(LogLevel::warning, warning);
+        }
+    }
+    if (start_.loop == 0 && current_->is_damaged()) {
+        settings_.on_fault(part.path);
+    }
+}
+
+readout::Piece Replay::advance() {
+    warn(parts_[start_.part], current_->warnings());
+    if (start_.loop == 0 && settings_.counters != nullptr) {
+        current_->count_losses(*settings_.counters);
+    }
+    const bool found_data = start_.found_data != 0 || current_->found_data();
+    start_ = {.loop = start_.loop, .part = start_.part + 1, .found_data = found_data ? 1U : 0U};
+    if (start_.part == parts_.size() && found_data && start_.loop + 1 != loops_) {
+        start_ = {.loop = start_.loop + 1};
+    }
+    open();
+    return {.kind = readout::Piece::Kind::stream_end};
+}
+
+std::optional<readout::Piece> Replay::next() {
+    if (!current_) {
+        return {};
+    }
+    return current_->ended() ? advance() : current_->next();
+}
+
+bool Replay::pour(readout::Intake& intake) {
+    if (current_ && current_->ended()) {
+        deliver_piece(intake, advance());
+    }
+    return !current_ || current_->pour(intake);
+}
+
+FeedPosition Replay::position() const {
+    FeedPosition position = start_;
+    if (current_) {
+        position.inner = current_->position().inner;
+    }
+    return position;
+}
 
 /// The least that the driver asks for as BoardNeeds::room.
 constexpr ByteCount least_room = 64 * kib;
