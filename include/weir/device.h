@@ -16,7 +16,7 @@
 
 namespace weir::plugin {
 
-/// News of a sub-channel. Its texts are valid during the call.
+/// Something that happened on a sub-channel. Its texts are valid during the call.
 struct Event {
     /// Later releases add kinds: ignore those that you do not know.
     enum class Kind : std::uint32_t {
