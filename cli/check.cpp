@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cli/check.h"
 #include "cli/flags.h"
 #include "core/options/secrets.h"
 #include "core/options/units.h"

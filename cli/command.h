@@ -25,6 +25,11 @@ struct Parameter {
     std::string_view last_name() const { return names.substr(names.rfind(',') + 1); }
 };
 
+/// A flag that may be given several times.
+inline Parameter repeated(std::string_view names, std::string_view help, std::string_view value) {
+    return {.names = names, .help = help, .value = value, .repeats = true};
+}
+
 /// What the user typed. A parameter goes by the last of its names: "--output", "FILE".
 class Arguments {
 public:

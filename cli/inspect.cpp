@@ -8,6 +8,7 @@
 #include "cli/flags.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/options/make_value.h"
 #include "core/options/units.h"
 #include "monitoring/report.h"
 #include "monitoring/summary.h"
@@ -73,10 +74,7 @@ Value if_known(bool known, std::uint64_t count) {
 
 void add_remarks(Value& entry, const recording::RecordedFile& file) {
     entry.set("comment", file.comment.empty() ? Value() : Value(file.comment));
-    Value& tags = entry.set("tags", Value::list());
-    for (const std::string& tag : file.tags) {
-        tags.push(tag);
-    }
+    entry.set("tags", list_of(file.tags));
 }
 
 Value stream_json(const recording::RecordedStream& stream, const recording::StreamCensus& census) {
@@ -134,10 +132,7 @@ Value recording_json(const recording::Recording& recording,
         entry.set("complete", file.complete);
         add_remarks(entry, file);
     }
-    Value& absent = json.set("absent", Value::list());
-    for (const std::string& line : recording.absent()) {
-        absent.push(line);
-    }
+    json.set("absent", list_of(recording.absent()));
     Value& damage = json.set("damage", Value::list());
     for (const recording::Damage& piece : recording.damage()) {
         Value& entry = damage.push({});
@@ -259,10 +254,7 @@ Value file_json(const recording::FileCensus& census) {
     for (const auto& [port, datagrams] : census.ports) {
         ports.set(std::to_string(port), datagrams);
     }
-    Value& warnings = json.set("warnings", Value::list());
-    for (const std::string& warning : census.warnings) {
-        warnings.push(warning);
-    }
+    json.set("warnings", list_of(census.warnings));
     return json;
 }
 
@@ -333,10 +325,8 @@ Command inspect_command() {
                             .required = true,
                             .repeats = true},
                            {"--json", "Print JSON"},
-                           {.names = "--node",
-                            .help = "Only the streams that come from this node; may be repeated",
-                            .value = "NAME",
-                            .repeats = true},
+                           repeated("--node", "Only the streams that come from this node; may be repeated",
+                                    "NAME"),
                            {"--format", "The frames of a capture or stream: a preset, a YAML file or YAML",
                             "FORMAT"},
                            {"--udp-port", "Take only a capture's datagrams to this port", "PORT"}},

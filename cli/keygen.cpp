@@ -1,27 +1,12 @@
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "cli/command.h"
+#include "cli/flags.h"
 #include "core/error.h"
-#include "core/fd.h"
 #include "transport/channel/zeromq/curve_keys.h"
 
 namespace weir::cli {
 namespace {
-
-void create(const std::string& path, const std::string& text, mode_t mode) {
-    const Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-    if (!file) {
-        throw_errno("cannot create " + path);
-    }
-    if (::write(file.get(), text.data(), text.size()) != static_cast<ssize_t>(text.size()) ||
-        ::fsync(file.get()) != 0) {
-        const int code = errno;
-        ::unlink(path.c_str());
-        throw_errno("cannot write " + path, code);
-    }
-}
 
 int keygen(const Arguments& arguments) {
     const std::vector<std::string> names = arguments.all("NAME");
@@ -37,8 +22,9 @@ int keygen(const Arguments& arguments) {
     }
     for (const std::string& name : names) {
         const transport::zeromq::KeyPair keys = transport::zeromq::make_key_pair();
-        create(name + ".key_secret", transport::zeromq::certificate_text(keys), 0600);
-        create(name + ".key", transport::zeromq::certificate_text({.public_key = keys.public_key}), 0644);
+        write_new_file(name + ".key_secret", transport::zeromq::certificate_text(keys), 0600);
+        write_new_file(name + ".key", transport::zeromq::certificate_text({.public_key = keys.public_key}),
+                       0644);
         fmt::print("{0}.key_secret  stays on its node\n{0}.key         goes to its peers\n", name);
     }
     return 0;

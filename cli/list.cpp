@@ -6,16 +6,15 @@
 #include "cli/command.h"
 #include "core/options/value.h"
 #include "devices/device_types.h"
+#include "monitoring/table.h"
 #include "readout/driver_description.h"
 
 namespace weir::cli {
 namespace {
 
-/// A device's own words must neither start a line nor steer the terminal.
+/// The text may come from a USB device, so its control characters are replaced.
 void print_line(std::string_view indent, std::string text) {
-    std::ranges::replace_if(
-        text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-    fmt::print("{}{}\n", indent, text);
+    fmt::print("{}{}\n", indent, monitoring::printable(std::move(text)));
 }
 
 void show_entry(const Value& entry) {

@@ -4,9 +4,9 @@
 #include <thread>
 
 #include "cli/flags.h"
+#include "core/options/make_value.h"
 #include "core/text.h"
 #include "drivers/registers/registers.h"
-#include "node/config/overrides.h"
 
 namespace weir::cli {
 namespace {
@@ -48,7 +48,7 @@ public:
         : config_(chosen_registers(arguments)),
           registers_(config_.bus),
           words_(arguments.all("WORDS")),
-          size_(arguments.has("--size") ? node::flag_text(*arguments.get("--size"), "--size") : Value()),
+          size_(flag_or(arguments, "--size")),
           json_(arguments.has("--json")) {}
 
     int read() {
@@ -118,7 +118,7 @@ public:
 
 private:
     drivers::Target find(const std::string& word, drivers::RegisterMap::Use use) const {
-        return config_.map.find(node::flag_text(word, command_name), use, size_);
+        return config_.map.find(flag_value(command_name, word), use, size_);
     }
 
     /// Takes `NAME VALUE` and `NAME=VALUE` alike.
@@ -140,13 +140,14 @@ private:
             const bool known = std::ranges::any_of(writes.steps, [&](const drivers::RegisterStep& earlier) {
                 return earlier.target.reg.address == target.reg.address;
             });
-            // Its `reset` value says nothing of what it holds by now.
+            // The register may have changed since power-up, so its `reset` value cannot supply the other
+            // bits.
             if (!target.is_whole() && !target.reg.safe_to_read() && !known) {
                 refuse(fmt::format("{} cannot be read back, so its other bits are not known: write all of it",
                                    in_quotes(target.reg.name)));
             }
             writes.steps.push_back({drivers::RegisterStep::Kind::write, target,
-                                    target.read_value(node::flag_text(parts[i + 1], command_name))});
+                                    target.read_value(flag_value(command_name, parts[i + 1]))});
         }
         return writes;
     }

@@ -8,6 +8,7 @@
 
 #include "cli/run.h"
 #include "core/error.h"
+#include "core/options/make_value.h"
 #include "core/options/units.h"
 #include "core/options/yaml.h"
 #include "core/text.h"
@@ -20,7 +21,7 @@
 namespace weir::cli {
 namespace {
 
-/// One for each readout in a recording. Any other file is one board's.
+/// The names of the readouts in a recording. Any other file counts as the data of one board.
 std::set<std::string> readout_names(const std::string& path) {
     struct stat status {};
     if (::stat(path.c_str(), &status) != 0) {
@@ -39,10 +40,10 @@ std::set<std::string> readout_names(const std::string& path) {
 Value plugin_device(const Arguments& arguments) {
     Value device = Value::map();
     device.set("type", "plugin");
-    device.set("library", node::flag_text(*arguments.get("LIBRARY"), "weir try"));
+    device.set("library", flag_value("weir try", *arguments.get("LIBRARY")));
     const Schema& declared = devices::load_plugin(device).options;
     Value& options = device.set("options", Value::map());
-    options.set_place(node::flag_text("", "--option").place());
+    options.set_place(flag_value("--option", "").place());
     for (const std::string& setting : arguments.all("--option")) {
         const std::size_t equals = setting.find('=');
         if (equals == std::string::npos) {
@@ -55,7 +56,7 @@ Value plugin_device(const Arguments& arguments) {
         const bool is_yaml =
             option != declared.end() && (option->many || option->kind == OptionKind::section);
         options.append({key, options.place(),
-                        is_yaml ? parse_flag_value(text, "--option") : node::flag_text(text, "--option")});
+                        is_yaml ? parse_flag_value(text, "--option") : flag_value("--option", text)});
     }
     return device;
 }
@@ -88,7 +89,7 @@ Value make_document(const Arguments& arguments) {
             readout.set("format", parse_flag_value(*format, "--format"));
         }
         if (const auto port = arguments.get("--udp-port")) {
-            readout.set("driver", Value::map()).set("udp_port", node::flag_text(*port, "--udp-port"));
+            readout.set("driver", Value::map()).set("udp_port", flag_value("--udp-port", *port));
         }
         readouts.push(name);
     }
@@ -97,7 +98,7 @@ Value make_document(const Arguments& arguments) {
                                     .fail_on = arguments.get("--fail-on"),
                                     .deterministic = true};
     node::apply_settings(document, overrides);
-    // Before the plugin is added, since a sink that the user names here is meant to run.
+    // A replay disables sinks. The plugin is added afterwards, so that it runs even if it is a sink.
     node::apply_replay(document, overrides, "");
 
     const Value plugin = plugin_device(arguments);
@@ -113,7 +114,7 @@ Value make_document(const Arguments& arguments) {
     if (output) {
         Value recorder = Value::map();
         recorder.set("type", "recorder");
-        recorder.set("directory", node::flag_text(*output, "--output"));
+        recorder.set("directory", flag_value("--output", *output));
         add_device(document, "disk", std::move(recorder), sender);
     } else if (kind == WEIR_HOLDING_STAGE) {
         add_device(document, "discard", parse_flag_value("{type: discard}", "weir try"), sender);
@@ -150,18 +151,17 @@ Command try_command() {
     return {
         .name = "try",
         .summary = "Test a plugin on a recording, with no configuration file",
-        .parameters =
-            {{.names = "LIBRARY", .help = "The plugin: a stage or a sink", .required = true},
-             {.names = "RECORDING",
-              .help = "A recording, a run directory, a capture or a raw stream",
-              .required = true},
-             {.names = "--option", .help = "Set one of its options", .value = "KEY=VALUE", .repeats = true},
-             {"--format", "A preset or a description, in place of the recording's own", "FORMAT"},
-             {"--udp-port", "Take from a capture only the datagrams sent to this port", "PORT"},
-             {"--frames", "Stop after this many frames from each readout", "N"},
-             {"--fail-on", "The counts that fail the run, as in 'weir run'", "LIST"},
-             {"-o,--output", "Record what the stage sends below this directory", "DIR"},
-             {"--json", "Print the run's report as JSON"}},
+        .parameters = {{.names = "LIBRARY", .help = "The plugin: a stage or a sink", .required = true},
+                       {.names = "RECORDING",
+                        .help = "A recording, a run directory, a capture or a raw stream",
+                        .required = true},
+                       repeated("--option", "Set one of its options", "KEY=VALUE"),
+                       {"--format", "A preset or a description, in place of the recording's own", "FORMAT"},
+                       {"--udp-port", "Take from a capture only the datagrams sent to this port", "PORT"},
+                       {"--frames", "Stop after this many frames from each readout", "N"},
+                       {"--fail-on", "The counts that fail the run, as in 'weir run'", "LIST"},
+                       {"-o,--output", "Record what the stage sends below this directory", "DIR"},
+                       {"--json", "Print the run's report as JSON"}},
         .run = try_plugin,
         .footer =
             "The replay is deterministic. The status is 1 if a frame killed the stage, and 2 if the library\n"

@@ -4,8 +4,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <array>
-#include <climits>
+#include <filesystem>
 
 #include "core/error.h"
 #include "core/version.h"
@@ -13,14 +12,12 @@
 namespace weir {
 
 std::string module_folder() {
-    std::array<char, PATH_MAX> buffer{};
-    const ssize_t size = ::readlink("/proc/self/exe", buffer.data(), buffer.size());
-    if (size < 0) {
-        throw_errno("cannot find this program through /proc/self/exe");
+    std::error_code error;
+    const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);
+    if (error) {
+        throw_errno("cannot find this program through /proc/self/exe", error.value());
     }
-    std::string_view path(buffer.data(), static_cast<std::size_t>(size));
-    path = path.substr(0, path.rfind('/'));
-    return std::string(path.substr(0, path.rfind('/'))) + "/lib/weir";
+    return program.parent_path().parent_path() / "lib/weir";
 }
 
 const void* load_module_entry(const ModuleName& module, const std::string& folder) {

@@ -7,7 +7,7 @@
 
 #include "core/options/units.h"
 #include "core/outcome.h"
-#include "monitoring/sources.h"
+#include "monitoring/status.h"
 
 namespace weir::monitoring {
 namespace {

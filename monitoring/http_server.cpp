@@ -17,6 +17,7 @@
 #include <boost/beast/core/tcp_stream.hpp>
 #include <boost/beast/http.hpp>
 
+#include "core/endpoint.h"
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/log.h"
@@ -41,11 +42,6 @@ constexpr Duration request_timeout = 5s;
 constexpr Duration answer_timeout = 30s;
 /// How long the kernel holds back a connection that has sent nothing.
 constexpr int silence_seconds = 60;
-
-std::string address_text(const std::string& host, int port) {
-    const bool ipv6 = host.find(':') != std::string::npos;
-    return ipv6 ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port);
-}
 
 /// How many clients there may be, of which `present` are connected. They get at most half of the descriptors
 /// that the rest of the process can spare.
@@ -244,7 +240,7 @@ void HttpServer::State::run(const std::stop_token& stop) {
 HttpServer::HttpServer(const HttpAddress& address, std::function<NodeStatus()> read_status)
     : state_(std::make_unique<State>()) {
     state_->read_status = std::move(read_status);
-    const std::string wanted = address_text(address.host, address.port);
+    const std::string wanted = Endpoint{address.host, address.port}.text();
     error_code error;
     const auto candidates =
         tcp::resolver(state_->io).resolve(address.host, "0", tcp::resolver::passive, error);
@@ -260,7 +256,7 @@ HttpServer::HttpServer(const HttpAddress& address, std::function<NodeStatus()> r
     if (error) {
         throw_errno("monitoring: cannot listen on " + wanted, error.value());
     }
-    state_->url = "http://" + address_text(address.host, state_->address.port());
+    state_->url = "http://" + Endpoint{address.host, state_->address.port()}.text();
     state_->await_client();
 
     const BlockedSignals blocked;

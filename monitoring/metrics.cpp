@@ -10,7 +10,7 @@
 #include "core/version.h"
 #include "monitoring/assessment.h"
 #include "monitoring/ledger.h"
-#include "monitoring/sources.h"
+#include "monitoring/status.h"
 
 namespace weir::monitoring {
 

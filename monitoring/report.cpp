@@ -4,21 +4,13 @@
 
 #include <ctime>
 
+#include "core/options/make_value.h"
 #include "monitoring/assessment.h"
-#include "monitoring/bottleneck.h"
 #include "monitoring/ledger.h"
-#include "monitoring/sources.h"
+#include "monitoring/status.h"
 
 namespace weir::monitoring {
 namespace {
-
-Value text_list(const std::vector<std::string>& texts) {
-    Value list = Value::list();
-    for (const std::string& text : texts) {
-        list.push(text);
-    }
-    return list;
-}
 
 Value source_report(const NamedSource& source) {
     const SourceCounts& counts = source.counts;
@@ -168,14 +160,8 @@ Value device_report(const DeviceStatus& device, const DeviceFlow& flow) {
     if (device.load.silence != Duration::zero()) {
         entry.set("silent_seconds", to_seconds(device.load.silence));
     }
-    Value& sockets = entry.set("sockets", Value::list());
-    for (const SocketStatus& socket : device.sockets) {
-        sockets.push(socket_report(socket));
-    }
-    Value& channels = entry.set("channels", Value::list());
-    for (const ChannelStatus& channel : device.channels) {
-        channels.push(channel_report(channel));
-    }
+    entry.set("sockets", list_of(device.sockets, socket_report));
+    entry.set("channels", list_of(device.channels, channel_report));
     if (!device.channel_state.empty()) {
         entry.set("channel_state", device.channel_state);
     }
@@ -262,7 +248,7 @@ Value ledger_report(const NodeStatus& status, const Ledger& ledger) {
         entry.set("device", status.topology.devices[account.device].name);
         entry.set("branches", branches_report(status.topology, account));
     }
-    report.set("imbalances", text_list(ledger.imbalances));
+    report.set("imbalances", list_of(ledger.imbalances));
     return report;
 }
 
@@ -291,8 +277,8 @@ Value make_report(const NodeStatus& status) {
     report.set("started", time_report(status.started));
     report.set("elapsed_seconds", to_seconds(status.elapsed));
     report.set("comment", status.comment.empty() ? Value() : Value(status.comment));
-    report.set("tags", text_list(status.tags));
-    report.set("directories", text_list(status.directories));
+    report.set("tags", list_of(status.tags));
+    report.set("directories", list_of(status.directories));
     report.set("sources", live_sources_report(status));
     Value& devices = report.set("devices", Value::map());
     for (std::size_t i = 0; i < status.devices.size(); ++i) {
@@ -305,18 +291,14 @@ Value make_report(const NodeStatus& status) {
     }
     report.set("events", events_report(status));
     report.set("ledger", ledger_report(status, ledger));
-    report.set("errors", text_list(status.errors));
-    report.set("failures", text_list(failures(status)));
+    report.set("errors", list_of(status.errors));
+    report.set("failures", list_of(failures(status)));
     return report;
 }
 
 Value sources_report(std::vector<NamedSource> sources) {
     sort_sources(sources);
-    Value list = Value::list();
-    for (const NamedSource& source : sources) {
-        list.push(source_report(source));
-    }
-    return list;
+    return list_of(sources, source_report);
 }
 
 Value loss_kinds_report() {

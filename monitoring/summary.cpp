@@ -7,7 +7,7 @@
 #include "core/options/units.h"
 #include "monitoring/assessment.h"
 #include "monitoring/ledger.h"
-#include "monitoring/sources.h"
+#include "monitoring/status.h"
 #include "monitoring/table.h"
 
 namespace weir::monitoring {

@@ -1,5 +1,7 @@
 #include "monitoring/table.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 namespace weir::monitoring {
@@ -43,6 +45,24 @@ std::string table_text(const std::vector<TableRow>& rows, std::size_t name_colum
         text += '\n';
     }
     return text;
+}
+
+std::string without_controls(std::string_view text) {
+    std::string safe;
+    for (std::size_t at = 0; at < text.size(); ++at) {
+        const auto code = static_cast<unsigned char>(text[at]);
+        const auto next = static_cast<unsigned char>(at + 1 < text.size() ? text[at + 1] : 0);
+        // U+0080 to U+009F, one of which does the work of an escape and a bracket.
+        if (code == 0xc2 && next >= 0x80 && next < 0xa0) {
+            safe += fmt::format("\\u{:04x}", next);
+            ++at;
+        } else if (code < ' ' || code == 0x7f) {
+            safe += fmt::format("\\u{:04x}", code);
+        } else {
+            safe += text[at];
+        }
+    }
+    return safe;
 }
 
 }  // namespace weir::monitoring

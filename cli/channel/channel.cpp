@@ -3,12 +3,11 @@
 #include <csignal>
 #include <cstdio>
 
-#include "cli/channel/message_source.h"
-#include "cli/channel/message_text.h"
+#include "cli/channel/messages.h"
 #include "cli/flags.h"
-#include "cli/tap/frame_text.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/options/make_value.h"
 #include "core/options/yaml.h"
 #include "core/text.h"
 #include "node/supervisor/signals.h"
@@ -18,9 +17,10 @@ namespace weir::cli {
 namespace {
 
 constexpr transport::SocketId the_socket = 0;
-/// Messages between two looks at the signals.
+/// The loop checks for signals after this many messages.
 constexpr unsigned burst = 256;
-/// Longer than a device's, since the end of the input is the usual way to end.
+/// The default linger is longer than a device's, because this command usually ends with messages still
+/// queued.
 constexpr Duration usual_linger = 10s;
 
 std::uint64_t count_or(const Arguments& arguments, std::string_view flag, std::uint64_t fallback) {
@@ -36,18 +36,6 @@ void refuse_both(const Arguments& arguments, std::string_view one, std::string_v
 void print(const std::string& line) {
     std::fwrite(line.data(), 1, line.size(), stdout);
     std::fputc('\n', stdout);
-}
-
-/// Returns false once standard output takes no more.
-bool flush_output() {
-    if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) {
-        return true;
-    }
-    // A reader such as `head` has seen enough.
-    if (errno == EPIPE) {
-        std::clearerr(stdout);
-    }
-    return false;
 }
 
 int show(const std::string& path, const Arguments& arguments) {
@@ -69,8 +57,7 @@ int show(const std::string& path, const Arguments& arguments) {
 }
 
 transport::ChannelsConfig config_of(const Arguments& arguments) {
-    Value keys = Value::map();
-    keys.set_place(flag_value("weir channel", "").place());
+    Value keys = placed(Value::map(), flag_value("weir channel", "").place());
     const auto set = [&](std::string_view key, std::string_view flag, const std::string& text) {
         keys.set(key, flag_value(flag, text));
     };
@@ -108,33 +95,6 @@ transport::ChannelsConfig config_of(const Arguments& arguments) {
         config.sockets[the_socket].linger = usual_linger;
     }
     return config;
-}
-
-std::unique_ptr<MessageSource> source_of(const Arguments& arguments, const transport::SocketConfig& config,
-                                         Waiter& waiter) {
-    using enum transport::SocketType;
-    const transport::SocketType type = config.type;
-    for (const std::string_view flag : {"--send", "--play"}) {
-        if (arguments.has(flag) && !transport::can_send(type)) {
-            throw UsageError(fmt::format("{}: a {} does not send", flag, to_text(type)));
-        }
-    }
-    if (arguments.has("--echo") && type != rep && !transport::has_addressed_messages(type) && type != pair &&
-        type != dealer) {
-        throw UsageError("--echo is for a rep, a router, a mux, a pair or a dealer");
-    }
-    if (const std::optional<std::string> path = arguments.get("--play")) {
-        const std::optional<std::string> way = arguments.get("--direction");
-        if (way && way != "tx" && way != "rx") {
-            throw UsageError(fmt::format("--direction: expected tx or rx, not {}", in_quotes(*way)));
-        }
-        return messages_from_file(*path, way ? std::optional(way == "tx") : std::nullopt,
-                                  !arguments.has("--at-once"));
-    }
-    if (arguments.has("--send") || arguments.has("--echo") || !transport::can_send(type)) {
-        return messages_from_texts(arguments.all("--send"), arguments.has("--escaped"));
-    }
-    return messages_from_input(waiter, arguments.has("--escaped"), config.max_message_size);
 }
 
 /// Moves messages between one socket and the user.
@@ -201,8 +161,8 @@ private:
 
     static void tell(transport::SocketId /*socket*/, const transport::SocketEvent& event) {
         using enum transport::SocketEvent::Kind;
-        const auto line = [&event](std::string_view news) {
-            const std::string text = fmt::format("{}{}{}", event.peer, event.peer.empty() ? "" : ": ", news);
+        const auto line = [&event](std::string_view what) {
+            const std::string text = fmt::format("{}{}{}", event.peer, event.peer.empty() ? "" : ": ", what);
             return message_text({.parts = {transport::Part(text_bytes(text))}});
         };
         if (event.kind == error) {
@@ -333,11 +293,11 @@ private:
     transport::SocketType type_;
     bool json_;
     bool echo_;
-    /// What it sends has an end of its own, which standard input need not have.
+    /// Whether the messages come from --send or --play, which end. Standard input may never end.
     bool scripted_;
     std::uint64_t most_;
     std::uint64_t peers_wanted_;
-    /// A pub that waits for subscriptions has to see them.
+    /// Whether a pub is opened as an xpub, so that --wait-for-peers can count its subscriptions.
     bool hides_xpub_;
     Instant end_;
     const ChannelCounters& counters_;
@@ -349,7 +309,7 @@ private:
     Waiter::Watch stop_;
     transport::Channels channels_;
     std::optional<transport::Message> next_;
-    /// Nothing wakes this loop when libzmq's queue has emptied, so that is left to the linger.
+    /// libzmq does not signal that its queue is empty, so a plain socket is flushed by its linger.
     bool is_plain_ = channels_.config().sockets[the_socket].transport == transport::Transport::zeromq &&
                      !channels_.config().sockets[the_socket].has_presence();
     bool acknowledges_ =
@@ -415,18 +375,10 @@ Command channel_command() {
               .choices = "zeromq shmem"},
              allow_from_parameter(),
              {"--id", "The device's name in the socket's identity (weir-PID)", "NAME"},
-             {.names = "--set",
-              .help = "Any key of a sub-channel; may be repeated",
-              .value = "KEY=VALUE",
-              .repeats = true},
-             {.names = "--subscribe",
-              .help = "For sub: a subject or a prefix (everything); may be repeated",
-              .value = "PATTERN",
-              .repeats = true},
-             {.names = "--send",
-              .help = "Send this, and not the lines of standard input; may be repeated",
-              .value = "TEXT",
-              .repeats = true},
+             repeated("--set", "Any key of a sub-channel; may be repeated", "KEY=VALUE"),
+             repeated("--subscribe", "For sub: a subject or a prefix (everything); may be repeated",
+                      "PATTERN"),
+             repeated("--send", "Send this, and not the lines of standard input; may be repeated", "TEXT"),
              {"-e,--escaped",
               R"(In what is sent, | separates parts and \xNN is a byte, as in what is printed)"},
              {"--play", "Send the messages of a message file, at their recorded pace", "FILE"},

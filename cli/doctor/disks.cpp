@@ -35,7 +35,7 @@ double measure_write_speed(const std::string& directory, ByteCount most) {
     const SharedMemory memory =
         SharedMemory::create("doctor", std::clamp<ByteCount>(most, page_size, 4 * mib));
     const ByteSpan block = memory.bytes();
-    // Noise, since some file systems compress.
+    // Write random data, because some file systems compress.
     for (std::size_t offset = 0; offset < block.size(); offset += sizeof(std::uint64_t)) {
         store(&block[offset], mix(1, offset));
     }
@@ -82,7 +82,7 @@ Demand readout_demand(const CheckContext& context, DeviceIndex index) {
     Demand demand{.rate = use.bytes_per_second + use.frames_per_second * frame};
     demand.total = frames == UINT64_MAX ? 0 : frame * static_cast<double>(frames);
     if (stop.duration) {
-        // Whichever limit comes first. Without a rate, that cannot be told.
+        // The run ends at whichever limit comes first. Without a rate, the total is unknown.
         const double by_time = demand.rate * to_seconds(*stop.duration);
         demand.total = demand.total == 0 ? by_time : std::min(demand.total, by_time);
     }
@@ -148,7 +148,7 @@ std::string bytes_text(double bytes) {
     return size_text(static_cast<ByteCount>(std::min(bytes, 1e19)));
 }
 
-/// The recorder makes the rest of the path.
+/// The part of `path` that exists. The recorder will create the rest.
 std::string existing_part(std::filesystem::path path) {
     struct stat status {};
     while (::lstat(path.c_str(), &status) != 0 && (errno == ENOENT || errno == ENOTDIR) &&
@@ -169,7 +169,7 @@ Finding directory_finding(const node::DeviceConfig& device, const std::string& d
                 "",
                 "namei -l " + shell_word(directory)};
     }
-    // Their modes let root write.
+    // The permissions of /proc and /sys let root write, but no file can be made there.
     struct statfs system {};
     if (::statfs(existing.c_str(), &system) == 0 &&
         (system.f_type == PROC_SUPER_MAGIC || system.f_type == SYSFS_MAGIC)) {

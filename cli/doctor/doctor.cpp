@@ -5,7 +5,9 @@
 #include "cli/command.h"
 #include "cli/doctor/checks.h"
 #include "cli/flags.h"
+#include "core/options/make_value.h"
 #include "core/shell.h"
+#include "monitoring/table.h"
 
 namespace weir::cli {
 namespace {
@@ -68,24 +70,17 @@ void print_json(const node::NodeConfig& config, const Findings& findings) {
     fmt::print("{}\n", to_json(result, 2));
 }
 
-/// A path may hold what a terminal would obey.
-std::string printable(std::string text) {
-    std::ranges::replace_if(
-        text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-    return text;
-}
-
 void print_text(const node::NodeConfig& config, Findings findings) {
     // The worst come last, where they stay on the screen.
     std::ranges::stable_sort(findings, {}, &Finding::level);
     for (const Finding& finding : findings) {
         fmt::print("{:<9}{:<15}{}{}{}\n", level_name(finding.level), finding.check, finding.device,
-                   finding.device.empty() ? "" : ": ", printable(finding.text));
+                   finding.device.empty() ? "" : ": ", monitoring::printable(finding.text));
         if (!finding.fix.empty()) {
-            fmt::print("{:9}{:<15}{}\n", "", "  to mend:", printable(finding.fix));
+            fmt::print("{:9}{:<15}{}\n", "", "  to mend:", monitoring::printable(finding.fix));
         }
         if (!finding.look.empty()) {
-            fmt::print("{:9}{:<15}{}\n", "", "  to see more:", printable(finding.look));
+            fmt::print("{:9}{:<15}{}\n", "", "  to see more:", monitoring::printable(finding.look));
         }
     }
     const auto counted = [&findings](Level level) {

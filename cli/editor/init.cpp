@@ -1,14 +1,11 @@
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "cli/command.h"
 #include "cli/flags.h"
 #include "core/error.h"
-#include "core/fd.h"
+#include "core/options/make_value.h"
 #include "core/options/yaml.h"
 #include "core/shell.h"
 #include "core/text.h"
@@ -186,25 +183,6 @@ std::string chosen_path(const Arguments& arguments, const readout::DriverType& d
     return path ? absolute_path(*path, "") : "";
 }
 
-void write_new_file(const std::string& path, std::string_view text) {
-    const Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-    if (!file && errno == EEXIST) {
-        throw Error(fmt::format("{} exists, and is left as it is: choose another name, or remove it", path));
-    }
-    if (!file) {
-        throw_errno("cannot make " + path);
-    }
-    while (!text.empty()) {
-        const ssize_t size = ::write(file.get(), text.data(), text.size());
-        if (size < 0) {
-            const int cause = errno;
-            ::unlink(path.c_str());
-            throw_errno("cannot write " + path, cause);
-        }
-        text.remove_prefix(static_cast<std::size_t>(size));
-    }
-}
-
 int init(const Arguments& arguments) {
     const readout::DriverType& driver = chosen_driver(arguments);
     const readout::DriverDescription& description = description_of(driver);
@@ -227,7 +205,7 @@ int init(const Arguments& arguments) {
     if (const std::string path = arguments.get("--output").value_or("-"); path == "-") {
         fmt::print("{}", text);
     } else {
-        write_new_file(path, text);
+        write_new_file(path, text, 0666);
         fmt::print(stderr, "Wrote {}. {}: weir {} {}\n", path,
                    driver.simulated ? "Next" : "Put in your board's values, then",
                    driver.simulated ? "run" : "doctor", shell_word(path));
@@ -242,10 +220,8 @@ int init(const Arguments& arguments) {
 }  // namespace
 
 Command init_command() {
-    std::vector<std::string_view> names;
-    for (const readout::DriverType* type : devices::all_driver_types()) {
-        names.push_back(type->name);
-    }
+    const std::vector<std::string_view> names =
+        names_of(devices::all_driver_types(), &readout::DriverType::name);
     static const std::string drivers =
         fmt::format("{}; by default {}", fmt::join(names, ", "), names.front());
     static const std::string presets = fmt::format("A preset: {}", fmt::join(format::preset_names(), ", "));

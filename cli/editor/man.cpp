@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 
 #include "cli/cli.h"
 #include "core/text.h"
@@ -11,33 +12,12 @@ namespace {
 
 /// One line that roff prints as it is, so that a command can be pasted from the page.
 std::string roff(std::string_view text) {
+    static const std::map<char, std::string> escapes = {{'\\', "\\e"},  {'-', "\\-"},   {'\'', "\\(aq"},
+                                                        {'"', "\\(dq"}, {'`', "\\(ga"}, {'~', "\\(ti"},
+                                                        {'^', "\\(ha"}};
     std::string line = text.starts_with('.') ? "\\&" : "";
     for (const char c : text) {
-        switch (c) {
-            case '\\':
-                line += "\\e";
-                break;
-            case '-':
-                line += "\\-";
-                break;
-            case '\'':
-                line += "\\(aq";
-                break;
-            case '"':
-                line += "\\(dq";
-                break;
-            case '`':
-                line += "\\(ga";
-                break;
-            case '~':
-                line += "\\(ti";
-                break;
-            case '^':
-                line += "\\(ha";
-                break;
-            default:
-                line += c;
-        }
+        line += escapes.contains(c) ? escapes.at(c) : std::string{c};
     }
     return line;
 }

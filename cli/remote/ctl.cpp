@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <future>
+#include <span>
+#include <utility>
 
-#include "cli/remote/node_list.h"
+#include "cli/remote/nodes.h"
 #include "cli/remote/top_table.h"
 #include "core/error.h"
+#include "core/options/make_value.h"
 #include "core/options/options.h"
 #include "core/options/units.h"
 #include "core/text.h"
@@ -13,6 +17,149 @@
 
 namespace weir::cli {
 namespace {
+
+/// One node of a list, and its last answer.
+struct ListedNode {
+    NodeAddress address;
+    /// Receivers have a lower rank than their senders.
+    std::uint64_t rank = 0;
+    Value result;
+    /// The exit status that its answer calls for.
+    int status = 0;
+    std::string error;
+};
+
+constexpr std::uint64_t every_rank = UINT64_MAX;
+
+bool all_well(std::span<const ListedNode> members) {
+    return std::ranges::all_of(members, [](const ListedNode& member) { return member.status == 0; });
+}
+
+/// Sends the request to all nodes of that rank in parallel, and skips those that have failed.
+void ask_nodes(std::span<ListedNode> members, const Value& request, std::uint64_t rank = every_rank) {
+    std::vector<std::future<void>> calls;
+    for (ListedNode& member : members) {
+        if (member.status == 0 && (rank == every_rank || rank == member.rank)) {
+            calls.push_back(std::async(std::launch::async, [&member, &request] {
+                try {
+                    member.result = member.address.ask(request);
+                } catch (const Error& error) {
+                    member.result = {};
+                    member.error = error.what();
+                    member.status = dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
+                }
+            }));
+        }
+    }
+    for (std::future<void>& call : calls) {
+        call.get();
+    }
+}
+
+Value with_flag(Value request, std::string_view flag) {
+    request.set(flag, true);
+    return request;
+}
+
+/// Sends `request` to all nodes, and reads each node's rank from its answer.
+void survey(std::span<ListedNode> members, const Value& request) {
+    ask_nodes(members, request);
+    for (ListedNode& member : members) {
+        member.rank = member.status == 0 ? member.result["rank"].as_count() : 0;
+    }
+}
+
+std::size_t count_above(std::span<const ListedNode> members, std::uint64_t rank) {
+    return static_cast<std::size_t>(
+        std::ranges::count_if(members, [rank](const ListedNode& other) { return other.rank > rank; }));
+}
+
+void stop_by_rank(std::span<ListedNode> members) {
+    for (const std::uint64_t rank : {2, 1, 0}) {
+        ask_nodes(members, request_to("stop"), rank);
+    }
+}
+
+/// Gives `error` to each node that has no error of its own.
+void fail_the_rest(std::span<ListedNode> members, std::string_view error) {
+    for (ListedNode& member : members) {
+        if (member.status == 0) {
+            member = {.address = member.address, .status = 1, .error = std::string(error)};
+        }
+    }
+}
+
+/// Asks each node to check the request, and returns a run number that is free on all of them.
+std::uint64_t prepare_start(std::span<ListedNode> members, const Value& request) {
+    survey(members, with_flag(request, "dry"));
+    const bool is_limited = request.has("frames") || request.has("duration");
+    std::uint64_t next = 1;
+    for (ListedNode& member : members) {
+        const Value about = std::exchange(member.result, {});
+        if (member.status != 0) {
+            continue;
+        }
+        next = std::max(next, about["next_run"].as_count());
+        if (is_limited && about["has_board"].as_flag() && count_above(members, member.rank) != 0) {
+            member.status = 2;
+            member.error =
+                "it has a board and also receives, so --frames or --duration would cut its senders off. Use "
+                "`weir ctl stop`";
+        }
+    }
+    return next;
+}
+
+/// Starts receivers before their senders. All start, with one number, or none stays running.
+void start_in_order(std::span<ListedNode> members, Value request) {
+    const std::uint64_t next = prepare_start(members, request);
+    if (!all_well(members)) {
+        return fail_the_rest(members, "it takes no run, since another node cannot");
+    }
+    if (!request.has("run")) {
+        request.set("run", next);
+    }
+    for (std::uint64_t rank = 0; rank <= 2 && all_well(members); ++rank) {
+        Value own = request;
+        // A receiver that stopped at the count of one readout would leave the others' frames behind.
+        if (count_above(members, rank) != 0) {
+            own.erase("frames");
+            own.erase("duration");
+        }
+        // A receiver with several senders is held, or it could end with a quick sender before a slow one has
+        // started.
+        own.set("hold", count_above(members, rank) > 1);
+        ask_nodes(members, own, rank);
+    }
+    for (std::uint64_t rank = 0; count_above(members, rank) > 1 && all_well(members); ++rank) {
+        ask_nodes(members, request_to("release"), rank);
+    }
+    if (all_well(members)) {
+        return;
+    }
+    std::vector<ListedNode> started;
+    std::ranges::copy_if(members, std::back_inserter(started),
+                         [](const ListedNode& member) { return !member.result.is_null(); });
+    stop_by_rank(started);
+    fail_the_rest(members, fmt::format("run {} is given up, since another node cannot start it",
+                                       request["run"].as_text()));
+}
+
+/// Stops senders before their receivers.
+void stop_in_order(std::span<ListedNode> members) {
+    survey(members, request_to("describe"));
+    stop_by_rank(members);
+}
+
+/// Reloads all nodes, or none if any of them finds a mistake in its file.
+void reload_together(std::span<ListedNode> members) {
+    ask_nodes(members, with_flag(request_to("reload"), "dry"));
+    if (all_well(members)) {
+        ask_nodes(members, request_to("reload"));
+    } else {
+        fail_the_rest(members, "nothing was reloaded, since another node cannot");
+    }
+}
 
 void print_line(const std::string& text) {
     fmt::print("{}\n", monitoring::printable(text));
@@ -104,14 +251,12 @@ constexpr std::array actions = {
 };
 
 const Action& find_action(const std::string& name) {
-    std::vector<std::string_view> names;
-    for (const Action& action : actions) {
-        if (action.name == name) {
-            return action;
-        }
-        names.push_back(action.name);
+    const auto* const found = std::ranges::find(actions, name, &Action::name);
+    if (found == actions.end()) {
+        throw UsageError(fmt::format("weir ctl: unknown action {}{}", in_quotes(name),
+                                     suggestion(name, names_of(actions, &Action::name))));
     }
-    throw UsageError(fmt::format("weir ctl: unknown action {}{}", in_quotes(name), suggestion(name, names)));
+    return *found;
 }
 
 Value request_of(const Action& action, const Arguments& arguments) {
@@ -176,7 +321,7 @@ int control(const Arguments& arguments) {
         throw UsageError("weir ctl: say which node, with --node. These are running: " + labels);
     }
     if (members.size() == 1 || action.order == Action::Order::any) {
-        ask_all(members, request);
+        ask_nodes(members, request);
     } else if (action.order == Action::Order::sinks_first) {
         start_in_order(members, request);
     } else if (action.order == Action::Order::sinks_last) {
@@ -203,10 +348,7 @@ Command ctl_command() {
          {"--frames", "For start: stop after this many frames from each readout", "N"},
          {"--duration", "For start: stop after this time", "TIME"},
          {"--comment", "For start: text to store with the run", "TEXT"},
-         {.names = "--tag",
-          .help = "For start: a label to store; may be repeated",
-          .value = "TAG",
-          .repeats = true},
+         repeated("--tag", "For start: a label to store; may be repeated", "TAG"),
          {"--json", "Print JSON: for several nodes or --nodes, a list"}});
     return {.name = "ctl",
             .summary = "Start, stop or ask running nodes",

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "cli/flags.h"
-#include "cli/remote/node_list.h"
+#include "cli/remote/nodes.h"
 #include "cli/remote/top_table.h"
 #include "core/error.h"
 #include "core/waiter.h"
@@ -80,8 +80,8 @@ std::vector<TopLine> lines_of(std::span<const StatusPoller::Node> nodes) {
 
 int top(const Arguments& arguments) {
     StatusPoller poller(find_nodes(arguments));
-    const Duration interval = std::max<Duration>(
-        flag_value("--interval", arguments.get("--interval").value_or("1 s")).as_duration(), 100ms);
+    const Duration interval =
+        std::max<Duration>(flag_or(arguments, "--interval", "1 s").as_duration(), 100ms);
     if (arguments.has("--once") || ::isatty(STDOUT_FILENO) == 0) {
         const std::span<const StatusPoller::Node> nodes = poller.poll(true);
         for (const TopLine& line : lines_of(nodes)) {

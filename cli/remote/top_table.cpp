@@ -47,7 +47,7 @@ Assessment assessment_of(const Value& report) {
     return report.has("quality") ? read_assessment(report) : Assessment();
 }
 
-/// Bytes would drown the other counts, so they show only in the notes.
+/// Sums the losses of a device. Losses counted in bytes would dwarf the rest, so only the notes show them.
 double lost_at(const std::vector<Loss>& losses, const std::string& device) {
     double lost = 0;
     for (const Loss& loss : losses) {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "cli/flags.h"
-#include "cli/remote/node_list.h"
+#include "cli/remote/nodes.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/options/options.h"
@@ -16,29 +16,13 @@
 #include "monitoring/report.h"
 #include "monitoring/table.h"
 #include "node/supervisor/signals.h"
-#include "transport/channel/subject.h"
+#include "transport/channel/subscriptions.h"
 
 namespace weir::cli {
+namespace {
 
 /// What can be watched, by subject: "/lab1/board/state".
 using SubjectValues = std::map<std::string, Value>;
-
-/// `configuration` may be null.
-SubjectValues subjects_of(const Value& report, const Value& configuration);
-
-/// What a user asks to watch: a subject with wildcards, which takes in all below it, or the name of a kind.
-class WatchScope {
-public:
-    /// Throws UsageError.
-    explicit WatchScope(const std::string& text);
-
-    bool holds(std::string_view subject) const;
-
-private:
-    std::vector<std::string> patterns_;
-};
-
-namespace {
 
 const std::map<std::string_view, std::vector<std::string>> kinds = {
     {"nodes", {"/*/state", "/*/run", "/*/balanced", "/*/failures"}},
@@ -116,8 +100,7 @@ std::string source_name(const Value& source) {
     return source.has("overflow") ? "overflow" : name.empty() ? "all" : name;
 }
 
-}  // namespace
-
+/// `configuration` may be null.
 SubjectValues subjects_of(const Value& report, const Value& configuration) {
     const std::string node = "/" + report["node"].as_text();
     SubjectValues values;
@@ -139,31 +122,37 @@ SubjectValues subjects_of(const Value& report, const Value& configuration) {
     return values;
 }
 
-WatchScope::WatchScope(const std::string& text) {
-    if (text.starts_with('/')) {
-        patterns_ = {text.substr(0, text.find_last_not_of('/') + 1)};
-    } else if (const auto kind = kinds.find(lower_case(text)); kind != kinds.end()) {
-        patterns_ = kind->second;
-    } else {
-        std::vector<std::string_view> names;
-        for (const auto& [name, patterns] : kinds) {
-            names.push_back(name);
+/// What a user asks to watch: a subject with wildcards, which takes in all below it, or the name of a kind.
+class WatchScope {
+public:
+    /// Throws UsageError.
+    explicit WatchScope(const std::string& text) {
+        if (text.starts_with('/')) {
+            patterns_ = {text.substr(0, text.find_last_not_of('/') + 1)};
+        } else if (const auto kind = kinds.find(lower_case(text)); kind != kinds.end()) {
+            patterns_ = kind->second;
+        } else {
+            std::vector<std::string_view> names;
+            for (const auto& [name, patterns] : kinds) {
+                names.push_back(name);
+            }
+            throw UsageError(fmt::format("a scope is a subject such as /lab1/board, or a kind, unlike {}{}",
+                                         in_quotes(text), suggestion(text, names)));
         }
-        throw UsageError(fmt::format("a scope is a subject such as /lab1/board, or a kind, unlike {}{}",
-                                     in_quotes(text), suggestion(text, names)));
     }
-}
 
-bool WatchScope::holds(std::string_view subject) const {
-    return std::ranges::any_of(patterns_, [subject](const std::string& pattern) {
-        return transport::subject_matches(pattern, subject) ||
-               transport::subject_matches(pattern + "/...", subject);
-    });
-}
+    bool holds(std::string_view subject) const {
+        return std::ranges::any_of(patterns_, [subject](const std::string& pattern) {
+            return transport::subject_matches(pattern, subject) ||
+                   transport::subject_matches(pattern + "/...", subject);
+        });
+    }
 
-namespace {
+private:
+    std::vector<std::string> patterns_;
+};
 
-/// What has been said of one node.
+/// What has been printed for one node.
 struct Watched {
     std::string name;
     Value configuration;
@@ -188,7 +177,7 @@ SubjectValues values_of(const StatusPoller::Node& polled, Watched& node) {
             node.configuration = polled.address.ask(request_to("describe"))["configuration"];
             node.read_at = latest;
         } catch (const Error&) {
-            // It has gone just now, and the next look will say so.
+            // The node has just exited. The next poll will report that.
         }
     }
     return subjects_of(polled.report, node.configuration);
@@ -228,8 +217,8 @@ std::size_t tell_changes(const StatusPoller::Node& polled, Watched& node, const 
 
 int watch(const Arguments& arguments) {
     const WatchScope scope(arguments.get("SCOPE").value_or("/"));
-    const Duration interval = std::max<Duration>(
-        flag_value("--interval", arguments.get("--interval").value_or("200 ms")).as_duration(), 10ms);
+    const Duration interval =
+        std::max<Duration>(flag_or(arguments, "--interval", "200 ms").as_duration(), 10ms);
     const std::vector<NodeAddress> addresses = find_nodes(arguments);
     StatusPoller poller(addresses);
     std::vector<Watched> nodes(addresses.size());
@@ -252,12 +241,7 @@ int watch(const Arguments& arguments) {
         if (first && held == 0) {
             log_warning("nothing is in that scope now; `weir watch --once` lists the subjects");
         }
-        if (std::fflush(stdout) != 0 && errno == EPIPE) {
-            // A reader such as `head` has seen enough.
-            std::clearerr(stdout);
-            break;
-        }
-        if (once || std::ferror(stdout) != 0) {
+        if (!flush_output() || once) {
             break;
         }
         waiter.wait(now() + interval);

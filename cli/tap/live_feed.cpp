@@ -4,6 +4,7 @@
 
 #include "core/checksums.h"
 #include "core/error.h"
+#include "core/options/make_value.h"
 #include "core/options/options.h"
 #include "core/options/units.h"
 #include "devices/sinks/tap/tap_socket.h"
@@ -68,8 +69,7 @@ private:
 };
 
 Value udp_options(const Value& address) {
-    Value listen(address.as_text().substr(udp_scheme.size()));
-    listen.set_place(address.place());
+    Value listen = placed(address.as_text().substr(udp_scheme.size()), address.place());
     Value given;
     given.set("listen", listen);
     drivers::UdpSocket::check(given);

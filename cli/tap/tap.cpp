@@ -1,8 +1,13 @@
+#include <fmt/core.h>
+#include <netdb.h>
+
 #include <algorithm>
+#include <array>
 #include <cstdio>
+#include <ctime>
 
 #include "cli/flags.h"
-#include "cli/tap/frame_text.h"
+#include "cli/tap/live_feed.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/options/options.h"
@@ -10,19 +15,128 @@
 #include "core/text.h"
 #include "core/waiter.h"
 #include "devices/sinks/tap/sample.h"
+#include "format/layout.h"
+#include "monitoring/table.h"
 #include "node/supervisor/signals.h"
 
 namespace weir::cli {
 namespace {
 
+struct FrameStyle {
+    bool json = false;
+    /// Dumps the bytes even of a frame that has a format.
+    bool hex = false;
+    /// The most bytes in a dump.
+    ByteCount bytes = 0;
+};
+
+constexpr std::size_t row_bytes = 16;
+
+std::string sender_text(const SocketAddress& sender) {
+    std::array<char, NI_MAXHOST> host{};
+    std::array<char, NI_MAXSERV> port{'0'};
+    ::getnameinfo(sender.get(), sender.size, host.data(), host.size(), port.data(), port.size(),
+                  NI_NUMERICHOST | NI_NUMERICSERV);
+    return Endpoint{host.data(), static_cast<std::uint16_t>(std::stoul(port.data()))}.text();
+}
+
+std::string clock_text(WallTime time) {
+    const auto seconds = static_cast<std::time_t>(time / 1'000'000'000);
+    std::tm parts{};
+    ::localtime_r(&seconds, &parts);
+    return fmt::format("{:02}:{:02}:{:02}.{:03}", parts.tm_hour, parts.tm_min, parts.tm_sec,
+                       time / 1'000'000 % 1000);
+}
+
+Value ticks_value(format::Ticks ticks) {
+    return ticks <= UINT64_MAX ? Value(static_cast<std::uint64_t>(ticks)) : Value(fmt::format("{}", ticks));
+}
+
+/// The counter and the time, as far as the format has them.
+Value counters_of(const LiveFrame& frame) {
+    const format::Layout& layout = frame.format.layout();
+    Value counters = Value::map();
+    if (frame.bytes.size() >= layout.header && layout.sequence) {
+        counters.set("sequence", ticks_value(layout.sequence->counter.read(frame.bytes.data())));
+    }
+    if (frame.bytes.size() >= layout.header && layout.time) {
+        counters.set("time", ticks_value(layout.time->ticks.read(frame.bytes.data())));
+    }
+    return counters;
+}
+
+std::string hex_of(ByteView bytes, std::string_view after_each) {
+    std::string text;
+    for (const std::byte byte : bytes) {
+        text += fmt::format("{:02x}{}", std::to_integer<unsigned>(byte), after_each);
+    }
+    return text;
+}
+
+std::string hex_dump(ByteView bytes) {
+    std::string text;
+    for (std::size_t offset = 0; offset < bytes.size(); offset += row_bytes) {
+        const ByteView row = bytes.subspan(offset, std::min(row_bytes, bytes.size() - offset));
+        const std::size_t half = std::min(row_bytes / 2, row.size());
+        std::string letters(bytes_text(row));
+        std::ranges::replace_if(
+            letters, [](char letter) { return letter < ' ' || letter > '~'; }, '.');
+        text += fmt::format("  {:04x}  {:<24} {:<24} |{}|\n", offset, hex_of(row.first(half), " "),
+                            hex_of(row.subspan(half), " "), letters);
+    }
+    return text;
+}
+
+Value frame_json(const LiveFrame& frame) {
+    Value json;
+    if (frame.sender) {
+        json.set("sender", sender_text(*frame.sender));
+        json.set("malformed", frame.malformed);
+    } else {
+        json.set("node", frame.node);
+        json.set("device", frame.device);
+        json.set("stream", frame.stream);
+    }
+    json.set("number", frame.number);
+    json.set("arrival", frame.arrival);
+    json.set("size", frame.bytes.size());
+    json.set("source", devices::source_of(frame.format, frame.bytes));
+    const Value counters = counters_of(frame);
+    for (const Value::Entry& entry : counters.entries()) {
+        json.set(entry.key, entry.value);
+    }
+    json.set("fields", devices::decode_fields(frame.format, frame.bytes));
+    return json;
+}
+
+/// Whole lines, with nothing in them that a terminal would obey.
+std::string frame_text(const LiveFrame& frame, const FrameStyle& style) {
+    const Value fields = devices::decode_fields(frame.format, frame.bytes);
+    const Value counters = counters_of(frame);
+    const bool dump = style.hex || (fields.entries().empty() && counters.entries().empty());
+    const ByteView shown = frame.bytes.first(std::min<ByteCount>(frame.bytes.size(), dump ? style.bytes : 0));
+    if (style.json) {
+        Value json = frame_json(frame);
+        if (dump) {
+            json.set("hex", hex_of(shown, ""));
+        }
+        return monitoring::without_controls(to_json(json)) + "\n";
+    }
+    std::string line = fmt::format("{}  {}  #{}  {} bytes{}", clock_text(frame.arrival),
+                                   frame.sender ? sender_text(*frame.sender) : frame.device, frame.number,
+                                   frame.bytes.size(), frame.malformed ? "  malformed" : "");
+    for (const Value* values : {&fields, &counters}) {
+        for (const Value::Entry& entry : values->entries()) {
+            line += fmt::format("  {}={}", entry.key, entry.value.as_text());
+        }
+    }
+    return monitoring::without_controls(line) + "\n" + hex_dump(shown);
+}
+
 /// After this long with nothing to show, the user gets a hint.
 constexpr Duration patience = 3s;
-/// Frames between two looks at the signals.
+/// The loop checks for signals after this many frames.
 constexpr unsigned burst = 256;
-
-Value flag_or(const Arguments& arguments, std::string_view flag, std::string_view fallback) {
-    return flag_value(flag, arguments.get(flag).value_or(std::string(fallback)));
-}
 
 /// What `--device` and `--source` let through.
 class Selection {
@@ -70,7 +184,7 @@ public:
         : style_{arguments.has("--json"), arguments.has("--hex"),
                  flag_or(arguments, "--bytes", "128").as_size()},
           sampler_(flag_or(arguments, "--rate", "10 Hz")),
-          most_(arguments.has("--count") ? flag_or(arguments, "--count", "").as_count() : UINT64_MAX) {
+          most_(arguments.has("--count") ? flag_or(arguments, "--count").as_count() : UINT64_MAX) {
         if (most_ == 0) {
             throw UsageError("--count: it must be 1 or more");
         }
@@ -91,12 +205,9 @@ public:
         }
         sampler_.sent(time, bytes_.size());
         ++shown_;
-        if (std::fputs(frame_text(chosen_, style_).c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
+        std::fputs(frame_text(chosen_, style_).c_str(), stdout);
+        if (!flush_output()) {
             most_ = shown_;
-            // A reader such as `head` has seen enough.
-            if (errno == EPIPE) {
-                std::clearerr(stdout);
-            }
         }
     }
 
@@ -165,8 +276,8 @@ int tap(const Arguments& arguments) {
     try {
         follow(*feed, selection, viewer, signals, now() + duration);
     } catch (const Error& error) {
-        // It may quote what the other end sent.
-        throw Error(without_controls(error.what()));
+        // The message may quote what the other end sent, which could hold terminal escapes.
+        throw Error(monitoring::without_controls(error.what()));
     }
     log_info("frames shown: {}", count_text(viewer.shown()));
     for (const std::string& line : feed->totals()) {
@@ -190,14 +301,9 @@ Command tap_command() {
                        {"--rate", "The most frames or bytes to show a second, or max (10 Hz)", "RATE"},
                        {"--count", "Stop after showing this many frames", "N"},
                        {"--duration", "Stop after this long", "TIME"},
-                       {.names = "--source",
-                        .help = "Only this source's frames, such as fec=2; may be repeated",
-                        .value = "ID",
-                        .repeats = true},
-                       {.names = "--device",
-                        .help = "Only this readout's frames; may be repeated",
-                        .value = "NAME",
-                        .repeats = true}},
+                       repeated("--source", "Only this source's frames, such as fec=2; may be repeated",
+                                "ID"),
+                       repeated("--device", "Only this readout's frames; may be repeated", "NAME")},
         .run = tap,
         .footer =
             "Examples:\n"

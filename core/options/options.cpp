@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "core/options/make_value.h"
 #include "core/options/units.h"
 #include "core/options/yaml.h"
 #include "core/text.h"
@@ -127,9 +128,7 @@ Value read_one(const Option& option, const Value& value, std::string_view where,
                             folder);
     }
     try {
-        Value result = read_scalar(option, value, folder);
-        result.set_place(value.place());
-        return result;
+        return placed(read_scalar(option, value, folder), value.place());
     } catch (const UsageError& error) {
         throw UsageError(fmt::format("{} (key '{}' in {})", error.what(), option.name, where));
     }
@@ -140,8 +139,7 @@ Value read_option(const Option& option, const Value& value, std::string_view whe
     if (!option.many) {
         return read_one(option, value, where, folder);
     }
-    Value list = Value::list();
-    list.set_place(value.place());
+    Value list = placed(Value::list(), value.place());
     for (const Value& item : value.items()) {
         list.push(read_one(option, item, where, folder));
     }
@@ -170,11 +168,7 @@ Value fallback_of(const Option& option) {
 }
 
 [[noreturn]] void refuse_key(const Schema& schema, const Value::Entry& entry, std::string_view where) {
-    std::vector<std::string_view> names;
-    for (const Option& option : schema) {
-        names.push_back(option.name);
-    }
-    std::string hint = suggestion(entry.key, names);
+    std::string hint = suggestion(entry.key, names_of(schema, &Option::name));
     if (entry.value.is_null() && entry.key.find(':') != std::string::npos) {
         hint = " (a space must follow the colon)";
     } else if (entry.value.is_null() && entry.key.find_first_of("0123456789") == 0) {
@@ -190,8 +184,7 @@ Value apply_schema(const Schema& schema, const Value& given, std::string_view wh
     if (!given.is_map() && !given.is_null()) {
         given.fail(fmt::format("expected keys with values in {}, but found {}", where, given.describe()));
     }
-    Value result = Value::map();
-    result.set_place(given.place());
+    Value result = placed(Value::map(), given.place());
     for (const Value::Entry& entry : given.entries()) {
         const auto option = std::find_if(schema.begin(), schema.end(),
                                          [&entry](const Option& known) { return known.name == entry.key; });

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "core/text.h"
 
@@ -63,21 +65,12 @@ void Value::set_count(std::uint64_t count) {
 
 const Value& Value::operator[](std::string_view key) const {
     static const Value absent;
-    for (const Entry& entry : entries_) {
-        if (entry.key == key) {
-            return entry.value;
-        }
-    }
-    return absent;
+    const auto found = std::ranges::find(entries_, key, &Entry::key);
+    return found != entries_.end() ? found->value : absent;
 }
 
 bool Value::has(std::string_view key) const {
-    for (const Entry& entry : entries_) {
-        if (entry.key == key) {
-            return true;
-        }
-    }
-    return false;
+    return std::ranges::find(entries_, key, &Entry::key) != entries_.end();
 }
 
 const std::vector<Value::Entry>& Value::entries() const {
@@ -110,12 +103,8 @@ Value& Value::append(Entry entry) {
 }
 
 Value* Value::find(std::string_view key) {
-    for (Entry& entry : entries_) {
-        if (entry.key == key) {
-            return &entry.value;
-        }
-    }
-    return nullptr;
+    const auto found = std::ranges::find(entries_, key, &Entry::key);
+    return found != entries_.end() ? &found->value : nullptr;
 }
 
 Value* Value::item(std::size_t index) {

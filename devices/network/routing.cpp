@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/options/options.h"
-#include "transport/protocol/flush_timer.h"
+#include "transport/protocol/session_endpoint.h"
 
 namespace weir::devices {
 namespace {
@@ -63,7 +63,7 @@ transport::PeerId Routing::pick(Target target, Instant time) {
 }
 
 bool Routing::admits(const transport::SessionEndpoint::Peer& peer) const {
-    return transport::protocol::goes_by(peer, send_to_);
+    return transport::goes_by(peer, send_to_);
 }
 
 void Routing::joined(const transport::SessionEndpoint::Peer& peer) {

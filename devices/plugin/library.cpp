@@ -1,5 +1,3 @@
-#include "devices/plugin/library.h"
-
 #include <dlfcn.h>
 #include <elf.h>
 #include <fcntl.h>
@@ -13,9 +11,11 @@
 
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/options/make_value.h"
 #include "core/options/yaml.h"
 #include "core/text.h"
 #include "core/version.h"
+#include "devices/plugin/instance.h"
 #include "format/format.h"
 
 namespace weir::devices {
@@ -244,8 +244,7 @@ Schema any_plugin_schema() {
 
 const PluginLibrary& load_plugin(const Value& given, const std::string& folder) {
     static std::map<std::string, PluginLibrary> libraries;
-    Value key = Value::map();
-    key.set_place(given.place());
+    Value key = placed(Value::map(), given.place());
     key.set("library", given["library"]);
     const std::string path = apply_schema(any_plugin_schema(), key, "a plugin", folder)["library"].as_text();
     try {

@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/options/make_value.h"
 #include "core/options/units.h"
 #include "devices/device_types.h"
 #include "runtime/device_loop.h"
@@ -136,8 +137,7 @@ private:
 /// `keys` are those of a channel, or a list of such. What is neither is left for read_channels() to refuse.
 Value with_defaults(Value keys) {
     if (keys.is_list()) {
-        Value list = Value::list();
-        list.set_place(keys.place());
+        Value list = placed(Value::list(), keys.place());
         for (const Value& item : keys.items()) {
             list.push(with_defaults(item));
         }

@@ -4,13 +4,65 @@
 
 #include <algorithm>
 
+#include "core/options/make_value.h"
 #include "core/text.h"
 #include "node/config/expansion.h"
-#include "node/config/peers.h"
+#include "node/config/node_config.h"
 #include "node/config/schema.h"
 
 namespace weir::node {
 namespace {
+
+bool is_this_host(const transport::ChannelAddress& address) {
+    return address.name == "localhost" || address.name == "::1" || address.name.starts_with("127.");
+}
+
+bool reaches(const transport::ChannelAddress& connecting, const transport::ChannelAddress& bound) {
+    if (connecting.binds || !bound.binds || connecting.scheme != bound.scheme ||
+        connecting.port != bound.port) {
+        return false;
+    }
+    if (connecting.scheme != transport::ChannelAddress::Scheme::tcp || connecting.name == bound.name) {
+        return connecting.name == bound.name;
+    }
+    const bool on_loopback = is_this_host(bound) || bound.name == "*" || bound.name == "0.0.0.0" ||
+                             bound.name == "::" || bound.name == "lo";
+    return on_loopback && is_this_host(connecting);
+}
+
+bool leads_to(const transport::ChannelAddress& address, const transport::SocketConfig& socket,
+              const transport::SocketConfig& other) {
+    return &socket != &other && socket.transport == other.transport &&
+           transport::are_partners(socket.type, other.type) &&
+           std::ranges::any_of(other.addresses, [&](const transport::ChannelAddress& theirs) {
+               return reaches(address, theirs) || reaches(theirs, address);
+           });
+}
+
+/// An xpub receives only subscriptions, which are no data and so do not keep a device running.
+bool takes_data(const transport::SocketConfig& socket) {
+    return can_receive(socket.type) && socket.type != transport::SocketType::xpub;
+}
+
+bool gives_data(const transport::SocketConfig& socket) {
+    return can_send(socket.type) && socket.type != transport::SocketType::xsub;
+}
+
+/// Whether one of the two connects to where the other binds, and their types may talk.
+bool meet(const transport::SocketConfig& one, const transport::SocketConfig& other) {
+    return std::ranges::any_of(one.addresses, [&](const transport::ChannelAddress& address) {
+        return leads_to(address, one, other);
+    });
+}
+
+/// Whether each address of `socket` leads to one of `others`.
+bool is_surrounded(const transport::SocketConfig& socket,
+                   std::span<const transport::SocketConfig* const> others) {
+    return std::ranges::all_of(socket.addresses, [&](const transport::ChannelAddress& address) {
+        return std::ranges::any_of(
+            others, [&](const transport::SocketConfig* other) { return leads_to(address, socket, *other); });
+    });
+}
 
 struct Declared {
     DeviceIndex device = 0;
@@ -37,7 +89,7 @@ bool pair_sends(const transport::SocketConfig& socket, const DeviceConfig& devic
     return is_named("out");
 }
 
-/// Whether frames leave the device on it.
+/// Whether the device sends frames on this sub-channel, as opposed to receiving them.
 bool sends_frames(const transport::SocketConfig& socket, const DeviceConfig& device) {
     const auto refuse = [&](std::string_view cause) {
         socket.keys.fail(fmt::format("{} of device {} cannot be a {}: a {} {}", socket.name(),
@@ -54,7 +106,7 @@ bool sends_frames(const transport::SocketConfig& socket, const DeviceConfig& dev
     return sends;
 }
 
-/// Whether it asks for nothing that only messages have.
+/// Whether the sub-channel can become a supervised link. Subscriptions, history and `record` need a gateway.
 bool may_be_supervised(const transport::SocketConfig& socket) {
     return socket.transport == transport::Transport::shmem && socket.subscribe.empty() &&
            socket.history == 0 && socket.record.empty();
@@ -85,8 +137,7 @@ WhenFull usual_when_full(const transport::SocketConfig& socket) {
 
 Value route_keys(const transport::SocketConfig& sender, std::string_view pattern, std::uint32_t queue,
                  WhenFull when_full) {
-    Value keys = Value::map();
-    keys.set_place(sender.keys.place());
+    Value keys = placed(Value::map(), sender.keys.place());
     keys.set("pattern", pattern);
     keys.set("queue", std::min(queue, max_queue));
     keys.set("when_full", link_choices("when_full")[static_cast<std::size_t>(when_full)]);
@@ -155,6 +206,32 @@ void Expansion::add_declared_channels() {
             continue;
         }
         add_route(each.supervised ? supervised_route(each, all, config_) : gateway_route(each, *this));
+    }
+}
+
+void find_peers(NodeConfig& config) {
+    std::vector<const transport::SocketConfig*> sockets;
+    std::vector<DeviceIndex> servers;
+    for (std::size_t index = 0; index < config.devices.size(); ++index) {
+        for (const transport::SocketConfig& socket : config.devices[index].channels.sockets) {
+            sockets.push_back(&socket);
+            servers.push_back(static_cast<DeviceIndex>(index));
+        }
+    }
+    for (std::size_t at = 0; at < sockets.size(); ++at) {
+        const transport::SocketConfig& socket = *sockets[at];
+        MessagePeers& peers = config.devices[servers[at]].peers;
+        const bool outside = !is_surrounded(socket, sockets);
+        peers.hears_outside |= outside && takes_data(socket);
+        peers.tells_outside |= outside && gives_data(socket);
+        peers.needs_receivers |= gives_data(socket) && socket.type != transport::SocketType::pub &&
+                                 socket.type != transport::SocketType::xpub;
+        for (std::size_t other = 0; other < sockets.size(); ++other) {
+            if (servers[other] != servers[at] && gives_data(socket) && meet(socket, *sockets[other])) {
+                peers.receivers.push_back(servers[other]);
+                config.devices[servers[other]].peers.senders.push_back(servers[at]);
+            }
+        }
     }
 }
 

@@ -8,13 +8,12 @@
 #include "devices/network/gateway.h"
 #include "devices/network/network.h"
 #include "drivers/channel/channel.h"
-#include "node/config/devices.h"
 #include "transport/channel/gateway_socket.h"
 
 namespace weir::node {
 namespace {
 
-/// The two gateways of a way to put frames into messages.
+/// A way to put frames into messages, with the device types of its sending and receiving gateways.
 struct Protocol {
     std::string_view name;
     const runtime::DeviceType& (*outlet)();
@@ -105,7 +104,7 @@ DeviceConfig& Expansion::add_gateway(std::span<const End> ends, bool sending, co
     while (std::ranges::count(config_.devices, gateway.name, &DeviceConfig::name) != 0) {
         gateway.name += '+';
     }
-    // A socket that several devices share is none of theirs.
+    // A socket that several devices share belongs to the gateway itself.
     port.served_by_gateway = ends.size() == 1;
     gateway.owner = port.served_by_gateway ? first.name : gateway.name;
     const SocketKeys served{port.served_by_gateway ? port.channel : sending ? "out" : "in", keys};
@@ -140,7 +139,7 @@ End Expansion::add_inlet(std::span<const End> receivers, const Value& keys) {
     DeviceConfig& gateway = add_gateway(receivers, false, keys);
     gateway.type = &protocol_of(keys).inlet();
     Value options = std::exchange(gateway.options, Value::map());
-    // A format that a downlink is given is only that of some of its streams.
+    // A downlink's `format` applies to only some of its streams, so it cannot size the pool.
     const bool format_sizes = !keys["format"].is_null() && protocol_of(keys).name == "plain";
     if (!format_sizes && keys["pool"].is_null()) {
         options.set("longest", std::min(protocol_of(keys).usual_longest,
@@ -169,7 +168,7 @@ std::vector<Route> Expansion::finish() {
             device.options.set("channels", device.channels.document);
             continue;
         }
-        // Workers that differ only in their addresses do the same work.
+        // Remove the channel keys, so that workers which differ only in their addresses have equal options.
         for (const Option& option : transport::channel_device_schema()) {
             if (option.name != "allow_from" || device.type->parse_address == nullptr) {
                 device.options.erase(option.name);

@@ -10,7 +10,7 @@ namespace weir::node {
 struct End {
     DeviceIndex device = 0;
     std::uint16_t port = 0;
-    /// It is the device's second input.
+    /// Whether this is the device's second input, such as a trigger's.
     bool side = false;
 };
 
@@ -18,7 +18,7 @@ struct End {
 struct Route {
     End from;
     std::vector<End> to;
-    /// `pattern`, `queue`, `when_full` and `buffer`, as in a link. Its place is the one to blame.
+    /// `pattern`, `queue`, `when_full` and `buffer`, as in a link. Errors point to its place.
     Value keys;
 };
 
@@ -44,7 +44,7 @@ public:
     /// Gives each service its channels, and returns the routes.
     std::vector<Route> finish();
 
-    // What the two kinds of expansion are made of.
+    // add_declared_channels() and add_link() are built from the functions below.
 
     const NodeConfig& config() const { return config_; }
     /// How many devices the user named.
@@ -79,5 +79,21 @@ private:
 /// expand to: links between frame devices, a readout for each incoming gateway, and a discard for each
 /// outgoing one. A document without any is left as it is.
 void flatten_for_replay(Value& document, const std::string& folder);
+
+/// Finds the type of each entry of `devices`. The options are still as the user wrote them.
+std::vector<DeviceConfig> name_devices(const Value& devices, const std::string& folder);
+
+/// Those keys of a device that channel_device_schema() has.
+Value channel_keys_of(const Value& options);
+
+/// Fills `config.topology` from the routes and `config.devices`, and checks the whole graph. Throws
+/// UsageError with the place.
+void make_topology(std::span<const Route> routes, NodeConfig& config);
+
+/// Throws UsageError at the value's place, with the nearest name, when there is no such device.
+DeviceIndex find_device(const Topology& topology, const Value& name);
+
+/// Fills in each device's `peers`, from the addresses of all that carry messages.
+void find_peers(NodeConfig& config);
 
 }  // namespace weir::node

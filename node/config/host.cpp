@@ -1,14 +1,16 @@
 #include "node/config/host.h"
 
 #include <fmt/core.h>
+#include <grp.h>
 
 #include <algorithm>
 #include <bitset>
 #include <fstream>
 
+#include "core/endpoint.h"
+#include "core/options/make_value.h"
 #include "core/options/units.h"
 #include "core/text.h"
-#include "node/config/control_keys.h"
 #include "transport/channel/zeromq/curve_keys.h"
 
 namespace weir::node {
@@ -121,6 +123,36 @@ void check_memory(const NodeConfig& config, ByteCount available) {
 
 }  // namespace
 
+std::optional<gid_t> control_group(const NodeConfig& config) {
+    const Value& name = config.document["control"]["group"];
+    if (name.is_null()) {
+        return std::nullopt;
+    }
+    const group* found = ::getgrnam(name.as_text().c_str());
+    if (found == nullptr) {
+        name.fail("this host has no group " + name.describe());
+    }
+    return found->gr_gid;
+}
+
+std::optional<transport::SocketConfig> remote_control_socket(const NodeConfig& config) {
+    const Value& control = config.document["control"];
+    if (control["listen"].is_null() != control["curve"].is_null()) {
+        control.fail("control from other hosts needs both 'listen' and 'curve'");
+    }
+    if (control["listen"].is_null()) {
+        return std::nullopt;
+    }
+    const Endpoint listen = parse_endpoint(control["listen"]);
+    transport::SocketConfig socket{
+        .channel = "control",
+        .type = transport::SocketType::router,
+        .addresses = {{.binds = true, .name = listen.host.empty() ? "*" : listen.host, .port = listen.port}},
+        .keys = control};
+    transport::zeromq::check_curve(socket);
+    return socket;
+}
+
 Host Host::read(const std::string& root) {
     Host host{.memory = available_memory(root),
               .cpus = read_online(root + "/sys/devices/system/cpu/online"),
@@ -156,8 +188,7 @@ std::vector<unsigned> read_cpu_list(const Value& list) {
     std::bitset<max_cpus> chosen;
     for (const Value& item : list.items()) {
         const auto number = [&item](std::string_view text) {
-            Value value(text);
-            value.set_place(item.place());
+            Value value = placed(text, item.place());
             return value.as_count();
         };
         const std::string text = item.as_text();

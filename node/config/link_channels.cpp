@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/options/make_value.h"
 #include "core/text.h"
 #include "node/config/expansion.h"
 #include "node/config/schema.h"
@@ -47,10 +48,7 @@ Named read_name(const Expansion& expansion, const Value& end, bool sending) {
     const std::size_t dot = text.rfind('.');
     const auto owner = find(std::string_view(text).substr(0, dot));
     if (owner == devices.end() || text.ends_with('.')) {
-        std::vector<std::string_view> names;
-        for (const DeviceConfig& device : devices) {
-            names.push_back(device.declared_name());
-        }
+        const std::vector<std::string_view> names = names_of(devices, &DeviceConfig::declared_name);
         end.fail(fmt::format("unknown device {}{}", end.describe(), suggestion(text, names)));
     }
     const std::string channel = text.substr(dot + 1);
@@ -87,7 +85,7 @@ Side read_side(Expansion& expansion, const Value& ends, bool sending) {
             side.services.push_back(named);
             continue;
         }
-        // The sockets of a second input count on with those of the first.
+        // The sockets of a second input are numbered after those of the first.
         const bool second = !sending && named.channel == device.type->side_input;
         DeviceIndex worker = named.device;
         do {
@@ -166,8 +164,7 @@ private:
 
     /// The keys of a sub-channel on the sending or the receiving side.
     Value socket_keys(bool sending, std::string_view transport, Value address) const {
-        Value keys = Value::map();
-        keys.set_place(link_.place());
+        Value keys = placed(Value::map(), link_.place());
         keys.set("type", sending || pattern_ == "pair" ? pattern_ : pattern_ == "pub" ? "sub" : "pull");
         keys.set("transport", transport);
         keys.set("method", sending ? "connect" : "bind");
@@ -186,9 +183,7 @@ private:
             transport::parse_addresses(endpoint, binds);
             text += (text.empty() ? "" : ",") + endpoint.as_text();
         }
-        Value address(text);
-        address.set_place(endpoints.front().place());
-        return address;
+        return placed(text, endpoints.front().place());
     }
 
     bool acknowledged() const { return !link_.has("protocol") || link_["protocol"].as_text() == "weir"; }

@@ -1,26 +1,43 @@
-#include "node/config/links.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 
+#include "core/options/make_value.h"
 #include "core/options/units.h"
 #include "core/text.h"
+#include "node/config/expansion.h"
 #include "node/config/node_config.h"
 #include "node/config/schema.h"
 
 namespace weir::node {
+namespace {
 
-/// Follows the frames down a topology that has no cycle. Fills in each device's `upstream`, `product` and
-/// `collector`, and runs its type's own checks. Throws UsageError with the place.
-void trace_flow(NodeConfig& config);
+ByteCount largest_slot(const std::vector<runtime::Upstream>& kinds) {
+    return kinds.empty() ? 0 : std::ranges::max(kinds, {}, &runtime::Upstream::slot_size).slot_size;
+}
 
 /// The kinds of frames that a device sends, once the flow is traced.
-std::vector<runtime::Upstream> sent_by(const DeviceConfig& device);
-
-ByteCount largest_slot(const std::vector<runtime::Upstream>& kinds);
-
-namespace {
+std::vector<runtime::Upstream> sent_by(const DeviceConfig& device) {
+    const runtime::Product& product = device.product;
+    if (device.readout || product.kind == runtime::Product::Kind::derived) {
+        runtime::Upstream kind{device.name, device.pool()->format, device.pool()->slot_size};
+        if (device.is_gateway()) {
+            const Value& senders = device.channels.sockets.front().keys["senders"];
+            kind.senders = senders.is_null() ? 1 : std::max<std::uint64_t>(senders.as_count(), 1);
+        }
+        return {kind};
+    }
+    std::vector<runtime::Upstream> kinds = device.upstream;
+    std::erase_if(kinds, [](const runtime::Upstream& kind) { return kind.side; });
+    for (runtime::Upstream& kind : kinds) {
+        kind.format = product.format.value_or(kind.format);
+        kind.packed |= product.kind == runtime::Product::Kind::packed;
+        if (product.kind != runtime::Product::Kind::same) {
+            kind.slot_size = device.collector ? device.collector->pool.slot_size : product.longest;
+        }
+    }
+    return kinds;
+}
 
 void add_once(std::vector<runtime::Upstream>& known, const runtime::Upstream& kind) {
     const auto found = std::ranges::find_if(known, [&](const runtime::Upstream& other) {
@@ -93,34 +110,8 @@ void trace(NodeConfig& config, DeviceIndex index, std::vector<bool>& done) {
     }
 }
 
-}  // namespace
-
-ByteCount largest_slot(const std::vector<runtime::Upstream>& kinds) {
-    return kinds.empty() ? 0 : std::ranges::max(kinds, {}, &runtime::Upstream::slot_size).slot_size;
-}
-
-std::vector<runtime::Upstream> sent_by(const DeviceConfig& device) {
-    const runtime::Product& product = device.product;
-    if (device.readout || product.kind == runtime::Product::Kind::derived) {
-        runtime::Upstream kind{device.name, device.pool()->format, device.pool()->slot_size};
-        if (device.is_gateway()) {
-            const Value& senders = device.channels.sockets.front().keys["senders"];
-            kind.senders = senders.is_null() ? 1 : std::max<std::uint64_t>(senders.as_count(), 1);
-        }
-        return {kind};
-    }
-    std::vector<runtime::Upstream> kinds = device.upstream;
-    std::erase_if(kinds, [](const runtime::Upstream& kind) { return kind.side; });
-    for (runtime::Upstream& kind : kinds) {
-        kind.format = product.format.value_or(kind.format);
-        kind.packed |= product.kind == runtime::Product::Kind::packed;
-        if (product.kind != runtime::Product::Kind::same) {
-            kind.slot_size = device.collector ? device.collector->pool.slot_size : product.longest;
-        }
-    }
-    return kinds;
-}
-
+/// Follows the frames down a topology that has no cycle. Fills in each device's `upstream`, `product` and
+/// `collector`, and runs its type's own checks. Throws UsageError with the place.
 void trace_flow(NodeConfig& config) {
     std::vector<bool> done(config.devices.size());
     for (std::size_t index = 0; index < done.size(); ++index) {
@@ -128,19 +119,8 @@ void trace_flow(NodeConfig& config) {
     }
 }
 
-namespace {
-
 /// A merge by time must see each input's next handle, so branches that meet again need credit to run ahead.
 constexpr std::uint32_t deterministic_queue = 16384;
-
-std::optional<DeviceIndex> look_up(const Topology& topology, std::string_view name) {
-    for (std::size_t i = 0; i < topology.devices.size(); ++i) {
-        if (topology.devices[i].name == name) {
-            return static_cast<DeviceIndex>(i);
-        }
-    }
-    return std::nullopt;
-}
 
 /// For each device that can reach `goal`, the next device on a way there. `goal` leads to itself.
 std::vector<std::optional<DeviceIndex>> ways_to(const Topology& topology, DeviceIndex goal) {
@@ -246,7 +226,7 @@ private:
 
     void check_cycles() const {
         std::vector<std::vector<std::optional<DeviceIndex>>> ways(topology_.devices.size());
-        // From the end, since the last link of a cycle is the likeliest mistake.
+        // Search from the end, because the last link of a cycle is the likeliest mistake.
         for (std::size_t i = topology_.edges.size(); i-- != 0;) {
             const Edge& edge = topology_.edges[i];
             auto& next = ways[edge.from];
@@ -324,7 +304,7 @@ private:
 
     NodeConfig& config_;
     Topology& topology_;
-    /// How many each device has so far.
+    /// The number of lanes that each device has so far.
     std::vector<std::uint16_t> lanes_;
     /// The entry that made each edge.
     std::vector<Value> links_;
@@ -345,14 +325,12 @@ void make_topology(std::span<const Route> routes, NodeConfig& config) {
 }
 
 DeviceIndex find_device(const Topology& topology, const Value& name) {
-    if (const auto device = look_up(topology, name.as_text())) {
-        return *device;
+    const std::vector<std::string_view> names = names_of(topology.devices, &Topology::Device::name);
+    const auto found = std::ranges::find(names, name.as_text());
+    if (found == names.end()) {
+        name.fail(fmt::format("unknown device {}{}", name.describe(), suggestion(name.as_text(), names)));
     }
-    std::vector<std::string_view> names;
-    for (const Topology::Device& device : topology.devices) {
-        names.push_back(device.name);
-    }
-    name.fail(fmt::format("unknown device {}{}", name.describe(), suggestion(name.as_text(), names)));
+    return static_cast<DeviceIndex>(found - names.begin());
 }
 
 }  // namespace weir::node

@@ -10,7 +10,4 @@ void apply_settings(Value& document, const Overrides& overrides);
 /// Applies `--replay` and `--output`. Drivers are replaced unread, so they need not be built in.
 void apply_replay(Value& document, const Overrides& overrides, const std::string& folder);
 
-/// Text as the user typed it after `flag`, which messages then name.
-Value flag_text(std::string_view text, std::string_view flag);
-
 }  // namespace weir::node

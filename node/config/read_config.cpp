@@ -6,16 +6,16 @@
 #include "core/allow_list.h"
 #include "core/checksums.h"
 #include "core/endpoint.h"
+#include "core/options/make_value.h"
+#include "core/options/options.h"
 #include "core/text.h"
 #include "devices/device_types.h"
 #include "drivers/registers/register_board.h"
-#include "node/config/devices.h"
+#include "format/format.h"
+#include "format/presets.h"
 #include "node/config/expansion.h"
-#include "node/config/formats.h"
 #include "node/config/host.h"
-#include "node/config/links.h"
 #include "node/config/node_config.h"
-#include "node/config/peers.h"
 #include "node/config/schema.h"
 
 namespace weir::node {
@@ -55,8 +55,7 @@ Value read_top(const Value& document, const std::string& folder) {
     if (!document.is_map()) {
         document.fail("expected keys such as 'devices' and 'links', but found " + document.describe());
     }
-    Value top = Value::map();
-    top.set_place(document.place());
+    Value top = placed(Value::map(), document.place());
     for (const Value::Entry& entry : document.entries()) {
         if (entry.key.starts_with("x-")) {
             continue;
@@ -243,7 +242,68 @@ monitoring::FailOn read_fail_on(const Value& list) {
     return fail_on;
 }
 
+constexpr std::size_t max_formats = 1024;
+constexpr std::size_t max_chain = 16;
+
+/// `chain` holds the names that are being resolved. Inside `srs: {preset: srs}` the name means the preset.
+Value resolve(const Value& description, const Value& formats, std::vector<std::string> chain) {
+    const Value& base = description.is_map() ? description["preset"] : description;
+    if (!base.is_scalar()) {
+        return description;
+    }
+    const std::string name = base.as_text();
+    const bool in_chain = std::find(chain.begin(), chain.end(), name) != chain.end();
+    if (in_chain || !formats.has(name)) {
+        std::vector<std::string_view> names = format::preset_names();
+        if (std::find(names.begin(), names.end(), name) != names.end()) {
+            return description;
+        }
+        if (in_chain) {
+            base.fail(fmt::format("the format {} starts from itself", in_quotes(name)));
+        }
+        for (const Value::Entry& entry : formats.entries()) {
+            names.push_back(entry.key);
+        }
+        base.fail(fmt::format("unknown format {}{}", in_quotes(name), suggestion(name, names)));
+    }
+    if (chain.size() == max_chain) {
+        base.fail(fmt::format("more than {} formats start from one another, which is the limit", max_chain));
+    }
+
+    chain.push_back(name);
+    const Value start = resolve(formats[name], formats, std::move(chain));
+    Value merged = start;
+    if (!start.is_map()) {
+        merged = Value::map();
+        merged.set("preset", start);
+    }
+    Value changes = description.is_map() ? description : Value::map();
+    changes.erase("preset");
+    changes.set_place(description.place());
+    return format::with_changes(std::move(merged), changes);
+}
+
+/// Checks every entry of the key `formats`, and returns them in canonical form.
+Value check_formats(const Value& formats) {
+    if (formats.entries().size() > max_formats) {
+        formats.fail(fmt::format("there are more than {} formats, which is the limit", max_formats));
+    }
+    Value checked = Value::map();
+    for (const Value::Entry& entry : formats.entries()) {
+        if (entry.value.is_null()) {
+            entry.key_place.fail(fmt::format("the format {} has no description", in_quotes(entry.key)));
+        }
+        const format::Format format = format::Format::parse(resolve(entry.value, formats, {entry.key}));
+        checked.append({entry.key, entry.key_place, format.description()});
+    }
+    return checked;
+}
+
 }  // namespace
+
+Value resolve_format(const Value& description, const Value& formats) {
+    return resolve(description, formats, {});
+}
 
 std::vector<DeviceConfig> name_devices(const Value& devices, const std::string& folder) {
     if (!devices.is_map() || devices.entries().empty()) {
@@ -257,8 +317,7 @@ std::vector<DeviceConfig> name_devices(const Value& devices, const std::string& 
     for (const Value::Entry& entry : devices.entries()) {
         check_name(entry.key, entry.key_place, "device");
         // What is wrong with a device as a whole is reported at its name.
-        Value given = entry.value;
-        given.set_place(entry.key_place);
+        Value given = placed(entry.value, entry.key_place);
         const runtime::DeviceType& named =
             find_type(given, devices::device_types(), "device " + in_quotes(entry.key));
         const runtime::DeviceType& type = named.resolve != nullptr ? named.resolve(given, folder) : named;
@@ -275,8 +334,7 @@ std::vector<DeviceConfig> name_devices(const Value& devices, const std::string& 
 }
 
 Value channel_keys_of(const Value& options) {
-    Value keys = Value::map();
-    keys.set_place(options.place());
+    Value keys = placed(Value::map(), options.place());
     for (const Option& option : transport::channel_device_schema()) {
         if (options.has(option.name)) {
             keys.set(option.name, options[option.name]);

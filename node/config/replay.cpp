@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/options/make_value.h"
 #include "core/text.h"
 #include "devices/device_types.h"
 #include "drivers/drivers.h"
@@ -79,7 +80,7 @@ void check_driver_flags(const Value& driver, std::string_view readout) {
 }
 
 Input read_input(const std::string& text, const std::vector<std::string_view>& readouts) {
-    Input input{.path = flag_text(text, "--replay")};
+    Input input{.path = flag_value("--replay", text)};
     std::string path = text;
     for (const std::string_view readout : readouts) {
         if (text.starts_with(fmt::format("{}=", readout))) {
@@ -100,7 +101,7 @@ Input read_input(const std::string& text, const std::vector<std::string_view>& r
         }
         input.path.fail(fmt::format("cannot read {}: {}", path, cause));
     }
-    input.path = flag_text(whole, "--replay");
+    input.path = flag_value("--replay", whole);
     input.recorded = S_ISDIR(status.st_mode) || recording::is_recording(whole);
     if (input.recorded) {
         const recording::Recording recording({whole});
@@ -233,7 +234,7 @@ bool is_outside_sink(const Value& device, const std::string& folder) {
     return type != nullptr && type->role == Role::sink && !type->records && !type->safe_in_replay;
 }
 
-/// Takes out what acts on the world, and what ties a device to the production host's cores.
+/// Removes outside sinks, `on_close` and registers, and the CPU and NUMA settings of the production host.
 void isolate(Value& device, const std::string& folder) {
     if (is_outside_sink(device, folder)) {
         device = Value::map();
@@ -274,7 +275,7 @@ void redirect_recorders(Value& devices, const std::optional<std::string>& output
         const auto first =
             std::ranges::find(recorders, directory, [](const auto& other) { return other.second; });
         const std::string path = all_alike || output->empty() ? *output : *output + "/" + first->first;
-        devices.find(name)->set("directory", flag_text(path, "--output"));
+        devices.find(name)->set("directory", flag_value("--output", path));
     }
 }
 

@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "node/config/control_keys.h"
+#include "node/config/host.h"
 
 namespace weir::node {
 

@@ -12,6 +12,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/options/make_value.h"
 #include "node/config/overrides.h"
 #include "recording/paths.h"
 
@@ -168,7 +169,7 @@ std::optional<std::uint64_t> read_run_number(const std::optional<std::string>& t
     if (!text) {
         return std::nullopt;
     }
-    const Value number = flag_text(*text, "--run");
+    const Value number = flag_value("--run", *text);
     if (number.as_count() > UINT32_MAX) {
         number.fail("a run number is at most 4294967295");
     }

@@ -36,8 +36,8 @@ void run(std::string_view bytes) {
         return require(!header_fault(frames[0].bytes()).empty(), "a refusal has a cause");
     }
     const ByteView body = frames[0].bytes().subspan(sizeof(WireHeader));
-    if (const auto card = read_card(body)) {
-        require(read_card(text_bytes(write_card(*card))) == card, "a card is read as it was written");
+    if (const auto card = read_hello(body)) {
+        require(read_hello(text_bytes(write_hello(*card))) == card, "a card is read as it was written");
     }
     if (Presence presence; read_presence(body, presence)) {
         require(bytes_text(body).starts_with(write_presence(presence)),
@@ -50,7 +50,7 @@ Seeds seeds() {
     const auto frame = [](WireKind kind, const std::string& body) {
         return piece(wire_frame({.kind = kind, .source = 1}, body));
     };
-    return {frame(WireKind::route, write_card({SocketType::pull, 1s, {2, 3}})),
+    return {frame(WireKind::route, write_hello({SocketType::pull, 1s, {2, 3}})),
             frame(WireKind::beat, write_presence({.name = "a", .group = "b", .advert = "c"})),
             frame(WireKind::data, raw(1U, 'h', 2U, 1U, 'p', UINT32_MAX)) + piece("attached")};
 }

@@ -93,7 +93,7 @@ struct HandPeer {
         header.kind = kind;
         send(protocol::wire_frame(header, body));
     }
-    void hello() { say(WireKind::hello, protocol::write_card({push, 10min})); }
+    void hello() { say(WireKind::hello, protocol::write_hello({push, 10min})); }
     void beat() { say(WireKind::beat, protocol::write_presence({.name = "hand"})); }
     void data(const std::string& head) {
         protocol::BatchWriter batch;

@@ -1,9 +1,8 @@
 // Subjects, last values, a device's own messages and message files.
 
 #include "support/channel_rig.h"
-#include "transport/channel/last_value_cache.h"
 #include "transport/channel/message_file.h"
-#include "transport/channel/subject.h"
+#include "transport/channel/subscriptions.h"
 
 namespace weir::test {
 namespace {

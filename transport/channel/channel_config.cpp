@@ -8,6 +8,7 @@
 #include "core/allow_list.h"
 #include "core/counters.h"
 #include "core/error.h"
+#include "core/options/make_value.h"
 #include "core/text.h"
 #include "transport/channel/zeromq/curve_keys.h"
 
@@ -17,11 +18,6 @@ namespace {
 constexpr std::size_t longest_channel_name = 100;
 /// ZMTP's limit.
 constexpr std::size_t longest_identity = 255;
-
-Value placed(Value value, const Place& place) {
-    value.set_place(place);
-    return value;
-}
 
 /// "sndBufSize" gives "snd_buf_size".
 std::string snake_case(std::string_view key) {

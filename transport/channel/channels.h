@@ -1,10 +1,17 @@
 #pragma once
 
+#include <atomic>
+#include <thread>
+
+#include "core/containers.h"
+#include "core/fd.h"
 #include "core/waiter.h"
 #include "transport/channel/channel_config.h"
 #include "transport/channel/socket.h"
 
 namespace weir::transport {
+
+class SubChannel;
 
 /// The result of a send or a receive.
 struct Transfer {
@@ -53,7 +60,7 @@ public:
     /// Error after `init_timeout`.
     bool connect();
 
-    const ChannelsConfig& config() const;
+    const ChannelsConfig& config() const { return config_; }
     /// Throws Error that names the channel or the index, and the ones that there are.
     SocketId find(std::string_view channel, std::size_t index = 0) const;
     /// The number of sub-channels, or 0 if there is no such channel.
@@ -82,7 +89,7 @@ public:
 
     /// Makes each call that waits, or would have to, return `interrupted` until resume().
     void interrupt();
-    void resume();
+    void resume() { interrupted_.store(false); }
 
     // For an owner with a loop of its own, which calls with a timeout of 0 and waits on Host::waiter itself.
 
@@ -95,11 +102,53 @@ public:
     /// Whether closing now would lose nothing that was sent.
     bool flushed() const;
     /// Makes the destructor close the sockets without waiting for flushed().
-    void give_up();
+    void give_up() { given_up_ = true; }
 
 private:
-    class State;
-    std::unique_ptr<State> state_;
+    SubChannel& at(SocketId id) const;
+    Instant arm_sockets(std::span<const PollItem> items);
+    Instant service_deadline() const;
+    void linger();
+    void enter(ChannelState state) const;
+    SocketFactory& factory(Transport transport);
+    void open();
+    bool connect(SubChannel& sub) const;
+    void stirred(SocketId id);
+    void pulse(Instant time);
+    void sleep(std::span<const PollItem> items, Instant end);
+    template <class Attempt>
+    Transfer::Status wait(std::span<const PollItem> items, Timeout timeout, const Attempt& attempt);
+    template <class Attempt>
+    Transfer::Status wait_as_guest(Timeout timeout, const Attempt& attempt) const;
+
+    ChannelsConfig config_;
+    Host host_;
+    Bell bell_;
+    std::unique_ptr<SocketFactory> shmem_;
+    std::unique_ptr<SocketFactory> zeromq_;
+    std::vector<std::unique_ptr<SubChannel>> subs_;
+    std::vector<Waiter::Watch> watches_;
+
+    std::atomic<bool> interrupted_{false};
+    std::atomic<std::thread::id> owner_{std::this_thread::get_id()};
+
+    std::vector<SocketId> unresolved_;
+    Instant connecting_since_ = never;
+    Instant connect_due_ = never;
+    bool given_up_ = false;
+    Instant service_due_{};
+    Instant pulse_due_{};
+    Queue<std::pair<SocketId, SocketEvent>> events_;
+    bool in_event_ = false;
+    bool in_pulse_ = false;
+    bool sleeping_ = false;
+    Spinner spinner_;
+    std::vector<Socket::Readiness> wanted_;
+
+    /// For each socket, the number of its last turn in drain().
+    std::vector<std::uint64_t> served_;
+    std::uint64_t turns_ = 0;
+    Message spare_;
 };
 
 }  // namespace weir::transport

@@ -2,14 +2,12 @@
 
 #include <fmt/core.h>
 
+#include "core/options/make_value.h"
+
 namespace weir::transport {
 
 Value GatewaySocket::describe(const std::string& device, std::size_t index, Value device_keys) {
-    Value description;
-    description.set("device", device);
-    description.set("index", index);
-    description.set("keys", std::move(device_keys));
-    return description;
+    return map_of({{"device", device}, {"index", index}, {"keys", std::move(device_keys)}});
 }
 
 ChannelsConfig GatewaySocket::read(const Value& description) {

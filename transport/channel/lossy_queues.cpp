@@ -78,7 +78,7 @@ public:
 
     Sent try_send(const Message& message) override {
         if (counters().peers.get() == 0) {
-            // One may have come since the last look.
+            // A peer may have connected since the last poll.
             poll();
         }
         const Sent sent = pass_on() ? inner().try_send(message) : Sent::again;
@@ -156,7 +156,7 @@ public:
         return {.readable = !empty()};
     }
 
-    // It takes messages in whatever its owner waits for, or the sender's queue would fill in its place.
+    // The queue always wakes for input. Otherwise the sender's queue would fill instead of this one.
     bool prepare_to_sleep(Readiness wanted) override {
         return (!wanted.readable || empty()) && inner().prepare_to_sleep({.readable = true});
     }

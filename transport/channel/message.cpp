@@ -1,8 +1,5 @@
 #include "transport/channel/message.h"
 
-#include <algorithm>
-#include <memory>
-
 #include "core/copy.h"
 
 namespace weir::transport {

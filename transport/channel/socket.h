@@ -52,6 +52,23 @@ struct SocketContext {
     ChannelCounters& counters;
     /// The handler must not call the socket.
     std::function<void(const SocketEvent&)> on_event;
+
+    /// Reports an event, if there is a handler.
+    void tell(SocketEvent::Kind kind, std::string_view peer, std::string_view text = {}) const {
+        if (on_event) {
+            on_event({kind, std::string(peer), std::string(text)});
+        }
+    }
+
+    void count_refusal(std::string_view peer, std::string_view cause) const {
+        counters.refused.add();
+        tell(SocketEvent::Kind::error, peer, "turned a peer away: " + std::string(cause));
+    }
+
+    void count_malformed(std::string_view peer, std::string_view cause) const {
+        counters.malformed.add();
+        tell(SocketEvent::Kind::error, peer, "dropped a message: " + std::string(cause));
+    }
 };
 
 /// One end of a channel, on one transport. No call blocks, and one thread uses it at a time.
@@ -85,11 +102,11 @@ public:
     virtual bool try_receive(Message& message) = 0;
 
     /// For sub: ZeroMQ's prefix subscriptions, which are restored after a reconnect. A new socket has none.
-    virtual void subscribe(std::string_view prefix) = 0;
-    virtual void unsubscribe(std::string_view prefix) = 0;
+    virtual void subscribe(std::string_view /*prefix*/) {}
+    virtual void unsubscribe(std::string_view /*prefix*/) {}
     /// For xpub: sends only to the peer whose subscription try_receive() gave last. An xpub gives every
     /// subscription, repeated ones too.
-    virtual Sent try_send_to_newcomer(const Message& message) = 0;
+    virtual Sent try_send_to_newcomer(const Message& /*message*/) { return Sent::refused; }
 
     /// Does the housekeeping, which may take system calls: peers that come and go, completions, events.
     /// Call it after each wait, and every millisecond or so while busy.

@@ -8,6 +8,7 @@
 #include "core/allow_list.h"
 #include "core/endpoint.h"
 #include "core/error.h"
+#include "core/options/make_value.h"
 #include "core/text.h"
 #include "transport/channel/channel_config.h"
 
@@ -90,8 +91,9 @@ std::vector<std::string_view> split_addresses(std::string_view text) {
 }
 
 void read_host_and_port(ChannelAddress& address, std::string_view text, const Value& place) {
-    Value rest(text.ends_with(":*") ? std::string(text.substr(0, text.size() - 1)) + "0" : std::string(text));
-    rest.set_place(place.place());
+    Value rest =
+        placed(text.ends_with(":*") ? std::string(text.substr(0, text.size() - 1)) + "0" : std::string(text),
+               place.place());
     const Endpoint endpoint = parse_endpoint(rest);
     address.name = text.starts_with("*:") ? "*" : endpoint.host.empty() ? "127.0.0.1" : endpoint.host;
     address.port = endpoint.port;

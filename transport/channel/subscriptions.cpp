@@ -1,9 +1,9 @@
+#include "transport/channel/subscriptions.h"
+
 #include <algorithm>
 
 #include "core/containers.h"
-#include "transport/channel/last_value_cache.h"
 #include "transport/channel/socket.h"
-#include "transport/channel/subject.h"
 
 namespace weir::transport {
 namespace {
@@ -105,7 +105,7 @@ public:
         : SocketLayer(std::move(inner)), cache_({.depth = depth}) {}
 
     Sent try_send(const Message& message) override {
-        // Newcomers first, so that none gets an old value after a new one.
+        // New subscribers are served first, so that none gets an old value after a new one.
         const Sent sent = serve_newcomers() ? inner().try_send(message) : Sent::again;
         if (sent == Sent::done) {
             cache_.put(message);
@@ -162,7 +162,87 @@ private:
     Message subscription_;
 };
 
+constexpr std::string_view all_below = "/...";
+constexpr std::string_view any_level = "/*";
+
+/// Cuts off the first level, with the slash before it.
+std::string_view take_level(std::string_view& text) {
+    const std::string_view level = text.substr(0, text.find('/', 1));
+    text.remove_prefix(level.size());
+    return level;
+}
+
+std::string_view subject_of(const Message& message) {
+    return message.parts.size() > 1 ? message.parts.front().text() : std::string_view();
+}
+
+ByteCount footprint(const Message& message) {
+    constexpr ByteCount overhead = 96;
+    return message.bytes() + subject_of(message).size() + overhead * (message.parts.size() + 1);
+}
+
 }  // namespace
+
+void LastValueCache::put(const Message& message) {
+    Message copy{.publication = message.publication};
+    for (const Part& part : message.parts) {
+        copy.parts.push_back(Part::copy_of(part.bytes()));
+    }
+    const auto added = messages_.insert(messages_.end(), std::move(copy));
+    const std::string_view subject = subject_of(*added);
+    auto& kept = subjects_[std::string(subject)];
+    kept.push_back(added);
+    bytes_ += footprint(*added);
+    // A message too large for the cache evicts only the values of its own subject, which it has made stale.
+    const std::size_t depth = footprint(*added) > limits_.bytes ? 0 : limits_.depth;
+    for (std::size_t size = kept.size(); size > depth; --size) {
+        forget_oldest_of(subject);
+    }
+    while (bytes_ > limits_.bytes || subjects_.size() > limits_.subjects) {
+        forget_oldest_of(subject_of(messages_.front()));
+    }
+}
+
+const Message* LastValueCache::find(std::string_view subject) const {
+    const auto found = subjects_.find(subject);
+    return found == subjects_.end() ? nullptr : &*found->second.back();
+}
+
+void LastValueCache::forget_oldest_of(std::string_view subject) {
+    const auto found = subjects_.find(subject);
+    bytes_ -= footprint(*found->second.front());
+    messages_.erase(found->second.front());
+    found->second.pop_front();
+    if (found->second.empty()) {
+        subjects_.erase(found);
+    }
+}
+
+bool subject_matches(std::string_view pattern, std::string_view subject) {
+    if (!pattern.starts_with('/')) {
+        return subject.starts_with(pattern);
+    }
+    while (!pattern.empty() && subject.starts_with('/')) {
+        if (pattern == all_below) {
+            return true;
+        }
+        const std::string_view wanted = take_level(pattern);
+        if (take_level(subject) != wanted && wanted != any_level) {
+            return false;
+        }
+    }
+    return pattern.empty() && subject.empty();
+}
+
+std::string_view subject_prefix(std::string_view pattern) {
+    for (std::string_view rest = pattern; rest.starts_with('/');) {
+        const std::size_t through_slash = pattern.size() - rest.size() + 1;
+        if (rest == all_below || take_level(rest) == any_level) {
+            return pattern.substr(0, through_slash);
+        }
+    }
+    return pattern;
+}
 
 std::unique_ptr<Socket> with_history(std::unique_ptr<Socket> inner, std::size_t depth) {
     return std::make_unique<History>(std::move(inner), depth);

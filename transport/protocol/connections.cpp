@@ -7,7 +7,11 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/log.h"
+#include "core/options/units.h"
+#include "core/text.h"
 #include "transport/channel/zeromq/zap_authenticator.h"
+#include "transport/protocol/wire.h"
 
 namespace weir::transport::protocol {
 namespace {
@@ -29,21 +33,76 @@ Duration longest_silence(Duration heartbeat) {
     return heartbeat * 11 / 4;
 }
 
-class ReceivedFrame final : public PartOwner {
-public:
-    static Part adopt(zmq::message_t& frame) {
-        auto* owner = new ReceivedFrame;
-        owner->frame_.move(frame);
-        return Part(zeromq::frame_bytes(owner->frame_), owner);
+/// A connection with this many wire messages waiting is dropped.
+constexpr int longest_send_queue = 1 << 18;
+constexpr int longest_receive_queue = 128;
+
+/// Every option of every socket.
+void set_up(zeromq::ZmqHandle& socket, const SocketConfig& config, bool binds) {
+    socket.set(zmq::sockopt::sndhwm, longest_send_queue);
+    socket.set(zmq::sockopt::rcvhwm, longest_receive_queue);
+    // Above this size libzmq closes the connection. Below it, we can report an oversized message ourselves.
+    const ByteCount cap = 2 * std::clamp(config.max_message_size, 8 * gib, 1024 * gib);
+    socket.set(zmq::sockopt::maxmsgsize, static_cast<std::int64_t>(cap));
+    // Without a domain libzmq takes any garbage for ZMTP 1.0.
+    socket.set(zmq::sockopt::zap_domain, "plain");
+    set_kernel_buffers(socket, config);
+    if (binds) {
+        socket.set(zmq::sockopt::router_mandatory, 1);
+        socket.set(zmq::sockopt::backlog, 1024);
+    } else {
+        socket.set(zmq::sockopt::reconnect_ivl, 40);
+        socket.set(zmq::sockopt::reconnect_ivl_max, 250);
+        // The kernel backs off between retries, and would be slow to notice that a partition has ended.
+        socket.set(zmq::sockopt::connect_timeout, 1000);
     }
+}
 
-private:
-    void released() override { delete this; }
-
-    zmq::message_t frame_;
-};
+constexpr std::size_t most_lines_a_minute = 20;
 
 }  // namespace
+
+void RejectionLog::refused(std::string_view peer, std::string_view cause, std::uint64_t endpoint) {
+    if (refused_.size() == most_endpoints) {
+        refused_.clear();
+    }
+    if (endpoint == 0 || refused_.insert(endpoint).second) {
+        context_.counters.refused.add();
+        tell(peer, fmt::format("turned a peer away: {}", cause));
+    }
+}
+
+void RejectionLog::malformed(std::string_view peer, std::string_view cause) {
+    context_.counters.malformed.add();
+    tell(peer, fmt::format("dropped a message: {}", cause));
+}
+
+void RejectionLog::oversized(std::string_view peer) {
+    context_.counters.oversized.add();
+    tell(peer, fmt::format("dropped a message: it is larger than max_message_size, {}",
+                           size_text(context_.config.max_message_size)));
+}
+
+void RejectionLog::tell(std::string_view peer, const std::string& text) {
+    if (now() >= forget_at_) {
+        logged_.clear();
+        forget_at_ = now() + 1min;
+    }
+    const std::string line = fmt::format("{}: {} ({})", context_.config.name(), text, in_quotes(peer));
+    if (logged_.size() < most_lines_a_minute && logged_.insert(line).second) {
+        log_line(LogLevel::warning, line);
+    }
+    context_.tell(SocketEvent::Kind::error, peer, text);
+}
+
+LineEnd::LineEnd(const zeromq::ZmqContext& zmq, const SocketConfig& config, bool binds, WatchSet& watched,
+                 WatchSet::Handler on_socket, WatchSet::Handler on_monitor)
+    : handle(zmq, binds ? ZMQ_ROUTER : ZMQ_DEALER),
+      monitor(zmq, handle),
+      socket_watch_(watched, handle.fd(), std::move(on_socket)),
+      monitor_watch_(watched, monitor.fd(), std::move(on_monitor)) {
+    set_up(handle, config, binds);
+}
 
 std::uint64_t random_id() {
     std::uint64_t id = 0;
@@ -67,10 +126,10 @@ Connections::Connections(const zeromq::ZmqContext& zmq, const SocketContext& con
       listener_(listener),
       rejections_(context),
       id_(id),
-      card_{.type = type, .heartbeat = heartbeat_of(config_)},
+      hello_{.type = type, .heartbeat = heartbeat_of(config_)},
       curve_(zeromq::read_curve_keys(config_)),
       failover_(!config_.keys["failover"].is_null() && config_.keys["failover"].as_flag()),
-      wait_(failover_ ? std::max<Duration>(3 * card_.heartbeat, 1s) : dial_patience) {
+      wait_(failover_ ? std::max<Duration>(3 * hello_.heartbeat, 1s) : dial_patience) {
     if (std::ranges::any_of(config_.addresses, &ChannelAddress::binds)) {
         lines_.emplace_back();
         first_dial_ = 1;
@@ -158,7 +217,7 @@ void Connections::redial(std::size_t index) {
 }
 
 void Connections::set_heartbeat(Duration heartbeat) {
-    if (std::exchange(card_.heartbeat, heartbeat) != heartbeat) {
+    if (std::exchange(hello_.heartbeat, heartbeat) != heartbeat) {
         beat_at_ = now();
         due_ = std::min(due_, beat_at_);
     }
@@ -184,7 +243,7 @@ void Connections::send(Connection& to, const WireHeader& header, std::string_vie
 }
 
 void Connections::greet(Connection& connection) {
-    send(connection, {.source = id_}, write_card(card_));
+    send(connection, {.source = id_}, write_hello(hello_));
 }
 
 void Connections::stir(std::size_t index) {
@@ -210,8 +269,8 @@ void Connections::follow(std::size_t index) {
     Line& line = lines_[index];
     stir(index);
     bool hung_up = false;
-    line.end->monitor.poll([&](ZmqMonitor::Event news, std::string_view address) {
-        if (news == ZmqMonitor::Event::refused) {
+    line.end->monitor.poll([&](ZmqMonitor::Event event, std::string_view address) {
+        if (event == ZmqMonitor::Event::refused) {
             rejections_.refused(address,
                                 "its handshake failed: it has a wrong key or another protocol, or "
                                 "'allow_from' lacks the host that connects");
@@ -219,9 +278,9 @@ void Connections::follow(std::size_t index) {
         if (!line.dial) {
             return;
         }
-        if (news == ZmqMonitor::Event::joined && line.connections.empty()) {
+        if (event == ZmqMonitor::Event::joined && line.connections.empty()) {
             greet(add(index, {}));
-        } else if (news == ZmqMonitor::Event::left) {
+        } else if (event == ZmqMonitor::Event::left) {
             hung_up = true;
         } else if (failover_ && line.connections.empty()) {
             redial_by(line, now() + failover_delay);
@@ -239,7 +298,7 @@ void Connections::follow(std::size_t index) {
 
 Connection& Connections::add(std::size_t index, std::string_view route) {
     Connection& connection = lines_[index].connections[std::string(route)];
-    connection.card.heartbeat = strangers_heartbeat;
+    connection.hello.heartbeat = strangers_heartbeat;
     connection.address = lines_[index].address;
     connection.place = lines_[index].place;
     connection.line_ = index;
@@ -285,7 +344,9 @@ bool Connections::receive(std::size_t index) {
     }
     for (bool more = true; more;) {
         more = frame.more();
-        frames_.push_back(ReceivedFrame::adopt(frame));
+        auto* owner = new zeromq::ReceivedFrame;
+        owner->frame.move(frame);
+        frames_.emplace_back(zeromq::frame_bytes(owner->frame), owner);
         more = more && socket.receive(frame);
     }
     from.heard_ = now();
@@ -337,19 +398,19 @@ void Connections::handle(Connection& from) {
     if (kind != WireKind::hello && kind != WireKind::route) {
         return listener_.take(from, *header, frames_);
     }
-    const std::optional<HelloBody> card = read_card(first.subspan(sizeof(WireHeader)));
-    if (!card || (is_routing ? !card->type || card->path.empty() : !card->path.empty())) {
+    const std::optional<HelloBody> hello = read_hello(first.subspan(sizeof(WireHeader)));
+    if (!hello || (is_routing ? !hello->type || hello->path.empty() : !hello->path.empty())) {
         rejections_.malformed(from.address, "its greeting or route is damaged");
     } else if (is_routing) {
-        listener_.routed(from, header->source, &*card);
+        listener_.routed(from, header->source, &*hello);
     } else {
-        meet(from, header->source, *card);
+        meet(from, header->source, *hello);
     }
 }
 
-void Connections::meet(Connection& from, std::uint64_t id, const HelloBody& card) {
-    from.card.heartbeat = card.heartbeat;
-    due_ = std::min(due_, from.heard_ + card.heartbeat / 2);
+void Connections::meet(Connection& from, std::uint64_t id, const HelloBody& hello) {
+    from.hello.heartbeat = hello.heartbeat;
+    due_ = std::min(due_, from.heard_ + hello.heartbeat / 2);
     if (from.id != 0 || from.closed_) {
         return;
     }
@@ -357,19 +418,20 @@ void Connections::meet(Connection& from, std::uint64_t id, const HelloBody& card
         // Greet even a peer of the wrong type, so that it can report the mismatch.
         greet(from);
     }
-    if (card.type && card_.type && !are_partners(*card.type, *card_.type)) {
+    if (hello.type && hello_.type && !are_partners(*hello.type, *hello_.type)) {
         return refuse(
             from,
-            fmt::format("its type, {}, is no partner for {}", to_text(*card.type), to_text(*card_.type)), id);
+            fmt::format("its type, {}, is no partner for {}", to_text(*hello.type), to_text(*hello_.type)),
+            id);
     }
     from.id = id;
-    from.card = card;
+    from.hello = hello;
     listener_.met(from);
 }
 
 void Connections::refuse(Connection& connection, std::string_view cause, std::uint64_t id) {
     connection.refused_ = true;
-    connection.card.heartbeat = strangers_heartbeat;
+    connection.hello.heartbeat = strangers_heartbeat;
     rejections_.refused(connection.address, cause, id);
 }
 
@@ -420,7 +482,7 @@ bool Connections::tend() {
     const Duration stood_still = time - due_;
     const bool beats = time >= beat_at_;
     if (beats) {
-        beat_at_ = time + card_.heartbeat - std::min(time - beat_at_, card_.heartbeat / 2);
+        beat_at_ = time + hello_.heartbeat - std::min(time - beat_at_, hello_.heartbeat / 2);
     }
     due_ = beat_at_;
     for (std::size_t i = 0; i < lines_.size(); ++i) {
@@ -443,7 +505,7 @@ bool Connections::tend() {
 }
 
 void Connections::tend(Connection& connection, Instant time, Duration stood_still) {
-    const Duration limit = longest_silence(connection.card.heartbeat);
+    const Duration limit = longest_silence(connection.hello.heartbeat);
     connection.heard_ = std::min(time, connection.heard_ + stood_still);
     if (time >= connection.heard_ + limit) {
         // On a slow link, its heartbeats may be queued behind a large message.
@@ -454,7 +516,7 @@ void Connections::tend(Connection& connection, Instant time, Duration stood_stil
         suspect(connection);
     } else {
         // We detect our own suspension only by waking late, so no sleep may be long.
-        due_ = std::min({due_, connection.heard_ + limit, time + connection.card.heartbeat / 2});
+        due_ = std::min({due_, connection.heard_ + limit, time + connection.hello.heartbeat / 2});
     }
 }
 

@@ -2,16 +2,53 @@
 
 #include <list>
 #include <map>
+#include <set>
 
 #include "core/containers.h"
+#include "transport/channel/socket.h"
+#include "transport/channel/socket_config.h"
+#include "transport/channel/watch_set.h"
 #include "transport/channel/zeromq/addresses.h"
 #include "transport/channel/zeromq/curve_keys.h"
 #include "transport/channel/zeromq/monitor.h"
-#include "transport/protocol/line.h"
-#include "transport/protocol/rejection_log.h"
 #include "transport/protocol/wire.h"
 
 namespace weir::transport::protocol {
+
+/// Counts and reports the peers that a socket refuses and the messages that it drops.
+class RejectionLog {
+public:
+    explicit RejectionLog(SocketContext context) : context_(std::move(context)) {}
+
+    /// A non-zero `endpoint` is counted once, however often it retries.
+    void refused(std::string_view peer, std::string_view cause, std::uint64_t endpoint = 0);
+    void malformed(std::string_view peer, std::string_view cause);
+    void oversized(std::string_view peer);
+
+private:
+    void tell(std::string_view peer, const std::string& text);
+
+    SocketContext context_;
+    std::set<std::uint64_t> refused_;
+    /// The lines of the last minute, which are not logged again.
+    std::set<std::string> logged_;
+    Instant forget_at_{};
+};
+
+/// A libzmq socket that is set up for `protocol: weir`: a ROUTER that binds, or a DEALER that connects.
+class LineEnd {
+public:
+    /// `watched` outlives it, and runs `on_socket` or `on_monitor` when that descriptor is readable.
+    LineEnd(const zeromq::ZmqContext& zmq, const SocketConfig& config, bool binds, WatchSet& watched,
+            WatchSet::Handler on_socket, WatchSet::Handler on_monitor);
+
+    zeromq::ZmqHandle handle;
+    zeromq::ZmqMonitor monitor;
+
+private:
+    WatchSet::Watch socket_watch_;
+    WatchSet::Watch monitor_watch_;
+};
 
 /// An unpredictable id that is never 0.
 std::uint64_t random_id();
@@ -22,14 +59,14 @@ Duration heartbeat_of(const SocketConfig& config);
 struct Connection {
     /// 0 until its `hello` has arrived.
     std::uint64_t id = 0;
-    HelloBody card;
+    HelloBody hello;
     std::string address;
     /// The index in SocketConfig::addresses of the address that we connected to, or SIZE_MAX.
     std::size_t place = SIZE_MAX;
     /// The number of endpoints reachable through it. The listener maintains this, and `failover` reads it.
     std::size_t endpoints = 0;
 
-    bool is_proxy() const { return !card.type; }
+    bool is_proxy() const { return !hello.type; }
 
 private:
     friend class Connections;
@@ -57,8 +94,8 @@ public:
         /// The Connection stays at the same address until lost().
         virtual void met(Connection& connection) = 0;
         virtual void lost(Connection& connection) = 0;
-        /// A proxy sent `route`, or `gone` if `card` is null.
-        virtual void routed(Connection& proxy, std::uint64_t endpoint, const HelloBody* card) = 0;
+        /// A proxy sent `route`, or `gone` if `hello` is null.
+        virtual void routed(Connection& proxy, std::uint64_t endpoint, const HelloBody* hello) = 0;
         /// An end-to-end message arrived. The first frame begins with the header.
         virtual void take(Connection& from, const WireHeader& header, std::span<const Part> frames) = 0;
     };
@@ -112,7 +149,7 @@ private:
     Connection& add(std::size_t index, std::string_view route);
     void inspect(Connection& connection, zmq::message_t& frame);
     void handle(Connection& from);
-    void meet(Connection& from, std::uint64_t id, const HelloBody& card);
+    void meet(Connection& from, std::uint64_t id, const HelloBody& hello);
     void refuse(Connection& connection, std::string_view cause, std::uint64_t id = 0);
     void greet(Connection& connection);
     void suspect(Connection& connection);
@@ -127,7 +164,7 @@ private:
     Listener& listener_;
     RejectionLog rejections_;
     std::uint64_t id_;
-    HelloBody card_;
+    HelloBody hello_;
     std::optional<zeromq::CurveKeys> curve_;
     bool failover_;
     /// How long a line may be without a usable connection before it redials.

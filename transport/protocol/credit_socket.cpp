@@ -53,20 +53,21 @@ void CreditSocket::take_event() {
     }
 }
 
-void CreditSocket::take(Partner& from, SessionEndpoint::Event& news) {
-    const auto head = news.head.size() == sizeof(TaggedHead) ? load<TaggedHead>(text_bytes(news.head).data())
-                                                             : TaggedHead();
+void CreditSocket::take(Partner& from, SessionEndpoint::Event& event) {
+    const auto head = event.head.size() == sizeof(TaggedHead)
+                          ? load<TaggedHead>(text_bytes(event.head).data())
+                          : TaggedHead();
     const auto tag = static_cast<Tag>(head.tag);
-    std::vector<Part>& parts = news.message.parts;
-    const bool is_empty = parts.empty() && !news.oversized;
+    std::vector<Part>& parts = event.message.parts;
+    const bool is_empty = parts.empty() && !event.oversized;
     if (head.tag == 0 ||
         (tag == Tag::message && (is_empty || from.held >= queue_limit(config_.rcv_buf_size)))) {
         count_malformed(from, "it is damaged, or beyond its sender's credit");
         endpoint_.reset(from.peer->id);
     } else if (tag != Tag::message) {
         from.open -= tag == Tag::credit ? std::min(from.open, std::uint64_t{head.number}) : 0;
-        hear(from, tag, head.number, news.message);
-    } else if (++from.held; !news.oversized && admit(from, head.number, parts)) {
+        hear(from, tag, head.number, event.message);
+    } else if (++from.held; !event.oversized && admit(from, head.number, parts)) {
         inbox_.push_back({from.peer->id, from.peer->endpoint, std::move(parts)});
     } else {
         ++from.owed;

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "core/containers.h"
-#include "transport/protocol/flush_timer.h"
+#include "transport/protocol/session_endpoint.h"
 
 namespace weir::transport::protocol {
 
@@ -17,9 +17,6 @@ public:
     void bind() override { endpoint_.bind(); }
     bool connect() override { return endpoint_.connect(); }
     bool try_receive(Message& message) override;
-    void subscribe(std::string_view /*prefix*/) override {}
-    void unsubscribe(std::string_view /*prefix*/) override {}
-    Sent try_send_to_newcomer(const Message& /*message*/) override { return Sent::refused; }
     Readiness poll() override;
     bool prepare_to_sleep(Readiness wanted) override;
     int fd() const override { return endpoint_.fd(); }
@@ -50,7 +47,7 @@ protected:
     };
 
     virtual void joined(Partner& /*partner*/) {}
-    virtual void parted(Partner& /*partner*/, DisconnectReason /*parting*/) {}
+    virtual void parted(Partner& /*partner*/, DisconnectReason /*reason*/) {}
     /// Returns whether to queue a message for the application. It may modify the message.
     virtual bool admit(Partner& /*from*/, std::uint64_t /*serial*/, std::vector<Part>& /*parts*/) {
         return true;
@@ -88,7 +85,7 @@ protected:
     Queue<Arrival> inbox_;
 
 private:
-    void take(Partner& from, SessionEndpoint::Event& news);
+    void take(Partner& from, SessionEndpoint::Event& event);
     void give_credit(Partner& partner);
 
     std::function<void(const SocketEvent&)> on_event_;
@@ -96,12 +93,5 @@ private:
     FlushTimer batch_;
     std::uint64_t turns_ = 0;
 };
-
-/// pair, dealer, router and mux.
-std::unique_ptr<Socket> make_routing_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);
-/// req and rep.
-std::unique_ptr<Socket> make_request_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);
-/// pub, xpub, sub and xsub.
-std::unique_ptr<Socket> make_stream_socket(const zeromq::ZmqContext& zmq, const SocketContext& context);
 
 }  // namespace weir::transport::protocol

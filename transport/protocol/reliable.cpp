@@ -11,7 +11,7 @@ namespace weir::transport {
 namespace {
 
 using Token = ReliableSender::Token;
-using NewsKind = SessionEndpoint::Event::Kind;
+using EventKind = SessionEndpoint::Event::Kind;
 
 /// The ticket is not sent. It is the message's position in the session, from 0.
 struct [[gnu::packed]] DataHead {
@@ -49,14 +49,11 @@ constexpr std::uint32_t as_limit(std::uint32_t size) {
     return size == 0 ? UINT32_MAX : size;
 }
 
-void reject(SessionEndpoint& mesh, const SocketContext& context, const SessionEndpoint::Peer& peer,
-            std::string cause) {
+void reject(SessionEndpoint& endpoint, const SocketContext& context, const SessionEndpoint::Peer& peer,
+            std::string_view cause) {
     context.counters.malformed.add();
-    if (context.on_event) {
-        context.on_event(
-            {.kind = SocketEvent::Kind::error, .peer = peer.presence.name, .text = std::move(cause)});
-    }
-    mesh.reset(peer.id);
+    context.tell(SocketEvent::Kind::error, peer.presence.name, cause);
+    endpoint.reset(peer.id);
 }
 
 /// The messages of one session that have not been acknowledged.
@@ -178,11 +175,11 @@ public:
         }
         unsigned taken = 0;
         for (; taken < burst && endpoint_.next(event_); ++taken) {
-            if (event_.kind == NewsKind::joined) {
+            if (event_.kind == EventKind::joined) {
                 join(*event_.peer);
-            } else if (event_.kind == NewsKind::parted) {
+            } else if (event_.kind == EventKind::parted) {
                 part(*event_.peer, event_.disconnect_reason);
-            } else if (event_.kind == NewsKind::message) {
+            } else if (event_.kind == EventKind::message) {
                 take_message();
             }
         }
@@ -308,13 +305,13 @@ public:
     bool receive(Delivery& delivery) {
         while (endpoint_.next(event_)) {
             const SessionEndpoint::Peer& peer = *event_.peer;
-            if (event_.kind == NewsKind::joined) {
+            if (event_.kind == EventKind::joined) {
                 lines_[peer.id];
                 listener_.joined(peer);
-            } else if (event_.kind == NewsKind::parted) {
+            } else if (event_.kind == EventKind::parted) {
                 lines_.erase(peer.id);
                 listener_.parted(peer, event_.disconnect_reason);
-            } else if (event_.kind == NewsKind::message) {
+            } else if (event_.kind == EventKind::message) {
                 const bool sound = deliver(peer, delivery);
                 event_.message.parts.clear();
                 if (sound) {

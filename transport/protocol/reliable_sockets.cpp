@@ -5,8 +5,8 @@
 #include <map>
 
 #include "core/containers.h"
-#include "transport/protocol/flush_timer.h"
 #include "transport/protocol/reliable.h"
+#include "transport/protocol/session_endpoint.h"
 #include "transport/protocol/sockets.h"
 
 namespace weir::transport {
@@ -27,9 +27,6 @@ public:
     bool connect() override { return endpoint_.connect(); }
     Sent try_send(const Message& /*message*/) override { return Sent::refused; }
     bool try_receive(Message& /*message*/) override { return false; }
-    void subscribe(std::string_view /*prefix*/) override {}
-    void unsubscribe(std::string_view /*prefix*/) override {}
-    Sent try_send_to_newcomer(const Message& /*message*/) override { return Sent::refused; }
     int fd() const override { return endpoint_.fd(); }
     Instant deadline() const override { return endpoint_.deadline(); }
 
@@ -37,7 +34,7 @@ protected:
     void joined(const SessionEndpoint::Peer& /*peer*/) override {}
 
     void say_goodbye(const std::function<void()>& take_event) {
-        protocol::say_goodbye(
+        transport::say_goodbye(
             endpoint_, std::min(config_.linger.value_or(goodbye_patience), goodbye_patience), take_event);
     }
 
@@ -45,7 +42,7 @@ protected:
     ChannelCounters& counters_;
     Half half_;
     SessionEndpoint& endpoint_ = half_.mesh();
-    protocol::FlushTimer batch_;
+    FlushTimer batch_;
 };
 
 /// Keeps each message until a pull has acknowledged it.
@@ -126,7 +123,7 @@ private:
         spare_.back().mapped().clear();
     }
 
-    void parted(const SessionEndpoint::Peer& /*peer*/, DisconnectReason /*parting*/,
+    void parted(const SessionEndpoint::Peer& /*peer*/, DisconnectReason /*reason*/,
                 std::span<const Token> open) override {
         again_.insert(again_.end(), open.begin(), open.end());
         std::ranges::sort(again_);

@@ -1,21 +1,178 @@
 #include "transport/protocol/session_endpoint.h"
 
 #include <fmt/core.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/containers.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "transport/channel/zeromq/publications.h"
+#include "transport/channel/zeromq/monitor.h"
 #include "transport/protocol/connections.h"
-#include "transport/protocol/inbox.h"
+#include "transport/protocol/wire.h"
 
 namespace weir::transport {
 namespace {
 
 using namespace protocol;
+
+using Kind = SessionEndpoint::Event::Kind;
+
+constexpr ByteCount most_weight = 32 * mib;
+
+ByteCount weight_of(const Presence& presence) {
+    return sizeof(SessionEndpoint::Peer) + presence.name.size() + presence.group.size() +
+           presence.advert.size();
+}
+
+/// The events that a SessionEndpoint's owner has not taken yet, and the peers that the owner knows of so far.
+class Inbox {
+public:
+    struct Added {
+        std::size_t oversized = 0;
+        bool damaged = false;
+    };
+
+    explicit Inbox(SocketContext context) : context_(std::move(context)) {}
+
+    /// The peer must stay at the same address until it is passed to add_parting().
+    void add_join(SessionEndpoint::Peer& peer) { add(Kind::joined, peer, weight_of(peer.presence)); }
+
+    void add_advert(SessionEndpoint::Peer& peer, std::string_view advert) {
+        add(Kind::changed, peer, advert.size()).head = advert;
+    }
+
+    /// Adds the messages of a `data` message, up to the first that is damaged.
+    Added add_batch(SessionEndpoint::Peer& peer, std::span<const Part> frames, ByteCount longest_message) {
+        Added added;
+        for (BatchReader reader(frames); !reader.done();) {
+            if (!reader.next(read_.head, read_.parts)) {
+                read_.parts.clear();
+                added.damaged = true;
+                break;
+            }
+            ByteCount size = 0;
+            for (const Part& part : read_.parts) {
+                size += part.size();
+            }
+            const bool oversized = size > longest_message;
+            if (oversized) {
+                read_.parts.clear();
+                size = 0;
+                ++added.oversized;
+            }
+            Item& item =
+                add(Kind::message, peer, size + read_.head.size() + read_.parts.size() * sizeof(Part));
+            item.oversized = oversized;
+            item.head.swap(read_.head);
+            item.parts.swap(read_.parts);
+        }
+        return added;
+    }
+
+    void add_parting(std::unique_ptr<SessionEndpoint::Peer> peer, DisconnectReason disconnect_reason) {
+        Item& item = add(Kind::parted, *peer, 0);
+        item.disconnect_reason = disconnect_reason;
+        item.parted = std::move(peer);
+    }
+
+    bool empty() const { return items_.empty(); }
+    /// Whether the caller should stop reading for now.
+    bool is_full() const { return weight_ >= most_weight; }
+
+    /// These behave like the SessionEndpoint functions of the same names.
+    bool next(SessionEndpoint::Event& event) {
+        if (items_.empty()) {
+            return false;
+        }
+        Item& item = items_.front();
+        if (item.kind != Kind::message) {
+            apply(item);
+        }
+        event.kind = item.kind;
+        event.peer = item.peer;
+        event.disconnect_reason = item.disconnect_reason;
+        event.oversized = item.oversized;
+        // Swap, so that the buffers are reused.
+        event.head.swap(item.head);
+        event.message.parts.clear();
+        event.message.parts.swap(item.parts);
+        event.message.publication = item.peer->id;
+        weight_ -= item.weight;
+        items_.pop_front();
+        return true;
+    }
+
+    std::span<const SessionEndpoint::Peer* const> peers() const { return peers_; }
+
+    const SessionEndpoint::Peer* find(PeerId id) const {
+        const auto found = by_id_.find(id);
+        return found == by_id_.end() ? nullptr : found->second;
+    }
+
+private:
+    struct Item {
+        SessionEndpoint::Event::Kind kind{};
+        DisconnectReason disconnect_reason{};
+        bool oversized = false;
+        SessionEndpoint::Peer* peer = nullptr;
+        /// The message's head, or the new advert.
+        std::string head;
+        std::vector<Part> parts;
+        /// The memory that removing this item frees.
+        ByteCount weight = 0;
+        std::unique_ptr<SessionEndpoint::Peer> parted;
+    };
+
+    Item& add(SessionEndpoint::Event::Kind kind, SessionEndpoint::Peer& peer, ByteCount weight) {
+        Item& item = items_.grow_back();
+        item.kind = kind;
+        item.oversized = false;
+        item.peer = &peer;
+        item.head.clear();
+        item.weight = sizeof item + weight;
+        weight_ += item.weight;
+        return item;
+    }
+
+    void apply(Item& item) {
+        Presence& presence = item.peer->presence;
+        SocketEvent event{.peer = presence.name, .group = presence.group, .capacity = presence.capacity};
+        if (item.kind == Kind::joined) {
+            peers_.push_back(item.peer);
+            by_id_[item.peer->id] = item.peer;
+        } else if (item.kind == Kind::changed) {
+            presence.advert = std::exchange(item.head, {});
+            event.kind = SocketEvent::Kind::advert;
+        } else {
+            std::erase(peers_, item.peer);
+            by_id_.erase(item.peer->id);
+            parted_ = std::move(item.parted);
+            event.kind = item.disconnect_reason == DisconnectReason::left ? SocketEvent::Kind::disconnect
+                                                                          : SocketEvent::Kind::silent;
+            event.text =
+                item.disconnect_reason == DisconnectReason::broken ? "messages were lost on the way" : "";
+        }
+        event.advert = presence.advert;
+        context_.counters.peers.set(peers_.size());
+        if (context_.on_event) {
+            context_.on_event(event);
+        }
+    }
+
+    SocketContext context_;
+    Queue<Item> items_;
+    ByteCount weight_ = 0;
+    /// A message that is being read.
+    Item read_;
+    std::vector<const SessionEndpoint::Peer*> peers_;
+    std::unordered_map<PeerId, const SessionEndpoint::Peer*> by_id_;
+    /// The last peer that disconnected. Its Event still points to it.
+    std::unique_ptr<SessionEndpoint::Peer> parted_;
+};
 
 /// The most wire messages that one call reads, so that a flood cannot block the caller.
 constexpr int most_reads = 256;
@@ -221,8 +378,8 @@ private:
         }
     }
 
-    void routed(Connection& proxy, std::uint64_t endpoint, const HelloBody* card) override {
-        if (card != nullptr && card->type && are_partners(*card->type, self.type)) {
+    void routed(Connection& proxy, std::uint64_t endpoint, const HelloBody* hello) override {
+        if (hello != nullptr && hello->type && are_partners(*hello->type, self.type)) {
             add_route(proxy, endpoint);
         } else if (const auto found = remotes_.find(endpoint); found != remotes_.end()) {
             remove_route(proxy, found->second);
@@ -447,10 +604,10 @@ void SessionEndpoint::flush() {
     state_->flush();
 }
 
-bool SessionEndpoint::next(Event& news) {
+bool SessionEndpoint::next(Event& event) {
     for (int i = 0; i < most_reads && state_->inbox.empty() && state_->connections.read(); ++i) {
     }
-    return state_->inbox.next(news);
+    return state_->inbox.next(event);
 }
 
 void SessionEndpoint::reset(PeerId peer) {
@@ -479,6 +636,18 @@ int SessionEndpoint::fd() const {
 
 Instant SessionEndpoint::deadline() const {
     return state_->connections.deadline();
+}
+
+void say_goodbye(SessionEndpoint& endpoint, Timeout patience, const std::function<void()>& take_event) {
+    const Instant end = patience ? now() + *patience : never;
+    endpoint.leave();
+    for (endpoint.poll(); !endpoint.has_left() && now() < end; endpoint.poll()) {
+        take_event();
+        if (!endpoint.has_left() && endpoint.prepare_to_sleep()) {
+            pollfd item{endpoint.fd(), POLLIN, 0};
+            ::poll(&item, 1, 2);
+        }
+    }
 }
 
 }  // namespace weir::transport

@@ -42,7 +42,7 @@ struct Port {
 
 struct Route {
     Port* port = nullptr;
-    HelloBody card;
+    HelloBody hello;
 
     bool operator==(const Route&) const = default;
 };
@@ -61,7 +61,7 @@ public:
             tell(port, endpoint, routes.front(), true);
         }
         if (!connection.is_proxy()) {
-            set_route(connection, connection.id, &connection.card);
+            set_route(connection, connection.id, &connection.hello);
         }
     }
 
@@ -74,23 +74,23 @@ public:
         ports_.erase(&connection);
     }
 
-    /// A null `card` removes the route.
-    void set_route(Connection& via, std::uint64_t endpoint, const HelloBody* card) {
+    /// A null `hello` removes the route.
+    void set_route(Connection& via, std::uint64_t endpoint, const HelloBody* hello) {
         Port& port = ports_.at(&via);
-        if (card != nullptr &&
-            (card->path.size() >= most_proxies || std::ranges::count(card->path, id_) != 0)) {
-            card = nullptr;
+        if (hello != nullptr &&
+            (hello->path.size() >= most_proxies || std::ranges::count(hello->path, id_) != 0)) {
+            hello = nullptr;
         }
-        if (card != nullptr && routes_.size() == most_endpoints && !routes_.contains(endpoint)) {
+        if (hello != nullptr && routes_.size() == most_endpoints && !routes_.contains(endpoint)) {
             return port.socket->rejections().refused(via.address, "there are too many peers", endpoint);
         }
         std::vector<Route>& routes = routes_[endpoint];
         const Route before = routes.empty() ? Route() : routes.front();
         const auto known = std::ranges::find(routes, &port, &Route::port);
-        if (card != nullptr && known != routes.end()) {
-            known->card = *card;
-        } else if (card != nullptr) {
-            routes.push_back({&port, *card});
+        if (hello != nullptr && known != routes.end()) {
+            known->hello = *hello;
+        } else if (hello != nullptr) {
+            routes.push_back({&port, *hello});
             ++via.endpoints;
         } else if (known != routes.end()) {
             routes.erase(known);
@@ -104,7 +104,7 @@ public:
             return;
         }
         // Among equally short routes, keep the one in use.
-        const auto length = [](const Route& route) { return route.card.path.size(); };
+        const auto length = [](const Route& route) { return route.hello.path.size(); };
         std::iter_swap(routes.begin(), std::ranges::min_element(routes, {}, length));
         if (routes.front() != before) {
             tell_all(endpoint, routes.front(), true);
@@ -145,7 +145,7 @@ public:
         }
         Duration pace = Duration::max();
         for (const auto& [endpoint, routes] : routes_) {
-            pace = std::min(pace, routes.front().card.heartbeat);
+            pace = std::min(pace, routes.front().hello.heartbeat);
         }
         return pace;
     }
@@ -161,13 +161,13 @@ private:
     void tell(Port& port, std::uint64_t endpoint, const Route& route, bool exists) const {
         Connection& to = *port.connection;
         if (to.id == endpoint ||
-            (to.card.type && route.card.type && !are_partners(*to.card.type, *route.card.type))) {
+            (to.hello.type && route.hello.type && !are_partners(*to.hello.type, *route.hello.type))) {
             return;
         }
-        HelloBody card = route.card;
-        card.path.push_back(id_);
+        HelloBody hello = route.hello;
+        hello.path.push_back(id_);
         port.socket->send(to, {.kind = exists ? WireKind::route : WireKind::gone, .source = endpoint},
-                          exists ? write_card(card) : "");
+                          exists ? write_hello(hello) : "");
     }
 
     std::uint64_t id_ = random_id();
@@ -192,8 +192,8 @@ public:
 private:
     void met(Connection& connection) override { board_.add({&connection, &connections, &counters_}); }
     void lost(Connection& connection) override { board_.remove(connection); }
-    void routed(Connection& proxy, std::uint64_t endpoint, const HelloBody* card) override {
-        board_.set_route(proxy, endpoint, card);
+    void routed(Connection& proxy, std::uint64_t endpoint, const HelloBody* hello) override {
+        board_.set_route(proxy, endpoint, hello);
     }
     void take(Connection& from, const WireHeader& header, std::span<const Part> frames) override {
         board_.forward(from, header, frames);

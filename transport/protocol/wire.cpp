@@ -89,15 +89,15 @@ std::string wire_frame(const WireHeader& header, std::string_view body) {
     return std::string(bytes_text(bytes_of(header))).append(body);
 }
 
-std::string write_card(const HelloBody& card) {
+std::string write_hello(const HelloBody& hello) {
     std::string body;
-    put(body, card.type ? static_cast<std::uint8_t>(*card.type) : proxy_type);
-    put(body, std::int64_t{card.heartbeat.count()});
-    put(body, static_cast<std::uint8_t>(card.path.size()));
-    return body.append(bytes_text(std::as_bytes(std::span(card.path))));
+    put(body, hello.type ? static_cast<std::uint8_t>(*hello.type) : proxy_type);
+    put(body, std::int64_t{hello.heartbeat.count()});
+    put(body, static_cast<std::uint8_t>(hello.path.size()));
+    return body.append(bytes_text(std::as_bytes(std::span(hello.path))));
 }
 
-std::optional<HelloBody> read_card(ByteView body) {
+std::optional<HelloBody> read_hello(ByteView body) {
     std::uint8_t type = 0;
     std::int64_t heartbeat = 0;
     std::uint8_t proxies = 0;
@@ -105,17 +105,17 @@ std::optional<HelloBody> read_card(ByteView body) {
         (!is_type(type) && type != proxy_type)) {
         return std::nullopt;
     }
-    HelloBody card{.heartbeat = std::clamp(Duration(heartbeat), shortest_heartbeat, longest_heartbeat)};
+    HelloBody hello{.heartbeat = std::clamp(Duration(heartbeat), shortest_heartbeat, longest_heartbeat)};
     if (type != proxy_type) {
-        card.type = static_cast<SocketType>(type);
+        hello.type = static_cast<SocketType>(type);
     }
-    card.path.resize(proxies);
-    for (std::uint64_t& proxy : card.path) {
+    hello.path.resize(proxies);
+    for (std::uint64_t& proxy : hello.path) {
         if (!take(body, proxy)) {
             return std::nullopt;
         }
     }
-    return card;
+    return hello;
 }
 
 std::string write_presence(const Presence& presence) {

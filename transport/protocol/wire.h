@@ -56,8 +56,8 @@ struct HelloBody {
     bool operator==(const HelloBody&) const = default;
 };
 
-std::string write_card(const HelloBody& card);
-std::optional<HelloBody> read_card(ByteView body);
+std::string write_hello(const HelloBody& hello);
+std::optional<HelloBody> read_hello(ByteView body);
 
 /// The body of `beat`.
 std::string write_presence(const Presence& presence);

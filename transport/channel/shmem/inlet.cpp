@@ -9,10 +9,10 @@ namespace weir::transport::shmem {
 namespace {
 
 constexpr std::size_t completions_in_a_burst = 32;
-/// So that a peer which never ends its message cannot keep the thread.
+/// One call takes at most this many pieces, so that an endless message cannot block the caller.
 constexpr std::size_t pieces_in_a_call = 64;
 
-/// Its address tops the stack of an inlet that has gone.
+/// A destroyed inlet puts this marker on top of its stack of returned loans.
 class ClosedMark final : public PartOwner {
     void released() override {}
 };

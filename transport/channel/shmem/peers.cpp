@@ -18,7 +18,7 @@ constexpr Duration shortest_pause = 2ms;
 constexpr Duration longest_pause = 100ms;
 constexpr Duration pause_after_refusal = 1s;
 
-// Subscriptions travel against the stream, so only push and pull do with one link.
+// Subscriptions flow upstream, so every type but push and pull needs a link in each direction.
 bool has_inlet(SocketType type) {
     return type != SocketType::push;
 }
@@ -79,12 +79,6 @@ ShmemPeers::~ShmemPeers() {
     }
     context_.counters.peers.set(0);
     context_.counters.queue_depth.set(0);
-}
-
-void ShmemPeers::tell(Kind kind, std::string_view peer, std::string_view text) const {
-    if (context_.on_event) {
-        context_.on_event({kind, std::string(peer), std::string(text)});
-    }
 }
 
 void ShmemPeers::bind() {
@@ -175,7 +169,7 @@ void ShmemPeers::accept_all() {
                 throw_errno("cannot accept a peer");
             }
         } catch (const Error& error) {
-            tell(Kind::error, {}, error.what());
+            context_.tell(Kind::error, {}, error.what());
             accept_due_ = now() + pause_after_refusal;
         }
     }
@@ -194,7 +188,7 @@ void ShmemPeers::redial(Dialler& dialler, Instant time) {
         try {
             dialler.peer = &add(std::move(socket), true);
         } catch (const Error& error) {
-            tell(Kind::error, dialler.address.text(), error.what());
+            context_.tell(Kind::error, dialler.address.text(), error.what());
             dialler.due = time + pause_after_refusal;
         }
     } else if (time >= dialler.next_look) {
@@ -206,7 +200,7 @@ void ShmemPeers::redial(Dialler& dialler, Instant time) {
                 "sockets: set `transport: zeromq` on both sides",
                 dialler.address.text());
             log_warning("{}: {}", context_.config.name(), text);
-            tell(Kind::error, dialler.address.text(), text);
+            context_.tell(Kind::error, dialler.address.text(), text);
         }
     }
 }
@@ -253,7 +247,7 @@ void ShmemPeers::hear(ShmemPeer& peer, bool dialled) {
     if (result == MessageSocket::Result::again) {
         return;
     }
-    // After its greeting a peer has only a refusal to say.
+    // After its greeting, the only message that a peer sends on this socket is a refusal.
     if (result == MessageSocket::Result::closed || peer.stage != Stage::greeting) {
         peer.hung_up = true;
         peer.refused = result == MessageSocket::Result::done;
@@ -296,7 +290,7 @@ void ShmemPeers::join(ShmemPeer& peer, MessageSocket::Message& message, bool dia
         peer.stage = Stage::joined;
         ++joined_;
         on_join_(peer);
-        tell(Kind::connect, peer.identity.text());
+        context_.tell(Kind::connect, peer.identity.text());
     }
 }
 
@@ -323,7 +317,7 @@ void ShmemPeers::refuse(ShmemPeer& peer, std::string_view cause) {
     peer.hung_up = true;
     peer.refused = true;
     context_.counters.refused.add();
-    tell(Kind::error, peer.identity.text(), cause);
+    context_.tell(Kind::error, peer.identity.text(), cause);
 }
 
 void ShmemPeers::read_link(ShmemPeer& peer) {
@@ -349,7 +343,7 @@ void ShmemPeers::check_links(ShmemPeer& peer) {
     }
     if (!fault.empty()) {
         context_.counters.malformed.add();
-        tell(Kind::error, peer.identity.text(), fmt::format("the peer was cut off: {}", fault));
+        context_.tell(Kind::error, peer.identity.text(), fmt::format("the peer was cut off: {}", fault));
         peer.hung_up = true;
         peer.refused = true;
     }
@@ -383,7 +377,7 @@ void ShmemPeers::part_with(ShmemPeer& peer) {
     }
     --joined_;
     on_leave_(peer);
-    tell(Kind::disconnect, peer.identity.text());
+    context_.tell(Kind::disconnect, peer.identity.text());
 }
 
 }  // namespace weir::transport::shmem

@@ -56,7 +56,7 @@ public:
     /// The peers that this socket can receive from.
     const std::vector<ShmemPeer*>& givers() const { return givers_; }
 
-    void tell(SocketEvent::Kind kind, std::string_view peer, std::string_view text = {}) const;
+    const SocketContext& context() const { return context_; }
 
 private:
     struct Listener {

@@ -9,7 +9,7 @@
 namespace weir::transport::shmem {
 namespace {
 
-/// So that a flood of messages that are dropped cannot keep the thread.
+/// One call drops at most this many messages, so that a flood cannot block the caller.
 constexpr std::size_t drops_in_a_call = 1024;
 
 }  // namespace
@@ -42,7 +42,7 @@ bool ShmemSocket::has_room(ShmemPeer& peer) {
     if (room) {
         peer.congested = peer.congested && !outlet.half_empty();
     } else if (!std::exchange(peer.congested, true)) {
-        peers_.tell(SocketEvent::Kind::congestion, peer.identity.text());
+        peers_.context().tell(SocketEvent::Kind::congestion, peer.identity.text());
     }
     return room;
 }
@@ -96,11 +96,6 @@ bool ShmemSocket::writable() {
                                [](const ShmemPeer* peer) { return peer->outlet->has_room(); });
 }
 
-void ShmemSocket::drop_malformed(const ShmemPeer& peer, std::string_view cause) {
-    counters_.malformed.add();
-    peers_.tell(SocketEvent::Kind::error, peer.identity.text(), fmt::format("dropped a message: {}", cause));
-}
-
 bool ShmemSocket::take(ShmemPeer& peer, Message& message) {
     using Taken = ShmemInlet::Taken;
     for (std::size_t drops = 0; drops < drops_in_a_call; ++drops) {
@@ -110,10 +105,10 @@ bool ShmemSocket::take(ShmemPeer& peer, Message& message) {
             return false;
         }
         if (taken == Taken::malformed) {
-            drop_malformed(peer, "it is malformed");
+            peers_.context().count_malformed(peer.identity.text(), "it is malformed");
         } else if (taken == Taken::oversized) {
             counters_.oversized.add();
-            peers_.tell(
+            peers_.context().tell(
                 SocketEvent::Kind::error, peer.identity.text(),
                 fmt::format("dropped a message: it has more than {} bytes (max_message_size) or {} parts",
                             config_.max_message_size, max_parts));
@@ -202,44 +197,3 @@ bool ShmemSocket::flushed() const {
 }
 
 }  // namespace weir::transport::shmem
-
-namespace weir::transport {
-namespace {
-
-class ShmemFactory final : public SocketFactory {
-public:
-    explicit ShmemFactory(ByteCount pool_size) : arena_(shmem::ShmemArena::create(pool_size)) {}
-
-    std::unique_ptr<Socket> open(const SocketContext& context) override {
-        using enum SocketType;
-        switch (context.config.type) {
-            case pub:
-            case xpub:
-            case sub:
-            case xsub:
-                return shmem::make_subscription_socket(context, *arena_);
-            case req:
-            case rep:
-            case router:
-                return shmem::make_envelope_socket(context, *arena_);
-            default:
-                return std::make_unique<shmem::ShmemSocket>(context, *arena_);
-        }
-    }
-
-    Part allocate(std::size_t size) override {
-        std::optional<Part> part = size == 0 ? Part() : arena_->allocate(size);
-        return part ? std::move(*part) : Part::on_heap(size);
-    }
-
-private:
-    shmem::ShmemArena::Owner arena_;
-};
-
-}  // namespace
-
-std::unique_ptr<SocketFactory> make_shmem_factory(ByteCount pool_size) {
-    return std::make_unique<ShmemFactory>(pool_size);
-}
-
-}  // namespace weir::transport

@@ -14,9 +14,6 @@ public:
     bool connect() final { return peers_.connect(); }
     Sent try_send(const Message& message) override;
     bool try_receive(Message& message) override;
-    void subscribe(std::string_view /*prefix*/) override {}
-    void unsubscribe(std::string_view /*prefix*/) override {}
-    Sent try_send_to_newcomer(const Message& /*message*/) override { return Sent::refused; }
     Readiness poll() final;
     bool prepare_to_sleep(Readiness wanted) final;
     int fd() const final { return peers_.fd(); }
@@ -35,7 +32,6 @@ protected:
     bool look_ahead();
     /// Takes one peer's next message. Messages that it drops are counted, and reported as events.
     bool take(ShmemPeer& peer, Message& message);
-    void drop_malformed(const ShmemPeer& peer, std::string_view cause);
 
     /// The next peer in turn that has room, or null.
     ShmemPeer* next_with_room();
@@ -65,10 +61,5 @@ private:
     std::size_t receive_turn_ = 0;
     bool asleep_ = false;
 };
-
-/// For pub, xpub, sub and xsub.
-std::unique_ptr<Socket> make_subscription_socket(const SocketContext& context, ShmemArena& arena);
-/// For req, rep and router.
-std::unique_ptr<Socket> make_envelope_socket(const SocketContext& context, ShmemArena& arena);
 
 }  // namespace weir::transport::shmem

@@ -206,4 +206,12 @@ void ZmqDial::restart(ZmqHandle& socket) {
     }
 }
 
+void set_kernel_buffers(ZmqHandle& socket, const SocketConfig& config) {
+    // To libzmq, -1 means the kernel's default.
+    socket.set(zmq::sockopt::sndbuf,
+               config.snd_kernel_size != 0 ? static_cast<int>(config.snd_kernel_size) : -1);
+    socket.set(zmq::sockopt::rcvbuf,
+               config.rcv_kernel_size != 0 ? static_cast<int>(config.rcv_kernel_size) : -1);
+}
+
 }  // namespace weir::transport::zeromq

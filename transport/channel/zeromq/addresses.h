@@ -55,4 +55,7 @@ private:
 /// The host as an IP address, since libzmq binds to no host name. It may block, and throws Error.
 std::string numeric_host(const std::string& host);
 
+/// Applies `snd_kernel_size` and `rcv_kernel_size`.
+void set_kernel_buffers(ZmqHandle& socket, const SocketConfig& config);
+
 }  // namespace weir::transport::zeromq

@@ -39,6 +39,15 @@ inline ByteView frame_bytes(const zmq::message_t& frame) {
     return {frame.data<std::byte>(), frame.size()};
 }
 
+/// Keeps a received frame for as long as a Part points into it.
+class ReceivedFrame final : public PartOwner {
+public:
+    zmq::message_t frame;
+
+private:
+    void released() override { delete this; }
+};
+
 /// How many messages libzmq still holds. It may let go of them on its own thread, after their socket has
 /// closed.
 using QueuedCount = std::shared_ptr<std::atomic<std::uint64_t>>;
@@ -60,7 +69,7 @@ public:
     /// ZMQ_POLLIN and ZMQ_POLLOUT. It takes a system call.
     int events();
     /// Readable when events() may have changed since the last call on this socket. Any call may swallow that
-    /// news, so events(), or a receive() that finds nothing, must be the last one before a sleep.
+    /// signal, so events(), or a receive() that finds nothing, must be the last one before a sleep.
     int fd() const { return get(zmq::sockopt::fd); }
 };
 

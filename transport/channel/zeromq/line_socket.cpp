@@ -26,7 +26,8 @@ int linger_of(const SocketConfig& config) {
     return static_cast<int>(std::min<std::int64_t>(time.count(), INT_MAX));
 }
 
-/// Within a process a message stays libzmq's while its receiver keeps it, so there nothing can be told.
+/// Whether unsent messages can be counted. Over inproc they cannot: libzmq holds a message for as long as its
+/// receiver does.
 bool counts_its_queue(const SocketConfig& config) {
     using enum SocketType;
     return (config.type == push || config.type == pair || config.type == dealer) && config.linger &&
@@ -36,10 +37,10 @@ bool counts_its_queue(const SocketConfig& config) {
 }  // namespace
 
 LineSocket::LineSocket(const ZmqContext& zmq, const SocketContext& context, int type)
-    : config_(context.config),
+    : context_(context),
+      config_(context.config),
       counters_(context.counters),
-      queued_(counts_its_queue(config_) ? std::make_shared<QueuedCount::element_type>() : nullptr),
-      on_event_(context.on_event) {
+      queued_(counts_its_queue(config_) ? std::make_shared<QueuedCount::element_type>() : nullptr) {
     if (std::ranges::any_of(config_.addresses, &ChannelAddress::binds)) {
         add_line(zmq, type);
     }
@@ -51,7 +52,7 @@ LineSocket::LineSocket(const ZmqContext& zmq, const SocketContext& context, int 
 }
 
 LineSocket::~LineSocket() {
-    // The owner has waited for these for as long as it would.
+    // The owner has already lingered for these messages, so they count as lost.
     const std::uint64_t unsent = queued_ ? queued_->load() : 0;
     counters_.peer_gone.add(unsent);
     for (const auto& line : lines_) {
@@ -68,12 +69,7 @@ ZmqLine& LineSocket::add_line(const ZmqContext& zmq, int type) {
     line.socket.set(zmq::sockopt::reconnect_ivl, first_retry_milliseconds);
     line.socket.set(zmq::sockopt::reconnect_ivl_max, longest_retry_milliseconds);
     line.socket.set(zmq::sockopt::backlog, listen_backlog);
-    if (config_.snd_kernel_size != 0) {
-        line.socket.set(zmq::sockopt::sndbuf, static_cast<int>(config_.snd_kernel_size));
-    }
-    if (config_.rcv_kernel_size != 0) {
-        line.socket.set(zmq::sockopt::rcvbuf, static_cast<int>(config_.rcv_kernel_size));
-    }
+    set_kernel_buffers(line.socket, config_);
     watched_.add(line.socket.fd());
     watched_.add(line.monitor.fd());
     return line;
@@ -134,44 +130,28 @@ Instant LineSocket::deadline() const {
     return first;
 }
 
-void LineSocket::tell(SocketEvent::Kind kind, std::string_view peer, std::string_view text) const {
-    if (on_event_) {
-        on_event_({kind, std::string(peer), std::string(text)});
-    }
-}
-
 void LineSocket::count_join(ZmqLine& line, std::string_view peer) {
     ++line.peers;
     counters_.peers.add();
-    tell(SocketEvent::Kind::connect, peer);
+    context_.tell(SocketEvent::Kind::connect, peer);
 }
 
 void LineSocket::count_leave(ZmqLine& line, std::string_view peer) {
     line.desertions += --line.peers == 0 ? 1 : 0;
     counters_.peers.set(counters_.peers.get() - 1);
-    tell(SocketEvent::Kind::disconnect, peer);
-}
-
-void LineSocket::count_refusal(std::string_view peer, std::string_view cause) {
-    counters_.refused.add();
-    tell(SocketEvent::Kind::error, peer, fmt::format("turned a peer away: {}", cause));
+    context_.tell(SocketEvent::Kind::disconnect, peer);
 }
 
 void LineSocket::count_oversized(std::string_view peer) {
     counters_.oversized.add();
-    tell(SocketEvent::Kind::error, peer,
-         fmt::format("dropped a message: it is larger than max_message_size, {}",
-                     size_text(config_.max_message_size)));
-}
-
-void LineSocket::count_malformed(std::string_view peer, std::string_view cause) {
-    counters_.malformed.add();
-    tell(SocketEvent::Kind::error, peer, fmt::format("dropped a message: {}", cause));
+    context_.tell(SocketEvent::Kind::error, peer,
+                  fmt::format("dropped a message: it is larger than max_message_size, {}",
+                              size_text(config_.max_message_size)));
 }
 
 void LineSocket::note_queue(bool& was_full, bool full, std::string_view peer) const {
     if (!std::exchange(was_full, full) && full) {
-        tell(SocketEvent::Kind::congestion, peer);
+        context_.tell(SocketEvent::Kind::congestion, peer);
     }
 }
 

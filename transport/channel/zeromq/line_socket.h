@@ -53,15 +53,13 @@ protected:
     /// Carries out the keys `allow_from` and `curve`.
     void secure_lines(const ZmqContext& zmq);
 
-    void tell(SocketEvent::Kind kind, std::string_view peer, std::string_view text = {}) const;
     void count_join(ZmqLine& line, std::string_view peer);
     void count_leave(ZmqLine& line, std::string_view peer);
-    void count_refusal(std::string_view peer, std::string_view cause);
     void count_oversized(std::string_view peer);
-    void count_malformed(std::string_view peer, std::string_view cause);
     /// Tells of congestion when `full` turns true.
     void note_queue(bool& was_full, bool full, std::string_view peer = {}) const;
 
+    const SocketContext context_;
     const SocketConfig& config_;
     ChannelCounters& counters_;
     /// The descriptors that make fd() readable.
@@ -74,7 +72,6 @@ protected:
 private:
     ZmqLine& add_line(const ZmqContext& zmq, int type);
 
-    std::function<void(const SocketEvent&)> on_event_;
     std::list<ZmqBinding> bindings_;
 };
 

@@ -71,14 +71,14 @@ constexpr int failures = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL | ZMQ_EVENT_HANDSH
                          ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
 constexpr int followed = failures | ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_CONNECTED | ZMQ_EVENT_CONNECT_RETRIED |
                          ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED;
-/// By then the handshakes that were under way have shown which they are.
+/// A closed connection counts as refused if no successful handshake is matched to it within this time.
 constexpr Duration longest_doubt = 1s;
 constexpr Duration look_interval = 1s;
 
 }  // namespace
 
 ZmqMonitor::ZmqMonitor(const ZmqContext& context, ZmqHandle& socket, std::optional<Duration> patience)
-    : socket_(socket), reader_(context, ZMQ_PAIR), wait_(patience) {
+    : socket_(socket), reader_(context, ZMQ_PAIR), patience_(patience) {
     if (patience) {
         // The kernel then probes an idle connection each second. A host that has rebooted answers with a
         // reset.
@@ -124,7 +124,7 @@ void ZmqMonitor::close_unanswered() {
     next_look_ = joined_.empty() && greeting_.empty() ? never : now() + look_interval;
     for (const std::set<int>* descriptors : {&joined_, &greeting_}) {
         for (const int descriptor : *descriptors) {
-            if (const KernelStream stream(descriptor); wait_ && stream.is_unanswered_for(*wait_)) {
+            if (const KernelStream stream(descriptor); patience_ && stream.is_unanswered_for(*patience_)) {
                 stream.shut_down();
             }
         }
@@ -145,7 +145,7 @@ void ZmqMonitor::take(int event, int descriptor, const Listener& listener) {
     const bool failed = std::exchange(after_failure_, (event & failures) != 0);
     if (event == ZMQ_EVENT_ACCEPTED || event == ZMQ_EVENT_CONNECTED) {
         greeting_.insert(descriptor);
-        if (wait_ && address_.starts_with("tcp://")) {
+        if (patience_ && address_.starts_with("tcp://")) {
             next_look_ = std::min(next_look_, now() + look_interval);
         }
     } else if (event == ZMQ_EVENT_CONNECT_RETRIED) {
@@ -176,6 +176,38 @@ void ZmqMonitor::settle(const Listener& listener) {
         joined_.merge(greeting_);
         greeting_.clear();
         successes_ = 0;
+    }
+}
+
+std::uint64_t new_publication() {
+    static std::atomic<std::uint64_t> last{0};
+    return ++last;
+}
+
+std::uint64_t ZmqPublications::of(zmq::message_t& frame) {
+    const auto [found, is_new] = connections_.try_emplace(zmq_msg_gets(frame.handle(), "Socket-Type"));
+    Connection& connection = found->second;
+    if (is_new) {
+        connection.descriptor = zmq_msg_get(frame.handle(), ZMQ_SRCFD);
+    }
+    if (is_new || frame.size() < connection.kept.size()) {
+        connection.kept.copy(frame);
+    }
+    connection.closed = false;
+    return connection.publication;
+}
+
+void ZmqPublications::sweep(const std::function<bool(int)>& is_open) {
+    std::unordered_map<int, std::uint64_t> newest;
+    for (const auto& [key, connection] : connections_) {
+        newest[connection.descriptor] = std::max(newest[connection.descriptor], connection.publication);
+    }
+    for (auto each = connections_.begin(); each != connections_.end();) {
+        Connection& connection = each->second;
+        const bool closed =
+            !is_open(connection.descriptor) || newest[connection.descriptor] != connection.publication;
+        const bool was_closed = std::exchange(connection.closed, closed);
+        each = closed && was_closed ? connections_.erase(each) : std::next(each);
     }
 }
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "transport/channel/prefixes.h"
+#include "transport/channel/subscriptions.h"
 #include "transport/channel/zeromq/line_socket.h"
-#include "transport/channel/zeromq/publications.h"
+#include "transport/channel/zeromq/monitor.h"
 
 namespace weir::transport::zeromq {
 namespace {
@@ -22,15 +22,7 @@ constexpr Duration sweep_interval = 1s;
 /// The most messages that one call drops, so that a flood cannot hold its caller.
 constexpr int most_drops = 64;
 
-class ReceivedFrame final : public PartOwner {
-public:
-    zmq::message_t frame;
-
-private:
-    void released() override { delete this; }
-};
-
-/// push, pull, pair and dealer as it is; the base of the others.
+/// Serves as push, pull, pair and dealer, and as the base class of the other types.
 class NativeSocket : public LineSocket {
 public:
     NativeSocket(const ZmqContext& zmq, const SocketContext& context, int type)
@@ -72,10 +64,6 @@ public:
         }
         return false;
     }
-
-    void subscribe(std::string_view /*prefix*/) override {}
-    void unsubscribe(std::string_view /*prefix*/) override {}
-    Sent try_send_to_newcomer(const Message& /*message*/) override { return Sent::refused; }
 
     Readiness poll() override {
         const Instant time = now();
@@ -137,7 +125,8 @@ protected:
     }
 
     void follow_peers(ZmqLine& line) {
-        line.monitor.poll([this, &line](Event news, std::string_view address) { hear(line, news, address); });
+        line.monitor.poll(
+            [this, &line](Event event, std::string_view address) { hear(line, event, address); });
     }
 
     bool full_ = false;
@@ -178,31 +167,32 @@ private:
         return false;
     }
 
-    void hear(ZmqLine& line, Event news, std::string_view address) {
-        const bool closed = news == Event::left || news == Event::refused;
+    void hear(ZmqLine& line, Event event, std::string_view address) {
+        const bool closed = event == Event::left || event == Event::refused;
         if (line.dial) {
             line.redial_at = closed ? now() + redial_delay : never;
-            line.cut_off = news == Event::left;
+            line.cut_off = event == Event::left;
         }
-        if (news == Event::refused) {
-            count_refusal(address, fmt::format("it does not speak ZMTP 3, is not allowed, has a wrong key, "
+        if (event == Event::refused) {
+            context_.count_refusal(address,
+                                   fmt::format("it does not speak ZMTP 3, is not allowed, has a wrong key, "
                                                "or is no partner for a {} socket",
                                                to_text(config_.type)));
-        } else if (news == Event::joined && config_.type == SocketType::pair && line.peers != 0) {
+        } else if (event == Event::joined && config_.type == SocketType::pair && line.peers != 0) {
             ++unwanted_;
-            count_refusal(address, "this pair socket has a peer already");
-        } else if (news == Event::joined) {
+            context_.count_refusal(address, "this pair socket has a peer already");
+        } else if (event == Event::joined) {
             count_join(line, address);
-        } else if (news == Event::left && unwanted_ != 0) {
+        } else if (event == Event::left && unwanted_ != 0) {
             --unwanted_;
-        } else if (news == Event::left) {
+        } else if (event == Event::left) {
             count_leave(line, address);
         }
     }
 
     void give_up_connection(ZmqLine& line) {
         if (std::exchange(line.cut_off, false)) {
-            count_malformed({}, "it breaks ZMTP, or has a part above the hard cap");
+            context_.count_malformed({}, "it breaks ZMTP, or has a part above the hard cap");
         }
         redial(line);
     }
@@ -301,7 +291,7 @@ public:
 private:
     bool admit(ZmqLine& line, Message& message) override {
         if (&line != asked_) {
-            count_malformed({}, "it is no reply to the open request");
+            context_.count_malformed({}, "it is no reply to the open request");
             return false;
         }
         asked_ = nullptr;
@@ -309,7 +299,7 @@ private:
     }
 
     ZmqLine* asked_ = nullptr;
-    /// Of that line, when it was asked.
+    /// That line's `desertions` when the request was sent.
     std::uint64_t desertions_ = 0;
 };
 
@@ -407,7 +397,7 @@ private:
         const auto delimiter = std::find_if(parts.begin() + 1, parts.end() - 1,
                                             [](const Part& part) { return part.size() == 0; });
         if (delimiter == parts.end() - 1) {
-            count_malformed(parts.front().text(), "a request needs an empty part before its body");
+            context_.count_malformed(parts.front().text(), "a request needs an empty part before its body");
             return false;
         }
         envelope_.assign(parts.begin(), delimiter + 1);

@@ -11,9 +11,9 @@
 
 #include "core/containers.h"
 #include "core/text.h"
-#include "transport/channel/prefixes.h"
+#include "transport/channel/subscriptions.h"
 #include "transport/channel/zeromq/line_socket.h"
-#include "transport/channel/zeromq/publications.h"
+#include "transport/channel/zeromq/monitor.h"
 #include "transport/channel/zeromq/zap_authenticator.h"
 #include "transport/channel/zeromq/zmtp.h"
 
@@ -108,19 +108,16 @@ public:
     }
 
     bool try_receive(Message& message) override {
-        if (event_.empty()) {
+        if (inbox_.empty()) {
             return false;
         }
-        message = std::exchange(event_.front(), {});
-        event_.pop_front();
+        message = std::exchange(inbox_.front(), {});
+        inbox_.pop_front();
         if (const auto change = PrefixChange::from(message); change && change->starts) {
             newcomer_ = message.publication;
         }
         return true;
     }
-
-    void subscribe(std::string_view /*prefix*/) override {}
-    void unsubscribe(std::string_view /*prefix*/) override {}
 
     Readiness poll() override {
         if (waits()) {
@@ -141,11 +138,11 @@ public:
         }
         std::erase_if(subscribers_, [](const auto& entry) { return entry.second.gone; });
         counters_.queue_depth.set(depth);
-        // What was sent above may have swallowed the news of input.
+        // What was sent above may have swallowed the signal that input waits.
         has_input_ = std::ranges::count_if(lines_, [](const auto& line) {
                          return (line->socket.events() & ZMQ_POLLIN) != 0;
                      }) != 0;
-        return {.readable = !event_.empty(), .writable = has_room || !waits()};
+        return {.readable = !inbox_.empty(), .writable = has_room || !waits()};
     }
 
     bool prepare_to_sleep(Readiness wanted) override {
@@ -223,8 +220,8 @@ private:
     }
 
     void serve(ZmqLine& line, Instant time) {
-        line.monitor.poll([&](ZmqMonitor::Event news, std::string_view /*address*/) {
-            if (line.dial && news != ZmqMonitor::Event::retrying) {
+        line.monitor.poll([&](ZmqMonitor::Event event, std::string_view /*address*/) {
+            if (line.dial && event != ZmqMonitor::Event::retrying) {
                 hang_up(line);
             }
         });
@@ -266,7 +263,7 @@ private:
         if (!line.dial && authenticator_ != nullptr &&
             !authenticator_->admits_host(zap_domain_, peer.address)) {
             if (write(peer, zmq::message_t())) {
-                count_refusal(peer.address, "it is not in 'allow_from'");
+                context_.count_refusal(peer.address, "it is not in 'allow_from'");
             }
             return;
         }
@@ -288,7 +285,7 @@ private:
             } else if (!peer.has_joined()) {
                 turn_away(peer, "it does not speak ZMTP 3");
             } else if (found == Found::garbage) {
-                count_malformed(peer.address, "it breaks ZMTP");
+                context_.count_malformed(peer.address, "it breaks ZMTP");
                 drop(peer);
             } else if (found == Found::oversized) {
                 count_oversized(peer.address);
@@ -330,7 +327,7 @@ private:
         const ByteCount cost = prefix_cost + change.prefix.size();
         const auto held = peer.prefixes.find(change.prefix);
         if (change.starts && peer.prefix_bytes + cost > most_prefix_bytes) {
-            count_malformed(peer.address, "it is one subscription too many");
+            context_.count_malformed(peer.address, "it is one subscription too many");
         } else if (change.starts) {
             peer.prefix_bytes += peer.prefixes.emplace(change.prefix).second ? cost : 0;
             pass_on({{change.part()}, peer.publication}, max_queue);
@@ -355,11 +352,11 @@ private:
         if (config_.type != SocketType::xpub) {
             return;
         }
-        if (event_.size() >= most_waiting) {
+        if (inbox_.size() >= most_waiting) {
             counters_.queue_full.add();
             return;
         }
-        event_.push_back(std::move(message));
+        inbox_.push_back(std::move(message));
     }
 
     void lose(SubscriberState& peer) {
@@ -372,7 +369,7 @@ private:
 
     void turn_away(SubscriberState& peer, std::string_view cause) {
         if (!peer.gone) {
-            count_refusal(peer.address, cause);
+            context_.count_refusal(peer.address, cause);
             drop(peer);
         }
     }
@@ -403,7 +400,7 @@ private:
     std::vector<SubscriberState*> chosen_;
     ZmtpEncoder encoder_;
     /// What an xpub has to receive.
-    Queue<Message> event_;
+    Queue<Message> inbox_;
     std::uint64_t newcomer_ = 0;
     bool has_input_ = false;
 };

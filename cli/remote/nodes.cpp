@@ -1,4 +1,4 @@
-#include "cli/remote/node_address.h"
+#include "cli/remote/nodes.h"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -6,18 +6,24 @@
 #include <filesystem>
 #include <fstream>
 #include <set>
+#include <thread>
 
+#include "cli/flags.h"
 #include "core/error.h"
+#include "core/options/make_value.h"
 #include "core/options/yaml.h"
 #include "core/text.h"
 #include "monitoring/http_server.h"
-#include "node/config/overrides.h"
 #include "node/control/control_socket.h"
 #include "node/control/remote_control.h"
 #include "transport/channel/channel_config.h"
 
 namespace weir::cli {
 namespace {
+
+constexpr Duration moment = 200ms;
+/// After this long a node is shown as silent, though its answer may still come.
+constexpr Duration overdue = 3s;
 
 /// The default sockets of all users' nodes in this network namespace.
 std::set<std::string> listening_here() {
@@ -48,7 +54,7 @@ std::string socket_of(const std::string& name) {
     return own;
 }
 
-/// For a name that no node on this host has.
+/// A hint for the user who named a node that does not run on this host.
 std::string advice_on(const std::string& name) {
     if (name.find(':') != std::string::npos) {
         return "For a node on another host, write tcp://HOST:PORT or http://HOST:PORT";
@@ -87,8 +93,7 @@ void add_listed(const std::string& path, std::vector<NodeAddress>& nodes) {
     const std::string folder = std::filesystem::path(absolute_path(path, "")).parent_path();
     Value file = load_yaml(path);
     if (!file.is_map()) {
-        Value nodes_alone = Value::map();
-        nodes_alone.set_place(file.place());
+        Value nodes_alone = placed(Value::map(), file.place());
         nodes_alone.set("nodes", std::move(file));
         file = std::move(nodes_alone);
     }
@@ -131,22 +136,16 @@ Value NodeAddress::ask(const Value& request) const {
 }
 
 Value request_to(std::string_view action) {
-    Value request;
-    request.set("action", action);
-    return request;
+    return map_of({{"action", action}});
 }
 
 std::vector<Parameter> node_parameters() {
     return {
-        {.names = "--node",
-         .help = "A node's name, tcp://HOST:PORT of its control.listen, or http://HOST:PORT for its status "
+        repeated("--node",
+                 "A node's name, tcp://HOST:PORT of its control.listen, or http://HOST:PORT for its status "
                  "alone; may be repeated",
-         .value = "NODE",
-         .repeats = true},
-        {.names = "--socket",
-         .help = "A node's control.socket; may be repeated",
-         .value = "PATH",
-         .repeats = true},
+                 "NODE"),
+        repeated("--socket", "A node's control.socket; may be repeated", "PATH"),
         {"--nodes", "A YAML list of nodes", "FILE"},
         {"--key", "For tcp://: our .key_secret file", "FILE"},
         {"--server", "For tcp://: the node's .key file", "FILE"}};
@@ -158,15 +157,13 @@ bool names_nodes(const Arguments& arguments) {
 
 std::vector<NodeAddress> find_nodes(const Arguments& arguments) {
     std::vector<NodeAddress> nodes;
-    const auto flag = [&arguments](std::string_view name) {
-        return arguments.has(name) ? node::flag_text(*arguments.get(name), name) : Value();
-    };
     for (const std::string& given : arguments.all("--node")) {
         // A name may itself hold a comma.
         const bool is_one = listening_here().contains(socket_of(given));
         for (const std::string_view node :
              is_one ? std::vector<std::string_view>{given} : split(given, ',')) {
-            nodes.push_back(address_of(node::flag_text(node, "--node"), flag("--key"), flag("--server")));
+            nodes.push_back(address_of(flag_value("--node", node), flag_or(arguments, "--key"),
+                                       flag_or(arguments, "--server")));
         }
     }
     for (const std::string& path : arguments.all("--socket")) {
@@ -188,6 +185,39 @@ std::vector<NodeAddress> find_nodes(const Arguments& arguments) {
         throw Error("no running node is found on this host. Name one with --node, --socket or --nodes");
     }
     return nodes;
+}
+
+StatusPoller::StatusPoller(const std::vector<NodeAddress>& addresses) : questions_(addresses.size()) {
+    for (const NodeAddress& address : addresses) {
+        nodes_.push_back({address});
+    }
+}
+
+std::span<const StatusPoller::Node> StatusPoller::poll(bool patient) {
+    for (std::size_t at = 0; at < nodes_.size(); ++at) {
+        if (!questions_[at].answer.valid()) {
+            std::packaged_task<Value()> ask(
+                [address = nodes_[at].address] { return address.ask(request_to("status")); });
+            questions_[at] = {ask.get_future(), now()};
+            std::thread(std::move(ask)).detach();
+        }
+    }
+    for (std::size_t at = 0; at < nodes_.size(); ++at) {
+        auto& [answer, asked] = questions_[at];
+        Node& node = nodes_[at];
+        try {
+            if (patient || answer.wait_for(asked + moment - now()) == std::future_status::ready) {
+                node.report = answer.get();
+                node.error.clear();
+            } else if (now() - asked > overdue) {
+                throw Error("it does not answer");
+            }
+        } catch (const Error& error) {
+            node.report = {};
+            node.error = error.what();
+        }
+    }
+    return nodes_;
 }
 
 }  // namespace weir::cli
