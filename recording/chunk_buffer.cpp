@@ -27,6 +27,19 @@ void ChunkBuffer::add_chunk(ChunkHead head, ByteView body) {
     std::copy(body.begin(), body.end(), extend(body.size()));
 }
 
+void ChunkBuffer::add(const transport::Batch& batch) {
+    if (batch.is_note()) {
+        add_note(batch);
+    } else if (batch.is_packed()) {
+        // It may hold resent frames beside new ones. Readers take each key once.
+        add_packed(batch);
+    } else {
+        for (std::uint32_t done = 0; done < batch.size();) {
+            done += add_frames(batch, done, batch.size() - done);
+        }
+    }
+}
+
 void ChunkBuffer::add_stream(const transport::StreamInfo& stream) {
     add_chunk({.kind = ChunkKind::stream, .stream = stream.id},
               text_bytes(encode_stream({stream, wall_time()})));
@@ -42,7 +55,6 @@ void ChunkBuffer::add_packed(const transport::Batch& batch) {
     if (packed.size() < sizeof(PackedHead)) {
         throw Error("a compressed batch is cut short");
     }
-    chunk_offset_ = seal().size();
     add_chunk({.kind = ChunkKind::frames,
                .codec = static_cast<std::uint16_t>(batch.handle().stride),
                .stream = batch.stream().id,
@@ -128,6 +140,63 @@ ByteView ChunkBuffer::seal() {
 void ChunkBuffer::clear() {
     seal();
     size_ = chunk_offset_ = 0;
+}
+
+ChunkQueue::ChunkQueue(std::uint32_t tag, std::size_t chunk_size) {
+    for (std::size_t i = 0; i < buffer_count; ++i) {
+        slots_.push_back({ChunkBuffer(tag, 2 * buffer_size, chunk_size)});
+    }
+}
+
+void ChunkQueue::add(const transport::Batch& batch) {
+    // A buffer reaches this limit first when each batch is one small frame.
+    constexpr std::size_t most_batches = 16384;
+    Slot& slot = slots_[submitted() % buffer_count];
+    if (std::ranges::find(described_, batch.stream().id) == described_.end()) {
+        described_.push_back(batch.stream().id);
+        slot.buffer.add_stream(batch.stream());
+    }
+    slot.buffer.add(batch);
+    slot.frames += std::max(batch.size(), 1U);
+    pending_ += std::max(batch.size(), 1U);
+    full_ = ++slot.batches >= most_batches || slot.buffer.size() >= buffer_size;
+}
+
+void ChunkQueue::submit() {
+    Slot& slot = slots_[submitted() % buffer_count];
+    slot.chunks = slot.buffer.seal();
+    full_ = false;
+    submitted_.store(submitted() + 1, std::memory_order_release);
+}
+
+void ChunkQueue::release() {
+    offset_ = 0;
+    written_.store(written() + 1, std::memory_order_release);
+}
+
+void ChunkQueue::clear_slot(Slot& slot) {
+    slot.buffer.clear();
+    slot.batches = 0;
+    pending_ -= std::exchange(slot.frames, 0);
+}
+
+bool ChunkQueue::recycle() {
+    const std::uint64_t before = recycled_;
+    for (const std::uint64_t end = written(); recycled_ < end; ++recycled_) {
+        clear_slot(slots_[recycled_ % buffer_count]);
+    }
+    return recycled_ != before;
+}
+
+void ChunkQueue::discard() {
+    for (Slot& slot : slots_) {
+        clear_slot(slot);
+    }
+    recycled_ = submitted();
+    written_.store(recycled_, std::memory_order_relaxed);
+    offset_ = 0;
+    full_ = false;
+    described_.clear();
 }
 
 }  // namespace weir::recording

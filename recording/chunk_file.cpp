@@ -8,9 +8,9 @@
 
 #include "core/checksums.h"
 #include "core/error.h"
-#include "recording/block_file.h"
 #include "recording/codec.h"
 #include "recording/paths.h"
+#include "recording/recording_file.h"
 
 namespace weir::recording {
 namespace {
@@ -153,7 +153,7 @@ std::optional<ByteCount> ChunkFile::find_footer() {
 void ChunkFile::name_gap(ByteCount begin, ByteCount end) {
     const ByteCount size = end - begin;
     const bool last = end == state_.about.size;
-    if (last && size < BlockFile::block && end % BlockFile::block == 0) {
+    if (last && size < RecordingFile::block && end % RecordingFile::block == 0) {
         const ByteView rest = peek(begin, size, 0);
         if (std::all_of(rest.begin(), rest.end(), [](std::byte byte) { return byte == std::byte{0}; })) {
             // These zeros are the recorder's padding of an open file's last block.

@@ -4,12 +4,11 @@
 #include <string>
 
 #include "core/outcome.h"
+#include "recording/position_store.h"
 #include "runtime/device.h"
 #include "transport/link/link_layout.h"
 
 namespace weir::runtime {
-
-class HeldKeys;
 
 /// Takes frames out of the node. A sink writes frames and says when they are safe, which means that the death
 /// of its process can no longer lose them. The runtime does the rest: it drops resent frames, remembers the
@@ -29,9 +28,6 @@ public:
         /// The sink passes batches on to a receiver that drops resends itself. So write() gets every batch
         /// whole, notes too, and the sink calls SinkHost::mark_safe() for each, in any order.
         bool forwards_batches = false;
-        /// The sink commits the keys together with its data, as the recorder does with its file offset.
-        /// `*own_keys` are those that it has committed so far. It must call SinkHost::set_held().
-        const HeldKeys* own_keys = nullptr;
         /// Optional counters for the runtime to keep: of the resent frames that it has dropped, and of the
         /// distinct frames that are safe.
         Counter* duplicates = nullptr;
@@ -109,16 +105,20 @@ public:
     virtual std::shared_ptr<const transport::StreamInfo> pin_batch() = 0;
     /// `batch` is the number of calls of write() that came before the batch's own.
     virtual void mark_safe(std::uint64_t batch) = 0;
+    /// The receivers may hold safe frames only in memory. `oldest` is when they took the oldest such frame,
+    /// or `never`. `lost` says that some have been lost since the last call. Call it before mark_safe().
+    virtual void show_unwritten(Instant oldest, bool lost) = 0;
 
-    // For a sink with Traits::own_keys.
+    // For a sink that can undo what it wrote after its last commit, and so stores no frame twice.
 
-    /// The distinct frames that the device has stored in the run. Call it before pending() falls.
-    virtual void set_held(std::uint64_t frames) = 0;
+    /// Call it in the sink's constructor. The runtime then commits the keys only when the sink commits its
+    /// position there, which the sink must do before pending() falls.
+    virtual recording::PositionStore& position_store() = 0;
     /// Whether a sender has other receivers that can take this one's share, as behind `push`.
     virtual bool has_stand_in() const = 0;
-    /// If has_stand_in(): the pending frames that are not among the `committed` will never be safe here.
+    /// If has_stand_in(): the pending frames that no commit has covered will never be safe here.
     /// Their senders give them to other receivers, and for a while send no frames to this one.
-    virtual void give_back(const HeldKeys& committed) = 0;
+    virtual void give_back() = 0;
 };
 
 /// For DeviceType::make_sink. The constructor of `S` takes the context, and the host too if it needs that.

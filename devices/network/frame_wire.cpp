@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/copy.h"
-#include "runtime/holding/frame_store.h"
+#include "runtime/source.h"
 
 namespace weir::devices::frame_wire {
 namespace {

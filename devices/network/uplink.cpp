@@ -9,7 +9,6 @@
 #include "devices/network/unacked_batches.h"
 #include "runtime/process_context.h"
 #include "runtime/sink.h"
-#include "runtime/write_marks.h"
 #include "transport/channel/gateway_socket.h"
 
 namespace weir::devices {
@@ -81,10 +80,7 @@ private:
         receivers_.commit();
         const std::uint64_t given_up = totals_.given_up;
         totals_ = receivers_.totals(time);
-        if (receivers_.take_reported_loss() || totals_.given_up > given_up) {
-            marks_.show_loss(now());
-        }
-        marks_.show_unwritten_since(runtime::WriteMarks::all_groups, totals_.oldest);
+        host_.show_unwritten(totals_.oldest, receivers_.take_reported_loss() || totals_.given_up > given_up);
         awaiting_write_.set(totals_.held + totals_.awaited);
         // Whatever is not confirmed when the run ends must count as lost.
         unwritten_.set(left_ == never ? totals_.lost : totals_.given_up + totals_.awaited + totals_.held);
@@ -190,7 +186,6 @@ private:
     ReceiverMarks receivers_;
     UnackedBatches unacked_;
     Waiter::Watch watch_;
-    runtime::WriteMarks marks_{process_.write_marks, process_.topology, process_.self};
     Counter& awaiting_write_;
     Counter& unwritten_;
     Counter& failed_receivers_;

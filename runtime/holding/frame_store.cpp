@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/copy.h"
+#include "runtime/source.h"
 
 namespace weir::runtime {
 

@@ -31,10 +31,6 @@ private:
     std::map<std::tuple<std::uint64_t, std::uint64_t, bool>, std::uint16_t> places_;
 };
 
-/// A stream's id, names, format and branch, as they are kept and as they cross the network.
-void pack_stream(Packer& out, const transport::StreamInfo& info, std::uint64_t branch);
-std::pair<transport::StreamInfo, std::uint64_t> unpack_stream(Unpacker& in);
-
 /// The frames that a holding stage keeps, and their streams, in memory that outlives its process. Frames lie
 /// in a ring in the order taken. One that is let go is only marked, with the number of the commit that is to
 /// make that true.

@@ -13,7 +13,7 @@
 #include "devices/device_types.h"
 #include "recording/footer.h"
 #include "recording/paths.h"
-#include "runtime/sink_feeder.h"
+#include "runtime/sink_loop.h"
 #include "support/numbered_frames.h"
 #include "support/temp_dir.h"
 
@@ -70,6 +70,29 @@ TEST(HeldKeys, KeysInOrderTakeAFewWords) {
     EXPECT_THROW(held.save(ByteSpan(saved).first(39)), Error);
 }
 
+TEST(PositionedKeys, SuccessorFindsExactlyTheKeysOfTheLastPosition) {
+    const SharedMemory memory = SharedMemory::create("keys", 8 * kib);
+    PositionedKeys keys(memory.bytes());
+    keys.expect({1, 0, 0, 0, 10});
+    keys.expect({1, 0, 0, 10, 10});
+    keys.hand_over();
+    keys.spare()[0] = std::byte{7};
+    keys.commit(1, 13);
+    // This position leaves no room for the keys.
+    EXPECT_THROW(keys.commit(keys.spare().size(), 5), Error);
+    keys.commit(0, 0);
+    keys.spare()[0] = std::byte{8};
+    keys.commit(1, 1);
+
+    const PositionedKeys successor(memory.bytes());
+    EXPECT_EQ(bytes_text(successor.last()), "\x08");
+    std::vector<Verdict::Run> fresh;
+    successor.committed().add({1, 0, 0, 0, 20}, fresh);
+    ASSERT_EQ(fresh.size(), 1U);
+    EXPECT_EQ(fresh[0].index, 14U);
+    EXPECT_EQ(fresh[0].count, 6U);
+}
+
 /// What a supervisor and a sender would keep while recorders come and go.
 struct Lasting {
     NamedCounters counters;
@@ -91,10 +114,10 @@ protected:
 
     void start() {
         detach();
-        attach(recorder_type().make_sink({node_, name_, 1, options_, options_, lasting_.counters,
-                                          lasting_.trouble, waiter_, memory_.bytes()},
-                                         *this),
-               {});
+        attach(recorder_type(),
+               {node_, name_, 1, options_, options_, lasting_.counters, lasting_.trouble, waiter_,
+                memory_.bytes()},
+               keys_.bytes());
     }
 
     template <class Condition>
@@ -136,6 +159,7 @@ protected:
     State state() const override { return {}; }
     bool await_last_assessment() override { return true; }
     std::shared_ptr<const StreamInfo> pin_batch() override { return {}; }
+    void show_unwritten(Instant /*oldest*/, bool /*lost*/) override {}
     bool has_stand_in() const override { return false; }
 
     void fail_run(const std::string& cause) override { ADD_FAILURE() << cause; }
@@ -179,6 +203,7 @@ protected:
     SharedMemory page_ = SharedMemory::create("page", sizeof(Lasting));
     Lasting& lasting_ = page_.as<Lasting>();
     SharedMemory memory_ = SharedMemory::create("memory", 16 * mib);
+    SharedMemory keys_ = SharedMemory::create("keys", 8 * mib);
     Waiter waiter_;
     int open_ = 0;
     std::vector<std::string> closed_;

@@ -14,7 +14,6 @@
 #include "devices/device_types.h"
 #include "drivers/drivers.h"
 #include "readout/driver_description.h"
-#include "runtime/held_keys.h"
 #include "runtime/sink.h"
 
 namespace weir {
@@ -83,25 +82,18 @@ private:
     std::set<std::uint64_t> at_;
 };
 
-/// Says that it has stored every frame, and has lost frame 7.
+/// Says that it has stored every frame, and commits one too few.
 class Leaky final : public Sink {
 public:
-    Leaky(const DeviceContext& /*context*/, SinkHost& host) : host_(host) {}
+    Leaky(const DeviceContext& /*context*/, SinkHost& host) : store_(host.position_store()) {}
 
-    Traits traits() const override { return {.own_keys = &held_}; }
     void write(const Batch& batch) override {
-        for (std::uint32_t i = 0; i < batch.size(); ++i) {
-            if (batch.first() + i != 7) {
-                held_.add(batch.slice(i, 1), fresh_);
-            }
-        }
-        host_.set_held(held_.count());
+        store_.hand_over();
+        store_.commit(0, batch.size() - (batch.first() == 0 ? 1 : 0));
     }
 
 private:
-    SinkHost& host_;
-    HeldKeys held_;
-    std::vector<Verdict::Run> fresh_;
+    recording::PositionStore& store_;
 };
 
 /// Claims a loss of each kind in `kinds`, as drivers do whose hardware a test lacks.

@@ -20,7 +20,8 @@ set(reached core/* core/options/* transport/link/batch transport/link/link_* tra
     transport/channel/message transport/protocol/wire format/* format/net/* recording/* recording/capture/*)
 list(TRANSFORM reached REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${reached})
-list(FILTER sources EXCLUDE REGEX "/(block_file|file_census|log|module|pcap_headers|version|writer)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(file_census|log|module|pcap_headers|version)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(file_series|recording_file|space_watch|write_thread|writer)\\.cpp$")
 
 add_library(fuzzed STATIC ${sources})
 target_include_directories(fuzzed PUBLIC "${PROJECT_SOURCE_DIR}" PRIVATE "${PROJECT_BINARY_DIR}/format/generated")

@@ -6,7 +6,7 @@
 #include "core/clock.h"
 #include "core/counters.h"
 
-namespace weir::devices {
+namespace weir::recording {
 
 /// Keeps the gauges of a recorder's room, and warns before the disk is full. The writing thread uses it.
 class SpaceWatch {
@@ -41,4 +41,4 @@ private:
     bool warned_ = false;
 };
 
-}  // namespace weir::devices
+}  // namespace weir::recording

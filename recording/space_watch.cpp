@@ -1,4 +1,4 @@
-#include "devices/sinks/recorder/space_watch.h"
+#include "recording/space_watch.h"
 
 #include <sys/statvfs.h>
 
@@ -8,7 +8,7 @@
 #include "core/log.h"
 #include "core/options/units.h"
 
-namespace weir::devices {
+namespace weir::recording {
 namespace {
 
 constexpr Duration look_interval = 500ms;
@@ -82,4 +82,4 @@ void SpaceWatch::look(const std::string& directory) {
     warned_ = seconds < to_seconds(warned_ ? 10 * warning_time : warning_time);
 }
 
-}  // namespace weir::devices
+}  // namespace weir::recording

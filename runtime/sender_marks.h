@@ -3,34 +3,34 @@
 #include <map>
 
 #include "core/containers.h"
+#include "runtime/source.h"
 #include "runtime/write_marks.h"
-#include "transport/protocol/reliable.h"
 
-namespace weir::devices {
+namespace weir::runtime {
 
-/// Tells a downlink's senders how far their messages have been written. It serves the sessions whose `hello`
-/// asks for that, and keeps nothing for a successor: the first mark of a new session covers the earlier ones.
+/// Works out how far the messages of a source's senders have been written. It serves the sessions that ask
+/// for that, and keeps nothing for a successor: the first mark of a new session covers the earlier ones.
 class SenderMarks {
 public:
     /// What must come true before a mark may cover a message.
     struct Condition {
-        /// When the downlink received it.
+        /// When the source received it.
         Instant received{};
         /// The frames of this group that completed before its acknowledgement must be written.
-        std::optional<runtime::WriteMarks::Group> group;
+        std::optional<WriteMarks::Group> group;
         /// After that, the sinks must sync.
         bool sync = false;
     };
 
-    SenderMarks(runtime::WriteMarks& marks, transport::ReliableReceiver& receiver);
+    explicit SenderMarks(WriteMarks marks) : marks_(std::move(marks)) { marks_.start_reading(); }
 
-    void open(transport::PeerId peer) { sessions_[peer]; }
-    void close(transport::PeerId peer) { sessions_.erase(peer); }
+    void open(std::uint64_t peer) { sessions_[peer]; }
+    void close(std::uint64_t peer) { sessions_.erase(peer); }
 
     /// Call it for each acknowledgement. `time` is after the message's frames have completed.
-    void acknowledged(transport::PeerId peer, const Condition& condition, Instant time);
-    /// Gives the receiver the marks that have moved, to go out with its next flush. Returns whether any have.
-    bool update(Instant time);
+    void acknowledged(std::uint64_t peer, const Condition& condition, Instant time);
+    /// Reports the marks that have moved to the source. Returns whether any have.
+    bool update(Instant time, Source& source);
 
     /// Whether any acknowledged message is not covered yet; and whether one of them waits for the sinks to
     /// sync.
@@ -52,15 +52,14 @@ private:
     };
 
     bool is_covered(Session& session);
-    bool advance(transport::PeerId peer, Session& session);
+    bool advance(std::uint64_t peer, Session& session, Source& source);
 
-    runtime::WriteMarks& marks_;
-    transport::ReliableReceiver& receiver_;
-    std::map<transport::PeerId, Session> sessions_;
+    WriteMarks marks_;
+    std::map<std::uint64_t, Session> sessions_;
     /// The sessions with acknowledgements since the last update().
-    std::vector<transport::PeerId> fresh_;
+    std::vector<std::uint64_t> fresh_;
     Instant next_survey_{};
     Instant sync_wanted_{};
 };
 
-}  // namespace weir::devices
+}  // namespace weir::runtime

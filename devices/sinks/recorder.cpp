@@ -2,18 +2,13 @@
 
 #include "core/error.h"
 #include "devices/device_types.h"
-#include "devices/sinks/recorder/write_thread.h"
 #include "recording/paths.h"
+#include "recording/write_thread.h"
 #include "runtime/sink.h"
 
 namespace weir::devices {
 namespace {
 
-constexpr std::size_t buffer_count = 4;
-/// A buffer is handed over at this size. It has as much room again for the batch that fills it.
-constexpr std::size_t buffer_size = 4 * mib;
-/// Bounds a buffer's list of entries, which fills first when each batch is one small frame.
-constexpr std::size_t buffer_batches = 16384;
 /// The longest that a frame waits for a buffer to fill.
 constexpr Duration linger = 100ms;
 
@@ -30,12 +25,13 @@ std::vector<std::string> recorders_in(const std::string& directory, const runtim
     return names;
 }
 
-RecorderSettings read_settings(const runtime::DeviceContext& context) {
+recording::RecorderSettings read_settings(const runtime::DeviceContext& context) {
     const Value& rotate = context.options["rotate"];
-    RecorderSettings settings{.origin = {context.node, context.name, context.run, context.configuration},
-                              .rotate_size = rotate["size"].as_size(),
-                              .rotate_age = rotate["age"].is_null() ? 0ns : rotate["age"].as_duration(),
-                              .sync = context.options["sync"].as_duration()};
+    recording::RecorderSettings settings{
+        .origin = {context.node, context.name, context.run, context.configuration},
+        .rotate_size = rotate["size"].as_size(),
+        .rotate_age = rotate["age"].is_null() ? 0ns : rotate["age"].as_duration(),
+        .sync = context.options["sync"].as_duration()};
     for (const Value& directory : context.options["directory"].items()) {
         settings.directories.push_back(recording::run_directory(directory.as_text(), context.run));
         settings.beside.push_back(recorders_in(settings.directories.back(), context));
@@ -43,69 +39,49 @@ RecorderSettings read_settings(const runtime::DeviceContext& context) {
     return settings;
 }
 
-std::vector<WriteBuffer> make_buffers(const FileSeries& series) {
-    // Files are cut between chunks, so small files need small chunks.
-    const std::size_t chunk_size =
-        std::min<ByteCount>(series.settings().rotate_size / 8, recording::usual_chunk_size);
-    std::vector<WriteBuffer> buffers;
-    for (std::size_t i = 0; i < buffer_count; ++i) {
-        WriteBuffer& buffer = buffers.emplace_back(
-            WriteBuffer{recording::ChunkBuffer(series.tag(), 2 * buffer_size, chunk_size)});
-        buffer.entries.reserve(buffer_batches + transport::max_handle_frames);
-    }
-    return buffers;
-}
-
-/// Copies batches into buffers. Their frames are safe once the writing thread has committed them.
+/// Copies batches into a queue of chunks. Their frames are safe once the writing thread has committed them.
 class Recorder final : public runtime::Sink {
 public:
     Recorder(const runtime::DeviceContext& context, runtime::SinkHost& host)
         : host_(host),
+          store_(host.position_store()),
           duplicates_(context.counters.get("duplicates", "Resent frames that were not stored again")),
-          series_(read_settings(context), context.memory, context.counters),
-          keys_at_start_(series_.held()),
-          buffers_(make_buffers(series_)),
-          writer_(series_, buffers_, context, host.has_stand_in()) {}
+          series_(read_settings(context), store_, context.memory, context.counters),
+          // Files are cut between chunks, so small files need small chunks.
+          queue_(series_.tag(),
+                 std::min<ByteCount>(series_.settings().rotate_size / 8, recording::usual_chunk_size)),
+          writer_(series_, queue_,
+                  {.waiter = context.waiter,
+                   .counters = context.counters,
+                   .trouble = context.trouble,
+                   .on_loss = [&host](const std::string& cause) { host.fail_run(cause); },
+                   .on_closed = [&host](const std::string& path) { host.file_closed(path); },
+                   .may_refuse = host.has_stand_in()}) {}
 
-    Traits traits() const override {
-        return {.takes_notes = true, .own_keys = &keys_at_start_, .duplicates = &duplicates_};
-    }
-
-    std::uint64_t pending() const override { return pending_; }
-    bool ready() const override { return !full_ && writer_.submitted() - recycled_ < buffers_.size(); }
+    Traits traits() const override { return {.takes_notes = true, .duplicates = &duplicates_}; }
+    std::uint64_t pending() const override { return queue_.pending(); }
+    bool ready() const override { return queue_.has_room(); }
 
     void write(const transport::Batch& batch) override {
-        WriteBuffer& buffer = filling();
-        if (std::find(described_.begin(), described_.end(), batch.stream().id) == described_.end()) {
-            described_.push_back(batch.stream().id);
-            buffer.builder.add_stream(batch.stream());
-        }
-        buffer.add(batch);
-        pending_ += std::max(batch.size(), 1U);
+        queue_.add(batch);
         if (due_ == never) {
             due_ = now() + linger;
         }
-        full_ = buffer.builder.size() >= buffer_size || buffer.entries.size() >= buffer_batches;
     }
 
     bool poll(Instant time, bool hurry) override {
-        bool worked = writer_.announce(host_);
-        const std::uint64_t written = writer_.written();
-        // Read after `written`, so that it covers all that becomes safe below.
-        host_.set_held(writer_.held());
-        for (; recycled_ < written; ++recycled_) {
-            WriteBuffer& buffer = buffers_[recycled_ % buffers_.size()];
-            pending_ -= buffer.frames;
-            buffer.clear();
-            worked = true;
-        }
-        if (const auto committed = writer_.take_refusal()) {
-            host_.give_back(*committed);
-            forget_pending();
+        bool worked = writer_.announce();
+        worked |= queue_.recycle();
+        if (writer_.is_refusing()) {
+            host_.give_back();
+            queue_.discard();
+            due_ = never;
+            writer_.resume();
             worked = true;
         }
         // While the disk is in doubt, frames do not wait for a write that is likely to fail.
-        if (full_ || (due_ != never && writer_idle() && (hurry || writer_.in_doubt() || time >= due_))) {
+        if (queue_.full() ||
+            (due_ != never && queue_.all_recycled() && (hurry || writer_.in_doubt() || time >= due_))) {
             submit();
             worked = true;
         }
@@ -113,7 +89,7 @@ public:
     }
 
     // While the writer is busy the buffer may as well fill, and the writer wakes us when it is done.
-    Instant deadline() override { return writer_idle() ? due_ : never; }
+    Instant deadline() override { return queue_.all_recycled() ? due_ : never; }
 
     bool sync(Instant /*requested*/) override { return writer_.sync(); }
 
@@ -135,45 +111,25 @@ public:
     void take_assessment(const RunAssessment& assessment) override { writer_.add_assessment(assessment); }
 
 private:
-    WriteBuffer& filling() { return buffers_[writer_.submitted() % buffers_.size()]; }
-    bool writer_idle() const { return recycled_ == writer_.submitted(); }
-
     void submit() {
-        WriteBuffer& buffer = filling();
-        buffer.chunks = buffer.builder.seal();
+        store_.hand_over();
+        queue_.submit();
+        writer_.wake();
         due_ = never;
-        full_ = false;
-        writer_.submit();
-    }
-
-    /// Empties the buffers, whose frames now go to other recorders.
-    void forget_pending() {
-        std::ranges::for_each(buffers_, &WriteBuffer::clear);
-        recycled_ = writer_.submitted();
-        pending_ = 0;
-        due_ = never;
-        full_ = false;
-        described_.clear();
     }
 
     runtime::SinkHost& host_;
+    recording::PositionStore& store_;
     Counter& duplicates_;
-    /// The writing thread's, once that has started.
-    FileSeries series_;
-    runtime::HeldKeys keys_at_start_;
-    std::vector<std::uint64_t> described_;
-    std::vector<WriteBuffer> buffers_;
-    /// How many buffers have been written and emptied again.
-    std::uint64_t recycled_ = 0;
-    std::uint64_t pending_ = 0;
-    /// The buffer being filled must go before the next batch.
-    bool full_ = false;
-    /// When the buffer being filled must go; `never` while it is empty.
+    /// Only the writing thread uses it, once that has started.
+    recording::FileSeries series_;
+    recording::ChunkQueue queue_;
+    /// When the buffer that is being filled must be submitted; `never` while it is empty.
     Instant due_ = never;
-    WriteThread writer_;
+    recording::WriteThread writer_;
 };
 
-void check_options(const Value& options, std::span<const runtime::Upstream> /*upstream*/) {
+void check_recorder(const Value& options, std::span<const runtime::Upstream> /*upstream*/) {
     if (options["directory"].items().empty()) {
         options["directory"].fail("'directory' needs at least one directory");
     }
@@ -194,7 +150,7 @@ void check_options(const Value& options, std::span<const runtime::Upstream> /*up
     }
 }
 
-Schema make_schema() {
+Schema recorder_schema() {
     const Option size{.name = "size",
                       .kind = OptionKind::size,
                       .help = "The most that a file holds.",
@@ -229,13 +185,15 @@ Schema make_schema() {
 }  // namespace
 
 const runtime::DeviceType& recorder_type() {
+    constexpr ByteCount queue_size =
+        recording::ChunkQueue::buffer_count * 2 * recording::ChunkQueue::buffer_size;
     static const runtime::DeviceType type{.name = "recorder",
                                           .summary = "Writes recordings",
                                           .kind = runtime::DeviceKind::sink,
-                                          .schema = make_schema(),
-                                          .check = check_options,
+                                          .schema = recorder_schema(),
+                                          .check = check_recorder,
                                           .make_sink = runtime::make_sink<Recorder>,
-                                          .buffers = buffer_count * 2 * buffer_size + 8 * mib,
+                                          .buffers = queue_size + 8 * mib,
                                           .takes_packed = true,
                                           .assessments = runtime::DeviceType::Assessments::until_run_ends,
                                           .records = true};

@@ -1,4 +1,4 @@
-#include "devices/sinks/recorder/write_thread.h"
+#include "recording/write_thread.h"
 
 #include <pthread.h>
 
@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "core/log.h"
 
-namespace weir::devices {
+namespace weir::recording {
 namespace {
 
 constexpr Duration retry_interval = 100ms;
@@ -17,25 +17,18 @@ constexpr Duration assessment_patience = 5s;
 
 }  // namespace
 
-WriteThread::WriteThread(FileSeries& series, std::span<const WriteBuffer> buffers,
-                         const runtime::DeviceContext& context, bool may_refuse)
+WriteThread::WriteThread(FileSeries& series, ChunkQueue& queue, Owner owner)
     : series_(series),
-      buffers_(buffers),
-      trouble_(context.trouble),
-      errors_(context.counters.get("write_errors", "Attempts to write, sync or close a file that failed")),
-      may_refuse_(may_refuse),
-      watch_(context.waiter.watch(event_.fd(), [this] { event_.clear(); })),
+      queue_(queue),
+      owner_(std::move(owner)),
+      errors_(owner_.counters.get("write_errors", "Attempts to write, sync or close a file that failed")),
+      watch_(owner_.waiter.watch(event_.fd(), [this] { event_.clear(); })),
       thread_([this] { run(); }) {}
 
 WriteThread::~WriteThread() {
     stopping_.store(true);
     work_.ring();
     thread_.join();
-}
-
-void WriteThread::submit() {
-    submitted_.store(submitted() + 1, std::memory_order_release);
-    work_.ring();
 }
 
 bool WriteThread::sync() {
@@ -49,19 +42,13 @@ bool WriteThread::sync() {
     return state == Sync::done;
 }
 
-std::optional<runtime::HeldKeys> WriteThread::take_refusal() {
-    if (!refusing_.load(std::memory_order_acquire)) {
-        return std::nullopt;
-    }
-    runtime::HeldKeys held = std::move(held_at_refusal_);
-    written_.store(submitted(), std::memory_order_relaxed);
+void WriteThread::resume() {
     refusing_.store(false, std::memory_order_release);
     work_.ring();
-    return held;
 }
 
 void WriteThread::add_assessment(const RunAssessment& assessment) {
-    const std::lock_guard lock(news_mutex_);
+    const std::lock_guard lock(reports_mutex_);
     assessments_.push_back(assessment);
     has_assessments_.store(true);
     work_.ring();
@@ -79,24 +66,20 @@ void WriteThread::finish() {
     }
 }
 
-bool WriteThread::announce(runtime::SinkHost& host) {
-    if (!has_news_.load(std::memory_order_acquire)) {
+bool WriteThread::announce() {
+    if (!has_reports_.load(std::memory_order_acquire)) {
         return false;
     }
     std::vector<std::string> paths;
     std::vector<std::string> losses;
     {
-        const std::lock_guard lock(news_mutex_);
+        const std::lock_guard lock(reports_mutex_);
         paths.swap(closed_);
         losses.swap(losses_);
-        has_news_.store(false);
+        has_reports_.store(false);
     }
-    for (const std::string& loss : losses) {
-        host.fail_run(loss);
-    }
-    for (const std::string& path : paths) {
-        host.file_closed(path);
-    }
+    std::ranges::for_each(losses, owner_.on_loss);
+    std::ranges::for_each(paths, owner_.on_closed);
     announced_.fetch_add(paths.size());
     work_.ring();
     return true;
@@ -108,7 +91,7 @@ void WriteThread::run() {
     ::sigfillset(&all);
     ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
     ::pthread_setname_np(::pthread_self(), "weir-write");
-    trouble_.set("");
+    owner_.trouble.set("");
 
     Waiter waiter;
     const Waiter::Watch watch = waiter.watch(work_.fd(), [this] { work_.clear(); });
@@ -124,7 +107,7 @@ void WriteThread::run() {
         } catch (const Error& error) {
             fail(error);
             // Each directory gets one try at once.
-            if (failures_ % series_.settings().directories.size() == 0 && !(may_refuse_ && refuse())) {
+            if (failures_ % series_.settings().directories.size() == 0 && !(owner_.may_refuse && refuse())) {
                 const Instant retry = now() + retry_interval;
                 while (now() < retry && !stopping_.load()) {
                     waiter.wait(retry);
@@ -137,10 +120,10 @@ void WriteThread::run() {
 void WriteThread::pass_on(const std::vector<std::string>& closed) {
     const std::vector<std::string> losses = series_.take_losses();
     if (!closed.empty() || !losses.empty()) {
-        const std::lock_guard lock(news_mutex_);
+        const std::lock_guard lock(reports_mutex_);
         closed_.insert(closed_.end(), closed.begin(), closed.end());
         losses_.insert(losses_.end(), losses.begin(), losses.end());
-        has_news_.store(true, std::memory_order_release);
+        has_reports_.store(true, std::memory_order_release);
         event_.ring();
     }
 }
@@ -153,7 +136,7 @@ bool WriteThread::step() {
         series_.look();
     }
 
-    // Read before `submitted_` and the assessments, so that the last of each is seen too.
+    // Read before the queue and the assessments, so that the last of each is seen too.
     const bool settling = settling_.load();
     const bool finishing = finishing_.load();
     const Instant time = now();
@@ -179,15 +162,14 @@ bool WriteThread::step() {
 }
 
 bool WriteThread::has_buffer() const {
-    return !refusing_.load(std::memory_order_acquire) &&
-           written() != submitted_.load(std::memory_order_acquire);
+    return !is_refusing() && queue_.has_submitted();
 }
 
 bool WriteThread::store_assessment() {
     if (!has_assessments_.load()) {
         return false;
     }
-    std::unique_lock lock(news_mutex_);
+    std::unique_lock lock(reports_mutex_);
     const RunAssessment next = assessments_.front();
     lock.unlock();
     series_.add_assessment(next);
@@ -220,8 +202,6 @@ bool WriteThread::wind_up(bool finishing) {
 /// Every directory has failed, and other recorders can take the frames. Returns whether that left less to do.
 bool WriteThread::refuse() {
     if (has_buffer()) {
-        offset_ = 0;
-        held_at_refusal_ = series_.held();
         in_doubt_.store(true);
         refusing_.store(true, std::memory_order_release);
         event_.ring();
@@ -230,9 +210,9 @@ bool WriteThread::refuse() {
     // With no frame left to write, the run need not wait for this disk to come back.
     if (finishing_.load() && !finished()) {
         if (series_.has_written()) {
-            const std::lock_guard lock(news_mutex_);
-            losses_.push_back("its last file could not be written: " + trouble_.get());
-            has_news_.store(true, std::memory_order_release);
+            const std::lock_guard lock(reports_mutex_);
+            losses_.push_back("its last file could not be written: " + owner_.trouble.get());
+            has_reports_.store(true, std::memory_order_release);
         }
         finished_.store(true, std::memory_order_release);
     }
@@ -242,16 +222,13 @@ bool WriteThread::refuse() {
 }
 
 void WriteThread::write_some() {
-    const WriteBuffer& buffer = buffers_[written() % buffers_.size()];
-    if (offset_ < buffer.chunks.size()) {
+    if (!queue_.is_buffer_written()) {
         // After a failure it goes a chunk at a time, to use whatever room there is.
-        offset_ = series_.write(buffer, offset_, failures_ != 0 ? 1 : SIZE_MAX);
-        held_.store(series_.held().count(), std::memory_order_relaxed);
+        series_.extend(queue_, failures_ != 0 ? 1 : SIZE_MAX);
     }
-    if (offset_ == buffer.chunks.size()) {
-        offset_ = 0;
+    if (queue_.is_buffer_written()) {
         recovered();
-        written_.store(written() + 1, std::memory_order_release);
+        queue_.release();
         event_.ring();
     }
 }
@@ -260,18 +237,18 @@ void WriteThread::fail(const std::exception& error) {
     ++failures_;
     errors_.add();
     const std::string message = error.what();
-    trouble_.set(message);
+    owner_.trouble.set(message);
     // The file's number changes from try to try, so only a new directory or cause is worth a line.
     const std::string cause = series_.directory() + message.substr(message.rfind(':') + 1);
     if (std::find(logged_.begin(), logged_.end(), cause) == logged_.end()) {
         logged_.push_back(cause);
         log_error("{}; {} the frames that are not yet written, and trying again", message,
-                  may_refuse_ ? "offering other recorders" : "keeping");
+                  owner_.may_refuse ? "offering other recorders" : "keeping");
     }
     series_.roll_back();
     series_.move_on();
     pass_on({});
-    // For held(), if the buffer is written in part.
+    // The device shows how many frames it holds, which has changed if the buffer is written in part.
     event_.ring();
 }
 
@@ -280,9 +257,9 @@ void WriteThread::recovered() {
         failures_ = 0;
         in_doubt_.store(false);
         logged_.clear();
-        trouble_.set("");
+        owner_.trouble.set("");
         log_info("writing again, in {}", series_.directory());
     }
 }
 
-}  // namespace weir::devices
+}  // namespace weir::recording

@@ -2,45 +2,50 @@
 
 #include <atomic>
 #include <deque>
+#include <functional>
 #include <mutex>
-#include <optional>
 #include <thread>
 
-#include "devices/sinks/recorder/file_series.h"
-#include "runtime/sink.h"
+#include "core/waiter.h"
+#include "recording/file_series.h"
 
-namespace weir::devices {
+namespace weir::recording {
 
-/// Writes buffers in order on a thread of its own, and tries again for as long as the disk fails. All its
-/// calls are for the device's thread, and none waits for the disk.
+/// Drives a FileSeries on a thread of its own. It decides when the series writes, syncs and closes, and tries
+/// again for as long as the disk fails. All its calls are for the device's thread, and none waits for the
+/// disk.
 class WriteThread {
 public:
-    /// `buffers` is a ring: buffer n of the run is buffers[n % size]. All three outlive this object.
-    /// With `may_refuse`, it does not wait for a disk that fails: see take_refusal().
-    WriteThread(FileSeries& series, std::span<const WriteBuffer> buffers,
-                const runtime::DeviceContext& context, bool may_refuse);
+    /// What the thread needs of its device. All of it outlives the thread.
+    struct Owner {
+        /// It is woken when there is something to recycle or to announce.
+        Waiter& waiter;
+        NamedCounters& counters;
+        SharedText& trouble;
+        /// announce() calls these.
+        std::function<void(const std::string& cause)> on_loss;
+        std::function<void(const std::string& path)> on_closed;
+        /// If set, the thread does not wait for a disk that fails: see is_refusing().
+        bool may_refuse = false;
+    };
+
+    WriteThread(FileSeries& series, ChunkQueue& queue, Owner owner);
     /// Waits for the write that is under way, and leaves the rest to a successor.
     ~WriteThread();
 
-    /// Hands over the next buffer, which must not change until written() has passed it.
-    void submit();
-    std::uint64_t submitted() const { return submitted_.load(std::memory_order_relaxed); }
-    /// How many buffers are written and committed.
-    std::uint64_t written() const { return written_.load(std::memory_order_acquire); }
+    /// Call it after ChunkQueue::submit().
+    void wake() { work_.ring(); }
 
-    /// The distinct frames that are committed, also those of a buffer that is written in part.
-    std::uint64_t held() const { return held_.load(std::memory_order_relaxed); }
-
-    /// Tells the host of the files that were finished or harmed since the last call. Returns whether there
+    /// Tells the owner of the files that were finished or harmed since the last call. Returns whether there
     /// were any.
-    bool announce(runtime::SinkHost& host);
+    bool announce();
 
     /// Asks for a sync of all that is written, unless one has been asked for. Returns true once that is done.
     bool sync();
 
-    /// Returns the committed keys if no directory takes the next buffer. All buffers that are submitted then
-    /// count as written, and the caller must give back what is not among those keys.
-    std::optional<runtime::HeldKeys> take_refusal();
+    /// Whether no directory takes the next buffer. The caller must then discard the queue, and call resume().
+    bool is_refusing() const { return refusing_.load(std::memory_order_acquire); }
+    void resume();
     /// Whether it has refused buffers, and has written none since.
     bool in_doubt() const { return in_doubt_.load(std::memory_order_relaxed); }
 
@@ -69,22 +74,18 @@ private:
     void recovered();
 
     FileSeries& series_;
-    std::span<const WriteBuffer> buffers_;
-    SharedText& trouble_;
+    ChunkQueue& queue_;
+    Owner owner_;
     Counter& errors_;
-    bool may_refuse_;
 
     Bell work_;
     /// Wakes the device's thread.
     Bell event_;
     Waiter::Watch watch_;
-    std::atomic<std::uint64_t> submitted_{0};
-    std::atomic<std::uint64_t> written_{0};
-    std::atomic<std::uint64_t> held_{series_.held().count()};
     /// Only the device's thread leaves `idle` and `done`, and only the writing thread leaves `wanted`.
     enum class Sync : std::uint8_t { idle, wanted, done };
     std::atomic<Sync> sync_{Sync::idle};
-    /// While it is set, the writing thread leaves the buffers and `written_` to the device's thread.
+    /// While it is set, the writing thread leaves the queue to the device's thread.
     std::atomic<bool> refusing_{false};
     std::atomic<bool> in_doubt_{false};
     std::atomic<bool> settling_{false};
@@ -93,19 +94,16 @@ private:
     std::atomic<bool> finished_{false};
     std::atomic<bool> stopping_{false};
 
-    std::atomic<bool> has_news_{false};
-    std::mutex news_mutex_;
+    std::atomic<bool> has_reports_{false};
+    std::mutex reports_mutex_;
     std::vector<std::string> closed_;
     std::vector<std::string> losses_;
     std::atomic<std::uint64_t> announced_{0};
-    runtime::HeldKeys held_at_refusal_;
     /// Those that the series has yet to get.
     std::deque<RunAssessment> assessments_;
     std::atomic<bool> has_assessments_{false};
 
     // The writing thread's own.
-    /// How much of the current buffer is committed.
-    std::size_t offset_ = 0;
     /// Failures since the last success, and the messages that they gave.
     std::uint64_t failures_ = 0;
     std::vector<std::string> logged_;
@@ -115,4 +113,4 @@ private:
     std::thread thread_;
 };
 
-}  // namespace weir::devices
+}  // namespace weir::recording

@@ -1,4 +1,4 @@
-#include "recording/block_file.h"
+#include "recording/recording_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -13,7 +13,9 @@
 namespace weir::recording {
 namespace {
 
-constexpr std::size_t staging_size = BlockFile::large + 2 * BlockFile::block;
+/// Data of at least this size is written without a copy, if its alignment allows.
+constexpr std::size_t large_write = 512 * kib;
+constexpr std::size_t staging_size = large_write + 2 * RecordingFile::block;
 
 /// Returns whether direct I/O was on.
 bool leave_direct(int fd) {
@@ -23,8 +25,9 @@ bool leave_direct(int fd) {
 
 }  // namespace
 
-BlockFile::BlockFile(std::string path, int flags)
+RecordingFile::RecordingFile(std::string path, FileContents& contents, int flags)
     : path_(std::move(path)),
+      contents_(&contents),
       fd_(::open(path_.c_str(), flags | O_RDWR | O_CLOEXEC, 0666)),
       // write() uses the extra block to pad the end of data that it does not copy.
       staging_(staging_size + block) {
@@ -33,19 +36,19 @@ BlockFile::BlockFile(std::string path, int flags)
     }
 }
 
-void BlockFile::go_direct() {
+void RecordingFile::go_direct() {
     // Where this fails, the same writes go through the page cache.
     ::fcntl(fd_.get(), F_SETFL, O_DIRECT);
 }
 
-BlockFile BlockFile::create(const std::string& path) {
-    BlockFile file(path, O_CREAT | O_EXCL);
+RecordingFile RecordingFile::create(const std::string& path, FileContents& contents) {
+    RecordingFile file(path, contents, O_CREAT | O_EXCL);
     file.go_direct();
     return file;
 }
 
-BlockFile BlockFile::resume(const std::string& path, ByteCount size) {
-    BlockFile file(path, 0);
+RecordingFile RecordingFile::resume(const std::string& path, FileContents& contents, ByteCount size) {
+    RecordingFile file(path, contents, 0);
     file.staged_ = size % block;
     file.written_ = size - file.staged_;
     const ssize_t got =
@@ -60,7 +63,7 @@ BlockFile BlockFile::resume(const std::string& path, ByteCount size) {
     return file;
 }
 
-void BlockFile::write_blocks(ByteView head, ByteView middle, ByteView tail) {
+void RecordingFile::write_blocks(ByteView head, ByteView middle, ByteView tail) {
     std::array<iovec, 3> pieces{};
     std::size_t count = 0;
     for (const ByteView piece : {head, middle, tail}) {
@@ -90,7 +93,7 @@ void BlockFile::write_blocks(ByteView head, ByteView middle, ByteView tail) {
     }
 }
 
-void BlockFile::flush() {
+void RecordingFile::flush() {
     const std::size_t padded = round_up(staged_, block);
     std::memset(staging_.data() + staged_, 0, padded - staged_);
     write_blocks({staging_.data(), padded}, {}, {});
@@ -100,7 +103,7 @@ void BlockFile::flush() {
     std::memmove(staging_.data(), staging_.data() + whole, staged_);
 }
 
-void BlockFile::append(ByteView data) {
+void RecordingFile::append(ByteView data) {
     while (!data.empty()) {
         if (staged_ == staging_size) {
             flush();
@@ -112,8 +115,8 @@ void BlockFile::append(ByteView data) {
     }
 }
 
-void BlockFile::write(ByteView data) {
-    if (data.size() < large || !in_step(data)) {
+void RecordingFile::write(ByteView data) {
+    if (data.size() < large_write || lag(data) != 0) {
         append(data);
         flush();
         return;
@@ -132,7 +135,57 @@ void BlockFile::write(ByteView data) {
     append(rest);
 }
 
-bool BlockFile::is_intact() const {
+std::size_t RecordingFile::fitting(const ChunkQueue& queue, std::size_t most, ByteCount limit,
+                                   bool is_new) const {
+    const ByteView chunks = queue.unwritten();
+    ByteCount overhead = size() + contents_->footer_size();
+    std::size_t taken = 0;
+    bool has_frames = !contents_->index.empty();
+    while (taken < chunks.size() && taken < most) {
+        const auto head = load<ChunkHead>(chunks.data() + taken);
+        const ByteCount grown = taken + head.size();
+        const bool is_frames = head.has_data();
+        // A frame chunk may add a row to the index, and any other may be repeated in the footer.
+        overhead += is_frames ? sizeof(Extent) : head.size();
+        const ByteCount padding = grown >= large_write ? longest_padding : 0;
+        // A chunk that is too large for any file must still go into one.
+        const bool first_of_file = is_frames ? !has_frames : is_new && taken == 0;
+        if (overhead + padding + grown > limit && !first_of_file) {
+            break;
+        }
+        taken = grown;
+        has_frames = has_frames || is_frames;
+    }
+    return taken;
+}
+
+/// A padding chunk of a few KiB saves copying a large write.
+void RecordingFile::align(ByteView chunks) {
+    if (chunks.size() < large_write || lag(chunks) == 0) {
+        return;
+    }
+    static constexpr std::array<std::byte, block> zeros{};
+    const ByteView body = ByteView(zeros).first((lag(chunks) - sizeof(ChunkHead)) % block);
+    append(bytes_of(sealed({.kind = ChunkKind::padding, .tag = contents_->tag}, body)));
+    append(body);
+}
+
+RecordingFile::Written RecordingFile::write_chunks(ByteView chunks) {
+    align(chunks);
+    const ByteCount start = size();
+    write(chunks);
+    Written written;
+    for_each_chunk(chunks, [&](const ChunkHead& head, ByteView body, std::size_t at) {
+        written.catalog_changed |= contents_->catalog.learn(head, body);
+        if (head.has_data()) {
+            index_chunk(contents_->index, head, start + at);
+            written.frames += head.kind == ChunkKind::unframed ? 1 : head.frames;
+        }
+    });
+    return written;
+}
+
+bool RecordingFile::is_intact() const {
     struct stat ours {};
     struct stat named {};
     if (::fstat(fd_.get(), &ours) != 0) {
@@ -145,7 +198,7 @@ bool BlockFile::is_intact() const {
            static_cast<ByteCount>(ours.st_size) >= written_;
 }
 
-void BlockFile::sync() {
+void RecordingFile::sync() {
     if (::fdatasync(fd_.get()) != 0) {
         const std::string cause = errno_text();
         throw SyncError("cannot sync " + path_ + ": " + cause);
@@ -157,7 +210,8 @@ void BlockFile::sync() {
     }
 }
 
-void BlockFile::finish() {
+void RecordingFile::finish(std::uint32_t flags) {
+    write(encode_footer(contents_->catalog, contents_->index, size(), contents_->tag, flags));
     if (::ftruncate(fd_.get(), static_cast<off_t>(size())) != 0) {
         throw_errno("cannot truncate " + path_);
     }

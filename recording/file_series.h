@@ -7,17 +7,15 @@
 
 #include "core/checkpoint.h"
 #include "core/losses.h"
-#include "devices/sinks/recorder/space_watch.h"
-#include "recording/block_file.h"
-#include "recording/chunk_buffer.h"
-#include "recording/footer.h"
+#include "recording/position_store.h"
+#include "recording/recording_file.h"
+#include "recording/space_watch.h"
 #include "recording/writer.h"
-#include "runtime/held_keys.h"
 
-namespace weir::devices {
+namespace weir::recording {
 
 struct RecorderSettings {
-    recording::RecordingOrigin origin;
+    RecordingOrigin origin;
     /// The run's directories, in the order in which they are filled.
     std::vector<std::string> directories;
     /// For each directory: the node's other recorders that begin their run in it.
@@ -28,45 +26,24 @@ struct RecorderSettings {
     Duration sync{};
 };
 
-/// What the device's thread hands to the writing thread in one go.
-struct WriteBuffer {
-    /// Frames that were added to the chunk at `offset`.
-    struct Entry {
-        runtime::HeldKeys::Range keys;
-        std::size_t offset;
-    };
-
-    void add(const transport::Batch& batch);
-    void clear();
-
-    recording::ChunkBuffer builder;
-    /// The builder's content, once it is handed over.
-    ByteView chunks;
-    /// In the order of the chunks.
-    std::vector<Entry> entries;
-    /// How many frames and notes it has.
-    std::uint64_t frames = 0;
-};
-
-/// One recorder's files in one run, and the checkpoint that says how far they are good. One thread at a time
-/// uses it, and its calls block.
+/// Names, rotates and recovers the files of one recorder in one run, and commits how far they are good. One
+/// thread at a time uses it, and its calls block.
 ///
-/// A failed call and a death are the same thing to it: all since the last commit is undone, by roll_back() or
-/// by the successor's constructor. The files are never read for this, since an archiver may have moved them.
+/// It treats a failed call like a death: all since the last commit is undone, by roll_back() or by the
+/// successor's constructor. The files are never read for this, since an archiver may have moved them.
 class FileSeries {
 public:
-    /// Goes on from the last commit in `memory`, if there is one. It touches no file.
-    FileSeries(RecorderSettings settings, ByteSpan memory, NamedCounters& counters);
+    /// Goes on from the last commit in `store`, if there is one. `memory` starts out zeroed, and is kept for
+    /// the successor. It touches no file.
+    FileSeries(RecorderSettings settings, PositionStore& store, ByteSpan memory, NamedCounters& counters);
 
     const RecorderSettings& settings() const { return settings_; }
     const std::string& directory() const { return settings_.directories[position_.file.directory]; }
     std::uint32_t tag() const { return position_.tag; }
-    /// The keys of all committed frames.
-    const runtime::HeldKeys& held() const { return held_; }
 
-    /// Writes and commits the buffer's chunks from `offset` on, as far as they fit one file and `most` bytes,
-    /// but at least one. Returns the offset of the rest. It may close a full file instead.
-    std::size_t write(const WriteBuffer& buffer, std::size_t offset, std::size_t most);
+    /// Has the open file take the queue's next chunks, as far as they fit it and `most` bytes, but at least
+    /// one. Then it commits, and advances the queue. It may close a full file instead.
+    void extend(ChunkQueue& queue, std::size_t most);
 
     /// Stores it with the next write, and in each file from then on. It may close a full file first.
     void add_assessment(const RunAssessment& assessment);
@@ -90,7 +67,7 @@ public:
     Instant look_due() const { return space_.due(); }
     void look() { space_.look(directory()); }
 
-    /// What has befallen frames that had completed, since the last call. They cannot be written again.
+    /// The harm that has come to committed frames since the last call. They cannot be written again.
     std::vector<std::string> take_losses() { return std::exchange(losses_, {}); }
 
     /// Gives closed files their final names, and returns the paths that it has not returned before.
@@ -132,40 +109,35 @@ private:
     std::string open_path_of(FileId file) const;
     std::string open_path() const { return open_path_of(position_.file); }
     void restore();
-    void commit();
+    void commit(std::uint64_t frames = 0);
     void show_counts();
     void resume();
     void create();
     void close_file(bool is_last);
     void leave_file();
     void lose_file();
-    std::size_t fitting(ByteView chunks, std::size_t most) const;
-    void learn(ByteView chunks);
-    void align(ByteView chunks);
-    bool has_room(ByteView chunks);
-    void note_failed_sync(const recording::SyncError& error);
+    void commit_catalog();
+    bool has_room(std::size_t size);
+    void note_failed_sync(const SyncError& error);
     void abandon_file();
 
     RecorderSettings settings_;
-    Checkpoint checkpoint_;
-    /// Apart, as it may be large and seldom changes.
+    PositionStore& store_;
+    /// The catalog has a checkpoint of its own, as it may be large and seldom changes.
     Checkpoint catalog_checkpoint_;
     Counter& files_;
     Counter& bytes_;
 
-    // What a commit holds.
+    // A commit holds the position, the index in `contents_`, and `closed_`.
     Position position_;
-    std::vector<recording::Extent> index_;
+    FileContents contents_;
     /// Closed, and perhaps not yet renamed or announced.
     std::vector<FileId> closed_;
-    runtime::HeldKeys held_;
 
-    recording::Catalog catalog_;
-    std::optional<recording::BlockFile> file_;
+    std::optional<RecordingFile> file_;
     /// Counted in this process: the files that publish() has returned, and those dropped from `closed_`.
     std::uint64_t published_ = 0;
     std::uint64_t forgotten_ = 0;
-    std::vector<runtime::Verdict::Run> fresh_;
 
     Instant sync_due_ = never;
     SpaceWatch space_;
@@ -174,4 +146,4 @@ private:
     std::string unsynced_path_;
 };
 
-}  // namespace weir::devices
+}  // namespace weir::recording

@@ -1,15 +1,10 @@
-#include "devices/network/sender_marks.h"
+#include "runtime/sender_marks.h"
 
 #include <algorithm>
 
-namespace weir::devices {
+namespace weir::runtime {
 
-SenderMarks::SenderMarks(runtime::WriteMarks& marks, transport::ReliableReceiver& receiver)
-    : marks_(marks), receiver_(receiver) {
-    marks_.start_reading();
-}
-
-void SenderMarks::acknowledged(transport::PeerId peer, const Condition& condition, Instant time) {
+void SenderMarks::acknowledged(std::uint64_t peer, const Condition& condition, Instant time) {
     const auto found = sessions_.find(peer);
     if (found == sessions_.end()) {
         return;
@@ -36,7 +31,7 @@ bool SenderMarks::is_covered(Session& session) {
     return marks_.synced() >= *session.sync_wanted;
 }
 
-bool SenderMarks::advance(transport::PeerId peer, Session& session) {
+bool SenderMarks::advance(std::uint64_t peer, Session& session, Source& source) {
     const std::uint64_t before = session.covered;
     Instant earliest = never;
     for (; !session.entries.empty() && is_covered(session); session.entries.pop_front()) {
@@ -47,24 +42,24 @@ bool SenderMarks::advance(transport::PeerId peer, Session& session) {
         ++session.covered;
     }
     if (session.covered != before) {
-        receiver_.mark(peer, {session.covered, earliest < marks_.last_loss()});
+        source.report_written(peer, session.covered, earliest < marks_.last_loss());
     }
     return session.covered != before;
 }
 
-bool SenderMarks::update(Instant time) {
+bool SenderMarks::update(Instant time, Source& source) {
     bool moved = false;
     // Where the acknowledgement itself means that the frames are written, the mark travels with it.
-    for (const transport::PeerId peer : fresh_) {
+    for (const std::uint64_t peer : fresh_) {
         if (const auto found = sessions_.find(peer); found != sessions_.end()) {
-            moved |= advance(peer, found->second);
+            moved |= advance(peer, found->second, source);
         }
     }
     fresh_.clear();
     if (time >= next_survey_) {
         next_survey_ = time + 1ms;
         for (auto& [peer, session] : sessions_) {
-            moved |= advance(peer, session);
+            moved |= advance(peer, session, source);
         }
     }
     return moved;
@@ -74,4 +69,4 @@ bool SenderMarks::is_waiting() const {
     return std::ranges::any_of(sessions_, [](const auto& each) { return !each.second.entries.empty(); });
 }
 
-}  // namespace weir::devices
+}  // namespace weir::runtime
