@@ -7,20 +7,29 @@
 
 namespace weir::devices {
 
-const runtime::DeviceType& relay_type();
-const runtime::DeviceType& verify_type();
-const runtime::DeviceType& filter_type();
-const runtime::DeviceType& recorder_type();
-const runtime::DeviceType& discard_type();
-const runtime::DeviceType& assembler_type();
-const runtime::DeviceType& slicer_type();
-const runtime::DeviceType& builder_type();
-const runtime::DeviceType& trigger_type();
-const runtime::DeviceType& compress_type();
-const runtime::DeviceType& kafka_type();
-const runtime::DeviceType& tap_type();
-const runtime::DeviceType& proxy_type();
-const runtime::DeviceType& plugin_type();
+/// The built-in types besides the readout, in the order of the keys page. Each line names the function that
+/// returns a type, and also declares it.
+// clang-format off
+#define WEIR_DEVICE_TYPES(TYPE) \
+    TYPE(relay_type) \
+    TYPE(verify_type) \
+    TYPE(filter_type) \
+    TYPE(slicer_type) \
+    TYPE(builder_type) \
+    TYPE(trigger_type) \
+    TYPE(compress_type) \
+    TYPE(assembler_type) \
+    TYPE(recorder_type) \
+    TYPE(kafka_type) \
+    TYPE(tap_type) \
+    TYPE(discard_type) \
+    TYPE(proxy_type) \
+    TYPE(plugin_type)
+// clang-format on
+
+#define WEIR_DECLARE_TYPE(function) const runtime::DeviceType& function();
+WEIR_DEVICE_TYPES(WEIR_DECLARE_TYPE)
+#undef WEIR_DECLARE_TYPE
 
 /// Every device type that a configuration may name.
 std::vector<const runtime::DeviceType*>& device_types();
