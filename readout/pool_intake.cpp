@@ -366,6 +366,9 @@ void PoolIntake::take_whole(const Piece& piece) {
         take_unframed(piece, format::UnframedKind::padding, totals.skipped_bytes, 0);
     } else if (piece.kind == Kind::frame && piece.data.size() > plan_.longest) {
         take_unframed(piece, format::UnframedKind::too_large, totals.too_large, 1);
+    } else if (ignored_ != nullptr) {
+        // A pause leaves out a malformed datagram too, and counts it as one frame.
+        keeper_.ignore(1);
     } else {
         take_unframed(piece, format::UnframedKind::malformed, totals.malformed, 1);
         counts_.malformed_bytes += piece.data.size();

@@ -78,10 +78,14 @@ def test_a_pause_leaves_a_live_boards_frames_out_without_calling_them_missing(tm
         live.send(20)
         node.wait_for(lambda status: status["devices"]["board"].get("paused_frames") == 20)
         assert "board: 20 paused_frames" in node.ctl("status").stdout
+        with socket.socket(type=socket.SOCK_DGRAM) as sender:
+            sender.sendto(b"malformed", live.address)
+        node.wait_for(lambda status: status["devices"]["board"]["paused_frames"] == 21)
         node.ctl("resume")
         live.send(10)
         report = node.ctl("stop", "--json").json()
     assert report["balanced"] and stored(report) == 20 and report["sources"][0]["missing"] == 0
+    assert report["quality"] == "good"
 
 
 def test_frames_of_a_pause_are_not_missing_after_the_readout_is_killed_in_it(tmp_path):
