@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 
 #include "cli/export/as_sent.h"
 #include "cli/export/output_file.h"
@@ -18,43 +19,74 @@
 #include "recording/hdf5/hdf5_export.h"
 #include "recording/paths.h"
 #include "recording/quality.h"
+#include "recording/sender_cursor.h"
 
 namespace weir::cli {
 namespace {
 
 constexpr std::uint16_t default_port = 6006;
 
+/// What one `--source` asks for. The address is empty if any will do.
+struct WantedSource {
+    SourceId fields;
+    std::string address;
+};
+
+WantedSource parse_wanted_source(std::string text) {
+    constexpr std::string_view key = ",address=";
+    text.insert(0, ",");
+    const std::size_t start = std::min(text.find(key), text.size());
+    const std::string pair = text.substr(start, text.find(',', start + 1) - start);
+    // A number is the value of a format's own field of that name.
+    if (pair.find_first_of(".:") == std::string::npos) {
+        return {parse_source(text.substr(1)), ""};
+    }
+    text.erase(start, pair.size());
+    return {text.empty() ? SourceId() : parse_source(text.substr(1)), pair.substr(key.size())};
+}
+
 /// The frames that are wanted of one stream.
 class Selection {
 public:
-    /// With no `sources` that is all of them. A source whose fields the format lacks matches nothing.
-    Selection(const recording::Recording& recording, std::size_t stream, const std::vector<SourceId>& sources)
+    /// With no `sources` that is all of them. A source whose fields or address the stream lacks matches
+    /// nothing.
+    Selection(const recording::Recording& recording, std::size_t stream,
+              const std::vector<WantedSource>& sources)
         : stream_(stream),
           all_(sources.empty()),
-          format_(all_ ? format::Format() : recording::format_of(recording.streams()[stream])) {
-        for (const SourceId& source : sources) {
-            std::vector<Test> tests;
-            for (const auto& [name, value] : source) {
+          format_(all_ ? format::Format() : recording::format_of(recording.streams()[stream])),
+          senders_(std::make_unique<recording::SenderCursor>(recording, stream)) {
+        for (const WantedSource& source : sources) {
+            Alternative wanted;
+            for (const auto& [name, value] : source.fields) {
                 if (const format::Field* field = format_.field(name)) {
-                    tests.push_back({field, value});
+                    wanted.tests.push_back({field, value});
                 }
             }
-            if (tests.size() == source.size()) {
-                alternatives_.push_back(std::move(tests));
+            for (const IpAddress& address : senders_->addresses()) {
+                wanted.sender = address.text() == source.address ? address : wanted.sender;
+            }
+            if (wanted.tests.size() == source.fields.size() &&
+                wanted.sender.empty() == source.address.empty()) {
+                alternatives_.push_back(std::move(wanted));
             }
         }
     }
 
     std::size_t stream() const { return stream_; }
     const format::Format& format() const { return format_; }
+    const recording::SenderCursor& senders() const { return *senders_; }
 
-    bool wants(ByteView frame) const {
-        const auto holds = [frame](const Test& test) { return test.field->read(frame.data()) == test.value; };
-        const auto matches = [&holds](const auto& tests) {
-            return std::all_of(tests.begin(), tests.end(), holds);
+    bool wants(const recording::RecordedFrame& frame) const {
+        const auto holds = [&](const Test& test) {
+            return test.field->read(frame.bytes.data()) == test.value;
         };
-        return all_ || (frame.size() >= format_.header() &&
-                        std::any_of(alternatives_.begin(), alternatives_.end(), matches));
+        const auto matches = [&](const Alternative& wanted) {
+            return std::ranges::all_of(wanted.tests, holds) &&
+                   (wanted.sender.empty() || wanted.sender == senders_->sender_of(frame.number));
+        };
+        return all_ ||
+               (frame.bytes.size() >= format_.header() && std::ranges::any_of(alternatives_, matches));
     }
 
 private:
@@ -63,10 +95,16 @@ private:
         std::uint64_t value;
     };
 
+    struct Alternative {
+        std::vector<Test> tests;
+        IpAddress sender;
+    };
+
     std::size_t stream_;
     bool all_;
     format::Format format_;
-    std::vector<std::vector<Test>> alternatives_;
+    std::unique_ptr<recording::SenderCursor> senders_;
+    std::vector<Alternative> alternatives_;
 };
 
 void require_known(std::string_view flag, std::string_view what, std::string_view name,
@@ -81,14 +119,15 @@ void require_known(std::string_view flag, std::string_view what, std::string_vie
 
 std::vector<Selection> select(const recording::Recording& recording, const Arguments& arguments) {
     const std::vector<std::string> devices = arguments.all("--device");
-    std::vector<SourceId> sources;
+    std::vector<WantedSource> sources;
     for (const std::string& text : arguments.all("--source")) {
-        sources.push_back(parse_source(text));
+        sources.push_back(parse_wanted_source(text));
     }
 
     std::vector<Selection> selections;
     std::vector<std::string_view> readouts;
     std::vector<std::string_view> fields;
+    std::vector<std::string> addresses;
     for (std::size_t i = 0; i < recording.streams().size(); ++i) {
         const recording::RecordedStream& stream = recording.streams()[i];
         readouts.insert(readouts.end(), {stream.name(), stream.info.device});
@@ -99,13 +138,19 @@ std::vector<Selection> select(const recording::Recording& recording, const Argum
             const std::vector<std::string_view> names =
                 selections.emplace_back(recording, i, sources).format().field_names();
             fields.insert(fields.end(), names.begin(), names.end());
+            std::ranges::transform(selections.back().senders().addresses(), std::back_inserter(addresses),
+                                   &IpAddress::text);
         }
     }
     for (const std::string& device : devices) {
         require_known("--device", "readout", device, readouts);
     }
-    for (const SourceId& source : sources) {
-        for (const auto& [name, value] : source) {
+    for (const WantedSource& source : sources) {
+        if (!source.address.empty()) {
+            require_known("--source", "source with the address", source.address,
+                          {addresses.begin(), addresses.end()});
+        }
+        for (const auto& [name, value] : source.fields) {
             require_known("--source", "field", name, fields);
         }
     }
@@ -163,7 +208,7 @@ std::uint64_t write_frames(const recording::Recording& recording, const Selectio
     recording::FrameCursor cursor = recording.frames(selection.stream());
     for (auto frames = cursor.next(); !frames.empty(); frames = cursor.next()) {
         for (const recording::RecordedFrame& frame : frames) {
-            if (!selection.wants(frame.bytes)) {
+            if (!selection.wants(frame)) {
                 continue;
             }
             if (port && frame.bytes.size() > recording::longest_udp_payload) {
@@ -223,8 +268,7 @@ std::uint64_t write_hdf5(const recording::Recording& recording, const std::vecto
     }
     std::vector<recording::ExportedStream> streams;
     for (const Selection& selection : selections) {
-        streams.push_back(
-            {selection.stream(), [&selection](ByteView frame) { return selection.wants(frame); }});
+        streams.push_back({selection.stream(), std::bind_front(&Selection::wants, &selection)});
     }
     return load_module<recording::Hdf5Module>({"hdf5", "libhdf5-dev", "libhdf5-103-1"})
         .write(recording, streams, path);
@@ -300,6 +344,13 @@ int export_frames(const Arguments& arguments) {
         log_warning("there was no frame to export");
     }
 
+    for (const Selection& selection : selections) {
+        if (selection.senders().has_met_unknown()) {
+            lacks.push_back(
+                fmt::format("frames of '{}' are left out, as these files do not say who sent them",
+                            recording.streams()[selection.stream()].name()));
+        }
+    }
     std::vector<std::string> faults = recording.faults();
     faults.insert(faults.end(), lacks.begin(), lacks.end());
     for (const std::string& fault : faults) {
@@ -338,7 +389,7 @@ Command export_command() {
               .value = "NAME",
               .repeats = true},
              {.names = "--source",
-              .help = "Only this source's frames, such as fec=2; may be repeated",
+              .help = "Only this source's frames, such as fec=2 or address=10.0.0.2; may be repeated",
               .value = "ID",
               .repeats = true},
              {"--as-sent", "Also what fits no frame, in its place: all that the board sent"},

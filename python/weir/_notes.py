@@ -18,6 +18,11 @@ GAP = np.dtype({"names": ["frame", "sequence", "count", "source"], "formats": ["
 HAS_SEQUENCE, IS_OVERFLOW, HAS_ADDRESS = 1, 2, 4
 
 
+def address_text(stored: bytes) -> str:
+    address = ipaddress.IPv6Address(stored)
+    return str(address.ipv4_mapped or address)
+
+
 @dataclass(frozen=True)
 class Totals:
     """Counted from the start of the run. They are final if `ended`."""
@@ -66,8 +71,7 @@ class Note:
             counts = (first, last, missing, repeated, reordered, resets) if flags & HAS_SEQUENCE else ()
             values: dict[str, int | str] | None = None if flags & IS_OVERFLOW else dict(zip(names, row))
             if flags & HAS_ADDRESS:
-                address = ipaddress.IPv6Address(struct.pack("<2Q", *row[:2]))
-                values = {"address": str(address.ipv4_mapped or address)}
+                values = {"address": address_text(struct.pack("<2Q", *row[:2]))}
             found.append(Source(values, frames, size, *counts))
         return found
 

@@ -16,7 +16,7 @@ from ._format import named_fields
 from ._frame import Frame, Image, Slice
 from ._merge import NO_LIMIT, merge
 from ._notes import GAP, Source, Totals, read_note
-from ._unframed import Unframed, read_unframed
+from ._unframed import Senders, Unframed, read_unframed
 
 
 class Stream:
@@ -29,7 +29,7 @@ class Stream:
     def __init__(self, entry: Entry) -> None:
         self._entry = entry
         self._start, self._stop = 0, NO_LIMIT
-        self._selections: tuple[list[dict[str, int]], ...] = ()
+        self._selections: tuple[list[dict[str, Any]], ...] = ()
         self.id = entry.id
         self.node = entry.node
         self.device = entry.device
@@ -49,13 +49,28 @@ class Stream:
         account = self._entry.account
         return account.sources(list(self.format.get("source", {}))) if account else []
 
-    def select(self, /, *sources: Mapping[str, int], **fields: int) -> "Stream":
-        """The frames with these field values: `select(fec=2)`, or of several: `select({"fec": 1}, ...)`."""
-        wanted = [{name: operator.index(value) for name, value in {**source, **fields}.items()}
-                  for source in sources or (fields,)]
+    def _addresses(self) -> list[str]:
+        """Empty unless the boards were told apart by address."""
+        return [address for source in self.sources
+                if isinstance(address := (source.id or {}).get("address"), str)]
+
+    def select(self, /, *sources: Mapping[str, int | str], **fields: int | str) -> "Stream":
+        """The frames with these field values: `select(fec=2)`, or of several: `select({"fec": 1}, ...)`.
+
+        Boards that were told apart by address are chosen as `select(address="10.0.0.2")`.
+        """
+        wanted: list[dict[str, Any]] = [{**source, **fields} for source in sources or (fields,)]
         known = named_fields(self.format)
-        if unknown := [name for source in wanted for name in source if name not in known]:
-            raise Error(f"'{self.device}' has no field '{unknown[0]}'; it has {', '.join(known) or 'none'}")
+        for source in wanted:
+            for name, value in source.items():
+                if name == "address" and isinstance(value, str):
+                    if value not in self._addresses():
+                        raise Error(f"'{self.device}' has no source with the address '{value}'; "
+                                    f"it has {', '.join(self._addresses()) or 'none'}")
+                elif name in known:
+                    source[name] = operator.index(value)
+                else:
+                    raise Error(f"'{self.device}' has no field '{name}'; it has {', '.join(known) or 'none'}")
         chosen = copy.copy(self)
         chosen._selections += (wanted,)
         return chosen
@@ -69,9 +84,14 @@ class Stream:
 
     def batches(self) -> Iterator[Batch]:
         """The frames, about a chunk at a time. No batch is empty."""
+        by_address = any(isinstance(source.get("address"), str)
+                         for sources in self._selections for source in sources)
+        senders = Senders(self._entry, self._addresses()[0]) if by_address else None
         for batch in merge(self._entry, self._start, self._stop):
-            for sources in self._selections:
-                batch = batch[np.any([_matches(batch, source) for source in sources], axis=0)]
+            if self._selections:
+                sent_by = np.array(list(senders.of(batch.number.tolist())) if senders else [], str)
+                batch = batch[np.all([np.any([_matches(batch, source, sent_by) for source in sources], axis=0)
+                                      for sources in self._selections], axis=0)]
             if len(batch):
                 yield batch
 
@@ -134,8 +154,11 @@ class Stream:
         return np.frombuffer(b"".join(found[serial] for serial in sorted(found)), GAP)
 
 
-def _matches(batch: Batch, source: dict[str, int]) -> NDArray[np.bool_]:
+def _matches(batch: Batch, source: dict[str, Any], sent_by: NDArray[np.str_]) -> NDArray[np.bool_]:
     matches: NDArray[np.bool_] = batch.length >= batch.format["header"]
     for name, value in source.items():
-        matches &= 0 <= value < 2**64 and batch.fields(name)[name] == np.uint64(value)
+        if isinstance(value, str):
+            matches &= sent_by == value
+        else:
+            matches &= 0 <= value < 2**64 and batch.fields(name)[name] == np.uint64(value)
     return matches

@@ -3,16 +3,19 @@
 import heapq
 import itertools
 import struct
+import warnings
 from dataclasses import dataclass, replace
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 from ._catalog import Entry
 from ._chunks import UNFRAMED, Head
+from ._errors import DamageWarning
+from ._notes import address_text
 
 NOTE_INDEX = struct.Struct("<Q")
 PIECE = struct.Struct("<QQIBB2x")
 LONGEST_PIECE = 64 * 1024
-KINDS = {1: "malformed", 2: "skipped", 3: "too_large", 4: "padding", 5: "unfinished"}
+KINDS = {1: "malformed", 2: "skipped", 3: "too_large", 4: "padding", 5: "unfinished", 9: "sender"}
 CONTINUED, UNIFORM = 1, 2
 
 
@@ -30,7 +33,7 @@ class Unframed:
 
 
 def _pieces(body: bytes) -> list[tuple[Unframed, bool]]:
-    """Each piece that has bytes of the board, and whether the next goes on with it. Raises ValueError."""
+    """Each piece of a known kind, and whether the next goes on with it. Raises ValueError."""
     found = []
     at = NOTE_INDEX.size
     while at + PIECE.size <= len(body):
@@ -47,8 +50,8 @@ def _pieces(body: bytes) -> list[tuple[Unframed, bool]]:
     return found
 
 
-def _notes(entry: Entry) -> Iterator[list[tuple[Unframed, bool]]]:
-    """By rising serial, each once. An extent is searched for its chunks only when its turn comes."""
+def _notes(entry: Entry) -> Iterator[tuple[int, list[tuple[Unframed, bool]]]]:
+    """The index and the pieces of each note, once. An extent is searched only when its turn comes."""
     order = itertools.count()
     queue: list[tuple[int, int, Any, Any]] = [(extent.first, next(order), file, extent)
                                               for file, extent in entry.unframed]
@@ -71,12 +74,14 @@ def _notes(entry: Entry) -> Iterator[list[tuple[Unframed, bool]]]:
             file.pass_over(item.offset, item.end, "the pieces do not fit their chunk")
             continue
         given = serial
-        yield pieces
+        yield NOTE_INDEX.unpack_from(body)[0], pieces
 
 
 def read_unframed(entry: Entry) -> Iterator[Unframed]:
     begun = b""
-    for piece, continued in itertools.chain.from_iterable(_notes(entry)):
+    for piece, continued in itertools.chain.from_iterable(pieces for _, pieces in _notes(entry)):
+        if piece.kind == "sender":
+            continue
         if piece.kind != "malformed":
             yield piece
         elif continued:
@@ -84,3 +89,37 @@ def read_unframed(entry: Entry) -> Iterator[Unframed]:
         else:
             yield replace(piece, data=begun + piece.data)
             begun = b""
+
+
+def _sender_spans(entry: Entry, first: str) -> Iterator[tuple[float, str]]:
+    """Each sender in turn, after the number at which its frames end. It is "" where notes are absent."""
+    sender, expected = "", 0
+    for index, pieces in _notes(entry):
+        # The first sender has no piece of its own: addresses are recorded only from the second on.
+        sender = "" if index != expected else first if index == 0 else sender
+        expected = index + 1
+        for piece, _ in pieces:
+            if piece.kind == "sender":
+                yield piece.frame, sender
+                sender = address_text(piece.data)
+    # Notes can be stored after their frames, so unless the stream has ended, the next may be absent.
+    yield float("inf"), sender if entry.account and entry.account.totals.ended else ""
+
+
+class Senders:
+    """Tells which address sent each frame, in a stream whose boards were told apart by address."""
+
+    def __init__(self, entry: Entry, first: str) -> None:
+        self._spans = _sender_spans(entry, first)
+        self._end, self._sender = next(self._spans)
+        self._warned = False
+
+    def of(self, numbers: Iterable[int]) -> Iterator[str]:
+        """The numbers must rise, also from one call to the next. An unknown sender is ""."""
+        for number in numbers:
+            while number >= self._end:
+                self._end, self._sender = next(self._spans)
+            if not self._sender and not self._warned:
+                self._warned = True
+                warnings.warn("frames are left out, as these files do not say who sent them", DamageWarning)
+            yield self._sender

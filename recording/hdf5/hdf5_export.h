@@ -11,7 +11,7 @@ namespace weir::recording {
 /// One stream of a recording, and which of its frames to write.
 struct ExportedStream {
     std::size_t stream;
-    std::function<bool(ByteView frame)> wants;
+    std::function<bool(const RecordedFrame&)> wants;
 };
 
 /// What lib/weir/hdf5.so offers.

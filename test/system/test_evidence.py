@@ -8,9 +8,11 @@ import struct
 
 import pytest
 
+import analysis  # noqa: F401
 from nodes import board, chain, pcap
 from support import Node, run_node, weir
 from timed import LiveBoard, frame, timed_format
+from weir import DamageWarning, Error, open as open_recording
 from wire import ethernet, ipv4, udp
 
 COUNTED = timed_format(source=None, sequence={"offset": 4, "size": 4})
@@ -59,6 +61,23 @@ def test_boards_without_an_id_are_told_apart_by_address_and_a_replay_agrees(tmp_
         frame(0, flag=host, serial=serial) for host, serials in datagrams for serial in serials)
 
 
+@pytest.mark.parametrize("name", ["two frames each", "one after the other"])
+def test_export_and_python_choose_a_board_by_its_address(tmp_path, name):
+    datagrams = SENDERS[name][0]
+    run_node(tmp_path, replay_of(capture(tmp_path / "in", datagrams), COUNTED), expect=0)
+    stream = open_recording(tmp_path / "data").stream()
+    export = ("export", tmp_path / "data", "--to", "raw", "-o", tmp_path / "out", "--source")
+    for host, source in (1, "address=10.0.0.1"), (2, "flag=2,address=10.0.0.2"):
+        sent = b"".join(frame(0, flag=host, serial=serial)
+                        for sender, serials in datagrams if sender == host for serial in serials)
+        weir(*export, source, expect=0)
+        assert (tmp_path / "out").read_bytes() == sent
+        assert stream.select(address=f"10.0.0.{host}").array().tobytes() == sent
+    assert "no source with the address '10.0.0.3'" in weir(*export, "address=10.0.0.3", expect=2).stderr
+    with pytest.raises(Error, match="it has 10.0.0.1, 10.0.0.2"):
+        stream.select(address="10.0.0.3")
+
+
 def test_a_mended_format_and_an_exported_capture_still_tell_the_boards_apart(tmp_path):
     wrong = {**COUNTED, "magic": {"offset": 0, "text": "no"}}
     run_node(tmp_path, replay_of(capture(tmp_path / "in", SENDERS["in turn"][0]), wrong), expect=1)
@@ -75,6 +94,13 @@ def test_one_file_of_boards_that_are_known_by_address_shows_no_false_loss(tmp_pa
     run_node(tmp_path, config, expect=0)
     found = [weir("inspect", path, "--json", expect=0).json() for path in tmp_path.glob("data/*/*.weir")]
     assert len(found) > 2 and not any(each["missing"] for each in found)
+    # A file alone does not say who sent its first frames, and the readers do not guess.
+    for path in sorted(tmp_path.glob("data/*/*.weir"))[1:3]:
+        result = weir("export", path, "--to", "raw", "-o", tmp_path / "out", "--source", "address=10.0.0.2")
+        assert result.status == 1 and "do not say who sent them" in result.stderr
+        with pytest.warns(DamageWarning, match="do not say who sent them"):
+            chosen = open_recording(path).stream().select(address="10.0.0.2").array().tobytes()
+        assert chosen == (tmp_path / "out").read_bytes() and set(chosen[2::24]) <= {2}
 
 
 def test_the_addresses_of_live_boards_outlast_kills_of_their_readout_and_of_its_replay(tmp_path):

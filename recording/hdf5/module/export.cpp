@@ -26,7 +26,7 @@ void visit_frames(const Recording& recording, const ExportedStream& chosen, cons
     FrameCursor cursor = recording.frames(chosen.stream);
     for (auto frames = cursor.next(); !frames.empty(); frames = cursor.next()) {
         for (const RecordedFrame& frame : frames) {
-            if (chosen.wants(frame.bytes)) {
+            if (chosen.wants(frame)) {
                 visit(frame);
             }
         }
