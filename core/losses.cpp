@@ -70,8 +70,8 @@ constexpr LossKind table[] = {
     {"corrupt", "frames", degraded, "Their checksum is wrong.", accounts},
     {"incomplete", "images or events", degraded, "They went out with parts missing."},
     {"split_clocks", "times", degraded,
-     "A source's clock started again or jumped while others went on, so its frames cannot be joined with "
-     "theirs."},
+     "A source's clock started again, jumped or wrapped apart from the others, so its frames cannot be "
+     "joined with theirs."},
     {"no_data", "readouts", degraded, "The readout got nothing from its board in the whole run.", accounts},
 
     // Asked for by the user.

@@ -30,7 +30,7 @@ const HeldFrame* FrameIndex::earlier_like(const HeldFrame& frame, const HoldingH
     const auto mark = std::ranges::lower_bound(marks_.positions, head - std::min(head, store_.size() / 2));
     const std::uint64_t start = mark != marks_.positions.end() ? *mark : end;
 
-    for (entered_ = std::max(entered_, start); entered_ < end; entered_ = store_.after(entered_)) {
+    for (entered_ = std::max(entered_, start); entered_ < head; entered_ = store_.after(entered_)) {
         const HeldFrame* earlier = store_.at(entered_);
         if (const std::optional<std::uint64_t> identity =
                 earlier != nullptr ? identify(*earlier) : std::nullopt) {
@@ -44,8 +44,15 @@ const HeldFrame* FrameIndex::earlier_like(const HeldFrame& frame, const HoldingH
     std::uint64_t serial = wanted ? buckets_[*wanted % most_entries] : 0;
     while (serial != 0 && serial_ - serial < most_entries) {
         const Entry& entry = entries_[serial % most_entries];
-        if (entry.identity == wanted && entry.position < end) {
-            return entry.position >= start ? store_.at(entry.position) : nullptr;
+        if (entry.position < start) {
+            break;
+        }
+        // A frame that has overtaken others lies before them in the ring, and may still be waiting for them.
+        const HeldFrame* other = store_.at(entry.position);
+        const bool is_own = other->stream == frame.stream;
+        if (entry.identity == wanted && ((is_own && other->number < frame.number) ||
+                                         (entry.position < end && (!is_own || other->released != 0)))) {
+            return other;
         }
         serial = entry.previous;
     }

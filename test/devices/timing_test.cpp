@@ -497,6 +497,69 @@ TEST(Builder, NodesThatBreakTogetherAreJoinedAgain) {
     }
 }
 
+/// Two slicers whose boards share a clock and send each millisecond. The second begins `late` frames later.
+TimingRig& build_after_late_start(std::deque<TimingRig>& rigs, std::uint64_t modulus, std::uint64_t start,
+                                  std::uint64_t late, Duration pace = 1ms) {
+    const Format format = timed_format(", modulus: " + std::to_string(modulus));
+    rigs.emplace_back(slicer_type(), ten_ms, format);
+    rigs.emplace_back(slicer_type(), ten_ms, format);
+    TimingRig& builder = rigs.emplace_back(builder_type(), "{sources: 2, timeout: 1 min}", rigs[0].product());
+    const auto route = [&] {
+        for (std::uint16_t node = 0; node < 2; ++node) {
+            for (const TimingRig::Bytes& slice : std::exchange(rigs[node].out, {})) {
+                builder.add(slice, node);
+            }
+        }
+    };
+    for (std::uint64_t n = 0; n < late + 300; ++n) {
+        for (std::uint32_t node = 0; node < (n < late ? 1 : 2); ++node) {
+            rigs[node].add({node, 0, (start + n * 1000) % modulus, n});
+        }
+        std::ranges::for_each(rigs, [pace](TimingRig& rig) { rig.pass(pace); });
+        route();
+        if (n == late + 100) {
+            builder.restart();
+        }
+    }
+    rigs[0].finish();
+    rigs[1].finish();
+    route();
+    builder.finish();
+    return builder;
+}
+
+TEST(Builder, JoinsNodesThatStartInDifferentWraps) {
+    using Start = std::array<std::uint64_t, 3>;
+    for (const auto& [modulus, start, late] :
+         {Start{100 * second, 99 * second, 1500}, Start{second, 0, 2300}, Start{second, 990'000, 20},
+          Start{second / 10, 0, 450}, Start{second, 0, 700}}) {
+        SCOPED_TRACE(late);
+        std::deque<TimingRig> rigs;
+        TimingRig& builder = build_after_late_start(rigs, modulus, start, late);
+        ASSERT_EQ(builder.out.size(), late / 10 + 30);
+        for (std::size_t at = 0; at < builder.out.size(); ++at) {
+            const std::vector<Found> event = frames_in_event(builder.out[at]);
+            ASSERT_EQ(event.size(), at < late / 10 ? 10 : 20);
+            for (const Found& found : event) {
+                ASSERT_EQ(found.frame.serial / 10, at);
+                ASSERT_EQ(found.time, (start + found.frame.serial * 1000) * 1000);
+            }
+        }
+        EXPECT_EQ(builder.counts["split_clocks"] + builder.counts["incomplete"], 0);
+    }
+}
+
+TEST(Builder, CountsANodeWhoseWrapIsNoWholeNumberOfSlicesAway) {
+    std::deque<TimingRig> rigs;
+    EXPECT_EQ(build_after_late_start(rigs, 1U << 20U, 0, 1500).counts["split_clocks"], 1);
+}
+
+TEST(Builder, TakesNoWrapFromTheArrivalsOfFiles) {
+    std::deque<TimingRig> rigs;
+    TimingRig& builder = build_after_late_start(rigs, second, 0, 2000, 10us);
+    EXPECT_EQ(frames_in_event(builder.out.at(0)).size(), 20);
+}
+
 TEST(Builder, JoinsOnlySlicesOfOneClock) {
     // Sources 0 and 2 are on one node. Both nodes count one restart, but not the same one.
     const std::vector<Clock> clocks = {{0, 300}, {0, 600}, {0}, {0}};

@@ -70,6 +70,15 @@ def test_a_part_that_is_equal_in_two_acquisitions_is_in_both_images(tmp_path):
     assert counts(join, "assembled", "repeated") == (1, 0)
 
 
+def test_disorder_across_the_reuse_of_a_key_gives_no_complete_image_of_both(tmp_path):
+    old, new = packets([3]), packets([3], salt=1)
+    units = packets([1, 2]) + [old[1], old[2], new[0], old[3], new[3], new[1], old[0], new[2]]
+    join, found = assemble(tmp_path, units + packets([4, 5], salt=1))
+    whole = [each for each in found if struct.unpack_from("<I", each, 20) == (4,)]
+    assert whole == images([1, 2]) + images([4, 5], salt=1)
+    assert join["incomplete"] != 0 and join["combined"] == 24
+
+
 def test_packets_that_all_come_twice_give_each_image_once(tmp_path):
     units, wanted = series((range(10), ALL, 0), (range(10), ALL, 1))
     join, found = assemble(tmp_path, [unit for unit in units for _ in range(2)])
@@ -126,6 +135,29 @@ def test_a_successor_tells_a_copy_from_the_next_acquisition(tmp_path, wire):
         node.wait_for(lambda status: stored(status) == 11)
         join = node.stop().expect(0).report["devices"]["join"]
     assert (recorded(tmp_path), join["repeated"]) == (images([1], salt=9) + images(range(1, 11)), 1)
+
+
+@pytest.mark.parametrize("kills", [False, True])
+def test_packets_that_overtake_a_stopped_worker_mix_no_acquisitions(tmp_path, wire, kills):
+    driver, send = wire
+    config = node_of(driver, **{**JOIN, "parts": 3})
+    config["devices"].update(a={"type": "relay"}, b={"type": "relay"})
+    config["links"][:1] = [{"from": "board", "to": ["a", "b"], "pattern": "push"},
+                           {"from": ["a", "b"], "to": "join"}]
+    units = [packet(1, part, salt=salt) for salt in range(6) for part in range(3)]
+    with Node(tmp_path, config) as node:
+        wait_for_start(node)
+        worker = node.pid_of("a")
+        os.kill(worker, signal.SIGSTOP)
+        for count, unit in enumerate(units, 1):
+            send([unit])
+            node.wait_for(lambda status: status["devices"]["board"]["frames_out"] == count)
+        if kills:
+            os.kill(node.pid_of("join"), signal.SIGKILL)
+        os.kill(worker, signal.SIGCONT)
+        assert node.stop().expect(0).report["quality"] == "good"
+    assert recorded(tmp_path) == [image(1, {part: packet(1, part, salt=salt)[8:] for part in range(3)}, 3)
+                                  for salt in range(6)]
 
 
 @pytest.mark.parametrize("window", [1, 12])

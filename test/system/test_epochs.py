@@ -176,6 +176,26 @@ def test_builders_join_the_nodes_that_restarted_together(tmp_path, sockets, rest
         assert len({FRAME.unpack(part.frames[0])[2] for part in event.slices}) == 1
 
 
+def test_several_builders_count_a_node_that_starts_in_another_wrap(tmp_path, sockets):
+    wrapping = {"time": {"offset": 8, "size": 8, "rate": 1e9, "modulus": 100_000 * MS}}
+    addresses = [f"{sockets}/{name}" for name in "ab"]
+    builder = {"type": "builder", "sources": 2, "timeout": "10 min"}
+    store = {"devices": {"a": builder, "b": {**builder}, "disk": DISK},
+             "links": [*({"from": f"{sockets}/{name}", "to": name, "senders": 2} for name in "ab"),
+                       {"from": ["a", "b"], "to": "disk"}]}
+
+    def readout(name, start):
+        frames = [frame((start + n) % 100_000 * MS) for n in range(500)]
+        devices = {"board": file_board(tmp_path / f"{name}.bin", frames, **wrapping), "slices": SLICER}
+        links = [{"from": "board", "to": "slices"},
+                 {"from": "slices", "to": addresses, "pattern": "push", "route_by": "index"}]
+        return Node(tmp_path / name, {"name": name, "devices": devices, "links": links})
+
+    with Node(tmp_path, store) as builders, readout("early", 99_900), readout("late", 100):
+        result = builders.wait().expect(0)
+    assert result.report["quality"] == "degraded" and told(result, "start all senders within one wrap")
+
+
 def test_python_shows_the_epoch(tmp_path):
     frames = clock(400, 200, start=0)
     frames[305] = frame(2**60)

@@ -11,6 +11,7 @@
 #include "devices/device_types.h"
 #include "devices/stages/assembler/group.h"
 #include "format/layout.h"
+#include "runtime/holding/frame_order.h"
 #include "runtime/holding_stage.h"
 
 namespace weir::devices {
@@ -96,21 +97,29 @@ public:
                   [this](const runtime::HeldFrame& frame) { return identify(frame); },
                   [this](const runtime::HeldFrame& kept, const runtime::HeldFrame& other, bool in_turns) {
                       report_clash(kept, other, in_turns);
-                  }},
+                  },
+                  [this](const runtime::HeldFrame& frame) { return sender_of(frame, binding_of(frame)); }},
+          order_(context, host, {.grace = shared_.timeout, .learns_gaps = true},
+                 std::bind_front(&Assembler::take, this)),
           assembled_(host.counter("assembled", "Images that were sent with all their parts.")),
           incomplete_(host.counter("incomplete", "Images that were sent with parts missing.")),
           cut_short_(host.counter("cut_short", "Incomplete images that were sent early, to make room.")) {}
 
-    void add(const runtime::HeldFrame& frame, bool /*restored*/) override {
+    void add(const runtime::HeldFrame& frame, bool restored) override {
         // There was room after all, so cancel the eviction. This packet may also release the oldest one.
         oldest_ = nullptr;
-        place(frame);
-        if (clashed_ && !by_sender_) {
-            regroup_by_sender();
+        if (!restored) {
+            take_restored();
         }
+        order_.add(frame, restored);
     }
 
     bool step(Instant time) override {
+        take_restored();
+        if (order_.step(flushed_ || oldest_ != nullptr ? never : time)) {
+            oldest_ = nullptr;
+            return true;
+        }
         const ByteCount enough = bytes_sent_ + step_bytes;
         unsigned made = 0;
         while (made < step_decisions && bytes_sent_ < enough && decide(time)) {
@@ -119,11 +128,13 @@ public:
         return made != 0;
     }
 
-    Instant deadline() const override { return schedule_.empty() ? never : schedule_.begin()->due; }
+    Instant deadline() const override { return std::min(order_.deadline(), first_due()); }
     void evict(const runtime::HeldFrame& oldest) override { oldest_ = &oldest; }
     void flush() override { flushed_ = true; }
 
     void save(Packer& state) const override {
+        order_.save(state);
+        state.put(taken_);
         state.put(by_sender_);
         state.put(groups_.size());
         for (const auto& [id, slot] : groups_) {
@@ -136,6 +147,8 @@ public:
     }
 
     void restore(Unpacker& state) override {
+        order_.restore(state);
+        taken_ = state.get<std::int64_t>();
         clashed_ = by_sender_ = state.get<bool>();
         for (auto left = state.get<std::size_t>(); left > 0; --left) {
             GroupId id{};
@@ -169,6 +182,35 @@ private:
 
     std::span<const std::uint64_t> values_of(const GroupId& id) const {
         return std::span(id).first(plan_.per().size());
+    }
+
+    Instant first_due() const { return schedule_.empty() ? never : schedule_.begin()->due; }
+
+    /// Takes a packet in its readout's order, which the groups need to tell where an acquisition begins.
+    void take(const runtime::HeldFrame& frame, bool again) {
+        if (again) {
+            restored_.push_back(&frame);
+        } else {
+            frame.moment = ++taken_;
+            place_or_regroup(frame);
+        }
+    }
+
+    void place_or_regroup(const runtime::HeldFrame& frame) {
+        place(frame);
+        if (clashed_ && !by_sender_) {
+            regroup_by_sender();
+        }
+    }
+
+    /// Takes the packets that a predecessor had taken, in the same order. HeldFrame::moment records it.
+    void take_restored() {
+        if (!restored_.empty()) {
+            std::ranges::stable_sort(restored_, {}, &runtime::HeldFrame::moment);
+            for (const runtime::HeldFrame* frame : std::exchange(restored_, {})) {
+                place_or_regroup(*frame);
+            }
+        }
     }
 
     void place(const runtime::HeldFrame& frame) {
@@ -324,11 +366,16 @@ private:
     }
 
     bool decide(Instant time) {
-        if (oldest_ == nullptr && (schedule_.empty() || (!flushed_ && deadline() > time))) {
+        if (oldest_ == nullptr && (schedule_.empty() || (!flushed_ && first_due() > time))) {
             return false;
         }
         Entry& entry = oldest_ != nullptr ? entry_of(*oldest_) : *schedule_.begin()->entry;
         if (Image* image = entry.second.group.decide(flushed_ ? never : time, oldest_)) {
+            // The parts that the image lacks may be waiting behind a gap.
+            if (image->parts.size() != plan_.parts() && order_.deadline() != never) {
+                reschedule(entry);
+                return order_.step(never);
+            }
             if (!send(entry.first, *image)) {
                 // Cancel the eviction: by the time the output has room, the buffer may no longer be full.
                 oldest_ = nullptr;
@@ -374,6 +421,7 @@ private:
     std::uint64_t step_;
     std::uint64_t first_;
     GroupContext shared_;
+    runtime::FrameOrder order_;
     std::uint64_t& assembled_;
     std::uint64_t& incomplete_;
     std::uint64_t& cut_short_;
@@ -387,6 +435,8 @@ private:
     std::vector<std::set<Turn>::node_type> spare_turns_;
     /// Set from evict() to the next step.
     const runtime::HeldFrame* oldest_ = nullptr;
+    std::vector<const runtime::HeldFrame*> restored_;
+    std::int64_t taken_ = 0;
     ByteCount bytes_sent_ = 0;
     bool flushed_ = false;
     /// Whether two senders have claimed the same part, and whether the groups have been split as a result.

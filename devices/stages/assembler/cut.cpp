@@ -8,9 +8,6 @@
 namespace weir::devices {
 namespace {
 
-/// A board does not stop for this long within an image.
-constexpr Duration pause = 100ms;
-
 /// Whether the packet alone has a key far ahead.
 bool is_stray(std::span<const Arrival> arrivals, std::size_t at) {
     return at != 0 && at + 1 < arrivals.size() &&
@@ -28,8 +25,7 @@ Cut cut_within_key(std::span<const Arrival> image, std::uint64_t earliest) {
     const Arrival* before = &image.front();
     for (const Arrival& packet : image.subspan(1)) {
         const std::uint64_t number = packet.frame->number;
-        if (number >= earliest &&
-            packet.frame->arrival >= before->frame->arrival + static_cast<WallTime>(pause.count())) {
+        if (number >= earliest && packet.frame->arrival >= before->frame->arrival + board_pause) {
             paused = number;
         }
         if (packet.rank < before->rank || (packet.rank == before->rank && !packet.is_copy)) {

@@ -7,6 +7,9 @@
 
 namespace weir::devices {
 
+/// A board does not stop for this many nanoseconds within an image.
+inline constexpr WallTime board_pause = 100'000'000;
+
 /// A held packet, as find_cut() needs it.
 struct Arrival {
     const runtime::HeldFrame* frame = nullptr;

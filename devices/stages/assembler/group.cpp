@@ -211,6 +211,9 @@ bool Group::take_place_over(Image& image, const Packet& packet) {
 }
 
 bool Group::add(std::uint64_t key, const ImagePart& part) {
+    const bool paused = arrival_ != 0 && part.frame->arrival >= arrival_ + board_pause;
+    since_pause_ = paused ? 0 : since_pause_ + 1;
+    arrival_ = part.frame->arrival;
     if (passes_.size() > 1 && (passes_.back().has_stream(part.frame->stream) ? place_straggler(key, part)
                                                                              : place_lagging(key, part))) {
         return true;

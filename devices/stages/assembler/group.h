@@ -24,6 +24,8 @@ struct GroupContext {
     /// alternate, so that no image can be trusted.
     std::function<void(const runtime::HeldFrame& kept, const runtime::HeldFrame& other, bool in_turns)>
         on_clash;
+    /// Gives the same value for packets of the same readout and source.
+    std::function<std::uint64_t(const runtime::HeldFrame&)> sender_of;
     /// Finished images, whose memory is reused.
     std::vector<Images::node_type> spare;
 };
@@ -104,6 +106,7 @@ private:
 
     const Image* successor_of(const Image& image) const;
     void settle_doubts(Image& image);
+    void split_if_unproven(Image& image);
     Instant trial_due() const;
     Instant head_due() const;
     Instant tail_due() const;
@@ -123,6 +126,11 @@ private:
     /// The latest packet that came in order.
     std::uint16_t ordered_stream_ = 0;
     std::uint64_t ordered_number_ = 0;
+    /// The arrival of the latest packet, and how many packets have come since the last pause.
+    WallTime arrival_ = 0;
+    std::uint64_t since_pause_ = 0;
+    /// A hash of the order in which the parts of the last complete image came, or 0.
+    std::uint64_t sent_order_ = 0;
     /// Whether consecutive keys have been seen. If so, the distance between two keys is a number of images.
     bool dense_ = false;
     /// Votes on the order of parts: up when the index rises by one, and down when it falls by one.

@@ -19,6 +19,15 @@ bool is_disputed(const ImagePart& part, const Image* successor) {
            !successor->present.has(part.index);
 }
 
+/// A hash of the order in which the parts came. It is never 0.
+std::uint64_t order_of(const Image& image) {
+    std::uint64_t order = 0;
+    for (const ImagePart& part : image.parts) {
+        order = order * 65599 + part.index;
+    }
+    return order * 2 + 1;
+}
+
 }  // namespace
 
 /// The next use of the key of an image of the first pass, as far as it is known.
@@ -54,6 +63,33 @@ void Group::settle_doubts(Image& image) {
             }
             loose->add(image.remove(part.index));
         }
+    }
+}
+
+/// Where a key is reused at once, only the order of a sender's packets says which use each belongs to. So an
+/// image on either side of that restart is not complete if its parts came far out of their usual order.
+void Group::split_if_unproven(Image& image) {
+    if (!is_complete(image)) {
+        return;
+    }
+    const std::uint64_t usual = std::exchange(sent_order_, order_of(image));
+    const auto is_at_restart = [&](const Pass& pass) { return pass.reused_at_once == image.position; };
+    if (usual == 0 || usual == sent_order_ ||
+        std::none_of(passes_.begin(), std::next(passes_.begin(), passes_.size() > 1 ? 2 : 1),
+                     is_at_restart)) {
+        return;
+    }
+    bool is_far = false;
+    for (std::size_t at = 0; at < image.parts.size(); ++at) {
+        if (context_.sender_of(*image.parts[at].frame) != context_.sender_of(*image.parts[0].frame)) {
+            return;
+        }
+        is_far |= distance(at, rank_of(image.parts[at].index)) >= std::max(context_.parts / 2, 2U);
+    }
+    if (is_far) {
+        Image& loose = loose_.emplace_back();
+        loose.reset(image.position, context_.parts, image.opened);
+        loose.add(image.remove(image.parts.back().index));
     }
 }
 
@@ -115,6 +151,7 @@ Image* Group::decide(Instant time, const runtime::HeldFrame* oldest) {
                                               : head_due() > time;
     Image& image = tail_first ? tail : head;
     settle_doubts(image);
+    split_if_unproven(image);
     if (!image.parts.empty()) {
         return &image;
     }

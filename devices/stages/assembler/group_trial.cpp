@@ -250,6 +250,9 @@ void Group::begin_pass(const Packet& cause) {
     const auto old = std::prev(passes_.end());
     Pass& pass = add_pass();
     pass.differs = conflicts_ != 0;
+    if (pass.differs && cause.position == old->top && since_pause_ >= context_.parts) {
+        pass.reused_at_once = cause.position;
+    }
     pass.period = cause.part.period;
     old->closed_at = old->top;
     turns_ -= std::min(turns_, 1U);

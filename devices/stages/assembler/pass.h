@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "devices/stages/assembler/image.h"
@@ -181,6 +182,8 @@ struct Pass {
     std::uint64_t progress = 0;
     /// Whether the pass began with bytes that differ from the previous pass.
     bool differs = false;
+    /// The position at which it began, if that was the previous pass's last and no pause came between.
+    std::optional<Position> reused_at_once;
     /// The `period` of the packet that began it.
     std::uint64_t period = 0;
     /// Its `top` when the next pass began.

@@ -10,6 +10,7 @@
 #include "devices/stages/timing/sent_log.h"
 #include "devices/stages/timing/slice_frame.h"
 #include "devices/stages/timing/slicer_progress.h"
+#include "devices/stages/timing/wrap_aligner.h"
 #include "runtime/holding/frame_store.h"
 #include "runtime/holding_stage.h"
 
@@ -38,7 +39,8 @@ public:
           built_(host.counter("built", "Events that went out, complete or not.")),
           incomplete_(
               host.counter("incomplete", "Events that went out before every source had reached them.")),
-          clocks_(context, host, {.resolution = stated_width(context.options), .only_slices = true}, *this) {
+          clocks_(context, host, {.resolution = stated_width(context.options)}, *this),
+          wraps_(host, clocks_.notices()) {
         saved_.width = stated_width(context.options);
     }
 
@@ -53,7 +55,12 @@ public:
             refuse(frame, head.width);
             return;
         }
-        clocks_.add(frame, restored);
+        SliceMark mark = mark_of(frame);
+        if (!restored) {
+            wraps_.add(frame, mark);
+        }
+        mark.start = plus(mark.start, wraps_.shift_of(frame, mark).slices * mark.width);
+        clocks_.add_slice(frame, mark, restored);
     }
 
     bool step(Instant time) override {
@@ -83,6 +90,7 @@ public:
     void flush() override { flushed_ = true; }
 
     void stream_ended(const runtime::HeldStream& stream, Instant time) override {
+        wraps_.end(stream.info.id);
         // Its last slices may still be on their way.
         sources_.end(stream.info.id, time + std::min<Duration>(timeout_ / 2, 250ms));
     }
@@ -92,6 +100,7 @@ public:
         sources_.save(state);
         sent_.save(state);
         clocks_.save(state);
+        wraps_.save(state);
     }
 
     void restore(Unpacker& state) override {
@@ -99,6 +108,7 @@ public:
         sources_.restore(state);
         sent_.restore(state);
         clocks_.restore(state);
+        wraps_.restore(state);
     }
 
 private:
@@ -128,9 +138,15 @@ private:
     /// The builder reuses HeldFrame::moment as a flag: whether the slice adds to an event already decided.
     static bool is_straggler(const runtime::HeldFrame& frame) { return frame.moment != 0; }
 
+    /// The frame must be a slice.
+    static SliceMark mark_of(const runtime::HeldFrame& frame) {
+        return read_slice_mark(frame.bytes()).value_or(SliceMark{});
+    }
+
     void place(const runtime::HeldFrame& frame, ClockFollower::SourceId /*source*/, bool again) override {
         const transport::StreamInfo& stream = host_.stream_of(frame).info;
-        const std::int64_t index = load<SliceHead>(frame.bytes().data()).index;
+        const std::int64_t index =
+            plus(load<SliceHead>(frame.bytes().data()).index, wraps_.shift_of(frame, mark_of(frame)).slices);
         SliceKey key = SliceKey::of(clocks_.epochs(), frame.epoch, index, saved_.width);
         if (frame.epoch == no_epoch) {
             // Wild slices of different sources have nothing in common, so each stream gets keys of its own.
@@ -267,6 +283,9 @@ private:
             store(row, EventRow{stream, frame->number, offset + letters, frame->size, offset, letters});
             std::memcpy(out.data() + offset, node.data(), letters);
             std::memcpy(out.data() + offset + letters, frame->bytes().data(), frame->size);
+            if (wraps_.shift_of(*frame, mark_of(*frame)).is_exact) {
+                store(out.data() + offset + letters + offsetof(SliceHead, index), index);
+            }
             row += sizeof(EventRow);
             offset += letters + frame->size;
         }
@@ -281,6 +300,7 @@ private:
     std::uint64_t& incomplete_;
 
     ClockFollower clocks_;
+    WrapAligner wraps_;
     Saved saved_;
     SlicerProgress sources_;
     SentLog sent_{remembered};

@@ -4,6 +4,7 @@
 
 #include "core/checksums.h"
 #include "devices/stages/timing/time_axis.h"
+#include "runtime/holding/frame_order.h"
 
 namespace weir::devices {
 namespace {
@@ -12,13 +13,10 @@ namespace {
 constexpr std::size_t max_sources = 65536;
 /// A shorter pause may be the host's and not the board's, so it says nothing of the board's clock.
 constexpr Moment long_pause = span_of(5s);
+/// How many epochs of one slicer are followed at a time.
+constexpr std::size_t max_stated_epochs = 16;
 
 }  // namespace
-
-bool is_deterministic(const runtime::DeviceContext& context) {
-    const Value& flag = context.configuration["deterministic"];
-    return !flag.is_null() && flag.as_flag();
-}
 
 ClockFollower::ClockFollower(const runtime::DeviceContext& context, runtime::HoldingHost& host,
                              const Settings& settings, Receiver& receiver)
@@ -26,7 +24,7 @@ ClockFollower::ClockFollower(const runtime::DeviceContext& context, runtime::Hol
       host_(host),
       settings_(settings),
       receiver_(receiver),
-      deterministic_(is_deterministic(context)),
+      deterministic_(runtime::is_deterministic(context)),
       notices_(host),
       epochs_(notices_.splits(), settings.resolution),
       skews_(settings.resolution) {
@@ -45,7 +43,7 @@ ClockFollower::Stream& ClockFollower::stream_of(const runtime::HeldFrame& frame)
         stream = {.axis = {settings_.by_arrival ? nullptr : format.time(), offset_of(context_, kept)},
                   .source_fields = format.fields().first(format.source_names().size()),
                   .side = kept.side,
-                  .states_epoch = settings_.only_slices || (!settings_.by_arrival && holds_slices(format))};
+                  .states_epoch = !settings_.by_arrival && holds_slices(format)};
     }
     return *stream;
 }
@@ -109,7 +107,7 @@ ClockFollower::Step ClockFollower::step_of(const Source& source, const runtime::
 void ClockFollower::add(const runtime::HeldFrame& frame, bool again) {
     Stream& stream = stream_of(frame);
     if (const auto mark = stream.states_epoch ? read_slice_mark(frame.bytes()) : std::nullopt) {
-        add_slice(frame, stream, *mark, again);
+        add_slice(frame, *mark, again);
         return;
     }
     const SourceId id = source_of(frame, stream, no_epoch);
@@ -404,21 +402,9 @@ void ClockFollower::restore(Unpacker& state) {
     }
 }
 
-}  // namespace weir::devices
-
-// The functions below handle slices and events, which carry their own epochs.
-
-namespace weir::devices {
-namespace {
-
-/// How many epochs of one slicer are followed at a time.
-constexpr std::size_t max_stated_epochs = 16;
-
-}  // namespace
-
 /// Each epoch in a stream of slices counts as a separate source, since several may run side by side.
-void ClockFollower::add_slice(const runtime::HeldFrame& frame, Stream& stream, const SliceMark& mark,
-                              bool again) {
+void ClockFollower::add_slice(const runtime::HeldFrame& frame, const SliceMark& mark, bool again) {
+    Stream& stream = stream_of(frame);
     const SourceId id = source_of(frame, stream, mark.epoch);
     if (again) {
         receiver_.place(frame, id, true);

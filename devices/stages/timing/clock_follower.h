@@ -38,8 +38,6 @@ public:
         Moment resolution = 0;
         /// Use arrival times instead of the formats' timestamps.
         bool by_arrival = false;
-        /// Every frame is a slice, whatever its stream's format says.
-        bool only_slices = false;
     };
 
     /// Reads the device's key `offsets`.
@@ -49,6 +47,8 @@ public:
     /// Add each stream's frames in number order, as far as possible. The call may invoke the receiver, for
     /// this frame and others. `again` is for a frame that had been added before a restart.
     void add(const runtime::HeldFrame& frame, bool again);
+    /// The same for a slice or an event, whose time and epoch are `mark`.
+    void add_slice(const runtime::HeldFrame& frame, const SliceMark& mark, bool again);
     /// Decides the frames that have waited long enough, and returns whether any had. `never` ends the run.
     bool step(Instant time);
     /// Decides all waiting frames, and returns whether there were any.
@@ -59,6 +59,7 @@ public:
 
     const SourceClock& clock_of(SourceId source) const { return sources_[source].clock; }
     const EpochTable& epochs() const { return epochs_; }
+    ClockNotices& notices() { return notices_; }
     /// The epoch whose clock is nearest to the frame's moment.
     Epoch nearest_epoch(const runtime::HeldFrame& frame);
 
@@ -107,7 +108,6 @@ private:
 
     void begin(SourceId id, const runtime::HeldFrame& frame);
     void add_overtaken(SourceId id, const runtime::HeldFrame& frame);
-    void add_slice(const runtime::HeldFrame& frame, Stream& stream, const SliceMark& mark, bool again);
     void begin_slices(SourceId id, const runtime::HeldFrame& frame, const Step& step);
 
     bool place_if_clear(SourceId id, const runtime::HeldFrame& frame);
@@ -143,8 +143,5 @@ private:
     Instant due_ = never;
     bool noted_end_ = false;
 };
-
-/// Whether the node runs a deterministic replay.
-bool is_deterministic(const runtime::DeviceContext& context);
 
 }  // namespace weir::devices

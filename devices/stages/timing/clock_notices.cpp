@@ -68,6 +68,20 @@ void ClockNotices::wrong_start(const runtime::HeldFrame& frame, Moment distance)
     }
 }
 
+void ClockNotices::other_wrap(std::uint16_t stream, std::int64_t wraps) {
+    host_.notice(fmt::format("{} began in another wrap of the clock, so its times are moved by {:+} wraps",
+                             name_of(stream), wraps));
+}
+
+void ClockNotices::split_by_wrap(std::uint16_t stream, bool is_shared) {
+    ++splits_;
+    ++told_splits_;
+    host_.notice(fmt::format(
+        "the slices of {} may be joined wrongly, as {}: start all senders within one wrap", name_of(stream),
+        is_shared ? "it shares them among builders by its own count of wraps"
+                  : "a wrap is no whole number of slices"));
+}
+
 void ClockNotices::skew(std::uint16_t stream, std::uint16_t reference, Moment ahead) {
     const std::string both = stream == reference
                                  ? "two sources of " + name_of(stream)

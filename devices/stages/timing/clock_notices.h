@@ -22,6 +22,10 @@ public:
     void wrong_start(const runtime::HeldFrame& frame, Moment distance);
     /// `stream` and `reference` are stream indices, as in HeldFrame::stream.
     void skew(std::uint16_t stream, std::uint16_t reference, Moment ahead);
+    /// A slicer began `wraps` wraps of the clock after the other slicers of a builder.
+    void other_wrap(std::uint16_t stream, std::int64_t wraps);
+    /// Counts such a slicer as a split. Either it feeds several builders, or its slices have other bounds.
+    void split_by_wrap(std::uint16_t stream, bool is_shared);
 
     void save(Packer& state) const { state.put(told_splits_); }
     void restore(Unpacker& state) { told_splits_ = state.get<std::uint64_t>(); }
