@@ -2,7 +2,8 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <iconv.h>
+#include <unicode/ucnv.h>
+#include <unicode/unistr.h>
 #include <unistd.h>
 #include <yaml-cpp/emitterstyle.h>
 #include <yaml-cpp/eventhandler.h>
@@ -40,47 +41,14 @@ using namespace std::string_view_literals;
 
 constexpr std::string_view byte_order_mark = "\ufeff";
 
-/// YAML 1.2, section 5.2: the byte order mark, or the zeros around the first character, give the encoding.
-/// yaml-cpp applies this rule too, but hides the decoded text, which the checks below need. iconv and libyaml
-/// need the mark.
-const char* wide_encoding(std::string_view bytes) {
-    if (bytes.size() < 2) {
-        return nullptr;
-    }
-    if (bytes.starts_with("\0\0"sv)) {
-        return "UTF-32BE";
-    }
-    if (bytes.starts_with("\xfe\xff") || bytes[0] == 0) {
-        return "UTF-16BE";
-    }
-    if (bytes.starts_with("\xff\xfe") || bytes[1] == 0) {
-        return bytes.substr(2).starts_with("\0\0"sv) ? "UTF-32LE" : "UTF-16LE";
-    }
-    return nullptr;
-}
-
-std::string to_utf8(std::string_view bytes, const Place& origin) {
-    std::string input(bytes);
-    const char* encoding = wide_encoding(bytes);
-    if (encoding == nullptr) {
-        return input;
-    }
-    std::string output(2 * input.size(), '\0');
-    iconv_t converter = ::iconv_open("UTF-8", encoding);
-    if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-        origin.fail(fmt::format("this system cannot read {}: save the file as UTF-8", encoding));
-    }
-    char* from = input.data();
-    char* to = output.data();
-    std::size_t from_left = input.size();
-    std::size_t to_left = output.size();
-    ::iconv(converter, &from, &from_left, &to, &to_left);
-    ::iconv_close(converter);
-    if (from_left != 0) {
-        origin.fail(fmt::format("this is not a text file: it starts like {}, but is not", encoding));
-    }
-    output.resize(output.size() - to_left);
-    return output;
+/// ICU takes the encoding from the byte order mark, or else assumes UTF-8. Invalid bytes become U+FFFD.
+std::string to_utf8(std::string_view bytes) {
+    const auto size = static_cast<std::int32_t>(bytes.size());
+    UErrorCode status = U_ZERO_ERROR;
+    std::string text;
+    return icu::UnicodeString(bytes.data(), size,
+                              ucnv_detectUnicodeSignature(bytes.data(), size, nullptr, &status))
+        .toUTF8String(text);
 }
 
 /// JSON escapes a character above U+FFFF as two halves, which yaml-cpp refuses. This writes YAML's one
@@ -135,7 +103,7 @@ public:
         if (bytes.size() > max_yaml_size) {
             Place{origin_.file}.fail("the YAML is larger than 4 MiB, which is the limit");
         }
-        split_lines(to_utf8(bytes, origin_));
+        split_lines(to_utf8(bytes));
         if (trimmed(text_).starts_with('{')) {
             text_ = join_surrogates(text_);
         }
@@ -367,7 +335,7 @@ private:
     void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                   const std::string& text) override {
         check_start(mark, tag);
-        if (!is_utf8(text)) {
+        if (!is_utf8(text) || text.find("\ufffd") != std::string::npos) {
             place(mark).fail(in_quotes(text) + " is not valid UTF-8: save the file as UTF-8");
         }
         // yaml-cpp lets the end of the file close a quote, which would swallow every line after it.

@@ -29,7 +29,7 @@ target_compile_options(fuzzed PUBLIC -fsanitize=fuzzer-no-link)
 # An index past a span's end is a fault even where the memory behind it is ours.
 target_compile_definitions(fuzzed PUBLIC _GLIBCXX_ASSERTIONS)
 find_package(yaml-cpp REQUIRED)
-target_link_libraries(fuzzed PUBLIC fmt::fmt yaml-cpp isal pcap z lz4 zstd)
+target_link_libraries(fuzzed PUBLIC fmt::fmt yaml-cpp icuuc isal pcap z lz4 zstd)
 
 add_executable(weir-fuzz ${targets} libfuzzer.cpp)
 target_include_directories(weir-fuzz PRIVATE ../include)

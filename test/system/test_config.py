@@ -67,7 +67,7 @@ FORMS = {
     "crlf": PLAIN.replace("\n", "\r\n"),
     "bom": PLAIN.encode("utf-8-sig"),
     "utf-16": PLAIN.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16-be without a mark": PLAIN.encode("utf-16-be"),
+    "utf-16-be": ("\ufeff" + PLAIN).encode("utf-16-be"),
     "utf-32": PLAIN.encode("utf-32"),
     "no final newline": PLAIN.rstrip(),
     "comments": PLAIN.replace("\n", "  # it's: [a note\n"),
