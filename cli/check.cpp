@@ -39,8 +39,8 @@ void show_devices(const node::NodeConfig& config) {
         if (device.readout && device.options.has("registers")) {
             line += ", registers over " + device.options["registers"]["bus"]["type"].as_text();
         }
-        if (device.collector) {
-            line += fmt::format(", keeps up to {} of frames", size_text(device.collector->buffer));
+        if (device.holding) {
+            line += fmt::format(", keeps up to {} of frames", size_text(device.holding->buffer));
         }
         if (device.is_gateway() && device.channels.sockets.front().has_presence()) {
             line += device.readout ? ", added to take frames from other nodes"

@@ -5,22 +5,291 @@
 #include <array>
 #include <cstdio>
 #include <ctime>
+#include <memory>
+#include <optional>
 
 #include "cli/flags.h"
-#include "cli/tap/live_feed.h"
+#include "core/checksums.h"
+#include "core/endpoint.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/options/make_value.h"
 #include "core/options/options.h"
 #include "core/options/units.h"
 #include "core/text.h"
 #include "core/waiter.h"
 #include "devices/sinks/tap/sample.h"
+#include "devices/sinks/tap/tap_socket.h"
+#include "drivers/udp/datagram_reader.h"
+#include "drivers/udp/udp.h"
+#include "drivers/udp/udp_socket.h"
+#include "format/format.h"
+#include "format/framer.h"
 #include "format/layout.h"
+#include "format/presets.h"
 #include "monitoring/table.h"
 #include "node/supervisor/signals.h"
 
 namespace weir::cli {
 namespace {
+
+/// A frame for `weir tap` to show.
+struct LiveFrame {
+    ByteView bytes;
+    WallTime arrival = 0;
+    /// Its format is `raw` if it has none, and for a malformed datagram.
+    format::Format format;
+    /// A datagram that is no frames of the user's format.
+    bool malformed = false;
+    /// Tells apart the readouts or the senders that frames come from.
+    std::uint64_t origin = 0;
+    std::uint64_t number = 0;
+    /// From a tap.
+    std::string node;
+    std::string device;
+    std::string stream;
+    /// From a socket.
+    std::optional<SocketAddress> sender;
+};
+
+/// Where `weir tap` gets frames. No call waits.
+class LiveFeed {
+public:
+    virtual ~LiveFeed() = default;
+
+    /// The next frame, valid until the next call, or nullptr if none is there.
+    virtual const LiveFrame* next() = 0;
+    /// Becomes readable when there may be more, once next() has found none.
+    virtual int fd() const = 0;
+    /// What to check when nothing comes.
+    virtual std::string_view advice() const = 0;
+    /// Lines for the end, on all that came.
+    virtual std::vector<std::string> totals() const = 0;
+};
+
+constexpr std::string_view udp_scheme = "udp://";
+
+/// Tries each preset on the first datagrams.
+class PresetGuess {
+public:
+    PresetGuess() {
+        for (const std::string_view name : format::preset_names()) {
+            // Without a rule for the length, it would fit anything.
+            if (name != "raw" && format::preset_description(name).has("length")) {
+                candidates_.push_back(
+                    {name, format::Framer(format::Format::parse(name), drivers::DatagramReader::largest)});
+            }
+        }
+    }
+
+    void add(ByteView datagram) {
+        if (tried_ < most_tried) {
+            ++tried_;
+            for (Candidate& candidate : candidates_) {
+                candidate.fits += candidate.framer.split(datagram, found_) && !found_.empty() ? 1 : 0;
+            }
+        }
+    }
+
+    std::string text() const {
+        std::string flags;
+        for (const Candidate& candidate : candidates_) {
+            // Boards mix other messages in with their data.
+            if (2 * candidate.fits > tried_) {
+                flags += fmt::format("{}--format {}", flags.empty() ? "" : " or ", candidate.name);
+            }
+        }
+        return flags.empty()
+                   ? "no preset fits these datagrams; docs/reference/formats.md shows how to describe them"
+                   : "a preset's framing fits these datagrams: try " + flags;
+    }
+
+private:
+    static constexpr std::size_t most_tried = 1000;
+
+    struct Candidate {
+        std::string_view name;
+        format::Framer framer;
+        std::size_t fits = 0;
+    };
+
+    std::vector<Candidate> candidates_;
+    std::vector<format::FrameSpan> found_;
+    std::size_t tried_ = 0;
+};
+
+Value udp_options(const Value& address) {
+    Value listen = placed(address.as_text().substr(udp_scheme.size()), address.place());
+    Value given;
+    given.set("listen", listen);
+    drivers::UdpSocket::check(given);
+    return apply_schema(drivers::udp_driver().schema, given, "weir tap", "");
+}
+
+class UdpFeed final : public LiveFeed {
+public:
+    UdpFeed(const Value& address, const std::optional<format::Format>& format)
+        : socket_(udp_options(address)),
+          format_(format.value_or(raw_)),
+          datagram_(drivers::DatagramReader::largest) {
+        if (format) {
+            framer_.emplace(*format, drivers::DatagramReader::largest);
+        }
+    }
+
+    const LiveFrame* next() override {
+        while (given_ == found_.size()) {
+            if (!receive()) {
+                return nullptr;
+            }
+        }
+        const format::FrameSpan span = found_[given_++];
+        frame_.bytes = ByteView(datagram_).subspan(span.offset, span.length);
+        frame_.number = numbered_++;
+        return &frame_;
+    }
+
+    int fd() const override { return socket_.fd(); }
+
+    std::string_view advice() const override {
+        return "check the address and port that the board sends to, the firewall, and the interface's MTU";
+    }
+
+    std::vector<std::string> totals() const override {
+        std::string line = fmt::format("datagrams: {}, {}", count_text(datagrams_), size_text(bytes_));
+        if (datagrams_ != 0) {
+            line += shortest_ == longest_ ? fmt::format(", each of {} bytes", longest_)
+                                          : fmt::format(", of {} to {} bytes", shortest_, longest_);
+        }
+        if (framer_) {
+            line += fmt::format("; malformed: {}", count_text(malformed_));
+        }
+        line += fmt::format("; dropped by the kernel: {}", count_text(socket_.drops()));
+        if (datagrams_ == 0 || (framer_ && 2 * malformed_ <= datagrams_)) {
+            return {line};
+        }
+        return {line, guess_.text()};
+    }
+
+private:
+    bool receive() {
+        SocketAddress& sender = frame_.sender.emplace();
+        sender.size = sizeof sender.storage;
+        const ssize_t got = ::recvfrom(fd(), datagram_.data(), datagram_.size(), 0,
+                                       reinterpret_cast<sockaddr*>(&sender.storage), &sender.size);
+        if (got < 0) {
+            if (errno != EAGAIN && errno != EINTR) {
+                throw_errno("cannot receive a datagram");
+            }
+            return false;
+        }
+        const ByteView datagram = ByteView(datagram_).first(static_cast<std::size_t>(got));
+        ++datagrams_;
+        bytes_ += datagram.size();
+        shortest_ = std::min(shortest_, datagram.size());
+        longest_ = std::max(longest_, datagram.size());
+        guess_.add(datagram);
+
+        frame_.arrival = wall_time();
+        frame_.origin = crc32c(bytes_of(sender.storage).first(sender.size));
+        frame_.malformed = framer_ && !framer_->split(datagram, found_);
+        frame_.format = frame_.malformed ? raw_ : format_;
+        malformed_ += frame_.malformed ? 1 : 0;
+        if (!framer_ || frame_.malformed) {
+            found_.assign(1, {0, static_cast<std::uint32_t>(got)});
+        }
+        given_ = 0;
+        return true;
+    }
+
+    drivers::UdpSocket socket_;
+    format::Format raw_;
+    format::Format format_;
+    std::optional<format::Framer> framer_;
+    PresetGuess guess_;
+    std::vector<std::byte> datagram_;
+    std::vector<format::FrameSpan> found_;
+    std::size_t given_ = 0;
+    LiveFrame frame_;
+
+    std::uint64_t numbered_ = 0;
+    std::uint64_t datagrams_ = 0;
+    std::uint64_t malformed_ = 0;
+    ByteCount bytes_ = 0;
+    std::size_t shortest_ = SIZE_MAX;
+    std::size_t longest_ = 0;
+};
+
+class TapFeed final : public LiveFeed {
+public:
+    TapFeed(const Value& address, const std::optional<format::Format>& format)
+        : socket_(devices::TapSocket::subscriber(devices::parse_tap_address(address))),
+          own_format_(format.has_value()) {
+        frame_.format = format.value_or(format::Format());
+    }
+
+    const LiveFrame* next() override {
+        if (!socket_.receive(message_)) {
+            return nullptr;
+        }
+        try {
+            decode(parse_json(message_.json));
+        } catch (const Error& error) {
+            throw Error(fmt::format("what tcp://{} publishes is not a tap's message: {}",
+                                    socket_.endpoint().text(), error.what()));
+        }
+        ++frames_;
+        bytes_ += frame_.bytes.size();
+        return &frame_;
+    }
+
+    int fd() const override { return socket_.fd(); }
+
+    std::string_view advice() const override {
+        return "check that a node is running, with a `tap` device at this address, and that its board sends";
+    }
+
+    std::vector<std::string> totals() const override {
+        return {fmt::format("frames from the tap: {}, {}", count_text(frames_), size_text(bytes_))};
+    }
+
+private:
+    void decode(const Value& about) {
+        frame_.bytes = message_.frame;
+        frame_.arrival = about["arrival"].as_count();
+        frame_.number = about["number"].as_count();
+        frame_.node = about["node"].as_text();
+        frame_.device = about["device"].as_text();
+        frame_.stream = about["stream"].as_text();
+        const std::uint64_t origin = crc32c(text_bytes(frame_.stream));
+        if (!own_format_ && (frames_ == 0 || origin != frame_.origin)) {
+            frame_.format = format::Format::parse(about["format"]);
+        }
+        frame_.origin = origin;
+    }
+
+    devices::TapSocket socket_;
+    bool own_format_;
+    devices::TapMessage message_;
+    LiveFrame frame_;
+    std::uint64_t frames_ = 0;
+    ByteCount bytes_ = 0;
+};
+
+/// `address` is udp://host:port, to listen there, or a tap's. `format` takes the place of a tap's own. Throws
+/// Error.
+std::unique_ptr<LiveFeed> open_live_feed(const Value& address, const std::optional<format::Format>& format) {
+    const std::string text = address.as_text();
+    if (text.starts_with(udp_scheme)) {
+        return std::make_unique<UdpFeed>(address, format);
+    }
+    if (!text.starts_with("tcp://")) {
+        address.fail(
+            fmt::format("expected udp://HOST:PORT for a board or tcp://HOST:PORT for a tap, but found {}",
+                        address.describe()));
+    }
+    return std::make_unique<TapFeed>(address, format);
+}
 
 struct FrameStyle {
     bool json = false;

@@ -1,16 +1,18 @@
-// A plugin as a Stage, a HoldingStage or a Sink.
+// The device type `plugin`, and the adapters that make a plugin a Stage, a HoldingStage or a Sink.
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <deque>
+#include <iterator>
 #include <map>
 
 #include "core/containers.h"
 #include "core/error.h"
 #include "core/text.h"
+#include "devices/device_types.h"
 #include "devices/plugin/instance.h"
-#include "devices/plugin/plugin.h"
+#include "devices/services/service.h"
 #include "runtime/holding_stage.h"
 #include "runtime/per_format.h"
 #include "runtime/sink.h"
@@ -26,6 +28,23 @@ bool has_recorded_clock(const runtime::DeviceContext& context) {
 /// The time that a plugin's `idle` gets.
 WallTime idle_time(Instant time, bool recorded_clock) {
     return recorded_clock ? static_cast<WallTime>(Duration(time.time_since_epoch()).count()) : wall_time();
+}
+
+/// What the stage or the sink of `keys` sends. Throws UsageError with the place.
+runtime::Product plugin_product(const Value& keys, std::span<const runtime::Upstream> upstream) {
+    const PluginLibrary& library = load_plugin(keys);
+    if (!library.has(WEIR_REWRITES) && library.table.kind != WEIR_HOLDING_STAGE) {
+        return {};
+    }
+    std::vector<format::Format> inputs;
+    std::ranges::transform(upstream, std::back_inserter(inputs), &runtime::Upstream::format);
+    const PluginOutput output = PluginInstance::choose_output(keys, inputs);
+    if (library.has(WEIR_REWRITES)) {
+        return {runtime::Product::Kind::rewritten, output.format, output.longest};
+    }
+    const format::Format format = output.format.value_or(format::Format());
+    const ByteCount usual = format.longest_is_stated() ? format.longest() : mib;
+    return {runtime::Product::Kind::derived, format, output.longest != 0 ? output.longest : usual};
 }
 
 /// Shows frames to a plugin, one by one or in batches as it wishes, and answers what it asks about them.
@@ -430,20 +449,96 @@ private:
     bool had_frames_ = false;
 };
 
+Option flush_key() {
+    return {.name = "flush",
+            .kind = OptionKind::duration,
+            .help = "For a sink: the longest that a frame waits for a flush.",
+            .fallback = "100 ms",
+            .most = Duration(1h).count()};
+}
+
+void require_field(std::string_view name, const Value& at, std::span<const runtime::Upstream> upstream) {
+    for (const runtime::Upstream& kind : upstream) {
+        if (kind.format.field(name) == nullptr) {
+            at.fail(fmt::format("the plugin reads the field {}, which the format of {} lacks{}",
+                                in_quotes(name), in_quotes(kind.device),
+                                suggestion(name, kind.format.field_names())));
+        }
+    }
+}
+
+void check(const Value& keys, std::span<const runtime::Upstream> upstream) {
+    const PluginLibrary& library = load_plugin(keys);
+    for (const std::string_view name : library.fields) {
+        require_field(name, keys["library"], upstream);
+    }
+    for (const Value* value : library.field_options(keys["options"])) {
+        require_field(value->as_text(), *value, upstream);
+    }
+}
+
+runtime::DeviceType type_of(const PluginLibrary& library) {
+    runtime::DeviceType type{
+        .name = "plugin", .schema = library.schema(), .check = check, .needs_new_process = true};
+    if (library.table.kind == WEIR_SINK) {
+        type.safe_in_replay = library.has(WEIR_SAFE_IN_REPLAY);
+        type.kind = runtime::DeviceKind::sink;
+        type.schema.push_back(flush_key());
+        type.make_sink = runtime::make_sink<PluginSink>;
+    } else if (library.table.kind == WEIR_DEVICE) {
+        type.kind = runtime::DeviceKind::service;
+        type.run = run_plugin_device;
+    } else if (library.table.kind == WEIR_HOLDING_STAGE) {
+        type.kind = runtime::DeviceKind::holding_stage;
+        type.schema.push_back(runtime::holding_buffer_option());
+        type.make_holding_stage = [](const runtime::DeviceContext& context,
+                                     runtime::HoldingHost& host) -> std::unique_ptr<runtime::HoldingStage> {
+            return std::make_unique<PluginHoldingStage>(context, host);
+        };
+        type.product = plugin_product;
+    } else {
+        type.output_optional = true;
+        type.make_stage = [](const runtime::DeviceContext& context) -> std::unique_ptr<runtime::Stage> {
+            return std::make_unique<PluginStage>(context);
+        };
+        type.product = plugin_product;
+    }
+    type.role = runtime::role_of(type.kind);
+    return type;
+}
+
+const runtime::DeviceType& resolve(const Value& given, const std::string& folder) {
+    static std::map<const PluginLibrary*, runtime::DeviceType> types;
+    if (given["library"].is_null()) {
+        // Its schema says what is missing or misspelt.
+        return plugin_type();
+    }
+    const PluginLibrary& library = load_plugin(given, folder);
+    if (library.table.kind == WEIR_DRIVER) {
+        given["library"].fail(
+            fmt::format("{} is a driver, and no stage or sink: name it in a readout, as "
+                        "'driver: {{type: plugin, library: ...}}'",
+                        library.path));
+    }
+    library.require_options(given);
+    return types.try_emplace(&library, type_of(library)).first->second;
+}
+
 }  // namespace
 
-std::unique_ptr<runtime::HoldingStage> make_plugin_holding_stage(const runtime::DeviceContext& context,
-                                                                 runtime::HoldingHost& host) {
-    return std::make_unique<PluginHoldingStage>(context, host);
-}
-
-std::unique_ptr<runtime::Stage> make_plugin_stage(const runtime::DeviceContext& context) {
-    return std::make_unique<PluginStage>(context);
-}
-
-std::unique_ptr<runtime::Sink> make_plugin_sink(const runtime::DeviceContext& context,
-                                                runtime::SinkHost& host) {
-    return runtime::make_sink<PluginSink>(context, host);
+const runtime::DeviceType& plugin_type() {
+    static const runtime::DeviceType type = [] {
+        Schema schema = any_plugin_schema();
+        schema.push_back(flush_key());
+        schema.emplace_back(runtime::holding_buffer_option()).help =
+            "For a holding stage: memory for its input. By default 128 MiB.";
+        return runtime::DeviceType{
+            .name = "plugin",
+            .summary = "A stage, a sink or a device of your own: see [Plugins](../guide/plugins.md).",
+            .schema = std::move(schema),
+            .resolve = resolve};
+    }();
+    return type;
 }
 
 }  // namespace weir::devices

@@ -13,7 +13,6 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "devices/plugin/instance.h"
-#include "devices/plugin/plugin.h"
 #include "devices/services/service.h"
 #include "transport/channel/cbor.h"
 #include "transport/channel/message.h"

@@ -54,4 +54,7 @@ using MakeService = std::unique_ptr<Service> (*)(const runtime::DeviceContext& c
 /// tells the supervisor that it is ready, and runs it from the node's start. Throws Error when it fails.
 void run_service(runtime::ProcessContext& process, MakeService make);
 
+/// Runs a plugin of the kind `device` as a service.
+void run_plugin_device(runtime::ProcessContext& process);
+
 }  // namespace weir::devices

@@ -114,7 +114,7 @@ void check_memory(const NodeConfig& config, ByteCount available) {
     };
     if (largest.readout) {
         refuse("pool", largest.options["pool"]["size"], "Lower pool.size");
-    } else if (largest.collector && largest.collector->buffer > largest.collector->pool.memory()) {
+    } else if (largest.holding && largest.holding->buffer > largest.holding->pool.memory()) {
         refuse("buffer", largest.options["buffer"], "Lower its buffer, or what must wait in it");
     } else {
         refuse("pool", largest.options, "Its size follows from the longest frame that the device can make");

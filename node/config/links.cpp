@@ -33,7 +33,7 @@ std::vector<runtime::Upstream> sent_by(const DeviceConfig& device) {
         kind.format = product.format.value_or(kind.format);
         kind.packed |= product.kind == runtime::Product::Kind::packed;
         if (product.kind != runtime::Product::Kind::same) {
-            kind.slot_size = device.collector ? device.collector->pool.slot_size : product.longest;
+            kind.slot_size = device.holding ? device.holding->pool.slot_size : product.longest;
         }
     }
     return kinds;
@@ -66,7 +66,7 @@ void plan_device(DeviceConfig& device) {
         device.product = type.product(device.options, device.upstream);
     }
     if (type.kind == runtime::DeviceKind::holding_stage) {
-        device.collector = runtime::plan_holding_stage(device.options, device.product, device.upstream);
+        device.holding = runtime::plan_holding_stage(device.options, device.product, device.upstream);
     } else if (device.product.kind != runtime::Product::Kind::same) {
         const ByteCount slot = largest_slot(device.upstream);
         device.product.longest =
@@ -111,7 +111,7 @@ void trace(NodeConfig& config, DeviceIndex index, std::vector<bool>& done) {
 }
 
 /// Follows the frames down a topology that has no cycle. Fills in each device's `upstream`, `product` and
-/// `collector`, and runs its type's own checks. Throws UsageError with the place.
+/// `holding`, and runs its type's own checks. Throws UsageError with the place.
 void trace_flow(NodeConfig& config) {
     std::vector<bool> done(config.devices.size());
     for (std::size_t index = 0; index < done.size(); ++index) {

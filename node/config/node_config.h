@@ -43,7 +43,7 @@ struct DeviceConfig {
     std::optional<readout::ReadoutPlan> readout;
     std::vector<runtime::Upstream> upstream;
     runtime::Product product;
-    std::optional<runtime::HoldingPlan> collector;
+    std::optional<runtime::HoldingPlan> holding;
     /// By Edge::in_index and Edge::out_index.
     std::vector<Port> inputs;
     std::vector<Port> outputs;
@@ -62,9 +62,7 @@ struct DeviceConfig {
     bool is_gateway() const { return !owner.empty(); }
     bool has_board() const { return readout && !is_gateway(); }
     /// The pool that it publishes from, or null.
-    const runtime::PoolPlan* pool() const {
-        return readout ? &*readout : collector ? &collector->pool : nullptr;
-    }
+    const runtime::PoolPlan* pool() const { return readout ? &*readout : holding ? &holding->pool : nullptr; }
     /// The shared memory that it takes.
     ByteCount memory() const;
 };

@@ -371,8 +371,8 @@ NodeConfig read_config(const Value& document, const std::string& folder, const s
 }
 
 ByteCount DeviceConfig::memory() const {
-    if (readout || collector) {
-        return readout ? readout->memory() : collector->memory();
+    if (readout || holding) {
+        return readout ? readout->memory() : holding->memory();
     }
     return product.kind == runtime::Product::Kind::same ? 0 : product.rewriting_pool();
 }

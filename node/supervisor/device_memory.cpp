@@ -151,7 +151,7 @@ void DeviceMemory::read(const NodeConfig& config, DeviceIndex device,
     }
     if (config.devices[device].pool() != nullptr) {
         runtime::Journal::Snapshot last = runtime::Journal(kept_.bytes(), edges.size()).read();
-        if (config.devices[device].collector) {
+        if (config.devices[device].holding) {
             status.holding_counts = last.record.state.counts;
             status.held = status.holding_counts->taken;
         }

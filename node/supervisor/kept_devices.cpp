@@ -20,7 +20,7 @@ DeviceProcess::DeviceProcess(const std::string& node, const std::string& device)
 }
 
 void KeptDevice::fit_to(const DeviceConfig& device) {
-    const ByteCount buffer_size = device.collector ? device.collector->buffer
+    const ByteCount buffer_size = device.holding   ? device.holding->buffer
                                   : device.readout ? readout::ReadLog::size
                                                    : page_size;
     std::string wanted = to_json(placement_of(device)) + std::to_string(buffer_size);
@@ -52,7 +52,7 @@ void KeptDevice::prepare(const std::string& node, const DeviceConfig& device) {
     }
     waiting = std::make_unique<DeviceProcess>(node, device.name);
     runtime::Control message{.kind = runtime::Control::Kind::prepare, .text = to_json(placement_of(device))};
-    if (device.collector) {
+    if (device.holding) {
         message.fds.push_back(Fd::copy_of(buffer.fd()));
     }
     if (send_control(waiting->control, message) != MessageSocket::Result::done) {
