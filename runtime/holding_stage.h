@@ -32,6 +32,9 @@ struct HeldFrame {
 };
 static_assert(sizeof(HeldFrame) == 64);
 
+/// The most streams that one device can tell apart.
+inline constexpr std::size_t max_streams = 4095;
+
 struct HeldStream {
     transport::StreamInfo info;
     std::uint64_t branch = 0;

@@ -13,8 +13,6 @@ namespace weir::runtime {
 /// hold no more than its size.
 class StreamTable {
 public:
-    static constexpr std::size_t max_streams = 4095;
-
     /// Goes on from the first `size` streams in `memory`.
     StreamTable(ByteSpan memory, std::size_t size);
 

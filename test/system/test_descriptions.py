@@ -18,6 +18,10 @@ NODES_OWN = {"readout", "discard"}
 # Headers that belong to no single driver or type, and those of the gateways that the node adds for sockets.
 COMMON_HEADERS = ("drivers/drivers.h", "drivers/host/", "drivers/registers/", "devices/device_types.h",
                   "devices/services/service.h", "devices/network/", "drivers/channel/")
+# All that a device may include of the runtime and the links. None of it has a journal, a ticket or a key set.
+DEVICE_INTERFACES = {"runtime/device.h", "runtime/source.h", "runtime/holding_stage.h", "runtime/sink.h",
+                     "runtime/holding/frame_order.h", "runtime/per_format.h", "runtime/process_context.h",
+                     "transport/link/batch.h"}
 
 
 def known(result):
@@ -44,6 +48,16 @@ def test_the_node_and_the_commands_name_no_driver_or_device_type(tmp_path):
                 if naming.search(line) or (header and not header[1].startswith(COMMON_HEADERS)):
                     offences.append(f"{name}: {line.strip()}")
     assert offences == [], "make it a property of DeviceType or DriverDescription"
+
+
+def test_no_device_includes_the_runtimes_recovery():
+    offences = []
+    for path in [*(ROOT / "devices").rglob("*.cpp"), *(ROOT / "devices").rglob("*.h")]:
+        headers = set(re.findall(r'#include "((?:runtime|transport/link)/.*)"', path.read_text()))
+        # A service has no frames, and so runs a loop of its own.
+        own_loop = {"runtime/device_loop.h"} if path.parent.name == "services" else set()
+        offences += [f"{path.relative_to(ROOT)}: {each}" for each in headers - DEVICE_INTERFACES - own_loop]
+    assert offences == [], "ask the runtime for it through the device's host"
 
 
 def test_a_new_driver_is_known_to_list_init_doctor_and_replay(tmp_path):

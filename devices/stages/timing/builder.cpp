@@ -11,7 +11,6 @@
 #include "devices/stages/timing/slice_frame.h"
 #include "devices/stages/timing/slicer_progress.h"
 #include "devices/stages/timing/wrap_aligner.h"
-#include "runtime/holding/frame_store.h"
 #include "runtime/holding_stage.h"
 
 namespace weir::devices {
@@ -366,7 +365,7 @@ const runtime::DeviceType& builder_type() {
                  .help = "How many slicers send to it.",
                  .required = true,
                  .least = 1,
-                 .most = runtime::StreamTable::max_streams},
+                 .most = runtime::max_streams},
                 {.name = "timeout",
                  .kind = OptionKind::duration,
                  .help = "How long after its latest slice an event waits for a source that is silent.",
