@@ -10,6 +10,7 @@ set(WEIR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,und
 
 include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
+include(cmake/precompile.cmake)
 include(cmake/layers.cmake)
 include(cmake/modules.cmake)
 include(cmake/package.cmake)
@@ -17,6 +18,7 @@ include(cmake/package.cmake)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
+weir_precompile(weir_headers)
 
 add_subdirectory(core)
 add_subdirectory(transport)

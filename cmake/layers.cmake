@@ -12,19 +12,31 @@ function(weir_unify target)
     endforeach()
 endfunction()
 
-# weir_precompile(TARGET [header...])
+# weir_optimise(TARGET LEVEL FOLDER...)
 #
-# Parses the common standard headers once for all the units of a target.
-function(weir_precompile target)
-    if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-        target_precompile_headers(${target} PRIVATE <algorithm> <array> <atomic> <chrono> <deque> <filesystem>
-                                  <functional> <map> <memory> <optional> <span> <string> <vector> <fmt/core.h>
-                                  ${ARGN})
-        if(WEIR_CCACHE)
-            set_property(TARGET ${target} PROPERTY CXX_COMPILER_LAUNCHER
-                         env CCACHE_SLOPPINESS=pch_defines,time_macros "${WEIR_CCACHE}")
+# Compiles the units of folders that no frame passes through at a lower level, which builds faster.
+function(weir_optimise target level)
+    foreach(folder IN LISTS ARGN)
+        set(unit "unity_${folder}_cxx.cxx")
+        if(CMAKE_BUILD_TYPE STREQUAL "Release")
+            set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/${unit}"
+                                        PROPERTIES COMPILE_OPTIONS ${level})
         endif()
-    endif()
+        set_property(GLOBAL APPEND PROPERTY weir_slow_units "/${target}.dir/.*/${unit}")
+    endforeach()
+endfunction()
+
+# weir_link_layers(PROGRAM)
+#
+# Links all the code of every layer into a program. Of an inline function that several units hold, the linker
+# keeps the first copy, so the units of weir_optimise() come last.
+function(weir_link_layers program)
+    get_property(objects GLOBAL PROPERTY weir_objects)
+    get_property(slow GLOBAL PROPERTY weir_slow_units)
+    list(JOIN slow "|" slow)
+    target_sources(${program} PRIVATE "$<FILTER:${objects},EXCLUDE,${slow}>"
+                   "$<FILTER:${objects},INCLUDE,${slow}>")
+    target_link_libraries(${program} PRIVATE weir_cli)
 endfunction()
 
 # weir_layer(NAME [ON layer...] [USES library...] [EXCEPT regex])
@@ -48,6 +60,8 @@ function(weir_layer name)
     set_target_properties(weir_${name} PROPERTIES LINKER_LANGUAGE CXX)
     target_include_directories(weir_${name} PUBLIC "${view}")
     weir_unify(weir_${name})
+    weir_use_precompiled(weir_${name} weir_headers)
+    set_property(GLOBAL APPEND PROPERTY weir_objects "$<TARGET_OBJECTS:weir_${name}>")
     list(TRANSFORM arg_ON PREPEND weir_)
     target_link_libraries(weir_${name} PUBLIC ${arg_ON} PRIVATE ${arg_USES})
 endfunction()

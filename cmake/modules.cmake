@@ -19,11 +19,8 @@ function(weir_module name)
     install(TARGETS weir-${name} LIBRARY DESTINATION lib/weir COMPONENT ${name})
 endfunction()
 
-# Lets a program load modules: it keeps and exports all of the layers that they may stand on, also what it
-# does not call itself.
+# Links a program that can load modules: it exports all of the layers, also what it does not call itself.
 function(weir_loads_modules program)
+    weir_link_layers(${program})
     target_link_options(${program} PRIVATE LINKER:--export-dynamic)
-    foreach(layer core transport format recording runtime readout drivers devices)
-        set_property(TARGET ${program} PROPERTY LINK_LIBRARY_OVERRIDE_weir_${layer} WHOLE_ARCHIVE)
-    endforeach()
 endfunction()

@@ -27,6 +27,10 @@ endif()
 if(WEIR_SANITIZE)
     # Line tables are enough for a sanitizer's report, and build much faster than full debug data.
     set(CMAKE_CXX_FLAGS_DEBUG "-g1")
+    if(is_gcc)
+        # GCC takes no longer at this level than at -O0, and the program runs much faster.
+        string(APPEND CMAKE_CXX_FLAGS_DEBUG " -Og")
+    endif()
     add_compile_options(-fsanitize=${WEIR_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${WEIR_SANITIZE})
 endif()
@@ -34,6 +38,10 @@ endif()
 find_program(WEIR_CCACHE ccache)
 if(WEIR_CCACHE)
     set(CMAKE_CXX_COMPILER_LAUNCHER "${WEIR_CCACHE}")
+    if(is_gcc)
+        # Without this setting, ccache keeps nothing that uses a precompiled header.
+        list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros)
+    endif()
 endif()
 
 include(CheckLinkerFlag)

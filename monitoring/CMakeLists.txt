@@ -2,6 +2,7 @@ find_package(prometheus-cpp REQUIRED)
 find_package(Boost REQUIRED)
 
 weir_layer(monitoring ON core USES prometheus-cpp::core Boost::headers)
+weir_optimise(weir_monitoring -Og monitoring)
 # One thread runs all of Asio's handlers, so they need no fences, which ThreadSanitizer cannot follow.
 target_compile_definitions(weir_monitoring PRIVATE BOOST_ASIO_DISABLE_FENCED_BLOCK BOOST_BEAST_USE_STD_STRING_VIEW)
 

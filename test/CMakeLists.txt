@@ -4,6 +4,11 @@ add_library(test_main OBJECT main.cpp)
 target_link_libraries(test_main PUBLIC GTest::gmock GTest::gtest)
 target_compile_options(test_main PRIVATE -O0)
 
+weir_precompile(test_headers <gmock/gmock.h>)
+target_link_libraries(test_headers PRIVATE GTest::gmock GTest::gtest)
+# The code under test is optimised. The tests themselves build three times faster without.
+target_compile_options(test_headers PRIVATE -O0)
+
 # One program a layer, from test/LAYER/**/*_test.cpp.
 foreach(layer core transport format recording runtime readout drivers devices monitoring node)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${layer}/*_test.cpp")
@@ -11,16 +16,14 @@ foreach(layer core transport format recording runtime readout drivers devices mo
         add_executable(${layer}-test ${sources})
         target_include_directories(${layer}-test PRIVATE include)
         target_link_libraries(${layer}-test PRIVATE weir_${layer} test_main)
-        # The code under test is optimised. The tests themselves build three times faster without.
         target_compile_options(${layer}-test PRIVATE -O0)
-        weir_precompile(${layer}-test <gmock/gmock.h>)
+        weir_use_precompiled(${layer}-test test_headers)
         add_test(NAME ${layer} COMMAND ${layer}-test --gtest_brief=1 WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
         set_tests_properties(${layer} PROPERTIES LABELS unit TIMEOUT 300)
     endif()
 endforeach()
 
 add_executable(weir-faulty faulty/main.cpp)
-target_link_libraries(weir-faulty PRIVATE weir_cli)
 target_compile_options(weir-faulty PRIVATE -O0)
 weir_loads_modules(weir-faulty)
 
@@ -62,5 +65,7 @@ foreach(script IN LISTS scripts)
     if(name MATCHES "\\.(usb|package|vfio|service|chardev|dpdk_vfio)$")
         # The long ones first, so that no core idles at the end.
         set_tests_properties(${name} PROPERTIES COST 100 TIMEOUT 1200)
+    elseif(name MATCHES "\\.(chaos|cluster|control|dpdk|judge|losses|mixed|unconfirmed_links|written_marks)$")
+        set_tests_properties(${name} PROPERTIES COST 20)
     endif()
 endforeach()

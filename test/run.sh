@@ -11,4 +11,5 @@ fi
 deploy/install-packages.sh build dpdk hdf5 kafka python test bench package deploy
 cmake --preset release --log-level=WARNING "${options[@]}"
 cmake --build --preset release
-ctest --preset release --parallel "$(nproc)" --no-tests=error "$@"
+# Most tests wait for much of their time, so three of them share two cores.
+ctest --preset release --parallel "$(($(nproc) * 3 / 2))" --no-tests=error "$@"

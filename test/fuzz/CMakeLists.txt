@@ -20,16 +20,20 @@ set(reached core/* core/options/* transport/link/batch transport/link/link_* tra
     transport/channel/message transport/protocol/wire format/* format/net/* recording/* recording/capture/*)
 list(TRANSFORM reached REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${reached})
-list(FILTER sources EXCLUDE REGEX "/(file_census|log|module|pcap_headers|version)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(file_census|module|pcap_headers|version)\\.cpp$")
 list(FILTER sources EXCLUDE REGEX "/(file_series|recording_file|space_watch|write_thread|writer)\\.cpp$")
 
 add_library(fuzzed STATIC ${sources})
+weir_unify(fuzzed)
+# clang would compare each parameter with the local names of the unit's other files.
+target_compile_options(fuzzed PRIVATE -Wno-shadow)
 target_include_directories(fuzzed PUBLIC "${PROJECT_SOURCE_DIR}" PRIVATE "${PROJECT_BINARY_DIR}/format/generated")
 target_compile_options(fuzzed PUBLIC -fsanitize=fuzzer-no-link)
 # An index past a span's end is a fault even where the memory behind it is ours.
 target_compile_definitions(fuzzed PUBLIC _GLIBCXX_ASSERTIONS)
+find_package(spdlog REQUIRED)
 find_package(yaml-cpp REQUIRED)
-target_link_libraries(fuzzed PUBLIC fmt::fmt yaml-cpp icuuc isal pcap z lz4 zstd)
+target_link_libraries(fuzzed PUBLIC fmt::fmt spdlog::spdlog yaml-cpp icuuc isal pcap z lz4 zstd)
 
 add_executable(weir-fuzz ${targets} libfuzzer.cpp)
 target_include_directories(weir-fuzz PRIVATE ../include)
