@@ -148,7 +148,7 @@ void add_compressed(ChunkBuffer& buffer, const StreamInfo& stream, Codec codec) 
     handle.bytes = static_cast<std::uint32_t>(compressor.compress(packed));
     handle.stride = static_cast<std::uint32_t>(codec);
     handle.kind = HandleKind::packed;
-    buffer.add_packed(Batch(stream, 0, packed, handle));
+    buffer.add(Batch(stream, 0, packed, handle));
 }
 
 /// Two streams whose chunks overlap, a chunk of each codec, a note and a footer; and the same without the
