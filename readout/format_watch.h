@@ -2,7 +2,7 @@
 
 #include "readout/plan.h"
 #include "runtime/control.h"
-#include "runtime/output/journal.h"
+#include "runtime/output/commit_record.h"
 
 namespace weir::readout {
 

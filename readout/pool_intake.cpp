@@ -30,6 +30,7 @@ PoolIntake::PoolIntake(const ReadoutPlan& plan, runtime::Publisher& publisher,
                        std::function<void()> wait)
     : plan_(plan),
       publisher_(publisher),
+      tracker_(publisher.tracker()),
       limit_(frame_limit.value_or(UINT64_MAX)),
       deterministic_(deterministic),
       wait_(std::move(wait)),
@@ -126,7 +127,7 @@ std::size_t PoolIntake::free_slots() const {
 void PoolIntake::deliver(std::span<const Piece> pieces) {
     for (std::size_t at = 0; at < pieces.size() && wanted() != 0; ++at) {
         Piece piece = pieces[at];
-        publisher_.set_sender(piece.sender);
+        tracker_.set_sender(piece.sender);
         if (const std::size_t taken = take_datagrams(pieces.subspan(at)); taken != 0) {
             at += taken - 1;
             continue;
@@ -190,7 +191,7 @@ std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
     if (!publisher_.has_room(count)) {
         return 0;
     }
-    publisher_.add(memory, std::span(found_).first(count), arrival);
+    add_found(memory, count, arrival);
     if (const ByteView last = pieces[count - 1].data; lies_in(last, slot_)) {
         filled_ = tail_ = static_cast<std::size_t>(last.data() - slot_.data()) + last.size();
     }
@@ -199,6 +200,12 @@ std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
     keeper_.consume(count);
     publish_if_full();
     return count;
+}
+
+void PoolIntake::add_found(ByteView data, std::size_t count, WallTime arrival) {
+    const std::span<const format::FrameSpan> frames = std::span(found_).first(count);
+    tracker_.count(data, frames, numbered(), arrival);
+    publisher_.add(data, frames, arrival);
 }
 
 void PoolIntake::take_stream(ByteView data, WallTime arrival, format::Ending ending) {
@@ -268,7 +275,7 @@ ByteView PoolIntake::scan(ByteView data, WallTime arrival, format::Ending ending
         const ScanStart before{framer_.state(), framer_.padding_due()};
         const format::Framer::Scan result = framer_.scan(data, ending, std::span(found_).first(most));
         keep_unframed(data, result, before, arrival, ending);
-        publisher_.add(data, std::span(found_).first(result.frames), arrival);
+        add_found(data, result.frames, arrival);
         totals.skipped_bytes += cut_by_stop_ ? 0 : result.skipped;
         totals.too_large += result.too_large;
         counts_.too_large_bytes += result.too_large_bytes;
@@ -356,7 +363,7 @@ void PoolIntake::take_whole(const Piece& piece) {
     } else if (piece.kind == Kind::stream_end) {
         ++counts_.stream_ends;
     } else if (piece.kind == Kind::pause) {
-        publisher_.pass_pause();
+        tracker_.pass_pause();
         counts_.owes_pause = 1;
     } else if (piece.kind == Kind::foreign_datagram) {
         ++counts_.foreign_datagrams;
@@ -412,7 +419,7 @@ void PoolIntake::take_unframed(const Piece& piece, format::UnframedKind kind, st
 void PoolIntake::take_frames(const Piece& piece) {
     if (ignored_ != nullptr) {
         for (const format::FrameSpan& frame : split_) {
-            publisher_.ignore(piece.data.subspan(frame.offset, frame.length), piece.arrival);
+            tracker_.ignore(piece.data.subspan(frame.offset, frame.length), numbered(), piece.arrival);
         }
         keeper_.ignore(split_.size());
         counts_.owes_pause = 1;
@@ -453,10 +460,11 @@ void PoolIntake::take_frames(const Piece& piece) {
     }
     format::StreamTotals& totals = publisher_.totals();
     for (const format::FrameSpan& frame : split_) {
+        // A dropped frame counts for its source too, so that it does not read as missing.
+        tracker_.count(data.subspan(frame.offset, frame.length), numbered(), piece.arrival);
         if (placed != nullptr) {
             publisher_.add({placed + frame.offset, frame.length}, piece.arrival);
         } else {
-            publisher_.pass_over(data.subspan(frame.offset, frame.length), piece.arrival);
             ++(too_large ? totals.too_large : totals.pool_full);
         }
     }

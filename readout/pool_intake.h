@@ -8,8 +8,8 @@
 
 namespace weir::readout {
 
-/// Finds the frames in what a driver delivers, and gives them to the publisher. All else that the board
-/// sent goes there too, through the UnframedKeeper.
+/// Finds the frames in what a driver delivers, counts them by source, and gives them to the publisher. All
+/// else that the board sent goes there too, through the UnframedKeeper.
 ///
 /// It fills one slot at a time. The bytes of a stream that are not a whole frame yet, the tail, are always at
 /// the end of what that slot holds, and move along when the next slot is begun.
@@ -58,6 +58,8 @@ private:
 
     /// Takes together the leading datagrams that lie in the pool and are one frame each. Returns how many.
     std::size_t take_datagrams(std::span<const Piece> pieces);
+    /// Counts the first `count` frames of `found_`, which lie in `data`, and gives them to the publisher.
+    void add_found(ByteView data, std::size_t count, WallTime arrival);
     void take_stream(ByteView data, WallTime arrival, format::Ending ending);
     void take_in_slot(ByteView data, WallTime arrival, format::Ending ending);
     void take_whole(const Piece& piece);
@@ -70,7 +72,7 @@ private:
     void break_stream(WallTime arrival);
     /// Whether the recording must be told who sent this piece.
     bool has_new_sender(const Piece& piece) const {
-        return piece.sender != noted_sender_ && publisher_.is_one_of_several(piece.sender);
+        return piece.sender != noted_sender_ && tracker_.is_one_of_several(piece.sender);
     }
 
     /// Finds the frames at the front of `data`, which lies in the pool, and returns the rest.
@@ -92,6 +94,7 @@ private:
 
     const ReadoutPlan& plan_;
     runtime::Publisher& publisher_;
+    format::SourceTracker& tracker_;
     std::uint64_t limit_;
     bool deterministic_;
     std::function<void()> wait_;

@@ -44,7 +44,7 @@ ReadoutLoop::ReadoutLoop(runtime::ProcessContext& process)
     board_context_.successor = process.generation != 0;
     keep_pool(publisher_.pool());
     // A file's bytes arrive as fast as they are read, but a capture knows when its packets came.
-    publisher_.check_rate(plan_.driver->simulated);
+    publisher_.tracker().check_rate(plan_.driver->simulated);
 
     const runtime::BoardPlace& place = publisher_.committed().place;
     if (place.ignored != 0) {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "runtime/output/journal.h"
+#include "runtime/output/commit_record.h"
 
 namespace weir::readout {
 

@@ -67,16 +67,16 @@ void Rewriter::retire(const transport::Origin& input) {
     }
 }
 
-void Rewriter::send_note(transport::PendingId job, const transport::Receipt& receipt,
+void Rewriter::send_note(transport::PendingId id, const transport::Receipt& receipt,
                          const transport::Batch& note) {
     // The readout's sources are those of its own format.
     if (!process_.product.format || note.is_tick() || note.is_always_needed()) {
-        place(job, receipt, note);
+        place(id, receipt, note);
     }
 }
 
-void Rewriter::send(transport::PendingId job, const transport::Receipt& receipt,
-                    const transport::Batch& batch, const Verdict& verdict) {
+void Rewriter::send(transport::PendingId id, const transport::Receipt& receipt, const transport::Batch& batch,
+                    const Verdict& verdict) {
     if (const Verdict::Packing& packing = verdict.packing(); packing.size != 0) {
         transport::Handle handle = batch.handle();
         handle.kind = transport::HandleKind::packed;
@@ -84,20 +84,20 @@ void Rewriter::send(transport::PendingId job, const transport::Receipt& receipt,
         handle.bytes = static_cast<std::uint32_t>(packing.size);
         handle.length = packing.longest;
         handle.stride = packing.codec;
-        place(job, receipt, transport::Batch(batch.stream(), batch.branch(), verdict.content(), handle));
+        place(id, receipt, transport::Batch(batch.stream(), batch.branch(), verdict.content(), handle));
         return;
     }
     std::size_t next_replaced = 0;
     for (const Verdict::Run& run : verdict.kept()) {
         if (verdict.replaced().empty()) {
-            place(job, receipt, batch.slice(run.index, run.count));
+            place(id, receipt, batch.slice(run.index, run.count));
         } else {
-            send_run(job, receipt, batch, run, verdict, next_replaced);
+            send_run(id, receipt, batch, run, verdict, next_replaced);
         }
     }
 }
 
-void Rewriter::send_run(transport::PendingId job, const transport::Receipt& receipt,
+void Rewriter::send_run(transport::PendingId id, const transport::Receipt& receipt,
                         const transport::Batch& batch, Verdict::Run run, const Verdict& verdict,
                         std::size_t& next_replaced) {
     const ByteCount most = process_.product.longest;
@@ -107,7 +107,7 @@ void Rewriter::send_run(transport::PendingId job, const transport::Receipt& rece
                              .arrival = batch.handle().arrival,
                              .kind = transport::HandleKind::table};
     const auto send_draft = [&] {
-        place(job, receipt, transport::Batch(batch.stream(), batch.branch(), draft_, handle));
+        place(id, receipt, transport::Batch(batch.stream(), batch.branch(), draft_, handle));
         handle.first += std::exchange(handle.count, 0);
         handle.bytes = 0;
     };
@@ -133,25 +133,25 @@ void Rewriter::send_run(transport::PendingId job, const transport::Receipt& rece
     send_draft();
 }
 
-void Rewriter::place(transport::PendingId job, const transport::Receipt& receipt,
+void Rewriter::place(transport::PendingId id, const transport::Receipt& receipt,
                      const transport::Batch& batch) {
     if (transport::copy_size(batch) > space_.size() / 2) {
         throw Error(
             fmt::format("the stage made {} bytes of one batch, which its pool cannot hold", batch.bytes()));
     }
-    if (!ready() || !try_place(job, receipt, batch)) {
+    if (!ready() || !try_place(id, receipt, batch)) {
         Waiting& waiting = waiting_.grow_back();
-        waiting.job = job;
+        waiting.id = id;
         waiting.receipt = receipt;
         waiting.bytes.resize(transport::copy_size(batch));
         waiting.handle = transport::copy_batch(batch, waiting.bytes, 0);
-        outputs_.jobs().hold(job);
+        outputs_.pending().hold(id);
     }
 }
 
-bool Rewriter::try_place(transport::PendingId job, const transport::Receipt& receipt,
+bool Rewriter::try_place(transport::PendingId id, const transport::Receipt& receipt,
                          const transport::Batch& batch) {
-    const transport::Origin& origin = outputs_.jobs().origin(job);
+    const transport::Origin& origin = outputs_.pending().origin(id);
     if (origin.retired()) {
         return true;
     }
@@ -159,7 +159,7 @@ bool Rewriter::try_place(transport::PendingId job, const transport::Receipt& rec
     if (offset) {
         space_.take(transport::copy_size(batch));
         placed_.push_back({receipt, space_.position()});
-        outputs_.send(job, origin.view(transport::copy_batch(batch, pool_->bytes(), *offset)));
+        outputs_.send(id, origin.view(transport::copy_batch(batch, pool_->bytes(), *offset)));
     }
     return offset.has_value();
 }
@@ -168,18 +168,18 @@ bool Rewriter::poll() {
     const std::size_t before = waiting_.size();
     while (!waiting_.empty()) {
         Waiting& next = waiting_.front();
-        const transport::StreamInfo& stream = outputs_.jobs().origin(next.job).stream;
-        if (!try_place(next.job, next.receipt, transport::Batch(stream, 0, next.bytes, next.handle))) {
+        const transport::StreamInfo& stream = outputs_.pending().origin(next.id).stream;
+        if (!try_place(next.id, next.receipt, transport::Batch(stream, 0, next.bytes, next.handle))) {
             break;
         }
-        outputs_.jobs().release(next.job);
+        outputs_.pending().release(next.id);
         waiting_.pop_front();
     }
     return waiting_.size() != before;
 }
 
 void Rewriter::batch_done(const transport::Receipt& receipt) {
-    // A job's pieces lie together, and nearly always at the front.
+    // A pending batch's pieces lie together, and nearly always at the front.
     std::size_t at = 0;
     while (at < placed_.size() && !same_ticket(placed_[at].receipt, receipt)) {
         ++at;

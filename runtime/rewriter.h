@@ -17,14 +17,15 @@ class Rewriter {
 public:
     Rewriter(const ProcessContext& process, transport::Outputs& outputs);
 
-    /// The origin under which to open the job of an input from `input`.
+    /// The origin under which to open the pending batch of an input from `input`.
     const std::shared_ptr<transport::Origin>& origin_for(const transport::Origin& input);
     void retire(const transport::Origin& input);
 
-    /// Sends the frames that `verdict` keeps of `batch`, or a note, as part of the job for `receipt`.
-    void send(transport::PendingId job, const transport::Receipt& receipt, const transport::Batch& batch,
+    /// Sends the frames that `verdict` keeps of `batch`, or a note, as part of the pending batch for
+    /// `receipt`.
+    void send(transport::PendingId id, const transport::Receipt& receipt, const transport::Batch& batch,
               const Verdict& verdict);
-    void send_note(transport::PendingId job, const transport::Receipt& receipt, const transport::Batch& note);
+    void send_note(transport::PendingId id, const transport::Receipt& receipt, const transport::Batch& note);
 
     /// Sends what waited for room, and returns whether there was any.
     bool poll();
@@ -36,7 +37,7 @@ public:
 
 private:
     struct Waiting {
-        transport::PendingId job = 0;
+        transport::PendingId id = 0;
         transport::Receipt receipt;
         transport::Handle handle;
         std::vector<std::byte> bytes;
@@ -48,11 +49,10 @@ private:
         bool done = false;
     };
 
-    void send_run(transport::PendingId job, const transport::Receipt& receipt, const transport::Batch& batch,
+    void send_run(transport::PendingId id, const transport::Receipt& receipt, const transport::Batch& batch,
                   Verdict::Run run, const Verdict& verdict, std::size_t& next_replaced);
-    void place(transport::PendingId job, const transport::Receipt& receipt, const transport::Batch& batch);
-    bool try_place(transport::PendingId job, const transport::Receipt& receipt,
-                   const transport::Batch& batch);
+    void place(transport::PendingId id, const transport::Receipt& receipt, const transport::Batch& batch);
+    bool try_place(transport::PendingId id, const transport::Receipt& receipt, const transport::Batch& batch);
 
     const ProcessContext& process_;
     transport::Outputs& outputs_;

@@ -62,40 +62,40 @@ void StageLoop::take(const transport::Inputs::Delivery& delivery) {
     if (timed) {
         run_timer(delivery.time);
     }
-    transport::PendingBatches& jobs = outputs_.jobs();
     const std::shared_ptr<transport::Origin>& origin = *delivery.received.origin;
-    // Death from here until the job is done: the input ticket is still open, so its sender sends it again.
-    const transport::PendingId job =
-        jobs.open(rewriter_ ? rewriter_->origin_for(*origin) : origin, delivery.receipt);
+    // Death from here until the pending batch is done: the input ticket is still open, so its sender sends it
+    // again.
+    const transport::PendingId id =
+        outputs_.pending().open(rewriter_ ? rewriter_->origin_for(*origin) : origin, delivery.receipt);
     if (batch.is_note()) {
-        jobs.add(job, {0, delivery.edge, Fate::delivered});
-        forward_note(job, delivery.receipt, batch);
+        outputs_.pending().add(id, {0, delivery.edge, Fate::delivered});
+        forward_note(id, delivery.receipt, batch);
     } else {
-        process(job, delivery, batch);
+        process(id, delivery, batch);
         had_frames_ = true;
     }
-    jobs.release(job);
+    outputs_.pending().release(id);
     if (timed) {
         run_timer(delivery.time);
     }
 }
 
-void StageLoop::process(transport::PendingId job, const transport::Inputs::Delivery& delivery,
+void StageLoop::process(transport::PendingId id, const transport::Inputs::Delivery& delivery,
                         const transport::Batch& batch) {
     std::uint32_t kept = 0;
     std::uint32_t corrupt = 0;
     const std::uint32_t dead = guard_.run(batch, [&](const transport::Batch& part) {
         verdict_.clear();
         stage_->process(part, verdict_);
-        kept += forward(job, delivery.receipt, part);
+        kept += forward(id, delivery.receipt, part);
         corrupt += verdict_.corrupt();
     });
     if (kept == 0 && links_.deterministic) {
-        forward_note(job, delivery.receipt, batch.tick());
+        forward_note(id, delivery.receipt, batch.tick());
     }
     const auto note = [&](std::uint32_t count, Fate fate) {
         if (count != 0) {
-            outputs_.jobs().add(job, {count, delivery.edge, fate});
+            outputs_.pending().add(id, {count, delivery.edge, fate});
         }
     };
     note(kept, outputs_.empty() ? Fate::delivered : Fate::forwarded);
@@ -104,7 +104,7 @@ void StageLoop::process(transport::PendingId job, const transport::Inputs::Deliv
     note(corrupt, Fate::corrupt);
 }
 
-std::uint32_t StageLoop::forward(transport::PendingId job, const transport::Receipt& receipt,
+std::uint32_t StageLoop::forward(transport::PendingId id, const transport::Receipt& receipt,
                                  const transport::Batch& batch) {
     std::uint32_t kept = 0;
     std::uint64_t next = 0;
@@ -119,25 +119,25 @@ std::uint32_t StageLoop::forward(transport::PendingId job, const transport::Rece
         throw Error("the stage replaced a frame, but has not declared that it changes frames");
     }
     if (rewriter_) {
-        rewriter_->send(job, receipt, batch, verdict_);
+        rewriter_->send(id, receipt, batch, verdict_);
         return kept;
     }
     for (const Verdict::Run& run : verdict_.kept()) {
         if (outputs_.empty()) {
             held_.add(batch.slice(run.index, run.count));
         } else {
-            outputs_.send(job, batch.slice(run.index, run.count));
+            outputs_.send(id, batch.slice(run.index, run.count));
         }
     }
     return kept;
 }
 
-void StageLoop::forward_note(transport::PendingId job, const transport::Receipt& receipt,
+void StageLoop::forward_note(transport::PendingId id, const transport::Receipt& receipt,
                              const transport::Batch& note) {
     if (rewriter_) {
-        rewriter_->send_note(job, receipt, note);
+        rewriter_->send_note(id, receipt, note);
     } else {
-        outputs_.send(job, note);
+        outputs_.send(id, note);
     }
 }
 

@@ -24,12 +24,12 @@ private:
     void retire(const transport::Origin& origin) override;
     void batch_done(const transport::Receipt& receipt, std::span<const Outcome> outcomes) override;
 
-    void process(transport::PendingId job, const transport::Inputs::Delivery& delivery,
+    void process(transport::PendingId id, const transport::Inputs::Delivery& delivery,
                  const transport::Batch& batch);
     /// Returns how many frames the verdict keeps.
-    std::uint32_t forward(transport::PendingId job, const transport::Receipt& receipt,
+    std::uint32_t forward(transport::PendingId id, const transport::Receipt& receipt,
                           const transport::Batch& batch);
-    void forward_note(transport::PendingId job, const transport::Receipt& receipt,
+    void forward_note(transport::PendingId id, const transport::Receipt& receipt,
                       const transport::Batch& note);
     /// Calls the stage for the idle periods that have passed by `time`.
     void run_timer(Instant time);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/output/journal.h"
+#include "runtime/output/publisher.h"
 
 namespace weir::node {
 namespace {

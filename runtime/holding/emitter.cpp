@@ -48,6 +48,7 @@ ByteSpan Emitter::emit(std::size_t size, WallTime arrival) {
 
 void Emitter::settle() {
     if (!unsettled_.empty()) {
+        publisher_.tracker().count(unsettled_, publisher_.totals().frames, arrival_);
         publisher_.add(std::exchange(unsettled_, {}), arrival_);
     }
     if (singly_) {

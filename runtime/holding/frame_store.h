@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "runtime/holding_stage.h"
-#include "runtime/output/journal.h"
+#include "runtime/output/commit_record.h"
 
 namespace weir::runtime {
 

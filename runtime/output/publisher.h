@@ -2,15 +2,176 @@
 
 #include <map>
 
-#include "runtime/output/handle_builder.h"
-#include "runtime/output/journal.h"
+#include "core/checkpoint.h"
+#include "format/source_tracker.h"
+#include "runtime/output/commit_record.h"
 #include "runtime/output/slots.h"
 #include "runtime/process_context.h"
 #include "transport/link/outputs.h"
 
 namespace weir::runtime {
 
-/// Numbers and counts a readout's frames, commits them to the journal, and only then sends their handles. It
+/// Gathers frames into one handle: with a stride for as long as they are all alike, and then with a table.
+class HandleBuilder {
+public:
+    /// A uniform handle of fewer frames gets a table when an odd one comes. A longer one is worth closing.
+    static constexpr std::uint32_t short_run = 64;
+
+    /// Tables go into `tables`, a part of `pool`. A handle names at most `most_bytes`, which arrived within
+    /// `most_time`.
+    HandleBuilder(ByteSpan pool, transport::FifoSpace& tables, ByteCount most_bytes, Duration most_time)
+        : pool_(pool),
+          tables_(tables),
+          most_bytes_(most_bytes),
+          most_delay_(std::min<WallTime>(static_cast<WallTime>(most_time.count()), UINT32_MAX)) {}
+
+    std::uint32_t size() const { return handle_.count; }
+    bool has_table() const { return handle_.kind == transport::HandleKind::table; }
+
+    /// Returns false when the frame needs a new handle. `tables` must have room in place for short_run rows.
+    bool add(ByteCount offset, std::uint32_t length, WallTime arrival) {
+        if (handle_.count == 0) {
+            handle_ = {.offset = offset, .arrival = arrival, .length = length};
+        } else if (handle_.count == transport::max_handle_frames ||
+                   handle_.bytes + ByteCount{length} > most_bytes_ ||
+                   (!continues_stride(offset, length, arrival) && !add_row(offset, length, arrival))) {
+            return false;
+        }
+        ++handle_.count;
+        handle_.bytes += length;
+        return true;
+    }
+
+    /// Adds the leading frames that are as long as the last and fit the stride or table, and returns how
+    /// many. Their offsets count from `start`, and they arrived with the last one.
+    std::size_t add_alike(ByteCount start, std::span<const format::FrameSpan> frames) {
+        const std::uint32_t length = handle_.length;
+        if (handle_.count < 2 || length == 0 || (has_table() && last_row_.length != length)) {
+            return 0;
+        }
+        const auto most = std::min<std::size_t>({frames.size(), transport::max_handle_frames - handle_.count,
+                                                 (most_bytes_ - handle_.bytes) / length});
+        std::uint32_t count = 0;
+        if (has_table()) {
+            std::byte* const rows =
+                pool_.data() + handle_.offset + handle_.count * sizeof(transport::FrameEntry);
+            for (const std::uint32_t delay = last_row_.delay; count < most && frames[count].length == length;
+                 ++count) {
+                store(rows + count * sizeof(transport::FrameEntry),
+                      transport::FrameEntry{start + frames[count].offset, length, delay});
+            }
+            tables_.take(count * sizeof(transport::FrameEntry));
+        } else {
+            const std::uint32_t stride = handle_.stride;
+            ByteCount next = handle_.offset + ByteCount{handle_.count} * stride - start;
+            for (; count < most && frames[count].offset == next && frames[count].length == length; ++count) {
+                next += stride;
+            }
+        }
+        handle_.count += count;
+        handle_.bytes += count * length;
+        return count;
+    }
+
+    /// The handle so far, but for its numbers. The builder is empty after it.
+    transport::Handle take() { return std::exchange(handle_, {}); }
+
+private:
+    bool continues_stride(ByteCount offset, std::uint32_t length, WallTime arrival) {
+        if (has_table() || length != handle_.length || arrival != handle_.arrival) {
+            return false;
+        }
+        if (handle_.count == 1) {
+            handle_.stride = static_cast<std::uint32_t>(offset - handle_.offset);
+        }
+        return offset == handle_.offset + ByteCount{handle_.count} * handle_.stride;
+    }
+
+    bool add_row(ByteCount offset, std::uint32_t length, WallTime arrival) {
+        if (arrival - handle_.arrival > most_delay_ || (!has_table() && handle_.count >= short_run)) {
+            return false;
+        }
+        if (!has_table()) {
+            const ByteCount first = std::exchange(handle_.offset, tables_.next());
+            handle_.kind = transport::HandleKind::table;
+            for (std::uint32_t row = 0; row < handle_.count; ++row) {
+                write_row(row, {first + ByteCount{row} * handle_.stride, handle_.length, 0});
+            }
+        }
+        write_row(handle_.count, {offset, length, static_cast<std::uint32_t>(arrival - handle_.arrival)});
+        return true;
+    }
+
+    void write_row(std::uint32_t row, const transport::FrameEntry& entry) {
+        store(pool_.data() + handle_.offset + row * sizeof entry, entry);
+        tables_.take(sizeof entry);
+        last_row_ = entry;
+    }
+
+    ByteSpan pool_;
+    transport::FifoSpace& tables_;
+    ByteCount most_bytes_;
+    WallTime most_delay_;
+    transport::Handle handle_;
+    transport::FrameEntry last_row_{};
+};
+
+/// All that a readout's successor needs, in memory that the supervisor keeps: the numbering, the place in the
+/// board's data, each source's state, the outcomes so far and the open handles. One word commits them
+/// together.
+class Journal {
+public:
+    /// At most this many handles are open.
+    static constexpr std::size_t window = 16384;
+    /// It uses no more than this of its memory, and touches only what its sources need.
+    static constexpr ByteCount size = 96 * mib;
+
+    struct Snapshot {
+        ReadoutRecord record;
+        Tally tally;
+        std::vector<SourceCounts> sources;
+    };
+
+    /// `memory` starts out zeroed. `edges` is the size of the tally.
+    Journal(ByteSpan memory, std::size_t edges);
+
+    /// The last commit. Another process may call it while the readout runs; a source may then be a little
+    /// ahead.
+    Snapshot read() const;
+    /// For a successor's SourceTracker: the last commit's states, of which ReadoutRecord::sources has the
+    /// `count`, and the memory for the prints of frames, which is written without a commit.
+    std::vector<format::SourceState> read_states(std::size_t count) const;
+    std::span<format::FramePrint> prints() const;
+
+    /// For a successor, before all else: wipes what its predecessor wrote for a commit that never came.
+    void roll_back();
+
+    /// The handle with that serial. Handle::origin names its pool and its stream. An entry may be written
+    /// once the one a window before it has completed in a commit.
+    transport::Handle& handle(std::uint64_t serial) { return handles_[serial % window]; }
+
+    /// Writes a source for the next commit.
+    void stage_source(std::size_t index, const format::SourceState& state);
+    void commit(const ReadoutRecord& record, const Tally& tally);
+
+private:
+    /// Each source has two, and the one with the latest commit that has been made counts.
+    struct SourceCopy {
+        std::atomic<std::uint64_t> commit;
+        format::SourceState state;
+    };
+
+    /// Returns what `part_of` takes from the committed state.
+    template <class Part>
+    auto read_source(std::size_t index, Part part_of) const;
+
+    Checkpoint checkpoint_;
+    transport::Handle* handles_;
+    SourceCopy* sources_;
+    std::size_t edges_;
+};
+
+/// Numbers a device's frames, commits them to the journal, and only then sends their handles. It
 /// commits their outcomes in the same order, and only then lets their memory be used again. So a successor
 /// can always send what is open once more, from the pool that it lies in.
 class Publisher final : private transport::BatchListener {
@@ -22,8 +183,10 @@ public:
     const SharedMemory& pool() const { return *pool_; }
     Slots& slots() { return slots_; }
     transport::Outputs& outputs() { return outputs_; }
-    /// Counts that take effect with the next publish().
+    /// The counts of the stream, and those of each source. The device keeps them up to date, and the next
+    /// publish() commits them.
     format::StreamTotals& totals() { return totals_; }
+    format::SourceTracker& tracker() { return tracker_; }
     const ReadoutRecord& committed() const { return record_; }
     const Tally& tally() const { return tally_; }
 
@@ -44,20 +207,8 @@ public:
     /// How many more frames the handle that is being filled takes.
     std::size_t handle_room() const { return transport::max_handle_frames - builder_.size(); }
 
-    /// See SourceTracker::check_rate().
-    void check_rate(bool needs_sender) { tracker_.check_rate(needs_sender); }
-
-    /// Says where the next frames come from.
-    void set_sender(const IpAddress& sender) { tracker_.set_sender(sender); }
-    /// See SourceTracker::is_one_of_several().
-    bool is_one_of_several(const IpAddress& sender) const { return tracker_.is_one_of_several(sender); }
-
-    /// Numbers a frame that lies in the pool.
-    void add(ByteView frame, WallTime arrival) {
-        tracker_.count(frame, totals_.frames, arrival);
-        gather(frame, totals_.frames, arrival);
-    }
-
+    /// Numbers a frame that lies in the pool. The caller has counted it in tracker().
+    void add(ByteView frame, WallTime arrival) { gather(frame, totals_.frames, arrival); }
     /// The same for the frames in `data`.
     void add(ByteView data, std::span<const format::FrameSpan> frames, WallTime arrival);
 
@@ -80,14 +231,6 @@ public:
     void set_passed_floor(std::uint16_t stream, std::uint64_t floor) { streams_[stream + 1U].floor = floor; }
 
     void close_handle();
-
-    /// Counts a frame for its source, so that it does not read as missing, but gives it no number.
-    void pass_over(ByteView frame, WallTime arrival) { tracker_.count(frame, totals_.frames, arrival); }
-
-    /// The same for one that came during a pause, but without counting it.
-    void ignore(ByteView frame, WallTime arrival) { tracker_.ignore(frame, totals_.frames, arrival); }
-    /// See SourceTracker::pass_pause().
-    void pass_pause() { tracker_.pass_pause(); }
 
     /// The serial below which all frames so far lie.
     std::uint64_t next_serial() const { return closed_ + (builder_.size() != 0 ? 1 : 0); }

@@ -2,8 +2,7 @@
 
 #include "core/waiter.h"
 #include "link_peer.h"
-#include "transport/link/link_receiver.h"
-#include "transport/link/link_sender.h"
+#include "transport/link/link.h"
 
 namespace weir::bench {
 namespace {

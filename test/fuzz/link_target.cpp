@@ -4,8 +4,7 @@
 #include <map>
 
 #include "target.h"
-#include "transport/link/link_receiver.h"
-#include "transport/link/link_sender.h"
+#include "transport/link/link.h"
 
 namespace weir::fuzz {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/output/journal.h"
+#include "runtime/output/publisher.h"
 
 #include <gtest/gtest.h>
 

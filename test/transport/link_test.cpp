@@ -6,8 +6,7 @@
 
 #include "core/error.h"
 #include "core/waiter.h"
-#include "transport/link/link_receiver.h"
-#include "transport/link/link_sender.h"
+#include "transport/link/link.h"
 #include "transport/link/pool.h"
 
 namespace weir {

@@ -39,11 +39,11 @@ struct Device : BatchListener {
             numbers.push_back(load<std::uint64_t>((batch.is_note() ? batch.note() : batch.frame(0)).data()));
             floors.push_back(batch.floor());
             branches.push_back(batch.branch());
-            const PendingId job = outputs.jobs().open(*delivery.received.origin, delivery.receipt);
-            outputs.jobs().add(
+            const PendingId job = outputs.pending().open(*delivery.received.origin, delivery.receipt);
+            outputs.pending().add(
                 job, {batch.size(), delivery.edge, outputs.empty() ? Fate::delivered : Fate::forwarded});
             outputs.send(job, batch);
-            outputs.jobs().release(job);
+            outputs.pending().release(job);
         }
         return numbers;
     }
@@ -87,10 +87,10 @@ protected:
             const std::uint32_t frames = kind == HandleKind::note ? 0 : 1;
             // A note with a length would be an unframed one, which goes to one receiver.
             const std::uint32_t length = 8 * frames;
-            const PendingId job = at(0).outputs.jobs().open(origin_, {});
+            const PendingId job = at(0).outputs.pending().open(origin_, {});
             at(0).outputs.send(job,
                                origin_->view({next_, next_, next_ * 8, 0, 8, frames, length, 8, 0, kind}));
-            at(0).outputs.jobs().release(job);
+            at(0).outputs.pending().release(job);
         }
     }
 

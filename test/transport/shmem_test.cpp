@@ -15,7 +15,7 @@
 #include "transport/channel/shmem/layout.h"
 #include "transport/channel/shmem/rendezvous.h"
 #include "transport/channel/socket.h"
-#include "transport/link/link_sender.h"
+#include "transport/link/link.h"
 
 namespace weir {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "transport/link/link.h"
 #include "transport/link/link_context.h"
-#include "transport/link/link_receiver.h"
 
 namespace weir::transport {
 

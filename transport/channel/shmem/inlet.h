@@ -1,7 +1,7 @@
 #pragma once
 
 #include "transport/channel/message.h"
-#include "transport/link/link_receiver.h"
+#include "transport/link/link.h"
 
 namespace weir::transport::shmem {
 

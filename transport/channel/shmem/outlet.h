@@ -2,7 +2,7 @@
 
 #include "core/containers.h"
 #include "transport/channel/shmem/arena.h"
-#include "transport/link/link_sender.h"
+#include "transport/link/link.h"
 
 namespace weir::transport::shmem {
 

@@ -1,10 +1,8 @@
 #pragma once
 
-#include "core/checkpoint.h"
 #include "core/outcome.h"
 #include "format/note.h"
 #include "runtime/output/pool_plan.h"
-#include "transport/link/batch.h"
 
 namespace weir::runtime {
 
@@ -72,60 +70,5 @@ struct ReadoutRecord {
     StateRecord state;
 };
 static_assert(sizeof(ReadoutRecord) == 576);
-
-/// All that a readout's successor needs, in memory that the supervisor keeps: the numbering, the place in the
-/// board's data, each source's state, the outcomes so far and the open handles. One word commits them
-/// together.
-class Journal {
-public:
-    /// At most this many handles are open.
-    static constexpr std::size_t window = 16384;
-    /// It uses no more than this of its memory, and touches only what its sources need.
-    static constexpr ByteCount size = 96 * mib;
-
-    struct Snapshot {
-        ReadoutRecord record;
-        Tally tally;
-        std::vector<SourceCounts> sources;
-    };
-
-    /// `memory` starts out zeroed. `edges` is the size of the tally.
-    Journal(ByteSpan memory, std::size_t edges);
-
-    /// The last commit. Another process may call it while the readout runs; a source may then be a little
-    /// ahead.
-    Snapshot read() const;
-    /// For a successor's SourceTracker: the last commit's states, of which ReadoutRecord::sources has the
-    /// `count`, and the memory for the prints of frames, which is written without a commit.
-    std::vector<format::SourceState> read_states(std::size_t count) const;
-    std::span<format::FramePrint> prints() const;
-
-    /// For a successor, before all else: wipes what its predecessor wrote for a commit that never came.
-    void roll_back();
-
-    /// The handle with that serial. Handle::origin names its pool and its stream. An entry may be written
-    /// once the one a window before it has completed in a commit.
-    transport::Handle& handle(std::uint64_t serial) { return handles_[serial % window]; }
-
-    /// Writes a source for the next commit.
-    void stage_source(std::size_t index, const format::SourceState& state);
-    void commit(const ReadoutRecord& record, const Tally& tally);
-
-private:
-    /// Each source has two, and the one with the latest commit that has been made counts.
-    struct SourceCopy {
-        std::atomic<std::uint64_t> commit;
-        format::SourceState state;
-    };
-
-    /// Returns what `part_of` takes from the committed state.
-    template <class Part>
-    auto read_source(std::size_t index, Part part_of) const;
-
-    Checkpoint checkpoint_;
-    transport::Handle* handles_;
-    SourceCopy* sources_;
-    std::size_t edges_;
-};
 
 }  // namespace weir::runtime

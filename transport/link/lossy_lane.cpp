@@ -1,12 +1,92 @@
-#include "transport/link/lossy_edge.h"
+#include "transport/link/lossy_lane.h"
 
 #include <algorithm>
+#include <list>
 
 #include "core/checksums.h"
+#include "core/containers.h"
 #include "transport/link/batch_copy.h"
 
 namespace weir::transport {
 namespace {
+
+/// An edge whose receiver reads copies. Each connection has its own pool for them, which is discarded with
+/// it. The edge therefore needs no lease, and the receiver can never hold up the sender.
+///
+/// A handle in the ring cannot be taken back. To be able to drop the oldest, the edge keeps only a few
+/// handles in the ring, and the rest of the queue in private memory.
+class LossyEdge {
+public:
+    LossyEdge(const LinkContext& links, const Edge& edge);
+
+    /// How many handles may be in the ring.
+    static std::uint32_t window(const Edge& edge);
+
+    /// How many more handles it takes without dropping any.
+    std::size_t room(const Peer& peer) const;
+    std::size_t waiting() const;
+    bool half_full() const { return space_.used() > space_.size() / 2; }
+
+    void offer(Peer& peer, const Batch& batch);
+    bool poll(Peer& peer);
+    /// Counts all that is open or waiting as `receiver_gone`, and disconnects the peer.
+    void abandon(Peer& peer);
+
+private:
+    /// A copy in private memory.
+    struct Held {
+        Handle handle;
+        std::vector<std::byte> bytes;
+    };
+
+    struct Stream {
+        /// `origin.branch` is the branch on which the frames reached this device.
+        Origin origin;
+        /// The floor of the last copy that completed in order. A newer floor could overtake copies that are
+        /// still in flight, and a sink would then mistake those for resends.
+        std::uint64_t floor = 0;
+        /// A note that found no room waits here, until it is sent or a later note replaces it.
+        std::optional<Held> note;
+    };
+
+    struct Waiting {
+        Stream* stream = nullptr;
+        Held copy;
+    };
+
+    struct Sent {
+        Stream* stream = nullptr;
+        std::uint64_t floor = 0;
+        std::uint64_t space_position = 0;
+        std::uint32_t frames = 0;
+        bool done = false;
+    };
+
+    Stream& stream_of(const Batch& batch);
+    static void hold(const Batch& batch, Held& held);
+    bool try_send(Peer& peer, Stream& stream, const Batch& batch);
+    bool try_send(Peer& peer, Stream& stream, const Held& held);
+    void drop_oldest(const Peer& peer, Fate fate);
+    void pop_oldest();
+    std::size_t reap(Peer& peer);
+    void count(const Outcome& outcome);
+
+    const LinkContext& links_;
+    const Edge& edge_;
+    std::size_t backlog_limit_;
+    Pool pool_;
+    FifoSpace space_;
+    std::list<Stream> streams_;
+    Queue<Waiting> backlog_;
+    ByteCount backlog_bytes_ = 0;
+    /// The buffer of the last copy to leave the backlog, for the next copy to reuse. With one spare buffer, a
+    /// full queue allocates nothing and an empty queue holds little memory.
+    std::vector<std::byte> spare_;
+    Queue<Sent> sent_;
+    /// The serial of sent_.front(), and of each ticket's copy.
+    std::uint64_t first_serial_ = 0;
+    std::vector<std::uint64_t> serials_;
+};
 
 std::size_t backlog_limit(const Edge& edge) {
     if (edge.when_full == WhenFull::drop_oldest) {
@@ -14,8 +94,6 @@ std::size_t backlog_limit(const Edge& edge) {
     }
     return edge.when_full == WhenFull::latest ? 1 : 0;
 }
-
-}  // namespace
 
 LossyEdge::LossyEdge(const LinkContext& links, const Edge& edge)
     : links_(links),
@@ -184,6 +262,82 @@ void LossyEdge::abandon(Peer& peer) {
     }
     pool_.reset();
     space_ = FifoSpace(0, edge_.buffer);
+}
+
+class LossyLane final : public Lane {
+public:
+    LossyLane(const LinkContext& links, std::span<const EdgeIndex> edges, PendingBatches& pending)
+        : pending_(pending) {
+        for (const EdgeIndex index : edges) {
+            const Edge& edge = links.topology.edges[index];
+            const auto on_gone = [this, at = peers_.size()] { edges_[at]->abandon(*peers_[at]); };
+            peers_.push_back(std::make_unique<Peer>(links, index, LossyEdge::window(edge), on_gone));
+            edges_.push_back(std::make_unique<LossyEdge>(links, edge));
+        }
+    }
+
+    bool ready() const override { return true; }
+
+    void send(PendingId id, const Batch& batch) override {
+        if (batch.is_unframed()) {
+            const std::size_t at = pick();
+            edges_[at]->offer(*peers_[at], batch);
+            return;
+        }
+        if (batch.is_note()) {
+            for (std::size_t at = 0; at < peers_.size(); ++at) {
+                edges_[at]->offer(*peers_[at], batch);
+            }
+            return;
+        }
+        // If we die between here and the copy's completion, the ledger shows it as offered with no outcome.
+        const std::size_t at = pick();
+        edges_[at]->offer(*peers_[at], batch);
+        pending_.add(id, {batch.size(), peers_[at]->index(), Fate::offered});
+    }
+
+    bool poll() override {
+        bool moved = false;
+        for (std::size_t at = 0; at < peers_.size(); ++at) {
+            moved |= edges_[at]->poll(*peers_[at]);
+        }
+        return moved;
+    }
+
+    /// The copies do not depend on where they came from.
+    void retire(const Origin& /*origin*/) override {}
+
+    std::size_t waiting() const override {
+        std::size_t handles = 0;
+        for (std::size_t at = 0; at < peers_.size(); ++at) {
+            handles += peers_[at]->connected() ? edges_[at]->waiting() : 0;
+        }
+        return handles;
+    }
+
+    bool starved() const override {
+        return std::ranges::any_of(edges_, [](const auto& edge) { return edge->half_full(); }) ||
+               std::ranges::any_of(peers_, [](const auto& peer) { return peer->open() > peer->credit(); });
+    }
+
+    void abandon_copies() override {
+        for (std::size_t at = 0; at < peers_.size(); ++at) {
+            edges_[at]->abandon(*peers_[at]);
+        }
+    }
+
+private:
+    std::size_t room(std::size_t peer) const override { return edges_[peer]->room(*peers_[peer]); }
+
+    PendingBatches& pending_;
+    std::vector<std::unique_ptr<LossyEdge>> edges_;
+};
+
+}  // namespace
+
+std::unique_ptr<Lane> make_lossy_lane(const LinkContext& links, std::span<const EdgeIndex> edges,
+                                      PendingBatches& pending) {
+    return std::make_unique<LossyLane>(links, edges, pending);
 }
 
 }  // namespace weir::transport
