@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
@@ -57,17 +58,20 @@ public:
     /// before its next call.
     ByteSpan replace(std::uint32_t index, std::size_t size) {
         keep(index);
-        replaced_.push_back({index, used_, size});
-        used_ += size;
-        return room(used_).subspan(used_ - size);
+        const std::size_t offset = replaced_.emplace_back(Replacement{index, used_, size}).offset;
+        return room(offset + size).subspan(offset);
     }
 
-    /// For Product::Kind::packed: memory of that size to pack into.
+    /// For Product::Kind::packed: memory of that size to pack into. It starts with what was written so far.
     ByteSpan room(std::size_t size) {
-        if (content_.size() < size) {
-            content_.resize(size + size / 2);
+        if (memory_.size() < size) [[unlikely]] {
+            const bool was_in_place = memory_.data() != overflow_.data();
+            overflow_.resize(std::max(overflow_.size(), size + size / 2));
+            std::copy_n(memory_.data(), was_in_place ? used_ : 0, overflow_.data());
+            memory_ = overflow_;
         }
-        return ByteSpan(content_).first(size);
+        used_ = std::max(used_, size);
+        return memory_.first(size);
     }
 
     /// Keeps all `frames` of the batch as one packed handle. Without this call, kept frames go on as they
@@ -83,10 +87,13 @@ public:
     std::span<const Run> kept() const { return kept_; }
     std::span<const Replacement> replaced() const { return replaced_; }
     const Packing& packing() const { return packing_; }
-    ByteView content() const { return content_; }
+    ByteView content() const { return memory_.first(used_); }
     std::uint32_t corrupt() const { return corrupt_; }
 
-    void clear() {
+    /// Begins the next batch. New bytes go into `memory`, which is free room in the stage's pool. If they
+    /// outgrow it, they all move to private memory.
+    void clear(ByteSpan memory = {}) {
+        memory_ = memory;
         kept_.clear();
         replaced_.clear();
         packing_ = {};
@@ -97,7 +104,8 @@ public:
 private:
     std::vector<Run> kept_;
     std::vector<Replacement> replaced_;
-    std::vector<std::byte> content_;
+    ByteSpan memory_;
+    std::vector<std::byte> overflow_;
     std::size_t used_ = 0;
     Packing packing_;
     std::uint32_t corrupt_ = 0;

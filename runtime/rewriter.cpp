@@ -12,10 +12,23 @@
 namespace weir::runtime {
 namespace {
 
-constexpr ByteCount table_size = transport::max_handle_frames * sizeof(transport::FrameEntry);
+constexpr ByteCount row_size = sizeof(transport::FrameEntry);
 
 bool same_ticket(const transport::Receipt& one, const transport::Receipt& other) {
     return one.link == other.link && one.stamp == other.stamp;
+}
+
+/// Calls `action` with the index of each kept frame, and with its replacement or null.
+template <class Action>
+void for_each_kept(const Verdict& verdict, Action action) {
+    std::span<const Verdict::Replacement> replaced = verdict.replaced();
+    for (const Verdict::Run& run : verdict.kept()) {
+        for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
+            const bool is_replaced = !replaced.empty() && replaced.front().index == index;
+            action(index, is_replaced ? replaced.data() : nullptr);
+            replaced = replaced.subspan(is_replaced ? 1 : 0);
+        }
+    }
 }
 
 /// Workers that do the same thing make one stream, which is named after the first of them.
@@ -67,98 +80,132 @@ void Rewriter::retire(const transport::Origin& input) {
     }
 }
 
-void Rewriter::send_note(transport::PendingId id, const transport::Receipt& receipt,
-                         const transport::Batch& note) {
+ByteSpan Rewriter::room() {
+    if (!all_sent() || !space_.find(largest_output_)) {
+        return {};
+    }
+    if (!placed_.empty()) {
+        // If find() has skipped the end of the pool, that part is freed with the piece before it.
+        placed_.back().position = space_.position();
+    }
+    return pool_->bytes().subspan(space_.next(), space_.free_in_place());
+}
+
+void Rewriter::send_note(transport::PendingId id, const transport::Batch& note) {
     // The readout's sources are those of its own format.
     if (!process_.product.format || note.is_tick() || note.is_always_needed()) {
-        place(id, receipt, note);
+        place(id, note);
     }
 }
 
-void Rewriter::send(transport::PendingId id, const transport::Receipt& receipt, const transport::Batch& batch,
-                    const Verdict& verdict) {
-    if (const Verdict::Packing& packing = verdict.packing(); packing.size != 0) {
-        transport::Handle handle = batch.handle();
+void Rewriter::send(transport::PendingId id, const transport::Batch& batch, Verdict& verdict) {
+    handles_.clear();
+    const Verdict::Packing& packing = verdict.packing();
+    if (packing.size != 0) {
+        transport::Handle& handle = handles_.emplace_back(batch.handle());
         handle.kind = transport::HandleKind::packed;
-        handle.offset = 0;
+        handle.offset = is_in_place(verdict) ? space_.next() : 0;
         handle.bytes = static_cast<std::uint32_t>(packing.size);
         handle.length = packing.longest;
         handle.stride = packing.codec;
-        place(id, receipt, transport::Batch(batch.stream(), batch.branch(), verdict.content(), handle));
+    } else if (!verdict.replaced().empty()) {
+        complete_content(batch, verdict);
+    } else {
+        for (const Verdict::Run& run : verdict.kept()) {
+            place(id, batch.slice(run.index, run.count));
+        }
         return;
     }
-    std::size_t next_replaced = 0;
-    for (const Verdict::Run& run : verdict.kept()) {
-        if (verdict.replaced().empty()) {
-            place(id, receipt, batch.slice(run.index, run.count));
+    const ByteView content = verdict.content();
+    const ByteCount size = packing.size != 0 ? round_up(packing.size, row_size) : content.size();
+    if (size > space_.size()) {
+        throw Error(fmt::format("the stage made {} bytes of one batch, which its pool cannot hold", size));
+    }
+    largest_output_ = std::clamp<ByteCount>(content.size(), largest_output_, space_.size() / 4);
+    const bool in_place = is_in_place(verdict);
+    if (in_place) {
+        take(id, size);
+    }
+    for (const transport::Handle& handle : handles_) {
+        if (in_place) {
+            outputs_.send(id, outputs_.pending().origin(id).view(handle));
         } else {
-            send_run(id, receipt, batch, run, verdict, next_replaced);
+            place(id, transport::Batch(batch.stream(), batch.branch(), content, handle));
         }
     }
 }
 
-void Rewriter::send_run(transport::PendingId id, const transport::Receipt& receipt,
-                        const transport::Batch& batch, Verdict::Run run, const Verdict& verdict,
-                        std::size_t& next_replaced) {
+void Rewriter::complete_content(const transport::Batch& batch, Verdict& verdict) {
+    // Ask for all the room first, since the content may move when it grows.
+    ByteCount unchanged = 0;
+    ByteCount rows = 0;
+    for_each_kept(verdict, [&](std::uint32_t index, const Verdict::Replacement* replacement) {
+        unchanged += replacement == nullptr ? batch.frame(index).size() : 0;
+        ++rows;
+    });
+    ByteCount next_copy = verdict.content().size();
+    ByteCount next_row = round_up(next_copy + unchanged, row_size);
+    const ByteSpan content = verdict.room(next_row + rows * row_size);
+    const ByteCount base = is_in_place(verdict) ? space_.next() : 0;
     const ByteCount most = process_.product.longest;
-    draft_.resize(table_size + most);
-    transport::Handle handle{.first = batch.first() + run.index,
-                             .floor = batch.floor(),
-                             .arrival = batch.handle().arrival,
-                             .kind = transport::HandleKind::table};
-    const auto send_draft = [&] {
-        place(id, receipt, transport::Batch(batch.stream(), batch.branch(), draft_, handle));
-        handle.first += std::exchange(handle.count, 0);
-        handle.bytes = 0;
-    };
-    for (std::uint32_t index = run.index; index < run.index + run.count; ++index) {
-        ByteView frame = batch.frame(index);
-        if (next_replaced < verdict.replaced().size() && verdict.replaced()[next_replaced].index == index) {
-            const Verdict::Replacement& replacement = verdict.replaced()[next_replaced++];
-            frame = verdict.content().subspan(replacement.offset, replacement.size);
+    const WallTime arrival = batch.handle().arrival;
+
+    for_each_kept(verdict, [&](std::uint32_t index, const Verdict::Replacement* replacement) {
+        const ByteCount size = replacement != nullptr ? replacement->size : batch.frame(index).size();
+        if (size > most) {
+            throw Error(
+                fmt::format("the stage made a frame of {} bytes, and may make {} at most", size, most));
         }
-        if (frame.size() > most) {
-            throw Error(fmt::format("the stage made a frame of {} bytes, and may make {} at most",
-                                    frame.size(), most));
+        const ByteCount offset = replacement != nullptr ? replacement->offset : next_copy;
+        if (replacement == nullptr) {
+            copy_bytes(batch.frame(index), content.data() + offset);
+            next_copy += size;
         }
-        if (handle.bytes + frame.size() > most) {
-            send_draft();
+        const std::uint64_t number = batch.first() + index;
+        if (handles_.empty() || handles_.back().first + handles_.back().count != number ||
+            handles_.back().bytes + size > most) {
+            handles_.push_back({.first = number,
+                                .floor = batch.floor(),
+                                .offset = base + next_row,
+                                .arrival = arrival,
+                                .kind = transport::HandleKind::table});
         }
-        const transport::FrameEntry row{table_size + handle.bytes, static_cast<std::uint32_t>(frame.size()),
-                                        static_cast<std::uint32_t>(batch.arrival(index) - handle.arrival)};
-        store(draft_.data() + handle.count++ * sizeof row, row);
-        copy_bytes(frame, draft_.data() + row.offset);
-        handle.bytes += row.length;
-    }
-    send_draft();
+        const transport::FrameEntry row{base + offset, static_cast<std::uint32_t>(size),
+                                        static_cast<std::uint32_t>(batch.arrival(index) - arrival)};
+        store(content.data() + next_row, row);
+        next_row += row_size;
+        ++handles_.back().count;
+        handles_.back().bytes += row.length;
+    });
 }
 
-void Rewriter::place(transport::PendingId id, const transport::Receipt& receipt,
-                     const transport::Batch& batch) {
+void Rewriter::take(transport::PendingId id, ByteCount size) {
+    space_.take(size);
+    placed_.push_back({outputs_.pending().receipt(id), space_.position()});
+}
+
+void Rewriter::place(transport::PendingId id, const transport::Batch& batch) {
     if (transport::copy_size(batch) > space_.size() / 2) {
         throw Error(
             fmt::format("the stage made {} bytes of one batch, which its pool cannot hold", batch.bytes()));
     }
-    if (!ready() || !try_place(id, receipt, batch)) {
+    if (!all_sent() || !try_place(id, batch)) {
         Waiting& waiting = waiting_.grow_back();
         waiting.id = id;
-        waiting.receipt = receipt;
         waiting.bytes.resize(transport::copy_size(batch));
         waiting.handle = transport::copy_batch(batch, waiting.bytes, 0);
         outputs_.pending().hold(id);
     }
 }
 
-bool Rewriter::try_place(transport::PendingId id, const transport::Receipt& receipt,
-                         const transport::Batch& batch) {
+bool Rewriter::try_place(transport::PendingId id, const transport::Batch& batch) {
     const transport::Origin& origin = outputs_.pending().origin(id);
     if (origin.retired()) {
         return true;
     }
     const std::optional<ByteCount> offset = space_.find(transport::copy_size(batch));
     if (offset) {
-        space_.take(transport::copy_size(batch));
-        placed_.push_back({receipt, space_.position()});
+        take(id, transport::copy_size(batch));
         outputs_.send(id, origin.view(transport::copy_batch(batch, pool_->bytes(), *offset)));
     }
     return offset.has_value();
@@ -169,7 +216,7 @@ bool Rewriter::poll() {
     while (!waiting_.empty()) {
         Waiting& next = waiting_.front();
         const transport::StreamInfo& stream = outputs_.pending().origin(next.id).stream;
-        if (!try_place(next.id, next.receipt, transport::Batch(stream, 0, next.bytes, next.handle))) {
+        if (!try_place(next.id, transport::Batch(stream, 0, next.bytes, next.handle))) {
             break;
         }
         outputs_.pending().release(next.id);

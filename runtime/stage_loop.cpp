@@ -17,7 +17,10 @@ StageLoop::StageLoop(ProcessContext& process)
       guard_(process),
       outputs_(links_, *this),
       held_(process.memory),
-      idle_period_(stage_->idle_period()) {
+      idle_period_(stage_->idle_period()),
+      idle_clock_(idle_period_ == 0ns     ? IdleClock::none
+                  : process.deterministic ? IdleClock::recorded
+                                          : IdleClock::real) {
     page_.held.set(held_.count());
     if (process.product.kind != Product::Kind::same && !outputs_.empty()) {
         rewriter_.emplace(process, outputs_);
@@ -34,8 +37,8 @@ bool StageLoop::work(Instant time) {
         held_.commit();
         page_.held.set(held_.count());
     }
-    if (idle_period_ != 0ns && !links_.deterministic && !stage_finished_) {
-        run_timer(time);
+    if (idle_clock_ == IdleClock::real) {
+        run_timer(time, 1);
     }
     bool moved = rewriter_ && rewriter_->poll();
     moved |= outputs_.poll();
@@ -43,11 +46,11 @@ bool StageLoop::work(Instant time) {
     return took || moved;
 }
 
-void StageLoop::run_timer(Instant time) {
+void StageLoop::run_timer(Instant time, int most_calls) {
     if (std::exchange(had_frames_, false) || idle_due_ == never) {
         idle_due_ = time + idle_period_;
     }
-    for (int calls = links_.deterministic ? most_idle_calls : 1; idle_due_ <= time; --calls) {
+    for (int calls = most_calls; idle_due_ <= time; --calls) {
         stage_->idle(idle_due_);
         idle_due_ = (calls > 1 ? idle_due_ : time) + idle_period_;
     }
@@ -58,9 +61,9 @@ void StageLoop::take(const transport::Inputs::Delivery& delivery) {
     if (batch.is_packed() && !process_.type.takes_packed) {
         throw Error("another node sends compressed frames, which this stage cannot read");
     }
-    const bool timed = idle_period_ != 0ns && links_.deterministic && (batch.is_tick() || !batch.is_note());
+    const bool timed = idle_clock_ == IdleClock::recorded && (batch.is_tick() || !batch.is_note());
     if (timed) {
-        run_timer(delivery.time);
+        run_timer(delivery.time, most_idle_calls);
     }
     const std::shared_ptr<transport::Origin>& origin = *delivery.received.origin;
     // Death from here until the pending batch is done: the input ticket is still open, so its sender sends it
@@ -69,14 +72,14 @@ void StageLoop::take(const transport::Inputs::Delivery& delivery) {
         outputs_.pending().open(rewriter_ ? rewriter_->origin_for(*origin) : origin, delivery.receipt);
     if (batch.is_note()) {
         outputs_.pending().add(id, {0, delivery.edge, Fate::delivered});
-        forward_note(id, delivery.receipt, batch);
+        forward_note(id, batch);
     } else {
         process(id, delivery, batch);
         had_frames_ = true;
     }
     outputs_.pending().release(id);
     if (timed) {
-        run_timer(delivery.time);
+        run_timer(delivery.time, most_idle_calls);
     }
 }
 
@@ -85,13 +88,13 @@ void StageLoop::process(transport::PendingId id, const transport::Inputs::Delive
     std::uint32_t kept = 0;
     std::uint32_t corrupt = 0;
     const std::uint32_t dead = guard_.run(batch, [&](const transport::Batch& part) {
-        verdict_.clear();
+        verdict_.clear(rewriter_ ? rewriter_->room() : ByteSpan());
         stage_->process(part, verdict_);
-        kept += forward(id, delivery.receipt, part);
+        kept += forward(id, part);
         corrupt += verdict_.corrupt();
     });
     if (kept == 0 && links_.deterministic) {
-        forward_note(id, delivery.receipt, batch.tick());
+        forward_note(id, batch.tick());
     }
     const auto note = [&](std::uint32_t count, Fate fate) {
         if (count != 0) {
@@ -104,8 +107,7 @@ void StageLoop::process(transport::PendingId id, const transport::Inputs::Delive
     note(corrupt, Fate::corrupt);
 }
 
-std::uint32_t StageLoop::forward(transport::PendingId id, const transport::Receipt& receipt,
-                                 const transport::Batch& batch) {
+std::uint32_t StageLoop::forward(transport::PendingId id, const transport::Batch& batch) {
     std::uint32_t kept = 0;
     std::uint64_t next = 0;
     for (const Verdict::Run& run : verdict_.kept()) {
@@ -119,7 +121,7 @@ std::uint32_t StageLoop::forward(transport::PendingId id, const transport::Recei
         throw Error("the stage replaced a frame, but has not declared that it changes frames");
     }
     if (rewriter_) {
-        rewriter_->send(id, receipt, batch, verdict_);
+        rewriter_->send(id, batch, verdict_);
         return kept;
     }
     for (const Verdict::Run& run : verdict_.kept()) {
@@ -132,10 +134,9 @@ std::uint32_t StageLoop::forward(transport::PendingId id, const transport::Recei
     return kept;
 }
 
-void StageLoop::forward_note(transport::PendingId id, const transport::Receipt& receipt,
-                             const transport::Batch& note) {
+void StageLoop::forward_note(transport::PendingId id, const transport::Batch& note) {
     if (rewriter_) {
-        rewriter_->send_note(id, receipt, note);
+        rewriter_->send_note(id, note);
     } else {
         outputs_.send(id, note);
     }
@@ -159,6 +160,7 @@ void StageLoop::batch_done(const transport::Receipt& receipt, std::span<const Ou
 
 bool StageLoop::finished(Instant time) {
     if (inputs_over() && !std::exchange(stage_finished_, true)) {
+        idle_clock_ = IdleClock::none;
         stage_->finish();
     }
     return inputs_over() && outputs_.finish(time);
@@ -168,7 +170,7 @@ void StageLoop::announce(Instant time) {
     ConsumerLoop::announce(time);
     if (started()) {
         transport::LinkState state = upstream();
-        state.draining &= !rewriter_ || rewriter_->ready();
+        state.draining &= !rewriter_ || rewriter_->all_sent();
         state.starved |= rewriter_ && rewriter_->half_full();
         state.stalled |= rewriter_ && !rewriter_->ready();
         outputs_.announce(state, time);
@@ -176,8 +178,7 @@ void StageLoop::announce(Instant time) {
 }
 
 Instant StageLoop::prepare_to_sleep(Instant time) {
-    const bool has_timer = !links_.deterministic && !stage_finished_;
-    return std::min(ConsumerLoop::prepare_to_sleep(time), has_timer ? idle_due_ : never);
+    return std::min(ConsumerLoop::prepare_to_sleep(time), idle_clock_ == IdleClock::real ? idle_due_ : never);
 }
 
 }  // namespace weir::runtime

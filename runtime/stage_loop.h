@@ -27,12 +27,10 @@ private:
     void process(transport::PendingId id, const transport::Inputs::Delivery& delivery,
                  const transport::Batch& batch);
     /// Returns how many frames the verdict keeps.
-    std::uint32_t forward(transport::PendingId id, const transport::Receipt& receipt,
-                          const transport::Batch& batch);
-    void forward_note(transport::PendingId id, const transport::Receipt& receipt,
-                      const transport::Batch& note);
+    std::uint32_t forward(transport::PendingId id, const transport::Batch& batch);
+    void forward_note(transport::PendingId id, const transport::Batch& note);
     /// Calls the stage for the idle periods that have passed by `time`.
-    void run_timer(Instant time);
+    void run_timer(Instant time, int most_calls);
 
     DeviceContext context_;
     std::unique_ptr<Stage> stage_;
@@ -42,6 +40,8 @@ private:
     std::optional<Rewriter> rewriter_;
     CommittedKeys held_;
     Duration idle_period_;
+    /// The clock that idle periods go by. A deterministic replay uses the recorded times of arrival.
+    enum class IdleClock { none, real, recorded } idle_clock_;
     Instant idle_due_ = never;
     bool had_frames_ = false;
     bool stage_finished_ = false;

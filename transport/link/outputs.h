@@ -67,6 +67,7 @@ public:
     }
 
     const Origin& origin(PendingId id) const { return *pending_[id].origin; }
+    const Receipt& receipt(PendingId id) const { return pending_[id].receipt; }
     bool all_done() const { return free_.size() == pending_.size(); }
 
 private:
