@@ -82,9 +82,12 @@ public:
     /// The slot is used again once the frames that were delivered from it have completed.
     virtual void give_back(ByteSpan slot) = 0;
 
-    /// Takes the pieces, in order. When the pool is full it waits, and meanwhile runs the Waiter's handlers;
-    /// but for a board that cannot wait it drops datagrams, as `pool_full`.
+    /// Takes the pieces, in order. It never waits. When the pool is full, it sets the rest aside and is
+    /// blocked(). For a board that cannot wait it drops datagrams instead, as `pool_full`.
     virtual void deliver(std::span<const Piece> pieces) = 0;
+    /// While this holds, room() has nothing and deliver() only copies, so poll() should return soon. The
+    /// board is polled again once all that was set aside has been taken.
+    virtual bool blocked() const { return false; }
 
     /// Says that the pieces from here on follow `mark`. After a death, the successor's board is opened at
     /// some earlier mark, and the intake passes over what it has had already.
@@ -97,8 +100,8 @@ public:
         std::uint64_t committed = 0;
     };
     virtual Progress progress() const = 0;
-    /// Commits all that was delivered. Only the bytes of a stream that are no whole frame yet are left, and
-    /// they lie just before room().
+    /// Commits all that was delivered, unless blocked(). Only the bytes of a stream that are no whole frame
+    /// yet are left, and they lie just before room().
     virtual void publish() = 0;
 
     /// At most this many more frames will be taken.

@@ -12,6 +12,8 @@ namespace {
 constexpr Duration longest_pause_in_frame = 1s;
 /// A scan finds one frame for so many bytes of a slot at most, so that its unframed pieces fit the pool.
 constexpr std::size_t slot_bytes_a_frame = 256;
+/// Receivers with fewer open handles than this keep up.
+constexpr std::uint64_t few_handles = 4;
 
 bool lies_in(ByteView data, ByteView memory) {
     const auto offset =
@@ -26,14 +28,12 @@ bool is_stream(const Piece& piece) {
 }  // namespace
 
 PoolIntake::PoolIntake(const ReadoutPlan& plan, runtime::Publisher& publisher,
-                       std::optional<std::uint64_t> frame_limit, bool deterministic,
-                       std::function<void()> wait)
+                       std::optional<std::uint64_t> frame_limit, bool deterministic)
     : plan_(plan),
       publisher_(publisher),
       tracker_(publisher.tracker()),
       limit_(frame_limit.value_or(UINT64_MAX)),
       deterministic_(deterministic),
-      wait_(std::move(wait)),
       framer_(plan.format,
               std::max(plan.longest, plan.slot_size - std::min(plan.slot_size, plan.needs.room))),
       keeper_(publisher.committed().place),
@@ -55,40 +55,62 @@ runtime::BoardPlace PoolIntake::close_place() {
 
 void PoolIntake::publish() {
     publisher_.publish(close_place());
+    unpublished_since_ = never;
     if (ignored_ != nullptr) {
         ignored_->set(keeper_.ignored());
     }
 }
 
-void PoolIntake::publish_if_full() {
-    if (!publisher_.has_full_handle()) {
-        return;
-    }
-    // Each read of a fast board ends a handle. They go out together, since waking a receiver costs as much as
-    // a read.
+bool PoolIntake::is_due(Occasion occasion, Instant time) const {
     const format::StreamTotals& all = publisher_.totals();
-    const format::StreamTotals& sent = publisher_.committed().totals;
-    if (deterministic_ || all.frames - sent.frames >= transport::max_handle_frames ||
-        all.bytes - sent.bytes + unframed_.unpublished() >= plan_.slot_size) {
-        publish();
+    const runtime::ReadoutRecord& sent = publisher_.committed();
+    const ByteCount bytes = all.bytes - sent.totals.bytes;
+    if (occasion == Occasion::frames_added) {
+        // Each read of a fast board ends a handle. They go out together, since waking a receiver costs as
+        // much as a read.
+        return publisher_.has_full_handle() &&
+               (deterministic_ || all.frames - sent.totals.frames >= transport::max_handle_frames ||
+                bytes + unframed_.unpublished() >= plan_.slot_size);
     }
+    if (occasion == Occasion::boundary) {
+        return has_unpublished();
+    }
+    const bool is_prompt = bytes >= plan_.needs.prompt_bytes && sent.newest - sent.oldest < few_handles;
+    return time >= publish_deadline() || (is_prompt && !deterministic_);
 }
 
-void PoolIntake::wait() {
-    // What is not published cannot complete, and so cannot make room.
-    if (publisher_.has_unpublished()) {
+Instant PoolIntake::publish_deadline() const {
+    if (deterministic_) {
+        // Handles end where the data says, and not where a timer does.
+        return never;
+    }
+    // Without credit a handle could only wait, so it may as well go on growing. Counts are still brought up
+    // to date.
+    const Duration latency =
+        publisher_.outputs().ready() ? plan_.latency : std::max<Duration>(plan_.latency, 250ms);
+    return std::min(publisher_.note_deadline(),
+                    unpublished_since_ == never ? never : unpublished_since_ + latency);
+}
+
+bool PoolIntake::publish_if_due(Occasion occasion, Instant time) {
+    if (occasion == Occasion::board_polled) {
+        unpublished_since_ = has_unpublished() ? std::min(unpublished_since_, time) : never;
+    }
+    const bool due = is_due(occasion, time);
+    if (due) {
         publish();
     }
-    wait_();
+    return due;
 }
 
 ByteSpan PoolIntake::room(std::size_t least) {
+    if (blocked_) {
+        return {};
+    }
     if (slot_.size() - filled_ >= std::max<std::size_t>(least, 1)) {
         return slot_.subspan(filled_);
     }
-    if (publisher_.has_unpublished()) {
-        publish();
-    }
+    publish_if_due(Occasion::boundary);
     const ByteSpan next = publisher_.slots().take();
     if (next.empty()) {
         return {};
@@ -125,7 +147,7 @@ std::size_t PoolIntake::free_slots() const {
 }
 
 void PoolIntake::deliver(std::span<const Piece> pieces) {
-    for (std::size_t at = 0; at < pieces.size() && wanted() != 0; ++at) {
+    for (std::size_t at = 0; at < pieces.size() && frames_left() != 0; ++at) {
         Piece piece = pieces[at];
         tracker_.set_sender(piece.sender);
         if (const std::size_t taken = take_datagrams(pieces.subspan(at)); taken != 0) {
@@ -134,7 +156,8 @@ void PoolIntake::deliver(std::span<const Piece> pieces) {
         }
         if (!is_stream(piece)) {
             if (keeper_.pass_over(1) == 0) {
-                take_whole(piece);
+                keeper_.receive(1);
+                take_or_defer(piece);
             }
             continue;
         }
@@ -149,19 +172,64 @@ void PoolIntake::deliver(std::span<const Piece> pieces) {
             piece = {{piece.data.data(), piece.data.size() + next.data.size()}, next.arrival, next.kind};
             ++at;
         }
-        if (deterministic_) {
-            // A byte stream has no recorded times.
-            piece.arrival = numbered();
-        }
         const bool catching_up = keeper_.catching_up();
-        const ByteView data = piece.data.subspan(keeper_.pass_over(piece.data.size()));
-        if (!catching_up || !data.empty()) {
-            keeper_.receive(data.size());
-            last_arrival_ = piece.arrival;
-            take_stream(data, piece.arrival,
-                        piece.kind == Piece::Kind::bytes ? format::Ending::open : format::Ending::transfer);
+        piece.data = piece.data.subspan(keeper_.pass_over(piece.data.size()));
+        if (!catching_up || !piece.data.empty()) {
+            keeper_.receive(piece.data.size());
+            take_or_defer(piece);
         }
     }
+}
+
+void PoolIntake::take_or_defer(Piece& piece) {
+    if (!blocked_ && take(piece)) [[likely]] {
+        return;
+    }
+    // The slot being filled does not change while the intake is blocked. Other memory is the driver's again
+    // when deliver() returns.
+    const bool stays = lies_in(piece.data, slot_);
+    deferred_.push_back({piece, stays ? std::nullopt : std::optional(copies_.size())});
+    if (!stays) {
+        copies_.insert(copies_.end(), piece.data.begin(), piece.data.end());
+    }
+    deferred_frames_ += piece.kind == Piece::Kind::frame ? 1 : 0;
+}
+
+bool PoolIntake::take_deferred() {
+    blocked_ = false;
+    for (; !deferred_.empty(); deferred_.pop_front()) {
+        auto& [piece, copy] = deferred_.front();
+        // The driver's call is over, so the copies do not move any more.
+        if (copy) {
+            piece.data = ByteView(copies_).subspan(*std::exchange(copy, std::nullopt), piece.data.size());
+        }
+        if (frames_left() != 0 && !take(piece)) {
+            return false;
+        }
+        deferred_frames_ -= piece.kind == Piece::Kind::frame ? 1 : 0;
+    }
+    copies_.clear();
+    return true;
+}
+
+bool PoolIntake::take(Piece& piece) {
+    if (!is_stream(piece)) {
+        take_whole(piece);
+        return !blocked_;
+    }
+    if (!inside_piece_) {
+        // A byte stream has no recorded times.
+        last_arrival_ = deterministic_ ? numbered() : piece.arrival;
+    } else if (!piece.data.empty()) {
+        // The tail may still hold whole frames, or less than the framer has searched.
+        framer_.resume(framer_.state());
+        scan_tail(last_arrival_, format::Ending::open);
+    }
+    piece.data =
+        take_stream(piece.data, last_arrival_,
+                    piece.kind == Piece::Kind::bytes ? format::Ending::open : format::Ending::transfer);
+    inside_piece_ = blocked_;
+    return !blocked_;
 }
 
 std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
@@ -177,12 +245,12 @@ std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
                                  static_cast<std::uint32_t>(piece.data.size())};
     };
     // The first is tried alone, so that datagrams of several frames cost little here.
-    if (!is_fit(pieces.front()) || deterministic_ || ignored_ != nullptr || keeper_.catching_up() ||
-        tail_ != filled_ || framer_.state() != 0 || has_new_sender(pieces.front()) ||
+    if (!is_fit(pieces.front()) || blocked_ || deterministic_ || ignored_ != nullptr ||
+        keeper_.catching_up() || tail_ != filled_ || framer_.state() != 0 || has_new_sender(pieces.front()) ||
         counts_.owes_pause != 0 || framer_.count_whole(memory, std::array{span_of(pieces.front())}) == 0) {
         return 0;
     }
-    const std::size_t most = std::min({pieces.size(), found_.size(), wanted()});
+    const std::size_t most = std::min({pieces.size(), found_.size(), frames_left()});
     std::size_t count = 0;
     for (; count < most && is_fit(pieces[count]); ++count) {
         found_[count] = span_of(pieces[count]);
@@ -198,7 +266,7 @@ std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
     counts_.datagrams += count;
     keeper_.receive(count);
     keeper_.consume(count);
-    publish_if_full();
+    publish_if_due(Occasion::frames_added);
     return count;
 }
 
@@ -208,28 +276,29 @@ void PoolIntake::add_found(ByteView data, std::size_t count, WallTime arrival) {
     publisher_.add(data, frames, arrival);
 }
 
-void PoolIntake::take_stream(ByteView data, WallTime arrival, format::Ending ending) {
+ByteView PoolIntake::take_stream(ByteView data, WallTime arrival, format::Ending ending) {
     if (data.empty() || lies_in(data, slot_)) {
         take_in_slot(data, arrival, ending);
-        return;
+        return {};
     }
     const bool borrowed = lies_in(data, pool());
     std::size_t used = 0;
-    while (used < data.size() && wanted() != 0) {
+    while (used < data.size() && frames_left() != 0 && !blocked_) {
         const std::size_t tail = filled_ - tail_;
         if (borrowed && tail <= used) {
             // The frame that lay across the border is done, so the rest can stay where the board put it.
             filled_ = tail_;
-            for (ByteView rest = scan(data.subspan(used - tail), arrival, ending);
-                 !rest.empty() && wanted() != 0;) {
+            ByteView rest = scan(data.subspan(used - tail), arrival, ending);
+            while (!rest.empty() && frames_left() != 0 && !blocked_) {
                 rest = rest.subspan(append(rest));
             }
-            return;
+            return rest;
         }
         const std::size_t most = borrowed ? std::max(tail, page_size) : plan_.slot_size;
         used += append(data.subspan(used, std::min(most, data.size() - used)));
         scan_tail(arrival, used == data.size() ? ending : format::Ending::open);
     }
+    return data.subspan(used);
 }
 
 void PoolIntake::take_in_slot(ByteView data, WallTime arrival, format::Ending ending) {
@@ -250,12 +319,10 @@ void PoolIntake::take_in_slot(ByteView data, WallTime arrival, format::Ending en
 }
 
 std::size_t PoolIntake::append(ByteView data) {
-    ByteSpan free;
-    while ((free = room(1)).empty()) {
-        wait();
-    }
+    const ByteSpan free = room(1);
+    blocked_ = free.empty();
     const std::size_t size = std::min(free.size(), data.size());
-    std::memcpy(free.data(), data.data(), size);
+    copy_bytes(data.first(size), free.data());
     filled_ += size;
     return size;
 }
@@ -266,22 +333,25 @@ void PoolIntake::scan_tail(WallTime arrival, format::Ending ending) {
 
 ByteView PoolIntake::scan(ByteView data, WallTime arrival, format::Ending ending) {
     format::StreamTotals& totals = publisher_.totals();
-    while (wanted() != 0) {
-        while (!publisher_.has_room(found_.size())) {
-            wait();
+    while (frames_left() != 0) {
+        blocked_ = blocked_ || !publisher_.has_room(found_.size());
+        if (blocked_) {
+            return data;
         }
         const std::size_t most = std::min(
-            {found_.size(), publisher_.handle_room(), wanted(), plan_.slot_size / slot_bytes_a_frame});
+            {found_.size(), publisher_.handle_room(), frames_left(), plan_.slot_size / slot_bytes_a_frame});
         const ScanStart before{framer_.state(), framer_.padding_due()};
         const format::Framer::Scan result = framer_.scan(data, ending, std::span(found_).first(most));
-        keep_unframed(data, result, before, arrival, ending);
+        if (!keep_unframed(data, result, before, arrival, ending)) {
+            continue;
+        }
         add_found(data, result.frames, arrival);
         totals.skipped_bytes += cut_by_stop_ ? 0 : result.skipped;
         totals.too_large += result.too_large;
         counts_.too_large_bytes += result.too_large_bytes;
         keeper_.consume(result.consumed);
         data = data.subspan(result.consumed);
-        publish_if_full();
+        publish_if_due(Occasion::frames_added);
         if (result.frames < most) {
             return data;
         }
@@ -291,7 +361,7 @@ ByteView PoolIntake::scan(ByteView data, WallTime arrival, format::Ending ending
     return {};
 }
 
-void PoolIntake::keep_unframed(ByteView data, const format::Framer::Scan& result, ScanStart before,
+bool PoolIntake::keep_unframed(ByteView data, const format::Framer::Scan& result, ScanStart before,
                                WallTime arrival, format::Ending ending) {
     const std::uint64_t breaks = counts_.stream_ends + publisher_.totals().interruptions;
     const bool follows_break = result.consumed != 0 && breaks != counts_.noted_breaks;
@@ -301,7 +371,7 @@ void PoolIntake::keep_unframed(ByteView data, const format::Framer::Scan& result
                                plan_.format.length() == format::Format::Length::transfer &&
                                (result.consumed != 0 || before.framer_state != 0);
     if (!follows_break && !has_gaps && !ends_transfer) [[likely]] {
-        return;
+        return true;
     }
     const std::span<const format::FrameSpan> frames = std::span(found_).first(result.frames);
     ByteCount bytes = result.consumed;
@@ -313,8 +383,11 @@ void PoolIntake::keep_unframed(ByteView data, const format::Framer::Scan& result
         // A commit in here must not show this scan, of which nothing is added yet.
         const std::uint64_t after = framer_.state();
         framer_.resume(before.framer_state);
-        while (!has_unframed_room(room, frames.size())) {
-            wait();
+        const std::size_t handle_room = publisher_.handle_room();
+        blocked_ = !has_unframed_room(room, frames.size());
+        // A new handle takes more frames. Scanning again for it gives the same result with or without a wait.
+        if (blocked_ || publisher_.handle_room() != handle_room) {
+            return false;
         }
         framer_.resume(after);
     }
@@ -332,12 +405,13 @@ void PoolIntake::keep_unframed(ByteView data, const format::Framer::Scan& result
     if (ends_transfer) {
         unframed_.add(head(format::UnframedKind::transfer_end), {});
     }
+    return true;
 }
 
 bool PoolIntake::has_unframed_room(ByteCount room, std::size_t frames) {
-    if (deterministic_ && !unframed_.fits_slot(room) && publisher_.has_unpublished()) {
+    if (deterministic_ && !unframed_.fits_slot(room)) {
         // Otherwise only a wait would publish here, and so end a handle at a place that depends on timing.
-        publish();
+        publish_if_due(Occasion::boundary);
     }
     return unframed_.has_room(room, frames) && publisher_.has_room(frames);
 }
@@ -351,13 +425,16 @@ void PoolIntake::break_stream(WallTime arrival) {
 void PoolIntake::take_whole(const Piece& piece) {
     using Kind = Piece::Kind;
     break_stream(last_arrival_);
+    if (blocked_) {
+        return;
+    }
     format::StreamTotals& totals = publisher_.totals();
     if (piece.kind == Kind::frame && framer_.is_frame(piece.data)) {
         split_.assign(1, {0, static_cast<std::uint32_t>(piece.data.size())});
         take_frames(piece);
     } else if (piece.kind == Kind::datagram && framer_.split(piece.data, split_)) {
         take_frames(piece);
-        ++counts_.datagrams;
+        counts_.datagrams += blocked_ ? 0 : 1;
     } else if (piece.kind == Kind::interruption) {
         ++totals.interruptions;
     } else if (piece.kind == Kind::stream_end) {
@@ -378,11 +455,13 @@ void PoolIntake::take_whole(const Piece& piece) {
         keeper_.ignore(1);
     } else {
         take_unframed(piece, format::UnframedKind::malformed, totals.malformed, 1);
-        counts_.malformed_bytes += piece.data.size();
+        counts_.malformed_bytes += blocked_ ? 0 : piece.data.size();
     }
-    keeper_.receive(1);
+    if (blocked_) {
+        return;
+    }
     keeper_.consume(1);
-    publish_if_full();
+    publish_if_due(Occasion::frames_added);
 }
 
 void PoolIntake::take_unframed(const Piece& piece, format::UnframedKind kind, std::uint64_t& count,
@@ -395,12 +474,10 @@ void PoolIntake::take_unframed(const Piece& piece, format::UnframedKind kind, st
         ++publisher_.totals().too_large;
         return;
     }
-    while (!has_unframed_room(room, 0)) {
-        if (!plan_.needs.can_wait) {
-            ++publisher_.totals().pool_full;
-            return;
-        }
-        wait();
+    if (!has_unframed_room(room, 0)) {
+        blocked_ = plan_.needs.can_wait;
+        publisher_.totals().pool_full += blocked_ ? 0 : 1;
+        return;
     }
     if (has_sender && std::exchange(noted_malformed_sender_, piece.sender) != piece.sender) {
         unframed_.add(
@@ -425,8 +502,9 @@ void PoolIntake::take_frames(const Piece& piece) {
         counts_.owes_pause = 1;
         split_.clear();
     }
-    const ByteView data = split_.size() > wanted() ? piece.data.first(split_[wanted()].offset) : piece.data;
-    split_.resize(std::min<std::uint64_t>(split_.size(), wanted()));
+    const ByteView data =
+        split_.size() > frames_left() ? piece.data.first(split_[frames_left()].offset) : piece.data;
+    split_.resize(std::min<std::uint64_t>(split_.size(), frames_left()));
     if (split_.empty()) {
         return;
     }
@@ -443,6 +521,9 @@ void PoolIntake::take_frames(const Piece& piece) {
         (counts_.owes_pause != 0 ? UnframedKeeper::room_for(1, 0) : 0);
     const bool too_large = data.size() > plan_.slot_size || !unframed_.can_hold(room);
     const std::byte* placed = too_large ? nullptr : place_whole(data, room);
+    if (blocked_) {
+        return;
+    }
     if (placed != nullptr && std::exchange(counts_.owes_pause, 0) != 0) {
         unframed_.add({.frame = numbered(), .arrival = piece.arrival, .kind = format::UnframedKind::pause},
                       {});
@@ -473,13 +554,10 @@ void PoolIntake::take_frames(const Piece& piece) {
 const std::byte* PoolIntake::place_whole(ByteView data, ByteCount unframed) {
     const bool in_pool = lies_in(data, pool());
     // In this order, since beginning a slot publishes, and a note may then take the tables' room.
-    while (
-        (!in_pool && room(data.size()).empty()) ||
+    if ((!in_pool && room(data.size()).empty()) ||
         !(unframed == 0 ? publisher_.has_room(split_.size()) : has_unframed_room(unframed, split_.size()))) {
-        if (!plan_.needs.can_wait) {
-            return nullptr;
-        }
-        wait();
+        blocked_ = plan_.needs.can_wait;
+        return nullptr;
     }
     if (!in_pool) {
         std::memcpy(slot_.data() + filled_, data.data(), data.size());
@@ -492,11 +570,11 @@ const std::byte* PoolIntake::place_whole(ByteView data, ByteCount unframed) {
 }
 
 std::optional<std::vector<std::byte>> PoolIntake::take_rest() {
-    const ByteView rest = wanted() == 0 ? unwanted_ : slot_.subspan(tail_, filled_ - tail_);
+    const ByteView rest = frames_left() == 0 ? unwanted_ : slot_.subspan(tail_, filled_ - tail_);
     if (framer_.state() != 0) {
         return std::nullopt;
     }
-    if (wanted() != 0 && !rest.empty()) {
+    if (frames_left() != 0 && !rest.empty()) {
         // The tail belongs to this run if the board has given it up, or if the end of a stream completes it.
         const std::size_t frames = framer_.scan(rest, format::Ending::closed, found_).frames;
         framer_.resume(0);
@@ -508,17 +586,20 @@ std::optional<std::vector<std::byte>> PoolIntake::take_rest() {
     return std::vector(rest.begin(), rest.end());
 }
 
-void PoolIntake::finish(bool stopped) {
+void PoolIntake::end_input(bool stopped) {
     // The rest of a file is still there, so the frame that a stop cuts in two need not even be kept.
     if (stopped && keeper_.place(framer_.state()).has_mark != 0) {
         filled_ = tail_;
     }
     cut_by_stop_ = stopped && numbered() != 0 && framer_.state() == 0 &&
                    Duration(wall_time() - last_arrival_) < longest_pause_in_frame;
+}
+
+bool PoolIntake::publish_end() {
+    blocked_ = false;
     break_stream(last_arrival_);
-    while (!publisher_.publish_end(close_place())) {
-        wait();
-    }
+    blocked_ = blocked_ || !publisher_.publish_end(close_place());
+    return !blocked_;
 }
 
 }  // namespace weir::readout

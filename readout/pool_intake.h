@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/containers.h"
 #include "format/framer.h"
 #include "readout/plan.h"
 #include "readout/resume_tracker.h"
@@ -13,11 +14,23 @@ namespace weir::readout {
 ///
 /// It fills one slot at a time. The bytes of a stream that are not a whole frame yet, the tail, are always at
 /// the end of what that slot holds, and move along when the next slot is begun.
+///
+/// It never waits. When room runs out it is blocked: it sets the rest of the driver's data aside, and the
+/// readout's loop calls take_deferred() instead of the driver until that data has been taken.
 class PoolIntake final : public Intake {
 public:
-    /// `wait` blocks until completions may have made room.
+    /// The moments at which publish_if_due() decides whether to publish.
+    enum class Occasion {
+        /// A handle may be full.
+        frames_added,
+        /// The latency may be over.
+        board_polled,
+        /// A slot ends, a pause begins or ends, or the pool is full. Only published frames can make room.
+        boundary,
+    };
+
     PoolIntake(const ReadoutPlan& plan, runtime::Publisher& publisher,
-               std::optional<std::uint64_t> frame_limit, bool deterministic, std::function<void()> wait);
+               std::optional<std::uint64_t> frame_limit, bool deterministic);
 
     ByteSpan room(std::size_t least) override;
     ByteSpan borrow() override;
@@ -26,22 +39,31 @@ public:
     void mark(const runtime::DriverCursor& mark) override { keeper_.mark(mark); }
     Progress progress() const override { return {keeper_.received(), publisher_.committed().place.units}; }
     void publish() override;
-    std::uint64_t wanted() const override { return limit_ - numbered(); }
+    std::uint64_t wanted() const override {
+        return frames_left() - std::min(frames_left(), deferred_frames_);
+    }
+    bool blocked() const override { return blocked_; }
     std::uint64_t numbered() const override { return publisher_.totals().frames; }
     std::uint64_t completed() const override { return publisher_.committed().floor; }
     ByteSpan pool() const override { return publisher_.pool().bytes(); }
     std::size_t slot_size() const override { return plan_.slot_size; }
 
-    /// Whether publish() has frames or counts to commit.
-    bool has_unpublished() const {
-        return publisher_.has_unpublished() || keeper_.ignored() != publisher_.committed().place.ignored;
-    }
-    /// The board has ended: deals with the tail, and publishes the end of the stream. Where the run was
-    /// `stopped`, the frame that the board had begun is not part of it, and so is no damage to count.
-    void finish(bool stopped);
+    /// Goes on with the data that was set aside. Returns whether all of it has been taken.
+    bool take_deferred();
 
-    /// Call it before finish(), if the stream goes on after the run. It takes away the bytes that follow the
-    /// run's last frame. It returns nothing if another run could not find its first frame from there.
+    /// Returns whether it has published. Only Occasion::board_polled needs the time.
+    bool publish_if_due(Occasion occasion, Instant time = {});
+    /// When Occasion::board_polled next has something to publish.
+    Instant publish_deadline() const;
+
+    /// The board has ended, and nothing is deferred. If the run was `stopped`, the frame that the board had
+    /// begun is not part of it, and so is no damage to count.
+    void end_input(bool stopped);
+    /// Then deals with the tail, and publishes the end of the stream. Returns false while it lacks the room.
+    bool publish_end();
+
+    /// Call it before end_input(), if the stream goes on after the run. It takes away the bytes that follow
+    /// the run's last frame. It returns nothing if another run could not find its first frame from there.
     std::optional<std::vector<std::byte>> take_rest();
 
     /// While there is a counter, the frames in datagrams are only counted there, once that is committed.
@@ -51,16 +73,32 @@ public:
     std::size_t free_slots() const;
 
 private:
+    struct Deferred {
+        Piece piece;
+        /// Where its data is in `copies_`, until `piece` points there.
+        std::optional<std::size_t> copy;
+    };
+
     struct ScanStart {
         std::uint64_t framer_state;
         std::size_t padding_due;
     };
 
+    std::uint64_t frames_left() const { return limit_ - numbered(); }
+    bool has_unpublished() const {
+        return publisher_.has_unpublished() || keeper_.ignored() != publisher_.committed().place.ignored;
+    }
+    bool is_due(Occasion occasion, Instant time) const;
+
+    void take_or_defer(Piece& piece);
+    /// Returns false if the intake gets blocked. `piece` is then what is left to take.
+    bool take(Piece& piece);
     /// Takes together the leading datagrams that lie in the pool and are one frame each. Returns how many.
     std::size_t take_datagrams(std::span<const Piece> pieces);
     /// Counts the first `count` frames of `found_`, which lie in `data`, and gives them to the publisher.
     void add_found(ByteView data, std::size_t count, WallTime arrival);
-    void take_stream(ByteView data, WallTime arrival, format::Ending ending);
+    /// Returns the bytes that are left when the intake gets blocked.
+    ByteView take_stream(ByteView data, WallTime arrival, format::Ending ending);
     void take_in_slot(ByteView data, WallTime arrival, format::Ending ending);
     void take_whole(const Piece& piece);
     /// Takes the frames in `split_`.
@@ -78,26 +116,24 @@ private:
     /// Finds the frames at the front of `data`, which lies in the pool, and returns the rest.
     ByteView scan(ByteView data, WallTime arrival, format::Ending ending);
     /// Keeps what a scan of `data` has consumed besides its frames. `before` is where the scan started.
-    void keep_unframed(ByteView data, const format::Framer::Scan& result, ScanStart before, WallTime arrival,
+    /// Returns false, with the framer back at that place, if the scan must be repeated.
+    bool keep_unframed(ByteView data, const format::Framer::Scan& result, ScanStart before, WallTime arrival,
                        format::Ending ending);
     void scan_tail(WallTime arrival, format::Ending ending);
-    /// Copies the front of `data` behind the tail, waiting for room if need be. Returns how many bytes.
+    /// Copies the front of `data` behind the tail. Returns how many bytes found room.
     std::size_t append(ByteView data);
     /// Where a datagram or frame lies in the pool, after a copy if need be. Null when there is no room for it
-    /// and for `unframed` more, and the board cannot wait.
+    /// and for `unframed` more.
     const std::byte* place_whole(ByteView data, ByteCount unframed);
     bool has_unframed_room(ByteCount room, std::size_t frames);
     /// The place to commit. It closes the open unframed note, which belongs to the same commit.
     runtime::BoardPlace close_place();
-    void publish_if_full();
-    void wait();
 
     const ReadoutPlan& plan_;
     runtime::Publisher& publisher_;
     format::SourceTracker& tracker_;
     std::uint64_t limit_;
     bool deterministic_;
-    std::function<void()> wait_;
     format::Framer framer_;
     ResumeTracker keeper_;
     runtime::InputCounts counts_;
@@ -120,6 +156,14 @@ private:
     bool cut_by_stop_ = false;
     std::size_t borrowed_ = 0;
     Counter* ignored_ = nullptr;
+    Instant unpublished_since_ = never;
+
+    bool blocked_ = false;
+    Queue<Deferred> deferred_;
+    std::vector<std::byte> copies_;
+    std::uint64_t deferred_frames_ = 0;
+    /// The first deferred piece is the rest of one that was taken in part.
+    bool inside_piece_ = false;
 };
 
 }  // namespace weir::readout

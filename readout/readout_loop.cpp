@@ -6,8 +6,8 @@
 namespace weir::readout {
 namespace {
 
-/// Receivers with fewer open than this keep up.
-constexpr std::uint64_t few_handles = 4;
+using Occasion = PoolIntake::Occasion;
+
 /// For so long a pause waits until the board has nothing left that came before it.
 constexpr Duration backlog_time = 250ms;
 
@@ -27,7 +27,7 @@ ReadoutLoop::ReadoutLoop(runtime::ProcessContext& process)
       reads_(process.memory.first(runtime::kept_memory_size).last(ReadLog::size),
              process.resident->buffer.bytes(), process.generation, process.earlier_pools),
       publisher_(process, links_, [this](std::uint32_t generation) { release_pool(generation); }),
-      intake_(plan_, publisher_, process.frame_limit, process.deterministic, [this] { wait_for_room(); }),
+      intake_(plan_, publisher_, process.frame_limit, process.deterministic),
       board_context_{process.name(), plan_.driver_options, plan_.format,  intake_,
                      waiter_,        page_.counters,       page_.trouble, std::nullopt} {
     board_context_.fail_run = [this](const std::string& cause) {
@@ -85,11 +85,26 @@ void ReadoutLoop::release_pool(std::uint32_t generation) {
 bool ReadoutLoop::work(Instant time) {
     bool worked = false;
     if (!ended()) {
-        worked |= poll_board();
-        // While the board is held back, even a note would pin one more pool.
-        worked |= board_started_ && publish_if_due(time);
+        worked |= take_input();
+        if (is_held_back()) {
+            worked |= intake_.publish_if_due(Occasion::boundary);
+        }
+        // Before the board has started, even a note would pin one more pool.
+        worked |=
+            board_started_ && !intake_.blocked() && intake_.publish_if_due(Occasion::board_polled, time);
     }
     return publisher_.poll(orphaned()) || worked;
+}
+
+bool ReadoutLoop::take_input() {
+    if (intake_.blocked()) {
+        // The board is held back as it is, so a pause holds at once.
+        page_.paused.set(pause_wanted_ ? 1 : 0);
+    }
+    if (!intake_.take_deferred()) {
+        return false;
+    }
+    return last_poll_ == Board::Poll::ended ? end_stream() : poll_board();
 }
 
 bool ReadoutLoop::may_start_board(bool stop) const {
@@ -119,18 +134,27 @@ bool ReadoutLoop::poll_board() {
     if (held_pool_ && !reads_.holds(*held_pool_)) {
         drop_pool(*std::exchange(held_pool_, std::nullopt));
     }
-    if (last_poll_ == Board::Poll::ended) {
-        pause_due_ = never;
-        if (paused_since_ != never && intake_.has_unpublished()) {
-            intake_.publish();
-        }
-        pass_connection_on();
-        intake_.finish(board_stopped_);
-        format_watch_.update(publisher_.committed(), now());
-        board_.reset();
-        board_context_.keep_connection(-1);
+    if (last_poll_ == Board::Poll::ended && !intake_.blocked()) {
+        end_stream();
     }
     return last_poll_ == Board::Poll::busy || last_poll_ == Board::Poll::ended || pause_due_ != never;
+}
+
+bool ReadoutLoop::end_stream() {
+    if (!std::exchange(input_ended_, true)) {
+        if (paused_since_ != never) {
+            intake_.publish_if_due(Occasion::boundary);
+        }
+        pass_connection_on();
+        intake_.end_input(board_stopped_);
+    }
+    if (!intake_.publish_end()) {
+        return false;
+    }
+    format_watch_.update(publisher_.committed(), now());
+    board_.reset();
+    board_context_.keep_connection(-1);
+    return true;
 }
 
 void ReadoutLoop::pass_connection_on() {
@@ -148,10 +172,6 @@ void ReadoutLoop::pass_connection_on() {
 void ReadoutLoop::command(const std::string& text) {
     if (text == runtime::pause_command || text == runtime::resume_command) {
         pause_wanted_ = text == runtime::pause_command;
-    }
-    // Inside a wait for room the board is held back as it is.
-    if (waiting_) {
-        page_.paused.set(pause_wanted_ ? 1 : 0);
     }
 }
 
@@ -173,16 +193,12 @@ bool ReadoutLoop::follow_pause(bool wanted) {
             return false;
         }
         paused_since_ = now();
-        if (intake_.has_unpublished()) {
-            intake_.publish();
-        }
+        intake_.publish_if_due(Occasion::boundary);
         if (!plan_.needs.can_wait) {
             intake_.ignore_into(&paused_frames());
         }
     } else if (!wanted && paused_since_ != never) {
-        if (intake_.has_unpublished()) {
-            intake_.publish();
-        }
+        intake_.publish_if_due(Occasion::boundary);
         intake_.ignore_into(nullptr);
         board_->resume(now() - std::exchange(paused_since_, never));
     }
@@ -195,39 +211,6 @@ Counter& ReadoutLoop::paused_frames() {
     return page_.counters.get("paused_frames", "Frames that came while the run was paused");
 }
 
-Instant ReadoutLoop::publish_deadline() {
-    if (process_.deterministic) {
-        // Handles end where the data says, and not where a timer does.
-        return never;
-    }
-    // Without credit a handle could only wait, so it may as well go on growing. Counts are still brought up
-    // to date.
-    const Duration latency =
-        publisher_.outputs().ready() ? plan_.latency : std::max<Duration>(plan_.latency, 250ms);
-    return std::min(publisher_.note_deadline(),
-                    unpublished_since_ == never ? never : unpublished_since_ + latency);
-}
-
-bool ReadoutLoop::publish_if_due(Instant time) {
-    unpublished_since_ = intake_.has_unpublished() ? std::min(unpublished_since_, time) : never;
-    const bool needs_room = last_poll_ == Board::Poll::full && publisher_.has_unpublished();
-    const runtime::ReadoutRecord& committed = publisher_.committed();
-    const bool is_prompt = publisher_.totals().bytes - committed.totals.bytes >= plan_.needs.prompt_bytes &&
-                           committed.newest - committed.oldest < few_handles;
-    if (time < publish_deadline() && (process_.deterministic || !(needs_room || is_prompt))) {
-        return false;
-    }
-    intake_.publish();
-    unpublished_since_ = never;
-    return true;
-}
-
-void ReadoutLoop::wait_for_room() {
-    waiting_ = true;
-    pause(publisher_.poll(orphaned()), now());
-    waiting_ = false;
-}
-
 bool ReadoutLoop::finished(Instant time) {
     return publisher_.finish(time);
 }
@@ -236,7 +219,7 @@ void ReadoutLoop::announce(Instant time) {
     page_.free_slots.set(intake_.free_slots());
     page_.draining.set(ended() ? 1 : 0);
     if (started()) {
-        const bool held_back = waiting_ || last_poll_ == Board::Poll::full;
+        const bool held_back = is_held_back();
         publisher_.announce(held_back, held_back || paused_since_ != never || !board_started_, time);
     }
     warn_of_drops();
@@ -260,12 +243,12 @@ Instant ReadoutLoop::prepare_to_sleep(Instant time) {
     if (!publisher_.outputs().prepare_to_sleep()) {
         return time;
     }
-    if (waiting_ || ended()) {
+    if (intake_.blocked() || ended()) {
         return never;
     }
     const bool held = paused_since_ != never && plan_.needs.can_wait;
     const bool board_has_timer = board_started_ && !held && last_poll_ == Board::Poll::idle;
-    return std::min(publish_deadline(), board_has_timer ? board_->deadline() : never);
+    return std::min(intake_.publish_deadline(), board_has_timer ? board_->deadline() : never);
 }
 
 void ReadoutLoop::connect(EdgeIndex edge, Fd socket, transport::ConnectionId connection) {

@@ -7,7 +7,7 @@
 
 namespace weir::readout {
 
-/// Polls a board, and publishes its frames when a handle is full or its oldest frame has waited long enough.
+/// Polls a board while its pool has room, and follows the starts, pauses and stops of the run.
 class ReadoutLoop final : public runtime::DeviceLoop {
 public:
     explicit ReadoutLoop(runtime::ProcessContext& process);
@@ -25,8 +25,13 @@ private:
     bool ended() const { return publisher_.ended(); }
     /// Lets the supervisor drop an earlier pool, once the driver has no need of it either.
     void release_pool(std::uint32_t generation);
+    /// Whether the board must wait for room in the pool.
+    bool is_held_back() const { return intake_.blocked() || last_poll_ == Board::Poll::full; }
     bool may_start_board(bool stop) const;
+    // These return whether they had work.
+    bool take_input();
     bool poll_board();
+    bool end_stream();
     /// Leaves the connection to the board open for the next run, where that is safe.
     void pass_connection_on();
     /// Whether a pause must wait for a board that cannot, so that what came before the pause is stored.
@@ -34,9 +39,6 @@ private:
     Counter& paused_frames();
     /// Returns whether the board is to be left alone.
     bool follow_pause(bool wanted);
-    bool publish_if_due(Instant time);
-    Instant publish_deadline();
-    void wait_for_room();
     void warn_of_drops();
 
     const ReadoutPlan& plan_;
@@ -55,9 +57,7 @@ private:
     Instant pause_due_ = never;
     Instant paused_since_ = never;
     Board::Poll last_poll_ = Board::Poll::idle;
-    /// Inside Intake::deliver(), which neither the board nor a publish may interrupt.
-    bool waiting_ = false;
-    Instant unpublished_since_ = never;
+    bool input_ended_ = false;
     bool warned_of_size_ = false;
     bool warned_of_pool_ = false;
     FormatWatch format_watch_{page_};

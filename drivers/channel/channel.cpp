@@ -50,7 +50,7 @@ private:
         const WallTime arrival = wall_time();
         unsigned messages = 0;
         for (ByteCount bytes = 0; messages < burst_messages && bytes < intake_.slot_size() &&
-                                  intake_.wanted() != 0 && channel_.receive(message_);
+                                  intake_.wanted() != 0 && !intake_.blocked() && channel_.receive(message_);
              ++messages) {
             for (const transport::Part& part : message_.parts) {
                 const readout::Piece piece{part.bytes(), arrival, readout::Piece::Kind::datagram};

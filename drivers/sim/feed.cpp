@@ -9,7 +9,7 @@ bool Feed::pour(readout::Intake& intake) {
             deliver_piece(intake, *piece);
             bytes += piece->data.size();
         }
-        if (ended() || intake.wanted() == 0) {
+        if (ended() || intake.wanted() == 0 || intake.blocked()) {
             break;
         }
     }

@@ -235,7 +235,8 @@ readout::Board::Poll SimBoard::play() {
         pacer_.start(time);
     }
     ByteCount bytes = 0;
-    for (std::size_t turn = 0; turn < burst_pieces && bytes < burst_bytes && intake_.wanted() != 0; ++turn) {
+    for (std::size_t turn = 0;
+         turn < burst_pieces && bytes < burst_bytes && intake_.wanted() != 0 && !intake_.blocked(); ++turn) {
         if (!pending_) {
             if (splitter_.ended()) {
                 injector_.finish();

@@ -344,6 +344,9 @@ private:
                 closed ? readout::Piece::Kind::stream_end : readout::Piece::Kind::interruption;
             context_.intake.deliver(std::array{readout::Piece{{}, wall_time(), kind}});
         }
+        if (context_.intake.blocked()) {
+            return Poll::full;
+        }
         reader_.commit_break();
         if (closed || stopping_) {
             return Poll::ended;

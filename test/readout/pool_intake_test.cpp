@@ -58,7 +58,7 @@ protected:
         process_.earlier_pools = pools_;
         publisher_.emplace(process_, sending_.links, [this](std::uint32_t done) { pools_.erase(done); });
         pools_[process_.generation] = open_pool(Fd::copy_of(publisher_->pool().fd()));
-        intake_.emplace(plan_, *publisher_, limit, false, [this] { consume(); });
+        intake_.emplace(plan_, *publisher_, limit, false);
         auto [ours, theirs] = MessageSocket::make_pair();
         publisher_->outputs().connect(0, std::move(ours), generation_);
         inputs_.connect(0, std::move(theirs), generation_);
@@ -90,9 +90,19 @@ protected:
         publisher_->poll();
     }
 
+    /// Does what the readout's loop does until `step` has found room.
+    template <class Step>
+    void retry(Step step) {
+        while (!std::invoke(step, *intake_)) {
+            intake_->publish_if_due(PoolIntake::Occasion::boundary);
+            consume();
+        }
+    }
+
     template <class Ask>
     ByteSpan wait_for(Ask ask) {
         ByteSpan memory;
+        retry(&PoolIntake::take_deferred);
         while ((memory = ask()).empty()) {
             intake_->publish();
             consume();
@@ -123,12 +133,18 @@ protected:
                 intake_->give_back(memory);
             }
             at += data.size();
+            // A driver may go on for a while after the intake is blocked.
+            if (way != 2 || random_() % 2 == 0) {
+                retry(&PoolIntake::take_deferred);
+            }
         }
     }
 
     void finish() {
         if (publisher_->committed().totals.ended == 0) {
-            intake_->finish(false);
+            retry(&PoolIntake::take_deferred);
+            intake_->end_input(false);
+            retry(&PoolIntake::publish_end);
         }
         while (!publisher_->all_complete()) {
             consume();
@@ -285,6 +301,26 @@ TEST_F(Readout, AMalformedDatagramIsKeptOrElseCountedAsDropped) {
     EXPECT_EQ(totals.malformed + totals.pool_full, 200U);
     EXPECT_EQ(as_sent().size(), totals.malformed * datagram.size());
     EXPECT_EQ(intake_->free_slots(), plan_.slots);
+}
+
+TEST_F(Readout, AFullPoolSetsDataAsideAndTakesItLaterInOrder) {
+    start_process();
+    const std::vector<std::string> frames = make_frames(random_, 3000, 2000);
+    std::string sent;
+    std::string buffer;
+    for (std::size_t at = 0; at < frames.size(); ++at) {
+        buffer = frames[at] + (at % 7 == 0 ? "?" : "");
+        sent += buffer;
+        intake_->deliver(std::array{Piece{text_bytes(buffer), 1, Piece::Kind::datagram}});
+    }
+    ASSERT_TRUE(intake_->blocked());
+    EXPECT_TRUE(intake_->room(1).empty());
+    finish();
+    EXPECT_TRUE(as_sent() == sent);
+    const ReadoutRecord last = last_commit().record;
+    EXPECT_EQ(last.totals.malformed, (frames.size() + 6) / 7);
+    EXPECT_EQ(last.place.counts.datagrams + last.totals.malformed, frames.size());
+    EXPECT_EQ(last.place.counts.malformed_bytes + last.totals.bytes, sent.size());
 }
 
 TEST_F(Readout, ASlotCannotBeGivenBackTwice) {
