@@ -190,7 +190,7 @@ public:
             return receive();
         }
         if (state_.phase == Phase::broken || state_.phase == Phase::closed) {
-            return end_connection("it broke while the readout was being restarted");
+            return end_connection();
         }
         if (stopping_) {
             return Poll::ended;
@@ -332,11 +332,11 @@ private:
         const bool orderly = error_ == 0 ? (readiness() & POLLHUP) == 0 : error_ == EPIPE;
         state_.end = context_.intake.progress().delivered;
         state_.phase = orderly && !context_.options["reconnect"].as_flag() ? Phase::closed : Phase::broken;
-        return end_connection(orderly ? "the board closed it"
-                                      : errno_text(error_ != 0 ? error_ : ECONNRESET));
+        end_cause_ = orderly ? "the board closed it" : errno_text(error_ != 0 ? error_ : ECONNRESET);
+        return end_connection();
     }
 
-    Poll end_connection(const std::string& cause) {
+    Poll end_connection() {
         const bool closed = state_.phase == Phase::closed;
         // A predecessor may have committed the break already.
         if (context_.intake.progress().delivered == state_.end) {
@@ -351,7 +351,7 @@ private:
         if (closed || stopping_) {
             return Poll::ended;
         }
-        retry("lost the connection to", cause);
+        retry("lost the connection to", end_cause_);
         return Poll::idle;
     }
 
@@ -390,6 +390,7 @@ private:
     std::optional<readout::BoardWatch> watch_;
     /// Why the connection broke.
     int error_ = 0;
+    std::string end_cause_ = "it broke while the readout was being restarted";
     bool recovered_ = false;
     /// When to try again, or to give up the present try.
     Instant due_{};
