@@ -6,7 +6,7 @@
 #include "cli/command.h"
 #include "core/options/value.h"
 #include "devices/device_types.h"
-#include "monitoring/table.h"
+#include "monitoring/summary.h"
 #include "readout/driver_description.h"
 
 namespace weir::cli {

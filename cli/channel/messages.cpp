@@ -11,7 +11,7 @@
 #include "core/log.h"
 #include "core/options/make_value.h"
 #include "core/text.h"
-#include "monitoring/table.h"
+#include "monitoring/summary.h"
 
 namespace weir::cli {
 namespace {

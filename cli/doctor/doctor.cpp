@@ -7,7 +7,7 @@
 #include "cli/flags.h"
 #include "core/options/make_value.h"
 #include "core/shell.h"
-#include "monitoring/table.h"
+#include "monitoring/summary.h"
 
 namespace weir::cli {
 namespace {

@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "cli/remote/nodes.h"
-#include "cli/remote/top_table.h"
+#include "cli/remote/top.h"
 #include "core/error.h"
 #include "core/options/make_value.h"
 #include "core/options/options.h"
 #include "core/options/units.h"
 #include "core/text.h"
-#include "monitoring/table.h"
+#include "monitoring/summary.h"
 
 namespace weir::cli {
 namespace {

@@ -14,7 +14,7 @@
 #include "core/text.h"
 #include "core/waiter.h"
 #include "monitoring/report.h"
-#include "monitoring/table.h"
+#include "monitoring/summary.h"
 #include "node/supervisor/signals.h"
 #include "transport/channel/subscriptions.h"
 

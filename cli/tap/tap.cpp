@@ -27,7 +27,7 @@
 #include "format/framer.h"
 #include "format/layout.h"
 #include "format/presets.h"
-#include "monitoring/table.h"
+#include "monitoring/summary.h"
 #include "node/supervisor/signals.h"
 
 namespace weir::cli {

@@ -9,7 +9,7 @@
 #include "core/copy.h"
 #include "runtime/process_context.h"
 #include "runtime/sink.h"
-#include "transport/channel/gateway_socket.h"
+#include "transport/channel/channels.h"
 
 namespace weir::devices {
 namespace {

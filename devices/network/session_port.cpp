@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/options/units.h"
-#include "transport/channel/gateway_socket.h"
+#include "transport/channel/channels.h"
 
 namespace weir::devices {
 

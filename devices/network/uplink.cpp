@@ -9,7 +9,7 @@
 #include "devices/network/unacked_batches.h"
 #include "runtime/process_context.h"
 #include "runtime/sink.h"
-#include "transport/channel/gateway_socket.h"
+#include "transport/channel/channels.h"
 
 namespace weir::devices {
 namespace {

@@ -1,6 +1,6 @@
 #include "drivers/channel/channel.h"
 
-#include "transport/channel/gateway_socket.h"
+#include "transport/channel/channels.h"
 
 namespace weir::drivers {
 namespace {

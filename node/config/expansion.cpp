@@ -8,7 +8,7 @@
 #include "devices/network/gateway.h"
 #include "devices/network/network.h"
 #include "drivers/channel/channel.h"
-#include "transport/channel/gateway_socket.h"
+#include "transport/channel/channels.h"
 
 namespace weir::node {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/options/yaml.h"
-#include "monitoring/table.h"
+#include "monitoring/summary.h"
 #include "spread.h"
 
 namespace weir::bench {

@@ -169,12 +169,6 @@ private:
     std::unique_ptr<Socket> inner_;
 };
 
-/// Carries out a `when_full` that drops, for a socket that sends. `inner` must say `again` when it is full.
-std::unique_ptr<Socket> with_send_queue(std::unique_ptr<Socket> inner, const SocketContext& context);
-
-/// The same for a socket that only receives.
-std::unique_ptr<Socket> with_receive_queue(std::unique_ptr<Socket> inner, const SocketContext& context);
-
 /// Makes a pub of an xpub, which gives each new subscription the last `depth` messages of its subjects.
 std::unique_ptr<Socket> with_history(std::unique_ptr<Socket> inner, std::size_t depth);
 

@@ -20,7 +20,4 @@ std::string_view quality_text(const Value& report);
 /// A line for each loss, each silent board and each reason for exit status 1.
 std::vector<TopLine> run_notes(const Value& report);
 
-/// A node's report as `weir top` shows it. No line holds a control character.
-std::vector<TopLine> top_lines(const Value& report);
-
 }  // namespace weir::cli
