@@ -39,7 +39,7 @@ public:
           port_(context.options["socket"], *context.channels),
           senders_(expected_senders(port_.config())),
           receiver_(port_.zmq(), port_.context(), *this),
-          watch_(port_.open(receiver_.mesh(), context.waiter)),
+          watch_(port_.open(receiver_.endpoint(), context.waiter)),
           ended_senders_(context.counters.get("senders_ended", "Senders that have ended their run")),
           lost_senders_(
               context.counters.get("lost_senders", "Senders that died or vanished before their end")) {}
@@ -235,7 +235,7 @@ private:
     }
 
     bool acknowledge(const runtime::TakenMessage& message) override {
-        if (receiver_.mesh().find(message.session) == nullptr) {
+        if (receiver_.endpoint().find(message.session) == nullptr) {
             return false;
         }
         // The answer to a `hello` that wants marks carries this downlink's id.
@@ -267,9 +267,9 @@ private:
             }
             left_ = time;
             port_.show(ChannelState::stop);
-            receiver_.mesh().leave();
+            receiver_.endpoint().leave();
         }
-        return receiver_.mesh().has_left() || time - left_ > 1s;
+        return receiver_.endpoint().has_left() || time - left_ > 1s;
     }
 
     void announce(Instant time) override {

@@ -302,9 +302,10 @@ void UnackedBatches::send_end(transport::PeerId peer) {
 }
 
 bool UnackedBatches::all_heard_end() const {
-    return std::ranges::all_of(sender_.mesh().peers(), [this](const transport::SessionEndpoint::Peer* peer) {
-        return !receivers_.contains(peer->id) || heard_end_.contains(peer->endpoint);
-    });
+    return std::ranges::all_of(
+        sender_.endpoint().peers(), [this](const transport::SessionEndpoint::Peer* peer) {
+            return !receivers_.contains(peer->id) || heard_end_.contains(peer->endpoint);
+        });
 }
 
 }  // namespace weir::devices

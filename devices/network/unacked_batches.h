@@ -20,7 +20,7 @@ public:
     UnackedBatches(SessionPort& port, std::uint64_t id, std::string name, ReceiverMarks& marks,
                    bool asks_marks);
 
-    transport::SessionEndpoint& endpoint() { return sender_.mesh(); }
+    transport::SessionEndpoint& endpoint() { return sender_.endpoint(); }
 
     /// No frame waits for a receiver.
     bool ready() const;

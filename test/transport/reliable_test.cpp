@@ -44,8 +44,8 @@ protected:
     }
 
     void SetUp() override {
-        receiver_.mesh().bind();
-        sender_.mesh().connect();
+        receiver_.endpoint().bind();
+        sender_.endpoint().connect();
         run_until([this] { return sender_.pick() != 0; });
         peer_ = sender_.pick();
     }
@@ -55,7 +55,7 @@ protected:
             ASSERT_LT(now(), end);
             sender_.poll();
             receiver_.flush();
-            receiver_.mesh().poll();
+            receiver_.endpoint().poll();
             for (ReliableReceiver::Delivery delivery; receiver_.receive(delivery); ++delivered_) {
                 from_ = delivery.from->id;
             }
@@ -97,7 +97,7 @@ TEST_F(Reliable, AcknowledgementsInAnyOrderReturnCreditAndLeaveTheRestOpen) {
     }
     run_until([&] { return sender_.credit(peer_) == 298; });
     EXPECT_EQ(acknowledged_, expected);
-    receiver_.mesh().leave();
+    receiver_.endpoint().leave();
     run_until([&] { return !returned_.empty(); });
     EXPECT_EQ(returned_, (std::vector<Token>{100, 250}));
 }

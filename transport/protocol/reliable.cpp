@@ -136,7 +136,7 @@ public:
     State(const zeromq::ZmqContext& zmq, const SocketContext& context, Listener& listener)
         : context_(context), listener_(listener), endpoint_(zmq, context) {}
 
-    SessionEndpoint& mesh() { return endpoint_; }
+    SessionEndpoint& endpoint() { return endpoint_; }
     void set_floor(Token floor) { floor_ = floor; }
 
     std::uint32_t credit(PeerId peer) {
@@ -276,8 +276,8 @@ ReliableSender::ReliableSender(const zeromq::ZmqContext& zmq, const SocketContex
     : state_(std::make_unique<State>(zmq, context, listener)) {}
 ReliableSender::~ReliableSender() = default;
 
-SessionEndpoint& ReliableSender::mesh() const {
-    return state_->mesh();
+SessionEndpoint& ReliableSender::endpoint() const {
+    return state_->endpoint();
 }
 std::uint32_t ReliableSender::credit(PeerId peer) const {
     return state_->credit(peer);
@@ -300,7 +300,7 @@ public:
     State(const zeromq::ZmqContext& zmq, const SocketContext& context, Listener& listener)
         : context_(context), listener_(listener), endpoint_(zmq, context) {}
 
-    SessionEndpoint& mesh() { return endpoint_; }
+    SessionEndpoint& endpoint() { return endpoint_; }
 
     bool receive(Delivery& delivery) {
         while (endpoint_.next(event_)) {
@@ -418,8 +418,8 @@ ReliableReceiver::ReliableReceiver(const zeromq::ZmqContext& zmq, const SocketCo
     : state_(std::make_unique<State>(zmq, context, listener)) {}
 ReliableReceiver::~ReliableReceiver() = default;
 
-SessionEndpoint& ReliableReceiver::mesh() {
-    return state_->mesh();
+SessionEndpoint& ReliableReceiver::endpoint() {
+    return state_->endpoint();
 }
 bool ReliableReceiver::receive(Delivery& delivery) {
     return state_->receive(delivery);

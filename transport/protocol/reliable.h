@@ -37,7 +37,7 @@ public:
     ~ReliableSender();
 
     /// Use the endpoint to bind, connect, flush, leave and sleep.
-    SessionEndpoint& mesh() const;
+    SessionEndpoint& endpoint() const;
 
     std::uint32_t credit(PeerId peer) const;
     /// The peer that has credit and the fewest open messages, or 0. Ties go round-robin. With a `group`, only
@@ -86,7 +86,7 @@ public:
     ~ReliableReceiver();
 
     /// Use the endpoint to bind, connect, poll, leave and sleep.
-    SessionEndpoint& mesh();
+    SessionEndpoint& endpoint();
 
     bool receive(Delivery& delivery);
     /// Call it once for each delivery, in any order. It does nothing if the session has ended. `note` holds

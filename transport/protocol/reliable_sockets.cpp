@@ -41,7 +41,7 @@ protected:
     const SocketConfig& config_;
     ChannelCounters& counters_;
     Half half_;
-    SessionEndpoint& endpoint_ = half_.mesh();
+    SessionEndpoint& endpoint_ = half_.endpoint();
     FlushTimer batch_;
 };
 
