@@ -19,7 +19,6 @@
 #include "core/text.h"
 #include "core/waiter.h"
 #include "devices/sinks/tap/sample.h"
-#include "devices/sinks/tap/tap_socket.h"
 #include "drivers/udp/datagram_reader.h"
 #include "drivers/udp/udp.h"
 #include "drivers/udp/udp_socket.h"

@@ -1,12 +1,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 
+#include "core/checkpoint.h"
 #include "core/log.h"
 #include "core/options/units.h"
 #include "core/text.h"
+#include "devices/network/frame_wire.h"
 #include "devices/network/network.h"
-#include "devices/network/senders.h"
 #include "devices/network/session_port.h"
 #include "format/note.h"
 #include "format/unframed.h"
@@ -14,19 +16,180 @@
 #include "runtime/process_context.h"
 #include "runtime/source.h"
 #include "transport/protocol/reliable.h"
+#include "transport/protocol/session_endpoint.h"
 
 namespace weir::devices {
 namespace {
 
 using frame_wire::Kind;
 
+constexpr std::size_t most_senders = 65536;
 constexpr unsigned burst_messages = 256;
 constexpr ByteCount burst_bytes = mib;
 
-std::optional<std::uint64_t> expected_senders(const transport::SocketConfig& config) {
-    const Value& senders = config.keys["senders"];
-    return senders.is_null() ? std::nullopt : std::optional(senders.as_count());
-}
+/// The uplinks that a downlink has heard from, and which of them have ended their run.
+class Senders {
+public:
+    /// `expected` is the key `senders`. Without it, the run waits for every sender seen, and at least one.
+    explicit Senders(const Value& expected)
+        : expected_(expected.is_null() ? std::nullopt : std::optional(expected.as_count())) {}
+
+    /// Whether messages of that kind tell of their sender, and not of a stream.
+    static bool concerns(Kind kind) { return kind == Kind::hello || kind >= Kind::hurry; }
+
+    /// Takes such a message. Throws Error if it is out of turn, having changed nothing.
+    void take(transport::PeerId peer, const frame_wire::Head& head, std::string_view body) {
+        if (head.kind == Kind::hello) {
+            greeted(peer, head, body);
+            return;
+        }
+        if (!knows(peer)) {
+            throw Error("its sender has not greeted");
+        }
+        Sender& sender = senders_[sessions_.at(peer)];
+        if (head.kind == Kind::hurry && head.first != 0) {
+            sender.stalled = head.first == frame_wire::stalls;
+        } else if (head.kind == Kind::settled) {
+            sender.unsettled = false;
+        } else if (head.kind == Kind::end && !std::exchange(sender.ended, true)) {
+            sender.cut_short = head.first == frame_wire::cut_short;
+            if (sender.cut_short) {
+                log_warning("sender {} has lost its supervisor, and has cut its run short", sender.name);
+            }
+        }
+    }
+
+    /// `dismissed` means that this node is the one that leaves.
+    void parted(transport::PeerId peer, transport::DisconnectReason disconnect_reason, bool dismissed) {
+        const auto session = sessions_.find(peer);
+        if (session == sessions_.end()) {
+            return;
+        }
+        Sender& sender = senders_[session->second];
+        --sender.sessions;
+        sender.parted = now();
+        sender.unsettled = sender.unsettled && disconnect_reason != transport::DisconnectReason::left;
+        sessions_.erase(session);
+        if (!sender.ended && !dismissed) {
+            log_warning("sender {} has been lost before the end of its run", sender.name);
+        }
+    }
+
+    bool knows(transport::PeerId peer) const { return sessions_.contains(peer); }
+    bool has_met(std::uint64_t id) const { return senders_.contains(id); }
+    /// Whether the sender has had a session before this one.
+    bool has_come_back(transport::PeerId peer) const { return senders_.at(sessions_.at(peer)).came_back; }
+
+    std::size_t ended() const {
+        return static_cast<std::size_t>(
+            std::ranges::count_if(senders_, [](const auto& each) { return each.second.ended; }));
+    }
+
+    bool all_ended() const {
+        // With a number given, a sender that crashed and was started again is not waited for twice.
+        const auto is_awaited = [this](const auto& each) {
+            return !each.second.ended && (each.second.sessions != 0 || !expected_);
+        };
+        return std::ranges::none_of(senders_, is_awaited) && ended() >= expected_.value_or(1);
+    }
+
+    /// How many have ended without their supervisor, or have been away for absence_grace without ending.
+    std::size_t lost(Instant time) const {
+        return static_cast<std::size_t>(std::ranges::count_if(senders_, [time](const auto& each) {
+            return each.second.cut_short || (each.second.is_missing() && !each.second.is_in_doubt(time));
+        }));
+    }
+
+    /// Whether one has gone without ending, but so recently that it may only be restarting.
+    bool any_in_doubt(Instant time) const {
+        return std::ranges::any_of(senders_,
+                                   [time](const auto& each) { return each.second.is_in_doubt(time); });
+    }
+
+    /// Whether one has ended and not yet confirmed its last mark.
+    bool any_unsettled() const {
+        return std::ranges::any_of(
+            senders_, [](const auto& each) { return each.second.ended && each.second.unsettled; });
+    }
+
+    /// Whether some are still running, and each of those is paused, held back or in doubt.
+    bool all_stalled(Instant time) const {
+        bool any = false;
+        for (const auto& [id, sender] : senders_) {
+            const bool runs = !sender.ended && sender.sessions != 0;
+            if (runs && !sender.stalled) {
+                return false;
+            }
+            any = any || runs || sender.is_in_doubt(time);
+        }
+        return any;
+    }
+
+    /// For the status: a sender that has gone without ending, or nothing.
+    std::string trouble() const {
+        for (const auto& [id, sender] : senders_) {
+            if (sender.is_missing()) {
+                return "the sender " + sender.name + " has gone without ending its run";
+            }
+        }
+        return "";
+    }
+
+    void save(Packer& state) const {
+        state.put(std::uint64_t{senders_.size()});
+        for (const auto& [id, sender] : senders_) {
+            state.put(id);
+            state.put(sender.ended);
+            state.put(sender.cut_short);
+            state.put(sender.unsettled);
+        }
+    }
+
+    void restore(Unpacker& state) {
+        for (auto left = state.get<std::uint64_t>(); left != 0; --left) {
+            Sender& sender = senders_[state.get<std::uint64_t>()];
+            sender.ended = state.get<bool>();
+            sender.cut_short = state.get<bool>();
+            sender.unsettled = state.get<bool>();
+        }
+    }
+
+private:
+    struct Sender {
+        std::string name = "that a predecessor knew";
+        bool ended = false;
+        bool cut_short = false;
+        /// It wants marks, and has not said that it has the last.
+        bool unsettled = false;
+        bool stalled = false;
+        bool came_back = false;
+        std::size_t sessions = 0;
+        /// When its latest session ended.
+        Instant parted = now();
+
+        bool is_missing() const { return !ended && sessions == 0; }
+
+        bool is_in_doubt(Instant time) const { return is_missing() && time - parted < absence_grace; }
+    };
+
+    void greeted(transport::PeerId peer, const frame_wire::Head& head, std::string_view name) {
+        if (senders_.size() == most_senders || !sessions_.emplace(peer, head.stream).second) {
+            throw Error("it greets twice, or there have been too many senders");
+        }
+        const bool came_back = has_met(head.stream);
+        Sender& sender = senders_[head.stream];
+        sender.name = in_quotes(name.substr(0, 256));
+        sender.unsettled = head.first == frame_wire::wants_marks;
+        sender.stalled = false;
+        sender.came_back = came_back;
+        ++sender.sessions;
+        log_info("sender {} has joined", sender.name);
+    }
+
+    std::optional<std::uint64_t> expected_;
+    std::map<std::uint64_t, Sender> senders_;
+    std::map<transport::PeerId, std::uint64_t> sessions_;
+};
 
 /// Checks the messages of other nodes, gives their frames to the runtime, and answers their senders.
 class Downlink final : public runtime::Source,
@@ -37,7 +200,7 @@ public:
         : host_(host),
           process_(*context.process),
           port_(context.options["socket"], *context.channels),
-          senders_(expected_senders(port_.config())),
+          senders_(port_.config().keys["senders"]),
           receiver_(port_.zmq(), port_.context(), *this),
           watch_(port_.open(receiver_.endpoint(), context.waiter)),
           ended_senders_(context.counters.get("senders_ended", "Senders that have ended their run")),

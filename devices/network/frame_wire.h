@@ -61,8 +61,8 @@ public:
     explicit Reader(const transport::Message& message);
 
     const Head& head() const { return head_; }
-    /// Of any kind but `frames`.
-    ByteView body() const { return parts_.empty() ? ByteView() : parts_.front().bytes(); }
+    /// The body of a message of any kind but `frames`.
+    ByteView body() const { return parts_.front().bytes(); }
     std::uint32_t shortest() const { return shortest_; }
     /// The most bytes that must lie together.
     std::uint32_t longest() const { return longest_; }

@@ -1,5 +1,3 @@
-#include "devices/network/gateway.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,6 +5,7 @@
 #include <thread>
 
 #include "core/copy.h"
+#include "devices/network/network.h"
 #include "runtime/process_context.h"
 #include "runtime/sink.h"
 #include "transport/channel/channels.h"
@@ -168,7 +167,7 @@ private:
     std::size_t parts_per_message_;
     std::uint64_t awaited_peers_;
 
-    /// Those that wait behind `message_`.
+    /// The frames that wait behind `message_`.
     std::deque<transport::Part> frames_;
     transport::Message message_;
     ByteCount message_bytes_ = 0;

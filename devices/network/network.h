@@ -1,6 +1,6 @@
 #pragma once
 
-// The two gateways of a link with `protocol: weir`. Only the configuration's expansion makes them. Each has
+// The devices at the ends of links between nodes. Only the configuration's expansion makes them. Each has
 // its sub-channel in the key `socket`, as GatewaySocket::describe() gives it.
 
 #include <algorithm>
@@ -23,5 +23,9 @@ const runtime::DeviceType& uplink_type();
 
 /// A source that publishes the frames of other nodes under their own keys.
 const runtime::DeviceType& downlink_type();
+
+/// The sink for a link without `protocol: weir`, which sends bare messages. Its other keys are
+/// `frames_per_message` and `peers`, the receivers in this node that it waits for before its first message.
+const runtime::DeviceType& plain_gateway_type();
 
 }  // namespace weir::devices

@@ -7,8 +7,8 @@
 
 namespace weir::devices {
 
-/// What both gateways need around their mesh: its configuration and counters, and a place in the device's
-/// loop.
+/// Runs the SessionEndpoint of an uplink or a downlink in the device's loop, and holds its configuration and
+/// counters.
 class SessionPort {
 public:
     /// `description` is from GatewaySocket::describe().
@@ -20,7 +20,7 @@ public:
     ChannelCounters& counters() const { return context_.counters; }
     void show(ChannelState state) { table_.state.set(static_cast<std::uint64_t>(state)); }
 
-    /// Binds the mesh, and starts to connect it. The result must go before the mesh.
+    /// Binds the mesh, and starts to connect it. Destroy the result before the mesh.
     [[nodiscard]] Waiter::Watch open(transport::SessionEndpoint& mesh, Waiter& waiter);
     /// Call it in each round. Throws Error when a name has not resolved by `init_timeout`.
     void service(Instant time);

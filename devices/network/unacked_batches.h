@@ -22,7 +22,7 @@ public:
 
     transport::SessionEndpoint& endpoint() { return sender_.endpoint(); }
 
-    /// No frame waits for a receiver.
+    /// Whether no frame waits for a receiver.
     bool ready() const;
     bool has_receiver() const { return !receivers_.empty(); }
     std::size_t open() const { return open_.size(); }
@@ -51,7 +51,7 @@ public:
     void end(bool cut_short);
     /// Tells each receiver whose mark covers the end that it may leave. Returns whether all may.
     bool release_receivers();
-    /// How many receivers have acknowledged that; and whether all that are there have.
+    /// How many receivers have acknowledged the end, and whether all connected ones have.
     std::size_t ends_heard() const { return heard_end_.size(); }
     bool all_heard_end() const;
 

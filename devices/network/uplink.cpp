@@ -36,8 +36,8 @@ public:
           page_(process_.page),
           port_(context.options["socket"], page_.channels),
           lossy_(is_on_lossy_branch(process_.topology, process_.self)),
-          receivers_(context.memory.first(marks_memory),
-                     {std::min(absence_grace, process_.drain / 2), longest_absence(process_.drain)}),
+          receivers_(context.memory.first(marks_memory), std::min(absence_grace, process_.drain / 2),
+                     longest_absence(process_.drain)),
           unacked_(port_, process_.stream, process_.node + "/" + process_.name(), receivers_, !lossy_),
           watch_(port_.open(unacked_.endpoint(), context.waiter)),
           awaiting_write_(page_.counters.get("awaiting_write", "Acknowledged frames that are not yet written",
@@ -181,7 +181,7 @@ private:
     const runtime::ProcessContext& process_;
     runtime::CounterPage& page_;
     SessionPort port_;
-    /// Such a link asks for no marks, and waits for none.
+    /// A lossy link asks for no marks, and waits for none.
     bool lossy_;
     ReceiverMarks receivers_;
     UnackedBatches unacked_;

@@ -65,6 +65,17 @@ std::vector<Condition> read_conditions(const Value& options, std::string_view ke
     return conditions;
 }
 
+const format::Field& field_of(const runtime::Upstream& source, const std::string& name, const Place& place) {
+    const format::Field* field = source.format.field(name);
+    if (field == nullptr) {
+        const std::vector<std::string_view> names = source.format.field_names();
+        place.fail(
+            fmt::format("the format of '{}' has no field '{}'{}", source.device, name,
+                        names.empty() ? ", nor any other in 'source' or 'fields'" : suggestion(name, names)));
+    }
+    return *field;
+}
+
 void check_conditions(const Value& options, std::string_view key,
                       std::span<const runtime::Upstream> upstream) {
     const std::vector<Condition> conditions = read_conditions(options, key);
@@ -72,15 +83,8 @@ void check_conditions(const Value& options, std::string_view key,
         const Value::Entry& entry = options[key].entries()[index];
         bool can_hold = upstream.empty();
         for (const runtime::Upstream& readout : upstream) {
-            const format::Field* field = readout.format.field(entry.key);
-            if (field == nullptr) {
-                const std::vector<std::string_view> names = readout.format.field_names();
-                entry.key_place.fail(fmt::format("the format of '{}' has no field '{}'{}", readout.device,
-                                                 entry.key,
-                                                 names.empty() ? ", nor any other in 'source' or 'fields'"
-                                                               : suggestion(entry.key, names)));
-            }
-            can_hold = can_hold || conditions[index].ranges.front().min <= field->largest();
+            can_hold |= conditions[index].ranges.front().min <=
+                        field_of(readout, entry.key, entry.key_place).largest();
         }
         if (!can_hold) {
             entry.value.fail(fmt::format("'{}.{}' would {} nothing: the field is too narrow to reach {}", key,

@@ -26,6 +26,9 @@ struct Condition {
 /// Reads the device's `key`, a map from field names to a value, a list or {min, max}. Throws UsageError.
 std::vector<Condition> read_conditions(const Value& options, std::string_view key);
 
+/// The named field of the source's format. Throws UsageError at `place` if there is none.
+const format::Field& field_of(const runtime::Upstream& source, const std::string& name, const Place& place);
+
 /// Throws UsageError unless every format has the fields, and one of them can meet each condition.
 void check_conditions(const Value& options, std::string_view key,
                       std::span<const runtime::Upstream> upstream);

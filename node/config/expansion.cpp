@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "core/text.h"
-#include "devices/network/gateway.h"
 #include "devices/network/network.h"
 #include "drivers/channel/channel.h"
 #include "transport/channel/channels.h"

@@ -2,7 +2,6 @@
 #include "core/log.h"
 #include "devices/device_types.h"
 #include "devices/sinks/tap/sample.h"
-#include "devices/sinks/tap/tap_socket.h"
 #include "runtime/per_format.h"
 #include "runtime/sink.h"
 
@@ -75,7 +74,7 @@ public:
     }
 
 private:
-    /// Of the frame in `message_`.
+    /// Where the frame in `message_` came from.
     struct Sample {
         transport::StreamInfo stream;
         std::uint64_t number = 0;

@@ -1,4 +1,3 @@
-#include <fmt/core.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -15,6 +14,7 @@
 #include "runtime/holding_stage.h"
 
 namespace weir::devices {
+namespace {
 
 /// Called for two different packets that claim the same place in an image. If they come from two senders that
 /// `options` does not separate, returns the message that fails the run, with the configuration to add.
@@ -59,8 +59,6 @@ std::string describe_clash(const runtime::HoldingHost& host, const Value& option
     per.insert(per.end(), differing.begin(), differing.end());
     return fmt::format("{}: keep them apart with `per: [{}]`", fault, fmt::join(per, ", "));
 }
-
-namespace {
 
 /// Idle groups are forgotten only beyond this number.
 constexpr std::size_t usual_groups = 4096;

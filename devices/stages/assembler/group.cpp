@@ -192,8 +192,7 @@ bool Group::take_place_over(Image& image, const Packet& packet) {
     if (holder.doubt == Doubt::copy && !is_complete(image)) {
         release(image.remove(index), ReleaseReason::repeated);
     } else {
-        Image* old =
-            passes_.size() > 1 ? find_image(std::next(passes_.rbegin())->open, image.position) : nullptr;
+        Image* old = previous_image(image.position);
         const bool came_early = &holder != &image.parts.front() && &holder != &image.parts.back() &&
                                 rank_of((&holder)[1].index) < rank_of(index) && std::abs(direction_) > 1;
         if (!came_early || (holder.doubt != Doubt::copy && (old == nullptr || old->present.has(index)))) {
@@ -222,9 +221,9 @@ bool Group::add(std::uint64_t key, const ImagePart& part) {
         Pass& pass = passes_.back();
         const Packet packet{pass.position_of(key, context_.last_key), part};
         Image* image = find_image(pass.open, packet.position);
-        if (image != nullptr && packet.position < pass.top && passes_.size() > 1) {
+        if (image != nullptr && packet.position < pass.top) {
             // The pass is beyond this key, so the parts that its image lacks went to the previous pass.
-            if (Image* old = find_image(std::next(passes_.rbegin())->open, packet.position)) {
+            if (Image* old = previous_image(packet.position)) {
                 move_leading_parts(*old, pass);
             }
         }

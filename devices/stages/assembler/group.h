@@ -4,10 +4,22 @@
 #include <list>
 
 #include "core/containers.h"
-#include "devices/stages/assembler/cut.h"
 #include "devices/stages/assembler/pass.h"
 
 namespace weir::devices {
+
+/// A board does not stop for this many nanoseconds within an image.
+inline constexpr WallTime board_pause = 100'000'000;
+
+/// Where a new acquisition began among the packets of one readout. `first` and `unsure` are frame numbers.
+struct Cut {
+    /// Packets from here on seem to belong to the new acquisition.
+    std::uint64_t first = 0;
+    /// Packets from here up to `first` may belong to either acquisition.
+    std::uint64_t unsure = 0;
+    /// The key stepped back and then continued in order, so the cut needs no further confirmation.
+    bool is_clear = false;
+};
 
 /// What the groups of one assembler share.
 struct GroupContext {
@@ -42,7 +54,7 @@ struct GroupContext {
 /// waits until the current pass continues, or the next pass shows whether it has its own packet for that
 /// place.
 ///
-/// group.cpp places the packets, group_trial.cpp begins passes where find_cut() says, and group_output.cpp
+/// group.cpp places the packets, group_trial.cpp begins passes at the right Cut, and group_output.cpp
 /// chooses what goes out.
 class Group {
 public:
@@ -85,6 +97,10 @@ private:
     bool equals_earlier(const ImagePart& part) const;
     void release(const ImagePart& part, ReleaseReason use) const { context_.host.release(*part.frame, use); }
     bool is_complete(const Image& image) const { return image.parts.size() == context_.parts; }
+    /// The image at that position in the pass before the last, or null.
+    Image* previous_image(Position position) {
+        return passes_.size() > 1 ? find_image(std::next(passes_.rbegin())->open, position) : nullptr;
+    }
     std::uint32_t rank_of(std::uint32_t index) const {
         return direction_ < -1 ? context_.parts - 1 - index : index;
     }

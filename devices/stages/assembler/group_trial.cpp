@@ -10,6 +10,94 @@ constexpr Position recent = 16;
 /// What a sign of two senders adds to Group::turns_. A second sign within a few passes is proof.
 constexpr unsigned turn_weight = 4;
 
+/// A held packet, as find_cut() needs it.
+struct Arrival {
+    const runtime::HeldFrame* frame = nullptr;
+    Position position = 0;
+    /// Its place in the order in which the board sends the parts of an image.
+    std::uint32_t rank = 0;
+    bool on_trial = false;
+    /// Whether it equals an earlier packet, and so may be a network duplicate and not the board's doing.
+    bool is_copy = false;
+};
+
+/// Whether the packet alone has a key far ahead.
+bool is_stray(std::span<const Arrival> arrivals, std::size_t at) {
+    return at != 0 && at + 1 < arrivals.size() &&
+           arrivals[at].position - arrivals[at - 1].position > going_on &&
+           distance(arrivals[at - 1].position, arrivals[at + 1].position) <= 1;
+}
+
+/// Finds the cut when a key is reused immediately. `image` holds the latest packets up to the cause, which
+/// all have that key.
+Cut cut_within_key(std::span<const Arrival> image, std::uint64_t earliest) {
+    const std::uint64_t cause = image.back().frame->number;
+    std::size_t steps_back = 0;
+    std::uint64_t last_step = cause;
+    std::optional<std::uint64_t> paused;
+    const Arrival* before = &image.front();
+    for (const Arrival& packet : image.subspan(1)) {
+        const std::uint64_t number = packet.frame->number;
+        if (number >= earliest && packet.frame->arrival >= before->frame->arrival + board_pause) {
+            paused = number;
+        }
+        if (packet.rank < before->rank || (packet.rank == before->rank && !packet.is_copy)) {
+            ++steps_back;
+            last_step = number;
+        }
+        before = &packet;
+    }
+    if (steps_back == 1 && last_step >= earliest) {
+        return {last_step, last_step};
+    }
+    return paused ? Cut{*paused, *paused} : Cut{cause, earliest};
+}
+
+/// Finds where a new acquisition began. A packet for a used place proves that one has begun, but its earlier
+/// packets may have gone into free places. The cut is where the packets stepped back furthest.
+///
+/// `arrivals` is sorted by frame number, and `cause` is the number of the packet that gave the proof. Packets
+/// below `earliest` are known to belong to the old acquisition. `sent` is the highest position sent so far.
+Cut find_cut(std::span<const Arrival> arrivals, std::uint64_t cause, std::uint64_t earliest,
+             std::uint32_t parts, std::optional<Position> sent) {
+    const auto place_of = [&](const Arrival& packet) { return packet.position * parts + packet.rank; };
+    // The furthest place that the old acquisition has reached, and the place of the previous packet.
+    std::optional<Position> front;
+    if (sent) {
+        front = *sent * parts + parts - 1;
+    }
+    std::optional<Position> before = front;
+    std::optional<std::uint64_t> first;
+    Position furthest = 0;
+    bool in_order = true;
+    std::size_t key_from = 0;
+    std::size_t at = 0;
+    for (; at < arrivals.size() && arrivals[at].frame->number <= cause; ++at) {
+        const Arrival& packet = arrivals[at];
+        key_from = packet.position == arrivals[key_from].position ? key_from : at;
+        if (is_stray(arrivals, at)) {
+            continue;
+        }
+        const Position place = place_of(packet);
+        if (!packet.on_trial && (!front || place > *front)) {
+            // The old acquisition has continued, so the earlier packets were merely out of order.
+            front = place;
+            first.reset();
+            furthest = 0;
+        } else if (before && packet.frame->number >= earliest && *before - packet.position * parts >= parts &&
+                   *before - place >= furthest) {
+            first = packet.frame->number;
+            furthest = *before - place;
+            in_order = true;
+        } else if (before && place < *before) {
+            in_order = false;
+        }
+        before = packet.is_copy ? before : place;
+    }
+    return first ? Cut{*first, *first, in_order}
+                 : cut_within_key(arrivals.subspan(key_from, at - key_from), earliest);
+}
+
 }  // namespace
 
 const PartSet* Group::earlier_parts(Position position) const {
@@ -93,8 +181,7 @@ bool Group::put_on_trial(Packet packet) {
 /// Detects two alternating senders. Each switch begins a pass that continues where the previous pass stopped.
 void Group::watch_for_turns(const Image& earlier, const Packet& packet) {
     const std::uint32_t index = packet.part.index;
-    const Image* before =
-        passes_.size() > 1 ? find_image(std::next(passes_.rbegin())->open, packet.position) : nullptr;
+    const Image* before = previous_image(packet.position);
     if (before != nullptr && before->highest < index && earlier.parts.front().index != index &&
         passes_.back().top - passes_.back().bottom <= 1) {
         turns_ += turn_weight;

@@ -4,6 +4,7 @@
 
 #include "core/copy.h"
 #include "core/source_counts.h"
+#include "devices/stages/conditions.h"
 #include "format/contents.h"
 #include "format/layout.h"
 
@@ -14,18 +15,6 @@ constexpr ByteCount longest_datagram = 64 * kib;
 // If only a format's default bounds a packet, assume images of this size. The pool holds six of them.
 constexpr ByteCount usual_image = 16 * mib;
 constexpr ByteCount jumbo_packet = 9 * kib;
-
-const format::Field& field_of(const runtime::Upstream& source, const Value& name) {
-    const std::string text = name.as_text();
-    const format::Field* field = source.format.field(text);
-    if (field == nullptr) {
-        const std::vector<std::string_view> names = source.format.field_names();
-        name.fail(
-            fmt::format("the format of '{}' has no field '{}'{}", source.device, text,
-                        names.empty() ? ", nor any other in 'source' or 'fields'" : suggestion(text, names)));
-    }
-    return *field;
-}
 
 Value field_at(std::size_t offset, std::size_t size) {
     Value field;
@@ -60,14 +49,6 @@ Value common_time(std::span<const runtime::Upstream> upstream) {
 
 bool same_bytes(const runtime::HeldFrame& one, const runtime::HeldFrame& other) {
     return one.size == other.size && std::memcmp(one.bytes().data(), other.bytes().data(), one.size) == 0;
-}
-
-std::size_t PartSet::count() const {
-    std::size_t total = 0;
-    for (const std::uint64_t word : words_) {
-        total += std::popcount(word);
-    }
-    return total;
 }
 
 ImagePlan::ImagePlan(const Value& options, std::span<const runtime::Upstream> upstream)
@@ -106,17 +87,19 @@ ImagePlan::ImagePlan(const Value& options, std::span<const runtime::Upstream> up
 }
 
 void ImagePlan::check_fields(const Value& options, const runtime::Upstream& source) {
-    last_key_ = std::min(last_key_, field_of(source, options["key"]).largest());
+    const Value& key = options["key"];
+    const Value& index = options["index"];
+    last_key_ = std::min(last_key_, field_of(source, key.as_text(), key.place()).largest());
     for (const Value& name : options["per"].items()) {
-        field_of(source, name);
+        field_of(source, name.as_text(), name.place());
     }
-    const std::uint64_t largest = field_of(source, options["index"]).largest();
+    const std::uint64_t largest = field_of(source, index.as_text(), index.place()).largest();
     const std::uint64_t step = options["step"].as_count();
     const std::uint64_t first = options["first"].as_count();
     if (first > largest || parts_ - 1 > (largest - first) / step) {
         options["parts"].fail(fmt::format(
             "no image could have {} parts from {} with a 'step' of {}: the field '{}' of '{}' ends at {}",
-            parts_, first, step, options["index"].as_text(), source.device, largest));
+            parts_, first, step, index.as_text(), source.device, largest));
     }
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <bit>
+#include <numeric>
 #include <vector>
 
 #include "runtime/holding_stage.h"
@@ -25,7 +27,10 @@ public:
     bool has(std::uint32_t part) const { return (words_[part / 64] >> (part % 64) & 1U) != 0; }
     void add(std::uint32_t part) { words_[part / 64] |= std::uint64_t{1} << (part % 64); }
     void remove(std::uint32_t part) { words_[part / 64] &= ~(std::uint64_t{1} << (part % 64)); }
-    std::size_t count() const;
+    std::size_t count() const {
+        return std::transform_reduce(words_.begin(), words_.end(), std::size_t{0}, std::plus(),
+                                     std::popcount<std::uint64_t>);
+    }
 
     void save(Packer& state) const { state.put_list(words_); }
     void restore(Unpacker& state) { words_ = state.get_list<std::uint64_t>(); }

@@ -85,15 +85,41 @@ inline constexpr std::uint64_t going_on = 4;
 /// The packets of one key that have come so far.
 struct Image {
     /// Empties the image without freeing its memory.
-    void reset(Position at, std::uint32_t size, Instant time);
+    void reset(Position at, std::uint32_t size, Instant time) {
+        position = at;
+        parts.clear();
+        present.reset(size);
+        highest = 0;
+        opened = time;
+        doubted = never;
+        echoes = 0;
+        conflicts = 0;
+        convincing = false;
+        stale = false;
+    }
+
     void add(const ImagePart& part) {
         parts.push_back(part);
         present.add(part.index);
         highest = std::max(highest, part.index);
     }
+
     /// The part must be present.
-    ImagePart& part(std::uint32_t index);
-    ImagePart remove(std::uint32_t index);
+    ImagePart& part(std::uint32_t index) {
+        // Parts mostly come in order and without a hole.
+        return index < parts.size() && parts[index].index == index
+                   ? parts[index]
+                   : *std::ranges::find(parts, index, &ImagePart::index);
+    }
+
+    ImagePart remove(std::uint32_t index) {
+        const ImagePart* const place = &part(index);
+        const ImagePart removed = *place;
+        parts.erase(parts.begin() + (place - parts.data()));
+        present.remove(index);
+        return removed;
+    }
+
     bool has_stream(std::uint16_t stream) const {
         return std::ranges::any_of(parts,
                                    [&](const ImagePart& each) { return each.frame->stream == stream; });
@@ -148,7 +174,14 @@ struct Pass {
     };
 
     /// The position nearest to `top` that has this key. `last_key` is one less than a power of two.
-    Position position_of(std::uint64_t key, std::uint64_t last_key) const;
+    Position position_of(std::uint64_t key, std::uint64_t last_key) const {
+        if (!used) {
+            return key;
+        }
+        const std::uint64_t ahead = (key - static_cast<std::uint64_t>(top)) & last_key;
+        return top + ahead - (ahead > last_key / 2 + 1 ? Position{last_key} + 1 : 0);
+    }
+
     /// Whether the pass has neither sent this position nor a higher one.
     bool is_ahead(Position position) const { return history.empty() || position > history.last(); }
     bool has_stream(std::uint16_t stream) const {
@@ -156,7 +189,12 @@ struct Pass {
     }
 
     /// Notes an image that has been put into `open`.
-    void note_image(Position position);
+    void note_image(Position position) {
+        top = used ? std::max(top, position) : position;
+        bottom = used ? std::min(bottom, position) : position;
+        used = true;
+    }
+
     /// Notes a part that has been put into an image.
     void note_part(Position position, const ImagePart& part) {
         Reach& known = reach[part.index];

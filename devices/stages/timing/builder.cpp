@@ -9,7 +9,6 @@
 #include "devices/stages/timing/clock_follower.h"
 #include "devices/stages/timing/sent_log.h"
 #include "devices/stages/timing/slice_frame.h"
-#include "devices/stages/timing/slicer_progress.h"
 #include "devices/stages/timing/wrap_aligner.h"
 #include "runtime/holding_stage.h"
 
@@ -20,10 +19,138 @@ namespace {
 constexpr std::size_t remembered = 1024;
 constexpr std::size_t longest_name = 255;
 
-/// 0 if there is none.
+/// The key `width`, or 0 if it is not given.
 Moment stated_width(const Value& options) {
     return options["width"].is_null() ? 0 : options["width"].as_duration().count();
 }
+
+/// A slicer whose boards' clocks have split alternates between two epochs, only roughly in order. This many
+/// consecutive slices of one epoch show that the other is not behind.
+constexpr std::uint8_t slices_in_a_row = 3;
+
+/// The progress of each slicer that feeds a builder. A slicer is identified by its stream.
+class SlicerProgress {
+public:
+    /// How a slice relates to the earlier ones of its slicer.
+    struct Turn {
+        /// It is the highest so far, and the slicer's clocks have never broken.
+        bool in_turn = false;
+        /// It was sent after one that is at least as high.
+        bool steps_back = false;
+    };
+
+    Turn advance(std::uint64_t stream, std::uint64_t number, const SliceKey& key) {
+        Slicer& slicer = slicer_of(stream);
+        const bool is_newest = number >= slicer.number;
+        const Turn turn{key > slicer.highest && key.epoch == 0 && slicer.other.epoch == no_epoch,
+                        is_newest && key <= slicer.highest};
+        if (is_newest) {
+            if (key.epoch != slicer.newest.epoch) {
+                slicer.other = slicer.newest;
+                slicer.since_other = 0;
+            }
+            slicer.since_other += slicer.since_other < slices_in_a_row ? 1 : 0;
+            slicer.number = number;
+            slicer.newest = key;
+            slicer.highest = std::max(slicer.highest, key);
+        }
+        return turn;
+    }
+
+    /// From `time` on, the slicer counts as ended, and so as having passed every event.
+    void end(std::uint64_t stream, Instant time) {
+        if (Slicer& slicer = slicer_of(stream); slicer.state == State::running) {
+            slicer.state = State::ending;
+            deadline_ = time;
+        }
+    }
+
+    /// Returns whether a slicer has ended.
+    bool step(Instant time) {
+        if (deadline_ == never || time < deadline_) {
+            return false;
+        }
+        for (Slicer& slicer : slicers_) {
+            if (slicer.state == State::ending) {
+                slicer.state = State::ended;
+                ++ended_;
+            }
+        }
+        deadline_ = never;
+        return true;
+    }
+
+    Instant deadline() const { return deadline_; }
+
+    bool is_running(std::uint64_t stream) const {
+        if (ended_ == 0) {
+            return true;
+        }
+        const auto found = std::ranges::lower_bound(slicers_, stream, {}, &Slicer::stream);
+        return found == slicers_.end() || found->stream != stream || found->state != State::ended;
+    }
+
+    std::size_t running() const { return slicers_.size() - ended_; }
+    /// How many of `wanted` slicers have ended. One that has begun a new run counts as running instead.
+    std::size_t ended(std::size_t wanted) const {
+        return std::min(ended_, wanted - std::min(wanted, running()));
+    }
+
+    /// How many running slicers have passed the key. With `or_reached`, reaching it is enough.
+    std::size_t count_past(const SliceKey& key, bool or_reached) const {
+        return static_cast<std::size_t>(std::ranges::count_if(slicers_, [&](const Slicer& slicer) {
+            if (slicer.state == State::ended) {
+                return false;
+            }
+            if (or_reached &&
+                (slicer.state == State::ending || std::max(slicer.newest, slicer.other) >= key)) {
+                return true;
+            }
+            if (slicer.other.epoch == key.epoch && slicer.since_other < slices_in_a_row) {
+                return slicer.other > key;
+            }
+            return slicer.newest > key || (slicer.other.epoch == key.epoch && slicer.other > key);
+        }));
+    }
+
+    void save(Packer& state) const { state.put_list(slicers_); }
+
+    void restore(Unpacker& state) {
+        slicers_ = state.get_list<Slicer>();
+        ended_ = static_cast<std::size_t>(std::ranges::count(slicers_, State::ended, &Slicer::state));
+        if (std::ranges::count(slicers_, State::ending, &Slicer::state) != 0) {
+            deadline_ = Instant{};
+        }
+    }
+
+private:
+    enum class State : std::uint8_t { running, ending, ended };
+
+    struct Slicer {
+        std::uint64_t stream = 0;
+        /// Its most recent slice. Unlike the highest, this recovers from a wrong time.
+        std::uint64_t number = 0;
+        SliceKey newest;
+        SliceKey highest;
+        /// Its newest slice of another epoch, and how many slices it has given since, up to a few.
+        SliceKey other;
+        std::uint8_t since_other = 0;
+        State state = State::running;
+    };
+
+    Slicer& slicer_of(std::uint64_t stream) {
+        const auto found = std::ranges::lower_bound(slicers_, stream, {}, &Slicer::stream);
+        return found != slicers_.end() && found->stream == stream
+                   ? *found
+                   : *slicers_.insert(found, {.stream = stream});
+    }
+
+    /// Sorted by stream.
+    std::vector<Slicer> slicers_;
+    std::size_t ended_ = 0;
+    /// When the slicers that are ending will count as ended.
+    Instant deadline_ = never;
+};
 
 /// Joins slices into events. No piece of a slice is marked as the last, so only a later slice shows that a
 /// source has finished one.

@@ -200,10 +200,6 @@ Moment EpochTable::expected(Epoch epoch, const ClockBreak& broken) const {
     return plus(broken.entered, minus(after(broken).offset, at(epoch).offset));
 }
 
-std::optional<Moment> EpochTable::newest() const {
-    return saved_.newest == -moment_limit ? std::nullopt : std::optional(saved_.newest);
-}
-
 void EpochTable::save(Packer& state) const {
     state.put(saved_);
     state.put_list(entries_);

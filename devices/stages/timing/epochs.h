@@ -97,8 +97,8 @@ public:
     std::span<const Entry> all() const { return entries_; }
     /// The number of epochs so far.
     Epoch count() const { return saved_.count; }
-    /// The latest time of any data, in elapsed time.
-    std::optional<Moment> newest() const;
+    /// The latest time of any data, in elapsed time. It is -moment_limit until there is data.
+    Moment newest() const { return saved_.newest; }
 
     void save(Packer& state) const;
     void restore(Unpacker& state);

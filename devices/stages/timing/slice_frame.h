@@ -66,32 +66,4 @@ std::optional<SliceMark> read_slice_mark(ByteView frame);
 /// Whether the frames of this format are slices or events.
 bool holds_slices(const format::Format& format);
 
-struct SliceEntry {
-    Moment moment;
-    std::uint32_t readout;
-    const runtime::HeldFrame* frame;
-
-    /// The order in a slice: by time, readout and number.
-    bool operator<(const SliceEntry& other) const {
-        return std::tie(moment, readout, frame->number) <
-               std::tie(other.moment, other.readout, other.frame->number);
-    }
-};
-
-/// Fills `out`, which has exactly the right size. The caller sets the index, width and piece in `head`.
-void write_slice(ByteSpan out, SliceHead head, Epoch epoch, std::span<const SliceEntry> entries);
-
-/// One entry of `upstream` for each name, in the order of a slice's `readouts`.
-std::vector<const runtime::Upstream*> slice_readouts(std::span<const runtime::Upstream> upstream);
-
-bool same_format(const format::Format& one, const format::Format& other);
-
-/// The index in `readouts` of the entry for this stream. For a stream from another node, that entry is its
-/// link. Throws Error if there is none.
-std::size_t slice_readout_of(std::span<const runtime::Upstream* const> readouts,
-                             const runtime::HeldStream& stream);
-
-/// Its `time` is the slice's start.
-format::Format slice_format(Duration width, ByteCount longest, std::span<const runtime::Upstream> upstream);
-
 }  // namespace weir::devices

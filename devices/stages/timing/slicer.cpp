@@ -17,6 +17,87 @@ namespace {
 /// How many of the slices that it has sent a slicer remembers.
 constexpr std::size_t remembered_slices = 256;
 
+struct SliceEntry {
+    Moment moment;
+    std::uint32_t readout;
+    const runtime::HeldFrame* frame;
+
+    /// The order in a slice: by time, readout and number.
+    bool operator<(const SliceEntry& other) const {
+        return std::tie(moment, readout, frame->number) <
+               std::tie(other.moment, other.readout, other.frame->number);
+    }
+};
+
+/// Fills `out`, which has exactly the right size. The caller sets the index, width and piece in `head`.
+void write_slice(ByteSpan out, SliceHead head, Epoch epoch, std::span<const SliceEntry> entries) {
+    head.length = static_cast<std::uint32_t>(out.size());
+    head.frames = static_cast<std::uint32_t>(entries.size());
+    store(out.data(), head);
+    std::byte* row = out.data() + sizeof head;
+    auto offset = static_cast<std::uint32_t>(sizeof head + entries.size() * sizeof(SliceRow));
+    for (const auto& [moment, readout, frame] : entries) {
+        store(row,
+              SliceRow{frame->number, moment - head.index * head.width, offset, frame->size, readout, epoch});
+        std::memcpy(out.data() + offset, frame->bytes().data(), frame->size);
+        row += sizeof(SliceRow);
+        offset += frame->size;
+    }
+}
+
+/// One entry of `upstream` for each name, in the order of a slice's `readouts`.
+std::vector<const runtime::Upstream*> slice_readouts(std::span<const runtime::Upstream> upstream) {
+    std::vector<const runtime::Upstream*> readouts;
+    for (const runtime::Upstream& source : upstream) {
+        if (std::ranges::find(readouts, source.device, &runtime::Upstream::device) == readouts.end()) {
+            readouts.push_back(&source);
+        }
+    }
+    return readouts;
+}
+
+bool same_format(const format::Format& one, const format::Format& other) {
+    return to_json(one.description()) == to_json(other.description());
+}
+
+/// The index in `readouts` of the entry for this stream. For a stream from another node, that entry is its
+/// link. Throws Error if there is none.
+std::size_t slice_readout_of(std::span<const runtime::Upstream* const> readouts,
+                             const runtime::HeldStream& stream) {
+    // A readout on another node may share its name with a local one, so the format outweighs the name.
+    const auto likeness = [&](const runtime::Upstream* readout) {
+        const bool named = readout->device == stream.info.device;
+        const bool fits = same_format(readout->format, stream.format);
+        return !named && !readout->is_remote() ? 0 : 1 + (fits ? 2 : 0) + (named == fits ? 1 : 0);
+    };
+    const auto best = std::ranges::max_element(readouts, {}, likeness);
+    if (best == readouts.end() || likeness(*best) == 0) {
+        throw Error(fmt::format("it got frames of {}, which is not upstream", stream.info.device));
+    }
+    return static_cast<std::size_t>(best - readouts.begin());
+}
+
+/// The format of a slicer's output. Its `time` is the slice's start.
+format::Format slice_format(Duration width, ByteCount longest, std::span<const runtime::Upstream> upstream) {
+    // A rate of 1 / width would be rounded. So the time is index * width + a bit that is always 0.
+    Value description = parse_json(R"({
+        "byte_order": "little", "header": 32, "magic": {"offset": 0, "text": "WSLC"},
+        "length": {"offset": 4, "size": 4},
+        "time": {"coarse": {"offset": 8, "size": 8}, "fine": {"offset": 16, "size": 8, "bits": "63..63"},
+                 "rate": 1000000000},
+        "fields": {"index": {"offset": 8, "size": 8}, "width": {"offset": 16, "size": 8},
+                   "frames": {"offset": 24, "size": 4}, "piece": {"offset": 28, "size": 4}}})");
+    description.find("time")->set("factor", static_cast<std::uint64_t>(width.count()));
+    description.set("max_length", std::min(longest, gib));
+    Value& readouts = description.set("slice", Value::map()).set("readouts", Value::list());
+    for (const runtime::Upstream* source : slice_readouts(upstream)) {
+        Value& readout = readouts.push(Value::map());
+        readout.set("name", source->device);
+        readout.set("format", source->format.description());
+    }
+    return format::Format::parse(description);
+}
+
 /// Each source holds back the slice that its clock has reached, so the first slice is complete once no source
 /// holds it. A timeout sends it anyway, and its holders then hold nothing until they send again. A frame
 /// whose slice has already been sent reopens that slice, for a further piece.

@@ -15,6 +15,7 @@
 #include "devices/stages/timing/timeline.h"
 
 namespace weir::devices {
+namespace {
 
 /// The times of one epoch that triggers have asked for.
 class TriggerWindows {
@@ -60,8 +61,6 @@ private:
     /// In rising order, and none overlaps another.
     std::vector<Window> windows_;
 };
-
-namespace {
 
 constexpr Moment no_moment = -moment_limit;
 constexpr unsigned frames_a_step = 256;
@@ -233,7 +232,7 @@ private:
         Instant due;
     };
 
-    Moment newest() const { return timeline_.epochs().newest().value_or(no_moment); }
+    Moment newest() const { return timeline_.epochs().newest(); }
     Moment old_before() const { return newest() - before_; }
 
     /// When the earliest frame that is held may go.
