@@ -15,7 +15,6 @@
 #include "core/text.h"
 #include "monitoring/http_server.h"
 #include "node/control/control_socket.h"
-#include "node/control/remote_control.h"
 #include "transport/channel/channel_config.h"
 
 namespace weir::cli {

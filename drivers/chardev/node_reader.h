@@ -24,10 +24,7 @@ struct OpenNode {
 /// Opens `path` for reading. `kind` is what the key of that name says. Throws Error with cause and cure.
 OpenNode open_node(const std::string& path, std::string_view kind);
 
-/// The cause and the cure of a read() that failed with `error`, or that found the end of the file if it is 0.
-std::string read_failure(const std::string& path, NodeKind kind, int error);
-
-/// What reading a FIFO and reading a device share: the account of the node's comings and goings.
+/// Tracks whether the node can give data, and reports each change. Both kinds of reader use it.
 class NodePresence {
 public:
     explicit NodePresence(const readout::BoardContext& context);
@@ -37,9 +34,9 @@ public:
     bool ends_at_eof() const { return ends_at_eof_; }
     std::uint64_t attachment() const { return attached_ ? attachments_.get() : 0; }
 
-    /// The node can give data.
+    /// Notes that the node can give data.
     void attach();
-    /// It cannot, for this reason.
+    /// Notes that the node cannot give data, and shows `trouble` as the reason.
     void detach(const std::string& trouble);
 
     void deliver(std::span<const readout::Piece> pieces);
@@ -75,9 +72,8 @@ public:
     virtual void stop() = 0;
 };
 
-std::unique_ptr<NodeReader> read_fifo(const readout::BoardContext& context, NodePresence& presence,
-                                      OpenNode node);
-std::unique_ptr<NodeReader> read_device(const readout::BoardContext& context, NodePresence& presence,
+/// Makes the reader that suits the node's kind.
+std::unique_ptr<NodeReader> make_reader(const readout::BoardContext& context, NodePresence& presence,
                                         OpenNode node);
 
 }  // namespace weir::drivers::chardev

@@ -13,6 +13,8 @@ namespace {
 constexpr std::size_t usual_read = 64 * kib;
 /// The kernel's own ERESTARTSYS, which older XDMA drivers let out when a read times out.
 constexpr int leaked_restart = 512;
+/// Nothing else in a readout uses this signal, and unlike a real-time signal it does not queue up.
+constexpr int interrupt_signal = SIGURG;
 
 std::size_t size_or(const Value& value, std::size_t usual) {
     return value.is_null() ? usual : value.as_size();
@@ -59,13 +61,6 @@ bool ReadPlan::timed_out(int error) {
     careful_ = careful_ || timeout;
     return timeout;
 }
-
-namespace {
-
-/// Nothing else in a readout uses it, and unlike a real-time signal it does not queue up.
-constexpr int interrupt_signal = SIGURG;
-
-}  // namespace
 
 ReadThread::ReadThread(int fd, const ReadPlan& plan) : node_(fd), plan_(plan) {
     // Without SA_RESTART, so that read() returns.

@@ -13,6 +13,5 @@ struct DpdkModule {
 };
 
 const readout::DriverType& dpdk_driver();
-const readout::DriverDescription& dpdk_description();
 
 }  // namespace weir::drivers

@@ -2,14 +2,13 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
-
-extern "C" {
-#include <pci/pci.h>
-}
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
@@ -17,6 +16,10 @@ extern "C" {
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/text.h"
+
+extern "C" {
+#include <pci/pci.h>
+}
 
 namespace weir::drivers {
 namespace {
@@ -212,6 +215,33 @@ void check_vfio_group(const CheckedReadout& board, const std::string& address, F
              .text = fmt::format("another process has {}, or a device in its IOMMU group", address),
              .look = "sudo fuser -v " + node});
     }
+}
+
+PciCard::PciCard(const std::string& path, int file) : path_(path) {
+    struct stat status {};
+    const std::size_t name = path.rfind('/') + 1;
+    std::string folder;
+    if (::fstat(file, &status) == 0 && S_ISCHR(status.st_mode)) {
+        folder = fmt::format("/sys/dev/char/{}:{}/device/", major(status.st_rdev), minor(status.st_rdev));
+    } else if (path.substr(name).starts_with("resource")) {
+        folder = path.substr(0, name);
+    } else {
+        return;
+    }
+    configuration_.reset(::open((folder + "config").c_str(), O_RDONLY | O_CLOEXEC));
+}
+
+std::string PciCard::trouble() const {
+    std::uint16_t command = 0;
+    if (!configuration_ ||
+        (::pread(configuration_.get(), &command, sizeof command, PCI_COMMAND) == sizeof command &&
+         command != UINT16_MAX && (command & PCI_COMMAND_MEMORY) != 0)) {
+        return {};
+    }
+    return fmt::format(
+        "the card behind {} does not answer, and its registers read as all ones. Check "
+        "its link, and that it is enabled; after an FPGA reload, remove and rescan it",
+        path_);
 }
 
 }  // namespace weir::drivers

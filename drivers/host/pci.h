@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "core/fd.h"
 #include "drivers/host/host.h"
 
 namespace weir::drivers {
@@ -32,5 +33,19 @@ std::string all_ones_text(const std::string& address);
 Finding pci_problem(const CheckedReadout& board, const std::string& address, std::string text);
 /// Checks that this user can have the function through VFIO.
 void check_vfio_group(const CheckedReadout& board, const std::string& address, Findings& findings);
+
+/// The PCIe card behind an open device node or sysfs resource file, if sysfs knows of one.
+class PciCard {
+public:
+    PciCard() = default;
+    PciCard(const std::string& path, int file);
+
+    /// What is wrong, with the cure, if the card has dropped off its link or is disabled. Otherwise empty.
+    std::string trouble() const;
+
+private:
+    std::string path_;
+    Fd configuration_;
+};
 
 }  // namespace weir::drivers

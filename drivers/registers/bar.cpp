@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "core/fd.h"
-#include "drivers/pci_card.h"
+#include "drivers/host/pci.h"
 #include "drivers/registers/buses.h"
 
 namespace weir::drivers {

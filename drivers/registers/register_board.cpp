@@ -1,4 +1,3 @@
-#include "drivers/registers/register_board.h"
 
 #include <condition_variable>
 #include <csignal>
@@ -12,8 +11,11 @@
 namespace weir::drivers {
 namespace {
 
+constexpr Duration first_retry = 250ms;
+constexpr Duration longest_retry = 5s;
+
 /// Runs a readout's sequences and polls, so that its own thread never waits for a bus. That thread gives
-/// orders and takes news, and shares nothing else with this one.
+/// orders and takes events, and shares nothing else with this one.
 class RegisterThread {
 public:
     /// What the thread is to do from now on. A new one breaks off the work on the last.
@@ -49,27 +51,147 @@ public:
     };
 
     /// With `was_set_up`, an earlier process ran `on_start`.
-    RegisterThread(const RegisterConfig& config, bool was_set_up);
+    RegisterThread(const RegisterConfig& config, bool was_set_up) : config_(config), registers_(config.bus) {
+        if (was_set_up) {
+            registers_.assume(config.on_start);
+        }
+        thread_ = std::thread([this] { run(); });
+    }
+
     /// Waits for the bus access in progress, if any.
-    ~RegisterThread();
+    ~RegisterThread() {
+        order({Order::Kind::quit});
+        thread_.join();
+    }
 
-    void order(Order order);
+    void order(Order order) {
+        const std::lock_guard lock(mutex_);
+        next_ = std::move(order);
+        events_.clear();
+        ordered_.notify_one();
+    }
 
-    /// Readable when there is news.
+    /// Readable when there are events.
     int fd() const { return bell_.fd(); }
     /// What has happened under the present order, since the last call.
-    std::vector<Event> take_event();
+    std::vector<Event> take_events() {
+        bell_.clear();
+        const std::lock_guard lock(mutex_);
+        return std::exchange(events_, {});
+    }
 
 private:
-    void run();
-    void obey(const Order& order);
+    void run() {
+        // Signals are for the device's thread.
+        sigset_t all;
+        ::sigfillset(&all);
+        ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
+        ::pthread_setname_np(::pthread_self(), "weir-registers");
+
+        for (;;) {
+            std::unique_lock lock(mutex_);
+            ordered_.wait(lock, [this] { return next_.has_value(); });
+            const Order order = *std::exchange(next_, std::nullopt);
+            lock.unlock();
+            if (order.kind == Order::Kind::quit) {
+                return;
+            }
+            obey(order);
+            // A board that comes back is another device to the kernel, and a mapping would pin the old one.
+            registers_.use(nullptr);
+        }
+    }
+
+    void obey(const Order& order) {
+        if (order.kind == Order::Kind::rest) {
+            return;
+        }
+        if (order.kind == Order::Kind::stop) {
+            run_sequence(order, config_.on_stop, Event::Kind::stopped);
+            return;
+        }
+        for (Duration retry = first_retry; order.kind != Order::Kind::take_over;
+             retry = std::min(2 * retry, longest_retry)) {
+            registers_.forget();
+            if (run_sequence(order, config_.on_start, Event::Kind::set_up)) {
+                break;
+            }
+            if (order.kind == Order::Kind::set_up_once || !pause(now() + retry)) {
+                return;
+            }
+        }
+        for (Instant due = now(); !config_.polled.empty() && pause(due);
+             due = std::max(due + config_.poll_every, now())) {
+            poll(order);
+        }
+    }
+
     /// Returns whether the sequence ran to its end.
-    bool run_sequence(const Order& order, const RegisterSequence& sequence, Event::Kind kind);
-    void poll(const Order& order);
-    void connect(const Order& order);
+    bool run_sequence(const Order& order, const RegisterSequence& sequence, Event::Kind kind) {
+        try {
+            // Even without steps, so that a wrong path or BAR shows at the start and not at the end of a run.
+            connect(order);
+            const bool done = registers_.run(sequence, [this](Instant until) { return pause(until); });
+            tell({kind});
+            return done;
+        } catch (const std::exception& error) {
+            const std::string prefix = registers_.has_bus() ? "" : std::string(sequence.name) + " failed: ";
+            tell({kind, prefix + error.what()});
+            registers_.use(nullptr);
+            return false;
+        }
+    }
+
+    void poll(const Order& order) {
+        Event event{Event::Kind::polled};
+        event.values.resize(config_.polled.size());
+        // A register is read once for all its fields, so that they show one moment.
+        std::map<std::pair<std::uint64_t, unsigned>, std::optional<std::uint64_t>> wholes;
+        for (std::size_t i = 0; i < config_.polled.size() && pause(now()); ++i) {
+            const Target& target = config_.polled[i];
+            const auto [whole, is_new] = wholes.try_emplace({target.reg.address, target.reg.size});
+            try {
+                if (is_new) {
+                    connect(order);
+                    whole->second = registers_.read(target.reg);
+                }
+            } catch (const NoAnswer& error) {
+                // Each of the others would only take as long to fail.
+                event.failure = error.what();
+                break;
+            } catch (const std::exception& error) {
+                event.failure = error.what();
+            }
+            if (whole->second) {
+                event.values[i] = target.extract(*whole->second);
+            }
+        }
+        tell(std::move(event));
+    }
+
+    void connect(const Order& order) {
+        if (registers_.has_bus()) {
+            return;
+        }
+        if (config_.bus.is_the_drivers() && !order.bus) {
+            throw Error(order.no_bus);
+        }
+        registers_.use(order.bus ? order.bus : config_.bus.open());
+    }
+
     /// Returns false as soon as there is a new order.
-    bool pause(Instant until);
-    void tell(Event news);
+    bool pause(Instant until) {
+        std::unique_lock lock(mutex_);
+        return !ordered_.wait_until(lock, until, [this] { return next_.has_value(); });
+    }
+
+    void tell(Event event) {
+        const std::lock_guard lock(mutex_);
+        if (!next_) {
+            events_.push_back(std::move(event));
+            bell_.ring();
+        }
+    }
 
     const RegisterConfig& config_;
     Registers registers_;
@@ -78,149 +200,10 @@ private:
     std::mutex mutex_;
     std::condition_variable ordered_;
     std::optional<Order> next_;
-    std::vector<Event> event_;
+    std::vector<Event> events_;
 
     std::thread thread_;
 };
-
-constexpr Duration first_retry = 250ms;
-constexpr Duration longest_retry = 5s;
-
-RegisterThread::RegisterThread(const RegisterConfig& config, bool was_set_up)
-    : config_(config), registers_(config.bus) {
-    if (was_set_up) {
-        registers_.assume(config.on_start);
-    }
-    thread_ = std::thread([this] { run(); });
-}
-
-RegisterThread::~RegisterThread() {
-    order({Order::Kind::quit});
-    thread_.join();
-}
-
-void RegisterThread::order(Order order) {
-    const std::lock_guard lock(mutex_);
-    next_ = std::move(order);
-    event_.clear();
-    ordered_.notify_one();
-}
-
-std::vector<RegisterThread::Event> RegisterThread::take_event() {
-    bell_.clear();
-    const std::lock_guard lock(mutex_);
-    return std::exchange(event_, {});
-}
-
-void RegisterThread::tell(Event news) {
-    const std::lock_guard lock(mutex_);
-    if (!next_) {
-        event_.push_back(std::move(news));
-        bell_.ring();
-    }
-}
-
-bool RegisterThread::pause(Instant until) {
-    std::unique_lock lock(mutex_);
-    return !ordered_.wait_until(lock, until, [this] { return next_.has_value(); });
-}
-
-void RegisterThread::run() {
-    // Signals are for the device's thread.
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
-    ::pthread_setname_np(::pthread_self(), "weir-registers");
-
-    for (;;) {
-        std::unique_lock lock(mutex_);
-        ordered_.wait(lock, [this] { return next_.has_value(); });
-        const Order order = *std::exchange(next_, std::nullopt);
-        lock.unlock();
-        if (order.kind == Order::Kind::quit) {
-            return;
-        }
-        obey(order);
-        // A board that comes back is another device to the kernel, and a mapping would pin the old one.
-        registers_.use(nullptr);
-    }
-}
-
-void RegisterThread::obey(const Order& order) {
-    if (order.kind == Order::Kind::rest) {
-        return;
-    }
-    if (order.kind == Order::Kind::stop) {
-        run_sequence(order, config_.on_stop, Event::Kind::stopped);
-        return;
-    }
-    for (Duration retry = first_retry; order.kind != Order::Kind::take_over;
-         retry = std::min(2 * retry, longest_retry)) {
-        registers_.forget();
-        if (run_sequence(order, config_.on_start, Event::Kind::set_up)) {
-            break;
-        }
-        if (order.kind == Order::Kind::set_up_once || !pause(now() + retry)) {
-            return;
-        }
-    }
-    for (Instant due = now(); !config_.polled.empty() && pause(due);
-         due = std::max(due + config_.poll_every, now())) {
-        poll(order);
-    }
-}
-
-void RegisterThread::connect(const Order& order) {
-    if (registers_.has_bus()) {
-        return;
-    }
-    if (config_.bus.is_the_drivers() && !order.bus) {
-        throw Error(order.no_bus);
-    }
-    registers_.use(order.bus ? order.bus : config_.bus.open());
-}
-
-bool RegisterThread::run_sequence(const Order& order, const RegisterSequence& sequence, Event::Kind kind) {
-    try {
-        // Even without steps, so that a wrong path or BAR shows at the start and not at the end of a run.
-        connect(order);
-        const bool done = registers_.run(sequence, [this](Instant until) { return pause(until); });
-        tell({kind});
-        return done;
-    } catch (const std::exception& error) {
-        const std::string prefix = registers_.has_bus() ? "" : std::string(sequence.name) + " failed: ";
-        tell({kind, prefix + error.what()});
-        registers_.use(nullptr);
-        return false;
-    }
-}
-
-void RegisterThread::poll(const Order& order) {
-    Event news{Event::Kind::polled};
-    news.values.resize(config_.polled.size());
-    // A register is read once for all its fields, so that they show one moment.
-    std::map<std::pair<std::uint64_t, unsigned>, std::optional<std::uint64_t>> wholes;
-    for (std::size_t i = 0; i < config_.polled.size() && pause(now()); ++i) {
-        const Target& target = config_.polled[i];
-        const auto [whole, is_new] = wholes.try_emplace({target.reg.address, target.reg.size});
-        try {
-            if (is_new) {
-                connect(order);
-                whole->second = registers_.read(target.reg);
-            }
-        } catch (const NoAnswer& error) {
-            // Each of the others would only take as long to fail.
-            news.failure = error.what();
-            break;
-        } catch (const std::exception& error) {
-            news.failure = error.what();
-        }
-        if (whole->second) {
-            news.values[i] = target.extract(*whole->second);
-        }
-    }
-    tell(std::move(news));
-}
 
 using Order = RegisterThread::Order;
 using Event = RegisterThread::Event;
@@ -243,7 +226,7 @@ public:
           touched_(context.successor),
           board_(driver.open(context)),
           thread_(config, context.successor && setups_.get() != 0),
-          watch_(context.waiter.watch(thread_.fd(), [this] { take_event(); })) {}
+          watch_(context.waiter.watch(thread_.fd(), [this] { take_events(); })) {}
 
     void start() override { board_->start(); }
     void resume(Duration paused) override { board_->resume(paused); }
@@ -329,14 +312,14 @@ private:
     }
 
     /// Runs as a Waiter's handler, so that gauges stay fresh while a full pool holds the driver up.
-    void take_event() {
-        for (const Event& news : thread_.take_event()) {
-            if (news.kind == Event::Kind::set_up) {
-                note_setup(news.failure);
-            } else if (news.kind == Event::Kind::polled) {
-                note_poll(news);
+    void take_events() {
+        for (const Event& event : thread_.take_events()) {
+            if (event.kind == Event::Kind::set_up) {
+                note_setup(event.failure);
+            } else if (event.kind == Event::Kind::polled) {
+                note_poll(event);
             } else {
-                note_stop(news.failure);
+                note_stop(event.failure);
             }
         }
     }
@@ -357,9 +340,9 @@ private:
         }
     }
 
-    void note_poll(const Event& news) {
+    void note_poll(const Event& event) {
         for (std::size_t i = 0; i < gauges_.size(); ++i) {
-            if (!news.values[i]) {
+            if (!event.values[i]) {
                 continue;
             }
             // Made only now, since a value that was never read is not 0.
@@ -367,11 +350,11 @@ private:
                 gauges_[i] = &context_.counters.get(
                     std::string(register_gauge_prefix) + config_.polled[i].name, "", CounterKind::gauge);
             }
-            gauges_[i]->set(*news.values[i]);
+            gauges_[i]->set(*event.values[i]);
         }
         polls_.add();
-        failed_polls_.add(news.failure.empty() ? 0 : 1);
-        show_trouble(news.failure);
+        failed_polls_.add(event.failure.empty() ? 0 : 1);
+        show_trouble(event.failure);
     }
 
     void note_stop(const std::string& failure) {

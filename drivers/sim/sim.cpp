@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "core/log.h"
+#include "drivers/drivers.h"
 #include "drivers/sim/faults.h"
 #include "drivers/sim/file_feeds.h"
 #include "drivers/sim/generator.h"
 #include "drivers/sim/pacer.h"
+#include "readout/driver_description.h"
 
 namespace weir::drivers::sim {
 namespace {
@@ -18,18 +21,72 @@ namespace {
 class Replay final : public Feed {
 public:
     /// With 0 `loops` it goes on for as long as a loop finds any data.
-    Replay(std::vector<Track> parts, ReadSettings settings, std::uint64_t loops, const FeedPosition& from);
+    Replay(std::vector<Track> parts, ReadSettings settings, std::uint64_t loops, const FeedPosition& from)
+        : parts_(std::move(parts)), settings_(std::move(settings)), loops_(loops), start_(from) {
+        open();
+    }
 
-    std::optional<readout::Piece> next() override;
-    bool pour(readout::Intake& intake) override;
+    std::optional<readout::Piece> next() override {
+        if (!current_) {
+            return {};
+        }
+        return current_->ended() ? advance() : current_->next();
+    }
+
+    bool pour(readout::Intake& intake) override {
+        if (current_ && current_->ended()) {
+            deliver_piece(intake, advance());
+        }
+        return !current_ || current_->pour(intake);
+    }
+
     bool ended() const override { return !current_; }
-    FeedPosition position() const override;
+    FeedPosition position() const override {
+        FeedPosition position = start_;
+        if (current_) {
+            position.inner = current_->position().inner;
+        }
+        return position;
+    }
 
 private:
-    void open();
+    void open() {
+        current_.reset();
+        if (start_.part < parts_.size()) {
+            const Track& part = parts_[start_.part];
+            current_ = open_part(part, settings_, start_);
+            if (part.recording) {
+                // Now, since the run may stop before the part ends.
+                warn(part, part.recording->faults());
+            }
+        }
+    }
+
     /// Moves on to the next part, and returns the piece that stands between the two.
-    readout::Piece advance();
-    void warn(const Track& part, const std::vector<std::string>& warnings);
+    readout::Piece advance() {
+        warn(parts_[start_.part], current_->warnings());
+        if (start_.loop == 0 && settings_.counters != nullptr) {
+            current_->count_losses(*settings_.counters);
+        }
+        const bool found_data = start_.found_data != 0 || current_->found_data();
+        start_ = {.loop = start_.loop, .part = start_.part + 1, .found_data = found_data ? 1U : 0U};
+        if (start_.part == parts_.size() && found_data && start_.loop + 1 != loops_) {
+            start_ = {.loop = start_.loop + 1};
+        }
+        open();
+        return {.kind = readout::Piece::Kind::stream_end};
+    }
+
+    void warn(const Track& part, const std::vector<std::string>& warnings) {
+        for (const std::string& warning : warnings) {
+            if (start_.loop == 0 && warned_.insert(warning).second) {
+                log_line(LogLevel::warning, warning);
+            }
+        }
+        if (start_.loop == 0 && current_->is_damaged()) {
+            settings_.on_fault(part.path);
+        }
+    }
 
     std::vector<Track> parts_;
     ReadSettings settings_;
@@ -40,72 +97,10 @@ private:
     std::set<std::string> warned_;
 };
 
-Replay::Replay(std::vector<Track> parts, ReadSettings settings, std::uint64_t loops, const FeedPosition& from)
-    : parts_(std::move(parts)), settings_(std::move(settings)), loops_(loops), start_(from) {
-    open();
-}
-
-void Replay::open() {
-    current_.reset();
-    if (start_.part < parts_.size()) {
-        const Track& part = parts_[start_.part];
-        current_ = open_part(part, settings_, start_);
-        if (part.recording) {
-            // Now, since the run may stop before the part ends.
-            warn(part, part.recording->faults());
-        }
-    }
-}
-
-void Replay::warn(const Track& part, const std::vector<std::string>& warnings) {
-    for (const std::string& warning : warnings) {
-        if (start_.loop == 0 && warned_.insert(warning).second) {
-            log_line(LogLevel::warning, warning);
-        }
-    }
-    if (start_.loop == 0 && current_->is_damaged()) {
-        settings_.on_fault(part.path);
-    }
-}
-
-readout::Piece Replay::advance() {
-    warn(parts_[start_.part], current_->warnings());
-    if (start_.loop == 0 && settings_.counters != nullptr) {
-        current_->count_losses(*settings_.counters);
-    }
-    const bool found_data = start_.found_data != 0 || current_->found_data();
-    start_ = {.loop = start_.loop, .part = start_.part + 1, .found_data = found_data ? 1U : 0U};
-    if (start_.part == parts_.size() && found_data && start_.loop + 1 != loops_) {
-        start_ = {.loop = start_.loop + 1};
-    }
-    open();
-    return {.kind = readout::Piece::Kind::stream_end};
-}
-
-std::optional<readout::Piece> Replay::next() {
-    if (!current_) {
-        return {};
-    }
-    return current_->ended() ? advance() : current_->next();
-}
-
-bool Replay::pour(readout::Intake& intake) {
-    if (current_ && current_->ended()) {
-        deliver_piece(intake, advance());
-    }
-    return !current_ || current_->pour(intake);
-}
-
-FeedPosition Replay::position() const {
-    FeedPosition position = start_;
-    if (current_) {
-        position.inner = current_->position().inner;
-    }
-    return position;
-}
-
 /// The least that the driver asks for as BoardNeeds::room.
 constexpr ByteCount least_room = 64 * kib;
+/// A fast pace is kept in bursts this far apart, since waking for each frame would take a whole core.
+constexpr Duration shortest_sleep = 500us;
 
 /// What the board keeps in a DriverCursor.
 struct Progress {
@@ -122,19 +117,120 @@ static_assert(sizeof(Progress) <= sizeof(runtime::DriverCursor));
 class SimBoard final : public readout::Board {
 public:
     /// `feed` stands where `context.resume` says.
-    SimBoard(const readout::BoardContext& context, std::unique_ptr<Feed> feed, Pace pace, FaultPlan faults);
+    SimBoard(const readout::BoardContext& context, std::unique_ptr<Feed> feed, Pace pace, FaultPlan faults)
+        : intake_(context.intake),
+          trouble_(context.trouble),
+          feed_(std::move(feed)),
+          pours_(pace.kind == Pace::Kind::max && faults.empty()),
+          splitter_(*feed_, context.format, intake_.slot_size() - least_room,
+                    faults.empty() ? Splitter::Mode::keep : Splitter::Mode::frames,
+                    Progress::from(context.resume).splitter),
+          injector_(std::move(faults), context, Progress::from(context.resume).faults),
+          pacer_(pace) {
+        // A predecessor may have died while disconnected.
+        trouble_.set("");
+    }
 
-    Poll poll() override;
+    Poll poll() override {
+        deadline_ = never;
+        if (stopped_ || intake_.wanted() == 0) {
+            if (std::exchange(disconnected_, false)) {
+                trouble_.set("");
+            }
+            return Poll::ended;
+        }
+        if (!std::exchange(started_, true)) {
+            mark();
+        }
+        const Poll result = pours_ ? pour() : play();
+        mark();
+        injector_.publish();
+        return result;
+    }
+
     Instant deadline() const override { return deadline_; }
     void stop() override { stopped_ = true; }
-    void resume(Duration paused) override;
+    void resume(Duration paused) override {
+        if (due_ != Instant()) {
+            due_ += paused;
+            pacer_.delay(paused);
+        }
+    }
 
 private:
-    Poll pour();
-    Poll play();
+    Poll pour() {
+        if (feed_->ended()) {
+            return Poll::ended;
+        }
+        return feed_->pour(intake_) ? Poll::busy : Poll::full;
+    }
+
+    Poll play() {
+        const Instant time = now();
+        if (due_ == Instant()) {
+            // Nothing has been scheduled. The time spent on finding the first data is no lateness to make up
+            // for.
+            pacer_.start(time);
+        }
+        ByteCount bytes = 0;
+        for (std::size_t turn = 0;
+             turn < burst_pieces && bytes < burst_bytes && intake_.wanted() != 0 && !intake_.blocked();
+             ++turn) {
+            if (!pending_) {
+                if (splitter_.ended()) {
+                    injector_.finish();
+                    return Poll::ended;
+                }
+                fetch();
+                continue;
+            }
+            if (due_ > time) {
+                deadline_ = std::max(due_, time + shortest_sleep);
+                return Poll::idle;
+            }
+            if (const Injector::Pause pause = injector_.pause_before(*pending_); pause.time > 0ns) {
+                due_ = now() + pause.time;
+                pacer_.delay(pause.time);
+                disconnected_ = pause.disconnected;
+                trouble_.set(disconnected_ ? "disconnected by an injected fault" : "");
+                return Poll::busy;
+            }
+            if (std::exchange(disconnected_, false)) {
+                trouble_.set("");
+            }
+            injector_.deliver(*pending_);
+            bytes += pending_->piece.data.size();
+            pending_.reset();
+        }
+        return Poll::busy;
+    }
+
     /// Makes the splitter's next step the pending one, if it has one.
-    void fetch();
-    void mark();
+    void fetch() {
+        before_pending_ = splitter_.position();
+        pending_ = splitter_.next();
+        if (!pending_) {
+            return;
+        }
+        const readout::Piece& piece = pending_->piece;
+        if (piece.kind == readout::Piece::Kind::stream_end) {
+            // It takes no time, so the run ends with its last frame and not one period later.
+            pacer_.forget_arrivals();
+        } else {
+            due_ = pacer_.schedule(pending_->frames, piece.data.size(), piece.arrival);
+        }
+    }
+
+    void mark() {
+        // If the process dies while a frame is held, its successor starts at an earlier mark, and reads that
+        // frame again.
+        if (!injector_.holds_frame()) {
+            runtime::DriverCursor mark{};
+            store(mark.data(),
+                  Progress{pending_ ? before_pending_ : splitter_.position(), injector_.state()});
+            intake_.mark(mark);
+        }
+    }
 
     readout::Intake& intake_;
     SharedText& trouble_;
@@ -154,117 +250,6 @@ private:
     bool stopped_ = false;
     bool disconnected_ = false;
 };
-
-/// A fast pace is kept in bursts this far apart, since waking for each frame would take a whole core.
-constexpr Duration shortest_sleep = 500us;
-
-SimBoard::SimBoard(const readout::BoardContext& context, std::unique_ptr<Feed> feed, Pace pace,
-                   FaultPlan faults)
-    : intake_(context.intake),
-      trouble_(context.trouble),
-      feed_(std::move(feed)),
-      pours_(pace.kind == Pace::Kind::max && faults.empty()),
-      splitter_(*feed_, context.format, intake_.slot_size() - least_room,
-                faults.empty() ? Splitter::Mode::keep : Splitter::Mode::frames,
-                Progress::from(context.resume).splitter),
-      injector_(std::move(faults), context, Progress::from(context.resume).faults),
-      pacer_(pace) {
-    // A predecessor may have died while disconnected.
-    trouble_.set("");
-}
-
-readout::Board::Poll SimBoard::poll() {
-    deadline_ = never;
-    if (stopped_ || intake_.wanted() == 0) {
-        if (std::exchange(disconnected_, false)) {
-            trouble_.set("");
-        }
-        return Poll::ended;
-    }
-    if (!std::exchange(started_, true)) {
-        mark();
-    }
-    const Poll result = pours_ ? pour() : play();
-    mark();
-    injector_.publish();
-    return result;
-}
-
-void SimBoard::resume(Duration paused) {
-    if (due_ != Instant()) {
-        due_ += paused;
-        pacer_.delay(paused);
-    }
-}
-
-void SimBoard::mark() {
-    // Death while a frame is held: the successor starts at an earlier mark, and reads that frame again.
-    if (!injector_.holds_frame()) {
-        runtime::DriverCursor mark{};
-        store(mark.data(), Progress{pending_ ? before_pending_ : splitter_.position(), injector_.state()});
-        intake_.mark(mark);
-    }
-}
-
-readout::Board::Poll SimBoard::pour() {
-    if (feed_->ended()) {
-        return Poll::ended;
-    }
-    return feed_->pour(intake_) ? Poll::busy : Poll::full;
-}
-
-void SimBoard::fetch() {
-    before_pending_ = splitter_.position();
-    pending_ = splitter_.next();
-    if (!pending_) {
-        return;
-    }
-    const readout::Piece& piece = pending_->piece;
-    if (piece.kind == readout::Piece::Kind::stream_end) {
-        // It takes no time, so the run ends with its last frame and not one period later.
-        pacer_.forget_arrivals();
-    } else {
-        due_ = pacer_.schedule(pending_->frames, piece.data.size(), piece.arrival);
-    }
-}
-
-readout::Board::Poll SimBoard::play() {
-    const Instant time = now();
-    if (due_ == Instant()) {
-        // Nothing has been scheduled. The time spent on finding the first data is no lateness to make up for.
-        pacer_.start(time);
-    }
-    ByteCount bytes = 0;
-    for (std::size_t turn = 0;
-         turn < burst_pieces && bytes < burst_bytes && intake_.wanted() != 0 && !intake_.blocked(); ++turn) {
-        if (!pending_) {
-            if (splitter_.ended()) {
-                injector_.finish();
-                return Poll::ended;
-            }
-            fetch();
-            continue;
-        }
-        if (due_ > time) {
-            deadline_ = std::max(due_, time + shortest_sleep);
-            return Poll::idle;
-        }
-        if (const Injector::Pause pause = injector_.pause_before(*pending_); pause.time > 0ns) {
-            due_ = now() + pause.time;
-            pacer_.delay(pause.time);
-            disconnected_ = pause.disconnected;
-            trouble_.set(disconnected_ ? "disconnected by an injected fault" : "");
-            return Poll::busy;
-        }
-        if (std::exchange(disconnected_, false)) {
-            trouble_.set("");
-        }
-        injector_.deliver(*pending_);
-        bytes += pending_->piece.data.size();
-        pending_.reset();
-    }
-    return Poll::busy;
-}
 
 // No key of a section has a fallback, since that would make the section appear where the user left it out.
 Schema schema() {
@@ -395,6 +380,31 @@ std::unique_ptr<readout::Board> open(const readout::BoardContext& context) {
 }  // namespace weir::drivers::sim
 
 namespace weir::drivers {
+namespace {
+
+readout::HostUse host_use(const Value& options) {
+    readout::HostUse use;
+    if (options.has("generate")) {
+        const auto generated = sim::GeneratorSettings::parse(options["generate"]);
+        use.frames = generated.frames;
+        use.frame_size = generated.size;
+    }
+    const auto pace = sim::Pace::parse(options["rate"]);
+    (pace.kind == sim::Pace::Kind::frames ? use.frames_per_second : use.bytes_per_second) = pace.per_second;
+    return use;
+}
+
+const readout::DriverDescription& sim_description() {
+    static const readout::DriverDescription description{
+        .starting_keys = {{"generate", "{frames: 10000, size: 1 KiB, sources: 2}"}},
+        .starting_flag = {"--replay", "For sim: the capture, recording or raw stream to play", "PATH"},
+        .generated_format = "sim",
+        .host_use = host_use,
+    };
+    return description;
+}
+
+}  // namespace
 
 const readout::DriverType& sim_driver() {
     static const readout::DriverType type = {
@@ -407,6 +417,38 @@ const readout::DriverType& sim_driver() {
         .reads_between_runs = false,
         .description = &sim_description()};
     return type;
+}
+
+const readout::DriverType& replay_driver() {
+    return sim_driver();
+}
+
+void use_replay_driver(Value& device, ReplayInput input) {
+    const Value live = device["driver"].is_map() ? device["driver"] : Value();
+    if (device["format"].is_null() && live.has("generate")) {
+        device.set("format", sim_description().generated_format);
+    }
+    Value driver = Value::map();
+    driver.set_place(input.paths.place());
+    driver.set("type", sim_driver().name);
+    if (input.paths.items().empty()) {
+        driver.set("generate", Value::map()).set("frames", 0U);
+    } else {
+        if (!input.node.empty() && !live["node"].place().is_flag()) {
+            driver.set("node", input.node);
+        }
+        driver.set("replay", std::move(input.paths));
+        driver.set("udp_port", std::move(input.udp_port));
+        for (const Value::Entry& entry : live.entries()) {
+            // What `--set` gave is meant for the replay.
+            if (entry.value.place().is_flag() &&
+                (entry.key == "rate" || entry.key == "loops" || entry.key == "device" ||
+                 entry.key == "node" || entry.key == "faults")) {
+                driver.append(entry);
+            }
+        }
+    }
+    device.set("driver", std::move(driver));
 }
 
 }  // namespace weir::drivers

@@ -7,6 +7,5 @@ namespace weir::drivers {
 /// A board in software: it generates frames or replays files, at a pace and with faults. It needs nothing of
 /// a readout but the Intake.
 const readout::DriverType& sim_driver();
-const readout::DriverDescription& sim_description();
 
 }  // namespace weir::drivers

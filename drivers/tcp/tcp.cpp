@@ -1,5 +1,4 @@
-#include "drivers/tcp/tcp.h"
-
+#include <fmt/core.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
@@ -13,10 +12,15 @@
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/log.h"
+#include "core/shell.h"
+#include "drivers/host/host.h"
 #include "readout/board.h"
 #include "readout/read_log.h"
 
 namespace weir::drivers {
+
+/// The port of a `connect` that names none.
+constexpr std::uint16_t sitcp_port = 24;
 
 /// Reads a TCP stream straight into the pool, so that a death at any point loses no byte of it.
 ///
@@ -38,11 +42,28 @@ public:
         : intake_(intake), log_(log), state_(state) {}
 
     /// Delivers what a predecessor had read and not committed. Call it once, before all else.
-    void recover();
+    void recover() {
+        const readout::ReadLog::Read last = log_.last();
+        const std::uint64_t length = state_.messages[log_.reads() % 2].msg_len;
+        const std::uint64_t committed = intake_.progress().committed;
+        if (committed < last.unit + length) {
+            const std::uint64_t size = last.unit + length - committed;
+            const WallTime arrival = state_.arrival != 0 ? state_.arrival : wall_time();
+            intake_.deliver(
+                std::array{readout::Piece{log_.earlier(last.offset + length - size, size), arrival}});
+        }
+    }
 
     /// Notes bytes that an earlier run has read as if they were this run's first read. recover() is for a
     /// predecessor's pool, so the caller delivers the copy that is returned.
-    ByteView adopt(ByteView bytes);
+    ByteView adopt(ByteView bytes) {
+        // The bytes came from one slot, and the first room of a run is a whole slot.
+        const ByteSpan room = intake_.room(least_read);
+        copy_bytes(bytes, room.data());
+        begin(room).msg_len = static_cast<unsigned>(bytes.size());
+        end_ = room.data() + bytes.size();
+        return room.first(bytes.size());
+    }
 
     struct Read {
         enum class Result { data, nothing, full, closed, failed };
@@ -52,14 +73,52 @@ public:
     };
 
     /// Delivers up to `most` bytes.
-    Read read(int socket, std::size_t most);
+    Read read(int socket, std::size_t most) {
+        ByteSpan room = intake_.room(least_read);
+        if (!room.empty() && room.data() != end_) {
+            // Only an unfinished frame moves along to a new slot, so all that came before it must be
+            // committed.
+            if (const readout::Intake::Progress progress = intake_.progress();
+                progress.committed != progress.delivered) {
+                intake_.publish();
+                room = intake_.room(least_read);
+            }
+            end_ = room.data();
+        }
+        if (room.empty()) {
+            return {Read::Result::full};
+        }
+        iovec buffer{room.data(), std::min(room.size(), most)};
+        mmsghdr& message = begin(room);
+        message.msg_hdr = {.msg_iov = &buffer, .msg_iovlen = 1};
+        // Unlike recv, this call stores the length itself, before the process can die.
+        if (::recvmmsg(socket, &message, 1, MSG_DONTWAIT, nullptr) < 0) {
+            return {errno == EAGAIN || errno == EINTR ? Read::Result::nothing : Read::Result::failed, 0,
+                    errno};
+        }
+        if (message.msg_len == 0) {
+            return {Read::Result::closed};
+        }
+        state_.arrival = wall_time();
+        end_ = room.data() + message.msg_len;
+        intake_.deliver(std::array{readout::Piece{room.first(message.msg_len), state_.arrival}});
+        return {Read::Result::data, message.msg_len};
+    }
 
     /// Commits the break that was just delivered, after which no read is of use to a successor.
-    void commit_break();
+    void commit_break() {
+        intake_.publish();
+        begin({});
+    }
 
 private:
     /// Notes the next read, and returns its message.
-    mmsghdr& begin(ByteView room);
+    mmsghdr& begin(ByteView room) {
+        mmsghdr& message = state_.messages[(log_.reads() + 1) % 2];
+        message = {};
+        log_.begin(intake_, room);
+        return message;
+    }
 
     readout::Intake& intake_;
     readout::ReadLog& log_;
@@ -67,68 +126,6 @@ private:
     /// Where the last read ends.
     const std::byte* end_ = nullptr;
 };
-
-void StreamReader::recover() {
-    const readout::ReadLog::Read last = log_.last();
-    const std::uint64_t length = state_.messages[log_.reads() % 2].msg_len;
-    const std::uint64_t committed = intake_.progress().committed;
-    if (committed < last.unit + length) {
-        const std::uint64_t size = last.unit + length - committed;
-        const WallTime arrival = state_.arrival != 0 ? state_.arrival : wall_time();
-        intake_.deliver(std::array{readout::Piece{log_.earlier(last.offset + length - size, size), arrival}});
-    }
-}
-
-ByteView StreamReader::adopt(ByteView bytes) {
-    // The bytes came from one slot, and the first room of a run is a whole slot.
-    const ByteSpan room = intake_.room(least_read);
-    copy_bytes(bytes, room.data());
-    begin(room).msg_len = static_cast<unsigned>(bytes.size());
-    end_ = room.data() + bytes.size();
-    return room.first(bytes.size());
-}
-
-mmsghdr& StreamReader::begin(ByteView room) {
-    mmsghdr& message = state_.messages[(log_.reads() + 1) % 2];
-    message = {};
-    log_.begin(intake_, room);
-    return message;
-}
-
-StreamReader::Read StreamReader::read(int socket, std::size_t most) {
-    ByteSpan room = intake_.room(least_read);
-    if (!room.empty() && room.data() != end_) {
-        // Only an unfinished frame moves along to a new slot, so all that came before it must be committed.
-        if (const readout::Intake::Progress progress = intake_.progress();
-            progress.committed != progress.delivered) {
-            intake_.publish();
-            room = intake_.room(least_read);
-        }
-        end_ = room.data();
-    }
-    if (room.empty()) {
-        return {Read::Result::full};
-    }
-    iovec buffer{room.data(), std::min(room.size(), most)};
-    mmsghdr& message = begin(room);
-    message.msg_hdr = {.msg_iov = &buffer, .msg_iovlen = 1};
-    // Unlike recv, this call stores the length itself, before the process can die.
-    if (::recvmmsg(socket, &message, 1, MSG_DONTWAIT, nullptr) < 0) {
-        return {errno == EAGAIN || errno == EINTR ? Read::Result::nothing : Read::Result::failed, 0, errno};
-    }
-    if (message.msg_len == 0) {
-        return {Read::Result::closed};
-    }
-    state_.arrival = wall_time();
-    end_ = room.data() + message.msg_len;
-    intake_.deliver(std::array{readout::Piece{room.first(message.msg_len), state_.arrival}});
-    return {Read::Result::data, message.msg_len};
-}
-
-void StreamReader::commit_break() {
-    intake_.publish();
-    begin({});
-}
 
 namespace {
 
@@ -411,6 +408,38 @@ readout::BoardNeeds needs(const Value& options, const std::string& /*device*/) {
             .gives_stream = true,
             .ends_transfers = false,
             .room = StreamReader::least_read};
+}
+
+/// Many boards take a single connection, so none is made. Connecting a UDP socket sends nothing.
+Finding route_finding(const CheckedReadout& board) {
+    const Endpoint peer = parse_endpoint(board.options["connect"], sitcp_port);
+    try {
+        const SocketAddress address = resolve(peer);
+        const Fd socket(::socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+        if (::connect(socket.get(), address.get(), address.size) != 0) {
+            const std::string cause = errno_text();
+            return {Level::problem,
+                    "route",
+                    board.device,
+                    fmt::format("cannot reach {}: {}", peer.host, cause),
+                    "",
+                    "ip route"};
+        }
+    } catch (const Error& error) {
+        return {Level::problem, "route", board.device,
+                error.what(),   "",      "getent hosts " + shell_word(peer.host)};
+    }
+    return {Level::ok, "route", board.device,
+            fmt::format("a route leads to {}, which was not contacted", peer.host)};
+}
+
+const readout::DriverDescription& tcp_description() {
+    static const readout::DriverDescription description{
+        .starting_keys = {{"connect", "192.168.10.16:24"}},
+        .check_network = [](const CheckedReadout& board,
+                            Findings& findings) { findings.push_back(route_finding(board)); },
+    };
+    return description;
 }
 
 }  // namespace

@@ -5,6 +5,5 @@
 namespace weir::drivers {
 
 const readout::DriverType& udp_driver();
-const readout::DriverDescription& udp_description();
 
 }  // namespace weir::drivers

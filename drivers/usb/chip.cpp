@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "drivers/usb/selection.h"
+#include "drivers/usb/usb.h"
 
 // FTDI does not publish this protocol. The order of commands is the one that LimeSuite uses.
 

@@ -7,7 +7,7 @@
 #include "core/options/units.h"
 #include "core/text.h"
 #include "drivers/host/host.h"
-#include "drivers/usb/selection.h"
+#include "drivers/usb/usb.h"
 
 namespace weir::drivers {
 namespace {

@@ -1,5 +1,3 @@
-#include "drivers/usb/selection.h"
-
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
@@ -11,6 +9,7 @@
 #include "core/fd.h"
 #include "core/text.h"
 #include "drivers/host/host.h"
+#include "drivers/usb/usb.h"
 
 // Devices are found in sysfs. libusb's own list learns of a replug only from udevd, which a container lacks,
 // and gives a serial number only to those who may open the device.

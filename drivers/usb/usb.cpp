@@ -6,7 +6,6 @@
 #include "core/log.h"
 #include "core/options/units.h"
 #include "drivers/usb/chip.h"
-#include "drivers/usb/selection.h"
 #include "drivers/usb/transfer_queue.h"
 
 namespace weir::drivers {

@@ -10,7 +10,7 @@
 #include "core/options/options.h"
 #include "core/text.h"
 #include "devices/device_types.h"
-#include "drivers/registers/register_board.h"
+#include "drivers/registers/registers.h"
 #include "format/format.h"
 #include "format/presets.h"
 #include "node/config/expansion.h"

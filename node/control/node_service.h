@@ -2,7 +2,6 @@
 
 #include "monitoring/status.h"
 #include "node/control/control_socket.h"
-#include "node/control/remote_control.h"
 #include "node/control/run_control.h"
 #include "node/supervisor/signals.h"
 

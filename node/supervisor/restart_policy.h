@@ -39,8 +39,7 @@ public:
         /// It crashed, hung or gave up.
         own,
         /// A SIGKILL from outside says little of the device, and costs a tenth as much. It is not free, since
-        /// the
-        /// kernel sends it too, when memory runs out.
+        /// the kernel sends it too, when memory runs out.
         killed
     };
 
