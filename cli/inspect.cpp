@@ -15,7 +15,6 @@
 #include "recording/capture/file_census.h"
 #include "recording/census.h"
 #include "recording/paths.h"
-#include "recording/quality.h"
 
 namespace weir::cli {
 namespace {

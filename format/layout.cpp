@@ -8,7 +8,6 @@
 
 #include "core/options/options.h"
 #include "core/source_counts.h"
-#include "format/contents.h"
 #include "format/presets.h"
 #include "format/section.h"
 
@@ -112,6 +111,48 @@ double read_tick_rate(Section& section) {
     return rate;
 }
 
+// The keys `image` and `slice` say what a stage has put inside a frame.
+
+void read_image(Section& description, ByteOrder order, ByteCount longest) {
+    Section image = description.section("image");
+    const ByteCount offset = image.size("offset", 0, longest);
+    const Dtype dtype = read_dtype(image.required("dtype"), order);
+    if (image.has("shape")) {
+        if (offset + array_size(image["shape"], dtype) > longest) {
+            image.fail("shape", fmt::format("does not fit a frame of at most {} bytes", longest));
+        }
+        Value shape;
+        for (const Value& extent : image["shape"].items()) {
+            shape.push(extent.as_count());
+        }
+        image.put("shape", shape);
+    }
+    image.put("dtype", dtype.text);
+    const ByteCount mask_offset = image.size("mask_offset", 0, offset);
+    const std::uint64_t parts = image.count("parts", 1, 8 * (offset - mask_offset));
+    if (image.has("sizes_offset") && image.size("sizes_offset", 0, offset) + 4 * parts > offset) {
+        image.fail("sizes_offset", "leaves no room for 4 bytes a part before 'offset'");
+    }
+    description.put("image", image.canonical());
+}
+
+void read_slice(Section& description) {
+    const Value& given = description["slice"];
+    if (!given.is_map()) {
+        description.fail("slice", "must be a map, such as {readouts: [{name: board, format: sim}]}");
+    }
+    Section slice = description.section("slice");
+    Value readouts = Value::list();
+    for (const Value& item : slice.required("readouts").items()) {
+        Section readout = slice.item("readouts", item);
+        readout.put("name", readout.required("name").as_text());
+        readout.put("format", Format::parse(readout.required("format")).description());
+        readouts.push(readout.canonical());
+    }
+    slice.put("readouts", readouts);
+    description.put("slice", slice.canonical());
+}
+
 /// Reads the keys of one description, in the order of its canonical form.
 class Compiler {
 public:
@@ -129,7 +170,12 @@ public:
         read_sequence();
         read_time();
         read_names("fields");
-        read_contents(top_, order_, layout_.longest);
+        if (top_.has("image")) {
+            read_image(top_, order_, layout_.longest);
+        }
+        if (top_.has("slice")) {
+            read_slice(top_);
+        }
         layout_.description = top_.canonical();
         return std::move(layout_);
     }

@@ -1,4 +1,4 @@
-#include "format/sequel.h"
+#include "format/counter_judge.h"
 
 namespace weir::format {
 namespace {

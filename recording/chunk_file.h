@@ -2,12 +2,49 @@
 
 #include <functional>
 #include <map>
+#include <set>
+#include <string>
+#include <vector>
 
 #include "core/fd.h"
 #include "recording/layout.h"
-#include "recording/reader.h"
 
 namespace weir::recording {
+
+struct RecordedFile {
+    std::string path;
+    ByteCount size = 0;
+    /// From the header; empty and 0 where that is damaged.
+    std::string node;
+    std::string device;
+    std::uint64_t run = 0;
+    /// Its place among the files that one recorder wrote in the run, from 0.
+    std::uint32_t part = 0;
+    /// Whether the file has its end mark.
+    bool complete = false;
+    /// What the operator gave the run.
+    std::string comment;
+    std::vector<std::string> tags;
+
+    /// Whether the file was found by listing a directory, instead of being named directly.
+    bool listed = false;
+    /// The same in all of one recorder's files in one run.
+    std::uint32_t tag = 0;
+    /// Nothing if the header does not say, as in a dead-letter file or an older one.
+    std::optional<SeriesPlace> series;
+    /// Its end mark says that the recorder wrote no later file in the run.
+    bool is_last = false;
+    /// The ids of the assessments that it holds.
+    std::set<std::uint64_t> assessments;
+};
+
+/// A part of a file that the reader had to skip.
+struct Damage {
+    std::string path;
+    ByteCount offset = 0;
+    ByteCount size = 0;
+    std::string cause;
+};
 
 /// What is known of one file of a recording. It holds no descriptor, as a run may have thousands of files.
 struct FileState {
@@ -59,6 +96,25 @@ private:
     Bytes compressed_;
     Bytes window_;
     ByteCount window_offset_ = 0;
+};
+
+/// Keeps open the one file of a recording that a cursor is reading.
+class CurrentFile {
+public:
+    explicit CurrentFile(std::span<FileState> states) : states_(states) {}
+
+    ChunkFile& open(std::size_t index) {
+        if (!file_ || index_ != index) {
+            file_.emplace(states_[index]);
+            index_ = index;
+        }
+        return *file_;
+    }
+
+private:
+    std::span<FileState> states_;
+    std::optional<ChunkFile> file_;
+    std::size_t index_ = 0;
 };
 
 }  // namespace weir::recording

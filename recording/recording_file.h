@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "core/fd.h"
 #include "recording/chunk_buffer.h"
-#include "recording/footer.h"
+#include "recording/layout.h"
 
 namespace weir::recording {
 
@@ -58,10 +58,6 @@ public:
     /// How many bytes of the queue's next chunks fit, if the finished file may have `limit` bytes. It stops
     /// after the chunk that reaches `most` bytes. `is_new` says that the file has had no write yet.
     std::size_t fitting(const ChunkQueue& queue, std::size_t most, ByteCount limit, bool is_new) const;
-    /// Writes that many bytes of the queue, and leaves them in it.
-    Written write_from(const ChunkQueue& queue, std::size_t size) {
-        return write_chunks(queue.unwritten().first(size));
-    }
     /// Appends whole chunks, and returns once all buffered bytes are written.
     Written write_chunks(ByteView chunks);
 
@@ -95,5 +91,10 @@ private:
     AlignedBytes staging_;
     std::size_t staged_ = 0;
 };
+
+/// Writes frames and notes as one complete recording, and returns once it is on the disk. It blocks and holds
+/// a copy of all the frames, so it is for small files. Throws Error, also when `path` exists.
+void write_recording(const std::string& path, const RecordingOrigin& origin,
+                     std::span<const transport::Batch> batches);
 
 }  // namespace weir::recording

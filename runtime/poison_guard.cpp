@@ -6,7 +6,7 @@
 
 #include "core/log.h"
 #include "recording/paths.h"
-#include "recording/writer.h"
+#include "recording/recording_file.h"
 
 namespace weir::runtime {
 namespace {

@@ -6,7 +6,6 @@
 #include <map>
 #include <memory>
 
-#include "cli/export/as_sent.h"
 #include "cli/export/output_file.h"
 #include "cli/flags.h"
 #include "core/error.h"
@@ -14,12 +13,10 @@
 #include "core/module.h"
 #include "core/options/options.h"
 #include "core/options/units.h"
-#include "recording/capture/pcap_headers.h"
 #include "recording/census.h"
 #include "recording/hdf5/hdf5_export.h"
 #include "recording/paths.h"
-#include "recording/quality.h"
-#include "recording/sender_cursor.h"
+#include "recording/sent_cursor.h"
 
 namespace weir::cli {
 namespace {
@@ -211,14 +208,14 @@ std::uint64_t write_frames(const recording::Recording& recording, const Selectio
             if (!selection.wants(frame)) {
                 continue;
             }
-            if (port && frame.bytes.size() > recording::longest_udp_payload) {
+            if (port && frame.bytes.size() > longest_udp_payload) {
                 throw Error(fmt::format(
                     "frame {} of '{}' has {} bytes, and a UDP datagram holds at most {}; use --to raw",
                     frame.number, recording.streams()[selection.stream()].name(),
-                    count_text(frame.bytes.size()), count_text(recording::longest_udp_payload)));
+                    count_text(frame.bytes.size()), count_text(longest_udp_payload)));
             }
             if (port) {
-                output.write(recording::pcap_datagram_header(frame.bytes.size(), *port, frame.arrival));
+                output.write(pcap_datagram_header(frame.bytes.size(), *port, frame.arrival));
             }
             output.write(frame.bytes);
             ++count;
@@ -227,8 +224,87 @@ std::uint64_t write_frames(const recording::Recording& recording, const Selectio
     return count;
 }
 
-/// With `lacks`, it writes all that the boards sent, and adds a line for each stream of which that is not all
-/// there.
+/// Whether a stream's frames are not those that a board sent.
+bool is_made_by_stage(const recording::RecordedStream& stream) {
+    return !stream.info.stage.empty() || recording::is_derived(stream);
+}
+
+using Kind = recording::SentCursor::Kind;
+
+/// What was found of a stream, to compare with its readout's totals.
+struct Found {
+    std::uint64_t frames = 0;
+    std::uint64_t malformed = 0;
+    ByteCount stray_bytes = 0;
+    std::uint64_t holes = 0;
+};
+
+std::string lack_of(const recording::Recording& recording, const recording::RecordedStream& stream,
+                    const Found& found) {
+    const auto has_made_frames = [&stream](const recording::RecordedStream& other) {
+        return is_made_by_stage(other) && other.longest != 0 && other.run == stream.run;
+    };
+    if (!stream.account && found.frames == 0 && std::ranges::any_of(recording.streams(), has_made_frames)) {
+        return "its frames were recorded only as what a stage made of them";
+    }
+    const bool from_start = std::ranges::any_of(
+        stream.files, [&](std::size_t file) { return recording.files()[file].part == 0; });
+    const bool whole_run = from_start && stream.account && stream.account->totals.ended != 0;
+    const format::StreamTotals totals = whole_run ? stream.account->own_totals() : format::StreamTotals();
+    if (totals.pool_full != 0) {
+        return fmt::format("the readout dropped {} frames or datagrams as its pool was full",
+                           count_text(totals.pool_full));
+    }
+    if (totals.frames > found.frames) {
+        return fmt::format("{} frames are not in these files", count_text(totals.frames - found.frames));
+    }
+    if (totals.malformed > found.malformed || totals.skipped_bytes > found.stray_bytes) {
+        return "bytes that fit no frame are not in these files";
+    }
+    return found.holes != 0 ? fmt::format("these files lack data in {} places", count_text(found.holes)) : "";
+}
+
+/// Writes what the board of one stream sent, and returns the number of pieces. If some of it is absent, it
+/// adds the reason to `lacks`. Throws Error if a pcap is wanted of a byte stream.
+std::uint64_t write_as_sent(const recording::Recording& recording, std::size_t stream,
+                            std::optional<std::uint16_t> pcap_port, OutputFile& output,
+                            std::vector<std::string>& lacks) {
+    const recording::RecordedStream& recorded = recording.streams()[stream];
+    std::uint64_t written = 0;
+    Found found;
+    recording::SentCursor cursor(recording, stream, {});
+    for (auto pieces = cursor.next(); !pieces.empty(); pieces = cursor.next()) {
+        for (const recording::SentCursor::Sent& sent : pieces) {
+            const bool is_malformed = sent.kind == Kind::malformed || sent.kind == Kind::cut_datagram;
+            found.malformed += is_malformed ? 1 : 0;
+            found.stray_bytes +=
+                sent.kind == Kind::skipped || sent.kind == Kind::too_large ? sent.bytes.size() : 0;
+            // A later file of a run starts with a hole, and is whole all the same.
+            found.holes += sent.kind == Kind::hole && written != 0 ? 1 : 0;
+            if (sent.bytes.empty() && !is_malformed) {
+                continue;
+            }
+            if (pcap_port &&
+                ((sent.kind != Kind::datagram && !is_malformed) || sent.bytes.size() > longest_udp_payload)) {
+                throw Error(
+                    fmt::format("'{}' did not send UDP datagrams; use --to raw", recorded.info.device));
+            }
+            if (pcap_port) {
+                output.write(pcap_datagram_header(sent.bytes.size(), *pcap_port, sent.arrival, sent.sender));
+            }
+            output.write(sent.bytes);
+            ++written;
+        }
+    }
+    found.frames = cursor.frames();
+    if (const std::string lack = lack_of(recording, recorded, found); !lack.empty()) {
+        lacks.push_back(fmt::format("this is not all that '{}' sent: {}", recorded.info.device, lack));
+    }
+    return written;
+}
+
+/// Writes a raw file or a pcap. If `lacks` is not null, it writes all that the boards sent, as
+/// write_as_sent() does.
 std::uint64_t write_plain(const recording::Recording& recording, const std::vector<Selection>& selections,
                           std::optional<std::uint16_t> pcap_port, const std::string& path,
                           std::vector<std::string>* lacks) {
@@ -238,21 +314,14 @@ std::uint64_t write_plain(const recording::Recording& recording, const std::vect
     }
     OutputFile output(path);
     if (pcap_port) {
-        output.write(recording::pcap_file_header());
+        output.write(pcap_file_header());
     }
     std::uint64_t frames = 0;
     for (const Selection& selection : selections) {
         const Maker maker = maker_of(recording.streams()[selection.stream()]);
         const auto port = pcap_port ? std::optional(ports[maker]) : std::nullopt;
-        if (lacks == nullptr) {
-            frames += write_frames(recording, selection, port, output);
-            continue;
-        }
-        const AsSent written = write_as_sent(recording, selection.stream(), port, output);
-        frames += written.pieces;
-        if (!written.lack.empty()) {
-            lacks->push_back(written.lack);
-        }
+        frames += lacks == nullptr ? write_frames(recording, selection, port, output)
+                                   : write_as_sent(recording, selection.stream(), port, output, *lacks);
     }
     output.close();
     // A chunk whose head is damaged may lie outside the stretches that the cursors have walked.
@@ -328,10 +397,10 @@ int export_frames(const Arguments& arguments) {
     recording::Recording recording(arguments.all("PATH"));
     recording.choose_nodes(arguments.all("--node"));
     std::vector<Selection> selections = select(recording, arguments);
-    const auto is_no_boards = [&](const Selection& selection) {
+    const auto is_from_stage = [&](const Selection& selection) {
         return is_made_by_stage(recording.streams()[selection.stream()]);
     };
-    if (as_sent && std::erase_if(selections, is_no_boards) != 0 && selections.empty()) {
+    if (as_sent && std::erase_if(selections, is_from_stage) != 0 && selections.empty()) {
         throw UsageError("--as-sent: these are frames that a stage has made, and not those of a board");
     }
     const std::string path = output_path(arguments, kind);

@@ -5,38 +5,10 @@
 
 #include <algorithm>
 
-#include "core/error.h"
 #include "core/options/units.h"
-#include "recording/capture/input_file.h"
 
 namespace weir::recording {
 namespace {
-
-enum class Container { none, pcap, pcapng };
-
-/// Leaves `input` at its start.
-Container container_of(InputFile& input) {
-    std::array<std::byte, 12> start{};
-    input.read(start);
-    input.seek(0);
-    const auto has = [&](std::size_t offset, std::uint32_t magic) {
-        const auto word = load<std::uint32_t>(&start[offset]);
-        return word == magic || word == __builtin_bswap32(magic);
-    };
-    // Microseconds, nanoseconds, and the longer packet headers of some old Linux systems.
-    if (has(0, 0xa1b2c3d4) || has(0, 0xa1b23c4d) || has(0, 0xa1b2cd34)) {
-        return Container::pcap;
-    }
-    return has(0, 0x0a0d0d0a) && has(8, 0x1a2b3c4d) ? Container::pcapng : Container::none;
-}
-
-std::unique_ptr<PacketFile> open_packets(std::unique_ptr<InputFile> input, const std::string& path) {
-    const Container container = container_of(*input);
-    if (container == Container::none) {
-        throw Error(path + " is no pcap or pcapng capture");
-    }
-    return container == Container::pcap ? open_pcap(std::move(input)) : open_pcapng(std::move(input));
-}
 
 std::optional<format::LinkLayer> link_layer(int type) {
     constexpr int linktype_raw = 101;
@@ -66,15 +38,6 @@ std::string counted(std::uint64_t count, std::string_view noun) {
 
 }  // namespace
 
-bool is_capture(const std::string& path) {
-    InputFile input(path);
-    return container_of(input) != Container::none;
-}
-
-std::unique_ptr<PacketFile> open_capture(const std::string& path) {
-    return open_packets(std::make_unique<InputFile>(path), path);
-}
-
 std::string ports_text(const PortCounts& ports) {
     constexpr std::size_t most = 12;
     std::vector<std::pair<std::uint16_t, std::uint64_t>> sorted(ports.begin(), ports.end());
@@ -89,14 +52,7 @@ std::string ports_text(const PortCounts& ports) {
 }
 
 CaptureReader::CaptureReader(const std::string& path, std::optional<std::uint16_t> udp_port)
-    : path_(path), udp_port_(udp_port) {
-    auto input = std::make_unique<InputFile>(path);
-    gzipped_ = input->gzipped();
-    file_ = open_packets(std::move(input), path);
-    position_.file = file_->position();
-}
-
-CaptureReader::~CaptureReader() = default;
+    : path_(path), udp_port_(udp_port), file_(open_capture(path)), position_{.file = file_->position()} {}
 
 std::optional<format::UdpDatagram> CaptureReader::next() {
     while (!ended_) {
@@ -139,7 +95,7 @@ std::optional<format::UdpDatagram> CaptureReader::step() {
         --repeating_;
         return {};
     }
-    if (decoder_.fragments().waiting() == 0 && !decoder_.has_next() && !file_ended_) {
+    if (decoder_.waiting() == 0 && !decoder_.has_next() && !file_ended_) {
         position_ = {.file = file_->position()};
     } else {
         ++position_.packets;
@@ -152,7 +108,7 @@ std::optional<format::UdpDatagram> CaptureReader::step() {
     if (udp_port_ && datagram->port != *udp_port_) {
         return {};
     }
-    unfinished_ = lost_in_fragments() + decoder_.fragments().waiting();
+    unfinished_ = lost_in_fragments() + decoder_.waiting();
     began_unfinished_ |= from_start_ && given_ == 0 && unfinished_ != 0;
     ++given_;
     cut_ += datagram->cut ? 1 : 0;
@@ -163,8 +119,8 @@ void CaptureReader::seek(const Position& position) {
     from_start_ = position.file.offset == position_.file.offset && position.packets == 0;
     position_ = position;
     repeating_ = position.packets;
-    passing_ = gzipped_;
-    if (!gzipped_) {
+    passing_ = file_->gzipped();
+    if (!passing_) {
         file_->seek(position.file);
     }
 }
@@ -198,7 +154,7 @@ std::vector<std::string> CaptureReader::warnings(bool matched) const {
         warn(fmt::format("{} had fewer bytes than the UDP header states. {}", counted(cut_, "datagram"),
                          ports_text(ports_)));
     }
-    if (const std::uint64_t lost = decoder_.fragments().abandoned(); lost != 0) {
+    if (const std::uint64_t lost = decoder_.abandoned(); lost != 0) {
         warn(fmt::format(
             "left out {} with IP fragments missing. A capture filter on the port keeps only first "
             "fragments: filter on the host instead",

@@ -11,13 +11,6 @@
 
 namespace weir::recording {
 
-/// Whether the file is a pcap or pcapng capture, gzipped or not, whatever its name. Throws Error when it
-/// cannot be read.
-bool is_capture(const std::string& path);
-
-/// Opens a capture. Throws Error if the file cannot be read or is not a capture.
-std::unique_ptr<PacketFile> open_capture(const std::string& path);
-
 /// How many datagrams went to each UDP port.
 using PortCounts = std::map<std::uint16_t, std::uint64_t>;
 
@@ -41,7 +34,6 @@ public:
     /// With `udp_port`, it returns only datagrams sent to that port. Throws Error if the file cannot be read
     /// or is not a capture.
     explicit CaptureReader(const std::string& path, std::optional<std::uint16_t> udp_port = {});
-    ~CaptureReader();
 
     /// The next datagram, or nothing at the end. Its payload is valid until the next call. A file that is cut
     /// or damaged ends there, with a warning.
@@ -55,7 +47,7 @@ public:
     bool is_cut() const { return file_->is_only_cut(); }
     bool is_damaged() const { return !file_->flaw().empty() && !is_cut(); }
     /// The datagrams lost to missing or wrong IP fragments.
-    std::uint64_t lost_in_fragments() const { return decoder_.fragments().abandoned(); }
+    std::uint64_t lost_in_fragments() const { return decoder_.abandoned(); }
     /// Once it has ended: whether such a loss came before the first whole datagram or after the last.
     bool lost_at_an_end() const {
         return (began_unfinished_ && lost_in_fragments() != 0) || lost_in_fragments() > unfinished_;
@@ -87,7 +79,6 @@ private:
     bool file_ended_ = false;
     bool ended_ = false;
 
-    bool gzipped_ = false;
     /// After seek(), the reader first skips to `position_.file`, and then repeats `repeating_` steps.
     bool passing_ = false;
     std::uint64_t repeating_ = 0;

@@ -6,10 +6,9 @@
 
 #include "core/bytes.h"
 #include "core/clock.h"
+#include "recording/capture/input_file.h"
 
 namespace weir::recording {
-
-class InputFile;
 
 /// The packets of a pcap or pcapng file.
 class PacketFile {
@@ -43,14 +42,21 @@ public:
     const std::string& flaw() const { return flaw_; }
     /// Whether the only flaw is that it ends inside a packet, as when the capturing program was killed.
     bool is_only_cut() const { return only_cut_; }
+    bool gzipped() const { return input_->gzipped(); }
 
 protected:
+    explicit PacketFile(std::unique_ptr<InputFile> input) : input_(std::move(input)) {}
+
+    std::unique_ptr<InputFile> input_;
     std::string flaw_;
     bool only_cut_ = false;
 };
 
-/// `input` must be positioned at its start.
-std::unique_ptr<PacketFile> open_pcap(std::unique_ptr<InputFile> input);
-std::unique_ptr<PacketFile> open_pcapng(std::unique_ptr<InputFile> input);
+/// Whether the file is a pcap or pcapng capture, gzipped or not, whatever its name. Throws Error when it
+/// cannot be read.
+bool is_capture(const std::string& path);
+
+/// Opens a capture. Throws Error if the file cannot be read or is not a capture.
+std::unique_ptr<PacketFile> open_capture(const std::string& path);
 
 }  // namespace weir::recording

@@ -11,7 +11,7 @@
 #include "core/options/yaml.h"
 #include "core/shared_memory.h"
 #include "devices/device_types.h"
-#include "recording/footer.h"
+#include "recording/layout.h"
 #include "recording/paths.h"
 #include "runtime/sink_loop.h"
 #include "support/numbered_frames.h"

@@ -9,7 +9,7 @@
 #include "core/checksums.h"
 #include "drivers/sim/generator.h"
 #include "drivers/sim/pacer.h"
-#include "recording/writer.h"
+#include "recording/recording_file.h"
 #include "support/fake_intake.h"
 #include "support/packets.h"
 #include "support/temp_dir.h"

@@ -46,7 +46,7 @@ Decoded decode(const Strings& packets, Duration apart = 1us) {
     }
     decoder.finish();
     drain(decoder.next());
-    result.lost = decoder.fragments().abandoned();
+    result.lost = decoder.abandoned();
     return result;
 }
 
@@ -198,7 +198,7 @@ TEST(Reassembly, ADoubtfulDatagramGoesOutWhenNothingFollows) {
     UdpDecoder decoder;
     EXPECT_FALSE(decoder.decode(LinkLayer::ip, text_bytes(parts[1]), 0));
     EXPECT_FALSE(decoder.decode(LinkLayer::ip, text_bytes(parts[0]), 1));
-    decoder.expire(2 * Reassembler::doubt_time.count());
+    decoder.expire(2 * UdpDecoder::doubt_time.count());
     const std::optional<UdpDatagram> datagram = decoder.next();
     EXPECT_EQ(datagram ? bytes_text(datagram->payload) : "", noise(100, 1));
 }

@@ -47,7 +47,10 @@ void run_capture(std::string_view input) {
 /// The blocks alone, which is many times faster than with a CaptureReader and its room for fragments.
 void run_pcapng(std::string_view input) {
     const MemoryFile file(input);
-    const auto packets = open_pcapng(std::make_unique<InputFile>(file.path()));
+    if (!input.starts_with("\n\r\r\n") || !is_capture(file.path())) {
+        return;
+    }
+    const auto packets = open_capture(file.path());
     for (std::uint64_t before = 0; const auto packet = packets->next();) {
         const std::uint64_t after = packets->position().offset;
         require(after > before && packet->data.size() < after - before, "a packet lies in its block");
@@ -97,13 +100,13 @@ void run_packets(std::string_view bytes) {
                     "a datagram fits an IP packet");
             touch(datagram->payload);
         }
-        require(decoder.fragments().waiting() <= Reassembler::capacity, "fragments wait in fixed memory");
+        require(decoder.waiting() <= UdpDecoder::capacity, "fragments wait in fixed memory");
     }
-    decoder.expire(now + 2 * Reassembler::timeout.count());
+    decoder.expire(now + 2 * UdpDecoder::timeout.count());
     while (const auto datagram = decoder.next()) {
         touch(datagram->payload);
     }
-    require(decoder.fragments().waiting() == 0, "no fragment waits for ever");
+    require(decoder.waiting() == 0, "no fragment waits for ever");
 }
 
 Seeds packet_seeds() {

@@ -5,8 +5,7 @@
 #include "recording/census.h"
 #include "recording/chunk_buffer.h"
 #include "recording/codec.h"
-#include "recording/footer.h"
-#include "recording/quality.h"
+#include "recording/layout.h"
 #include "recording/sent_cursor.h"
 #include "target.h"
 

@@ -173,13 +173,13 @@ TEST_F(Capture, ItTellsOfALostFragmentThatNoCounterCouldShow) {
 TEST_F(Capture, AnOldFragmentDoesNotJoinALaterDatagramOfItsId) {
     const Strings old = fragments(4, udp(noise(2000, 1)), 1480, 9);
     const Strings fresh = fragments(4, udp(noise(2000, 2)), 1480, 9);
-    Strings packets(Reassembler::patience + 1, ipv4("", 6));
+    Strings packets(UdpDecoder::patience + 1, ipv4("", 6));
     packets.front() = old[1];
     packets.insert(packets.end(), fresh.begin(), fresh.end());
     EXPECT_EQ(read_ip(packets).payloads, Strings{noise(2000, 2)});
 
     const CaptureForm form;
-    const WallTime later = Duration(Reassembler::timeout + 1s).count();
+    const WallTime later = Duration(UdpDecoder::timeout + 1s).count();
     EXPECT_EQ(read(form.header() + form.packet(ethernet(old[1]), 0) + form.packet(ethernet(fresh[0]), later) +
                    form.packet(ethernet(fresh[1]), later))
                   .payloads,

@@ -6,7 +6,8 @@
 
 #include "core/checksums.h"
 #include "recording/census.h"
-#include "recording/footer.h"
+#include "recording/layout.h"
+#include "recording/recording_file.h"
 #include "support/numbered_frames.h"
 #include "support/temp_dir.h"
 

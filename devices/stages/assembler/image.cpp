@@ -5,8 +5,8 @@
 #include "core/copy.h"
 #include "core/source_counts.h"
 #include "devices/stages/conditions.h"
-#include "format/contents.h"
 #include "format/layout.h"
+#include "format/section.h"
 
 namespace weir::devices {
 namespace {

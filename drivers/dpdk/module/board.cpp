@@ -234,7 +234,7 @@ private:
             errors_.update(with_errors ? statistics->ierrors : 0);
             shortages_.update(statistics->rx_nombuf);
         }
-        fragments_.update(nic_->receiver.fragments().abandoned());
+        fragments_.update(nic_->receiver.lost_in_fragments());
     }
 
     bool has_checked_file() {

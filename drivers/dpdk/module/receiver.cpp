@@ -43,7 +43,7 @@ std::size_t PacketReceiver::receive(Instant time) {
         }
         const WallTime arrival = arrival_of(burst.size(), time);
         // A doubtful datagram goes before the packets that follow it, so the decoder must see those.
-        const std::size_t plain = decoder_.fragments().has_doubtful() ? 0 : take_plain(burst, arrival);
+        const std::size_t plain = decoder_.has_doubtful() ? 0 : take_plain(burst, arrival);
         for (rte_mbuf* packet : burst.subspan(plain)) {
             (take(*packet, time, arrival) ? kept_ : done_).add(packet);
         }
@@ -53,7 +53,7 @@ std::size_t PacketReceiver::receive(Instant time) {
         rte_pktmbuf_free_bulk(done.data(), done.size());
         total += burst.size();
     }
-    if (total == 0 && decoder_.fragments().waiting() != 0) {
+    if (total == 0 && decoder_.waiting() != 0) {
         decoder_.expire(wall_time());
         take_reassembled();
     }

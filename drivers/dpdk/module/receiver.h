@@ -18,7 +18,7 @@ public:
     /// No more will be received: delivers or gives up the datagrams that wait for fragments.
     void finish();
 
-    const format::Reassembler& fragments() const { return decoder_.fragments(); }
+    std::uint64_t lost_in_fragments() const { return decoder_.abandoned(); }
 
 private:
     /// A list for one burst.

@@ -15,7 +15,6 @@
 #include "recording/hdf5/hdf5_export.h"
 #include "recording/hdf5/module/objects.h"
 #include "recording/layout.h"
-#include "recording/quality.h"
 
 namespace weir::recording::hdf5 {
 namespace {
@@ -53,7 +52,7 @@ public:
         } else if (measure.bytes != 0 && measure.bytes == measure.frames * measure.longest) {
             add_rows();
         } else {
-            add_bytes();
+            add_ragged("bytes", H5T_NATIVE_UINT8, 0);
         }
     }
 
@@ -119,15 +118,19 @@ private:
         });
     }
 
-    void add_bytes() {
-        Dataset& bytes = datasets_.emplace_back(group_, "bytes", H5T_NATIVE_UINT8, measure_.bytes);
+    /// Stores what each frame has from `offset` on, end to end. The dataset "offsets" says where each starts.
+    void add_ragged(const std::string& name, hid_t type, ByteCount offset) {
+        const ByteCount item = H5Tget_size(type);
+        Dataset& values = datasets_.emplace_back(group_, name, type, measure_.bytes / item);
         Dataset& offsets = datasets_.emplace_back(group_, "offsets", H5T_NATIVE_UINT64, measure_.frames + 1);
         offsets.append_row(std::uint64_t{0});
-        writers_.emplace_back([&bytes, &offsets, end = std::uint64_t{0}](const RecordedFrame& frame) mutable {
-            bytes.append(frame.bytes);
-            end += frame.bytes.size();
-            offsets.append_row(end);
-        });
+        writers_.emplace_back(
+            [&values, &offsets, offset, item, end = std::uint64_t{0}](const RecordedFrame& frame) mutable {
+                const ByteCount items = (frame.bytes.size() - std::min(frame.bytes.size(), offset)) / item;
+                values.append(part_of_image(frame, offset, items * item));
+                end += items;
+                offsets.append_row(end);
+            });
     }
 
     static ByteView part_of_image(const RecordedFrame& frame, ByteCount offset, ByteCount size) {
@@ -154,16 +157,7 @@ private:
             add_arrays(image, {(measure_.longest - offset) / item});
             return;
         }
-        Dataset& pixels = datasets_.emplace_back(group_, "pixels", type, measure_.bytes / item);
-        Dataset& offsets = datasets_.emplace_back(group_, "offsets", H5T_NATIVE_UINT64, measure_.frames + 1);
-        offsets.append_row(std::uint64_t{0});
-        writers_.emplace_back(
-            [&pixels, &offsets, offset, item, end = std::uint64_t{0}](const RecordedFrame& frame) mutable {
-                const ByteCount items = (frame.bytes.size() - std::min(frame.bytes.size(), offset)) / item;
-                pixels.append(part_of_image(frame, offset, items * item));
-                end += items;
-                offsets.append_row(end);
-            });
+        add_ragged("pixels", type, offset);
     }
 
     void add_images(const Value& image) {
