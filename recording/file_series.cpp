@@ -257,7 +257,9 @@ void FileSeries::extend(ChunkQueue& queue, std::size_t most) {
     }
     // Death during this write, or before the commit: the successor cuts it off. These frames have not
     // completed, so they come again.
-    const RecordingFile::Written written = file_->write_chunks(queue.unwritten().first(size));
+    const ByteView chunks = queue.unwritten().first(size);
+    file_->align(chunks);
+    const RecordingFile::Written written = file_->write_chunks(chunks);
     if (written.catalog_changed) {
         commit_catalog();
     }

@@ -161,7 +161,6 @@ std::size_t RecordingFile::fitting(const ChunkQueue& queue, std::size_t most, By
     return taken;
 }
 
-/// A padding chunk of a few KiB saves copying a large write.
 void RecordingFile::align(ByteView chunks) {
     if (chunks.size() < large_write || lag(chunks) == 0) {
         return;
@@ -173,7 +172,6 @@ void RecordingFile::align(ByteView chunks) {
 }
 
 RecordingFile::Written RecordingFile::write_chunks(ByteView chunks) {
-    align(chunks);
     const ByteCount start = size();
     write(chunks);
     Written written;

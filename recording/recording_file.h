@@ -58,6 +58,8 @@ public:
     /// How many bytes of the queue's next chunks fit, if the finished file may have `limit` bytes. It stops
     /// after the chunk that reaches `most` bytes. `is_new` says that the file has had no write yet.
     std::size_t fitting(const ChunkQueue& queue, std::size_t most, ByteCount limit, bool is_new) const;
+    /// If `chunks` is large, appends a padding chunk of a few KiB, so that write_chunks() need not copy it.
+    void align(ByteView chunks);
     /// Appends whole chunks, and returns once all buffered bytes are written.
     Written write_chunks(ByteView chunks);
 
@@ -77,7 +79,6 @@ private:
         return (reinterpret_cast<std::uintptr_t>(data.data()) - size()) % block;
     }
 
-    void align(ByteView chunks);
     void write(ByteView data);
     void go_direct();
     void write_blocks(ByteView head, ByteView middle, ByteView tail);
