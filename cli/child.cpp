@@ -141,7 +141,7 @@ void run_ordered(const MessageSocket& control, runtime::Control& message, runtim
                                     .suspects = order.suspects,
                                     .dead_letter_directory = order.dead_letter_directory,
                                     .product = device.product,
-                                    .collector = device.holding ? &*device.holding : nullptr,
+                                    .holding = device.holding ? &*device.holding : nullptr,
                                     .plan = device.pool(),
                                     .stream = order.stream,
                                     .frame_limit = counted ? config.stop_after.frames : std::nullopt,

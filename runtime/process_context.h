@@ -72,9 +72,9 @@ struct ProcessContext {
     std::vector<Suspect> suspects;
     std::string dead_letter_directory;
     Product product;
-    const HoldingPlan* collector = nullptr;
+    const HoldingPlan* holding = nullptr;
 
-    // For a readout or a collector.
+    // For a readout or a holding stage.
     const PoolPlan* plan = nullptr;
     std::uint64_t stream = 0;
     std::optional<std::uint64_t> frame_limit;

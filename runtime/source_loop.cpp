@@ -7,11 +7,123 @@
 #include "runtime/held_keys.h"
 #include "runtime/holding/emitter.h"
 #include "runtime/holding/frame_store.h"
-#include "runtime/sender_marks.h"
 #include "runtime/source.h"
+#include "runtime/write_marks.h"
 
 namespace weir::runtime {
 namespace {
+
+/// Works out how far the messages of a source's senders have been written. It serves the sessions that ask
+/// for that, and keeps nothing for a successor: the first mark of a new session covers the earlier ones.
+class SenderMarks {
+public:
+    /// What must come true before a mark may cover a message.
+    struct Condition {
+        /// When the source received it.
+        Instant received{};
+        /// The frames of this group that completed before its acknowledgement must be written.
+        std::optional<WriteMarks::Group> group;
+        /// After that, the sinks must sync.
+        bool sync = false;
+    };
+
+    explicit SenderMarks(WriteMarks marks) : marks_(std::move(marks)) { marks_.start_reading(); }
+
+    void open(std::uint64_t peer) { sessions_[peer]; }
+    void close(std::uint64_t peer) { sessions_.erase(peer); }
+
+    /// Call it for each acknowledgement. `time` is after the message's frames have completed.
+    void acknowledged(std::uint64_t peer, const Condition& condition, Instant time) {
+        const auto found = sessions_.find(peer);
+        if (found == sessions_.end()) {
+            return;
+        }
+        found->second.entries.push_back({condition, time});
+        if (fresh_.empty() || fresh_.back() != peer) {
+            fresh_.push_back(peer);
+        }
+    }
+
+    /// Reports the marks that have moved to the source. Returns whether any have.
+    bool update(Instant time, Source& source) {
+        bool moved = false;
+        // Where the acknowledgement itself means that the frames are written, the mark travels with it.
+        for (const std::uint64_t peer : fresh_) {
+            if (const auto found = sessions_.find(peer); found != sessions_.end()) {
+                moved |= advance(peer, found->second, source);
+            }
+        }
+        fresh_.clear();
+        if (time >= next_survey_) {
+            next_survey_ = time + 1ms;
+            for (auto& [peer, session] : sessions_) {
+                moved |= advance(peer, session, source);
+            }
+        }
+        return moved;
+    }
+
+    /// Whether any acknowledged message is not covered yet; and whether one of them waits for the sinks to
+    /// sync.
+    bool is_waiting() const {
+        return std::ranges::any_of(sessions_, [](const auto& each) { return !each.second.entries.empty(); });
+    }
+
+    bool wants_sync() const { return sync_wanted_ > marks_.synced(); }
+
+private:
+    struct Entry {
+        Condition condition;
+        Instant acknowledged;
+    };
+
+    struct Session {
+        /// The acknowledgements that are covered, and those that follow them.
+        std::uint64_t covered = 0;
+        Queue<Entry> entries;
+        /// When a sync was asked for on behalf of the first entry.
+        std::optional<Instant> sync_wanted;
+    };
+
+    bool is_covered(Session& session) {
+        const Entry& entry = session.entries.front();
+        if (entry.condition.group && entry.acknowledged >= marks_.written_before(*entry.condition.group)) {
+            return false;
+        }
+        if (!entry.condition.sync) {
+            return true;
+        }
+        if (!session.sync_wanted) {
+            sync_wanted_ = now();
+            session.sync_wanted = sync_wanted_;
+            marks_.ask_for_sync(sync_wanted_);
+        }
+        return marks_.synced() >= *session.sync_wanted;
+    }
+
+    bool advance(std::uint64_t peer, Session& session, Source& source) {
+        const std::uint64_t before = session.covered;
+        Instant earliest = never;
+        for (; !session.entries.empty() && is_covered(session); session.entries.pop_front()) {
+            if (const Condition& condition = session.entries.front().condition; condition.group) {
+                earliest = std::min(earliest, condition.received);
+            }
+            session.sync_wanted.reset();
+            ++session.covered;
+        }
+        if (session.covered != before) {
+            source.report_written(peer, session.covered, earliest < marks_.last_loss());
+        }
+        return session.covered != before;
+    }
+
+    WriteMarks marks_;
+    std::map<std::uint64_t, Session> sessions_;
+    /// The sessions with acknowledgements since the last update().
+    std::vector<std::uint64_t> fresh_;
+    Instant next_survey_{};
+    Instant sync_wanted_{};
+};
 
 /// The process of a Source. It copies each frame into the pool once, however often the frame comes, and
 /// commits the keys with the frames.

@@ -9,29 +9,6 @@
 
 namespace weir::node {
 
-/// Remembers which frames a stage was looking at when it crashed or hung. Workers that run the same stage
-/// share one, since a frame that killed one of them is sent to the next.
-class PoisonTracker {
-public:
-    /// A frame that fails alone this often is dead-lettered.
-    static constexpr unsigned strikes = 3;
-
-    /// Returns whether this condemned a frame.
-    bool add(const runtime::Suspect& frames);
-
-    std::vector<runtime::Suspect> suspects() const;
-    std::uint64_t condemned() const { return condemned_; }
-
-private:
-    struct Entry {
-        runtime::Suspect frames;
-        unsigned failures = 0;
-    };
-
-    std::vector<Entry> entries_;
-    std::uint64_t condemned_ = 0;
-};
-
 /// Decides whether a dead device is started again, and how soon.
 class RestartBudget {
 public:
@@ -65,6 +42,56 @@ private:
 
     std::uint64_t limit_;
     std::uint64_t spent_ = 0;
+};
+
+/// Remembers which frames a stage was looking at when it crashed or hung. Workers that run the same stage
+/// share one, since a frame that killed one of them is sent to the next.
+class PoisonTracker {
+public:
+    /// A frame that fails alone this often is dead-lettered.
+    static constexpr unsigned strikes = 3;
+
+    /// Returns whether this condemned a frame.
+    bool add(const runtime::Suspect& frames) {
+        auto entry = std::ranges::find_if(entries_, [&](const Entry& known) {
+            return known.frames.stream == frames.stream && known.frames.first == frames.first &&
+                   known.frames.count == frames.count;
+        });
+        if (entry == entries_.end()) {
+            if (entries_.size() == most_entries) {
+                entries_.erase(entries_.begin());
+            }
+            entry = entries_.insert(entries_.end(), {frames});
+        }
+        if (++entry->failures != strikes || frames.count != 1) {
+            return false;
+        }
+        entry->frames.condemned = true;
+        ++condemned_;
+        return true;
+    }
+
+    std::vector<runtime::Suspect> suspects() const {
+        std::vector<runtime::Suspect> all;
+        for (const Entry& entry : entries_) {
+            all.push_back(entry.frames);
+        }
+        return all;
+    }
+
+    std::uint64_t condemned() const { return condemned_; }
+
+private:
+    /// Frames come again within moments, so older suspects than these have long completed.
+    static constexpr std::size_t most_entries = 1024;
+
+    struct Entry {
+        runtime::Suspect frames;
+        unsigned failures = 0;
+    };
+
+    std::vector<Entry> entries_;
+    std::uint64_t condemned_ = 0;
 };
 
 }  // namespace weir::node

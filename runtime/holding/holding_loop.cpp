@@ -11,7 +11,7 @@ constexpr unsigned steps_a_round = 256;
 
 HoldingLoop::HoldingLoop(ProcessContext& process)
     : ConsumerLoop(process),
-      plan_(*process.collector),
+      plan_(*process.holding),
       passes_(process.product.kind == Product::Kind::passed),
       publisher_(process, links_, [this](std::uint32_t generation) { drop_pool(generation); }),
       emitter_(publisher_, links_.deterministic),

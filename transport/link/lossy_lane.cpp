@@ -1,11 +1,10 @@
-#include "transport/link/lossy_lane.h"
-
 #include <algorithm>
 #include <list>
 
 #include "core/checksums.h"
 #include "core/containers.h"
 #include "transport/link/batch_copy.h"
+#include "transport/link/outputs.h"
 
 namespace weir::transport {
 namespace {

@@ -6,7 +6,6 @@
 #include "core/checksums.h"
 #include "core/containers.h"
 #include "core/error.h"
-#include "transport/link/lossy_lane.h"
 
 namespace weir::transport {
 namespace {

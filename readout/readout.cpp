@@ -1,10 +1,111 @@
-#include "readout/readout_loop.h"
+#include <algorithm>
+#include <utility>
 
 #include "core/log.h"
 #include "core/options/units.h"
+#include "format/wrong_format.h"
+#include "readout/plan.h"
+#include "readout/pool_intake.h"
+#include "readout/read_log.h"
+#include "runtime/control.h"
+#include "runtime/device_loop.h"
+#include "runtime/output/commit_record.h"
 
 namespace weir::readout {
 namespace {
+
+/// A stream may start inside a large frame, so the next frames get this long to outweigh its rest.
+constexpr Duration patience = 1s;
+
+constexpr std::string_view counter_name = "wrong_format";
+constexpr std::string_view trouble_text =
+    "less than half of the data fits the format: check its magic, byte_order and length";
+
+bool frames_too_little(const format::StreamTotals& totals, const runtime::InputCounts& counts) {
+    // Frames that were found and then dropped do not speak against the format.
+    if (totals.pool_full != 0 && totals.frames != 0) {
+        return format::is_wrong_format({.datagrams = totals.frames + totals.pool_full},
+                                       {.datagrams = totals.malformed});
+    }
+    const std::uint64_t framed = counts.datagrams != 0 ? counts.datagrams : totals.frames;
+    // Where no frame is found at all, one that is too large may be a trailer that never comes.
+    const ByteCount unframed =
+        totals.skipped_bytes + counts.malformed_bytes + (framed == 0 ? counts.too_large_bytes : 0);
+    return format::is_wrong_format({framed, totals.bytes}, {totals.malformed, unframed});
+}
+
+/// Tells when a readout's format does not fit its board: less than half of at least 100 datagrams, or of at
+/// least 64 KiB, has been framed. That is `trouble`, and the loss `wrong_format`. It also shows the counts of
+/// datagrams.
+class FormatWatch {
+public:
+    explicit FormatWatch(runtime::CounterPage& page) : page_(page) {}
+
+    /// Call it often, and once the stream has ended.
+    void update(const runtime::ReadoutRecord& record, Instant time) {
+        const runtime::InputCounts& counts = record.place.counts;
+        show_count(datagrams_, counts.datagrams, "datagrams", "Datagrams that divided into frames");
+        show_count(foreign_, counts.foreign_datagrams, "foreign_datagrams",
+                   "Captured datagrams to ports on which nothing fits the format");
+        // A stream may never end, so the verdict that the format is wrong is reason enough.
+        if ((record.totals.ended != 0 || wrong_ != nullptr) && record.totals.frames == 0 &&
+            record.totals.skipped_bytes != 0 && !std::exchange(warned_of_no_frame_, true)) {
+            log_warning(
+                "nothing in {} of the stream matches the format: check its magic, byte_order and length",
+                size_text(record.totals.skipped_bytes));
+        }
+        const bool doubted = frames_too_little(record.totals, counts);
+        doubted_since_ = doubted ? std::min(doubted_since_, time) : never;
+        if (doubted && (record.totals.ended != 0 || time - doubted_since_ >= patience)) {
+            doubted_since_ = time;
+            show();
+        } else if (!doubted && std::exchange(may_be_shown_, false)) {
+            take_back();
+        }
+    }
+
+private:
+    /// Makes the counter when it is first needed.
+    void show_count(Counter*& counter, std::uint64_t count, std::string_view name, std::string_view help) {
+        if (count != 0) {
+            counter = counter != nullptr ? counter : &page_.counters.get(name, help);
+            counter->set(count);
+        }
+    }
+
+    void show() {
+        may_be_shown_ = true;
+        if (wrong_ == nullptr) {
+            log_warning("{}", trouble_text);
+            wrong_ = &page_.counters.get(counter_name, "1 if less than half of the data fits the format");
+        }
+        wrong_->set(1);
+        // What a driver has to say, such as that its board is away, comes first.
+        if (page_.trouble.get().empty()) {
+            page_.trouble.set(trouble_text);
+        }
+    }
+
+    void take_back() {
+        if (page_.trouble.get() == trouble_text) {
+            page_.trouble.set("");
+        }
+        const std::vector<CounterReading> counters = page_.counters.read();
+        if (std::ranges::find(counters, counter_name, &CounterReading::name) != counters.end()) {
+            page_.counters.get(counter_name, "").set(0);
+        }
+    }
+
+    runtime::CounterPage& page_;
+    Counter* datagrams_ = nullptr;
+    Counter* foreign_ = nullptr;
+    Counter* wrong_ = nullptr;
+    /// Since when too little has been framed, or when that was last shown. Otherwise `never`.
+    Instant doubted_since_ = never;
+    /// A predecessor may have left its verdict on the page.
+    bool may_be_shown_ = true;
+    bool warned_of_no_frame_ = false;
+};
 
 using Occasion = PoolIntake::Occasion;
 
@@ -19,7 +120,61 @@ runtime::Control keep_message(runtime::Control::Kind kind, int descriptor) {
     return message;
 }
 
-}  // namespace
+/// Polls a board while its pool has room, and follows the starts, pauses and stops of the run.
+class ReadoutLoop final : public runtime::DeviceLoop {
+public:
+    explicit ReadoutLoop(runtime::ProcessContext& process);
+
+private:
+    bool work(Instant time) override;
+    bool finished(Instant time) override;
+    void announce(Instant time) override;
+    Instant prepare_to_sleep(Instant time) override;
+    void wake_up() override { publisher_.outputs().wake_up(); }
+    void connect(EdgeIndex edge, Fd socket, transport::ConnectionId connection) override;
+    void end(EdgeIndex edge) override { publisher_.outputs().give_up(edge); }
+    void command(const std::string& text) override;
+
+    bool ended() const { return publisher_.ended(); }
+    /// Lets the supervisor drop an earlier pool, once the driver has no need of it either.
+    void release_pool(std::uint32_t generation);
+    /// Whether the board must wait for room in the pool.
+    bool is_held_back() const { return intake_.blocked() || last_poll_ == Board::Poll::full; }
+    bool may_start_board(bool stop) const;
+    // These return whether they had work.
+    bool take_input();
+    bool poll_board();
+    bool end_stream();
+    /// Leaves the connection to the board open for the next run, where that is safe.
+    void pass_connection_on();
+    /// Whether a pause must wait for a board that cannot, so that what came before the pause is stored.
+    bool has_backlog();
+    Counter& paused_frames();
+    /// Returns whether the board is to be left alone.
+    bool follow_pause(bool wanted);
+    void warn_of_drops();
+
+    const ReadoutPlan& plan_;
+    ReadLog reads_;
+    /// An earlier pool that only `reads_` still needs.
+    std::optional<std::uint32_t> held_pool_;
+    runtime::Publisher publisher_;
+    PoolIntake intake_;
+    /// What the last run has read from the connection that this one inherits.
+    std::vector<std::byte> inherited_bytes_;
+    BoardContext board_context_;
+    std::unique_ptr<Board> board_;
+    bool board_started_ = false;
+    bool board_stopped_ = false;
+    bool pause_wanted_ = false;
+    Instant pause_due_ = never;
+    Instant paused_since_ = never;
+    Board::Poll last_poll_ = Board::Poll::idle;
+    bool input_ended_ = false;
+    bool warned_of_size_ = false;
+    bool warned_of_pool_ = false;
+    FormatWatch format_watch_{page_};
+};
 
 ReadoutLoop::ReadoutLoop(runtime::ProcessContext& process)
     : runtime::DeviceLoop(process),
@@ -253,6 +408,53 @@ Instant ReadoutLoop::prepare_to_sleep(Instant time) {
 
 void ReadoutLoop::connect(EdgeIndex edge, Fd socket, transport::ConnectionId connection) {
     publisher_.outputs().connect(edge, std::move(socket), connection);
+}
+
+}  // namespace
+
+const runtime::DeviceType& readout_type() {
+    static const runtime::DeviceType type{
+        .name = "readout",
+        .summary = "Takes a board's data into shared memory and finds its frames.",
+        .kind = runtime::DeviceKind::source,
+        .schema =
+            {
+                {.name = "driver",
+                 .kind = OptionKind::any,
+                 .help =
+                     "How the board is reached: `type` names a driver, and the other keys are that driver's.",
+                 .required = true},
+                {.name = "format",
+                 .kind = OptionKind::any,
+                 .help = "A name from `formats`, a preset, or a description. Without it, the driver's own or "
+                         "`raw`."},
+                {.name = "registers",
+                 .kind = OptionKind::any,
+                 .help = "The board's registers, and what to do with them: see [Registers](#registers)."},
+                {.name = "pool",
+                 .kind = OptionKind::section,
+                 .help = "The shared memory that holds frames until every branch has finished with them.",
+                 .keys =
+                     {
+                         {.name = "size",
+                          .kind = OptionKind::size,
+                          .help = "All slots together. By default 64 MiB, or 8 slots if that is more.",
+                          .most = 1024 * 1024 * gib},
+                         {.name = "slot",
+                          .kind = OptionKind::size,
+                          .help = "One slot, which no frame may exceed. By default 1 MiB, or what the frames "
+                                  "need.",
+                          .least = 1,
+                          .most = gib},
+                     }},
+                {.name = "latency",
+                 .kind = OptionKind::duration,
+                 .help = "The longest that a frame waits for others before it is sent on.",
+                 .fallback = "1 ms"},
+            },
+        .run = [](runtime::ProcessContext& process) { ReadoutLoop(process).run(); },
+    };
+    return type;
 }
 
 }  // namespace weir::readout
