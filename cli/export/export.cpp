@@ -29,9 +29,9 @@ struct WantedSource {
     std::string address;
 };
 
-WantedSource parse_wanted_source(std::string text) {
+WantedSource parse_wanted_source(const std::string& given) {
     constexpr std::string_view key = ",address=";
-    text.insert(0, ",");
+    std::string text = fmt::format(",{}", given);
     const std::size_t start = std::min(text.find(key), text.size());
     const std::string pair = text.substr(start, text.find(',', start + 1) - start);
     // A number is the value of a format's own field of that name.
@@ -200,7 +200,7 @@ std::map<Maker, std::uint16_t> assign_ports(const recording::Recording& recordin
 
 /// Writes bare frames, or with a port, one datagram for each. Returns how many.
 std::uint64_t write_frames(const recording::Recording& recording, const Selection& selection,
-                           std::optional<std::uint16_t> port, OutputFile& output) {
+                           const std::uint16_t* port, OutputFile& output) {
     std::uint64_t count = 0;
     recording::FrameCursor cursor = recording.frames(selection.stream());
     for (auto frames = cursor.next(); !frames.empty(); frames = cursor.next()) {
@@ -267,7 +267,7 @@ std::string lack_of(const recording::Recording& recording, const recording::Reco
 /// Writes what the board of one stream sent, and returns the number of pieces. If some of it is absent, it
 /// adds the reason to `lacks`. Throws Error if a pcap is wanted of a byte stream.
 std::uint64_t write_as_sent(const recording::Recording& recording, std::size_t stream,
-                            std::optional<std::uint16_t> pcap_port, OutputFile& output,
+                            const std::uint16_t* pcap_port, OutputFile& output,
                             std::vector<std::string>& lacks) {
     const recording::RecordedStream& recorded = recording.streams()[stream];
     std::uint64_t written = 0;
@@ -319,7 +319,7 @@ std::uint64_t write_plain(const recording::Recording& recording, const std::vect
     std::uint64_t frames = 0;
     for (const Selection& selection : selections) {
         const Maker maker = maker_of(recording.streams()[selection.stream()]);
-        const auto port = pcap_port ? std::optional(ports[maker]) : std::nullopt;
+        const std::uint16_t* port = pcap_port ? &ports[maker] : nullptr;
         frames += lacks == nullptr ? write_frames(recording, selection, port, output)
                                    : write_as_sent(recording, selection.stream(), port, output, *lacks);
     }
