@@ -1,9 +1,10 @@
-#include "bench_node.h"
-
 #include <fmt/core.h>
+#include <poll.h>
 
+#include <array>
 #include <thread>
 
+#include "bench_node.h"
 #include "core/error.h"
 
 namespace weir::bench {
@@ -27,6 +28,13 @@ std::string BenchNode::logged(std::string_view text) {
         if (ended) {
             throw Error("the node has ended early:\n" + log);
         }
+    }
+}
+
+void BenchNode::read_until_output_of(const Process& other) {
+    std::array<pollfd, 2> outputs{{{other.output_fd(), POLLIN}, {process_.output_fd(), POLLIN}}};
+    while (::poll(outputs.data(), outputs.size(), -1) > 0 && outputs[0].revents == 0 &&
+           process_.read_more()) {
     }
 }
 

@@ -26,6 +26,9 @@ public:
     Value report();
     Value stop();
 
+    /// Reads the node's output until `other` has some, since a node stands still when its pipe is full.
+    void read_until_output_of(const Process& other);
+
 private:
     Scratch scratch_;
     Process process_;

@@ -147,6 +147,7 @@ links: [{{from: board, to: join}}, {{from: join, to: disk}}]
         become({WEIR_PYTHON, "-B", "-c", run_timer, WEIR_PYTHON_PACKAGES, "bench-" + name,
                 std::to_string(rounds.pairs), std::to_string(to_seconds(rounds.duration))});
     });
+    idle.read_until_output_of(python);
     const Value runs = parse_json(python.finish());
     for (const std::string call : {"start", "stop"}) {
         std::vector<double> times;

@@ -34,9 +34,10 @@ public:
     /// Readable once the process has said something, or has ended.
     int output_fd() const { return output_.get(); }
 
-private:
+    /// Waits for more output and keeps it. Returns false at its end.
     bool read_more();
 
+private:
     std::string name_;
     int pid_ = 0;
     Fd output_;
