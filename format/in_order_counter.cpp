@@ -1,5 +1,6 @@
 #include "format/in_order_counter.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "format/counter_ruler.h"
@@ -22,10 +23,54 @@ InOrderCounter::InOrderCounter(const Layout& layout) : layout_(&layout), printer
 }
 
 std::size_t InOrderCounter::count(const std::byte* data, std::span<const FrameSpan> frames) {
-    if (layout_->sequence->counter.fine.order() == ByteOrder::big) {
-        return layout_->time ? count_as<true, true>(data, frames) : count_as<true, false>(data, frames);
+    const bool is_big_endian = layout_->sequence->counter.fine.order() == ByteOrder::big;
+    if (!layout_->time) {
+        return is_big_endian ? count_as<true, false>(data, frames) : count_as<false, false>(data, frames);
     }
-    return layout_->time ? count_as<false, true>(data, frames) : count_as<false, false>(data, frames);
+    std::size_t done = 0;
+    const Compound& clock = layout_->time->ticks;
+    if (used_.size() == 1 && !clock.coarse && clock.fine.order() == layout_->sequence->counter.fine.order()) {
+        done = is_big_endian ? count_steady<true>(data, frames) : count_steady<false>(data, frames);
+        frames = frames.subspan(done);
+    }
+    return done + (is_big_endian ? count_as<true, true>(data, frames) : count_as<false, true>(data, frames));
+}
+
+template <bool is_big_endian>
+[[gnu::noinline]] std::size_t InOrderCounter::count_steady(const std::byte* data,
+                                                           std::span<const FrameSpan> frames) {
+    Lane& lane = lanes_[*used_.begin()];
+    const Sequence& rule = *layout_->sequence;
+    if (lane.key == closed || lane.next_value > rule.top) {
+        return 0;
+    }
+    // It stops before the counter wraps, so that the next value is a plain sum.
+    frames = frames.first(std::min<std::uint64_t>(frames.size(), (rule.top - lane.next_value) / rule.step));
+    CounterState& state = lane.source->counter;
+
+    // Copies, which the compiler can keep in registers.
+    const Field counter = rule.counter.fine;
+    const Field clock = layout_->time->ticks.fine;
+    const FramePrinter printer = printer_;
+    Lane own = lane;
+    FramePace pace = state.pace;
+    std::uint64_t last_time = state.current.next.time;
+
+    for (const FrameSpan span : frames) {
+        const std::byte* const frame = data + span.offset;
+        const std::uint64_t time = clock.read_long<is_big_endian>(frame);
+        if (key_of(frame) != own.key || counter.read_long<is_big_endian>(frame) != own.next_value ||
+            !pace.take_usual(time - last_time)) [[unlikely]] {
+            break;
+        }
+        last_time = time;
+        own.next_value += rule.step;
+        own.ring[own.position++ % CounterState::prints] = printer(frame, span.length);
+        own.bytes += span.length;
+    }
+    state.pace = pace;
+    state.current.next.time = last_time;
+    return own.position - std::exchange(lane, own).position;
 }
 
 template <bool is_big_endian, bool has_clock>

@@ -68,6 +68,9 @@ private:
 
     template <bool is_big_endian, bool has_clock>
     std::size_t count_as(const std::byte* data, std::span<const FrameSpan> frames);
+    /// A faster count_as() for the only lane, and a clock of one field. It stops at any unusual interval.
+    template <bool is_big_endian>
+    std::size_t count_steady(const std::byte* data, std::span<const FrameSpan> frames);
     void close(Lane& lane) const;
 
     const Layout* layout_;

@@ -175,6 +175,26 @@ TEST(SourceTracker, AFormatWithASourceFieldIgnoresAddresses) {
     EXPECT_FALSE(board.tracker.is_one_of_several(host(2)));
 }
 
+TEST(SourceTracker, ABatchWithAClockCountsLikeItsFramesOneByOne) {
+    std::vector<TestFrame> frames;
+    // The counter wraps several times, and exactly one lap is lost, which only the clock shows.
+    for (std::uint64_t index = 0; index < 2000; index += index == 700 ? 257 : 1) {
+        frames.push_back({.counter = index % 256, .time = 1000 * index});
+    }
+    frames.insert(frames.begin() + 1200, frames[1190]);
+    Board whole(bits8, microseconds);
+    Board singly(bits8, microseconds);
+    whole.send(frames);
+    for (const TestFrame& frame : frames) {
+        singly.send({frame});
+    }
+    EXPECT_EQ(whole.end(), (Counts{256, 1, 0, 0}));
+    EXPECT_EQ(singly.end(), whole.four());
+    EXPECT_EQ(whole.counts().frames, frames.size());
+    EXPECT_EQ(whole.counts().bytes, 64 * frames.size());
+    EXPECT_EQ(whole.counts().last_sequence, singly.counts().last_sequence);
+}
+
 /// The warning for a clock that ticks `factor` times as fast as its format says.
 std::string rate_warning(double factor, WallTime (*arrival_of)(std::uint64_t)) {
     Board board(bits32, microseconds);
