@@ -212,7 +212,8 @@ struct SourceState {
     CounterState counter;
     /// Which of the tracker's rings has the prints of its frames.
     std::uint32_t ring = 0;
-    /// A copy of the latest prints. The ring is not committed, so a dying readout may have overwritten them.
+    /// A copy of the latest prints, oldest first. The ring is not committed, so a dying readout may have
+    /// overwritten them.
     std::array<FramePrint, 16> last_prints{};
     /// What was missing at the last SourceTracker::settle(), and how much of `missing` is in
     /// `missing_for_good`.
@@ -220,6 +221,20 @@ struct SourceState {
     std::uint64_t missing_settled = 0;
     /// Used only in the first source.
     SenderTrial trial;
+
+    /// Starts to load all but the items of its lists. Thousands of states do not fit the processor's cache.
+    [[gnu::always_inline]] void prefetch() const {
+        const auto load_range = [](const void* first, const void* last) {
+            for (const auto* at = static_cast<const char*>(first); at < last; at += cache_line) {
+                __builtin_prefetch(at);
+            }
+            __builtin_prefetch(last);
+        };
+        load_range(&counts, &counter.waiting);
+        load_range(&counter.pace, &counter.second_ends);
+        __builtin_prefetch(&counter.holes);
+        load_range(&ring, &trial.frames);
+    }
 };
 
 }  // namespace weir::format

@@ -1,5 +1,6 @@
 #include "format/source_tracker.h"
 
+#include <cstring>
 #include <new>
 #include <utility>
 
@@ -277,16 +278,26 @@ void SourceTracker::show(SourceState& source, const CounterState::Counts& counts
 }
 
 void SourceTracker::update() {
-    for (const std::uint32_t position : changed_) {
-        SourceState& source = sources_[position];
+    constexpr std::size_t ahead = 4;
+    for (std::size_t at = 0; at < changed_.size(); ++at) {
+        if (at + ahead < changed_.size()) {
+            sources_[changed_[at + ahead]].prefetch();
+        }
+        SourceState& source = sources_[changed_[at]];
         if ((source.counts.flags & SourceCounts::has_sequence) == 0) {
             continue;
         }
         const FramePrint* ring = ring_of(source);
         show(source, CounterJudge::preview(format_.layout(), source.counter, ring).counts);
-        std::uint64_t back = source.counter.current.position;
+        const std::size_t end = source.counter.current.position % CounterState::prints;
+        if (end >= source.last_prints.size()) [[likely]] {
+            std::memcpy(&source.last_prints, ring + end - source.last_prints.size(),
+                        sizeof source.last_prints);
+            continue;
+        }
+        std::size_t next = end - source.last_prints.size();
         for (FramePrint& print : source.last_prints) {
-            print = ring[--back % CounterState::prints];
+            print = ring[next++ % CounterState::prints];
         }
     }
 }
@@ -370,9 +381,9 @@ void SourceTracker::restore(std::span<const SourceState> states) {
         if ((source.counts.flags & SourceCounts::has_sequence) == 0) {
             continue;
         }
-        std::uint64_t back = source.counter.current.position;
+        std::uint64_t next = source.counter.current.position - source.last_prints.size();
         for (const FramePrint print : source.last_prints) {
-            ring_of(source)[--back % CounterState::prints] = print;
+            ring_of(source)[next++ % CounterState::prints] = print;
         }
         show(sources_.back(),
              CounterJudge::preview(format_.layout(), source.counter, ring_of(source)).counts);

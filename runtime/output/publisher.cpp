@@ -106,12 +106,31 @@ void Journal::roll_back() {
     }
 }
 
-void Journal::stage_source(std::size_t index, const format::SourceState& state) {
+Journal::SourceCopy& Journal::spare_of(std::size_t index) const {
     SourceCopy* copies = sources_ + 2 * index;
-    SourceCopy& spare = copies[copies[1].commit < copies[0].commit ? 1 : 0];
+    return copies[copies[1].commit < copies[0].commit ? 1 : 0];
+}
+
+void Journal::stage_source(std::size_t index, const format::SourceState& state) {
+    SourceCopy& spare = spare_of(index);
     spare.commit.store(checkpoint_.commits() + 1, std::memory_order_relaxed);
     std::atomic_thread_fence(std::memory_order_release);
     spare.state = state;
+}
+
+void Journal::stage_sources(const format::SourceTracker& tracker) {
+    constexpr std::size_t ahead = 4;
+    const std::span<const std::uint32_t> changed = tracker.changed();
+    for (std::size_t at = 0; at < changed.size(); ++at) {
+        // The prefetch takes two steps, since only the commit numbers say which copy is the spare.
+        if (at + 2 * ahead < changed.size()) {
+            const SourceCopy* copies = sources_ + 2 * std::size_t{changed[at + 2 * ahead]};
+            __builtin_prefetch(copies);
+            __builtin_prefetch(copies + 1);
+            spare_of(changed[at + ahead]).state.prefetch();
+        }
+        stage_source(changed[at], tracker.states()[changed[at]]);
+    }
 }
 
 void Journal::commit(const ReadoutRecord& record, const Tally& tally) {
@@ -360,9 +379,7 @@ bool Publisher::publish_end(const BoardPlace& place, const StateRecord& state) {
 }
 
 void Publisher::commit_published(const BoardPlace& place, const StateRecord& state) {
-    for (const std::uint32_t source : tracker_.changed()) {
-        journal_.stage_source(source, tracker_.states()[source]);
-    }
+    journal_.stage_sources(tracker_);
     tracker_.forget_changes();
     for (const Instant time = now(); record_.newest != closed_; ++record_.newest) {
         open_[record_.newest % Journal::window].published = time;

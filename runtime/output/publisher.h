@@ -152,6 +152,8 @@ public:
 
     /// Writes a source for the next commit.
     void stage_source(std::size_t index, const format::SourceState& state);
+    /// The same for all of the tracker's changed sources.
+    void stage_sources(const format::SourceTracker& tracker);
     void commit(const ReadoutRecord& record, const Tally& tally);
 
 private:
@@ -161,6 +163,7 @@ private:
         format::SourceState state;
     };
 
+    SourceCopy& spare_of(std::size_t index) const;
     /// Returns what `part_of` takes from the committed state.
     template <class Part>
     auto read_source(std::size_t index, Part part_of) const;
