@@ -26,4 +26,14 @@ struct ReplayInput {
 /// Gives a readout the replay_driver() in place of its own. `device` holds its keys as the user wrote them.
 void use_replay_driver(Value& device, ReplayInput input);
 
+const readout::DriverType& udp_driver();
+
+/// The driver of an incoming gateway, which only the configuration's expansion makes. Each part of a message
+/// is a datagram.
+const readout::DriverType& channel_driver();
+
+/// A board in software: it generates frames or replays files, at a pace and with faults. It needs nothing of
+/// a readout but the Intake.
+const readout::DriverType& sim_driver();
+
 }  // namespace weir::drivers

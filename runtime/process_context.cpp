@@ -2,7 +2,6 @@
 
 #include "runtime/holding/holding_loop.h"
 #include "runtime/sink_loop.h"
-#include "runtime/stage_loop.h"
 
 namespace weir::runtime {
 
@@ -16,7 +15,7 @@ const transport::Pool& ProcessContext::pool() {
 void run_device(ProcessContext& process) {
     switch (process.type.kind) {
         case DeviceKind::stage:
-            StageLoop(process).run();
+            run_stage(process);
             break;
         case DeviceKind::holding_stage:
             HoldingLoop(process).run();

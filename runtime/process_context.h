@@ -93,5 +93,7 @@ struct ProcessContext {
 
 /// Runs the device until its work is done. Throws Error when it fails.
 void run_device(ProcessContext& process);
+/// The part of run_device() for DeviceKind::stage.
+void run_stage(ProcessContext& process);
 
 }  // namespace weir::runtime

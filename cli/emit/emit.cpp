@@ -12,7 +12,7 @@
 #include "core/options/units.h"
 #include "core/options/yaml.h"
 #include "core/text.h"
-#include "drivers/sim/sim.h"
+#include "drivers/drivers.h"
 #include "format/framer.h"
 #include "format/layout.h"
 #include "node/config/overrides.h"

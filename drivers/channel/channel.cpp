@@ -1,5 +1,4 @@
-#include "drivers/channel/channel.h"
-
+#include "drivers/drivers.h"
 #include "transport/channel/channels.h"
 
 namespace weir::drivers {

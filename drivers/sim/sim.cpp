@@ -1,5 +1,3 @@
-#include "drivers/sim/sim.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>

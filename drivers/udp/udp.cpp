@@ -1,5 +1,3 @@
-#include "drivers/udp/udp.h"
-
 #include <fmt/core.h>
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -14,6 +12,7 @@
 #include "core/error.h"
 #include "core/options/units.h"
 #include "core/text.h"
+#include "drivers/drivers.h"
 #include "drivers/host/network.h"
 #include "drivers/udp/datagram_reader.h"
 #include "drivers/udp/udp_socket.h"

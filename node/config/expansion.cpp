@@ -6,7 +6,7 @@
 
 #include "core/text.h"
 #include "devices/network/network.h"
-#include "drivers/channel/channel.h"
+#include "drivers/drivers.h"
 #include "transport/channel/channels.h"
 
 namespace weir::node {

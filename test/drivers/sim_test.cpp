@@ -1,4 +1,4 @@
-#include "drivers/sim/sim.h"
+#include "drivers/drivers.h"
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
