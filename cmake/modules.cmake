@@ -22,5 +22,6 @@ endfunction()
 # Links a program that can load modules: it exports all of the layers, also what it does not call itself.
 function(weir_loads_modules program)
     weir_link_layers(${program})
+    add_dependencies(${program} weir-jit)
     target_link_options(${program} PRIVATE LINKER:--export-dynamic)
 endfunction()

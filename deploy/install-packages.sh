@@ -5,7 +5,7 @@ set -euo pipefail
 declare -A groups=(
     [build]="g++ cmake ninja-build ccache mold pkg-config libzmq3-dev cppzmq-dev libboost-dev
              libyaml-cpp-dev prometheus-cpp-dev libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev
-             liblz4-dev libzstd-dev libcbor-dev libsystemd-dev libicu-dev
+             liblz4-dev libzstd-dev libcbor-dev libsystemd-dev libicu-dev llvm-dev
              libpcap-dev libisal-dev zlib1g-dev libusb-1.0-0-dev libpci-dev"
     [test]="libfuse3-dev python3-cbor2 python3-lz4 python3-zstandard python3-zmq kcat curl
             python3-jsonschema man-db zsh fish chromium chromium-driver python3-selenium tmux

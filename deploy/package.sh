@@ -102,7 +102,7 @@ pack() {
     dpkg-deb --root-owner-group -Zxz -z1 --build "$tree" . >/dev/null
 }
 
-lay_out weir program help service manual
+lay_out weir program jit help service manual
 mkdir -p debian/weir/etc/weir
 gzip -9n debian/weir/usr/share/man/man1/weir.1
 # Debian keeps site-functions for what is not packaged.

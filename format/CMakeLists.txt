@@ -1,4 +1,11 @@
-weir_layer(format ON core)
+find_program(WEIR_LLVM_CONFIG NAMES llvm-config REQUIRED)
+execute_process(COMMAND "${WEIR_LLVM_CONFIG}" --includedir --libfiles OUTPUT_VARIABLE llvm COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL "[^ \n]+" llvm "${llvm}")
+list(POP_FRONT llvm llvm_headers)
+
+weir_layer(format ON core EXCEPT "/format/decode/module/[^/]*$")
+weir_module(jit FOLDER decode/module ON format USES ${llvm})
+target_include_directories(weir-jit SYSTEM PRIVATE "${llvm_headers}")
 
 # Each file in presets/ is built into the program, as the preset of that name.
 file(GLOB presets CONFIGURE_DEPENDS presets/*.yaml)

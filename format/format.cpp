@@ -1,4 +1,6 @@
 #include "format/format.h"
+
+#include "format/decode/program.h"
 #include "format/layout.h"
 
 namespace weir::format {
@@ -81,6 +83,27 @@ std::span<const NamedField> Format::fields() const {
 
 const Timestamp* Format::time() const {
     return layout_->time ? &*layout_->time : nullptr;
+}
+
+const std::vector<TableInfo>& Format::tables() const {
+    static const std::vector<TableInfo> none;
+    return program() != nullptr ? program()->tables : none;
+}
+
+const TableSet* Format::stored_tables() const {
+    return layout_->stored_tables.get();
+}
+
+bool Format::has_stream_header() const {
+    return program() != nullptr && !program()->read_header.empty();
+}
+
+bool Format::has_state() const {
+    return program() != nullptr && !program()->states.empty();
+}
+
+const Program* Format::program() const {
+    return layout_->program.get();
 }
 
 }  // namespace weir::format

@@ -144,12 +144,15 @@ struct NamedField {
 };
 
 struct Layout;
+struct Program;
+struct TableInfo;
+struct TableSet;
 
 /// How to find a board's frames and count them. Immutable, and cheap to copy.
 class Format {
 public:
     /// What ends a frame.
-    enum class Length { fixed, field, datagram, transfer, trailer, any };
+    enum class Length { fixed, field, datagram, transfer, trailer, any, layout };
 
     /// The preset `raw`.
     Format();
@@ -183,6 +186,16 @@ public:
     std::span<const NamedField> fields() const;
     /// Nullptr for a format without `time`.
     const Timestamp* time() const;
+
+    /// The tables that the key `layout` makes of the frames. See format/decode/decoder.h.
+    const std::vector<TableInfo>& tables() const;
+    /// Nullptr unless the frames themselves are tables. See format/table.h.
+    const TableSet* stored_tables() const;
+    bool has_stream_header() const;
+    /// Whether a frame's rows depend on the frames before it.
+    bool has_state() const;
+    /// Nullptr for a format with neither a `layout` nor a `stream_header`.
+    const Program* program() const;
 
     /// The compiled rules, for the framer and the tracker. They live as long as any copy of this format.
     const Layout& layout() const { return *layout_; }

@@ -8,6 +8,7 @@
 
 #include "core/options/options.h"
 #include "core/source_counts.h"
+#include "format/decode/program.h"
 #include "format/presets.h"
 #include "format/section.h"
 
@@ -62,6 +63,10 @@ BytePattern read_pattern(Section& section, std::size_t offset, std::size_t regio
     return pattern;
 }
 
+ByteOrder read_order(Section& section) {
+    return section.choice("byte_order") == "big" ? ByteOrder::big : ByteOrder::little;
+}
+
 std::int64_t read_add(Section& section) {
     const Value& given = section["add"];
     if (!given.as_text().starts_with('-')) {
@@ -96,19 +101,6 @@ Ticks read_modulus(Section& section, Ticks range) {
     }
     section.omit_if(modulus == range, "modulus");
     return modulus;
-}
-
-double read_tick_rate(Section& section) {
-    const Value& given = section.required("rate");
-    const std::string text = given.as_text();
-    const bool in_hertz = text.ends_with('z') || text.ends_with('Z');
-    const double rate = in_hertz ? given.as_rate().per_second : given.as_number();
-    if (!std::isfinite(rate) || rate <= 0) {
-        section.fail("rate", "must be more than 0 ticks a second");
-    }
-    const bool whole = rate == std::floor(rate) && rate < 0x1p63;
-    section.put("rate", whole ? Value(static_cast<std::uint64_t>(rate)) : Value(rate));
-    return rate;
 }
 
 // The keys `image` and `slice` say what a stage has put inside a frame.
@@ -156,7 +148,8 @@ void read_slice(Section& description) {
 /// Reads the keys of one description, in the order of its canonical form.
 class Compiler {
 public:
-    explicit Compiler(const Value& description) : top_(description, "", format_keys_schema()) {}
+    explicit Compiler(const Value& description)
+        : description_(description), top_(description, "", format_keys_schema()) {}
 
     Layout compile() && {
         read_basics();
@@ -176,13 +169,17 @@ public:
         if (top_.has("slice")) {
             read_slice(top_);
         }
+        read_steps();
         layout_.description = top_.canonical();
         return std::move(layout_);
     }
 
 private:
     Field read_field(Section& section) const {
-        return {section.position(layout_.header), order_, layout_.header};
+        const Field::Position position = section.position(layout_.header);
+        const ByteOrder order = section.has("byte_order") ? read_order(section) : order_;
+        section.omit_if(order == order_, "byte_order");
+        return {position, order, layout_.header};
     }
 
     Field read_field(Section& parent, std::string_view key) const {
@@ -193,7 +190,7 @@ private:
     }
 
     void read_basics() {
-        order_ = top_.choice("byte_order") == "big" ? ByteOrder::big : ByteOrder::little;
+        order_ = read_order(top_);
         layout_.header = top_.size("header", 0, largest_frame);
         if (top_.has("word")) {
             layout_.word = top_.size("word", 1, largest_frame);
@@ -309,9 +306,10 @@ private:
     }
 
     void read_length() {
-        static constexpr std::array<std::string_view, 4> names = {"datagram", "transfer", "trailer", "any"};
-        static constexpr std::array kinds = {Length::datagram, Length::transfer, Length::trailer,
-                                             Length::any};
+        static constexpr std::array<std::string_view, 5> names = {"datagram", "transfer", "trailer", "any",
+                                                                  "layout"};
+        static constexpr std::array kinds = {Length::datagram, Length::transfer, Length::trailer, Length::any,
+                                             Length::layout};
         if (!top_.has("length") && top_.has("preset")) {
             const std::string preset = top_["preset"].as_text();
             top_.fail(fmt::format("needs the key 'length', as in {{preset: {}, length: BYTES}}", preset));
@@ -479,6 +477,27 @@ private:
         }
     }
 
+    void read_steps() {
+        if (top_.has("stored_tables")) {
+            layout_.stored_tables = std::make_shared<const TableSet>(read_table_set(top_["stored_tables"]));
+            top_.put("stored_tables", to_value(*layout_.stored_tables));
+        }
+        if (layout_.length_kind == Length::layout && !top_.has("layout")) {
+            top_.fail("length", "is 'layout', which needs the key 'layout'");
+        }
+        static constexpr std::array keys = {"stream_header", "state", "layout", "clocks"};
+        if (std::ranges::any_of(keys, [this](const char* key) { return top_.has(key); })) {
+            layout_.program =
+                std::make_shared<const Program>(compile_program(description_, top_.canonical()));
+        }
+        for (const char* key : keys) {
+            if (top_.has(key)) {
+                top_.put(key, top_[key]);
+            }
+        }
+    }
+
+    const Value& description_;
     Section top_;
     ByteOrder order_ = ByteOrder::little;
     Layout layout_;

@@ -100,6 +100,9 @@ struct Layout {
     std::vector<NamedField> fields;
     std::optional<Sequence> sequence;
     std::optional<Timestamp> time;
+
+    std::shared_ptr<const Program> program;
+    std::shared_ptr<const TableSet> stored_tables;
 };
 
 /// (to - from) modulo `modulus`, between minus and plus half of it.

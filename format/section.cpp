@@ -4,6 +4,7 @@
 
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <optional>
 
 #include "format/layout.h"
@@ -79,6 +80,11 @@ Schema make_format_keys() {
                compound_and({{"rate", rate, "Ticks a second."},
                              {"modulus", text, "The value at which it wraps to 0."}})),
         {"fields", any, "Other fields by name, which stages can use."},
+        {"stream_header", any, "The steps that read the header with which a stream or a file starts."},
+        {"state", any, "Values by name that outlive a frame."},
+        {"layout", any, "The steps that turn a frame's payload into rows."},
+        {"clocks", any, "For each table, the column that holds its rows' time, and its rate."},
+        {"stored_tables", any, "Written by the stages that make tables."},
         map_of("image", "Written by the assembler.",
                {{"offset", size, "Where the image starts."},
                 {"shape", any, "Its extent along each axis."},
@@ -102,8 +108,37 @@ std::optional<std::size_t> whole_number(std::string_view digits, int base) {
 const Schema& field_keys_schema() {
     using enum OptionKind;
     static const Schema schema = {{"offset", size, "Bytes from the start of the frame."},
-                                  {"size", size, "1, 2, 3, 4, 6 or 8 bytes."},
+                                  {"size", size, "1 to 8 bytes."},
+                                  {.name = "byte_order",
+                                   .kind = choice,
+                                   .help = "If it differs from the format's.",
+                                   .choices = {"little", "big"}},
                                   {"bits", text, "One bit, or a range such as `4..7`. Bit 0 is the lowest."}};
+    return schema;
+}
+
+const Schema& state_keys_schema() {
+    using enum OptionKind;
+    static const Schema schema = {
+        {.name = "by",
+         .kind = text,
+         .help = "There is one value for each value of these names.",
+         .many = true},
+        {"initial", text, "The value before the first `set`. Without it, that is unknown."},
+        {.name = "after_loss",
+         .kind = choice,
+         .help = "Whether the value is `stale` after a loss, until it is set again.",
+         .choices = {"stale", "good"}}};
+    return schema;
+}
+
+const Schema& clock_keys_schema() {
+    using enum OptionKind;
+    static const Schema schema = {
+        {"column", text, "The column with each row's time. By default `ticks`."},
+        {"rate", rate, "Ticks a second. By default that of the format's `time`."},
+        {"modulus", count, "The value at which the column wraps to 0."},
+        {.name = "board", .kind = text, .help = "The columns that tell boards apart.", .many = true}};
     return schema;
 }
 
@@ -188,8 +223,8 @@ std::uint64_t Section::bounded(std::string_view key, std::uint64_t value, std::u
 Field::Position Section::position(std::size_t header) {
     const std::size_t offset = size("offset", 0, largest_frame);
     const std::size_t bytes = size("size", 0, UINT64_MAX);
-    if (bytes == 0 || bytes == 5 || bytes == 7 || bytes > 8) {
-        fail("size", fmt::format("must be 1, 2, 3, 4, 6 or 8 bytes, not {}", bytes));
+    if (bytes == 0 || bytes > 8) {
+        fail("size", fmt::format("must be 1 to 8 bytes, not {}", bytes));
     }
     if (offset + bytes > header) {
         fail(fmt::format("ends at byte {}, outside the header of {} bytes", offset + bytes, header));
@@ -305,6 +340,19 @@ ByteCount array_size(const Value& shape, const Dtype& dtype) {
         size *= extent;
     }
     return size;
+}
+
+double read_tick_rate(Section& section) {
+    const Value& given = section.required("rate");
+    const std::string text = given.as_text();
+    const bool in_hertz = text.ends_with('z') || text.ends_with('Z');
+    const double rate = in_hertz ? given.as_rate().per_second : given.as_number();
+    if (!std::isfinite(rate) || rate <= 0) {
+        section.fail("rate", "must be more than 0 ticks a second");
+    }
+    const bool whole = rate == std::floor(rate) && rate < 0x1p63;
+    section.put("rate", whole ? Value(static_cast<std::uint64_t>(rate)) : Value(rate));
+    return rate;
 }
 
 }  // namespace weir::format

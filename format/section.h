@@ -11,6 +11,10 @@ const Schema& format_keys_schema();
 /// The keys of one field in `source` or `fields`.
 const Schema& field_keys_schema();
 
+/// The keys of one entry of `state`, and of one of `clocks`.
+const Schema& state_keys_schema();
+const Schema& clock_keys_schema();
+
 /// One map of a format description. Each value read through it is validated and added to canonical() in a
 /// standard spelling. Errors throw UsageError with the place and the key.
 class Section {
@@ -76,5 +80,8 @@ Dtype read_dtype(const Value& given, ByteOrder order);
 
 /// The bytes in an array of that shape. Throws UsageError unless they are between 1 and 1 GiB.
 ByteCount array_size(const Value& shape, const Dtype& dtype);
+
+/// Reads the required key `rate`, as ticks a second.
+double read_tick_rate(Section& section);
 
 }  // namespace weir::format

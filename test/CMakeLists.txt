@@ -17,6 +17,7 @@ foreach(layer core transport format recording runtime readout drivers devices mo
         target_include_directories(${layer}-test PRIVATE include)
         target_link_libraries(${layer}-test PRIVATE weir_${layer} test_main)
         target_compile_options(${layer}-test PRIVATE -O0)
+        add_dependencies(${layer}-test weir-jit)
         weir_use_precompiled(${layer}-test test_headers)
         add_test(NAME ${layer} COMMAND ${layer}-test --gtest_brief=1 WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
         set_tests_properties(${layer} PROPERTIES LABELS unit TIMEOUT 300)

@@ -17,14 +17,15 @@ endif()
 
 # Only what the targets reach, as the whole layers take much longer to build.
 set(reached core/* core/options/* transport/link/batch transport/link/link_* transport/link/pool
-    transport/channel/message transport/protocol/wire format/* format/net/* recording/* recording/capture/*)
+    transport/channel/message transport/protocol/wire format/* format/decode/* format/net/* recording/* recording/capture/*)
 list(TRANSFORM reached REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${reached})
-list(FILTER sources EXCLUDE REGEX "/(file_census|module|pcap_headers|version)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(file_census|pcap_headers)\\.cpp$")
 list(FILTER sources EXCLUDE REGEX "/(file_series|recording_file|space_watch|write_thread|writer)\\.cpp$")
 
 add_library(fuzzed STATIC ${sources})
 weir_unify(fuzzed)
+target_compile_definitions(fuzzed PRIVATE WEIR_VERSION="${PROJECT_VERSION}")
 # clang would compare each parameter with the local names of the unit's other files.
 target_compile_options(fuzzed PRIVATE -Wno-shadow)
 target_include_directories(fuzzed PUBLIC "${PROJECT_SOURCE_DIR}" PRIVATE "${PROJECT_BINARY_DIR}/format/generated")
