@@ -18,7 +18,7 @@ declare -A groups=(
     [hdf5]="libhdf5-dev"
     [kafka]="librdkafka-dev"
     [python]="python3-numpy python3-crc32c python3-zmq python3-lz4 python3-zstandard python3-h5py
-              python3-matplotlib"
+              python3-matplotlib python3-pandas"
     [package]="dpkg-dev binutils xz-utils"
     [deploy]="lintian debootstrap systemd udev"
     [fuzz]="clang libclang-rt-dev llvm"
