@@ -12,7 +12,7 @@
 #include "core/options/units.h"
 #include "monitoring/report.h"
 #include "monitoring/summary.h"
-#include "recording/capture/file_census.h"
+#include "recording/capture/frame_file.h"
 #include "recording/census.h"
 #include "recording/paths.h"
 
