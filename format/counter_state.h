@@ -212,8 +212,7 @@ struct SourceState {
     CounterState counter;
     /// Which of the tracker's rings has the prints of its frames.
     std::uint32_t ring = 0;
-    /// A copy of the latest prints, oldest first. The ring is not committed, so a dying readout may have
-    /// overwritten them.
+    /// See SourceProgress::last_prints.
     std::array<FramePrint, 16> last_prints{};
     /// What was missing at the last SourceTracker::settle(), and how much of `missing` is in
     /// `missing_for_good`.
@@ -221,20 +220,34 @@ struct SourceState {
     std::uint64_t missing_settled = 0;
     /// Used only in the first source.
     SenderTrial trial;
+};
 
-    /// Starts to load all but the items of its lists. Thousands of states do not fit the processor's cache.
-    [[gnu::always_inline]] void prefetch() const {
-        const auto load_range = [](const void* first, const void* last) {
-            for (const auto* at = static_cast<const char*>(first); at < last; at += cache_line) {
-                __builtin_prefetch(at);
-            }
-            __builtin_prefetch(last);
-        };
-        load_range(&counts, &counter.waiting);
-        load_range(&counter.pace, &counter.second_ends);
-        __builtin_prefetch(&counter.holes);
-        load_range(&ring, &trial.frames);
-    }
+/// The part of a SourceState that a frame in order needs. Thousands of these fit the processor's cache, and
+/// whole states do not, so only this part is updated and committed while a source's frames are in order.
+struct SourceProgress {
+    explicit SourceProgress(const SourceState& source);
+    void copy_to(SourceCounts& counts) const;
+    void copy_to(SourceState& source) const;
+
+    /// Copy `last_prints` to and from the source's ring.
+    void write_prints(FramePrint* prints) const;
+    void read_prints(const FramePrint* prints);
+
+    std::uint64_t frames;
+    ByteCount bytes;
+    std::uint64_t last_sequence;
+    WallTime last_arrival;
+    CounterCursor next;
+    std::uint64_t position;
+    FramePace pace;
+    std::uint32_t ring;
+    bool has_sequence;
+    bool is_calm;
+    /// Whether seconds wait to be judged. Even a frame in order may then change what is missing.
+    bool has_second_ends;
+    /// The latest prints, each at its position modulo 16. They go to the ring 16 at a time. A successor needs
+    /// them too, since the ring is not committed and a dying readout may have overwritten them there.
+    decltype(SourceState::last_prints) last_prints;
 };
 
 }  // namespace weir::format

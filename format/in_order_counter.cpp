@@ -46,15 +46,15 @@ template <bool is_big_endian>
     }
     // It stops before the counter wraps, so that the next value is a plain sum.
     frames = frames.first(std::min<std::uint64_t>(frames.size(), (rule.top - lane.next_value) / rule.step));
-    CounterState& state = lane.source->counter;
+    SourceProgress& source = *lane.source;
 
     // Copies, which the compiler can keep in registers.
     const Field counter = rule.counter.fine;
     const Field clock = layout_->time->ticks.fine;
     const FramePrinter printer = printer_;
     Lane own = lane;
-    FramePace pace = state.pace;
-    std::uint64_t last_time = state.current.next.time;
+    FramePace pace = source.pace;
+    std::uint64_t last_time = source.next.time;
 
     for (const FrameSpan span : frames) {
         const std::byte* const frame = data + span.offset;
@@ -68,8 +68,8 @@ template <bool is_big_endian>
         own.ring[own.position++ % CounterState::prints] = printer(frame, span.length);
         own.bytes += span.length;
     }
-    state.pace = pace;
-    state.current.next.time = last_time;
+    source.pace = pace;
+    source.next.time = last_time;
     return own.position - std::exchange(lane, own).position;
 }
 
@@ -93,12 +93,12 @@ template <bool is_big_endian, bool has_clock>
             break;
         }
         if constexpr (has_clock) {
-            CounterState& state = lane.source->counter;
+            SourceProgress& source = *lane.source;
             const auto time = static_cast<std::uint64_t>(layout_->time->ticks.read(frame));
-            if (!take_interval(*layout_->time, state.pace, state.current.next.time, time)) [[unlikely]] {
+            if (!take_interval(*layout_->time, source.pace, source.next.time, time)) [[unlikely]] {
                 break;
             }
-            state.current.next.time = time;
+            source.next.time = time;
         }
         lane.next_value = successor(rule, value);
         lane.ring[lane.position++ % CounterState::prints] = printer(frame, length);
@@ -107,16 +107,16 @@ template <bool is_big_endian, bool has_clock>
     return static_cast<std::size_t>(span - frames.data());
 }
 
-void InOrderCounter::open(const std::byte* frame, SourceState& source, FramePrint* ring) {
-    if (!source.counter.is_calm) {
+void InOrderCounter::open(const std::byte* frame, SourceProgress& source, FramePrint* ring) {
+    if (!source.is_calm) {
         return;
     }
     const std::uint64_t key = key_of(frame);
     if (!lanes_[lane_of(key)].is_used) {
         used_.push_back(static_cast<std::uint16_t>(lane_of(key)));
     }
-    const Acquisition& current = source.counter.current;
-    lanes_[lane_of(key)] = {key, current.next.value, current.position, 0, ring, &source, true};
+    source.write_prints(ring);
+    lanes_[lane_of(key)] = {key, source.next.value, source.position, 0, ring, &source, true};
 }
 
 void InOrderCounter::close(const std::byte* frame) {
@@ -136,13 +136,13 @@ void InOrderCounter::close(Lane& lane) const {
         return;
     }
     const Sequence& rule = *layout_->sequence;
-    Acquisition& current = lane.source->counter.current;
-    SourceCounts& counts = lane.source->counts;
-    counts.frames += lane.position - current.position;
-    counts.bytes += lane.bytes;
-    counts.last_sequence = lane.next_value - rule.step + (lane.next_value < rule.step ? rule.top + 1 : 0);
-    current.next.value = lane.next_value;
-    current.position = lane.position;
+    SourceProgress& source = *lane.source;
+    source.frames += lane.position - source.position;
+    source.bytes += lane.bytes;
+    source.last_sequence = lane.next_value - rule.step + (lane.next_value < rule.step ? rule.top + 1 : 0);
+    source.next.value = lane.next_value;
+    source.position = lane.position;
+    source.read_prints(lane.ring);
 }
 
 }  // namespace weir::format

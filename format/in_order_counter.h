@@ -33,12 +33,18 @@ public:
     /// The layout must suit it, and outlive it.
     explicit InOrderCounter(const Layout& layout);
 
+    /// Whether lanes pay for these frames. Among many sources, each must send several frames in a row.
+    bool pays(const std::byte* data, std::span<const FrameSpan> frames, std::size_t sources) const {
+        return sources <= lanes_.size() / 8 ||
+               (frames.size() > 1 && key_of(data + frames[0].offset) == key_of(data + frames[1].offset));
+    }
+
     /// Counts frames while they are in order and their source has an open lane. Returns how many.
     std::size_t count(const std::byte* data, std::span<const FrameSpan> frames);
 
     /// Opens a lane for the source of `frame`, unless it needs the judge. Until the lane is closed, `source`
     /// is out of date and must not move.
-    void open(const std::byte* frame, SourceState& source, FramePrint* ring);
+    void open(const std::byte* frame, SourceProgress& source, FramePrint* ring);
     /// Closes the lane that the source of `frame` has or would have.
     void close(const std::byte* frame);
     void close_all();
@@ -55,7 +61,7 @@ private:
         std::uint64_t position = 0;
         ByteCount bytes = 0;
         FramePrint* ring = nullptr;
-        SourceState* source = nullptr;
+        SourceProgress* source = nullptr;
         /// Whether it is among `used_`.
         bool is_used = false;
     };

@@ -66,6 +66,7 @@ std::uint32_t SourceTracker::count_by_sender(ByteView frame, std::uint64_t numbe
     }
     count_for(0, frame, number, arrival);
     trial.frames = sources_.size() == known ? trial.frames + 1 : 0;
+    touch(0);
     if (trial.frames < first_frames || trial.frames % first_frames == 0 || position == max_sources) {
         const Evidence evidence = weigh_trial(false);
         if (evidence == Evidence::split) {
@@ -90,7 +91,7 @@ bool SourceTracker::is_one_of_several(const IpAddress& sender) const {
 
 void SourceTracker::open_trial() {
     // So far the combined source and the first address have seen the same frames.
-    SourceState& both = sources_.front();
+    SourceState& both = state_of(0);
     SourceState first = both;
     first.counts.id = {both.trial.sender.words[0], both.trial.sender.words[1]};
     first.counts.flags |= SourceCounts::has_address | SourceCounts::is_on_trial;
@@ -106,7 +107,7 @@ SourceTracker::Evidence SourceTracker::weigh_trial(bool at_end) const {
     Trouble together;
     Trouble apart;
     std::size_t counters = 0;
-    for (const SourceState& source : sources_) {
+    for (const SourceState& source : states()) {
         const bool is_address = &source != &sources_.front();
         (is_address ? apart : together)
             .add(CounterJudge::preview(format_.layout(), source.counter, ring_of(source)).counts);

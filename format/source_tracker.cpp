@@ -50,7 +50,8 @@ SourceTracker::SourceTracker(const Format& format, std::span<FramePrint> prints)
     const std::size_t most = fields.empty() && !format.has_sequence() ? 1 : max_sources + 1;
     sources_.reserve(most);
     keys_.reserve(most);
-    is_changed_.reserve(most);
+    progress_.reserve(most);
+    changes_.reserve(most);
     changed_.reserve(most);
     gaps_.reserve(format.has_sequence() ? max_gaps : 0);
     trial_gaps_.reserve(format.tells_senders_apart() ? max_gaps : 0);
@@ -99,6 +100,7 @@ SourceTracker::~SourceTracker() = default;
     if (sources_.size() >= max_sources) {
         if (sources_.size() == max_sources) {
             append({.counts = {.flags = SourceCounts::is_overflow}});
+            touch(max_sources);
         }
         return max_sources;
     }
@@ -107,14 +109,17 @@ SourceTracker::~SourceTracker() = default;
         source.counts.flags |= SourceCounts::has_sequence;
         source.counts.first_sequence = static_cast<std::uint64_t>(rule->counter.read(frame));
     }
+    const auto position = static_cast<std::uint32_t>(sources_.size());
     append(source);
-    return static_cast<std::uint32_t>(sources_.size() - 1);
+    touch(position);
+    return position;
 }
 
 void SourceTracker::append(const SourceState& source) {
     sources_.push_back(source);
     keys_.push_back(0);
-    is_changed_.push_back(0);
+    progress_.emplace_back(source);
+    changes_.push_back(Change::none);
     enter(static_cast<std::uint32_t>(sources_.size() - 1));
 }
 
@@ -151,10 +156,14 @@ std::uint32_t SourceTracker::find_sender(const std::byte* frame) {
 void SourceTracker::keep_only(std::size_t first, std::size_t count) {
     forget_changes();
     // Within the capacity, so nothing is allocated.
-    sources_.erase(sources_.begin() + static_cast<std::ptrdiff_t>(first + count), sources_.end());
-    sources_.erase(sources_.begin(), sources_.begin() + static_cast<std::ptrdiff_t>(first));
+    const auto trim = [from = static_cast<std::ptrdiff_t>(first), count](auto& list) {
+        list.erase(list.begin(), list.begin() + from);
+        list.erase(list.begin() + static_cast<std::ptrdiff_t>(count), list.end());
+    };
+    trim(sources_);
+    trim(progress_);
     keys_.resize(count);
-    is_changed_.resize(count);
+    changes_.resize(count);
     std::ranges::fill(table_, vacant);
     for (std::uint32_t position = 0; position < count; ++position) {
         enter(position);
@@ -162,43 +171,72 @@ void SourceTracker::keep_only(std::size_t first, std::size_t count) {
     }
 }
 
+SourceState& SourceTracker::state_of(std::uint32_t position) const {
+    const SourceProgress& progress = progress_[position];
+    progress.copy_to(sources_[position]);
+    if (progress.has_sequence) {
+        progress.write_prints(ring_of(progress));
+    }
+    return sources_[position];
+}
+
+CounterJudge SourceTracker::judge_of(std::uint32_t position) {
+    SourceState& source = state_of(position);
+    std::vector<Gap>& gaps = stage() == SenderTrial::Stage::open ? trial_gaps_ : gaps_;
+    return {format_.layout(), source.counter, ring_of(source), gaps, position};
+}
+
+void SourceTracker::reload(std::uint32_t position) {
+    SourceProgress& progress = progress_[position] = SourceProgress(sources_[position]);
+    progress.read_prints(ring_of(progress));
+    touch(position);
+}
+
+[[gnu::always_inline]] inline void SourceTracker::advance(SourceProgress& source, FramePrint print) {
+    auto& latest = source.last_prints;
+    latest[source.position++ % latest.size()] = print;
+    if (source.position % latest.size() == 0) {
+        const std::size_t first = (source.position - latest.size()) % CounterState::prints;
+        std::memcpy(ring_of(source) + first, &latest, sizeof latest);
+    }
+}
+
 [[gnu::always_inline]] inline void SourceTracker::follow(std::uint32_t position, ByteView frame,
                                                          std::uint64_t number) {
     const Layout& layout = format_.layout();
     const Sequence& rule = *layout.sequence;
-    SourceState& source = sources_[position];
+    SourceProgress& source = progress_[position];
     const Ticks counter = rule.counter.read(frame.data());
-    source.counts.last_sequence = static_cast<std::uint64_t>(counter);
+    source.last_sequence = static_cast<std::uint64_t>(counter);
     const Sighting sighting{
         .value = reduced(rule, counter),
         .period = rule.restarts_with ? rule.restarts_with->read(frame.data()) : 0,
         .time = layout.time ? static_cast<std::uint64_t>(layout.time->ticks.read(frame.data())) : 0,
         .frame = number,
         .print = printer_(frame.data(), frame.size())};
-    CounterState& state = source.counter;
-    CounterCursor& next = state.current.next;
-    if (state.is_calm && sighting.value == next.value && sighting.period == next.period &&
-        (!layout.time || take_interval(*layout.time, state.pace, next.time, sighting.time))) [[likely]] {
-        next = {successor(rule, sighting.value), sighting.period, sighting.time};
-        ring_of(source)[state.current.position++ % CounterState::prints] = sighting.print;
+    CounterCursor& next = source.next;
+    if (!source.is_calm || sighting.value != next.value || sighting.period != next.period ||
+        (layout.time && !take_interval(*layout.time, source.pace, next.time, sighting.time))) [[unlikely]] {
+        judge_of(position).take(sighting);
+        reload(position);
         return;
     }
-    std::vector<Gap>& gaps = stage() == SenderTrial::Stage::open ? trial_gaps_ : gaps_;
-    CounterJudge(layout, state, ring_of(source), gaps, position).take(sighting);
+    next = {successor(rule, sighting.value), sighting.period, sighting.time};
+    advance(source, sighting.print);
 }
 
 void SourceTracker::count_for(std::uint32_t position, ByteView frame, std::uint64_t number,
                               WallTime arrival) {
-    SourceCounts& counts = sources_[position].counts;
+    SourceProgress& source = progress_[position];
     if (!is_ignoring_) {
-        ++counts.frames;
-        counts.bytes += frame.size();
+        ++source.frames;
+        source.bytes += frame.size();
     }
-    counts.last_arrival = arrival;
-    if ((counts.flags & SourceCounts::has_sequence) != 0) {
+    source.last_arrival = arrival;
+    if (source.has_sequence) {
         follow(position, frame, number);
     }
-    touch(position);
+    touch(position, source.has_second_ends ? Change::state : Change::progress);
 }
 
 std::uint32_t SourceTracker::count_one(ByteView frame, std::uint64_t number, WallTime arrival) {
@@ -225,12 +263,16 @@ void SourceTracker::count(ByteView data, std::span<const FrameSpan> frames, std:
     // The last frame is the one that arrived nearest to `arrival`, so the rate is checked on it alone.
     const FrameSpan last = frames.back();
     frames = frames.first(frames.size() - 1);
-    if (in_order_ && !goes_by_sender_) {
-        count_in_order(data, frames, number, arrival);
-    } else {
+    if (!in_order_ || goes_by_sender_) {
         for (std::size_t at = 0; at < frames.size(); ++at) {
             count_one(data.subspan(frames[at].offset, frames[at].length), number + at, arrival);
         }
+    } else if (key_parts_.empty() || in_order_->pays(data.data(), frames, sources_.size())) {
+        count_in_order(data, frames, number, arrival);
+    } else if (format_.layout().sequence->counter.fine.order() == ByteOrder::big) {
+        count_mixed<true>(data, frames, number, arrival);
+    } else {
+        count_mixed<false>(data, frames, number, arrival);
     }
     count(data.subspan(last.offset, last.length), number + frames.size(), arrival);
 }
@@ -242,10 +284,45 @@ void SourceTracker::count_in_order(ByteView data, std::span<const FrameSpan> fra
         // This handles each source's first frame in the batch, and any frame that needs the judge.
         const ByteView frame = data.subspan(frames[at].offset, frames[at].length);
         in_order_->close(frame.data());
-        SourceState& source = sources_[count_one(frame, number + at, arrival)];
+        SourceProgress& source = progress_[count_one(frame, number + at, arrival)];
         in_order_->open(frame.data(), source, ring_of(source));
     }
     in_order_->close_all();
+}
+
+template <bool is_big_endian>
+[[gnu::noinline]] void SourceTracker::count_mixed(ByteView data, std::span<const FrameSpan> frames,
+                                                  std::uint64_t number, WallTime arrival) {
+    // Copies, which the compiler can keep in registers.
+    const Sequence rule = *format_.layout().sequence;
+    const std::optional<Timestamp> stamp = format_.layout().time;
+    const FramePrinter printer = printer_;
+    const KeyPart id = key_parts_.front();
+
+    std::uint32_t position = 0;
+    for (const FrameSpan span : frames) {
+        const std::byte* const frame = data.data() + span.offset;
+        // Sources often take turns in the order in which they first came, which saves the look-up.
+        if (++position >= std::min(keys_.size(), max_sources) || keys_[position] != id.field.read(frame)) {
+            position = find(frame);
+        }
+        SourceProgress& source = progress_[position];
+        const std::uint64_t value = rule.counter.fine.read_long<is_big_endian>(frame);
+        const auto time = stamp ? static_cast<std::uint64_t>(stamp->ticks.read(frame)) : 0;
+        if (source.is_calm && value == source.next.value &&
+            (!stamp || take_interval(*stamp, source.pace, source.next.time, time))) [[likely]] {
+            ++source.frames;
+            source.bytes += span.length;
+            source.last_sequence = value;
+            source.last_arrival = arrival;
+            source.next = {successor(rule, value), 0, time};
+            advance(source, printer(frame, span.length));
+            touch(position, Change::progress);
+        } else {
+            count_for(position, data.subspan(span.offset, span.length), number, arrival);
+        }
+        ++number;
+    }
 }
 
 void SourceTracker::ignore(ByteView frame, std::uint64_t number, WallTime arrival) {
@@ -255,12 +332,10 @@ void SourceTracker::ignore(ByteView frame, std::uint64_t number, WallTime arriva
 }
 
 void SourceTracker::pass_pause() {
-    std::vector<Gap>& gaps = stage() == SenderTrial::Stage::open ? trial_gaps_ : gaps_;
     for (std::uint32_t position = 0; position < sources_.size(); ++position) {
-        SourceState& source = sources_[position];
-        if ((source.counts.flags & SourceCounts::has_sequence) != 0) {
-            CounterJudge(format_.layout(), source.counter, ring_of(source), gaps, position).pass_pause();
-            touch(position);
+        if (progress_[position].has_sequence) {
+            judge_of(position).pass_pause();
+            reload(position);
         }
     }
 }
@@ -278,26 +353,10 @@ void SourceTracker::show(SourceState& source, const CounterState::Counts& counts
 }
 
 void SourceTracker::update() {
-    constexpr std::size_t ahead = 4;
-    for (std::size_t at = 0; at < changed_.size(); ++at) {
-        if (at + ahead < changed_.size()) {
-            sources_[changed_[at + ahead]].prefetch();
-        }
-        SourceState& source = sources_[changed_[at]];
-        if ((source.counts.flags & SourceCounts::has_sequence) == 0) {
-            continue;
-        }
-        const FramePrint* ring = ring_of(source);
-        show(source, CounterJudge::preview(format_.layout(), source.counter, ring).counts);
-        const std::size_t end = source.counter.current.position % CounterState::prints;
-        if (end >= source.last_prints.size()) [[likely]] {
-            std::memcpy(&source.last_prints, ring + end - source.last_prints.size(),
-                        sizeof source.last_prints);
-            continue;
-        }
-        std::size_t next = end - source.last_prints.size();
-        for (FramePrint& print : source.last_prints) {
-            print = ring[next++ % CounterState::prints];
+    for (const std::uint32_t position : changed_) {
+        if (changes_[position] == Change::state && progress_[position].has_sequence) {
+            SourceState& source = state_of(position);
+            show(source, CounterJudge::preview(format_.layout(), source.counter, ring_of(source)).counts);
         }
     }
 }
@@ -308,7 +367,9 @@ void SourceTracker::settle() {
         return;
     }
     is_unsettled_ = false;
-    for (std::uint32_t position = 0; position < sources().size(); ++position) {
+    // This also brings the states up to date.
+    const std::size_t shown = sources().size();
+    for (std::uint32_t position = 0; position < shown; ++position) {
         SourceState& source = sources_[position];
         if (source.counts.missing == source.missing_settled && source.missing_at_mark == 0) {
             continue;
@@ -335,10 +396,10 @@ void SourceTracker::finish() {
     for (std::uint32_t position = 0; position < sources_.size(); ++position) {
         SourceState& source = sources_[position];
         if ((source.counts.flags & SourceCounts::has_sequence) != 0) {
-            CounterJudge(format_.layout(), source.counter, ring_of(source), gaps_, position).finish();
+            judge_of(position).finish();
+            reload(position);
             show(source, source.counter.counts);
             settle_up_to(source, source.counts.missing);
-            touch(position);
         }
     }
     is_unsettled_ = false;
@@ -351,9 +412,16 @@ std::span<const SourceState> SourceTracker::sources() const {
     return states().first(stage() == SenderTrial::Stage::open ? 1 : sources_.size());
 }
 
+std::span<const SourceState> SourceTracker::states() const {
+    for (std::uint32_t position = 0; position < sources_.size(); ++position) {
+        state_of(position);
+    }
+    return sources_;
+}
+
 void SourceTracker::forget_changes() {
     for (const std::uint32_t position : changed_) {
-        is_changed_[position] = 0;
+        changes_[position] = Change::none;
     }
     changed_.clear();
 }
@@ -378,15 +446,11 @@ std::optional<std::string> SourceTracker::take_rate_warning() {
 void SourceTracker::restore(std::span<const SourceState> states) {
     for (const SourceState& source : states) {
         append(source);
-        if ((source.counts.flags & SourceCounts::has_sequence) == 0) {
-            continue;
+        if (progress_.back().has_sequence) {
+            progress_.back().write_prints(ring_of(source));
+            show(sources_.back(),
+                 CounterJudge::preview(format_.layout(), source.counter, ring_of(source)).counts);
         }
-        std::uint64_t next = source.counter.current.position - source.last_prints.size();
-        for (const FramePrint print : source.last_prints) {
-            ring_of(source)[next++ % CounterState::prints] = print;
-        }
-        show(sources_.back(),
-             CounterJudge::preview(format_.layout(), source.counter, ring_of(source)).counts);
     }
     interruptions_taken_ = interruptions_;
     if (!sources_.empty()) {

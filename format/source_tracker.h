@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <vector>
@@ -10,6 +11,7 @@
 
 namespace weir::format {
 
+class CounterJudge;
 class InOrderCounter;
 
 /// Counts frames by source, and those that are missing, repeated or out of order. One thread uses it.
@@ -53,13 +55,19 @@ public:
     /// The stream has ended, so the counts are final.
     void finish();
 
-    /// In order of first appearance; at most max_sources + 1.
+    /// In order of first appearance; at most max_sources + 1. Each call brings all of them up to date.
     std::span<const SourceState> sources() const;
     /// sources(), and after them the addresses of an open SenderTrial. This is what restore() needs.
-    std::span<const SourceState> states() const { return sources_; }
+    std::span<const SourceState> states() const;
+    /// The part of each of states() that every frame changes.
+    std::span<const SourceProgress> progress() const { return progress_; }
 
     /// The positions of the states that changed since forget_changes(), each once.
     std::span<const std::uint32_t> changed() const { return changed_; }
+    /// The state at that position if more than its progress has changed, or else null.
+    const SourceState* changed_state(std::uint32_t position) const {
+        return changes_[position] == Change::state ? &sources_[position] : nullptr;
+    }
     void forget_changes();
 
     /// The gaps seen since forget_gaps().
@@ -83,6 +91,8 @@ public:
     void restore(std::span<const SourceState> states);
 
 private:
+    enum class Change : std::uint8_t { none, progress, state };
+
     /// A source field, and its weight in the hash key of the whole id.
     struct KeyPart {
         Field field;
@@ -91,9 +101,15 @@ private:
 
     void count_in_order(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number,
                         WallTime arrival);
+    /// The same without lanes, for many sources that take turns.
+    template <bool is_big_endian>
+    void count_mixed(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number,
+                     WallTime arrival);
     /// Returns the position of the frame's source.
     std::uint32_t count_one(ByteView frame, std::uint64_t number, WallTime arrival);
     void count_for(std::uint32_t position, ByteView frame, std::uint64_t number, WallTime arrival);
+    /// Moves a source on by one position, and keeps the print of the frame there.
+    void advance(SourceProgress& source, FramePrint print);
     void follow(std::uint32_t position, ByteView frame, std::uint64_t number);
 
     std::uint32_t find(const std::byte* frame);
@@ -105,13 +121,18 @@ private:
     void enter(std::uint32_t position);
     /// Drops all but `count` sources from position `first` on.
     void keep_only(std::size_t first, std::size_t count);
-    void touch(std::uint32_t position) {
-        if (is_changed_[position] == 0) {
-            is_changed_[position] = 1;
+    [[gnu::always_inline]] void touch(std::uint32_t position, Change change = Change::state) {
+        if (changes_[position] == Change::none) {
             changed_.push_back(position);
         }
+        changes_[position] = std::max(changes_[position], change);
     }
-    FramePrint* ring_of(const SourceState& source) const { return prints_ + source.ring * ring_stride; }
+    FramePrint* ring_of(const auto& source) const { return prints_ + source.ring * ring_stride; }
+    /// Brings a state and its ring up to date with its progress.
+    SourceState& state_of(std::uint32_t position) const;
+    /// After a judge has worked, reload() must bring the progress up to date with the state.
+    CounterJudge judge_of(std::uint32_t position);
+    void reload(std::uint32_t position);
     void show(SourceState& source, const CounterState::Counts& counts);
 
     // These tell boards apart by their IP addresses, and are defined in sender_split.cpp.
@@ -136,8 +157,10 @@ private:
     /// A hash table with linear probing, of positions in `sources_`.
     std::vector<std::uint16_t> table_;
     std::vector<std::uint64_t> keys_;
-    std::vector<SourceState> sources_;
-    std::vector<std::uint8_t> is_changed_;
+    /// What a state shares with its progress is out of date, until state_of() is called.
+    mutable std::vector<SourceState> sources_;
+    std::vector<SourceProgress> progress_;
+    std::vector<Change> changes_;
     std::vector<std::uint32_t> changed_;
     std::vector<Gap> gaps_;
 

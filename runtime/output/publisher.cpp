@@ -29,34 +29,65 @@ constexpr ByteCount state_size = (kept_memory_size - state_offset) / 2;
 constexpr ByteCount checkpoint_size = 256 * kib;
 static_assert(2 * (sizeof(ReadoutRecord) + max_edges * sizeof(FateCounts) + cache_line) < checkpoint_size);
 
-constexpr std::size_t source_copies = 2 * (max_sources + 1);
-
 }  // namespace
+
+/// Two copies of a value for each source. The one with the latest commit that has been `made` counts.
+template <class Value>
+class Journal::Copies {
+public:
+    const Value& committed(std::size_t source, std::uint64_t made) const {
+        const std::uint64_t first = commits_[2 * source].load(std::memory_order_acquire);
+        const std::uint64_t second = commits_[2 * source + 1].load(std::memory_order_acquire);
+        return values_[first > made || (second <= made && second > first) ? 1 : 0][source];
+    }
+
+    void stage(std::size_t source, std::uint64_t made, const Value& value) {
+        const std::size_t spare = commits_[2 * source + 1] < commits_[2 * source] ? 1 : 0;
+        commits_[2 * source + spare].store(made + 1, std::memory_order_relaxed);
+        std::atomic_thread_fence(std::memory_order_release);
+        values_[spare][source] = value;
+        // A later source is likely to be written soon, and to the same side.
+        const auto* later = reinterpret_cast<const char*>(&values_[spare][(source + 8) % max_sources]);
+        for (std::size_t offset = 0; offset < 4 * cache_line; offset += cache_line) {
+            __builtin_prefetch(later + offset, 1);
+        }
+    }
+
+    void roll_back(std::uint64_t made) {
+        for (std::atomic<std::uint64_t>& commit : commits_) {
+            if (commit > made) {
+                commit = 0;
+            }
+        }
+    }
+
+private:
+    std::array<std::atomic<std::uint64_t>, 2 * (max_sources + 1)> commits_;
+    /// Sources that take turns are written one after another, which the processor's cache handles best.
+    alignas(cache_line) std::array<std::array<Value, max_sources + 1>, 2> values_;
+};
 
 Journal::Journal(ByteSpan memory, std::size_t edges)
     : checkpoint_(memory.first(checkpoint_size)),
       handles_(reinterpret_cast<transport::Handle*>(memory.data() + checkpoint_size)),
-      sources_(reinterpret_cast<SourceCopy*>(handles_ + window)),
+      progress_(reinterpret_cast<Copies<format::SourceProgress>*>(handles_ + window)),
+      states_(reinterpret_cast<Copies<format::SourceState>*>(progress_ + 1)),
       edges_(edges) {
-    static_assert(checkpoint_size + window * sizeof(transport::Handle) + source_copies * sizeof(SourceCopy) +
+    static_assert(checkpoint_size + window * sizeof(transport::Handle) + sizeof *progress_ + sizeof *states_ +
                       format::SourceTracker::all_prints * sizeof(format::FramePrint) <=
                   size);
 }
 
 std::span<format::FramePrint> Journal::prints() const {
-    return {reinterpret_cast<format::FramePrint*>(sources_ + source_copies),
-            format::SourceTracker::all_prints};
+    return {reinterpret_cast<format::FramePrint*>(states_ + 1), format::SourceTracker::all_prints};
 }
 
 template <class Part>
 auto Journal::read_source(std::size_t index, Part part_of) const {
-    const SourceCopy* copies = sources_ + 2 * index;
     for (;;) {
         const std::uint64_t made = checkpoint_.commits();
-        const std::uint64_t first = copies[0].commit.load(std::memory_order_acquire);
-        const std::uint64_t second = copies[1].commit.load(std::memory_order_acquire);
-        const bool use_second = first > made || (second <= made && second > first);
-        auto part = part_of(copies[use_second ? 1 : 0].state);
+        auto part = part_of(states_->committed(index, made));
+        progress_->committed(index, made).copy_to(part);
         std::atomic_thread_fence(std::memory_order_acquire);
         // The writer touches the copy that counts only after it has committed the other.
         if (made == checkpoint_.commits()) {
@@ -93,44 +124,16 @@ std::vector<format::SourceState> Journal::read_states(std::size_t count) const {
 }
 
 void Journal::roll_back() {
-    // Sources are first written in order, and reading the memory past the last would only make it resident.
-    std::size_t used = 0;
-    while (used < source_copies && (sources_[used].commit != 0 || sources_[used + 1].commit != 0)) {
-        used += 2;
-    }
-    // From the end, so that the same holds if this process dies here.
-    for (; used != 0; --used) {
-        if (SourceCopy& copy = sources_[used - 1]; copy.commit > checkpoint_.commits()) {
-            copy.commit = 0;
-        }
-    }
+    progress_->roll_back(checkpoint_.commits());
+    states_->roll_back(checkpoint_.commits());
 }
 
-Journal::SourceCopy& Journal::spare_of(std::size_t index) const {
-    SourceCopy* copies = sources_ + 2 * index;
-    return copies[copies[1].commit < copies[0].commit ? 1 : 0];
-}
-
-void Journal::stage_source(std::size_t index, const format::SourceState& state) {
-    SourceCopy& spare = spare_of(index);
-    spare.commit.store(checkpoint_.commits() + 1, std::memory_order_relaxed);
-    std::atomic_thread_fence(std::memory_order_release);
-    spare.state = state;
-}
-
-void Journal::stage_sources(const format::SourceTracker& tracker) {
-    constexpr std::size_t ahead = 4;
-    const std::span<const std::uint32_t> changed = tracker.changed();
-    for (std::size_t at = 0; at < changed.size(); ++at) {
-        // The prefetch takes two steps, since only the commit numbers say which copy is the spare.
-        if (at + 2 * ahead < changed.size()) {
-            const SourceCopy* copies = sources_ + 2 * std::size_t{changed[at + 2 * ahead]};
-            __builtin_prefetch(copies);
-            __builtin_prefetch(copies + 1);
-            spare_of(changed[at + ahead]).state.prefetch();
-        }
-        stage_source(changed[at], tracker.states()[changed[at]]);
+void Journal::stage_source(std::size_t index, const format::SourceProgress& progress,
+                           const format::SourceState* state) {
+    if (state != nullptr) {
+        states_->stage(index, checkpoint_.commits(), *state);
     }
+    progress_->stage(index, checkpoint_.commits(), progress);
 }
 
 void Journal::commit(const ReadoutRecord& record, const Tally& tally) {
@@ -379,7 +382,9 @@ bool Publisher::publish_end(const BoardPlace& place, const StateRecord& state) {
 }
 
 void Publisher::commit_published(const BoardPlace& place, const StateRecord& state) {
-    journal_.stage_sources(tracker_);
+    for (const std::uint32_t source : tracker_.changed()) {
+        journal_.stage_source(source, tracker_.progress()[source], tracker_.changed_state(source));
+    }
     tracker_.forget_changes();
     for (const Instant time = now(); record_.newest != closed_; ++record_.newest) {
         open_[record_.newest % Journal::window].published = time;
@@ -389,7 +394,7 @@ void Publisher::commit_published(const BoardPlace& place, const StateRecord& sta
     record_.totals = totals_;
     record_.place = place;
     record_.state = state;
-    record_.sources = tracker_.states().size();
+    record_.sources = tracker_.progress().size();
     // Death before this commit: these frames never had a number, and nobody has seen them. A replay gives
     // them again; from a live board they show as missing. Death after it: the successor sends them.
     journal_.commit(record_, tally_);

@@ -150,27 +150,23 @@ public:
     /// once the one a window before it has completed in a commit.
     transport::Handle& handle(std::uint64_t serial) { return handles_[serial % window]; }
 
-    /// Writes a source for the next commit.
-    void stage_source(std::size_t index, const format::SourceState& state);
-    /// The same for all of the tracker's changed sources.
-    void stage_sources(const format::SourceTracker& tracker);
+    /// Writes a source for the next commit. `state` may be null if only its progress has changed.
+    void stage_source(std::size_t index, const format::SourceProgress& progress,
+                      const format::SourceState* state);
     void commit(const ReadoutRecord& record, const Tally& tally);
 
 private:
-    /// Each source has two, and the one with the latest commit that has been made counts.
-    struct SourceCopy {
-        std::atomic<std::uint64_t> commit;
-        format::SourceState state;
-    };
+    template <class Value>
+    class Copies;
 
-    SourceCopy& spare_of(std::size_t index) const;
-    /// Returns what `part_of` takes from the committed state.
+    /// Returns what `part_of` takes from the committed state, brought up to date with the committed progress.
     template <class Part>
     auto read_source(std::size_t index, Part part_of) const;
 
     Checkpoint checkpoint_;
     transport::Handle* handles_;
-    SourceCopy* sources_;
+    Copies<format::SourceProgress>* progress_;
+    Copies<format::SourceState>* states_;
     std::size_t edges_;
 };
 
