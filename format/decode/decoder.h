@@ -78,6 +78,7 @@ public:
     explicit Decoder(const Format& format, Output output = Output::rows);
 
     StreamHeader& header() { return header_; }
+    const StreamHeader& header() const { return header_; }
 
     /// Adds the frames' rows to tables(), and returns how many frames it has used. That is all of them,
     /// unless the tables have grown so large that the caller should clear them first. It is at least one.
