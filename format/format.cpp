@@ -5,6 +5,18 @@
 
 namespace weir::format {
 
+Field Field::decimal(std::size_t offset, std::size_t digits) {
+    // The header is given as longer than it may be, so that the word starts at the first digit.
+    Field field({offset, 8, 0, 64}, ByteOrder::little, offset + 8);
+    field.is_long_ = false;
+    field.digits_ = static_cast<std::uint8_t>(digits);
+    field.mask_ = 0;
+    while (digits-- != 0) {
+        field.mask_ = 10 * field.mask_ + 9;
+    }
+    return field;
+}
+
 Format::Format() {
     static const Format raw = parse("raw");
     layout_ = raw.layout_;

@@ -70,17 +70,30 @@ public:
 
     /// The position must lie inside a header of that many bytes.
     Field(const Position& position, ByteOrder order, std::size_t header)
-        : word_(position.offset, header), mask_(UINT64_MAX >> (64 - position.width)), order_(order) {
+        : word_(position.offset, header),
+          mask_(UINT64_MAX >> (64 - position.width)),
+          order_(order),
+          is_long_(header >= 8) {
         const std::size_t before = position.offset - word_.offset();
         shift_ = position.low + 8 * (order == ByteOrder::big ? 8 - before - position.size : before);
     }
 
+    /// A number in 1 to 18 digits of text. Spaces count as zeroes.
+    static Field decimal(std::size_t offset, std::size_t digits);
+
     /// `frame` points to at least the format's header.
     std::uint64_t read(const std::byte* frame) const {
-        return (ordered(word_.read(frame)) >> shift_) & mask_;
+        if (is_long_) [[likely]] {
+            return ordered(load<std::uint64_t>(frame + word_.offset())) >> shift_ & mask_;
+        }
+        return is_decimal() ? read_digits(frame) : ordered(word_.read(frame)) >> shift_ & mask_;
     }
 
-    /// A branch-free read() for a header of at least 8 bytes, whose byte order the caller knows.
+    bool is_decimal() const { return digits_ != 0; }
+    /// Whether the field is binary, and its header has at least 8 bytes.
+    bool is_long() const { return is_long_; }
+
+    /// A branch-free read() for a field that is_long(), whose order() the caller knows.
     template <bool is_big_endian>
     std::uint64_t read_long(const std::byte* frame) const {
         const auto word = load<std::uint64_t>(frame + word_.offset());
@@ -94,7 +107,7 @@ public:
     /// In bits.
     unsigned width() const { return std::bit_width(mask_); }
 
-    /// The test that this field has `value`, which is at most largest().
+    /// The test that this field has `value`, which is at most largest(). The field is not decimal.
     Probe equals(std::uint64_t value) const {
         return {word_, ordered(mask_ << shift_), ordered(value << shift_)};
     }
@@ -104,10 +117,21 @@ private:
         return order_ == ByteOrder::big ? __builtin_bswap64(word) : word;
     }
 
+    std::uint64_t read_digits(const std::byte* frame) const {
+        std::uint64_t value = 0;
+        for (const std::byte digit : ByteView(frame + word_.offset(), digits_)) {
+            value = 10 * value + (std::to_integer<unsigned>(digit) & 15U);
+        }
+        return std::min(value, mask_);
+    }
+
     Word word_;
+    /// The largest value.
     std::uint64_t mask_;
     std::size_t shift_;
     ByteOrder order_;
+    bool is_long_;
+    std::uint8_t digits_ = 0;
 };
 
 /// 128 bits, because seconds times 10^12, as in VITA 49, overflow 64 bits.
@@ -126,7 +150,7 @@ struct Compound {
     }
 
     /// How many values the fields can hold.
-    Ticks range() const { return coarse ? Ticks{factor} << coarse->width() : Ticks{1} << fine.width(); }
+    Ticks range() const { return (Ticks{coarse.value_or(fine).largest()} + 1) * (coarse ? factor : 1); }
 };
 
 /// The time that a board writes into its frames.
@@ -174,6 +198,7 @@ public:
     /// Whether the user chose longest(), by a fixed length or by `max_length`.
     bool longest_is_stated() const;
 
+    /// Whether lost frames can be counted, by a `sequence` or by the `interval` of a steady clock.
     bool has_sequence() const;
     /// Whether boards are told apart by their IP addresses, since they have a counter and no `source`.
     bool tells_senders_apart() const { return has_sequence() && source_names().empty(); }
@@ -184,7 +209,7 @@ public:
     std::vector<std::string_view> field_names() const;
     /// The `source` entries and then the `fields` entries, each name once.
     std::span<const NamedField> fields() const;
-    /// Nullptr for a format without `time`.
+    /// Nullptr unless every frame has a `time`.
     const Timestamp* time() const;
 
     /// The tables that the key `layout` makes of the frames. See format/decode/decoder.h.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "format/decode/decoder.h"
 #include "format/framer.h"
 #include "format/layout.h"
 
@@ -15,14 +16,19 @@ using Length = Format::Length;
 /// Looking for a run of equal-sized frames costs a mispredicted branch if lengths vary, so it is done rarely.
 inline constexpr std::size_t frames_between_runs = 256;
 
+/// The steps of a layout may look this far past the end of the longest frame.
+inline constexpr std::size_t most_lookahead = 256;
+
 /// What was found at one position.
 struct Candidate {
     /// `too_large`: the header is valid but its length exceeds the limit; `stride` is set. `endless`: the
-    /// header is valid, but no trailer or end of transfer comes within the limit.
+    /// header is valid, but no trailer, end of transfer or end of the layout comes within the limit.
     enum Kind { frame, no_frame, too_large, endless, undecided };
     Kind kind;
     std::size_t length = 0;
     std::size_t stride = 0;
+    /// For `length: layout`: the work that it took to find this out.
+    std::uint64_t rounds = 0;
 };
 
 [[gnu::always_inline]] inline bool all_hold(const auto& tests, const std::byte* region) {
@@ -34,11 +40,14 @@ struct Candidate {
     return true;
 }
 
-/// The rules of a format, for frames of at most `limit` bytes.
+/// The rules of a format, for frames of at most `limit` bytes. The caller can show `reach` bytes in one
+/// piece.
 class Rules {
 public:
-    Rules(const Layout& layout, std::size_t limit)
+    Rules(const Layout& layout, const StreamHeader& header, std::size_t limit, std::size_t reach)
         : layout_(layout),
+          header_(header),
+          reach_(reach),
           limit_(limit),
           shortest_(layout.shortest),
           word_(layout.word),
@@ -46,8 +55,8 @@ public:
           probes_(layout.probes),
           choices_(layout.choices) {}
 
-    /// Examines `size` bytes at `at`. `bounded` means that a datagram or transfer ends after them. The first
-    /// `searched` bytes are known to hold no end of a trailer, and the call advances `searched`.
+    /// Examines `size` bytes at `at`. `bounded` means that the data ends after them: see is_bounded(). The
+    /// first `searched` bytes are known to hold no end of a trailer, and the call advances `searched`.
     template <Length kind>
     [[gnu::always_inline]] Candidate examine(const std::byte* at, std::size_t size, bool bounded,
                                              std::size_t& searched) const {
@@ -63,6 +72,8 @@ public:
             return check(at, size, layout_.length.of(layout_.length.field->read(at)));
         } else if constexpr (kind == Length::any) {
             return check(at, size, whole_words(std::min(size, limit_)));
+        } else if constexpr (kind == Length::layout) {
+            return measure(at, size, bounded);
         } else if constexpr (kind == Length::trailer) {
             if (const std::size_t end = find_trailer(at, std::min(size, limit_), layout_.header, searched)) {
                 return check(at, size, end);
@@ -160,7 +171,10 @@ public:
 
     /// Runs the fast loops on the frames after `model`, the last frame found.
     void take_run(ByteView data, Candidate model, std::span<FrameSpan> found, Framer::Scan& scan) const {
-        const std::size_t alike = take_alike(data, scan.consumed, model, found.subspan(scan.frames));
+        const bool is_binary =
+            !is_decimal(layout_.length) && !(layout_.stride && is_decimal(*layout_.stride));
+        const std::size_t alike =
+            is_binary ? take_alike(data, scan.consumed, model, found.subspan(scan.frames)) : 0;
         scan.frames += alike;
         scan.consumed += alike * model.stride;
         if (is_plain()) {
@@ -203,8 +217,26 @@ public:
 
     const Layout& layout() const { return layout_; }
     std::size_t limit() const { return limit_; }
+    std::size_t reach() const { return reach_; }
 
 private:
+    static bool is_decimal(const LengthRule& extent) { return extent.field && extent.field->is_decimal(); }
+
+    /// The steps see a bounded window, so that the result does not depend on how much more has arrived.
+    Candidate measure(const std::byte* at, std::size_t size, bool bounded) const {
+        const std::size_t window = std::min(reach_, limit_ + most_lookahead);
+        const Extent extent = header_.measure_frame({at, std::min(size, window)}, bounded && size < window);
+        Candidate candidate{Candidate::no_frame};
+        if (extent.kind == Extent::found) {
+            candidate =
+                extent.length <= limit_ ? check(at, size, extent.length) : Candidate{Candidate::endless};
+        } else if (extent.kind == Extent::needs_more) {
+            candidate.kind = size < window ? Candidate::undecided : Candidate::endless;
+        }
+        candidate.rounds = extent.rounds;
+        return candidate;
+    }
+
     static Probe unchanged(const LengthRule& extent, const std::byte* frame) {
         return extent.field ? extent.field->equals(extent.field->read(frame)) : Probe{Word(0, 1), 0, 0};
     }
@@ -236,6 +268,8 @@ private:
     }
 
     const Layout& layout_;
+    const StreamHeader& header_;
+    std::size_t reach_;
     std::size_t limit_;
     // Copies, which the compiler can keep in registers.
     std::size_t shortest_;

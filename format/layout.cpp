@@ -193,7 +193,7 @@ private:
         order_ = read_order(top_);
         layout_.header = top_.size("header", 0, largest_frame);
         if (top_.has("word")) {
-            layout_.word = top_.size("word", 1, largest_frame);
+            layout_.word = top_.size("word", 1, top_.has("stream_header") ? 256 * mib : largest_frame);
             top_.omit_if(layout_.word == 1, "word");
         }
         layout_.shortest = round_up(std::max<std::size_t>(layout_.header, 1), layout_.word);

@@ -52,6 +52,32 @@ struct PayloadRule {
     std::vector<std::size_t> starts;
 };
 
+/// The key `when`: it tells the frames that have a counter or a clock from those that lack it.
+struct Condition {
+    /// A shorter frame lacks it. The test and the fields that depend on it lie within this many bytes.
+    std::size_t reach;
+    Probe test;
+
+    bool holds(ByteView frame) const { return frame.size() >= reach && test.holds(frame.data()); }
+};
+
+/// The key `time.interval`: how many ticks of a steady clock lie between one frame and the next.
+struct FrameInterval {
+    /// The field that tells the board's mode, if the interval depends on one.
+    std::optional<Field> mode;
+    /// The ticks for each value of that field. Without a field, the one value is 0.
+    std::vector<std::pair<std::uint64_t, double>> ticks;
+
+    /// 0 in a mode that the description does not list.
+    double read(const std::byte* frame) const;
+};
+
+/// A `time` that only some frames have.
+struct OptionalTime {
+    Condition when;
+    Timestamp time;
+};
+
 struct Sequence {
     /// How `restarts_with` counts seconds, if it is known to.
     enum class Seconds { unknown, binary, bcd };
@@ -66,6 +92,15 @@ struct Sequence {
     bool narrow = false;
     /// For a narrow counter: how many values before the expected one count as behind it, not ahead.
     std::uint16_t window = 0;
+    /// Whether the board has no counter, so that frames are numbered by Layout::interval. `counter` is then
+    /// the clock.
+    bool follows_clock = false;
+    std::optional<Condition> when;
+
+    /// Whether `counter` may be read from any frame's header, and is the board's own.
+    bool is_in_every_frame() const { return !when && !follows_clock; }
+    /// Whether this frame, which has at least the header, has a counter of the board's own.
+    bool is_in(ByteView frame) const { return when ? when->holds(frame) : !follows_clock; }
 };
 
 /// A description, checked and made ready for the data path.
@@ -99,7 +134,10 @@ struct Layout {
     /// The `source` fields come first.
     std::vector<NamedField> fields;
     std::optional<Sequence> sequence;
+    /// At most one of these two is set.
     std::optional<Timestamp> time;
+    std::optional<OptionalTime> optional_time;
+    std::optional<FrameInterval> interval;
 
     std::shared_ptr<const Program> program;
     std::shared_ptr<const TableSet> stored_tables;

@@ -352,7 +352,7 @@ ByteView PoolIntake::scan(ByteView data, WallTime arrival, format::Ending ending
         keeper_.consume(result.consumed);
         data = data.subspan(result.consumed);
         publish_if_due(Occasion::frames_added);
-        if (result.frames < most) {
+        if (result.frames < most && !result.has_header) {
             return data;
         }
     }
@@ -571,13 +571,14 @@ const std::byte* PoolIntake::place_whole(ByteView data, ByteCount unframed) {
 
 std::optional<std::vector<std::byte>> PoolIntake::take_rest() {
     const ByteView rest = frames_left() == 0 ? unwanted_ : slot_.subspan(tail_, filled_ - tail_);
-    if (framer_.state() != 0) {
+    if (!framer_.is_between_frames()) {
         return std::nullopt;
     }
     if (frames_left() != 0 && !rest.empty()) {
         // The tail belongs to this run if the board has given it up, or if the end of a stream completes it.
+        const std::uint64_t state = framer_.state();
         const std::size_t frames = framer_.scan(rest, format::Ending::closed, found_).frames;
-        framer_.resume(0);
+        framer_.resume(state);
         if (frames != 0 || Duration(wall_time() - last_arrival_) >= longest_pause_in_frame) {
             return std::nullopt;
         }
@@ -591,7 +592,7 @@ void PoolIntake::end_input(bool stopped) {
     if (stopped && keeper_.place(framer_.state()).has_mark != 0) {
         filled_ = tail_;
     }
-    cut_by_stop_ = stopped && numbered() != 0 && framer_.state() == 0 &&
+    cut_by_stop_ = stopped && numbered() != 0 && framer_.is_between_frames() &&
                    Duration(wall_time() - last_arrival_) < longest_pause_in_frame;
 }
 

@@ -26,7 +26,8 @@ constexpr std::size_t batch_bytes = 256 * kib;
 constexpr std::size_t frames_per_scan = 256;
 
 std::size_t longest_frame(const readout::ReadoutPlan& plan) {
-    return std::max(plan.longest, std::min(plan.format.longest(), 16 * mib));
+    const ByteCount header = plan.format.has_stream_header() ? format::longest_stream_header : 0;
+    return std::max<ByteCount>({plan.longest, std::min(plan.format.longest(), 16 * mib), header});
 }
 
 std::string too_long(std::size_t size, std::size_t limit) {
@@ -155,7 +156,7 @@ private:
             }
             totals_.stray_bytes += result.skipped + result.too_large_bytes;
             rest = rest.subspan(result.consumed);
-            more = result.frames == found_.size();
+            more = result.frames == found_.size() || result.has_header;
         }
         filled_ = wanted() == 0 ? 0 : rest.size();
         std::memmove(stream_.data(), rest.data(), filled_);

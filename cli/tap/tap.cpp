@@ -73,8 +73,10 @@ class PresetGuess {
 public:
     PresetGuess() {
         for (const std::string_view name : format::preset_names()) {
-            // Without a rule for the length, it would fit anything.
-            if (name != "raw" && format::preset_description(name).has("length")) {
+            // Without a rule for the length it would fit anything, and a stream's header is for files.
+            const Value keys = format::preset_description(name);
+            if (name != "raw" && keys.has("length") && !keys.has("stream_header") &&
+                !(keys["length"].is_scalar() && keys["length"].as_text() == "layout")) {
                 candidates_.push_back(
                     {name, format::Framer(format::Format::parse(name), drivers::DatagramReader::largest)});
             }

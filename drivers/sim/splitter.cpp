@@ -89,18 +89,18 @@ std::optional<Step> Splitter::next_of_stream() {
     format::Framer::Scan scan =
         framer_.scan(data, closing_ ? format::Ending::closed : format::Ending::open, {&frame, 1});
     if (scan.consumed == 0) {
-        stuck_ = true;
+        stuck_ = !scan.has_header;
         return {};
     }
     scan.skipped += scan.too_large_bytes;
     if (mode_ == Mode::frames && scan.frames != 0 && scan.skipped != 0) {
         // The skipped bytes are a step of their own, and the next scan finds the frame again.
         scan = {.consumed = frame.offset, .skipped = scan.skipped};
-        framer_.resume(0);
+        framer_.resume_at_frame();
     }
     unread_ -= scan.consumed;
     advance(scan.consumed);
-    if (mode_ == Mode::keep) {
+    if (mode_ == Mode::keep || scan.has_header) {
         return Step{.piece = {data.first(scan.consumed), piece_.arrival}, .frames = scan.frames};
     }
     if (scan.frames == 0) {

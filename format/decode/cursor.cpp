@@ -89,6 +89,13 @@ void Cursor::within(const Register& size, const std::function<void()>& body) {
     moves_ = moves;
 }
 
+void Cursor::count_rounds(const Register& rounds) {
+    if (is_open_) {
+        const Register total = code_.word("%words", "1");
+        code_.set(total, code_.op("add i64 {}, {}", code_.get(total), rounds));
+    }
+}
+
 Operand Cursor::ahead(const Operand& distance) {
     const Register offset = code_.op("add i64 {}, {}", code_.get(position_), count(distance));
     const Register is_inside = code_.op("icmp ult i64 {}, {}", offset, limit_);
@@ -120,6 +127,7 @@ void Cursor::skip_past(std::string_view bytes) {
     const std::string end = code_.new_label();
     code_.jump(top);
     code_.begin(top);
+    count_rounds("1");
     const Register start = code_.get(position_);
     code_.enter_if(code_.negated(matches(take(std::to_string(bytes.size())), bytes)), end);
     code_.set(position_, code_.op("add i64 {}, 1", start));

@@ -29,6 +29,9 @@ public:
     /// Runs `body` on the next `size` bytes, and then passes them.
     void within(const Register& size, const std::function<void()>& body);
 
+    /// Reports work to the framer, which bounds what it spends on bytes that are no frame.
+    void count_rounds(const Register& rounds);
+
     Operand ahead(const Operand& distance);
     void expect(std::string_view bytes);
     void skip_past(std::string_view bytes);

@@ -1,5 +1,6 @@
 #include "format/decode/decoder.h"
 
+#include <array>
 #include <utility>
 
 #include "core/checksums.h"
@@ -72,14 +73,14 @@ StreamHeader::StreamHeader(const Format& format) : format_(format), is_usable_(t
 }
 
 Extent StreamHeader::run(CompiledSteps steps, ByteView data, bool closed, std::uint64_t* values) const {
-    std::uint64_t is_closed = closed ? 1 : 0;
+    std::array<std::uint64_t, 2> words = {closed ? 1U : 0U, 0};
     std::int64_t status = 0;
-    const std::size_t length = steps(data.data(), std::min<std::size_t>(data.size(), UINT32_MAX), &is_closed,
-                                     nullptr, values, &status);
+    const std::size_t length = steps(data.data(), std::min<std::size_t>(data.size(), UINT32_MAX),
+                                     words.data(), nullptr, values, &status);
     if (status < Program::first_cause) {
-        return {status == 0 ? Extent::found : Extent::needs_more, length};
+        return {status == 0 ? Extent::found : Extent::needs_more, length, {}, words[1]};
     }
-    return {Extent::mismatch, 0, format_.program()->causes[status - Program::first_cause]};
+    return {Extent::mismatch, 0, format_.program()->causes[status - Program::first_cause], words[1]};
 }
 
 Extent StreamHeader::read(ByteView data, bool closed) {

@@ -20,6 +20,8 @@ struct Extent {
     std::size_t length = 0;
     /// For `mismatch`: which step failed, and how. It lives as long as the format.
     std::string_view cause;
+    /// How many rounds the loops of the steps have made, as a measure of their work.
+    std::uint64_t rounds = 0;
 };
 
 /// The values of the header with which a stream or a file starts.

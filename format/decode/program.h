@@ -45,7 +45,7 @@ struct Program {
     /// Each text below defines a function of this type, which sets `*status` unless it succeeds.
     ///
     /// `read_header` and `measure` get bytes and their number, and return a length. `words[0]` says whether
-    /// the stream ends after those bytes.
+    /// the stream ends after those bytes. They add the rounds of their loops to `words[1]`.
     ///
     /// `decode` and `follow` get Frame records and their number, and return how many they have finished.
     /// `words[0]` is a FindSlot. For each table there follow the number of its rows, the most that fit, and

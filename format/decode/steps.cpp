@@ -171,6 +171,7 @@ private:
         code_.require(code_.op("icmp ule i64 {}, {}", spent, most),
                       blame("is too much work for a frame of this size"));
         code_.set(spent_, spent);
+        cursor_->count_rounds(rounds);
     }
 
     /// Gives a Mistake the place of `value`.
@@ -486,6 +487,7 @@ private:
                                end);
             }
             const Register start = cursor_->position().value;
+            cursor_->count_rounds("1");
             run(step["do"]);
             if (!is_each) {
                 code_.require(code_.op("icmp ugt i64 {}, {}", cursor_->position().value, start),

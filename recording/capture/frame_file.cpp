@@ -87,7 +87,10 @@ void FrameFile::read_stream() {
     rest_ = rest_.subspan(scan.consumed);
     waiting_ = std::span(found_).first(scan.frames);
     scan_skipped_ = scan.skipped != 0 || scan.too_large != 0;
-    needs_bytes_ = scan.frames != found_.size();
+    if (scan.has_header) {
+        stream_header_.emplace(scanned_.begin(), scanned_.end());
+    }
+    needs_bytes_ = scan.frames != found_.size() && !scan.has_header;
     ended_ = needs_bytes_ && file_ended_;
 }
 
@@ -145,6 +148,9 @@ void FrameFile::finish_stream() {
     if (!stream_->flaw().empty()) {
         census_.is_damaged = true;
         census_.warnings.push_back(path_ + ": the file " + stream_->flaw());
+    }
+    if (const std::string flaw(framer_.header_flaw()); !flaw.empty()) {
+        census_.warnings.push_back(path_ + ": it does not start with the format's 'stream_header': " + flaw);
     }
     if (census_.frames == 0) {
         census_.warnings.push_back(path_ + ": nothing in it matches the format");

@@ -5,9 +5,11 @@
 
 #include <array>
 #include <random>
+#include <utility>
 
 #include "core/error.h"
 #include "core/options/yaml.h"
+#include "format/decode/decoder.h"
 
 namespace weir {
 namespace {
@@ -47,21 +49,26 @@ public:
             for (const FrameSpan& span : std::span(found).first(scan.frames)) {
                 frames.push_back(held.substr(span.offset, span.length));
             }
+            if (scan.has_header) {
+                headers.push_back(held.substr(0, scan.header));
+            }
             skipped += scan.skipped;
             too_large += scan.too_large;
             too_large_bytes += scan.too_large_bytes;
             held.erase(0, scan.consumed);
-        } while (scan.frames == room);
+        } while (scan.frames == room || scan.has_header);
         return *this;
     }
 
     void restart() {
         const std::uint64_t state = framer_.state();
-        framer_ = Framer(format_, longest_);
+        const Framer earlier = std::exchange(framer_, Framer(format_, longest_));
+        framer_.resume_header(earlier.header().bytes());
         framer_.resume(state);
     }
 
     Frames frames;
+    Frames headers;
     std::size_t skipped = 0;
     std::size_t too_large = 0;
     std::size_t too_large_bytes = 0;
@@ -285,6 +292,79 @@ TEST(Framer, OneFrameHasNoPaddingAndNoSecondFrame) {
     for (const char* other : {"", "<46", "<46a..", "<33<33", "x33"}) {
         EXPECT_FALSE(framer.is_frame(text_bytes(other))) << other;
     }
+}
+
+/// Expects the same result from the whole stream, and from single bytes with a new framer for each.
+void expect_in_any_cut(std::string_view keys, std::string_view stream, const Frames& headers,
+                       const Frames& frames, std::size_t skipped) {
+    Reader whole(keys);
+    whole.feed(stream, Ending::closed);
+    Reader cut(keys);
+    for (const char letter : stream) {
+        cut.feed({&letter, 1}, Ending::open, 1).restart();
+    }
+    cut.feed("", Ending::closed, 1);
+    for (const Reader* reader : {&whole, &cut}) {
+        EXPECT_EQ(reader->headers, headers) << stream;
+        EXPECT_EQ(reader->frames, frames) << stream;
+        EXPECT_EQ(reader->skipped, skipped) << stream;
+    }
+}
+
+/// A digit, and that many more bytes.
+constexpr std::string_view laid_out = "header: 0, length: layout, layout: [{decimal: n, size: 1}, {skip: n}]";
+/// The stream starts with "H" and the length of its frames.
+constexpr std::string_view headed =
+    "stream_header: [{text: H}, {decimal: n, size: 1}], header: 1, length: layout, layout: [{seek: n}]";
+
+TEST(Framer, AFrameEndsWhereItsLayoutDoes) {
+    expect_in_any_cut(laid_out, "2ab01c", {}, {"2ab", "0", "1c"}, 0);
+    EXPECT_EQ(split(laid_out, "2ab1c"), (Frames{"2ab", "1c"}));
+    EXPECT_EQ(split(laid_out, "2ab2c"), Frames());
+    expect_in_any_cut("header: 0, length: layout, layout: [{skip: 0}]", "abc", {}, {}, 3);
+}
+
+TEST(Framer, AfterDamageALayoutWithoutAMagicNeedsTwoFramesInARow) {
+    expect_in_any_cut(laid_out, "1ax1yz2bc1d", {}, {"1a", "2bc", "1d"}, 4);
+    expect_in_any_cut(laid_out, "1a9x1b1c", {}, {"1a", "1b", "1c"}, 2);
+}
+
+TEST(Framer, CountsALayoutsFrameThatOnlyTheCallerCannotHold) {
+    Reader reader(laid_out, 6);
+    reader.feed("1a9xxxxxxxxx1b1c", Ending::closed);
+    EXPECT_EQ(reader.frames, (Frames{"1a", "1b", "1c"}));
+    EXPECT_EQ(std::tuple(reader.too_large, reader.too_large_bytes, reader.skipped), std::tuple(1U, 10U, 0U));
+}
+
+TEST(Framer, GarbageThatALayoutLoopsOverTakesLinearTime) {
+    Reader reader("header: 0, length: layout, layout: [{skip_past: ;}, {text: '!'}]");
+    reader.feed(std::string(3 * mib, 'x') + ";?", Ending::open).feed(std::string(2 * mib, ';'), Ending::open);
+    reader.feed("!a;!b;!", Ending::closed);
+    EXPECT_EQ(reader.frames, (Frames{";!", "a;!", "b;!"}));
+}
+
+TEST(Framer, ReadsTheHeaderOfEachStream) {
+    expect_in_any_cut(headed, "H3abcdef", {"H3"}, {"abc", "def"}, 0);
+    Reader reader(headed);
+    reader.feed("H3abcd", Ending::closed).feed("H2abcd", Ending::closed);
+    EXPECT_EQ(reader.frames, (Frames{"abc", "ab", "cd"}));
+}
+
+TEST(Framer, WordsStartAtTheEndOfAHeaderWhichMayBeEmpty) {
+    const std::string_view keys =
+        "stream_header: [{while: \"next('%')\", do: [{skip_past: ;}]}], header: 0, word: 2, length: 2";
+    expect_in_any_cut(keys, "%a;%;abcd", {"%a;%;"}, {"ab", "cd"}, 0);
+    expect_in_any_cut(keys, "ab%;", {""}, {"ab", "%;"}, 0);
+    const std::string endless = "%" + std::string(longest_stream_header, 'x') + ";abcd";
+    expect_stream(keys, endless, {}, endless.size());
+}
+
+TEST(Framer, WithoutItsHeaderAStreamHasFramesOnlyIfAMagicMarksThem) {
+    expect_in_any_cut("stream_header: [{text: HEAD}], header: 0, length: 2", "HEAPabcd", {}, {}, 8);
+    expect_in_any_cut(fmt::format("stream_header: [{{text: HEAD}}], {}", counted), "HEAP<3a<2", {},
+                      {"<3a", "<2"}, 4);
+    expect_in_any_cut(headed, "H", {}, {}, 1);
+    EXPECT_EQ(split(headed, "H2ab"), Frames());
 }
 
 TEST(Framer, DoesNotSearchTheSameBytesAgainWhenMoreArrive) {

@@ -1,7 +1,10 @@
 // Format descriptions, and the framer and the tracker that they drive.
 
+#include <utility>
+
 #include "core/error.h"
 #include "core/options/yaml.h"
+#include "format/decode/decoder.h"
 #include "format/framer.h"
 #include "format/layout.h"
 #include "format/presets.h"
@@ -42,16 +45,18 @@ public:
             const auto data = isolated(stream_.substr(start_, end - start_));
             scan = framer_.scan(data, ending, spans_);
             require(scan.consumed <= data.size() && scan.frames <= spans_.size(), "a scan stays in bounds");
-            require(scan.consumed != 0 || data.size() <= longest_, "a full buffer makes progress");
+            require(scan.consumed != 0 || scan.has_header || data.size() <= longest_,
+                    "a full buffer makes progress");
             collect(data, scan);
-        } while (scan.frames == spans_.size());
+        } while (scan.frames == spans_.size() || scan.has_header);
         require(ending != Ending::closed || (start_ == end && framer_.state() == 0),
                 "the end leaves nothing");
     }
 
     void restart() {
         const std::uint64_t state = framer_.state();
-        framer_ = Framer(format_, longest_);
+        const Framer earlier = std::exchange(framer_, Framer(format_, longest_));
+        framer_.resume_header(earlier.header().bytes());
         framer_.resume(state);
     }
 
@@ -60,7 +65,7 @@ public:
 private:
     void collect(ByteView data, const Framer::Scan& scan) {
         std::size_t end = 0;
-        std::size_t bytes = scan.skipped + scan.too_large_bytes;
+        std::size_t bytes = scan.header + scan.skipped + scan.too_large_bytes;
         for (const FrameSpan span : std::span(spans_).first(scan.frames)) {
             require(span.offset >= end, "frames do not overlap");
             end = std::size_t{span.offset} + span.length;
@@ -68,7 +73,10 @@ private:
             require(end <= scan.consumed, "a frame lies in what was consumed");
             require(span.length >= format_.header() && span.length <= std::min(longest_, format_.longest()),
                     "a frame's length is within the limits");
-            require(framer_.is_frame(data.subspan(span.offset, span.length)), "what is found is a frame");
+            // The steps of a layout may look past the end of their frame.
+            require(format_.length() == Length::layout ||
+                        framer_.is_frame(data.subspan(span.offset, span.length)),
+                    "what is found is a frame");
             found.frames.emplace_back(start_ + span.offset, span.length);
         }
         require(format_.layout().stride ? bytes <= scan.consumed : bytes == scan.consumed,
@@ -146,7 +154,8 @@ void check_framing(const Format& format, const Feeding& feeding, std::string_vie
     require(good != spans.empty(), "a datagram has frames or is malformed");
     for (const FrameSpan span : spans) {
         require(std::size_t{span.offset} + span.length <= datagram.size(), "a frame lies in its datagram");
-        require(framer.is_frame(ByteView(datagram).subspan(span.offset, span.length)),
+        require(format.length() == Length::layout ||
+                    framer.is_frame(ByteView(datagram).subspan(span.offset, span.length)),
                 "a datagram holds frames");
     }
 }
@@ -171,7 +180,7 @@ void satisfy(const LengthRule& extent, std::string& frame) {
 std::string sample_stream(const Layout& layout) {
     const std::size_t size =
         layout.length_kind == Length::fixed ? layout.length.of(0) : round_up(layout.header + 8, 8);
-    std::string frame(std::min<std::size_t>(size, 256), '\0');
+    std::string frame(std::min<std::size_t>(size, 2048), '\0');
     for (const Probe& probe : layout.probes) {
         satisfy(probe, frame);
     }
@@ -222,7 +231,7 @@ Seeds descriptions() {
         Value description = preset_description(name);
         const Value& length = description["length"];
         if (length.is_null() || (length.is_scalar() && Format::parse(name).length() == Length::fixed)) {
-            description.set("length", 64U);
+            description.set("length", std::max<std::uint64_t>(64, description["header"].as_size()));
         }
         all.push_back(to_json(description));
     }

@@ -131,6 +131,9 @@ private:
         }
         skipped_bytes += result.skipped;
         stream_.erase(0, result.consumed);
+        if (result.has_header) {
+            scan(ending);
+        }
     }
 
     void keep(ByteView frame) {
