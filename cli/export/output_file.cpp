@@ -34,10 +34,11 @@ std::uint16_t checksum(const iphdr& header) {
 
 }  // namespace
 
-OutputFile::OutputFile(const std::string& path) : name_(path == "-" ? "standard output" : path) {
+OutputFile::OutputFile(const std::string& path, Content content)
+    : name_(path == "-" ? "standard output" : path), content_(content) {
     buffer_.reserve(buffer_size);
     if (path == "-") {
-        if (::isatty(STDOUT_FILENO) != 0) {
+        if (content == Content::binary && ::isatty(STDOUT_FILENO) != 0) {
             throw UsageError("standard output is a terminal; send it to a file or a pipe");
         }
         fd_ = Fd::copy_of(STDOUT_FILENO);
@@ -62,6 +63,8 @@ void OutputFile::write_through(ByteView data) {
         const ssize_t done = ::write(fd_.get(), data.data(), data.size());
         if (done >= 0) {
             data = data.subspan(static_cast<std::size_t>(done));
+        } else if (errno == EPIPE && content_ == Content::text) {
+            throw ReaderGone("cannot write to " + name_ + ": its reader has closed it");
         } else if (errno != EINTR) {
             throw_errno("cannot write to " + name_);
         }
@@ -70,8 +73,7 @@ void OutputFile::write_through(ByteView data) {
 
 void OutputFile::write(ByteView data) {
     if (buffer_.size() + data.size() > buffer_size) {
-        write_through(buffer_);
-        buffer_.clear();
+        flush();
     }
     if (data.size() > buffer_size) {
         write_through(data);
@@ -80,8 +82,13 @@ void OutputFile::write(ByteView data) {
     }
 }
 
-void OutputFile::close() {
+void OutputFile::flush() {
     write_through(buffer_);
+    buffer_.clear();
+}
+
+void OutputFile::close() {
+    flush();
     // A network file system may report a failed write only now.
     if (::close(fd_.release()) != 0) {
         throw_errno("cannot write to " + name_);

@@ -7,6 +7,7 @@
 #include "core/bytes.h"
 #include "core/clock.h"
 #include "core/endpoint.h"
+#include "core/error.h"
 #include "core/fd.h"
 
 namespace weir::cli {
@@ -15,16 +16,27 @@ namespace weir::cli {
 /// file that is not closed is removed, so that a part is never taken for the whole.
 class OutputFile {
 public:
-    explicit OutputFile(const std::string& path);
+    /// Only text may go to a terminal.
+    enum class Content { binary, text };
+
+    /// Thrown for text when its pipe is closed, since a reader such as `head` may have seen enough.
+    class ReaderGone : public Error {
+    public:
+        using Error::Error;
+    };
+
+    explicit OutputFile(const std::string& path, Content content = Content::binary);
     ~OutputFile();
 
     void write(ByteView data);
+    void flush();
     void close();
 
 private:
     void write_through(ByteView data);
 
     std::string name_;
+    Content content_;
     Fd fd_;
     bool removable_ = false;
     std::vector<std::byte> buffer_;

@@ -2,35 +2,28 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <deque>
 #include <map>
 
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/log.h"
+#include "core/options/make_value.h"
 #include "core/options/secrets.h"
 #include "core/version.h"
 #include "format/layout.h"
 #include "recording/census.h"
 #include "recording/hdf5/hdf5_export.h"
 #include "recording/hdf5/module/objects.h"
+#include "recording/hdf5/module/table_group.h"
 #include "recording/layout.h"
 
 namespace weir::recording::hdf5 {
 namespace {
 
 using FrameVisitor = std::function<void(const RecordedFrame&)>;
-
-void visit_frames(const Recording& recording, const ExportedStream& chosen, const FrameVisitor& visit) {
-    FrameCursor cursor = recording.frames(chosen.stream);
-    for (auto frames = cursor.next(); !frames.empty(); frames = cursor.next()) {
-        for (const RecordedFrame& frame : frames) {
-            if (chosen.wants(frame)) {
-                visit(frame);
-            }
-        }
-    }
-}
 
 /// What a first pass finds, since the frames' lengths decide the layout.
 struct Measure {
@@ -112,7 +105,7 @@ private:
         Dataset& rows = add(group_, "frames", H5T_NATIVE_UINT8, {measure_.longest});
         writers_.emplace_back([&rows](const RecordedFrame& frame) {
             if (frame.bytes.size() != rows.row_size()) {
-                throw Error("the recording changed while it was read");
+                throw Error("the input changed while it was read");
             }
             rows.append(frame.bytes);
         });
@@ -216,25 +209,28 @@ std::string configuration_of(const Recording& recording, const RecordedStream& s
     return "null";
 }
 
-std::uint64_t write_stream(hid_t group, const Recording& recording, const ExportedStream& chosen) {
-    const RecordedStream& stream = recording.streams()[chosen.stream];
+std::uint64_t write_stream(hid_t group, FrameInput& input) {
     Measure measure;
-    visit_frames(recording, chosen, [&measure](const RecordedFrame& frame) {
+    read_frames(input, [&measure](const RecordedFrame& frame) {
         ++measure.frames;
         measure.bytes += frame.bytes.size();
         measure.longest = std::max<ByteCount>(measure.longest, frame.bytes.size());
     });
-    FrameTables tables(group, format_of(stream), measure);
-    visit_frames(recording, chosen, [&tables](const RecordedFrame& frame) { tables.append(frame); });
+    FrameTables tables(group, input.format, measure);
+    read_frames(input, [&tables](const RecordedFrame& frame) { tables.append(frame); });
     tables.flush();
 
-    set_text(group, "node", stream.info.node);
-    set_text(group, "device", stream.name());
-    set_text(group, "readout", stream.info.device);
-    set_count(group, "run", stream.run);
-    set_text(group, "stream", fmt::format("{:016x}", stream.info.id));
-    set_text(group, "format", stream.info.format);
-    set_text(group, "configuration", configuration_of(recording, stream));
+    if (const RecordedStream* stream = input.recorded()) {
+        set_text(group, "node", stream->info.node);
+        set_text(group, "readout", stream->info.device);
+        set_count(group, "run", stream->run);
+        set_text(group, "stream", fmt::format("{:016x}", stream->info.id));
+        set_text(group, "configuration", configuration_of(*input.recording, *stream));
+    } else {
+        set_text(group, "path", input.path);
+    }
+    set_text(group, "device", input.name);
+    set_text(group, "format", to_json(input.format.description()));
     set_count(group, "frames", measure.frames);
     set_count(group, "bytes", measure.bytes);
     return measure.frames;
@@ -326,49 +322,93 @@ private:
     std::uint64_t serial_ = 0;
 };
 
-std::uint64_t write_contents(hid_t root, const Recording& recording,
-                             const std::vector<ExportedStream>& streams) {
-    std::uint64_t frames = 0;
-    std::map<std::string, std::size_t> uses;
-    std::map<std::size_t, StreamGroup> groups;
-    for (const ExportedStream& chosen : streams) {
-        std::string name = link_name(recording.streams()[chosen.stream].name());
-        if (const std::size_t use = ++uses[name]; use > 1) {
-            name += fmt::format("#{}", use);
+/// Gives each group at the top of the file a name of its own.
+class GroupNames {
+public:
+    bool is_taken(const std::string& name) const { return uses_.contains(name); }
+
+    std::string take(std::string name) {
+        while (++uses_[name] > 1) {
+            name += fmt::format("#{}", uses_[name]);
         }
-        frames +=
-            write_stream(groups.try_emplace(chosen.stream, root, name).first->second.id(), recording, chosen);
-    }
-    recording.survey([&groups](std::size_t stream, std::uint64_t serial, const format::Note& note) {
-        if (const auto group = groups.find(stream); group != groups.end()) {
-            group->second.hear(serial, note);
-        }
-    });
-    for (auto& [stream, group] : groups) {
-        group.finish(format_of(recording.streams()[stream]));
+        return name;
     }
 
-    Value faults = Value::list();
-    for (const std::string& fault : recording.faults()) {
-        faults.push(fault);
+private:
+    std::map<std::string, std::size_t> uses_;
+};
+
+std::uint64_t write_tables(hid_t root, const Hdf5Contents& contents, GroupNames& names) {
+    std::deque<TableGroup> groups;
+    for (const Hdf5Contents::Table& table : contents.tables) {
+        const auto is_namesake = [&](const Hdf5Contents::Table& other) {
+            return other.info->name == table.info->name;
+        };
+        std::string name = link_name(table.info->name);
+        if (names.is_taken(name) || std::ranges::count_if(contents.tables, is_namesake) > 1) {
+            name = names.take(name + "#" + link_name(table.devices.front()));
+            log_info("the table '{}' of '{}' is the group '{}'", table.info->name, table.devices.front(),
+                     name);
+        } else {
+            names.take(name);
+        }
+        set_text(groups.emplace_back(root, name, *table.info).id(), "devices",
+                 to_json(list_of(table.devices)));
     }
-    set_text(root, "weir_version", std::string(version()));
-    set_text(root, "faults", to_json(faults));
-    Value verdict;
-    write_quality(judge(recording), verdict);
-    set_text(root, "quality", verdict["quality"].as_text());
-    set_text(root, "losses", to_json(verdict["losses"]));
-    set_text(root, "errors", to_json(verdict["errors"]));
-    return frames;
+    std::uint64_t count = 0;
+    contents.read_rows([&](std::size_t table, std::size_t /*readout*/, const format::TableView& rows) {
+        groups[table].append(rows);
+        count += rows.rows;
+    });
+    for (TableGroup& group : groups) {
+        group.finish();
+    }
+    return count;
 }
 
-std::uint64_t write_file(const Recording& recording, const std::vector<ExportedStream>& streams,
-                         const std::string& path) {
+std::uint64_t write_contents(hid_t root, const Hdf5Contents& contents) {
+    std::uint64_t count = 0;
+    GroupNames names;
+    std::map<std::size_t, StreamGroup> groups;
+    for (FrameInput* input : contents.frames) {
+        const std::string name = names.take(link_name(input->name));
+        // A readout's notes say nothing of frames that another format has found.
+        if (input->recording != nullptr && !input->is_reframed) {
+            count += write_stream(groups.try_emplace(input->stream, root, name).first->second.id(), *input);
+        } else {
+            count += write_stream(make_group(root, name), *input);
+        }
+    }
+    count += contents.tables.empty() ? 0 : write_tables(root, contents, names);
+    if (contents.recording != nullptr) {
+        contents.recording->survey(
+            [&groups](std::size_t stream, std::uint64_t serial, const format::Note& note) {
+                if (const auto group = groups.find(stream); group != groups.end()) {
+                    group->second.hear(serial, note);
+                }
+            });
+        for (auto& [stream, group] : groups) {
+            group.finish(format_of(contents.recording->streams()[stream]));
+        }
+    }
+
+    const Value verdict = contents.verdict();
+    set_text(root, "weir_version", std::string(version()));
+    set_text(root, "quality", verdict["quality"].as_text());
+    for (const char* key : {"faults", "losses", "errors"}) {
+        set_text(root, key, to_json(verdict[key]));
+    }
+    return count;
+}
+
+std::uint64_t write_file(const Hdf5Contents& contents, const std::string& path) {
     try {
         File file(path);
-        const std::uint64_t frames = write_contents(file.root(), recording, streams);
+        const std::uint64_t count = write_contents(file.root(), contents);
         file.close();
-        return frames;
+        return count;
+    } catch (const UsageError&) {
+        throw;
     } catch (const Error& error) {
         throw Error(fmt::format("cannot write {}: {}", path, error.what()));
     }

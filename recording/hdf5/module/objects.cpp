@@ -199,21 +199,33 @@ void Dataset::append(ByteView rows) {
     }
 }
 
+std::pair<Id, Id> Dataset::select(hsize_t first, hsize_t rows) const {
+    std::vector<hsize_t> start(shape_.size(), 0);
+    std::vector<hsize_t> count = shape_;
+    start[0] = first;
+    count[0] = rows;
+    Id stored(H5Dget_space(dataset_));
+    check(H5Sselect_hyperslab(stored, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr));
+    return {Id(H5Screate_simple(static_cast<int>(count.size()), count.data(), nullptr)), std::move(stored)};
+}
+
 void Dataset::flush() {
     if (held_.empty()) {
         return;
     }
-    std::vector<hsize_t> start(shape_.size(), 0);
-    std::vector<hsize_t> count = shape_;
-    start[0] = shape_[0];
-    count[0] = held_.size() / row_size_;
-    shape_[0] += count[0];
+    const hsize_t count = held_.size() / row_size_;
+    shape_[0] += count;
     check(H5Dset_extent(dataset_, shape_.data()));
-    const Id target(H5Dget_space(dataset_));
-    check(H5Sselect_hyperslab(target, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr));
-    const Id source(H5Screate_simple(static_cast<int>(count.size()), count.data(), nullptr));
-    check(H5Dwrite(dataset_, type_, source, target, H5P_DEFAULT, held_.data()));
+    const auto [in_memory, in_file] = select(shape_[0] - count, count);
+    check(H5Dwrite(dataset_, type_, in_memory, in_file, H5P_DEFAULT, held_.data()));
     held_.clear();
+}
+
+void Dataset::read_chunk(std::uint64_t first, std::vector<std::byte>& bytes) const {
+    const hsize_t count = std::min<hsize_t>(chunk_rows_, rows() - first);
+    bytes.resize(count * row_size_);
+    const auto [in_memory, in_file] = select(first, count);
+    check(H5Dread(dataset_, type_, in_memory, in_file, H5P_DEFAULT, bytes.data()));
 }
 
 }  // namespace weir::recording::hdf5

@@ -68,6 +68,8 @@ public:
 
     hid_t id() const { return dataset_; }
     ByteCount row_size() const { return row_size_; }
+    /// The rows that are written, without those still buffered.
+    std::uint64_t rows() const { return shape_[0]; }
 
     /// Whole rows, in the dataset's own type.
     void append(ByteView rows);
@@ -77,9 +79,13 @@ public:
     }
     /// Writes the buffered rows.
     void flush();
+    /// Replaces `bytes` with a chunk's worth of the written rows, from `first` on.
+    void read_chunk(std::uint64_t first, std::vector<std::byte>& bytes) const;
 
 private:
     Id create(hid_t group, const std::string& name) const;
+    /// The dataspaces of some rows: in memory, and in the file.
+    std::pair<Id, Id> select(hsize_t first, hsize_t rows) const;
 
     Id type_;
     std::vector<hsize_t> shape_;
