@@ -35,7 +35,9 @@ constexpr LossKind table[] = {
 
     // Lost in a stage, or on a link or a channel.
     {"dead_lettered", "frames", failed, "The stage failed on them, so they were set aside.", accounts},
-    {"late", "frames", failed, "They came after their image or event had gone out.", accounts},
+    {"late", "frames or hits", failed, "They came after their image or event, or later hits, had gone out.",
+     accounts},
+    {"oversized_rows", "rows", failed, "They do not fit a table frame. Raise the stage's `max_size`."},
     {"evicted", "frames", failed, "The stage's buffer could not hold them for long enough.", accounts},
     {"malformed", "frames", failed, "They do not fit the stage's keys, as with an index out of range.",
      accounts},
@@ -68,6 +70,8 @@ constexpr LossKind table[] = {
     {"interruptions", "breaks", degraded,
      "The board's stream broke off, and what it sent meanwhile is unknown.", accounts},
     {"corrupt", "frames", degraded, "Their checksum is wrong.", accounts},
+    {"undecoded", "frames", degraded,
+     "They do not fit the format's layout. The log names the step that failed."},
     {"incomplete", "images or events", degraded, "They went out with parts missing."},
     {"split_clocks", "times", degraded,
      "A source's clock started again, jumped or wrapped apart from the others, so its frames cannot be "
@@ -76,6 +80,7 @@ constexpr LossKind table[] = {
 
     // Asked for by the user.
     {"filtered", "frames", chosen, "The stage chose not to keep them.", accounts},
+    {"cut", "hits", chosen, "They failed a filter's condition, or belong to no event."},
     {"repeated", "frames", chosen, "The stage had an equal frame already, and kept that one.", accounts},
     {"paused_frames", "frames", chosen, "They came while the run was paused."},
     {"queue_full", "frames or messages", chosen, "A lossy link, or a channel that may drop, had no room.",

@@ -26,13 +26,22 @@ enum class Fate : std::uint8_t {
     corrupt,
     /// A gateway published it, and nobody had subscribed.
     no_subscriber,
+    /// These two count hits and not frames, in addition to the frames' fates: those that the receiver stored
+    /// or sent on, and those that it chose to leave out.
+    hits_kept,
+    hits_cut,
     /// An upstream process died, so this handle no longer counts. This fate is never tallied.
     voided,
     /// The receiver cannot store the handle's last frames for now, so the sender must send them elsewhere.
     /// Only a blocking edge accepts this fate, and it is never tallied.
     returned,
 };
-inline constexpr std::size_t tallied_fates = 9;
+inline constexpr std::size_t tallied_fates = 11;
+
+/// Whether each frame has exactly one fate of this sort on an edge, so that their counts add up.
+constexpr bool is_exclusive(Fate fate) {
+    return fate != Fate::corrupt && fate != Fate::hits_kept && fate != Fate::hits_cut;
+}
 
 /// The fate of `count` of a handle's frames on one edge: the link that carried the handle, or one downstream.
 struct Outcome {
@@ -64,6 +73,8 @@ struct HoldingCounts {
     std::uint64_t taken = 0;
     std::uint64_t waiting = 0;
     std::array<std::uint64_t, 7> uses{};
+    /// The hits in the frames taken, without those of frames that another branch had brought.
+    std::uint64_t hits = 0;
 
     std::uint64_t count(ReleaseReason use) const { return uses[static_cast<std::size_t>(use)]; }
 };

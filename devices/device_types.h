@@ -13,6 +13,7 @@ namespace weir::devices {
 #define WEIR_DEVICE_TYPES(TYPE) \
     TYPE(relay_type) \
     TYPE(verify_type) \
+    TYPE(decode_type) \
     TYPE(filter_type) \
     TYPE(slicer_type) \
     TYPE(builder_type) \

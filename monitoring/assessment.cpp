@@ -189,6 +189,13 @@ private:
             add("corrupt", degraded, flow.corrupt);
             add("filtered", chosen, flow.filtered);
         }
+        // A holding stage has a counter of that name.
+        if (flow.hits_cut && !device_.holding_counts) {
+            add("cut", chosen, *flow.hits_cut);
+        }
+        if (flow.hits_late != 0) {
+            add("late", failed, flow.hits_late);
+        }
     }
 
     void add_readout(const ReadoutStatus& readout) {
@@ -247,7 +254,7 @@ std::string_view failing_word(const FailOn& fail_on, const DeviceStatus& device,
 
 std::string failure_text(const Loss& loss, std::string_view word) {
     const LossKind* const kind = find_loss_kind(loss.kind, loss.effect);
-    const bool is_drop = word == "dropped" && kind != nullptr && kind->unit == "frames";
+    const bool is_drop = word == "dropped" && kind != nullptr && kind->unit.starts_with("frames");
     return fmt::format("{}: {} {}{} (fail_on: {})", loss.device, count_text(loss.count),
                        is_drop ? "dropped as " : "", loss.kind, word);
 }

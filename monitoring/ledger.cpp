@@ -84,7 +84,7 @@ private:
     void audit_copies(DeviceIndex device);
     void add_copies(Account& account, Branch branch, bool may_be_more);
     void sum_up(DeviceIndex device);
-    void sum_up_collected(DeviceIndex device, const HoldingCounts& holding_counts);
+    void sum_up_holding_stage(DeviceIndex device, const HoldingCounts& holding_counts);
     void audit_fates(EdgeIndex edge);
     void audit_held();
 
@@ -327,11 +327,11 @@ void Auditor::sum_up(DeviceIndex device) {
         add_drops(flow, {no_subscriber, unheard, unheard});
     }
     if (const auto& holding_counts = status_.devices[device].holding_counts) {
-        sum_up_collected(device, *holding_counts);
+        sum_up_holding_stage(device, *holding_counts);
     }
 }
 
-void Auditor::sum_up_collected(DeviceIndex device, const HoldingCounts& holding_counts) {
+void Auditor::sum_up_holding_stage(DeviceIndex device, const HoldingCounts& holding_counts) {
     DeviceFlow& flow = ledger_.devices[device];
     flow.frames_in = holding_counts.taken;
     flow.frames_out = status_.devices[device].readout->published;
@@ -425,6 +425,7 @@ Ledger Auditor::audit() && {
     if (at_rest_) {
         audit_held();
     }
+    audit_hits(status_, total_, ledger_);
     return std::move(ledger_);
 }
 

@@ -152,6 +152,17 @@ void add_node(Page& page, const NodeStatus& status, const Ledger& ledger) {
     }
 }
 
+/// These are gauges, since hits move from one count to another.
+void add_hits(Page& page, const NodeStatus& status, const Ledger& ledger) {
+    for (const HitBranch& branch : ledger.hits) {
+        const std::string ends = ends_label(status.topology, branch);
+        for (const auto& [name, hits] : branch.counts()) {
+            page.gauge("weir_run_hits", "What became of this run's hits on their way to the end of a branch.",
+                       hits, {{"to", ends}, {"count", name}});
+        }
+    }
+}
+
 /// A counter must not fall, so it keeps the highest count that its loss has had.
 std::uint64_t at_least_peak(std::uint64_t count, const DeviceStatus& device, std::string_view kind,
                             std::optional<LossEffect> effect) {
@@ -299,7 +310,7 @@ void add_pool(Page& page, const ReadoutStatus& readout) {
     page.gauge("weir_pool_slots", slots_help, readout.slots - free_slots, {{"state", "used"}});
 }
 
-void add_collected(Page& page, const HoldingCounts& holding_counts) {
+void add_holding_stage(Page& page, const HoldingCounts& holding_counts) {
     page.gauge("weir_frames_waiting", "Frames that a stage keeps until it can decide.",
                holding_counts.waiting);
     page.counter("weir_frames_combined_total", "Frames that went into a stage's own.",
@@ -344,6 +355,7 @@ Page page_of_runs(const NodeStatus& status) {
     const Ledger ledger = make_ledger(status);
     Page page(status.node);
     add_node(page, status, ledger);
+    add_hits(page, status, ledger);
     for (std::size_t i = 0; i < status.devices.size(); ++i) {
         const DeviceStatus& device = status.devices[i];
         page.set_device(status.topology.devices[i].name);
@@ -362,7 +374,7 @@ Page page_of_runs(const NodeStatus& status) {
             add_pool(page, *device.readout);
         }
         if (device.holding_counts) {
-            add_collected(page, *device.holding_counts);
+            add_holding_stage(page, *device.holding_counts);
         } else if (device.readout) {
             add_readout(page, *device.readout);
         }

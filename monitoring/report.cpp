@@ -125,6 +125,9 @@ Value device_report(const DeviceStatus& device, const DeviceFlow& flow) {
     entry.set("filtered", flow.filtered);
     entry.set("dead_lettered", flow.dead_lettered);
     entry.set("corrupt", flow.corrupt);
+    if (flow.hits_cut) {
+        entry.set("cut", *flow.hits_cut);
+    }
     entry.set("dropped", drops_report(flow));
     entry.set("lost", flow.dead_lettered + flow.unwanted_drops());
     entry.set("restarts", device.restarts);
@@ -134,7 +137,7 @@ Value device_report(const DeviceStatus& device, const DeviceFlow& flow) {
         if (const auto& holding_counts = device.holding_counts) {
             entry.set("combined", holding_counts->count(ReleaseReason::combined));
             entry.set("repeated", holding_counts->count(ReleaseReason::repeated));
-            entry.set("late", holding_counts->count(ReleaseReason::late));
+            entry.set("late", holding_counts->count(ReleaseReason::late) + flow.hits_late);
             entry.set("evicted", holding_counts->count(ReleaseReason::evicted));
             entry.set("waiting", holding_counts->waiting);
         } else {
@@ -229,6 +232,18 @@ Value branches_report(const Topology& topology, const Account& account) {
     return list;
 }
 
+Value hits_report(const Topology& topology, const HitBranch& branch) {
+    Value entry;
+    Value& ends = entry.set("to", Value::list());
+    for (const DeviceIndex end : branch.to) {
+        ends.push(topology.devices[end].name);
+    }
+    for (const auto& [name, hits] : branch.counts()) {
+        entry.set(name, hits);
+    }
+    return entry;
+}
+
 Value ledger_report(const NodeStatus& status, const Ledger& ledger) {
     Value report;
     Value& streams = report.set("streams", Value::list());
@@ -247,6 +262,10 @@ Value ledger_report(const NodeStatus& status, const Ledger& ledger) {
         Value& entry = copies.push(Value::map());
         entry.set("device", status.topology.devices[account.device].name);
         entry.set("branches", branches_report(status.topology, account));
+    }
+    Value& hits = report.set("hits", Value::list());
+    for (const HitBranch& branch : ledger.hits) {
+        hits.push(hits_report(status.topology, branch));
     }
     report.set("imbalances", list_of(ledger.imbalances));
     return report;

@@ -89,6 +89,8 @@ struct ReadoutStatus {
     std::uint64_t in_flight = 0;
     /// The outcomes of all its other handles.
     Tally tally;
+    /// The hits in the published frames, if those are tables.
+    std::uint64_t hits = 0;
 
     /// False for a readout that only passes frames on, without counting them by source.
     bool has_sources = true;

@@ -62,6 +62,30 @@ std::string devices_text(const NodeStatus& status, const Ledger& ledger) {
     return table_text(rows);
 }
 
+/// The columns beyond decoded = stored + cut + late appear only if a branch needs them.
+std::string hits_text(const NodeStatus& status, const Ledger& ledger) {
+    if (ledger.hits.empty()) {
+        return "";
+    }
+    std::vector<TableRow> rows = {{"hits to"}};
+    for (const HitBranch& branch : ledger.hits) {
+        rows.push_back({ends_label(status.topology, branch)});
+    }
+    const auto columns = HitBranch().counts();
+    for (std::size_t column = 0; column < columns.size(); ++column) {
+        const std::string_view name = columns[column].first;
+        const auto count = [column](const HitBranch& branch) { return branch.counts()[column].second; };
+        if (name == "decoded" || name == "stored" || name == "cut" || name == "late" ||
+            std::ranges::any_of(ledger.hits, count)) {
+            rows.front().emplace_back(name);
+            for (std::size_t row = 0; row < ledger.hits.size(); ++row) {
+                rows[row + 1].push_back(count_text(count(ledger.hits[row])));
+            }
+        }
+    }
+    return table_text(rows, 1) + '\n';
+}
+
 std::string channels_text(const NodeStatus& status) {
     std::vector<TableRow> rows = {
         {"channel", "socket", "messages in", "bytes in", "messages out", "bytes out", "dropped"}};
@@ -197,7 +221,7 @@ std::string summary_text(const NodeStatus& status) {
     if (std::vector<NamedSource> sources = all_sources(status); !sources.empty()) {
         text += sources_text(std::move(sources)) + '\n';
     }
-    text += devices_text(status, ledger) + '\n' + channels_text(status);
+    text += devices_text(status, ledger) + '\n' + hits_text(status, ledger) + channels_text(status);
     for (std::size_t i = 0; i < status.devices.size(); ++i) {
         text += oddities_text(status.topology.devices[i].name, status.devices[i]);
     }

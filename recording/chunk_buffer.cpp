@@ -56,7 +56,7 @@ void ChunkBuffer::add_packed(const transport::Batch& batch) {
         throw Error("a compressed batch is cut short");
     }
     add_chunk({.kind = ChunkKind::frames,
-               .codec = static_cast<std::uint16_t>(batch.handle().stride),
+               .codec = static_cast<std::uint8_t>(batch.handle().stride),
                .stream = batch.stream().id,
                .first = batch.first(),
                .last = batch.first() + batch.size() - 1,

@@ -70,7 +70,8 @@ public:
     virtual bool pass(const HeldFrame& frame) = 0;
 
     /// A count that is committed with the decisions, so that it is exact across deaths. Ask for each when the
-    /// holding stage is made, always in the same order.
+    /// holding stage is made, always in the same order. The ledger reads the counts of hits that are named
+    /// `decoded`, `cut` and `late`, and itself counts the hits that come in and go out.
     virtual std::uint64_t& counter(std::string_view name, std::string_view help) = 0;
 
     /// The stage cannot do what was asked. The run goes on, and ends with status 1 and this `cause`. Unlike
@@ -98,6 +99,10 @@ public:
     /// It may release the frame at once, but emits nothing. `restored` says that a predecessor has had it,
     /// and had counted in its saved state whatever add() counts.
     virtual void add(const HeldFrame& frame, bool restored) = 0;
+
+    /// Gets each note of a stream but the ticks, after the frames that were sent before it. A note may come
+    /// twice, and a successor does not get it again, so save() must write what is still needed of it.
+    virtual void add_note(const HeldStream& /*stream*/, const transport::Batch& /*note*/) {}
 
     /// Makes a bounded number of the decisions that are due, and returns whether it made any.
     virtual bool step(Instant time) = 0;

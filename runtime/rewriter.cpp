@@ -7,6 +7,7 @@
 #include "core/checksums.h"
 #include "core/copy.h"
 #include "core/error.h"
+#include "runtime/hit_counter.h"
 #include "transport/link/batch_copy.h"
 
 namespace weir::runtime {
@@ -98,7 +99,8 @@ void Rewriter::send_note(transport::PendingId id, const transport::Batch& note) 
     }
 }
 
-void Rewriter::send(transport::PendingId id, const transport::Batch& batch, Verdict& verdict) {
+void Rewriter::send(transport::PendingId id, const transport::Batch& batch, Verdict& verdict,
+                    std::uint32_t hits) {
     handles_.clear();
     const Verdict::Packing& packing = verdict.packing();
     if (packing.size != 0) {
@@ -107,7 +109,7 @@ void Rewriter::send(transport::PendingId id, const transport::Batch& batch, Verd
         handle.offset = is_in_place(verdict) ? space_.next() : 0;
         handle.bytes = static_cast<std::uint32_t>(packing.size);
         handle.length = packing.longest;
-        handle.stride = packing.codec;
+        handle.stride = packing.codec | hits << packed_hits_shift;
     } else if (!verdict.replaced().empty()) {
         complete_content(batch, verdict);
     } else {

@@ -22,8 +22,10 @@ public:
 
     /// The free memory for Verdict::clear(). It is valid until the next send() or send_note().
     ByteSpan room();
-    /// Sends the frames that `verdict` keeps of `batch`, or a note, as part of the pending batch `id`.
-    void send(transport::PendingId id, const transport::Batch& batch, Verdict& verdict);
+    /// Sends the frames that `verdict` keeps of `batch`, or a note, as part of the pending batch `id`. `hits`
+    /// are those in the kept frames.
+    void send(transport::PendingId id, const transport::Batch& batch, Verdict& verdict,
+              std::uint32_t hits = 0);
     void send_note(transport::PendingId id, const transport::Batch& note);
 
     /// Sends what waited for room, and returns whether there was any.

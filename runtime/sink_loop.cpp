@@ -1,6 +1,7 @@
 #include "runtime/sink_loop.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace weir::runtime {
 namespace {
@@ -11,6 +12,11 @@ constexpr Duration catch_up_time = 100ms;
 constexpr ByteCount key_memory_size = 128 * mib;
 
 }  // namespace
+
+std::uint32_t SinkFeeder::OpenBatch::count_hits(std::size_t frames) const {
+    const std::span first = std::span(hits).first(std::min(frames, hits.size()));
+    return std::accumulate(first.begin(), first.end(), 0U);
+}
 
 void SinkFeeder::attach(const DeviceType& type, const DeviceContext& context, ByteSpan key_memory) {
     key_memory_ = key_memory;
@@ -33,6 +39,13 @@ void SinkFeeder::feed(const transport::Batch& batch, const transport::Receipt& r
     const HeldKeys::Range keys = HeldKeys::range_of(batch);
     // A resend waits in this queue too, so that it never completes before its first copy is safe.
     open_.push_back({receipt, keys, written_, written_});
+    if (const HitCounter& counter = hits_.of(batch.stream()); counter.has_hits()) {
+        std::vector<std::uint32_t>& hits = open_.back().hits;
+        hits.resize(batch.is_packed() ? 1 : batch.size());
+        for (std::uint32_t index = 0; index < hits.size(); ++index) {
+            hits[index] = batch.is_packed() ? counter.count(batch) : counter.count(batch.frame(index));
+        }
+    }
     if (traits_.forwards_batches || keys.count == 0) {
         write(batch);
     } else {
@@ -146,6 +159,11 @@ void SinkFeeder::mark_dropped(std::uint64_t first, std::uint64_t count, Fate fat
         if (OpenBatch& batch = open_[index - 1]; batch.start < end) {
             (fate == Fate::queue_full ? batch.queue_full : batch.no_subscriber) +=
                 static_cast<std::uint32_t>(std::min(batch.end, end) - std::max(batch.start, first));
+            // Where only a part of a batch was new, that is its end.
+            for (std::uint64_t frame = std::max(batch.start, first);
+                 frame < std::min(batch.end, end) && batch.end - frame <= batch.hits.size(); ++frame) {
+                batch.hits[batch.hits.size() - (batch.end - frame)] = 0;
+            }
         }
     }
 }
@@ -158,7 +176,7 @@ void SinkFeeder::give_back() {
     for (; !open_.empty(); open_.pop_front(), ++first_open_) {
         const OpenBatch& batch = open_.front();
         if (batch.receipt.count == 0) {
-            refuse(batch.receipt, 0);
+            refuse(batch, 0);
             continue;
         }
         // A batch is written in order, so the frames before the first new one are stored.
@@ -167,7 +185,7 @@ void SinkFeeder::give_back() {
         if (fresh_.empty()) {
             complete(batch);
         } else {
-            refuse(batch.receipt, fresh_.front().index);
+            refuse(batch, fresh_.front().index);
         }
     }
 }
@@ -251,10 +269,11 @@ Instant SinkLoop::prepare_to_sleep(Instant time) {
 }
 
 void SinkLoop::complete(const OpenBatch& batch) {
+    const std::uint32_t hits = batch.count_hits(batch.receipt.count);
     if (batch.queue_full + batch.no_subscriber == 0) {
-        inputs_.complete(batch.receipt, Fate::delivered);
+        inputs_.complete(batch.receipt, Fate::delivered, hits);
     } else {
-        inputs_.complete_with_drops(batch.receipt, batch.queue_full, batch.no_subscriber);
+        inputs_.complete_with_drops(batch.receipt, batch.queue_full, batch.no_subscriber, hits);
     }
     page_.progress.add(batch.receipt.count);
 }
@@ -272,8 +291,8 @@ bool SinkLoop::has_stand_in() const {
            std::ranges::any_of(edges, is_shared_input);
 }
 
-void SinkLoop::refuse(const transport::Receipt& receipt, std::uint32_t stored) {
-    inputs_.give_back(receipt, stored);
+void SinkLoop::refuse(const OpenBatch& batch, std::uint32_t stored) {
+    inputs_.give_back(batch.receipt, stored, batch.count_hits(stored));
     page_.progress.add(stored);
 }
 

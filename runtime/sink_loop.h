@@ -5,6 +5,7 @@
 
 #include "core/containers.h"
 #include "runtime/consumer_loop.h"
+#include "runtime/hit_counter.h"
 #include "runtime/positioned_keys.h"
 #include "runtime/sink.h"
 #include "runtime/write_marks.h"
@@ -28,6 +29,12 @@ protected:
         std::uint32_t queue_full = 0;
         std::uint32_t no_subscriber = 0;
         bool completed = false;
+        /// The hits in each frame that has not been dropped, or empty if its stream has none. A packed batch
+        /// has one entry.
+        std::vector<std::uint32_t> hits;
+
+        /// The hits in its first `frames` frames.
+        std::uint32_t count_hits(std::size_t frames) const;
     };
 
     /// Makes the sink. `key_memory` holds the keys that its predecessors have committed.
@@ -46,7 +53,7 @@ protected:
     /// Tells the sender that the batch's frames are delivered, except for those that were dropped.
     virtual void complete(const OpenBatch& batch) = 0;
     /// Tells the sender that only the first `stored` frames are delivered, and that it must place the others.
-    virtual void refuse(const transport::Receipt& receipt, std::uint32_t stored) = 0;
+    virtual void refuse(const OpenBatch& batch, std::uint32_t stored) = 0;
     virtual void show_held(std::uint64_t frames) = 0;
 
 private:
@@ -72,6 +79,7 @@ private:
     /// The keys of the frames that are safe or have been written since.
     HeldKeys taken_;
     std::vector<Verdict::Run> fresh_;
+    HitCounters hits_;
 
     Queue<OpenBatch> open_;
     /// The serial of the first of `open_`, and the serials of those that are ready to complete.
@@ -101,7 +109,7 @@ private:
     void take_assessment(const RunAssessment& assessment) override { sink().take_assessment(assessment); }
 
     void complete(const OpenBatch& batch) override;
-    void refuse(const transport::Receipt& receipt, std::uint32_t stored) override;
+    void refuse(const OpenBatch& batch, std::uint32_t stored) override;
     void show_held(std::uint64_t frames) override { page_.held.set(frames); }
 
     State state() const override { return {started(), stopping(), orphaned(), upstream()}; }

@@ -8,6 +8,7 @@
 #include "recording/recording_file.h"
 #include "runtime/consumer_loop.h"
 #include "runtime/held_keys.h"
+#include "runtime/hit_counter.h"
 #include "runtime/process_context.h"
 #include "runtime/rewriter.h"
 
@@ -215,7 +216,7 @@ private:
         const std::uint32_t dead = guard_.run(batch, [&](const transport::Batch& part) {
             verdict_.clear(rewriter_ ? rewriter_->room() : ByteSpan());
             stage_->process(part, verdict_);
-            kept += forward(id, part);
+            kept += forward(id, delivery.edge, part);
             corrupt += verdict_.corrupt();
         });
         if (kept == 0 && links_.deterministic) {
@@ -233,7 +234,7 @@ private:
     }
 
     /// Returns how many frames the verdict keeps.
-    std::uint32_t forward(transport::PendingId id, const transport::Batch& batch) {
+    std::uint32_t forward(transport::PendingId id, EdgeIndex edge, const transport::Batch& batch) {
         std::uint32_t kept = 0;
         std::uint64_t next = 0;
         for (const Verdict::Run& run : verdict_.kept()) {
@@ -246,8 +247,9 @@ private:
         if (!verdict_.replaced().empty() && process_.product.kind != Product::Kind::rewritten) {
             throw Error("the stage replaced a frame, but has not declared that it changes frames");
         }
+        const std::uint32_t hits = count_hits(id, edge, batch);
         if (rewriter_) {
-            rewriter_->send(id, batch, verdict_);
+            rewriter_->send(id, batch, verdict_, hits);
             return kept;
         }
         for (const Verdict::Run& run : verdict_.kept()) {
@@ -257,6 +259,26 @@ private:
                 outputs_.send(id, batch.slice(run.index, run.count));
             }
         }
+        return kept;
+    }
+
+    /// Adds the outcomes of the batch's hits, and returns how many of them the verdict keeps.
+    std::uint32_t count_hits(transport::PendingId id, EdgeIndex edge, const transport::Batch& batch) {
+        const HitCounter& input = hits_.of(batch.stream());
+        if (!input.has_hits()) {
+            return 0;
+        }
+        const HitCounter& output = hits_.of(outputs_.pending().origin(id).stream);
+        std::uint32_t kept = 0;
+        for (const Verdict::Run& run : verdict_.kept()) {
+            kept += output.count(batch.slice(run.index, run.count));
+        }
+        for (const auto& [index, offset, size] : verdict_.replaced()) {
+            kept += output.count(verdict_.content().subspan(offset, size)) - output.count(batch.frame(index));
+        }
+        const std::uint32_t taken = input.count(batch);
+        outputs_.pending().add(id, {kept, edge, Fate::hits_kept});
+        outputs_.pending().add(id, {taken - std::min(taken, kept), edge, Fate::hits_cut});
         return kept;
     }
 
@@ -286,6 +308,7 @@ private:
     transport::Outputs outputs_;
     std::optional<Rewriter> rewriter_;
     CommittedKeys held_;
+    HitCounters hits_;
     Duration idle_period_;
     /// The clock that idle periods go by. A deterministic replay uses the recorded times of arrival.
     enum class IdleClock { none, real, recorded } idle_clock_;

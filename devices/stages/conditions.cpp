@@ -3,13 +3,15 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <limits>
 
 namespace weir::devices {
 namespace {
 
-ValueRange read_range(const Value& given, std::string_view name) {
+GivenRange read_range(const Value& given, std::string_view name,
+                      const std::function<long double(const Value&)>& read_number) {
     if (!given.is_map()) {
-        return {given.as_count(), given.as_count()};
+        return {read_number(given), read_number(given)};
     }
     static constexpr std::array<std::string_view, 2> keys = {"min", "max"};
     for (const Value::Entry& entry : given.entries()) {
@@ -21,25 +23,21 @@ ValueRange read_range(const Value& given, std::string_view name) {
     if (given["min"].is_null() && given["max"].is_null()) {
         given.fail(fmt::format("the range of '{}' needs 'min', 'max' or both", name));
     }
-    const ValueRange range{given["min"].is_null() ? 0 : given["min"].as_count(),
-                           given["max"].is_null() ? UINT64_MAX : given["max"].as_count()};
+    constexpr long double endless = std::numeric_limits<long double>::infinity();
+    const GivenRange range{given["min"].is_null() ? -endless : read_number(given["min"]),
+                           given["max"].is_null() ? endless : read_number(given["max"])};
     if (range.min > range.max) {
-        given.fail(fmt::format("'{}' has a 'min' of {}, above its 'max' of {}", name, range.min, range.max));
+        given.fail(fmt::format("'{}' has a 'min' of {}, above its 'max' of {}", name, given["min"].as_text(),
+                               given["max"].as_text()));
     }
     return range;
 }
 
-Condition read_condition(const Value::Entry& entry, std::string_view key) {
-    const std::string name = fmt::format("{}.{}", key, entry.key);
-    std::vector<ValueRange> ranges;
-    for (const Value& item : entry.value.items()) {
-        ranges.push_back(read_range(item, name));
-    }
-    if (ranges.empty()) {
-        entry.key_place.fail(fmt::format("'{}' needs a value, a list or {{min, max}}", name));
-    }
+}  // namespace
+
+Condition Condition::of(std::string name, std::vector<ValueRange> ranges) {
     std::ranges::sort(ranges, {}, &ValueRange::min);
-    Condition condition{entry.key};
+    Condition condition{std::move(name)};
     for (const ValueRange& range : ranges) {
         if (condition.ranges.empty() || range.min > condition.ranges.back().max) {
             condition.ranges.push_back(range);
@@ -50,17 +48,40 @@ Condition read_condition(const Value::Entry& entry, std::string_view key) {
     return condition;
 }
 
-}  // namespace
-
-std::vector<Condition> read_conditions(const Value& options, std::string_view key) {
+const std::vector<Value::Entry>& condition_entries(const Value& options, std::string_view key) {
     const Value& given = options[key];
     if (!given.is_null() && !given.is_map()) {
         given.fail(
             fmt::format("'{}' must be a map of field names to values, such as {{source: [0, 2]}}", key));
     }
+    return given.entries();
+}
+
+std::vector<GivenRange> read_ranges(const Value::Entry& entry, std::string_view key,
+                                    const std::function<long double(const Value&)>& read_number) {
+    const std::string name = fmt::format("{}.{}", key, entry.key);
+    std::vector<GivenRange> ranges;
+    for (const Value& item : entry.value.items()) {
+        ranges.push_back(read_range(item, name, read_number));
+    }
+    if (ranges.empty()) {
+        entry.key_place.fail(fmt::format("'{}' needs a value, a list or {{min, max}}", name));
+    }
+    return ranges;
+}
+
+std::vector<Condition> read_conditions(const Value& options, std::string_view key) {
+    const auto read_count = [](const Value& given) { return static_cast<long double>(given.as_count()); };
+    const auto as_count = [](long double bound) {
+        return static_cast<std::uint64_t>(std::clamp<long double>(bound, 0, UINT64_MAX));
+    };
     std::vector<Condition> conditions;
-    for (const Value::Entry& entry : given.entries()) {
-        conditions.push_back(read_condition(entry, key));
+    for (const Value::Entry& entry : condition_entries(options, key)) {
+        std::vector<ValueRange> ranges;
+        for (const GivenRange& range : read_ranges(entry, key, read_count)) {
+            ranges.push_back({as_count(range.min), as_count(range.max)});
+        }
+        conditions.push_back(Condition::of(entry.key, std::move(ranges)));
     }
     return conditions;
 }

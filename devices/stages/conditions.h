@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 
 #include "runtime/device.h"
 
@@ -12,10 +13,20 @@ struct ValueRange {
     std::uint64_t max;
 };
 
+/// A range as the user wrote it. An end that was left out is infinite. The type holds any 64-bit number
+/// exactly.
+struct GivenRange {
+    long double min;
+    long double max;
+};
+
 /// The values that one field may have. Its ranges are in rising order and do not overlap.
 struct Condition {
     std::string name;
     std::vector<ValueRange> ranges;
+
+    /// Sorts the ranges, and joins those that overlap.
+    static Condition of(std::string name, std::vector<ValueRange> ranges);
 
     bool allows(std::uint64_t value) const {
         const auto range = std::ranges::lower_bound(ranges, value, {}, &ValueRange::max);
@@ -23,7 +34,13 @@ struct Condition {
     }
 };
 
-/// Reads the device's `key`, a map from field names to a value, a list or {min, max}. Throws UsageError.
+// The device's `key` is a map from names to a value, a list or {min, max}. These functions throw UsageError.
+
+const std::vector<Value::Entry>& condition_entries(const Value& options, std::string_view key);
+/// Gives at least one range.
+std::vector<GivenRange> read_ranges(const Value::Entry& entry, std::string_view key,
+                                    const std::function<long double(const Value&)>& read_number);
+/// For the fields of frames, which are unsigned.
 std::vector<Condition> read_conditions(const Value& options, std::string_view key);
 
 /// The named field of the source's format. Throws UsageError at `place` if there is none.

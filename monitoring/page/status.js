@@ -173,6 +173,16 @@ function showLedger(status) {
   fillTable("ledger", ["device", "in", "out", "in flight", "filtered", "dropped", "restarts"], 1, rows);
 }
 
+function showHits(status) {
+  const branches = status.ledger.hits;
+  const always = ["decoded", "stored", "cut", "late"];
+  const columns = Object.keys(branches[0] ?? {}).filter(
+      (key) => key !== "to" && (always.includes(key) || branches.some((branch) => branch[key])));
+  byId("hit-section").hidden = branches.length === 0;
+  fillTable("hits", ["to", ...columns.map((key) => key.replace("_", " "))], 1, branches.map((branch) => ({
+    level: branch.late ? "warning" : "", cells: [branch.to.join(", "), ...columns.map((key) => count(branch[key]))]})));
+}
+
 function showLosses(status) {
   byId("loss-section").hidden = status.losses.length === 0;
   fillTable("losses", ["effect", "loss"], 2,
@@ -217,7 +227,7 @@ async function refresh() {
   setTimeout(refresh, 500);
   document.body.classList.toggle("stale", status === null);
   if (status) {
-    [showHead, showDiagram, showLosses, showLedger, showSources, showChannels, showEvents]
+    [showHead, showDiagram, showLosses, showLedger, showHits, showSources, showChannels, showEvents]
       .forEach((show) => show(status));
   }
 }

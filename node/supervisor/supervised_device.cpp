@@ -415,6 +415,7 @@ monitoring::ReadoutStatus read_readout(runtime::Journal::Snapshot last, const De
                                      .interruptions = totals.interruptions,
                                      .in_flight = last.record.in_flight,
                                      .tally = std::move(last.tally),
+                                     .hits = last.record.hits,
                                      .slots = device.pool()->slots};
     // The page holds 0 until a process has run, but a pool that never had a frame is not full.
     const std::uint64_t free_slots = page.free_slots.get();

@@ -77,7 +77,8 @@ void HoldingLoop::take(const transport::Inputs::Delivery& delivery) {
     merger_.follow(store_.streams(), stream, batch.floor(), clock_);
     dirty_ = true;
     settled_ = false;
-    if (batch.is_note()) {
+    if (batch.is_note() && !batch.is_tick()) {
+        stage_->add_note(store_.streams()[stream], batch);
         look_for_end(batch, stream);
     }
     if (batch.is_note() && !batch.is_tick() && (passes_ || batch.is_always_needed()) && !side) {
@@ -91,11 +92,16 @@ void HoldingLoop::take(const transport::Inputs::Delivery& delivery) {
     }
     // The sender sees this only at the flush behind the commit. Death before that commit: the frames come
     // again, and are fresh. Death after it: they come again, and their keys are known.
-    inputs_.complete(delivery.receipt, Fate::delivered);
+    complete(delivery);
     uncommitted_frames_ += batch.size();
     if (links_.deterministic && (batch.is_tick() || !batch.is_note())) {
         note_ = {{}, stream, batch.tick().handle()};
     }
+}
+
+void HoldingLoop::complete(const transport::Inputs::Delivery& delivery) {
+    const transport::Batch batch = delivery.received.batch();
+    inputs_.complete(delivery.receipt, Fate::delivered, hits_.of(batch.stream()).count(batch));
 }
 
 void HoldingLoop::look_for_end(const transport::Batch& note, std::uint16_t stream) {
@@ -116,6 +122,9 @@ void HoldingLoop::take_frames(const transport::Batch& batch, std::uint16_t strea
         for (const Verdict::Run& run : unique_) {
             left -= keep_frames(batch, stream, run, left);
             repeated -= run.count;
+            if (const HitCounter& hits = hits_.of(batch.stream()); hits.has_hits()) {
+                record_.counts.hits += hits.count(batch.slice(run.index, run.count));
+            }
         }
         record_.counts.uses[static_cast<std::size_t>(ReleaseReason::repeated)] += repeated;
     }
@@ -276,7 +285,7 @@ bool HoldingLoop::work(Instant time) {
     } else if (links_.deterministic) {
         // These can only be resends, from a sender that died after its last handle.
         for (transport::Inputs::Delivery resent; inputs_.receive(resent); worked = true) {
-            inputs_.complete(resent.receipt, Fate::delivered);
+            complete(resent);
         }
         inputs_.flush();
     }

@@ -46,6 +46,7 @@ private:
     /// Returns the bytes that it has copied. Throws if they would be more than `most`.
     ByteCount keep_frames(const transport::Batch& batch, std::uint16_t stream, Verdict::Run run,
                           ByteCount most);
+    void complete(const transport::Inputs::Delivery& delivery);
     void look_for_end(const transport::Batch& note, std::uint16_t stream);
     bool advance_clock(Instant time);
     bool decide();
@@ -69,6 +70,7 @@ private:
     UnwrittenFrames unwritten_{marks_, store_, publisher_, process_.topology};
     HeldKeys held_;
     BranchMerger merger_;
+    HitCounters hits_;
     /// The frames of a batch that are new on its branch, and those of them that no other branch has brought.
     std::vector<Verdict::Run> fresh_;
     std::vector<Verdict::Run> unique_;

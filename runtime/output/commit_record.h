@@ -67,8 +67,10 @@ struct ReadoutRecord {
     /// Every frame below this number has completed.
     std::uint64_t floor = 0;
     std::uint64_t sources = 0;
+    /// The hits in all the frames that have been published.
+    std::uint64_t hits = 0;
     StateRecord state;
 };
-static_assert(sizeof(ReadoutRecord) == 576);
+static_assert(sizeof(ReadoutRecord) == 592);
 
 }  // namespace weir::runtime

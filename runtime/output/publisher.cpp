@@ -388,7 +388,12 @@ void Publisher::commit_published(const BoardPlace& place, const StateRecord& sta
     tracker_.forget_changes();
     for (const Instant time = now(); record_.newest != closed_; ++record_.newest) {
         open_[record_.newest % Journal::window].published = time;
-        record_.in_flight += journal_.handle(record_.newest).count;
+        const transport::Handle& handle = journal_.handle(record_.newest);
+        record_.in_flight += handle.count;
+        if (handle.count != 0) {
+            const Stream& stream = streams_[handle.origin % (1U << stream_bits)];
+            record_.hits += stream.hits.count({stream.info, stream.branch, pool_->bytes(), handle});
+        }
     }
     expects_unframed_ = false;
     record_.totals = totals_;

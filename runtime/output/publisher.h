@@ -4,6 +4,7 @@
 
 #include "core/checkpoint.h"
 #include "format/source_tracker.h"
+#include "runtime/hit_counter.h"
 #include "runtime/output/commit_record.h"
 #include "runtime/output/slots.h"
 #include "runtime/process_context.h"
@@ -271,6 +272,7 @@ private:
         transport::StreamInfo info;
         std::uint64_t branch = 0;
         std::uint64_t floor = 0;
+        HitCounter hits{info};
     };
 
     /// What only this process knows of an open handle.

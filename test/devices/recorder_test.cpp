@@ -154,7 +154,7 @@ protected:
         lasting_.floor.set(batch.receipt.link + batch.receipt.count);
     }
 
-    void refuse(const Receipt& /*receipt*/, std::uint32_t /*stored*/) override { ADD_FAILURE(); }
+    void refuse(const OpenBatch& /*batch*/, std::uint32_t /*stored*/) override { ADD_FAILURE(); }
     void show_held(std::uint64_t frames) override { lasting_.held.set(frames); }
     State state() const override { return {}; }
     bool await_last_assessment() override { return true; }

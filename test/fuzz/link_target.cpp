@@ -175,7 +175,7 @@ private:
             for (const Outcome& outcome : outcomes) {
                 require(outcome.edge < settings.edges && outcome.fate <= Fate::voided,
                         "an outcome is in range");
-                frames += outcome.edge == settings.edge && outcome.fate != Fate::corrupt ? outcome.count : 0;
+                frames += outcome.edge == settings.edge && is_exclusive(outcome.fate) ? outcome.count : 0;
             }
             require(frames == open_[ticket], "outcomes add up to their ticket's frames");
             return accept && open_.erase(ticket) == 1;

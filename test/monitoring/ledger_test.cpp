@@ -43,7 +43,7 @@ TEST_F(LedgerTest, AnyOneCountThatIsOffByOneUnbalancesIt) {
                                           &device(disk).held,        &device(viewer).held};
     stream.resize(status.topology.edges.size());
     for (std::size_t fate = 0; fate < tallied_fates; ++fate) {
-        if (static_cast<Fate>(fate) != Fate::corrupt) {
+        if (is_exclusive(static_cast<Fate>(fate))) {
             for (FateCounts& edge : stream) {
                 counts.push_back(&edge[fate]);
             }

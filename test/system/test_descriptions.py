@@ -21,7 +21,7 @@ COMMON_HEADERS = ("drivers/drivers.h", "drivers/host/", "drivers/registers/", "d
 # All that a device may include of the runtime and the links. None of it has a journal, a ticket or a key set.
 DEVICE_INTERFACES = {"runtime/device.h", "runtime/source.h", "runtime/holding_stage.h", "runtime/sink.h",
                      "runtime/holding/frame_order.h", "runtime/per_format.h", "runtime/process_context.h",
-                     "transport/link/batch.h"}
+                     "runtime/hit_counter.h", "transport/link/batch.h"}
 
 
 def known(result):

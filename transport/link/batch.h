@@ -19,8 +19,8 @@ enum class HandleKind : std::uint32_t {
     /// A note, which has no frames: `bytes` bytes at `offset` that describe the stream. `first` is its serial
     /// number. An empty note is a tick, which only says that the sender has reached the time `arrival`.
     note,
-    /// `count` frames compressed together into `bytes` bytes at `offset`. `stride` holds the codec, and
-    /// `length` the length of the longest frame. Only the reader of a recording unpacks them.
+    /// `count` frames compressed together into `bytes` bytes at `offset`. The low byte of `stride` is the
+    /// codec, the rest counts hits, and `length` is the longest frame's. Only a recording's reader unpacks.
     packed,
 };
 

@@ -169,25 +169,29 @@ void Inputs::complete(const Receipt& receipt, std::span<const Outcome> outcomes)
     }
 }
 
-void Inputs::complete(const Receipt& receipt, Fate fate) {
+void Inputs::complete(const Receipt& receipt, Fate fate, std::uint32_t hits) {
     if (const Input* input = input_of(receipt)) {
-        complete(receipt, std::array{Outcome{receipt.count, input->edge, fate}});
+        const std::array outcomes{Outcome{receipt.count, input->edge, fate},
+                                  Outcome{hits, input->edge, Fate::hits_kept}};
+        complete(receipt, std::span(outcomes).first(hits != 0 ? 2 : 1));
     }
 }
 
 void Inputs::complete_with_drops(const Receipt& receipt, std::uint32_t queue_full,
-                                 std::uint32_t no_subscriber) {
+                                 std::uint32_t no_subscriber, std::uint32_t hits) {
     if (const Input* input = input_of(receipt)) {
         complete(receipt,
                  std::array{Outcome{receipt.count - queue_full - no_subscriber, input->edge, Fate::delivered},
                             Outcome{queue_full, input->edge, Fate::queue_full},
-                            Outcome{no_subscriber, input->edge, Fate::no_subscriber}});
+                            Outcome{no_subscriber, input->edge, Fate::no_subscriber},
+                            Outcome{hits, input->edge, Fate::hits_kept}});
     }
 }
 
-void Inputs::give_back(const Receipt& receipt, std::uint32_t delivered) {
+void Inputs::give_back(const Receipt& receipt, std::uint32_t delivered, std::uint32_t hits) {
     if (const Input* input = input_of(receipt)) {
         complete(receipt, std::array{Outcome{delivered, input->edge, Fate::delivered},
+                                     Outcome{hits, input->edge, Fate::hits_kept},
                                      Outcome{receipt.count - delivered, input->edge, Fate::returned}});
     }
 }

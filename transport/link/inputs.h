@@ -34,11 +34,13 @@ public:
 
     /// Completes a ticket. Does nothing if its sender has disconnected since.
     void complete(const Receipt& receipt, std::span<const Outcome> outcomes);
-    void complete(const Receipt& receipt, Fate fate);
+    /// Here and below, `hits` are those in the frames that were delivered.
+    void complete(const Receipt& receipt, Fate fate, std::uint32_t hits = 0);
     /// For a publishing gateway. Frames beyond the two drop counts are completed as delivered.
-    void complete_with_drops(const Receipt& receipt, std::uint32_t queue_full, std::uint32_t no_subscriber);
+    void complete_with_drops(const Receipt& receipt, std::uint32_t queue_full, std::uint32_t no_subscriber,
+                             std::uint32_t hits);
     /// The first `delivered` frames are delivered, and the others are Fate::returned.
-    void give_back(const Receipt& receipt, std::uint32_t delivered);
+    void give_back(const Receipt& receipt, std::uint32_t delivered, std::uint32_t hits);
 
     /// Makes the completions visible to the senders.
     void flush();

@@ -115,7 +115,7 @@ bool LinkSender::gather(const link::Completion& record) {
     }
     std::uint64_t frames = 0;
     for (const Outcome& outcome : group_) {
-        frames += outcome.edge == settings_.edge && outcome.fate != Fate::corrupt ? outcome.count : 0;
+        frames += outcome.edge == settings_.edge && is_exclusive(outcome.fate) ? outcome.count : 0;
     }
     return frames == tickets_[record.ticket].frames;
 }

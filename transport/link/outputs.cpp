@@ -178,13 +178,14 @@ private:
         const Outcome& stored = outcomes.front();
         const EdgeIndex edge = peers_[at]->index();
         const std::uint32_t rest = outcomes.back().count;
-        if (outcomes.size() != 2 || stored.fate != Fate::delivered || stored.edge != edge ||
-            outcomes.back().edge != edge ||
+        if (outcomes.size() != 3 || stored.fate != Fate::delivered || stored.edge != edge ||
+            outcomes[1].fate != Fate::hits_kept || outcomes.back().edge != edge ||
             (stored.count != 0 && (rest == 0 || part.handle.kind == HandleKind::packed))) {
             return false;
         }
         if (stored.count != 0) {
             pending_.add(part.id, stored);
+            pending_.add(part.id, outcomes[1]);
             // A retired origin has no pool to read, and only the count of its frames still matters.
             const Origin& origin = pending_.origin(part.id);
             part.handle = origin.retired() ? Handle{.count = rest}

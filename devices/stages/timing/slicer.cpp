@@ -6,6 +6,7 @@
 
 #include "core/text.h"
 #include "devices/device_types.h"
+#include "devices/stages/readouts.h"
 #include "devices/stages/timing/sent_log.h"
 #include "devices/stages/timing/slice_frame.h"
 #include "devices/stages/timing/time_axis.h"
@@ -45,38 +46,6 @@ void write_slice(ByteSpan out, SliceHead head, Epoch epoch, std::span<const Slic
     }
 }
 
-/// One entry of `upstream` for each name, in the order of a slice's `readouts`.
-std::vector<const runtime::Upstream*> slice_readouts(std::span<const runtime::Upstream> upstream) {
-    std::vector<const runtime::Upstream*> readouts;
-    for (const runtime::Upstream& source : upstream) {
-        if (std::ranges::find(readouts, source.device, &runtime::Upstream::device) == readouts.end()) {
-            readouts.push_back(&source);
-        }
-    }
-    return readouts;
-}
-
-bool same_format(const format::Format& one, const format::Format& other) {
-    return to_json(one.description()) == to_json(other.description());
-}
-
-/// The index in `readouts` of the entry for this stream. For a stream from another node, that entry is its
-/// link. Throws Error if there is none.
-std::size_t slice_readout_of(std::span<const runtime::Upstream* const> readouts,
-                             const runtime::HeldStream& stream) {
-    // A readout on another node may share its name with a local one, so the format outweighs the name.
-    const auto likeness = [&](const runtime::Upstream* readout) {
-        const bool named = readout->device == stream.info.device;
-        const bool fits = same_format(readout->format, stream.format);
-        return !named && !readout->is_remote() ? 0 : 1 + (fits ? 2 : 0) + (named == fits ? 1 : 0);
-    };
-    const auto best = std::ranges::max_element(readouts, {}, likeness);
-    if (best == readouts.end() || likeness(*best) == 0) {
-        throw Error(fmt::format("it got frames of {}, which is not upstream", stream.info.device));
-    }
-    return static_cast<std::size_t>(best - readouts.begin());
-}
-
 /// The format of a slicer's output. Its `time` is the slice's start.
 format::Format slice_format(Duration width, ByteCount longest, std::span<const runtime::Upstream> upstream) {
     // A rate of 1 / width would be rounded. So the time is index * width + a bit that is always 0.
@@ -90,7 +59,7 @@ format::Format slice_format(Duration width, ByteCount longest, std::span<const r
     description.find("time")->set("factor", static_cast<std::uint64_t>(width.count()));
     description.set("max_length", std::min(longest, gib));
     Value& readouts = description.set("slice", Value::map()).set("readouts", Value::list());
-    for (const runtime::Upstream* source : slice_readouts(upstream)) {
+    for (const runtime::Upstream* source : distinct_readouts(upstream)) {
         Value& readout = readouts.push(Value::map());
         readout.set("name", source->device);
         readout.set("format", source->format.description());
@@ -108,7 +77,7 @@ public:
           width_(context.options["width"].as_duration().count()),
           timeout_(context.options["timeout"].as_duration()),
           max_size_(context.options["max_size"].as_size()),
-          readouts_(slice_readouts(context.upstream)),
+          readouts_(distinct_readouts(context.upstream)),
           timeouts_(host.counter("timeouts", "Slices that went out because their timeout had passed.")),
           cut_(host.counter("cut_slices", "Slices that went out in several pieces.")),
           reopened_(host.counter("reopened", "Times that a frame came for a slice that had gone out.")),
@@ -208,7 +177,7 @@ private:
         std::optional<Stream>& known = streams_[frame.stream];
         if (!known) {
             const runtime::HeldStream& stream = host_.stream_of(frame);
-            const std::size_t readout = slice_readout_of(readouts_, stream);
+            const std::size_t readout = readout_of(readouts_, stream);
             known = {static_cast<std::uint32_t>(readout), stream.format.time() != nullptr};
             if (!known->has_time || !same_format(readouts_[readout]->format, stream.format)) {
                 host_.notice(fmt::format("the format of {} on node {} {}", in_quotes(stream.info.device),

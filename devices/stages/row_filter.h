@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "devices/stages/conditions.h"
+#include "format/decode/row_condition.h"
+
+namespace weir::devices {
+
+/// A filter's `keep` and `where`, bound to one table of a stream of tables.
+class RowFilter {
+public:
+    /// `format` has stored tables. Throws UsageError, with the place, unless the options fit them.
+    RowFilter(const Value& options, const format::Format& format);
+
+    /// Compiles `where` now, and not at the first frame.
+    void compile();
+
+    /// Keeps the frame with the rows that pass. A frame that loses all its rows stays too, so that no stage
+    /// downstream waits for its number.
+    void apply(ByteView frame, std::uint32_t index, runtime::Verdict& verdict);
+
+private:
+    /// The condition's ranges are those of rank_of() the values.
+    struct ColumnCondition {
+        std::size_t column;
+        Condition condition;
+    };
+
+    void select();
+
+    format::Format format_;
+    std::size_t table_;
+    std::vector<ColumnCondition> keep_;
+    std::optional<format::RowCondition> where_;
+    format::TableView view_;
+    std::vector<std::uint32_t> selected_;
+    format::Rows kept_;
+};
+
+}  // namespace weir::devices

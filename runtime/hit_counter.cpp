@@ -1,0 +1,43 @@
+#include "runtime/hit_counter.h"
+
+#include <algorithm>
+
+#include "format/table.h"
+
+namespace weir::runtime {
+
+HitCounter::HitCounter(const transport::StreamInfo& stream) {
+    // Few streams are tables, and the descriptions of the others need not be parsed.
+    if (stream.format.find("\"stored_tables\"") == std::string::npos) {
+        return;
+    }
+    const Value description = parse_json(stream.format);
+    std::uint16_t position = 0;
+    for (const Value& table : description["stored_tables"]["tables"].items()) {
+        if (is_table_of_hits(table["name"].as_text())) {
+            tables_.push_back(position);
+        }
+        ++position;
+    }
+}
+
+std::uint32_t HitCounter::count(ByteView frame) const {
+    if (!has_hits() || frame.size() < sizeof(format::TableHead)) {
+        return 0;
+    }
+    const auto head = load<format::TableHead>(frame.data());
+    return std::ranges::find(tables_, head.table) != tables_.end() ? head.rows : 0;
+}
+
+std::uint32_t HitCounter::sum(const transport::Batch& batch) const {
+    if (batch.is_packed()) {
+        return batch.handle().stride >> packed_hits_shift;
+    }
+    std::uint32_t hits = 0;
+    for (std::uint32_t index = 0; index < batch.size(); ++index) {
+        hits += count(batch.frame(index));
+    }
+    return hits;
+}
+
+}  // namespace weir::runtime
