@@ -32,6 +32,7 @@ std::vector<Command> all_commands() {
         doctor_command(),
         try_command(),
         keys_command(),
+        formats_command(),
         inspect_command(),
         export_command(),
         tap_command(),

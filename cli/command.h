@@ -60,6 +60,7 @@ Command device_command();
 Command check_command();
 Command try_command();
 Command keys_command();
+Command formats_command();
 Command inspect_command();
 Command export_command();
 Command emit_command();

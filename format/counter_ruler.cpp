@@ -20,6 +20,15 @@ std::uint64_t bcd_seconds(std::uint64_t digits) {
 
 }  // namespace
 
+std::int64_t frames_since(const Layout& layout, std::uint64_t before, const std::byte* frame) {
+    const Timestamp& time = *layout.time;
+    const std::int64_t elapsed =
+        short_way(before, static_cast<std::uint64_t>(time.ticks.read(frame)), time.modulus);
+    const double interval = layout.interval->read(frame);
+    const std::int64_t frames = interval == 0 ? 0 : std::llround(static_cast<double>(elapsed) / interval);
+    return frames == 0 && elapsed != 0 ? 1 : frames;
+}
+
 Steps CounterRuler::steps(const CounterCursor& from, const Sighting& to) const {
     if (to.period != from.period) {
         return steps_across_periods(from, to);

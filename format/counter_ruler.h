@@ -15,6 +15,10 @@ inline std::uint64_t successor(const Sequence& rule, std::uint64_t value) {
     return value <= rule.top - rule.step ? value + rule.step : value + rule.step - rule.top - 1;
 }
 
+/// For a sequence that follows the clock: how many frames after the one with the time `before` this one
+/// comes. It is 1 where the clock cannot tell, and 0 only for the same time.
+std::int64_t frames_since(const Layout& layout, std::uint64_t before, const std::byte* frame);
+
 /// Measures where a frame belongs in its source's sequence, from its counter, period, clock and print. It
 /// changes no state. A lap is one full cycle of the counter.
 class CounterRuler {

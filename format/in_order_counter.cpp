@@ -9,9 +9,11 @@ namespace weir::format {
 
 bool InOrderCounter::suits(const Layout& layout) {
     const std::size_t source_fields = layout.source_names.size();
-    return layout.header >= sizeof(std::uint64_t) && layout.sequence && !layout.sequence->counter.coarse &&
-           !layout.sequence->restarts_with &&
-           (source_fields == 0 || (source_fields == 1 && layout.fields.front().field.width() < 64));
+    const auto suits_key = [](const Field& field) { return field.is_long() && field.width() < 64; };
+    return layout.sequence && layout.sequence->counter.fine.is_long() && !layout.sequence->counter.coarse &&
+           !layout.sequence->restarts_with && !layout.sequence->follows_clock &&
+           layout.header >= sizeof(std::uint64_t) && (!layout.time || layout.time->ticks.fine.is_long()) &&
+           (source_fields == 0 || (source_fields == 1 && suits_key(layout.fields.front().field)));
 }
 
 InOrderCounter::InOrderCounter(const Layout& layout) : layout_(&layout), printer_(layout.header) {

@@ -6,9 +6,11 @@
 #include <cctype>
 #include <cmath>
 
+#include "core/error.h"
 #include "core/options/options.h"
 #include "core/source_counts.h"
 #include "format/decode/program.h"
+#include "format/field_reader.h"
 #include "format/presets.h"
 #include "format/section.h"
 
@@ -16,15 +18,6 @@ namespace weir::format {
 namespace {
 
 using Length = Format::Length;
-
-constexpr Ticks largest_modulus = Ticks{1} << 64U;
-constexpr std::string_view largest_modulus_text = "18446744073709551616";
-constexpr std::uint64_t narrow_values = 4096;
-
-Value without_preset(const Value& description) {
-    const Section user(description, "", format_keys_schema());
-    return user.has("preset") ? with_changes(preset_description(user["preset"]), description) : description;
-}
 
 /// Reads `hex` or `text`, and `mask`. The probes test the bytes at `offset` in a region of `region` bytes, or
 /// in one that ends with the pattern if that is longer.
@@ -63,10 +56,6 @@ BytePattern read_pattern(Section& section, std::size_t offset, std::size_t regio
     return pattern;
 }
 
-ByteOrder read_order(Section& section) {
-    return section.choice("byte_order") == "big" ? ByteOrder::big : ByteOrder::little;
-}
-
 std::int64_t read_add(Section& section) {
     const Value& given = section["add"];
     if (!given.as_text().starts_with('-')) {
@@ -78,29 +67,6 @@ std::int64_t read_add(Section& section) {
     }
     section.put("add", add);
     return static_cast<std::int64_t>(add);
-}
-
-/// Where a counter with `range` values wraps.
-Ticks read_modulus(Section& section, Ticks range) {
-    if (!section.has("modulus")) {
-        return range;
-    }
-    const Value& given = section["modulus"];
-    std::string text = given.as_text();
-    std::erase(text, '_');
-    // 2^64 is a valid modulus, and the one number in a description that as_count() cannot hold.
-    const bool is_largest = text == largest_modulus_text || text == "0x10000000000000000" ||
-                            (given.kind() == Value::Kind::number && given.as_number() == 0x1p64);
-    if (is_largest) {
-        section.put("modulus", std::string(largest_modulus_text));
-    }
-    const Ticks modulus = is_largest ? largest_modulus : section.count("modulus", 2, UINT64_MAX);
-    if (modulus > range) {
-        section.fail("modulus",
-                     fmt::format("is more than the counter's {} values", static_cast<std::uint64_t>(range)));
-    }
-    section.omit_if(modulus == range, "modulus");
-    return modulus;
 }
 
 // The keys `image` and `slice` say what a stage has put inside a frame.
@@ -160,8 +126,8 @@ public:
         read_stride();
         read_payload();
         read_names("source");
-        read_sequence();
-        read_time();
+        fields_.read_sequence(top_);
+        fields_.read_time(top_);
         read_names("fields");
         if (top_.has("image")) {
             read_image(top_, order_, layout_.longest);
@@ -175,22 +141,7 @@ public:
     }
 
 private:
-    Field read_field(Section& section) const {
-        const Field::Position position = section.position(layout_.header);
-        const ByteOrder order = section.has("byte_order") ? read_order(section) : order_;
-        section.omit_if(order == order_, "byte_order");
-        return {position, order, layout_.header};
-    }
-
-    Field read_field(Section& parent, std::string_view key) const {
-        Section section = parent.section(key);
-        const Field field = read_field(section);
-        parent.put(key, section.canonical());
-        return field;
-    }
-
     void read_basics() {
-        order_ = read_order(top_);
         layout_.header = top_.size("header", 0, largest_frame);
         if (top_.has("word")) {
             layout_.word = top_.size("word", 1, top_.has("stream_header") ? 256 * mib : largest_frame);
@@ -236,7 +187,7 @@ private:
     }
 
     void read_test(Section& section) {
-        Choice choice{read_field(section)};
+        Choice choice{fields_.field(section)};
         const std::string_view key = section.either("equals", "in");
         if (key == "equals" && section[key].is_list()) {
             section.fail(key, "takes one value; for several, write 'in'");
@@ -254,7 +205,7 @@ private:
             section.fail(key, fmt::format("has {}, but the field holds at most {}", values.back(),
                                           choice.field.largest()));
         }
-        if (values.size() == 1) {
+        if (values.size() == 1 && !choice.field.is_decimal()) {
             layout_.probes.push_back(choice.field.equals(values[0]));
             section.put("equals", values[0]);
             return;
@@ -277,7 +228,7 @@ private:
         LengthRule extent;
         if (top_[key].is_map()) {
             Section section = top_.section(key);
-            extent.field = read_field(section);
+            extent.field = fields_.field(section);
             extent.unit = section.has("unit") ? section.size("unit", 1, largest_frame) : 1;
             extent.add = section.has("add") ? read_add(section) : 0;
             section.omit_if(extent.unit == 1, "unit");
@@ -369,7 +320,7 @@ private:
         PayloadRule& rule = layout_.payload;
         if (top_["payload"].is_map()) {
             Section section = top_.section("payload");
-            rule.field = read_field(section);
+            rule.field = fields_.field(section);
             Value starts = Value::list();
             for (const Value& item : section.required("starts").items()) {
                 starts.push(item.as_size());
@@ -396,7 +347,7 @@ private:
                 top_.fail(key, "needs a name for each field, as in {board: {offset: 0, size: 1}}");
             }
             Section section(given, fmt::format("{}.{}", key, name), field_keys_schema());
-            const Field field = read_field(section);
+            const Field field = fields_.field(section);
             names.set(name, section.canonical());
             const Value& in_source = top_.canonical()["source"][name];
             if (in_source.is_null()) {
@@ -410,70 +361,6 @@ private:
         }
         if (!names.is_null()) {
             top_.put(key, names);
-        }
-    }
-
-    Compound read_compound(Section& section) const {
-        if (!section.has("coarse") && !section.has("fine") && !section.has("factor")) {
-            return {.fine = read_field(section)};
-        }
-        for (const Option& key : field_keys_schema()) {
-            if (section.has(key.name)) {
-                section.fail(key.name, "does not go with 'coarse', 'fine' and 'factor'");
-            }
-        }
-        const Field coarse = read_field(section, "coarse");
-        const Field fine = read_field(section, "fine");
-        return {coarse, section.count("factor", 1, UINT64_MAX), fine};
-    }
-
-    void read_period(Section& parent, Sequence& sequence) const {
-        Section section = parent.section("restarts_with");
-        sequence.restarts_with = read_field(section);
-        if (section.has("seconds")) {
-            sequence.seconds =
-                section.choice("seconds") == "bcd" ? Sequence::Seconds::bcd : Sequence::Seconds::binary;
-        }
-        parent.put("restarts_with", section.canonical());
-    }
-
-    void read_sequence() {
-        if (!top_.has("sequence")) {
-            return;
-        }
-        Section section = top_.section("sequence");
-        Sequence sequence{read_compound(section)};
-        const Compound& counter = sequence.counter;
-        const Ticks range = std::min(counter.range(), largest_modulus);
-        const Ticks modulus = read_modulus(section, range);
-        sequence.top = static_cast<std::uint64_t>(modulus - 1);
-        sequence.step = section.has("step") ? section.count("step", 1, sequence.top) : 1;
-        section.omit_if(sequence.step == 1, "step");
-        const Ticks values = modulus / sequence.step;
-        sequence.narrow = values <= narrow_values;
-        sequence.window = static_cast<std::uint16_t>(std::min<Ticks>(values, narrow_values) / 4);
-        if (section.has("restarts_with")) {
-            read_period(section, sequence);
-        }
-        layout_.sequence = sequence;
-        top_.put("sequence", section.canonical());
-    }
-
-    void read_time() {
-        if (!top_.has("time")) {
-            return;
-        }
-        Section section = top_.section("time");
-        const Compound ticks = read_compound(section);
-        layout_.time = Timestamp{ticks, read_tick_rate(section), read_modulus(section, ticks.range())};
-        top_.put("time", section.canonical());
-
-        // A counter that restarts with the seconds of the clock needs no key to say so.
-        std::optional<Sequence>& sequence = layout_.sequence;
-        if (sequence && sequence->seconds == Sequence::Seconds::unknown &&
-            sequence->restarts_with == ticks.coarse.value_or(ticks.fine) &&
-            layout_.time->rate == static_cast<double>(ticks.coarse ? ticks.factor : 1)) {
-            sequence->seconds = Sequence::Seconds::binary;
         }
     }
 
@@ -499,14 +386,33 @@ private:
 
     const Value& description_;
     Section top_;
-    ByteOrder order_ = ByteOrder::little;
+    ByteOrder order_ = read_order(top_);
     Layout layout_;
+    FieldReader fields_{layout_, order_};
 };
 
 }  // namespace
 
+double FrameInterval::read(const std::byte* frame) const {
+    const auto found =
+        std::ranges::find(ticks, mode ? mode->read(frame) : 0, &decltype(ticks)::value_type::first);
+    return found != ticks.end() ? found->second : 0;
+}
+
 Layout compile_layout(const Value& description) {
-    return Compiler(without_preset(description)).compile();
+    if (!Section(description, "", format_keys_schema()).has("preset")) {
+        return Compiler(description).compile();
+    }
+    const Value whole = with_preset(description);
+    try {
+        return Compiler(whole).compile();
+    } catch (const UsageError&) {
+        const std::optional<Value> framing = without_added_layout(whole, description);
+        if (!framing) {
+            throw;
+        }
+        return Compiler(*framing).compile();
+    }
 }
 
 }  // namespace weir::format

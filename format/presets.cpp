@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 
 #include "core/options/options.h"
@@ -24,10 +25,12 @@ constexpr std::array presets = {
 Value placed_at(const Value& value, const Place& place) {
     Value copy;
     if (value.is_map()) {
+        copy = Value::map();
         for (const Value::Entry& entry : value.entries()) {
             copy.set(entry.key, placed_at(entry.value, place));
         }
     } else if (value.is_list()) {
+        copy = Value::list();
         for (const Value& item : value.items()) {
             copy.push(placed_at(item, place));
         }
@@ -70,14 +73,46 @@ std::vector<std::string_view> preset_names() {
     return names;
 }
 
-Value preset_description(const Value& name) {
+std::string_view preset_text(const Value& name) {
     const std::string wanted = name.as_text();
     for (const Preset& preset : presets) {
         if (preset.name == wanted) {
-            return placed_at(parse_yaml(preset.yaml, preset.name), name.place());
+            return preset.yaml;
         }
     }
     name.fail(fmt::format("unknown format preset '{}'{}", wanted, suggestion(wanted, preset_names())));
+}
+
+Value preset_description(const Value& name) {
+    return placed_at(parse_yaml(preset_text(name), name.as_text()), name.place());
+}
+
+Value with_preset(const Value& changes) {
+    Value base = preset_description(changes["preset"]);
+    const auto is_changed = [&](const Value::Entry& entry) {
+        const std::string& key = entry.key;
+        return (key == "byte_order" || key == "header" || key == "length" || key == "source") &&
+               to_json(entry.value) != to_json(base[key]);
+    };
+    if (base["sequence"].has("when") && !changes.has("sequence") &&
+        std::ranges::any_of(changes.entries(), is_changed)) {
+        base.erase("sequence");
+    }
+    return with_changes(std::move(base), changes);
+}
+
+std::optional<Value> without_added_layout(Value whole, const Value& changes) {
+    constexpr std::array<std::string_view, 3> once_without = {"ess", "srs", "tpx3"};
+    if (std::ranges::count(once_without, changes["preset"].as_text()) == 0) {
+        return std::nullopt;
+    }
+    for (const char* key : {"stream_header", "state", "layout", "clocks"}) {
+        if (changes.has(key)) {
+            return std::nullopt;
+        }
+        whole.erase(key);
+    }
+    return whole;
 }
 
 }  // namespace weir::format

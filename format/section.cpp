@@ -45,19 +45,31 @@ Schema make_format_keys() {
     Option readouts = map_of("readouts", "The readouts whose frames a slice holds.",
                              {{"name", text, "The readout's name."}, {"format", any, "Its format."}});
     readouts.many = true;
+    const Option when =
+        map_of("when", "Only the frames that pass this test have it. Both may lie past `header`.",
+               field_and({{"equals", count, "The value that the field must have."}}));
+    const Option interval{
+        .name = "interval",
+        .kind = any,
+        .help = "The ticks from one frame to the next. With it, a board without a counter shows lost frames.",
+        .keys = field_and({{"ticks", any, "The interval for each value of this field."}})};
     return {
         {"preset", any, "The preset or named format that supplies every key not given."},
-        {.name = "byte_order", .kind = choice, .help = "For all fields.", .choices = {"little", "big"}},
+        {.name = "byte_order",
+         .kind = choice,
+         .help = "For all fields that have none of their own.",
+         .choices = {"little", "big"}},
         {"header", size, "The shortest frame. It must cover the magic and all fields."},
         map_of("magic", "Constant bytes.", {{"offset", size, "Where they start."}, letters, hex}),
         match,
         {.name = "length",
          .kind = any,
-         .help = "Where the frame ends: bytes, a field or a word.",
+         .help =
+             "Where the frame ends: bytes, a field, `datagram`, `transfer`, `trailer`, `any` or `layout`.",
          .keys = extent},
         map_of("trailer", "The last bytes of a frame.",
                {hex, {"mask", text, "The bits to compare, in hex."}, letters}),
-        {"word", size, "Alignment, counted from the start of the stream."},
+        {"word", size, "Alignment, counted from the start of the stream or the end of its header."},
         {.name = "stride", .kind = any, .help = "The distance between frame starts.", .keys = extent},
         {"max_length", size, "The largest length or stride to believe."},
         {.name = "payload",
@@ -75,10 +87,13 @@ Schema make_format_keys() {
                                     field_and({{.name = "seconds",
                                                 .kind = choice,
                                                 .help = "How it counts seconds.",
-                                                .choices = {"binary", "bcd"}}}))})),
+                                                .choices = {"binary", "bcd"}}})),
+                             when})),
         map_of("time", "The board's clock.",
                compound_and({{"rate", rate, "Ticks a second."},
-                             {"modulus", text, "The value at which it wraps to 0."}})),
+                             {"modulus", text, "The value at which it wraps to 0."},
+                             interval,
+                             when})),
         {"fields", any, "Other fields by name, which stages can use."},
         {"stream_header", any, "The steps that read the header with which a stream or a file starts."},
         {"state", any, "Values by name that outlive a frame."},
@@ -108,12 +123,13 @@ std::optional<std::size_t> whole_number(std::string_view digits, int base) {
 const Schema& field_keys_schema() {
     using enum OptionKind;
     static const Schema schema = {{"offset", size, "Bytes from the start of the frame."},
-                                  {"size", size, "1 to 8 bytes."},
+                                  {"size", size, "1 to 8 bytes, or 1 to 18 digits."},
                                   {.name = "byte_order",
                                    .kind = choice,
                                    .help = "If it differs from the format's.",
                                    .choices = {"little", "big"}},
-                                  {"bits", text, "One bit, or a range such as `4..7`. Bit 0 is the lowest."}};
+                                  {"bits", text, "One bit, or a range such as `4..7`. Bit 0 is the lowest."},
+                                  {"decimal", flag, "The number is written in digits of text."}};
     return schema;
 }
 
@@ -139,6 +155,47 @@ const Schema& clock_keys_schema() {
         {"rate", rate, "Ticks a second. By default that of the format's `time`."},
         {"modulus", count, "The value at which the column wraps to 0."},
         {.name = "board", .kind = text, .help = "The columns that tell boards apart.", .many = true}};
+    return schema;
+}
+
+const Schema& step_keys_schema() {
+    using enum OptionKind;
+    constexpr std::string_view reads_number =
+        "Reads a number of this type: a name, a list of names, or names for its bits.";
+    static const Schema schema = {
+        {"u8", any, reads_number},
+        {"u16", any, reads_number},
+        {"u32", any, reads_number},
+        {"u64", any, reads_number},
+        {"decimal", text, "Reads a number in `size` digits of text."},
+        {"chars", text, "Reads `size` characters."},
+        {"size", text, "How many digits or characters."},
+        {"at", text, "Reads at this offset from the start of the frame, and does not move on."},
+        {"count", text, "Reads a list of this many numbers, or `to_end`."},
+        {"stride", text, "The bytes from one number of a list to the next."},
+        {"bits", text, "The bits of each number of a list that count."},
+        {"skip", text, "Passes over this many bytes."},
+        {"skip_past", text, "Passes over all up to and including this text."},
+        {"seek", text, "Goes to this offset from the start of the frame."},
+        {"align", text, "Goes on to the next multiple of this many bytes."},
+        {"text", text, "This text must come next."},
+        {"hex", text, "These bytes must come next."},
+        {"expect", text, "This condition must hold."},
+        {"let", any, "Names values."},
+        {"set", any, "Changes state, or a value that an earlier step has named."},
+        {"if", text, "Runs `then` if this condition holds, and otherwise `else`."},
+        {"then", any, "The steps for a condition that holds."},
+        {"else", any, "The steps for any other case."},
+        {"switch", text, "Runs the one of the `cases` that has this value."},
+        {"cases", any, "Steps by value, such as `3`, `0x44, 0x45` or `8..15`."},
+        {"repeat", any, "Runs `do` this many times, `to_end`, or for `{bytes: N}`."},
+        {"while", text, "Runs `do` for as long as this condition holds."},
+        {"each", text, "Runs `do` this many times, even if it reads nothing."},
+        {"within", text, "Runs `do` on this many bytes, and goes on behind them."},
+        {"do", any, "The steps of a loop or of `within`."},
+        {"index", text, "A name for the number of the round, from 0."},
+        {"row", any, "Adds a row: a list of names, or a map of names to expressions."},
+        {"table", text, "The table of the row. By default `hits`."}};
     return schema;
 }
 

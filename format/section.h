@@ -15,6 +15,9 @@ const Schema& field_keys_schema();
 const Schema& state_keys_schema();
 const Schema& clock_keys_schema();
 
+/// For editors: the keys that the steps of a layout may have, with the commonest types of number.
+const Schema& step_keys_schema();
+
 /// One map of a format description. Each value read through it is validated and added to canonical() in a
 /// standard spelling. Errors throw UsageError with the place and the key.
 class Section {
@@ -31,6 +34,7 @@ public:
     /// A key with a null value is absent.
     bool has(std::string_view key) const { return !given_[key].is_null(); }
     const Value& operator[](std::string_view key) const { return given_[key]; }
+    const Value& given() const { return given_; }
     const Value& required(std::string_view key) const;
     /// Whichever of the two keys is there. Both, or neither, is an error.
     std::string_view either(std::string_view one, std::string_view other) const;

@@ -38,7 +38,11 @@ void settle_up_to(SourceState& source, std::uint64_t missing) {
 }  // namespace
 
 SourceTracker::SourceTracker(const Format& format, std::span<FramePrint> prints)
-    : format_(format), printer_(format.header()), table_(table_size, vacant), prints_(prints.data()) {
+    : format_(format),
+      printer_(format.header()),
+      has_unusual_counter_(format.has_sequence() && !format.layout().sequence->is_in_every_frame()),
+      table_(table_size, vacant),
+      prints_(prints.data()) {
     const auto fields = format.fields().first(format.source_names().size());
     unsigned bits = 0;
     for (const NamedField& entry : fields) {
@@ -105,7 +109,7 @@ SourceTracker::~SourceTracker() = default;
         return max_sources;
     }
     SourceState source{.counts = identity, .ring = sources_.empty() ? 0 : sources_.back().ring + 1};
-    if (const std::optional<Sequence>& rule = format_.layout().sequence) {
+    if (const std::optional<Sequence>& rule = format_.layout().sequence; rule && !has_unusual_counter_) {
         source.counts.flags |= SourceCounts::has_sequence;
         source.counts.first_sequence = static_cast<std::uint64_t>(rule->counter.read(frame));
     }
@@ -202,11 +206,10 @@ void SourceTracker::reload(std::uint32_t position) {
 }
 
 [[gnu::always_inline]] inline void SourceTracker::follow(std::uint32_t position, ByteView frame,
-                                                         std::uint64_t number) {
+                                                         std::uint64_t number, Ticks counter) {
     const Layout& layout = format_.layout();
     const Sequence& rule = *layout.sequence;
     SourceProgress& source = progress_[position];
-    const Ticks counter = rule.counter.read(frame.data());
     source.last_sequence = static_cast<std::uint64_t>(counter);
     const Sighting sighting{
         .value = reduced(rule, counter),
@@ -225,6 +228,32 @@ void SourceTracker::reload(std::uint32_t position) {
     advance(source, sighting.print);
 }
 
+[[gnu::noinline]] void SourceTracker::follow_unusual(std::uint32_t position, ByteView frame,
+                                                     std::uint64_t number) {
+    const Layout& layout = format_.layout();
+    const Sequence& rule = *layout.sequence;
+    if ((rule.when && !rule.when->holds(frame)) ||
+        (sources_[position].counts.flags & SourceCounts::is_overflow) != 0) {
+        return;
+    }
+    const SourceProgress& source = progress_[position];
+    Ticks counter = rule.follows_clock ? 0 : rule.counter.read(frame.data());
+    if (!source.has_sequence) {
+        SourceCounts& counts = state_of(position).counts;
+        counts.flags |= SourceCounts::has_sequence;
+        counts.first_sequence = static_cast<std::uint64_t>(counter);
+        reload(position);
+    } else if (rule.follows_clock) {
+        // The number is counted on from the latest frame, so that the errors of the interval do not add up.
+        const auto& waiting = sources_[position].counter.waiting;
+        const Sighting latest = waiting.empty()
+                                    ? Sighting{.value = source.next.value - 1, .time = source.next.time}
+                                    : waiting[waiting.size() - 1];
+        counter = latest.value + static_cast<std::uint64_t>(frames_since(layout, latest.time, frame.data()));
+    }
+    follow(position, frame, number, counter);
+}
+
 void SourceTracker::count_for(std::uint32_t position, ByteView frame, std::uint64_t number,
                               WallTime arrival) {
     SourceProgress& source = progress_[position];
@@ -233,8 +262,10 @@ void SourceTracker::count_for(std::uint32_t position, ByteView frame, std::uint6
         source.bytes += frame.size();
     }
     source.last_arrival = arrival;
-    if (source.has_sequence) {
-        follow(position, frame, number);
+    if (has_unusual_counter_) [[unlikely]] {
+        follow_unusual(position, frame, number);
+    } else if (source.has_sequence) {
+        follow(position, frame, number, format_.layout().sequence->counter.read(frame.data()));
     }
     touch(position, source.has_second_ends ? Change::state : Change::progress);
 }
@@ -263,7 +294,7 @@ void SourceTracker::count(ByteView data, std::span<const FrameSpan> frames, std:
     // The last frame is the one that arrived nearest to `arrival`, so the rate is checked on it alone.
     const FrameSpan last = frames.back();
     frames = frames.first(frames.size() - 1);
-    if (!in_order_ || goes_by_sender_) {
+    if (!in_order_ || goes_by_sender_ || !all_have_counter(data, frames)) {
         for (std::size_t at = 0; at < frames.size(); ++at) {
             count_one(data.subspan(frames[at].offset, frames[at].length), number + at, arrival);
         }
@@ -275,6 +306,13 @@ void SourceTracker::count(ByteView data, std::span<const FrameSpan> frames, std:
         count_mixed<false>(data, frames, number, arrival);
     }
     count(data.subspan(last.offset, last.length), number + frames.size(), arrival);
+}
+
+bool SourceTracker::all_have_counter(ByteView data, std::span<const FrameSpan> frames) const {
+    const std::optional<Condition>& when = format_.layout().sequence->when;
+    return !when || std::ranges::all_of(frames, [data, test = *when](FrameSpan span) {
+        return test.holds(data.subspan(span.offset, span.length));
+    });
 }
 
 void SourceTracker::count_in_order(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number,

@@ -110,7 +110,11 @@ private:
     void count_for(std::uint32_t position, ByteView frame, std::uint64_t number, WallTime arrival);
     /// Moves a source on by one position, and keeps the print of the frame there.
     void advance(SourceProgress& source, FramePrint print);
-    void follow(std::uint32_t position, ByteView frame, std::uint64_t number);
+    void follow(std::uint32_t position, ByteView frame, std::uint64_t number, Ticks counter);
+    /// For a counter that not every frame has, or that the clock stands in for.
+    void follow_unusual(std::uint32_t position, ByteView frame, std::uint64_t number);
+    /// Whether all the frames have the counter, as the fast paths assume.
+    bool all_have_counter(ByteView data, std::span<const FrameSpan> frames) const;
 
     std::uint32_t find(const std::byte* frame);
     std::uint32_t find_sender(const std::byte* frame);
@@ -151,6 +155,7 @@ private:
     FramePrinter printer_;
     /// Null if the format does not suit it.
     std::unique_ptr<InOrderCounter> in_order_;
+    bool has_unusual_counter_;
     std::vector<KeyPart> key_parts_;
     /// Whether the id fits 64 bits, so that equal keys mean equal ids.
     bool key_is_exact_ = true;

@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "core/error.h"
+#include "format/layout.h"
 #include "format/wrong_format.h"
 #include "recording/reader.h"
 
@@ -112,11 +113,13 @@ void conclude(StreamCensus& census, const Recording& recording, const RecordedSt
                             !stream.account->sources.front().address().empty();
     const bool sparse = !whole && (census.not_recorded != 0 || by_address);
     std::uint64_t missing = 0;
+    bool is_counted = format.has_sequence() && !format.layout().sequence->when;
     for (NamedSource& source : census.sources) {
         missing += source.counts.missing;
+        is_counted = is_counted || (source.counts.flags & SourceCounts::has_sequence) != 0;
         source.counts.flags &= sparse ? ~SourceCounts::has_sequence : UINT64_MAX;
     }
-    if (format.has_sequence()) {
+    if (is_counted) {
         census.missing = sparse ? notes.gaps : missing;
     }
 }

@@ -146,6 +146,17 @@ Value device_keys(const runtime::DeviceType& type) {
     return keys;
 }
 
+/// A list of steps of the layout language. Which options suit which step is left to `weir check`.
+Value steps() {
+    Value step = keys_of(format::step_keys_schema());
+    for (const std::string_view key : {"do", "then", "else"}) {
+        refine(step, key, reference("steps"));
+    }
+    refine(step, "cases", named(reference("steps")));
+    step.set("patternProperties", map_of({{"^[uif][0-9]+(le|be)?$", true}}));
+    return map_of({{"type", list_of({"array", "null"})}, {"items", step}});
+}
+
 Value format() {
     // Any name may be one from `formats`, so the presets are only offered.
     const Value name = map_of({{"anyOf", list_of({choice(format::preset_names()), scalar()})}});
@@ -153,6 +164,10 @@ Value format() {
     refine(keys, "preset", name);
     refine(keys, "source", named(keys_of(format::field_keys_schema())));
     refine(keys, "fields", named(keys_of(format::field_keys_schema())));
+    refine(keys, "state", named(keys_of(format::state_keys_schema())));
+    refine(keys, "clocks", named(keys_of(format::clock_keys_schema())));
+    refine(keys, "stream_header", reference("steps"));
+    refine(keys, "layout", reference("steps"));
     return by_shape("object", keys, name);
 }
 
@@ -237,6 +252,7 @@ Value json_schema() {
                 {"driver", typed(devices::all_driver_types(),
                                  [](const readout::DriverType& type) { return keys_of(type.schema); })},
                 {"format", format()},
+                {"steps", steps()},
                 {"registers", registers()},
                 {"channels", by_shape("array", sockets, named(sockets))},
                 {"socket", socket()}}));

@@ -326,11 +326,14 @@ Value ticks_value(format::Ticks ticks) {
 Value counters_of(const LiveFrame& frame) {
     const format::Layout& layout = frame.format.layout();
     Value counters = Value::map();
-    if (frame.bytes.size() >= layout.header && layout.sequence) {
+    if (frame.bytes.size() >= layout.header && layout.sequence && layout.sequence->is_in(frame.bytes)) {
         counters.set("sequence", ticks_value(layout.sequence->counter.read(frame.bytes.data())));
     }
     if (frame.bytes.size() >= layout.header && layout.time) {
         counters.set("time", ticks_value(layout.time->ticks.read(frame.bytes.data())));
+    }
+    if (layout.optional_time && layout.optional_time->when.holds(frame.bytes)) {
+        counters.set("time", ticks_value(layout.optional_time->time.ticks.read(frame.bytes.data())));
     }
     return counters;
 }

@@ -46,7 +46,8 @@ std::string identity_text(const format::Format& format, ByteView frame) {
             parts.push_back(fmt::format("{}={}", name, field->read(frame.data())));
         }
     }
-    if (const std::optional<format::Sequence>& sequence = format.layout().sequence) {
+    if (const std::optional<format::Sequence>& sequence = format.layout().sequence;
+        sequence && sequence->is_in(frame)) {
         parts.push_back(
             fmt::format("sequence {}", static_cast<std::uint64_t>(sequence->counter.read(frame.data()))));
     }

@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "format/framer.h"
+#include "format/layout.h"
 #include "recording/capture/capture.h"
 #include "recording/capture/input_file.h"
 #include "recording/layout.h"
@@ -302,7 +303,8 @@ public:
         // Where the frames have a counter, these are `missing`, and those of other traffic are not. But no
         // counter shows a loss before its first frame or after its last.
         if (reader_.lost_in_fragments() != 0 &&
-            (!settings_.format.has_sequence() || reader_.lost_at_an_end())) {
+            (!settings_.format.has_sequence() || settings_.format.layout().sequence->when ||
+             reader_.lost_at_an_end())) {
             counters.get("fragment_drops", "Datagrams with an IP fragment missing or wrong")
                 .add(reader_.lost_in_fragments());
         }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/checksums.h"
+#include "format/counter_ruler.h"
 #include "format/decode/jit.h"
 #include "format/decode/program.h"
 #include "format/layout.h"
@@ -170,7 +171,8 @@ Decoder::CountChange Decoder::follow_count(Input& frame) {
         source = mix(source, field.field.read(frame.bytes));
     }
     frame.tag |= source << tag_flag_bits;
-    if (!layout.sequence) {
+    if (!layout.sequence ||
+        (layout.sequence->when && !layout.sequence->when->holds({frame.bytes, frame.size}))) {
         return {};
     }
     if (counts_.size() >= most_counted_sources && !counts_.contains(frame.tag)) {
@@ -184,7 +186,9 @@ Decoder::CountChange Decoder::follow_count(Input& frame) {
     const Ticks expected = now.period != count.period ? 0
                            : next > sequence.top      ? next - sequence.top - 1
                                                       : next;
-    const bool is_jump = count.is_known && now.number != expected;
+    const bool is_jump =
+        count.is_known && (sequence.follows_clock ? frames_since(layout, count.number, frame.bytes) != 1
+                                                  : now.number != expected);
     return {&count, std::exchange(count, now), is_jump};
 }
 

@@ -5,6 +5,7 @@
 #include "format/decode/cursor.h"
 #include "format/decode/row_writer.h"
 #include "format/decode/syntax.h"
+#include "format/field_reader.h"
 
 namespace weir::format::decoding {
 namespace {
@@ -114,13 +115,34 @@ private:
                              offset);
     }
 
+    /// Reads a `sequence` or a `time` that has a `when`. It is unknown in the frames that lack it.
+    Operand optional_field(const Value& field) {
+        if (is_open()) {
+            return {.range = Range::of_bits(64), .is_hidden = true};
+        }
+        const Register value = code_.variable("0");
+        const Register known = code_.variable("false", "i1");
+        const std::string end = code_.new_label();
+        code_.enter_if(code_.op("icmp uge i64 {}, {}", cursor_->frame_size(), reach_of(field)), end);
+        const Operand wanted = constant(field["when"]["equals"].as_count());
+        code_.enter_if(math_.truth(math_.binary("==", header_field(field["when"]), wanted)), end);
+        Operand found = header_field(field);
+        code_.set(value, found.value);
+        code_.set(known, found.known, "i1");
+        code_.jump(end);
+        code_.begin(end);
+        found.value = code_.get(value);
+        found.known = code_.get(known, "i1");
+        return found;
+    }
+
     /// Makes the frame's named fields visible, and moves to its payload.
     void provide_frame_header() {
         const std::uint64_t header = framing_["header"].as_count();
         cursor_->take(std::to_string(header));
         for (const char* key : {"sequence", "time"}) {
-            if (framing_.has(key) && !framing_[key].has("when")) {
-                scope_.provide(key, header_field(framing_[key]));
+            if (const Value& field = framing_[key]; !field.is_null()) {
+                scope_.provide(key, field.has("when") ? optional_field(field) : header_field(field));
             }
         }
         for (const char* key : {"source", "fields"}) {

@@ -4,6 +4,7 @@ stream_header:
   # A word of data may start with '%' too, but its last byte is then no text.
   - while: next('%') and ahead(3) in (9, 10, 13, 32..126)
     do:
+      - expect: not (next('% evt 3') or next('% evt 2.1') or next('% evt 4'))
       - skip_past: "\n"
 header: 0
 word: 4

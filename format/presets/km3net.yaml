@@ -8,6 +8,7 @@ source: {module: {offset: 24, size: 4}}
 sequence: {offset: 12, size: 4, restarts_with: {offset: 16, size: 8}}
 time: {coarse: {offset: 16, size: 4}, fine: {offset: 20, size: 4}, factor: 62500000, rate: 62.5 MHz}
 fields: {run: {offset: 8, size: 4}, status: {offset: 28, size: 4}}
+# If your modules send four status words in place of one, add `payload: 44`.
 layout:
   - repeat: to_end
     do:

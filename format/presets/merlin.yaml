@@ -3,8 +3,10 @@ byte_order: big
 header: 33
 magic: {offset: 0, text: "MQ1,"}
 length: layout
+# This makes room for four chips with pixels of 32 bits.
+max_length: 2 MiB
+sequence: {offset: 4, size: 6, decimal: true}
 layout:
-  - {decimal: frame, at: 4, size: 6}
   - {decimal: header_size, at: 11, size: 5}
   - {decimal: width, at: 20, size: 4}
   - {decimal: height, at: 25, size: 4}
@@ -15,4 +17,4 @@ layout:
       U08: [{u8: pixels, count: width * height}]
       U16: [{u16: pixels, count: width * height}]
       U32: [{u32: pixels, count: width * height}]
-  - row: [frame, width, height, pixels]
+  - row: [frame: sequence, width, height, pixels]

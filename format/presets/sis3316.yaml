@@ -16,7 +16,14 @@ fields: {format: {offset: 0, size: 4, bits: 0..3}}
 time: {coarse: {offset: 0, size: 4, bits: 16..31}, fine: {offset: 4, size: 4}, factor: 0x100000000, rate: 250 MHz}
 layout:
   # The format's bits announce blocks of 7, 2, 3 and 2 words.
-  - skip: 4 * (7 * format[0] + 2 * format[1] + 3 * format[2] + 2 * format[3])
+  - if: format[0]
+    then:
+      - u16: [peak, peak_index]
+      - skip: 6 * 4
+  - skip: 4 * (2 * format[1] + 3 * format[2])
+  - if: format[3]
+    then:
+      - u32: [start_energy, max_energy]
   - u32: {raw_words: 0..25, mark: 28..31}
   - switch: mark
     cases:
@@ -28,5 +35,5 @@ layout:
     count: 2 * raw_words
   - u16: averaged
     count: 2 * averaged_words
-  - row: [channel, ticks: time, samples, averaged]
+  - row: [channel, ticks: time, peak, peak_index, start_energy, max_energy, samples, averaged]
 clocks: {hits: {board: []}}

@@ -1,6 +1,8 @@
-# The raw files of PSI's detectors. The length depends on the detector and its settings, so the user adds it.
+# The raw files of PSI's detectors. You must add the length.
 byte_order: little
 header: 48
+# The length is the image size in the master file plus 112, as here for a JUNGFRAU half module.
+#length: 524400
 # A mask of 64 bytes, with a bit for each packet, lies between the header and the image.
 payload: 112
 sequence: {offset: 0, size: 8}

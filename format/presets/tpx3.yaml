@@ -1,9 +1,11 @@
-# Timepix3 chunks.
+# The chunks of a Timepix3 readout, as Serval writes and sends them.
 byte_order: little
 header: 8
 magic: {offset: 0, text: TPX3}
 source: {chip: {offset: 4, size: 1}}
 length: {offset: 6, size: 2, add: 8}
+# In some files each chunk starts with a word 0x50, which counts the chip's packets.
+sequence: {offset: 8, size: 6, when: {offset: 15, size: 1, equals: 0x50}}
 state:
   low_time: {by: [chip], after_loss: good}
   # A hit needs the global time only to within 13 s, so a lost one does no harm.

@@ -4,7 +4,8 @@ header: 24
 word: 2
 length: {offset: 0, size: 4}
 source: {board: {offset: 4, size: 4}, channel: {offset: 12, size: 4}}
-sequence: {offset: 16, size: 4}
+# The digitisers count events in 24 bits.
+sequence: {offset: 16, size: 4, modulus: 0x1000000}
 fields: {pattern: {offset: 8, size: 4}, ticks: {offset: 20, size: 4}}
 layout:
   - u16: samples

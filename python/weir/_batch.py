@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import Error
-from ._format import Counts, Description, named_fields, read_many, terms
+from ._format import Counts, Description, named_fields, reach, read_many, terms
 from ._frame import Frame
 
 Sizes = NDArray[np.int64]
@@ -65,18 +65,21 @@ class Batch:
         return b"".join([view[start:end] for start, end in spans])
 
     def _read(self, field: Description) -> Counts:
-        whole = self.length >= self.format["header"]
+        whole = self.length >= max(self.format["header"], reach(field))
         values = np.zeros(len(self), np.uint64)
         values[whole] = read_many(self.format, field, self.data, self.offset[whole])
         return values
 
     def _column(self, name: str) -> Any:
-        if name == "seconds":
-            time = self.format["time"]
-            return sum(values * (factor / time["rate"]) for values, factor in terms(time, self._read))
-        if name in ("sequence", "time"):
-            return sum(values * np.uint64(factor) for values, factor in terms(self.format[name], self._read))
-        return getattr(self, name)
+        if name not in ("sequence", "time", "seconds"):
+            return getattr(self, name)
+        keys = self.format["time" if name == "seconds" else name]
+        column = sum(values * (factor / keys["rate"] if name == "seconds" else np.uint64(factor))
+                     for values, factor in terms(keys, self._read))
+        if "when" not in keys:
+            return column
+        differs = self._read(keys["when"]) != np.uint64(keys["when"]["equals"])
+        return np.ma.MaskedArray(column, differs | (self.length < reach(keys)))
 
 
 def empty_batch(device: str, description: Description) -> Batch:

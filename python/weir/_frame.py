@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import Error
-from ._format import Description, named_fields, read_one, terms
+from ._format import Description, is_present, named_fields, read_one, terms
 
 SLICE_HEAD = struct.Struct("<4sIqQII")
 SLICE_ROW = struct.Struct("<QqIIIi")
@@ -63,12 +63,12 @@ class Frame:
 
     @property
     def sequence(self) -> int | None:
-        """The board's counter, if the format has one."""
+        """The board's counter, if the frame has one."""
         return self._compound("sequence")
 
     @property
     def time(self) -> int | None:
-        """The board's clock in ticks, if the format has one."""
+        """The board's clock in ticks, if the frame has one."""
         return self._compound("time")
 
     def image(self) -> Image:
@@ -117,7 +117,7 @@ class Frame:
         return read_one(self.format, place, self.data)
 
     def _compound(self, key: str) -> int | None:
-        if key not in self.format:
+        if key not in self.format or not is_present(self.format, self.format[key], self.data):
             return None
         return sum(value * factor for value, factor in terms(self.format[key], self._read))
 

@@ -115,7 +115,9 @@ class Stream:
         """
         parts = [empty_batch(self.device, self.format).fields(*names)]
         parts += [batch.fields(*names) for batch in self.batches()]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        # A `sequence` or a `time` that only some frames have is masked in the others.
+        return {name: (np.ma if np.ma.isMA(first) else np).concatenate([part[name] for part in parts])
+                for name, first in parts[0].items()}
 
     def array(self, dtype: DTypeLike = np.uint8, skip: int = 0) -> NDArray[Any]:
         """The frames end to end as one array, each without its first `skip` bytes.

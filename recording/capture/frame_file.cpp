@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "format/layout.h"
 #include "format/wrong_format.h"
 
 namespace weir::recording {
@@ -136,7 +137,8 @@ FrameFile::Datagrams FrameFile::finish_capture() {
         }
     }
     add_loss("cut_captures", capture_->is_cut() ? 1 : 0);
-    add_loss("fragment_drops", format_.has_sequence() ? 0 : capture_->lost_in_fragments());
+    const bool counter_shows_them = format_.has_sequence() && !format_.layout().sequence->when;
+    add_loss("fragment_drops", counter_shows_them ? 0 : capture_->lost_in_fragments());
     census_.is_capture = true;
     census_.is_damaged = capture_->is_damaged();
     census_.ports = capture_->ports();

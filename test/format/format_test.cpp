@@ -45,7 +45,7 @@ Format preset(std::string_view name) {
     return Format::parse(completed(description, name));
 }
 
-TEST(Format, PresetsAddOnlyThePayloadAndTheSecondsToThePublishedDescriptions) {
+TEST(Format, PresetsFrameAsThePublishedDescriptionsDo) {
     const std::string path = "../shared/samples/presets.yaml";
     if (::access(path.c_str(), R_OK) != 0) {
         GTEST_SKIP() << "no " << path;
@@ -53,12 +53,46 @@ TEST(Format, PresetsAddOnlyThePayloadAndTheSecondsToThePublishedDescriptions) {
     const Value published = load_yaml(path);
     for (const Value::Entry& entry : published.entries()) {
         Value built_in = preset(entry.key).description();
-        built_in.erase("payload");
+        for (const char* key : {"payload", "state", "layout", "clocks"}) {
+            built_in.erase(key);
+        }
+        if (built_in["sequence"].has("when")) {
+            built_in.erase("sequence");
+        }
         if (entry.key == "mark5b") {
             built_in.find("sequence")->find("restarts_with")->erase("seconds");
         }
         EXPECT_EQ(to_json(built_in), to_json(Format::parse(completed(entry.value, entry.key)).description()));
     }
+}
+
+TEST(Format, AChangeThatDoesNotSuitALayoutAddedToAPresetStillFrames) {
+    for (const char* yaml :
+         {"{preset: tpx3, source: null}", "{preset: srs, source: {card: {offset: 7, size: 1}}}"}) {
+        EXPECT_TRUE(format_of(yaml).tables().empty()) << yaml;
+    }
+    EXPECT_FALSE(format_of("{preset: ess, fields: {kind: {offset: 5, size: 1}}}").tables().empty());
+    EXPECT_EQ(format_of("{preset: srs, header: 20}").header(), 20U);
+    EXPECT_NE(refusal("{preset: tpx3, source: null, clocks: {hits: {rate: 1}}}"), "accepted");
+    EXPECT_NE(refusal("{preset: wavedump1, source: null}"), "accepted");
+}
+
+TEST(Format, AChangeThatMayMoveAPresetsOptionalCounterRemovesIt) {
+    EXPECT_TRUE(format_of("{preset: tpx3, header: 8, max_length: 9000}").has_sequence());
+    for (const char* keys : {"source: null", "header: 12", "length: datagram", "byte_order: big"}) {
+        EXPECT_FALSE(format_of(fmt::format("{{preset: tpx3, {}}}", keys)).has_sequence()) << keys;
+    }
+}
+
+TEST(Format, AFieldMayHaveAnySizeItsOwnOrderOrDigits) {
+    const Format format = format_of(R"({byte_order: little, header: 12, length: 12, fields: {
+        five: {offset: 7, size: 5}, seven: {offset: 0, size: 7, byte_order: big},
+        text: {offset: 0, size: 12, decimal: true}, last: {offset: 10, size: 2, decimal: true}}})");
+    const std::byte* frame = text_bytes("  3456789012").data();
+    EXPECT_EQ(format.field("five")->read(frame), 0x3231303938U);
+    EXPECT_EQ(format.field("seven")->read(frame), 0x20203334353637U);
+    EXPECT_EQ(format.field("text")->read(frame), 3456789012U);
+    EXPECT_EQ(format.field("last")->read(frame), 12U);
 }
 
 TEST(Format, OneKeyOfAPresetsTimeOrSequenceChangesAlone) {
@@ -241,7 +275,16 @@ TEST(Format, RefusesWhatCannotWork) {
         {"source: {offset: 0, size: 1}", "needs a name"},
         {"source: {a: 0, b: 0, c: 0, d: 0, e: 0, f: 0, g: 0, h: 0, i: 0}", "at most 8"},
         {"source: {crc32c: {offset: 0, size: 1}}", "another field"},
-        {"fields: {a: {offset: 0, size: 5}}", "1, 2, 3, 4, 6 or 8"},
+        {"fields: {a: {offset: 0, size: 9}}", "1 to 8 bytes"},
+        {"fields: {a: {offset: 0, size: 19, decimal: true}}", "at most 18"},
+        {"fields: {a: {offset: 30, size: 3, decimal: true}}", "ends at byte 33"},
+        {"fields: {a: {offset: 0, size: 2, decimal: true, bits: 1}}", "does not go with 'decimal'"},
+        {"sequence: {when: {offset: 40, size: 1}}", "needs the key 'equals'"},
+        {"sequence: {when: {offset: 40, size: 1, equals: 256}}", "at most 255"},
+        {"length: 40, sequence: {when: {offset: 40, size: 1, equals: 1}}", "no frame is longer than 40"},
+        {"time: {interval: 0.5}", "at least 2 ticks"},
+        {"time: {interval: {offset: 0, size: 1, ticks: {256: 10}}}", "does not fit its field"},
+        {"time: {interval: 10, when: {offset: 0, size: 1, equals: 1}}", "does not go with 'when'"},
         {"fields: {a: {offset: 0xffffffffffffffff, size: 1}}", "'fields.a.offset' must be at most"},
         {"fields: {a: {offset: 0, size: 1, bits: 7..4}}", "lowest bit first"},
         {"fields: {a: {offset: 0, size: 1, bits: [4, 7]}}", "lowest bit first"},

@@ -127,6 +127,11 @@ TEST(Framer, LengthCountsInUnits) {
                   {"2abcd", "0", "1xy"}, 0);
 }
 
+TEST(Framer, ALengthMayBeDecimalText) {
+    expect_stream("header: 2, length: {offset: 0, size: 2, decimal: true}", "03a03b04cdxx 3e12abcdefghij",
+                  {"03a", "03b", "04cd", " 3e", "12abcdefghij"}, 2);
+}
+
 TEST(Framer, ALengthThatOverflowsIsNotGood) {
     const std::string stream("\x80\0\0\0\0\0\0\4", 8);
     expect_stream("header: 8, length: {offset: 0, size: 8, unit: 2}", stream, {}, 8);

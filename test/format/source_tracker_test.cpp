@@ -34,6 +34,36 @@ TEST(SourceTracker, KeepsTotalsAndTheFirstAndLastReceived) {
     EXPECT_EQ(Board("sequence: null").count({7, 9}).counts().flags, 0U);
 }
 
+TEST(SourceTracker, OnlyTheFramesThatHaveACounterCount) {
+    Board board("sequence: {offset: 40, size: 5, when: {offset: 48, size: 1, equals: 1}}");
+    EXPECT_EQ(board.send({{.payload = {7, 0}}, {.payload = {90, 0}}}).counts().flags, 0U);
+    board.send({{.payload = {3, 1}}, {.payload = {50, 0}}, {.payload = {4, 1}}}).kill();
+    board.send({{.payload = {5, 1}}, {.payload = {6, 1}}, {.payload = {9, 1}}, {.payload = {10, 1}}});
+    EXPECT_EQ(board.end(), (Counts{2, 0, 0, 0}));
+    EXPECT_EQ(board.counts().first_sequence, 3U);
+    EXPECT_EQ(board.counts().frames, 9U);
+}
+
+TEST(SourceTracker, ACounterAndAClockMayDifferInByteOrder) {
+    Board board("sequence: {offset: 1, size: 7, byte_order: big}", microseconds);
+    std::vector<TestFrame> frames;
+    for (std::uint64_t count = 0; count < 600; count += count == 300 ? 4 : 1) {
+        frames.push_back({.counter = __builtin_bswap64(count), .time = 1000 * count});
+    }
+    EXPECT_EQ(board.send(frames).end(), (Counts{3, 0, 0, 0}));
+}
+
+TEST(SourceTracker, ASteadyClockStandsInForACounter) {
+    Board board("time: {offset: 32, size: 4, rate: 1e6, modulus: 50000, interval: 100.3}");
+    const auto send = [&board](const std::vector<std::uint64_t>& numbers) {
+        for (const std::uint64_t number : numbers) {
+            board.send({{.time = (49'000 + number * 1003 / 10) % 50'000}}).kill();
+        }
+    };
+    send({0, 2, 3, 5, 4, 6, 6, 7, 8, 9, 12, 13, 14, 214, 215});
+    EXPECT_EQ(board.end(), (Counts{202, 1, 1, 0}));
+}
+
 TEST(SourceTracker, AGapIsMissingForGoodOnceItHasLastedFromOneSettlingToTheNext) {
     Board board(bits32);
     board.count({0, 1, 5}).tracker.settle();

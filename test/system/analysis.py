@@ -7,15 +7,14 @@ import warnings
 import h5py
 
 import support
-from support import ROOT, SAMPLES, run_node
+from support import ROOT, SAMPLES, expected_samples, run_node
 
 sys.path.insert(0, str(ROOT / "python"))
 
 import weir  # noqa: E402
 
 VERSION_1 = ROOT / "test" / "data" / "version1.weir"
-EXPECTED = SAMPLES / "expected.json"
-ENTRIES = {entry["file"]: entry for entry in json.loads(EXPECTED.read_text())} if EXPECTED.exists() else {}
+ENTRIES = expected_samples()
 
 
 def generated(frames, size=64, sources=2, **driver):

@@ -58,6 +58,17 @@ def weir(*arguments, expect=None, timeout=TIMEOUT, program=WEIR, **options):
     return Result(done.returncode, done.stdout or "", done.stderr or "").expect(expect)
 
 
+def expected_samples():
+    """The entries of the samples' expected.json by file, or none where the samples are absent."""
+    path = SAMPLES / "expected.json"
+    entries = {entry["file"]: entry for entry in json.loads(path.read_text())} if path.exists() else {}
+    # That file leaves out the optional counter of the Timepix3 sample.
+    for chip in entries.get("tpx3/suann_socket_background_serval32.tpx3", {}).get("sources", []):
+        chip.update(first_sequence=0, last_sequence=chip["frames"] - 1, missing=0, repeated=0, resets=0,
+                    reordered=[1, 3, 7, 39][chip["id"]["chip"]])
+    return entries
+
+
 def write_config(folder, config, name="node.yaml", listen="off"):
     """Writes a dict as YAML, with a `name` and `monitoring` unless it has its own. It may hold Paths."""
     document = {"name": "test", "monitoring": {"listen": listen}, **config}

@@ -9,7 +9,7 @@ import struct
 import pytest
 
 from plain_reader import PlainRecording, crc32c
-from support import ROOT, Node, run_node, wait_until, weir
+from support import Node, ROOT, expected_samples, run_node, wait_until, weir
 
 # 40 generated frames of two sources, each of which lacks one. This file must never be made anew.
 VERSION_1 = ROOT / "test" / "data" / "version1.weir"
@@ -156,7 +156,7 @@ def test_inspect_takes_a_format_as_preset_file_or_text(tmp_path):
 
 
 def test_inspect_gives_the_expected_counts_of_every_sample(samples):
-    for entry in json.loads((samples / "expected.json").read_text()):
+    for entry in expected_samples().values():
         form = entry["format"] if isinstance(entry["format"], str) else json.dumps(entry["format"])
         port = ["--udp-port", entry["udp_port"]] if "udp_port" in entry else []
         found = inspect(samples / entry["file"], "--format", form, *port, expect=None)

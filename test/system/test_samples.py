@@ -1,17 +1,15 @@
 """Real detector data, from a replay through three processes to a recording and back."""
 
 import hashlib
-import json
 import re
 import struct
 
 import pytest
 import yaml
 
-from support import ROOT, SAMPLES, Node, run_node, weir
+from support import ROOT, SAMPLES, Node, expected_samples, run_node, weir
 
-EXPECTED = SAMPLES / "expected.json"
-ENTRIES = {entry["file"]: entry for entry in json.loads(EXPECTED.read_text())} if EXPECTED.exists() else {}
+ENTRIES = expected_samples()
 SOURCE_KEYS = ("id", "frames", "bytes", "first_sequence", "last_sequence",
                "missing", "repeated", "reordered", "resets")
 

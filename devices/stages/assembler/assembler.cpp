@@ -274,7 +274,7 @@ private:
             binding.mask_size = (image["parts"].as_count() + 7) / 8;
         }
         const std::optional<format::Sequence>& sequence = format.layout().sequence;
-        if (sequence && sequence->restarts_with) {
+        if (sequence && sequence->is_in_every_frame() && sequence->restarts_with) {
             binding.period = &*sequence->restarts_with;
         }
         binding.usable = binding.key != nullptr && binding.index != nullptr;

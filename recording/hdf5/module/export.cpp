@@ -84,13 +84,32 @@ private:
         });
     }
 
+    /// The number is 0 in a frame that lacks it, and a second dataset says which frames have it.
+    Dataset& add_optional(const std::string& name, const format::Compound& value,
+                          const format::Condition& when) {
+        Dataset& has_it = add(group_, "has_" + name, H5T_NATIVE_UINT8);
+        writers_.emplace_back([&has_it, when](const RecordedFrame& frame) {
+            has_it.append_row(static_cast<std::uint8_t>(when.holds(frame.bytes)));
+        });
+        return add_counts(group_, name, [value, when](const RecordedFrame& frame) {
+            return when.holds(frame.bytes) ? static_cast<std::uint64_t>(value.read(frame.bytes.data())) : 0;
+        });
+    }
+
     void add_fields(const format::Format& format) {
         const Id fields = make_group(group_, "fields");
         for (const format::NamedField& entry : format.fields()) {
             add_compound(fields, link_name(entry.name), {.fine = entry.field});
         }
-        if (format.has_sequence()) {
-            add_compound(group_, "sequence", format.layout().sequence->counter);
+        const format::Layout& layout = format.layout();
+        if (layout.sequence && layout.sequence->when) {
+            add_optional("sequence", layout.sequence->counter, *layout.sequence->when);
+        } else if (layout.sequence && layout.sequence->is_in_every_frame()) {
+            add_compound(group_, "sequence", layout.sequence->counter);
+        }
+        if (const std::optional<format::OptionalTime>& optional = layout.optional_time) {
+            set_number(add_optional("time", optional->time.ticks, optional->when).id(), "rate",
+                       optional->time.rate);
         }
         if (const format::Timestamp* time = format.time()) {
             set_number(add_compound(group_, "time", time->ticks).id(), "rate", time->rate);
