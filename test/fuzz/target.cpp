@@ -11,8 +11,9 @@ namespace weir::fuzz {
 
 std::span<const Target* const> targets() {
     static constexpr std::array all = {
-        &capture_target, &description_target, &framing_target, &link_receiver_target, &link_sender_target,
-        &note_target,    &packets_target,     &pcapng_target,  &recording_target,     &wire_target};
+        &capture_target,       &decoder_target,     &description_target, &framing_target, &layout_target,
+        &link_receiver_target, &link_sender_target, &note_target,        &packets_target, &pcapng_target,
+        &recording_target,     &table_target,       &wire_target};
     return all;
 }
 

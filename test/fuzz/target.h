@@ -22,8 +22,9 @@ struct Target {
     unsigned short_run = 1000;
 };
 
-extern const Target capture_target, description_target, framing_target, link_receiver_target,
-    link_sender_target, note_target, packets_target, pcapng_target, recording_target, wire_target;
+extern const Target capture_target, decoder_target, description_target, framing_target, layout_target,
+    link_receiver_target, link_sender_target, note_target, packets_target, pcapng_target, recording_target,
+    table_target, wire_target;
 
 std::span<const Target* const> targets();
 
