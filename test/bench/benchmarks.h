@@ -14,6 +14,7 @@ Command node_command();
 Command scale_command();
 Command start_command();
 Command framing_command();
+Command decode_command();
 Command recorder_command();
 Command udp_command();
 Command dpdk_command();

@@ -100,6 +100,13 @@ def test_framing_compares_a_description_with_a_loop():
     assert "weir" in table.stdout and "by hand" in table.stdout
 
 
+def test_decode_compares_each_preset_with_a_loop_that_gives_the_same_hits(samples):
+    results = weir("decode", "--samples", samples, "--pairs", 1, "--duration", "10 ms", "--json",
+                   program=BIN_DIR / "weir-bench", expect=0).json()
+    assert [row["label"] for row in results["rows"]] == ["srs", "tpx3", "evt2", "wavedump1"]
+    assert all(row["first_over"]["by hand"]["median"] > 0 for row in results["rows"])
+
+
 def test_soak_kills_and_loses_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     *rounds, last = map(json.loads, weir("soak", "--duration", "500 ms", "--interval", "200 ms",
