@@ -4,9 +4,26 @@
 
 #include "core/error.h"
 #include "core/module.h"
+#include "core/text.h"
 #include "format/decode/jit.h"
 
 namespace weir::format::decoding {
+namespace {
+
+/// Returns the instruction with each of its registers replaced by what `replace` gives for it.
+std::string with_registers(std::string_view instruction,
+                           const std::function<Register(const Register&)>& replace) {
+    std::string text;
+    for (std::size_t at = instruction.find("%t"); at != std::string_view::npos; at = instruction.find("%t")) {
+        const std::size_t end =
+            std::min(instruction.find_first_not_of("0123456789", at + 2), instruction.size());
+        text.append(instruction.substr(0, at)).append(replace(Register(instruction.substr(at, end - at))));
+        instruction.remove_prefix(end);
+    }
+    return text.append(instruction);
+}
+
+}  // namespace
 
 void Code::add(const std::string& instruction) {
     body_.append("  ").append(instruction).append("\n");
@@ -16,6 +33,7 @@ void Code::add(const std::string& instruction) {
 Register Code::add_result(const std::string& instruction) {
     Register name = fmt::format("%t{}", ++names_);
     put("{} = {}", name, instruction);
+    results_[name] = instruction;
     return name;
 }
 
@@ -46,14 +64,14 @@ void Code::require(const Register& condition, std::int64_t failure) {
     }
 }
 
-void Code::loop(const Register& count, const std::function<void(const Register&)>& body) {
+void Code::loop(const std::optional<Register>& count, const std::function<void(const Register&)>& body) {
     const Register counter = variable("0");
     const std::string top = new_label();
     const std::string end = new_label();
     jump(top);
     begin(top);
     const Register index = get(counter);
-    enter_if(op("icmp ult i64 {}, {}", index, count), end);
+    enter_if(count ? op("icmp ult i64 {}, {}", index, *count) : "true", end);
     body(index);
     set(counter, op("add nuw i64 {}, 1", index));
     jump(top);
@@ -120,13 +138,76 @@ Register Code::negated(const Register& truth) {
     return truth == "true" ? "false" : truth == "false" ? "true" : op("xor i1 {}, true", truth);
 }
 
+std::optional<std::string> Code::source_type(const Register& name) const {
+    const std::vector<std::string_view> words = split(results_.at(name), ' ');
+    if (words[0] == "load" || words[0] == "phi") {
+        return std::string(words[1].substr(0, words[1].find(',')));
+    }
+    // A number of 3, 5, 6 or 7 bytes has no place in an array until it has been widened.
+    const bool is_odd = words[1] == "i24" || words[1] == "i40" || words[1] == "i48" || words[1] == "i56";
+    const bool widens = words[0] == "zext" && is_odd;
+    return widens ? std::optional<std::string>("i64") : std::nullopt;
+}
+
+std::vector<Code::Source> Code::sources_of(const std::vector<Register>& results) const {
+    std::vector<Source> sources;
+    std::set<Register> seen;
+    for (std::vector<Register> waiting = results; !waiting.empty();) {
+        const Register name = waiting.back();
+        waiting.pop_back();
+        if (!results_.contains(name) || !seen.insert(name).second) {
+            continue;
+        }
+        if (const std::optional<std::string> type = source_type(name)) {
+            sources.push_back({name, *type});
+        } else {
+            with_registers(results_.at(name),
+                           [&](const Register& operand) { return waiting.emplace_back(operand); });
+        }
+    }
+    return sources;
+}
+
+Register Code::repeat(const Code& other, const Register& result, std::map<Register, Register>& known) {
+    // A stack of its own, since the arithmetic may be thousands of instructions deep.
+    for (std::vector<Register> waiting = {result}; !waiting.empty();) {
+        const Register name = waiting.back();
+        if (known.contains(name) || !other.results_.contains(name)) {
+            known.emplace(name, name);
+            waiting.pop_back();
+            continue;
+        }
+        const std::string text = with_registers(other.results_.at(name), [&](const Register& operand) {
+            return known.contains(operand) ? known[operand] : waiting.emplace_back(operand);
+        });
+        if (waiting.back() == name) {
+            known[name] = add_result(text);
+        }
+    }
+    return known[result];
+}
+
+Register Code::array(std::size_t bytes) {
+    Register name = fmt::format("%v{}", ++names_);
+    variables_ += fmt::format("  {} = alloca i8, i64 {}, align 64\n", name, bytes);
+    return name;
+}
+
+std::string Code::add_function(const Code& other, std::string_view parameters) {
+    std::string name = fmt::format("@part{}", ++names_);
+    functions_ += fmt::format("define internal void {}({}) noinline nounwind {{\nentry:\n{}{}}}\n", name,
+                              parameters, other.variables_, other.body_);
+    instructions_ += other.instructions_;
+    return name;
+}
+
 std::string Code::finish(std::string_view parameters) const {
     std::string text = fmt::format("define i64 @run({}, i64* noalias %status) nounwind {{\nentry:\n{}{}",
                                    parameters, variables_, body_);
     for (const std::int64_t failure : failures_) {
         text += fmt::format("failure{0}:\n  store i64 {0}, i64* %status\n  br label %stop\n", failure);
     }
-    text += "}\n!0 = !{!\"branch_weights\", i32 100000, i32 1}\n";
+    text += "}\n!0 = !{!\"branch_weights\", i32 100000, i32 1}\n" + functions_;
     for (const std::string& declaration : declarations_) {
         text += declaration + "\n";
     }

@@ -4,8 +4,10 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 namespace weir::format::decoding {
@@ -37,8 +39,8 @@ public:
     /// Begins a new block that is entered if `condition` holds.
     void enter_if(const Register& condition, const std::string& otherwise);
     void require(const Register& condition, std::int64_t failure);
-    /// Runs `body` with each index from 0 to below `count`.
-    void loop(const Register& count, const std::function<void(const Register& index)>& body);
+    /// Runs `body` with each index from 0 to below `count`. Without a count, the body must leave the loop.
+    void loop(const std::optional<Register>& count, const std::function<void(const Register& index)>& body);
 
     /// A new variable, which is given its first value here. The result is its address.
     Register variable(const Register& first, std::string_view type = "i64");
@@ -59,6 +61,23 @@ public:
     Register either(const Register& one, const Register& other);
     Register negated(const Register& truth);
 
+    /// Where a calculation starts: a value that was read from memory, or that came from one of several
+    /// branches.
+    struct Source {
+        Register name;
+        std::string type;
+    };
+    /// The sources from which plain arithmetic gives `results`.
+    std::vector<Source> sources_of(const std::vector<Register>& results) const;
+    /// Writes the arithmetic of `other` that gives `result`. `known` has the counterpart here of each source,
+    /// and gets that of each value on the way.
+    Register repeat(const Code& other, const Register& result, std::map<Register, Register>& known);
+
+    /// The address of a new array, as an i8*.
+    Register array(std::size_t bytes);
+    /// Makes `other` a function of this module, and returns its name. Its last instruction is `ret void`.
+    std::string add_function(const Code& other, std::string_view parameters);
+
     std::size_t instructions() const { return instructions_; }
 
     /// The whole module, with the function `run`.
@@ -68,6 +87,12 @@ private:
     void add(const std::string& instruction);
     Register add_result(const std::string& instruction);
 
+    /// Nothing unless the register is a source.
+    std::optional<std::string> source_type(const Register& name) const;
+
+    /// The instruction that gives each register.
+    std::unordered_map<Register, std::string> results_;
+    std::string functions_;
     std::string variables_;
     std::string body_;
     std::set<std::string> declarations_;

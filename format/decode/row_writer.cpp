@@ -7,6 +7,19 @@ constexpr std::size_t most_tables = 16;
 constexpr std::size_t most_columns = 128;
 /// The number of rows and their room come before a table's columns.
 constexpr std::size_t table_words = 2;
+/// A queue is short enough to stay in the fastest cache.
+constexpr std::size_t queued_rows = 256;
+constexpr std::size_t most_queued_values = 8;
+
+/// A truth value is queued as a byte.
+std::string queued_type(const Code::Source& source) {
+    return source.type == "i1" ? "i8" : source.type;
+}
+
+Register queue_item(Code& code, const Code::Source& source, const Register& queue, const Register& index) {
+    const std::string type = queued_type(source);
+    return code.op("getelementptr {0}, {0}* {1}, i64 {2}", type, code.address(queue, "0", type), index);
+}
 
 Operand value_in(const RowWriter::Row& row, const std::string& column) {
     const auto found = std::ranges::find(row, column, &RowWriter::Row::value_type::first);
@@ -37,16 +50,20 @@ RowWriter::RowWriter(Code& code, Facts& facts, bool stores) : code_(code), facts
             table.words.push_back(code.get(code.word("%words", std::to_string(word++))));
         }
         table.rows = code.variable(table.words[0]);
+        table.first_queued = code.variable(table.words[0]);
     }
 }
 
 void RowWriter::finish() {
     for (const Table& table : tables_) {
+        if (table.empty_queue) {
+            table.empty_queue();
+        }
         code_.set(code_.word("%words", std::to_string(table.first_word)), code_.get(table.rows));
     }
 }
 
-void RowWriter::learn(const std::string& name, const Row& row) {
+std::size_t RowWriter::learn(const std::string& name, const Row& row) {
     auto table = std::ranges::find(facts_.tables, name, &TableFacts::name);
     if (table == facts_.tables.end()) {
         table = facts_.tables.insert(table, {name});
@@ -74,6 +91,8 @@ void RowWriter::learn(const std::string& name, const Row& row) {
             throw Mistake(fmt::format("column '{}': {}", column, mistake.what()));
         }
     }
+    facts_.has_changed |= ++steps_[name] > table->steps;
+    return table->steps = std::max(table->steps, steps_[name]);
 }
 
 Register RowWriter::array(const Table& table, std::size_t column, Program::ColumnWords word) {
@@ -81,8 +100,25 @@ Register RowWriter::array(const Table& table, std::size_t column, Program::Colum
                     table.words[table_words + Program::column_words * column + word]);
 }
 
+std::vector<RowWriter::Cell> RowWriter::cells_of(const Table& table, const Row& row) {
+    std::vector<Cell> cells;
+    Register stale = "false";
+    for (std::size_t column = 0; column < table.info.columns.size(); ++column) {
+        const ColumnInfo& info = table.info.columns[column];
+        const Operand value = info.name == stale_column ? math_.from_truth(stale) : value_in(row, info.name);
+        stale = code_.either(stale, code_.both(value.stale, value.known));
+        if (!info.is_list) {
+            cells.push_back({value, info.type, column, Program::values_word});
+        }
+        if (info.may_be_unknown) {
+            cells.push_back({math_.from_truth(value.known), ColumnType::u8, column, Program::known_word});
+        }
+    }
+    return cells;
+}
+
 void RowWriter::add(const std::string& name, const Row& row) {
-    learn(name, row);
+    const std::size_t steps = learn(name, row);
     const auto table = std::ranges::find(tables_, name, [](const Table& one) { return one.info.name; });
     if (table == tables_.end() || facts_.has_changed) {
         return;
@@ -90,22 +126,90 @@ void RowWriter::add(const std::string& name, const Row& row) {
     const Register index = code_.get(table->rows);
     code_.require(code_.op("icmp ult i64 {}, {}", index, table->words[1]),
                   -static_cast<std::int64_t>(table->first_word + 1));
-    Register stale = "false";
-    for (std::size_t column = 0; column < table->info.columns.size(); ++column) {
-        const ColumnInfo& info = table->info.columns[column];
-        const Operand value = info.name == stale_column ? math_.from_truth(stale) : value_in(row, info.name);
-        stale = code_.either(stale, code_.both(value.stale, value.known));
-        if (info.is_list) {
-            store_list(*table, column, value, index);
-        } else {
-            math_.store(value, info.type, array(*table, column, Program::values_word), index);
+    const std::vector<Cell> cells = cells_of(*table, row);
+    if (steps != 1 || !queue(*table, cells, index)) {
+        for (const Cell& cell : cells) {
+            math_.store(cell.value, cell.type, array(*table, cell.column, cell.word), index);
         }
-        if (info.may_be_unknown) {
-            math_.store(math_.from_truth(value.known), ColumnType::u8,
-                        array(*table, column, Program::known_word), index);
+    }
+    for (std::size_t column = 0; column < table->info.columns.size(); ++column) {
+        if (const ColumnInfo& info = table->info.columns[column]; info.is_list) {
+            store_list(*table, column, value_in(row, info.name), index);
         }
     }
     code_.set(table->rows, code_.op("add i64 {}, 1", index));
+}
+
+bool RowWriter::queue(Table& table, const std::vector<Cell>& cells, const Register& row) {
+    std::vector<Register> results;
+    for (const Cell& cell : cells) {
+        results.insert(results.end(), {cell.value.value, cell.value.known});
+    }
+    const std::vector<Code::Source> sources = code_.sources_of(results);
+    if (sources.size() > most_queued_values || sources.size() + 2 > cells.size()) {
+        return false;
+    }
+    std::vector<Register> queues(sources.size());
+    std::ranges::generate(queues, [this] { return code_.array(8 * queued_rows); });
+    table.empty_queue = [this, &table, cells, queues, maker = write_column_maker(sources, cells)] {
+        const Register first = code_.get(table.first_queued);
+        const Register end = code_.get(table.rows);
+        std::string arguments = fmt::format("i64 {}, i64 {}", first, code_.op("sub i64 {}, {}", end, first));
+        for (const Register& queue : queues) {
+            arguments += ", i8* " + queue;
+        }
+        for (const Cell& cell : cells) {
+            const std::size_t word =
+                table.first_word + table_words + Program::column_words * cell.column + cell.word;
+            arguments += ", i8* " + code_.op("inttoptr i64 {} to i8*",
+                                             code_.get(code_.word("%words", std::to_string(word))));
+        }
+        code_.put("call void {}({})", maker, arguments);
+        code_.set(table.first_queued, end);
+    };
+    const auto place = [&] { return code_.op("sub i64 {}, {}", row, code_.get(table.first_queued)); };
+    const std::string has_room = code_.new_label();
+    code_.enter_if(code_.op("icmp eq i64 {}, {}", place(), queued_rows), has_room);
+    table.empty_queue();
+    code_.jump(has_room);
+    code_.begin(has_room);
+    const Register index = place();
+    for (std::size_t at = 0; at < sources.size(); ++at) {
+        const Code::Source& source = sources[at];
+        code_.set(queue_item(code_, source, queues[at], index),
+                  source.type == "i1" ? code_.op("zext i1 {} to i8", source.name) : source.name,
+                  queued_type(source));
+    }
+    return true;
+}
+
+/// The function gets the number of the first row, a count, a queue for each source and an array for each
+/// cell.
+std::string RowWriter::write_column_maker(const std::vector<Code::Source>& sources,
+                                          const std::vector<Cell>& cells) {
+    Code maker;
+    std::string parameters = "i64 %first, i64 %count";
+    const auto next_parameter = [&parameters] {
+        const Register name = fmt::format("%p{}", parameters.size());
+        parameters += ", i8* noalias " + name;
+        return name;
+    };
+    maker.loop("%count", [&](const Register& index) {
+        std::map<Register, Register> known;
+        for (const Code::Source& source : sources) {
+            const Register value =
+                maker.get(queue_item(maker, source, next_parameter(), index), queued_type(source));
+            known[source.name] = source.type == "i1" ? maker.op("trunc i8 {} to i1", value) : value;
+        }
+        const Register row = maker.op("add i64 %first, {}", index);
+        for (Cell cell : cells) {
+            cell.value.value = maker.repeat(code_, cell.value.value, known);
+            cell.value.known = maker.repeat(code_, cell.value.known, known);
+            Arithmetic(maker).store(cell.value, cell.type, next_parameter(), row);
+        }
+    });
+    maker.put("ret void");
+    return code_.add_function(maker, parameters);
 }
 
 void RowWriter::store_list(const Table& table, std::size_t column, const Operand& list, const Register& row) {

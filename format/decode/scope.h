@@ -33,6 +33,8 @@ struct StateFacts {
 struct TableFacts {
     std::string name;
     std::vector<std::pair<std::string, Fact>> columns;
+    /// How many steps add rows to it.
+    std::size_t steps = 0;
 };
 
 struct Facts {

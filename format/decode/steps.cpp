@@ -472,7 +472,16 @@ private:
         scope_.merge(branches, subject.is_hidden);
     }
 
-    Register is_among(const Operand& number, const std::vector<Range>& ranges) {
+    Register is_among(const Operand& number, std::vector<Range> values) {
+        // Neighbours become one range, which saves a branch that the data would make hard to predict.
+        std::ranges::sort(values, {}, &Range::least);
+        std::vector<Range> ranges;
+        for (const Range& range : values) {
+            if (ranges.empty() || ranges.back().most + 1 != range.least) {
+                ranges.push_back(range);
+            }
+            ranges.back().most = range.most;
+        }
         Register found = "false";
         for (const Range& range : ranges) {
             const Register above = code_.op("sub i64 {}, {}", number.value, constant(range.least).value);
@@ -500,7 +509,7 @@ private:
         const std::size_t moves = cursor_->moves();
         const std::string end = code_.new_label();
         ++loops_;
-        code_.loop(count, [&](const Register& index) {
+        code_.loop(is_counted ? std::optional(count) : std::nullopt, [&](const Register& index) {
             if (step.given.has("index")) {
                 define(step["index"].as_text(), step["index"].place(), {.value = index, .range = indices});
             }

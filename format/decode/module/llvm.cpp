@@ -45,6 +45,9 @@ public:
         check_call([&](char** error) { return LLVMGetTargetFromTriple(triple.get(), &target, error); });
         machine_ = LLVMCreateTargetMachine(target, triple.get(), processor.get(), features.get(),
                                            LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelDefault);
+        // Copies of a loop's body would take longer to compile than they save.
+        LLVMPassBuilderOptionsSetLoopInterleaving(options_, 0);
+        LLVMPassBuilderOptionsSetLoopUnrolling(options_, 0);
         check(LLVMOrcCreateLLJIT(&jit_, nullptr));
         // The optimiser turns some loops into calls of the C library, such as memcpy().
         LLVMOrcDefinitionGeneratorRef symbols = nullptr;
