@@ -103,7 +103,8 @@ void Rewriter::send(transport::PendingId id, const transport::Batch& batch, Verd
                     std::uint32_t hits) {
     handles_.clear();
     const Verdict::Packing& packing = verdict.packing();
-    if (packing.size != 0) {
+    // A batch with more hits than a packed handle can count goes on as it is.
+    if (packing.size != 0 && hits <= UINT32_MAX >> packed_hits_shift) {
         transport::Handle& handle = handles_.emplace_back(batch.handle());
         handle.kind = transport::HandleKind::packed;
         handle.offset = is_in_place(verdict) ? space_.next() : 0;

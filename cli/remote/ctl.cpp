@@ -197,6 +197,20 @@ void show_status(const Value& report) {
                                entry["bottleneck"].as_flag() ? "; the bottleneck" : "",
                                entry["trouble"].is_null() ? "" : ": " + entry["trouble"].as_text()));
     }
+    for (const Value& branch : report["ledger"]["hits"].items()) {
+        std::string ends;
+        for (const Value& end : branch["to"].items()) {
+            ends += (ends.empty() ? "" : ", ") + end.as_text();
+        }
+        std::string counts;
+        for (const Value::Entry& count : branch.entries()) {
+            if (count.key != "to" && count.value.as_count() != 0) {
+                counts += fmt::format("{}{} {}", counts.empty() ? "" : ", ",
+                                      count_text(count.value.as_count()), count.key);
+            }
+        }
+        print_line(fmt::format("  hits to {}: {}", ends, counts.empty() ? "none" : counts));
+    }
     if (!report["started"].is_null()) {
         print_line(fmt::format("  quality: {}", quality_text(report)));
     }

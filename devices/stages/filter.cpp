@@ -81,6 +81,7 @@ class Filter final : public runtime::Stage {
 public:
     explicit Filter(const runtime::DeviceContext& context)
         : options_(context.options),
+          counters_(context.counters),
           has_conditions_(has_conditions(options_)),
           prescale_(options_["prescale"].as_count()),
           tests_([this](const format::Format& format) { return bind(format); }) {
@@ -129,7 +130,7 @@ private:
         auto tests = std::make_unique<Tests>();
         if (format.stored_tables() != nullptr) {
             tests->rows = std::make_unique<RowFilter>(options_, format);
-            tests->rows->compile();
+            tests->rows->start(counters_);
             return tests;
         }
         if (!options_["table"].is_null()) {
@@ -145,6 +146,7 @@ private:
     }
 
     const Value& options_;
+    NamedCounters& counters_;
     bool has_conditions_;
     std::uint64_t prescale_;
     runtime::PerFormat<std::unique_ptr<Tests>> tests_;

@@ -10,6 +10,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "runtime/hit_counter.h"
 
 namespace weir::devices {
 namespace {
@@ -132,7 +133,11 @@ RowFilter::RowFilter(const Value& options, const format::Format& format)
     }
 }
 
-void RowFilter::compile() {
+void RowFilter::start(NamedCounters& counters) {
+    if (!runtime::is_table_of_hits(kept_.info().name)) {
+        cut_rows_ =
+            &counters.get("cut_rows", "Rows that were cut from a table other than the hits, resends too.");
+    }
     if (where_) {
         where_->select(format::Rows(kept_.info()).view(), selected_);
     }
@@ -170,6 +175,9 @@ void RowFilter::apply(ByteView frame, std::uint32_t index, runtime::Verdict& ver
     if (head->table != table_ || selected_.size() == view_.rows) {
         verdict.keep(index);
         return;
+    }
+    if (cut_rows_ != nullptr) {
+        cut_rows_->add(view_.rows - selected_.size());
     }
     kept_.clear();
     kept_.append(view_, selected_);

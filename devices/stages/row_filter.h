@@ -14,8 +14,8 @@ public:
     /// `format` has stored tables. Throws UsageError, with the place, unless the options fit them.
     RowFilter(const Value& options, const format::Format& format);
 
-    /// Compiles `where` now, and not at the first frame.
-    void compile();
+    /// Call it before the first frame. It compiles `where`, and adds a counter if the rows are no hits.
+    void start(NamedCounters& counters);
 
     /// Keeps the frame with the rows that pass. A frame that loses all its rows stays too, so that no stage
     /// downstream waits for its number.
@@ -37,6 +37,8 @@ private:
     format::TableView view_;
     std::vector<std::uint32_t> selected_;
     format::Rows kept_;
+    /// Null for a table of hits, which the ledger counts.
+    Counter* cut_rows_ = nullptr;
 };
 
 }  // namespace weir::devices

@@ -9,10 +9,11 @@ import struct
 import numpy as np
 import pytest
 
+from disks import disks_fixture  # noqa: F401
 from nodes import pcap
 from plain_tables import recorded_tables
 from support import SAMPLES, Node, run_node, wait_until, weir, write_config
-from timed import DISK, kill_in_turn, node_of
+from timed import DISK, kill_in_turn, node_of, recorded
 
 TABLES = SAMPLES / "tables.json"
 ENTRIES = {entry["file"]: entry for entry in json.loads(TABLES.read_text())} if TABLES.exists() else {}
@@ -168,6 +169,15 @@ def test_a_kill_between_two_table_frames_of_one_input_repeats_no_row(tmp_path):
     assert hits_to(report, "disk") == {"decoded": 200_000, "stored": 2000, "cut": 198_000}
 
 
+def test_a_deterministic_replay_gives_the_same_table_frames_each_time(tmp_path):
+    config = through(replayed(tmp_path), pick={"type": "filter", "where": "charge > 0"})
+    for name in ("first", "second"):
+        run_node(tmp_path / name, config, "--replay", tmp_path / "in", "--deterministic", "--output", "data",
+                 expect=0)
+    assert recorded(tmp_path / "first") == recorded(tmp_path / "second")
+    assert hit_rows(recorded_tables(tmp_path / "first")) == [hit for hit in BEAM.hits if hit[2] > 0]
+
+
 def test_each_readout_has_its_own_state(tmp_path):
     boards = {"one": replayed(tmp_path), "two": replayed(tmp_path, [packet(0, [5])], name="other")}
     run_node(tmp_path, node_of(DECODE, **boards), expect=0)
@@ -223,7 +233,8 @@ def test_a_filter_cuts_rows_and_passes_other_tables(tmp_path, keys, passes):
 
 def test_a_filter_cuts_the_table_that_it_names(tmp_path):
     pick = {"type": "filter", "table": "triggers", "where": "fine < 100"}
-    run_node(tmp_path, through(replayed(tmp_path), pick=pick), expect=0)
+    report = run_node(tmp_path, through(replayed(tmp_path), pick=pick), expect=0).report
+    assert report["devices"]["pick"]["cut_rows"] == sum(fine >= 100 for fine in BEAM.triggers)
     tables = recorded_tables(tmp_path)
     assert tables["triggers"]["fine"].tolist() == [fine for fine in BEAM.triggers if fine < 100]
     assert hit_rows(tables) == BEAM.hits
@@ -273,6 +284,15 @@ def test_hits_for_a_receiver_that_has_failed_are_dropped_and_no_imbalance(tmp_pa
         report = node.wait().expect(1).report
     hits = hits_to(report, "disk")
     assert hits["dropped"] > 0 and hits["dropped"] + hits.get("stored", 0) == hits["decoded"]
+
+
+def test_hits_that_a_full_disk_leaves_to_another_recorder_are_stored_once(tmp_path, disks):
+    config = through(replayed(tmp_path, rate="2 kHz"))
+    config["devices"]["full"] = {"type": "recorder", "directory": disks.make("small", "size=64k")}
+    config["links"][-1].update(to=["disk", "full"], pattern="push")
+    result = run_node(tmp_path, config, expect=0)
+    assert "no space left" in result.stderr
+    assert hits_to(result.report, "disk", "full") == {"decoded": len(BEAM.hits), "stored": len(BEAM.hits)}
 
 
 @pytest.mark.parametrize("near, far", [

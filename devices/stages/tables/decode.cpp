@@ -1,11 +1,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <deque>
 #include <map>
 #include <optional>
 
-#include "core/options/units.h"
+#include "core/containers.h"
 #include "core/text.h"
 #include "devices/device_types.h"
 #include "devices/stages/readouts.h"
@@ -41,7 +40,7 @@ public:
           undecoded_bytes_(host.counter("undecoded_bytes", "The bytes of those frames.")),
           oversized_(host.counter("oversized_rows", "Rows that are longer than `max_size`.")),
           order_(context, host, {.grace = context.options["timeout"].as_duration()},
-                 [this](const runtime::HeldFrame& frame, bool again) { enqueue(frame, again); }) {
+                 [this](const runtime::HeldFrame& frame, bool again) { take_in_order(frame, again); }) {
         // The layouts are compiled now, when no heartbeat is due yet. The process keeps the machine code for
         // all its streams and runs.
         for (const runtime::Upstream* readout : readouts_) {
@@ -50,7 +49,7 @@ public:
     }
 
     void add(const runtime::HeldFrame& frame, bool restored) override {
-        ++stream_of(host_.stream_of(frame)).held;
+        ++stream_of(frame).held;
         order_.add(frame, restored);
     }
 
@@ -68,6 +67,11 @@ public:
     }
 
     bool step(Instant time) override {
+        // A successor gets the frames in the order of their arrival, and all before its first step.
+        std::ranges::sort(restored_, {}, &runtime::HeldFrame::moment);
+        for (const runtime::HeldFrame* frame : std::exchange(restored_, {})) {
+            enqueue(*frame);
+        }
         if (current_ == nullptr) {
             order_.step(flushed_ ? never : time);
             if (!begin_group()) {
@@ -116,9 +120,11 @@ private:
         /// The decoder as it was before the first frame of `queue`.
         std::vector<std::byte> saved;
         /// The frames in the order in which they are decoded. HeldFrame::moment keeps it for a successor.
-        std::deque<const runtime::HeldFrame*> queue;
+        Queue<const runtime::HeldFrame*> queue;
         /// The frames in `queue`, and those that still wait for earlier ones.
         std::size_t held = 0;
+        /// Whether it is in `ready_`.
+        bool is_ready = false;
         Instant next_log{};
     };
 
@@ -143,38 +149,52 @@ private:
         return stream;
     }
 
-    void enqueue(const runtime::HeldFrame& frame, bool again) {
-        if (!again) {
-            frame.moment = ++turns_given_;
+    Stream& stream_of(const runtime::HeldFrame& frame) {
+        by_place_.resize(std::max<std::size_t>(by_place_.size(), frame.stream + 1U));
+        Stream*& stream = by_place_[frame.stream];
+        if (stream == nullptr) {
+            stream = &stream_of(host_.stream_of(frame));
         }
-        Stream& stream = stream_of(host_.stream_of(frame));
-        if (stream.queue.empty()) {
+        return *stream;
+    }
+
+    void make_ready(Stream& stream) {
+        if (!std::exchange(stream.is_ready, true)) {
             ready_.push_back(&stream);
         }
+    }
+
+    void take_in_order(const runtime::HeldFrame& frame, bool again) {
         if (again) {
-            stream.queue.insert(
-                std::ranges::upper_bound(stream.queue, frame.moment, {}, &runtime::HeldFrame::moment),
-                &frame);
+            restored_.push_back(&frame);
         } else {
-            stream.queue.push_back(&frame);
+            frame.moment = ++turns_given_;
+            enqueue(frame);
         }
+    }
+
+    void enqueue(const runtime::HeldFrame& frame) {
+        Stream& stream = stream_of(frame);
+        stream.queue.push_back(&frame);
+        make_ready(stream);
     }
 
     /// Decodes the next group, and returns whether there was one.
     bool begin_group() {
         if (group_.frames != 0) {
             current_ = &streams_.at(group_.stream);
-            std::erase(ready_, current_);
             for (std::size_t done = 0; done < group_.frames && current_->decoder;) {
                 done += decode_run(done, group_.frames);
             }
             return true;
         }
-        if (ready_.empty()) {
-            return false;
+        for (; current_ == nullptr; ready_.pop_front()) {
+            if (ready_.empty()) {
+                return false;
+            }
+            ready_.front()->is_ready = false;
+            current_ = ready_.front()->queue.empty() ? nullptr : ready_.front();
         }
-        current_ = ready_.front();
-        ready_.pop_front();
         group_.stream = current_->source->info.id;
         ByteCount bytes = 0;
         for (; group_.frames < current_->queue.size() && bytes < decoded_at_once; ++group_.frames) {
@@ -207,7 +227,7 @@ private:
 
     /// Decodes some frames of the queue from `start` on, which have consecutive numbers. Returns how many.
     std::size_t decode_run(std::size_t start, std::size_t end) {
-        const std::deque<const runtime::HeldFrame*>& queue = current_->queue;
+        Queue<const runtime::HeldFrame*>& queue = current_->queue;
         const std::uint64_t first = queue[start]->number;
         run_.clear();
         for (std::size_t at = start; at < end && queue[at]->number == first + run_.size(); ++at) {
@@ -278,7 +298,7 @@ private:
             stream.decoder->save(stream.saved);
         }
         if (!stream.queue.empty()) {
-            ready_.push_back(&stream);
+            make_ready(stream);
         }
     }
 
@@ -293,8 +313,12 @@ private:
 
     /// By the stream's id.
     std::map<std::uint64_t, Stream> streams_;
-    /// The streams other than `current_` whose queues have frames, in the order of their turns.
-    std::deque<Stream*> ready_;
+    /// By HeldFrame::stream.
+    std::vector<Stream*> by_place_;
+    /// The streams that wait for their turn.
+    Queue<Stream*> ready_;
+    /// The frames that were in the predecessor's queues.
+    std::vector<const runtime::HeldFrame*> restored_;
     std::int64_t turns_given_ = 0;
     Group group_;
     /// The stream of `group_`, once this process has decoded that.
