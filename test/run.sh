@@ -9,6 +9,7 @@ if [[ ${CI:-} == true ]]; then
 fi
 
 deploy/install-packages.sh build dpdk hdf5 kafka python test bench package deploy
+test/install-extras.sh
 cmake --preset release --log-level=WARNING "${options[@]}"
 cmake --build --preset release
 # Most tests wait for much of their time, so three of them share two cores.

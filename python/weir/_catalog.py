@@ -51,6 +51,11 @@ class Entry:
     def device(self) -> str:
         return self.stage or self.readout
 
+    @property
+    def is_only_unframed(self) -> bool:
+        """Behind a stage that makes new frames, a readout's stream has only what fitted no frame."""
+        return bool(self.unframed) and not self.extents and not self.account
+
 
 class Catalog:
     def __init__(self) -> None:

@@ -10,8 +10,9 @@ from typing import Any, BinaryIO, Iterator, NamedTuple
 from crc32c import crc32c  # type: ignore[import]
 
 from ._chunks import END, FRAMES, HEAD, MAGIC, Head, decompress, is_sealed
-from ._errors import DamageWarning, Error
+from ._errors import DamageWarning, Error, NotARecording
 
+Path = str | os.PathLike[str]
 FILE_MAGIC = b"\x89WEIR\r\n\x1a"
 FILE_HEAD = struct.Struct("<8xIIQ8xIII4x")
 SUFFIXES = (".weir", ".weir.part")
@@ -20,15 +21,17 @@ WINDOW = 64 * 1024
 BLOCK = 4096
 
 
-def open_file(path: str) -> BinaryIO:
+def present_path(path: str) -> str:
     """Follows a `.part` file that its recorder has finished since it was listed."""
+    finished = path.removesuffix(".part")
+    return finished if not os.path.exists(path) and os.path.exists(finished) else path
+
+
+def open_file(path: str) -> BinaryIO:
     try:
         return open(path, "rb", buffering=0)
     except FileNotFoundError:
-        finished = path.removesuffix(".part")
-        if not os.path.exists(finished):
-            raise
-        return open(finished, "rb", buffering=0)
+        return open(present_path(path), "rb", buffering=0)
 
 
 class SeriesPlace(NamedTuple):
@@ -95,7 +98,7 @@ class Reader:
         if not is_sealed(head, FILE_MAGIC, FILE_HEAD.size):
             # A file that was cut to nothing, or wiped, is still a part of its run.
             if not head.startswith(FILE_MAGIC) and not file.path.endswith(SUFFIXES):
-                raise Error(f"{file.path} is not a recording")
+                raise NotARecording(f"{file.path} is not a recording")
             return
         version, length, file.run, file.part, file.tag, checksum = FILE_HEAD.unpack(head)
         if version != VERSION:

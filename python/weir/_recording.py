@@ -1,20 +1,22 @@
 """Some recording files, read as one."""
 
+import json
 import os
 import warnings
-from typing import Iterable
+from typing import Any, Iterable, Mapping
 
 from ._assessment import Loss
 from ._catalog import Catalog, Entry
 from ._chunks import FRAMES, NOTE
-from ._errors import DamageWarning, Error
-from ._file import SUFFIXES, File, open_file
+from ._errors import DamageWarning, Error, NotARecording, QualityWarning
+from ._export import exported_frames
+from ._file import SUFFIXES, File, Path, open_file
 from ._membership import find_absent
 from ._notes import read_note
 from ._quality import Verdict
 from ._stream import Stream
+from ._table import PIECE_SIZE, Table, TablePieces
 
-Path = str | os.PathLike[str]
 DEAD_LETTERS = "dead-letter"
 
 
@@ -34,6 +36,11 @@ def _place(entry: Entry) -> tuple[int, str, str, str, int, tuple[str, int]]:
     # Where the files do not say when a stream was first seen, its place in them does.
     start = (entry.extents[0][0].path, entry.extents[0][1].begin) if entry.extents else ("", 0)
     return entry.run, entry.device, entry.node, entry.readout, entry.seen, start
+
+
+def _readouts(stream: Stream) -> list[str]:
+    """The readouts whose rows a stream of tables holds."""
+    return list(stream.format.get("stored_tables", {}).get("readouts", []))
 
 
 class Recording:
@@ -57,8 +64,7 @@ class Recording:
         if not files:
             raise Error("no recording was named")
         self._files = list(files.values())
-        self._only_unframed = {entry.id for entry in catalog.entries.values()
-                               if entry.unframed and not entry.extents and not entry.account}
+        self._only_unframed = {entry.id for entry in catalog.entries.values() if entry.is_only_unframed}
         self.files = [file.path for file in self._files]
         self.streams = [Stream(catalog.entries[stream]) for stream in order]
         self._verdict = Verdict(self._files, [catalog.entries[stream] for stream in order],
@@ -91,13 +97,48 @@ class Recording:
 
         A readout's name stands for what a stage made of its frames only where its own are absent.
         """
+        return self._only(self._fitting(device, run, node), device, run, node)
+
+    def table(self, name: str | None = None, *, columns: Iterable[str] | None = None,
+              device: str | None = None, run: int | None = None, node: str | None = None) -> Table:
+        """Stream.table() of the one stream that fits and has this table.
+
+        If a readout's frames and a stage's tables of them are both here, this gives the stage's, unless
+        `device` names the readout. If only the tables are here, the readout's name chooses its rows.
+        """
+        return self.table_pieces(name, columns=columns, device=device, run=run, node=node).whole()
+
+    def table_pieces(self, name: str | None = None, *, columns: Iterable[str] | None = None,
+                     size: int = PIECE_SIZE, device: str | None = None, run: int | None = None,
+                     node: str | None = None) -> TablePieces:
+        """The same rows as `table()`, in pieces of about `size` bytes."""
+        found = self._fitting(device, run, node)
+        found = [stream for stream in found if stream.id not in self._only_unframed]
+        if device is not None and not found:
+            found = [stream.select(readout=device) if len(_readouts(stream)) > 1 else stream
+                     for stream in self._fitting(None, run, node) if device in _readouts(stream)]
+        decoded = {(stream.run, readout) for stream in found for readout in _readouts(stream)}
+        found = [stream for stream in found if "stored_tables" in stream.format
+                 or "layout" in stream.format and (stream.run, stream.readout) not in decoded] or found
+        if len(found) > 1:
+            found = [stream for stream in found if (name or "hits") in stream.tables] or found
+        stream = self._only(found, device, run, node)
+        # Of undecoded frames, `weir export` gives this warning.
+        if "stored_tables" in stream.format and self.quality != "good" and not self.faults:
+            warnings.warn(f"the recording's quality is '{self.quality}': `weir inspect` says why",
+                          QualityWarning, stacklevel=2)
+        return stream.table_pieces(name, columns=columns, size=size)
+
+    def _fitting(self, device: str | None, run: int | None, node: str | None) -> list[Stream]:
         near = [stream for stream in self.streams
                 if run in (None, stream.run) and node in (None, stream.node)]
         found = ([stream for stream in near if device in (None, stream.device)]
                  or [stream for stream in near if device == stream.readout])
         if device is None:
-            # Behind a stage that makes new frames, a readout's stream has only what fitted no frame.
             found = [stream for stream in found if stream.id not in self._only_unframed] or found
+        return found
+
+    def _only(self, found: list[Stream], device: str | None, run: int | None, node: str | None) -> Stream:
         if len(found) != 1:
             several = len({stream.node for stream in self.streams}) > 1
             choice = ", ".join(f"'{stream.device}' of run {stream.run}"
@@ -149,5 +190,42 @@ def open(*paths: Path | Iterable[Path]) -> Recording:
 
     Raises Error for a path that holds no recording, and OSError for one that cannot be opened.
     """
-    return Recording(path for given in paths
-                     for path in ([given] if isinstance(given, (str, os.PathLike)) else given))
+    return Recording(path for given in paths for path in _listed(given))
+
+
+def _listed(given: Path | Iterable[Path]) -> list[str]:
+    return [os.fspath(path) for path in ([given] if isinstance(given, (str, os.PathLike)) else given)]
+
+
+def table(path: Path | Iterable[Path], name: str | None = None, *, columns: Iterable[str] | None = None,
+          format: Path | Mapping[str, Any] | None = None, udp_port: int | None = None,
+          device: str | None = None, run: int | None = None, node: str | None = None) -> Table:
+    """A table of a recording, or with `format`, of a capture or a raw file.
+
+    `format` is a preset's name, a YAML file, YAML text or a dict. With it, the program `weir` decodes the
+    frames, also those of a recording. `udp_port` chooses among a capture's datagrams.
+    """
+    return table_pieces(path, name, columns=columns, format=format, udp_port=udp_port, device=device, run=run,
+                        node=node).whole()
+
+
+def table_pieces(path: Path | Iterable[Path], name: str | None = None, *,
+                 columns: Iterable[str] | None = None, size: int = PIECE_SIZE,
+                 format: Path | Mapping[str, Any] | None = None, udp_port: int | None = None,
+                 device: str | None = None, run: int | None = None, node: str | None = None) -> TablePieces:
+    """The same rows as `table()`, in pieces of about `size` bytes."""
+    paths = _listed(path)
+    if format is None:
+        if udp_port is not None:
+            raise Error("a UDP port goes with a capture, which needs a format too")
+        try:
+            recording = Recording(paths)
+        except NotARecording as error:
+            raise Error(f"{error}. A capture or a raw file needs a format") from None
+        return recording.table_pieces(name, columns=columns, size=size, device=device, run=run, node=node)
+    if run is not None:
+        raise Error("a run's number does not go with a format: name that run's directory instead")
+    given = {"format": json.dumps(dict(format)) if isinstance(format, Mapping) else os.fspath(format),
+             "udp-port": udp_port, "table": name, "device": device, "node": node}
+    flags = [f"--{flag}={value}" for flag, value in given.items() if value is not None]
+    return TablePieces(lambda: exported_frames(", ".join(paths), paths, flags), name, columns, size)

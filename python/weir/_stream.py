@@ -2,8 +2,10 @@
 
 import copy
 import heapq
+import itertools
 import operator
-from typing import Any, Iterator, Mapping
+from contextlib import closing
+from typing import Any, Generator, Iterable, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,15 +14,19 @@ from ._batch import Batch, empty_batch
 from ._catalog import Entry
 from ._chunks import NOTE
 from ._errors import Error
+from ._export import exported_frames
+from ._file import present_path
 from ._format import named_fields
 from ._frame import Frame, Image, Slice
 from ._merge import NO_LIMIT, merge
 from ._notes import GAP, Source, Totals, read_note
+from ._table import PIECE_SIZE, Table, TablePieces, table_names
+from ._table_frames import column_descriptions
 from ._unframed import Senders, Unframed, read_unframed
 
 
 class Stream:
-    """The frames of a readout, an assembler or a slicer: by rising number, each once.
+    """The frames of a readout, or of a stage that makes its own: by rising number, each once.
 
     It holds no frames, and each method reads the files anew. `totals`, `sources` and `gaps()` are the
     readout's own counts, which a selection does not change.
@@ -30,6 +36,7 @@ class Stream:
         self._entry = entry
         self._start, self._stop = 0, NO_LIMIT
         self._selections: tuple[list[dict[str, Any]], ...] = ()
+        self._row_selections: tuple[list[dict[str, Any]], ...] = ()
         self.id = entry.id
         self.node = entry.node
         self.device = entry.device
@@ -57,9 +64,12 @@ class Stream:
     def select(self, /, *sources: Mapping[str, int | str], **fields: int | str) -> "Stream":
         """The frames with these field values: `select(fec=2)`, or of several: `select({"fec": 1}, ...)`.
 
-        Boards that were told apart by address are chosen as `select(address="10.0.0.2")`.
+        Boards that were told apart by address are chosen as `select(address="10.0.0.2")`. In a stream of
+        tables, the names are those of columns, and choose the rows that `table()` gives.
         """
         wanted: list[dict[str, Any]] = [{**source, **fields} for source in sources or (fields,)]
+        if "stored_tables" in self.format and any(wanted):
+            return self._select_rows(wanted)
         known = named_fields(self.format)
         for source in wanted:
             for name, value in source.items():
@@ -75,6 +85,18 @@ class Stream:
         chosen._selections += (wanted,)
         return chosen
 
+    def _select_rows(self, wanted: list[dict[str, Any]]) -> "Stream":
+        table_set = self.format["stored_tables"]
+        known = {name for table in table_set["tables"] for name in column_descriptions(table_set, table)}
+        for name in itertools.chain.from_iterable(wanted):
+            if name not in known:
+                raise Error(f"no table of '{self.device}' has a column '{name}'; "
+                            f"they have {', '.join(sorted(known))}")
+        chosen = copy.copy(self)
+        chosen._row_selections += ([{name: value if isinstance(value, str) else operator.index(value)
+                                     for name, value in values.items()} for values in wanted],)
+        return chosen
+
     def between(self, start: int, stop: int | None = None) -> "Stream":
         """The frames numbered from `start` to before `stop`. Only the chunks that hold them are read."""
         chosen = copy.copy(self)
@@ -84,6 +106,8 @@ class Stream:
 
     def batches(self) -> Iterator[Batch]:
         """The frames, about a chunk at a time. No batch is empty."""
+        if self._row_selections:
+            raise Error(f"select() has chosen rows of '{self.device}', not frames: read them with table()")
         by_address = any(isinstance(source.get("address"), str)
                          for sources in self._selections for source in sources)
         senders = Senders(self._entry, self._addresses()[0]) if by_address else None
@@ -129,6 +153,54 @@ class Stream:
             data += batch.tobytes(skip)
         return np.frombuffer(data, dtype, len(data) // np.dtype(dtype).itemsize)
 
+    @property
+    def tables(self) -> list[str]:
+        """The names that `table()` takes. For undecoded frames, it asks the program `weir`."""
+        if not self._has_tables() or self._entry.is_only_unframed:
+            return []
+        with closing(self._table_frames(None)) as batches:
+            return table_names(next(batches).format)
+
+    def table(self, name: str | None = None, *, columns: Iterable[str] | None = None) -> Table:
+        """A whole table, or only some of its columns. By default it is `hits`, or the only one.
+
+        Frames that were stored undecoded are decoded by the program `weir`, with the layout of their format.
+        """
+        return self.table_pieces(name, columns=columns).whole()
+
+    def table_pieces(self, name: str | None = None, *, columns: Iterable[str] | None = None,
+                     size: int = PIECE_SIZE) -> TablePieces:
+        """The same rows as `table()`, in pieces of about `size` bytes."""
+        if self._entry.is_only_unframed:
+            raise Error(f"the frames of '{self.device}' were stored only as what a stage made of them. "
+                        f"For its tables, use recording.table(device='{self.device}')")
+        if not self._has_tables():
+            raise Error(f"'{self.device}' has no tables, since its format has no layout. To decode it with "
+                        "one that has, use weir.table(path, format=...)")
+        return TablePieces(lambda: self._table_frames(name), name, columns, size, self._row_selections)
+
+    def _has_tables(self) -> bool:
+        return "stored_tables" in self.format or "layout" in self.format
+
+    def _table_frames(self, name: str | None) -> Generator[Batch, None, None]:
+        if "stored_tables" in self.format:
+            yield empty_batch(self.device, self.format)
+            yield from merge(self._entry, self._start, self._stop)
+            return
+        flags = [f"--stream={self.id}", *([] if name is None else [f"--table={name}"])]
+        # Each call of select() narrows the choice, while each --source widens it.
+        sources = [{field: value for part in parts for field, value in part.items()}
+                   for parts in itertools.product(*self._selections) if _can_all_match(parts)]
+        if all(sources):
+            flags += ["--source=" + ",".join(f"{field}={value}" for field, value in source.items())
+                      for source in sources]
+        is_empty = not sources or self._start >= self._stop
+        if not is_empty and (self._start, self._stop) != (0, NO_LIMIT):
+            flags.append(f"--frames={self._start}..{self._stop - 1}")
+        paths = [present_path(file.path) for file in self._entry.files]
+        with closing(exported_frames(self.device, paths, flags)) as batches:
+            yield from itertools.islice(batches, 1 if is_empty else None)
+
     def unframed(self) -> Iterator[Unframed]:
         """What the board sent besides its frames, in order. `between()` applies to it, and `select()` not."""
         return (piece for piece in read_unframed(self._entry) if self._start <= piece.frame < self._stop)
@@ -154,6 +226,12 @@ class Stream:
                     if ours and (note := read_note(file, reader, head)) and len(note.gaps):
                         found[note.serial] = note.gaps.tobytes()
         return np.frombuffer(b"".join(found[serial] for serial in sorted(found)), GAP)
+
+
+def _can_all_match(sources: Iterable[dict[str, Any]]) -> bool:
+    values: dict[str, Any] = {}
+    return all(values.setdefault(name, value) == value and (isinstance(value, str) or 0 <= value < 2**64)
+               for source in sources for name, value in source.items())
 
 
 def _matches(batch: Batch, source: dict[str, Any], sent_by: NDArray[np.str_]) -> NDArray[np.bool_]:
