@@ -79,7 +79,8 @@ class Batch:
         if "when" not in keys:
             return column
         differs = self._read(keys["when"]) != np.uint64(keys["when"]["equals"])
-        return np.ma.MaskedArray(column, differs | (self.length < reach(keys)))
+        absent = differs | (self.length < reach(keys))
+        return np.ma.MaskedArray(column, absent)  # type: ignore[no-untyped-call]
 
 
 def empty_batch(device: str, description: Description) -> Batch:

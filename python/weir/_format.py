@@ -31,7 +31,7 @@ def terms(value: Description, read: Callable[[Description], Number]) -> list[tup
 def reach(value: Description) -> int:
     """How many bytes a frame needs to hold a field, or the fields of a `sequence` or a `time`."""
     parts = [reach(value[key]) for key in ("coarse", "fine", "restarts_with", "when") if key in value]
-    return max([value.get("offset", 0) + value.get("size", 0), *parts])
+    return max([int(value.get("offset", 0) + value.get("size", 0)), *parts])
 
 
 def is_present(description: Description, value: Description, frame: bytes) -> bool:

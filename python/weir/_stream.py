@@ -140,8 +140,9 @@ class Stream:
         parts = [empty_batch(self.device, self.format).fields(*names)]
         parts += [batch.fields(*names) for batch in self.batches()]
         # A `sequence` or a `time` that only some frames have is masked in the others.
-        return {name: (np.ma if np.ma.isMA(first) else np).concatenate([part[name] for part in parts])
-                for name, first in parts[0].items()}
+        joiners: dict[str, Any] = {name: np.ma if isinstance(first, np.ma.MaskedArray) else np
+                                   for name, first in parts[0].items()}
+        return {name: joiner.concatenate([part[name] for part in parts]) for name, joiner in joiners.items()}
 
     def array(self, dtype: DTypeLike = np.uint8, skip: int = 0) -> NDArray[Any]:
         """The frames end to end as one array, each without its first `skip` bytes.
