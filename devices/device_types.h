@@ -15,6 +15,8 @@ namespace weir::devices {
     TYPE(verify_type) \
     TYPE(decode_type) \
     TYPE(filter_type) \
+    TYPE(sort_type) \
+    TYPE(coincidence_type) \
     TYPE(slicer_type) \
     TYPE(builder_type) \
     TYPE(trigger_type) \

@@ -14,4 +14,5 @@ add_dependencies(weir-bench weir)
 find_program(WEIR_PYTHON python3 HINTS /usr/bin REQUIRED)
 set_property(SOURCE node.cpp PROPERTY COMPILE_DEFINITIONS WEIR_PYTHON="${WEIR_PYTHON}"
              WEIR_PYTHON_PACKAGES="${PROJECT_SOURCE_DIR}/python")
-set_property(SOURCE decode.cpp PROPERTY COMPILE_DEFINITIONS WEIR_SAMPLES="${PROJECT_SOURCE_DIR}/../shared/samples")
+set_property(SOURCE decode.cpp sort.cpp PROPERTY COMPILE_DEFINITIONS
+             WEIR_SAMPLES="${PROJECT_SOURCE_DIR}/../shared/samples")

@@ -15,6 +15,7 @@ Command scale_command();
 Command start_command();
 Command framing_command();
 Command decode_command();
+Command sort_command();
 Command recorder_command();
 Command udp_command();
 Command dpdk_command();

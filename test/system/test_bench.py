@@ -107,6 +107,13 @@ def test_decode_compares_each_preset_with_a_loop_that_gives_the_same_hits(sample
     assert all(row["first_over"]["by hand"]["median"] > 0 for row in results["rows"])
 
 
+def test_sort_gives_the_order_of_a_stable_sort_on_each_set_of_hits(samples):
+    results = weir("sort", "--samples", samples, "--pairs", 1, "--duration", "10 ms", "--json",
+                   program=BIN_DIR / "weir-bench", expect=0).json()
+    assert len(results["rows"]) == 7
+    assert all(row["first_over"]["std::sort"]["median"] > 0 for row in results["rows"])
+
+
 def test_soak_kills_and_loses_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     *rounds, last = map(json.loads, weir("soak", "--duration", "500 ms", "--interval", "200 ms",
