@@ -36,6 +36,10 @@ bool needs_context(const Format& format) {
     return format.has_stream_header() || format.has_state();
 }
 
+bool is_context(ByteView note) {
+    return note.size() >= sizeof(ContextHead) && load<ContextHead>(note.data()).mark == context_mark;
+}
+
 void encode_context(const Context& context, std::vector<std::byte>& bytes) {
     const ContextHead head{.frame = context.frame,
                            .flags = context.flags,
@@ -49,11 +53,11 @@ void encode_context(const Context& context, std::vector<std::byte>& bytes) {
 }
 
 std::optional<Context> decode_context(ByteView bytes) {
-    if (bytes.size() < sizeof(ContextHead)) {
+    if (!is_context(bytes)) {
         return std::nullopt;
     }
     const auto head = load<ContextHead>(bytes.data());
-    if (head.mark != context_mark || head.size() != bytes.size()) {
+    if (head.size() != bytes.size()) {
         return std::nullopt;
     }
     const ByteView header = bytes.subspan(sizeof head, head.header);

@@ -30,6 +30,8 @@ struct Context {
 /// Whether the frames of this format cannot be decoded each on its own.
 bool needs_context(const Format& format);
 
+/// Whether a note that is not unframed is a context. If not, it has totals: see format/note.h.
+bool is_context(ByteView note);
 /// Appends the context to `bytes`.
 void encode_context(const Context& context, std::vector<std::byte>& bytes);
 /// Nothing if the bytes are no context, as those of any other note are not.

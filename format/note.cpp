@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "format/context.h"
+
 namespace weir::format {
 namespace {
 
@@ -54,7 +56,7 @@ void encode_note(ByteSpan out, const StreamTotals& totals, std::span<const Gap> 
 }
 
 std::optional<Note> decode_note(ByteView bytes) {
-    if (bytes.size() < sizeof(NoteHead)) {
+    if (bytes.size() < sizeof(NoteHead) || is_context(bytes)) {
         return std::nullopt;
     }
     const auto head = load<NoteHead>(bytes.data());

@@ -40,6 +40,8 @@ enum class UnframedKind : std::uint8_t {
     malformed_sender = 10,
     /// The run was paused here, and left frames out. It has no data.
     pause = 11,
+    /// The header with which the stream starts.
+    header = 12,
 };
 
 /// From the piece's frame on, `datagrams` datagrams held `frames_each` frames each.

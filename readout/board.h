@@ -55,6 +55,11 @@ struct Piece {
         foreign_datagram,
         /// A recorded run was paused here, so the frames that it left out are not missing. It has no data.
         pause,
+        /// The whole header with which a stream starts, as a recording holds it.
+        header,
+        /// An encoded format::Context of a recording, which the board did not send. Its `frame` is the number
+        /// of frames that are absent between it and the next one.
+        context,
     };
 
     ByteView data;
@@ -111,6 +116,9 @@ public:
     /// completed() has reached what numbered() was after that delivery.
     virtual std::uint64_t numbered() const = 0;
     virtual std::uint64_t completed() const = 0;
+
+    /// The stream's header as of the last commit, for a successor's driver that finds frames itself.
+    virtual ByteView stream_header() { return {}; }
 
     /// The whole pool, to map for DMA.
     virtual ByteSpan pool() const = 0;

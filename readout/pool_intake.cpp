@@ -42,6 +42,40 @@ PoolIntake::PoolIntake(const ReadoutPlan& plan, runtime::Publisher& publisher,
     if (publisher.committed().place.has_mark != 0 || plan.needs.resumes) {
         framer_.resume(publisher.committed().place.framer_state);
     }
+    if (format::needs_context(plan.format)) {
+        framer_.resume_header(context_.emplace(plan.format, publisher).header());
+    }
+}
+
+std::vector<std::byte> PoolIntake::context() const {
+    std::vector<std::byte> bytes;
+    if (context_) {
+        format::encode_context(context_->context(), bytes);
+    }
+    return bytes;
+}
+
+void PoolIntake::inherit(ByteView context, std::optional<std::uint64_t> framer_state) {
+    const std::optional<format::Context> last = format::decode_context(context);
+    if (!context_ || !last) {
+        return;
+    }
+    context_->adopt(*last);
+    framer_.resume_header(last->header);
+    if (framer_state) {
+        framer_.resume(*framer_state);
+    } else {
+        context_->note_gap();
+    }
+    // A successor gets the connection from the supervisor, but the context only from this commit.
+    publish();
+}
+
+void PoolIntake::interrupt() {
+    ++publisher_.totals().interruptions;
+    if (context_) {
+        context_->note_break();
+    }
 }
 
 runtime::BoardPlace PoolIntake::close_place() {
@@ -54,7 +88,7 @@ runtime::BoardPlace PoolIntake::close_place() {
 }
 
 void PoolIntake::publish() {
-    publisher_.publish(close_place());
+    publisher_.publish(close_place(), save_context());
     unpublished_since_ = never;
     if (ignored_ != nullptr) {
         ignored_->set(keeper_.ignored());
@@ -246,8 +280,9 @@ std::size_t PoolIntake::take_datagrams(std::span<const Piece> pieces) {
     };
     // The first is tried alone, so that datagrams of several frames cost little here.
     if (!is_fit(pieces.front()) || blocked_ || deterministic_ || ignored_ != nullptr ||
-        keeper_.catching_up() || tail_ != filled_ || framer_.state() != 0 || has_new_sender(pieces.front()) ||
-        counts_.owes_pause != 0 || framer_.count_whole(memory, std::array{span_of(pieces.front())}) == 0) {
+        keeper_.catching_up() || tail_ != filled_ || !framer_.is_between_frames() ||
+        (context_ && context_->is_due()) || has_new_sender(pieces.front()) || counts_.owes_pause != 0 ||
+        framer_.count_whole(memory, std::array{span_of(pieces.front())}) == 0) {
         return 0;
     }
     const std::size_t most = std::min({pieces.size(), found_.size(), frames_left()});
@@ -274,6 +309,9 @@ void PoolIntake::add_found(ByteView data, std::size_t count, WallTime arrival) {
     const std::span<const format::FrameSpan> frames = std::span(found_).first(count);
     tracker_.count(data, frames, numbered(), arrival);
     publisher_.add(data, frames, arrival);
+    if (context_) {
+        context_->follow(data, frames, true);
+    }
 }
 
 ByteView PoolIntake::take_stream(ByteView data, WallTime arrival, format::Ending ending) {
@@ -333,17 +371,26 @@ void PoolIntake::scan_tail(WallTime arrival, format::Ending ending) {
 
 ByteView PoolIntake::scan(ByteView data, WallTime arrival, format::Ending ending) {
     format::StreamTotals& totals = publisher_.totals();
+    std::size_t allowed = found_.size();
     while (frames_left() != 0) {
         blocked_ = blocked_ || !publisher_.has_room(found_.size());
         if (blocked_) {
             return data;
         }
         const std::size_t most = std::min(
-            {found_.size(), publisher_.handle_room(), frames_left(), plan_.slot_size / slot_bytes_a_frame});
-        const ScanStart before{framer_.state(), framer_.padding_due()};
+            {allowed, publisher_.handle_room(), frames_left(), plan_.slot_size / slot_bytes_a_frame});
+        const ScanStart before{framer_.state(), framer_.padding_due(), framer_.is_between_frames()};
         const format::Framer::Scan result = framer_.scan(data, ending, std::span(found_).first(most));
+        if (context_ && !prepare_context(data, result, before, allowed)) {
+            framer_.resume(before.framer_state);
+            continue;
+        }
         if (!keep_unframed(data, result, before, arrival, ending)) {
             continue;
+        }
+        allowed = found_.size();
+        if (context_ && result.has_header) {
+            context_->start_stream(data.first(result.header));
         }
         add_found(data, result.frames, arrival);
         totals.skipped_bytes += cut_by_stop_ ? 0 : result.skipped;
@@ -361,15 +408,43 @@ ByteView PoolIntake::scan(ByteView data, WallTime arrival, format::Ending ending
     return {};
 }
 
+bool PoolIntake::prepare_context(ByteView data, const format::Framer::Scan& result, ScanStart before,
+                                 std::size_t& most) {
+    const std::span<const format::FrameSpan> frames = std::span(found_).first(result.frames);
+    if (result.skipped + result.too_large_bytes != 0 && context_->minds_gaps()) {
+        if (frames.empty() || frames.front().offset != before.padding_due) {
+            context_->note_gap();
+        }
+        // A context must stand at each gap, so the frames behind a later one are left to the next scan.
+        for (std::size_t count = 1; count <= frames.size(); ++count) {
+            const ByteView last = data.subspan(frames[count - 1].offset, frames[count - 1].length);
+            const std::size_t end = frames[count - 1].offset + last.size() + framer_.padding_after(last);
+            if (end < (count < frames.size() ? frames[count].offset : result.consumed) && count < most) {
+                most = count;
+                return false;
+            }
+        }
+    }
+    if (frames.empty() || !context_->is_due()) {
+        return true;
+    }
+    blocked_ = !context_->send();
+    return false;
+}
+
+bool PoolIntake::send_due_context() {
+    return !context_ || !context_->is_due() || (context_->send() && publisher_.has_room(split_.size()));
+}
+
 bool PoolIntake::keep_unframed(ByteView data, const format::Framer::Scan& result, ScanStart before,
                                WallTime arrival, format::Ending ending) {
     const std::uint64_t breaks = counts_.stream_ends + publisher_.totals().interruptions;
     const bool follows_break = result.consumed != 0 && breaks != counts_.noted_breaks;
-    const bool has_gaps = result.skipped + result.too_large_bytes != 0 ||
+    const bool has_gaps = result.skipped + result.too_large_bytes + result.header != 0 ||
                           (result.consumed != 0 && plan_.format.layout().stride);
     const bool ends_transfer = ending == format::Ending::transfer && result.frames == 0 &&
                                plan_.format.length() == format::Format::Length::transfer &&
-                               (result.consumed != 0 || before.framer_state != 0);
+                               (result.consumed != 0 || !before.is_between_frames) && !result.has_header;
     if (!follows_break && !has_gaps && !ends_transfer) [[likely]] {
         return true;
     }
@@ -398,7 +473,8 @@ bool PoolIntake::keep_unframed(ByteView data, const format::Framer::Scan& result
         unframed_.add(head(format::UnframedKind::stream_break), {});
         counts_.noted_breaks = breaks;
     }
-    const format::UnframedKind kind = cut_by_stop_                  ? format::UnframedKind::unfinished
+    const format::UnframedKind kind = result.has_header             ? format::UnframedKind::header
+                                      : cut_by_stop_                ? format::UnframedKind::unfinished
                                       : result.too_large_bytes != 0 ? format::UnframedKind::too_large
                                                                     : format::UnframedKind::skipped;
     unframed_.add_between(head(kind), data.first(result.consumed), frames, before.padding_due, framer_);
@@ -417,7 +493,7 @@ bool PoolIntake::has_unframed_room(ByteCount room, std::size_t frames) {
 }
 
 void PoolIntake::break_stream(WallTime arrival) {
-    if (tail_ != filled_ || framer_.state() != 0) {
+    if (tail_ != filled_ || !framer_.is_between_frames()) {
         scan_tail(arrival, format::Ending::closed);
     }
 }
@@ -432,16 +508,25 @@ void PoolIntake::take_whole(const Piece& piece) {
     if (piece.kind == Kind::frame && framer_.is_frame(piece.data)) {
         split_.assign(1, {0, static_cast<std::uint32_t>(piece.data.size())});
         take_frames(piece);
+        framer_.resume_at_frame();
     } else if (piece.kind == Kind::datagram && framer_.split(piece.data, split_)) {
         take_frames(piece);
         counts_.datagrams += blocked_ ? 0 : 1;
     } else if (piece.kind == Kind::interruption) {
-        ++totals.interruptions;
+        interrupt();
+        framer_.resume(0);
     } else if (piece.kind == Kind::stream_end) {
         ++counts_.stream_ends;
+        framer_.resume(0);
+        if (context_) {
+            context_->start_stream(context_->header());
+        }
+    } else if (piece.kind == Kind::header || piece.kind == Kind::context) {
+        take_opening(piece);
     } else if (piece.kind == Kind::pause) {
         tracker_.pass_pause();
         counts_.owes_pause = 1;
+        note_gap();
     } else if (piece.kind == Kind::foreign_datagram) {
         ++counts_.foreign_datagrams;
     } else if (piece.kind == Kind::skipped) {
@@ -453,6 +538,7 @@ void PoolIntake::take_whole(const Piece& piece) {
     } else if (ignored_ != nullptr) {
         // A pause leaves out a malformed datagram too, and counts it as one frame.
         keeper_.ignore(1);
+        note_gap();
     } else {
         take_unframed(piece, format::UnframedKind::malformed, totals.malformed, 1);
         counts_.malformed_bytes += blocked_ ? 0 : piece.data.size();
@@ -464,8 +550,36 @@ void PoolIntake::take_whole(const Piece& piece) {
     publish_if_due(Occasion::frames_added);
 }
 
+void PoolIntake::take_opening(const Piece& piece) {
+    const bool fits = adopt_header(framer_, piece);
+    if (piece.kind == Piece::Kind::header) {
+        take_unframed(piece, fits ? format::UnframedKind::header : format::UnframedKind::skipped,
+                      publisher_.totals().skipped_bytes, fits ? 0 : piece.data.size());
+    }
+    if (!context_ || !fits || blocked_) {
+        return;
+    }
+    if (piece.kind == Piece::Kind::header) {
+        context_->start_stream(piece.data);
+    } else if (const std::optional<format::Context> recorded = format::decode_context(piece.data)) {
+        context_->adopt(*recorded);
+        if (recorded->frame != 0) {
+            context_->note_gap();
+        }
+    }
+}
+
+void PoolIntake::note_gap() {
+    if (context_) {
+        context_->note_gap();
+    }
+}
+
 void PoolIntake::take_unframed(const Piece& piece, format::UnframedKind kind, std::uint64_t& count,
                                std::uint64_t amount) {
+    if (kind != format::UnframedKind::padding && kind != format::UnframedKind::header) {
+        note_gap();
+    }
     const bool has_sender = kind == format::UnframedKind::malformed && !piece.sender.empty() &&
                             plan_.format.tells_senders_apart();
     const ByteCount room = UnframedKeeper::room_for(1, piece.data.size()) +
@@ -497,6 +611,9 @@ void PoolIntake::take_frames(const Piece& piece) {
     if (ignored_ != nullptr) {
         for (const format::FrameSpan& frame : split_) {
             tracker_.ignore(piece.data.subspan(frame.offset, frame.length), numbered(), piece.arrival);
+        }
+        if (context_) {
+            context_->follow(piece.data, split_, false);
         }
         keeper_.ignore(split_.size());
         counts_.owes_pause = 1;
@@ -539,6 +656,9 @@ void PoolIntake::take_frames(const Piece& piece) {
             unframed_.add_between({.frame = numbered(), .arrival = piece.arrival}, data, split_, 0, framer_);
         }
     }
+    if (context_) {
+        context_->follow(data, split_, placed != nullptr);
+    }
     format::StreamTotals& totals = publisher_.totals();
     for (const format::FrameSpan& frame : split_) {
         // A dropped frame counts for its source too, so that it does not read as missing.
@@ -555,7 +675,8 @@ const std::byte* PoolIntake::place_whole(ByteView data, ByteCount unframed) {
     const bool in_pool = lies_in(data, pool());
     // In this order, since beginning a slot publishes, and a note may then take the tables' room.
     if ((!in_pool && room(data.size()).empty()) ||
-        !(unframed == 0 ? publisher_.has_room(split_.size()) : has_unframed_room(unframed, split_.size()))) {
+        !(unframed == 0 ? publisher_.has_room(split_.size()) : has_unframed_room(unframed, split_.size())) ||
+        !send_due_context()) {
         blocked_ = plan_.needs.can_wait;
         return nullptr;
     }
@@ -574,7 +695,9 @@ std::optional<std::vector<std::byte>> PoolIntake::take_rest() {
     if (!framer_.is_between_frames()) {
         return std::nullopt;
     }
-    if (frames_left() != 0 && !rest.empty()) {
+    // The end of a header may show only in the bytes behind it, so that can wait here for any time.
+    const bool awaits_header = plan_.format.has_stream_header() && framer_.state() == 0;
+    if (frames_left() != 0 && !rest.empty() && !awaits_header) {
         // The tail belongs to this run if the board has given it up, or if the end of a stream completes it.
         const std::uint64_t state = framer_.state();
         const std::size_t frames = framer_.scan(rest, format::Ending::closed, found_).frames;
@@ -599,7 +722,7 @@ void PoolIntake::end_input(bool stopped) {
 bool PoolIntake::publish_end() {
     blocked_ = false;
     break_stream(last_arrival_);
-    blocked_ = blocked_ || !publisher_.publish_end(close_place());
+    blocked_ = blocked_ || !publisher_.publish_end(close_place(), save_context());
     return !blocked_;
 }
 

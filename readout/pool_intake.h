@@ -2,6 +2,7 @@
 
 #include "core/containers.h"
 #include "format/framer.h"
+#include "readout/context_keeper.h"
 #include "readout/plan.h"
 #include "readout/resume_tracker.h"
 #include "readout/unframed_keeper.h"
@@ -10,7 +11,7 @@
 namespace weir::readout {
 
 /// Finds the frames in what a driver delivers, counts them by source, and gives them to the publisher. All
-/// else that the board sent goes there too, through the UnframedKeeper.
+/// else that the board sent goes there too, through the UnframedKeeper, and so do the contexts.
 ///
 /// It fills one slot at a time. The bytes of a stream that are not a whole frame yet, the tail, are always at
 /// the end of what that slot holds, and move along when the next slot is begun.
@@ -45,6 +46,7 @@ public:
     bool blocked() const override { return blocked_; }
     std::uint64_t numbered() const override { return publisher_.totals().frames; }
     std::uint64_t completed() const override { return publisher_.committed().floor; }
+    ByteView stream_header() override { return context_ ? context_->header() : ByteView(); }
     ByteSpan pool() const override { return publisher_.pool().bytes(); }
     std::size_t slot_size() const override { return plan_.slot_size; }
 
@@ -66,6 +68,16 @@ public:
     /// the run's last frame. It returns nothing if another run could not find its first frame from there.
     std::optional<std::vector<std::byte>> take_rest();
 
+    std::string_view header_flaw() const { return framer_.header_flaw(); }
+    std::uint64_t framer_state() const { return framer_.state(); }
+    /// The encoded context of the next frame, or no bytes if the format needs none.
+    std::vector<std::byte> context() const;
+    /// Goes on in the stream that an earlier run has left with that context, and commits it. Without that
+    /// run's framer state, some of the stream may lie between the two.
+    void inherit(ByteView context, std::optional<std::uint64_t> framer_state);
+    /// Counts a break in the board's data.
+    void interrupt();
+
     /// While there is a counter, the frames in datagrams are only counted there, once that is committed.
     void ignore_into(Counter* counter) { ignored_ = counter; }
 
@@ -82,6 +94,7 @@ private:
     struct ScanStart {
         std::uint64_t framer_state;
         std::size_t padding_due;
+        bool is_between_frames;
     };
 
     std::uint64_t frames_left() const { return limit_ - numbered(); }
@@ -107,6 +120,9 @@ private:
     /// dropped.
     void take_unframed(const Piece& piece, format::UnframedKind kind, std::uint64_t& count,
                        std::uint64_t amount);
+    /// Takes a piece of the kind `header` or `context`.
+    void take_opening(const Piece& piece);
+    void note_gap();
     void break_stream(WallTime arrival);
     /// Whether the recording must be told who sent this piece.
     bool has_new_sender(const Piece& piece) const {
@@ -119,15 +135,22 @@ private:
     /// Returns false, with the framer back at that place, if the scan must be repeated.
     bool keep_unframed(ByteView data, const format::Framer::Scan& result, ScanStart before, WallTime arrival,
                        format::Ending ending);
+    /// Sends the context that must precede a scan's frames. Returns false if the scan must be repeated, since
+    /// that has taken room or found none, or since only the first `most` frames may be taken together.
+    bool prepare_context(ByteView data, const format::Framer::Scan& result, ScanStart before,
+                         std::size_t& most);
     void scan_tail(WallTime arrival, format::Ending ending);
     /// Copies the front of `data` behind the tail. Returns how many bytes found room.
     std::size_t append(ByteView data);
     /// Where a datagram or frame lies in the pool, after a copy if need be. Null when there is no room for it
     /// and for `unframed` more.
     const std::byte* place_whole(ByteView data, ByteCount unframed);
+    /// The same for the frames in `split_`. Returns false without room for it and for them.
+    bool send_due_context();
     bool has_unframed_room(ByteCount room, std::size_t frames);
     /// The place to commit. It closes the open unframed note, which belongs to the same commit.
     runtime::BoardPlace close_place();
+    runtime::StateRecord save_context() { return context_ ? context_->save() : runtime::StateRecord(); }
 
     const ReadoutPlan& plan_;
     runtime::Publisher& publisher_;
@@ -138,6 +161,8 @@ private:
     ResumeTracker keeper_;
     runtime::InputCounts counts_;
     UnframedKeeper unframed_;
+    /// Nothing for a format with neither a stream header nor state.
+    std::optional<ContextKeeper> context_;
     std::array<format::FrameSpan, 512> found_{};
     std::vector<format::FrameSpan> split_;
 

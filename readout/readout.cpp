@@ -145,7 +145,7 @@ private:
     bool take_input();
     bool poll_board();
     bool end_stream();
-    /// Leaves the connection to the board open for the next run, where that is safe.
+    /// Leaves the stream's context and the connection to the board for the next run, where that is safe.
     void pass_connection_on();
     /// Whether a pause must wait for a board that cannot, so that what came before the pause is stored.
     bool has_backlog();
@@ -153,6 +153,7 @@ private:
     /// Returns whether the board is to be left alone.
     bool follow_pause(bool wanted);
     void warn_of_drops();
+    void warn_of_header();
 
     const ReadoutPlan& plan_;
     ReadLog reads_;
@@ -173,6 +174,7 @@ private:
     bool input_ended_ = false;
     bool warned_of_size_ = false;
     bool warned_of_pool_ = false;
+    bool warned_of_header_ = false;
     FormatWatch format_watch_{page_};
 };
 
@@ -214,15 +216,21 @@ ReadoutLoop::ReadoutLoop(runtime::ProcessContext& process)
     if (place.has_mark != 0) {
         board_context_.resume = place.mark;
     } else if (board_context_.successor && !plan_.needs.resumes) {
-        ++publisher_.totals().interruptions;
+        intake_.interrupt();
     }
     board_context_.kept = kept.get();
     runtime::OpenConnection inherited = std::exchange(process.resident->connection, {});
+    const std::vector<std::byte> last_context = std::exchange(process.resident->context, {});
     // Writes to the registers may start the board's stream anew, so such a board gets a new connection.
     if (!plan_.open_wrapped && intake_.wanted() != 0) {
         inherited_bytes_ = std::move(inherited.rest);
         board_context_.inherited = inherited.socket.get();
         board_context_.inherited_bytes = inherited_bytes_;
+        if (inherited.socket) {
+            intake_.inherit(last_context, inherited.framer_state);
+        } else if (!plan_.driver->simulated && (!plan_.needs.gives_stream || kept)) {
+            intake_.inherit(last_context, std::nullopt);
+        }
     }
     board_ = plan_.open_wrapped
                  ? plan_.open_wrapped(board_context_, [this] { tell({runtime::Control::Kind::stop}); })
@@ -317,9 +325,10 @@ void ReadoutLoop::pass_connection_on() {
     if (!process_.resident->stays || !board_stopped_ || board_context_.successor) {
         return;
     }
+    process_.resident->context = intake_.context();
     if (Fd socket = board_->release_connection()) {
         if (std::optional<std::vector<std::byte>> rest = intake_.take_rest()) {
-            process_.resident->connection = {std::move(socket), std::move(*rest)};
+            process_.resident->connection = {std::move(socket), std::move(*rest), intake_.framer_state()};
         }
     }
 }
@@ -378,7 +387,14 @@ void ReadoutLoop::announce(Instant time) {
         publisher_.announce(held_back, held_back || paused_since_ != never || !board_started_, time);
     }
     warn_of_drops();
+    warn_of_header();
     format_watch_.update(publisher_.committed(), time);
+}
+
+void ReadoutLoop::warn_of_header() {
+    if (!intake_.header_flaw().empty() && !std::exchange(warned_of_header_, true)) {
+        log_warning("the stream does not start with the format's stream_header: {}", intake_.header_flaw());
+    }
 }
 
 void ReadoutLoop::warn_of_drops() {

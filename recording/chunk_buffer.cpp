@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "format/context.h"
 #include "recording/codec.h"
 
 namespace weir::recording {
@@ -46,6 +47,14 @@ void ChunkBuffer::add_stream(const transport::StreamInfo& stream) {
 }
 
 void ChunkBuffer::add_note(const transport::Batch& note) {
+    if (const auto context = note.is_unframed() ? std::nullopt : format::decode_context(note.note())) {
+        add_chunk({.kind = ChunkKind::context,
+                   .stream = note.stream().id,
+                   .first = context->frame,
+                   .last = note.first() + 1},
+                  note.note());
+        return;
+    }
     const ChunkKind kind = note.is_unframed() ? ChunkKind::unframed : ChunkKind::note;
     add_chunk({.kind = kind, .stream = note.stream().id, .first = note.first()}, note.note());
 }

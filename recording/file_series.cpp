@@ -8,6 +8,7 @@
 
 #include "core/log.h"
 #include "core/options/units.h"
+#include "recording/contexts.h"
 #include "recording/paths.h"
 
 namespace weir::recording {
@@ -143,10 +144,12 @@ void FileSeries::restore() {
     closed_ = record.get_list<FileId>();
     contents_.tag = position_.tag;
     if (catalog_checkpoint_.commits() != 0) {
-        for_each_chunk(Unpacker(catalog_checkpoint_.last()).get_list<std::byte>(),
+        Unpacker catalog(catalog_checkpoint_.last());
+        for_each_chunk(catalog.get_list<std::byte>(),
                        [this](const ChunkHead& head, ByteView body, std::size_t) {
                            contents_.catalog.learn(head, body);
                        });
+        opening_contexts_ = catalog.get_list<std::byte>();
     }
     sync_due_ = position_.size != 0 ? now() + settings_.sync : never;
     show_counts();
@@ -204,6 +207,7 @@ void FileSeries::create() {
     file_->append(encode_header(settings_.origin, position_.file.part, position_.tag,
                                 SeriesPlace{position_.previous, settings_.beside[position_.file.directory]}));
     file_->append(contents_.catalog.opening_chunks());
+    file_->append_indexed(opening_contexts_);
 }
 
 void FileSeries::leave_file() {
@@ -228,6 +232,7 @@ void FileSeries::lose_file() {
 void FileSeries::commit_catalog() {
     Packer record(catalog_checkpoint_.spare());
     record.put_list(contents_.catalog.chunks());
+    record.put_list(opening_contexts_);
     catalog_checkpoint_.commit(record.size());
 }
 
@@ -313,6 +318,9 @@ void FileSeries::close_file(bool is_last) {
         // Trying again would bring nothing back.
         note_failed_sync(error);
     }
+    if (!is_last) {
+        carry_contexts_over();
+    }
     position_.size = file_->size();
     ++position_.files;
     position_.ended = is_last;
@@ -320,6 +328,22 @@ void FileSeries::close_file(bool is_last) {
     leave_file();
     // Death after it: the successor renames the file if that is still to do, and announces it.
     commit();
+}
+
+/// Reads the end of the open file, which no archiver may take yet. Death after this and before the file is
+/// left: the successor goes on in the file, and does this again when it closes it.
+void FileSeries::carry_contexts_over() {
+    if (std::ranges::find(contents_.index, ChunkKind::context, &Extent::kind) == contents_.index.end()) {
+        return;
+    }
+    try {
+        opening_contexts_ = contexts_after(open_path(), contents_.index, position_.tag);
+    } catch (const Error& error) {
+        // The next file then starts with older contexts, and whoever decodes it alone sees the gap.
+        log_warning("cannot carry the streams' headers and states over to the next file: {}", error.what());
+        return;
+    }
+    commit_catalog();
 }
 
 void FileSeries::finish() {
@@ -396,6 +420,7 @@ void FileSeries::abandon_file() {
         // As when the kernel has made a failing disk read-only.
         losses_.push_back(std::string(error.what()) + "; frames in that file may be lost");
     }
+    carry_contexts_over();
     leave_file();
 }
 

@@ -147,6 +147,7 @@ private:
     void resume();
     void create();
     void close_file(bool is_last);
+    void carry_contexts_over();
     void leave_file();
     void lose_file();
     void commit_catalog();
@@ -166,6 +167,9 @@ private:
     FileContents contents_;
     /// Closed, and perhaps not yet renamed or announced.
     std::vector<FileId> closed_;
+
+    /// The context chunks that start the next file. They are committed with the catalog.
+    Bytes opening_contexts_;
 
     std::optional<RecordingFile> file_;
     /// Counted in this process: the files that publish() has returned, and those dropped from `closed_`.

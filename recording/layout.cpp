@@ -190,15 +190,16 @@ std::optional<StreamDescription> decode_stream(std::uint64_t id, ByteView body) 
 }
 
 void index_chunk(std::vector<Extent>& index, const ChunkHead& head, ByteCount offset) {
-    const bool unframed = head.kind == ChunkKind::unframed;
+    const bool is_frames = head.kind != ChunkKind::unframed && head.kind != ChunkKind::context;
+    const std::uint64_t mark = head.kind == ChunkKind::unframed ? Extent::unframed : Extent::contexts;
     const Extent added{head.stream,
                        offset,
                        offset + head.size(),
                        head.first,
-                       unframed ? head.first : head.last,
-                       unframed ? Extent::unframed : head.longest};
+                       is_frames ? head.last : head.first,
+                       is_frames ? head.longest : mark};
     const auto latest = std::find_if(index.rbegin(), index.rend(), [&](const Extent& extent) {
-        return extent.stream == head.stream && extent.is_unframed() == unframed;
+        return extent.stream == head.stream && extent.kind() == added.kind();
     });
     if (latest == index.rend() || offset - latest->begin >= std::max(16 * mib, offset / 64)) {
         index.push_back(added);
@@ -252,15 +253,16 @@ ByteCount Catalog::size() const {
 Bytes encode_footer(const Catalog& catalog, const std::vector<Extent>& index, ByteCount offset,
                     std::uint32_t tag, std::uint32_t flags) {
     Bytes out = catalog.chunks();
-    std::vector<Extent> unframed;
-    std::vector<Extent> frames;
-    std::ranges::partition_copy(index, std::back_inserter(unframed), std::back_inserter(frames),
-                                &Extent::is_unframed);
-    if (!unframed.empty()) {
-        append_chunk(out, {.kind = ChunkKind::unframed_index, .tag = tag},
-                     std::as_bytes(std::span(unframed)));
+    for (const auto& kinds : {std::pair(ChunkKind::context, ChunkKind::context_index),
+                              std::pair(ChunkKind::unframed, ChunkKind::unframed_index),
+                              std::pair(ChunkKind::frames, ChunkKind::index)}) {
+        std::vector<Extent> rows;
+        std::ranges::copy_if(index, std::back_inserter(rows),
+                             [&kinds](const Extent& row) { return row.kind() == kinds.first; });
+        if (!rows.empty() || kinds.first == ChunkKind::frames) {
+            append_chunk(out, {.kind = kinds.second, .tag = tag}, std::as_bytes(std::span(rows)));
+        }
     }
-    append_chunk(out, {.kind = ChunkKind::index, .tag = tag}, std::as_bytes(std::span(frames)));
     append_chunk(
         out,
         {.kind = ChunkKind::end, .tag = tag, .first = offset, .last = offset + out.size(), .flags = flags},
@@ -269,7 +271,7 @@ Bytes encode_footer(const Catalog& catalog, const std::vector<Extent>& index, By
 }
 
 ByteCount footer_size(const Catalog& catalog, std::size_t extents) {
-    return catalog.size() + extents * sizeof(Extent) + 3 * sizeof(ChunkHead);
+    return catalog.size() + extents * sizeof(Extent) + 4 * sizeof(ChunkHead);
 }
 
 }  // namespace weir::recording

@@ -61,7 +61,9 @@ enum class ChunkKind : std::uint16_t {
     padding = 6,
     assessment = 7,
     unframed = 8,
-    unframed_index = 10
+    unframed_index = 10,
+    context = 11,
+    context_index = 12
 };
 
 /// The start of a chunk. `length` bytes of body follow.
@@ -79,6 +81,7 @@ struct ChunkHead {
     /// The meaning of `first` and `last` depends on `kind`:
     /// - frames: the lowest and the highest frame number;
     /// - note: its serial, and 0;
+    /// - context: its frame, and 1 more than its note's serial, or 0 at the start of a file;
     /// - end: the offset of the footer, and of this chunk;
     /// - assessment: `first` is its serial, and `stream` is its id.
     std::uint64_t first = 0;
@@ -92,8 +95,9 @@ struct ChunkHead {
     std::uint32_t head_crc = 0;
 
     ByteCount size() const { return sizeof(ChunkHead) + ByteCount{length}; }
-    /// Whether it holds what a board sent. Such chunks are indexed.
+    /// Whether it holds what a board sent.
     bool has_data() const { return kind == ChunkKind::frames || kind == ChunkKind::unframed; }
+    bool is_indexed() const { return has_data() || kind == ChunkKind::context; }
 };
 static_assert(sizeof(ChunkHead) == 64 && offsetof(ChunkHead, stream) == 16 &&
               offsetof(ChunkHead, frames) == 40 && offsetof(ChunkHead, head_crc) == 60);
@@ -102,6 +106,8 @@ static_assert(sizeof(ChunkHead) == 64 && offsetof(ChunkHead, stream) == 16 &&
 struct Extent {
     /// The value of `longest` for an extent of unframed chunks, whose `first` and `last` are serials.
     static constexpr std::uint64_t unframed = UINT64_MAX;
+    /// The same for an extent of contexts, whose `first` and `last` are the numbers of their frames.
+    static constexpr std::uint64_t contexts = UINT64_MAX - 1;
 
     std::uint64_t stream;
     ByteCount begin;
@@ -111,7 +117,12 @@ struct Extent {
     std::uint64_t last;
     std::uint64_t longest;
 
-    bool is_unframed() const { return longest == unframed; }
+    /// The kind of its chunks.
+    ChunkKind kind() const {
+        return longest == unframed   ? ChunkKind::unframed
+               : longest == contexts ? ChunkKind::context
+                                     : ChunkKind::frames;
+    }
 };
 static_assert(sizeof(Extent) == 48);
 
@@ -159,7 +170,7 @@ struct StreamDescription {
 std::string encode_stream(const StreamDescription& stream);
 std::optional<StreamDescription> decode_stream(std::uint64_t id, ByteView body);
 
-/// Adds the frame chunk at `offset` to a file's index. Extents widen as the file grows: a stream has 64 in
+/// Adds the indexed chunk at `offset` to a file's index. Extents widen as the file grows: a stream has 64 in
 /// its first GiB, and about 45 more with each doubling.
 void index_chunk(std::vector<Extent>& index, const ChunkHead& head, ByteCount offset);
 

@@ -176,6 +176,7 @@ RecordedStream& Recording::meet(std::uint64_t id) {
         stream = streams_.insert(stream, RecordedStream{.info = {id, "", "unknown", "null"}});
         stretches_.try_emplace(id);
         unframed_.try_emplace(id);
+        contexts_.try_emplace(id);
     }
     stream->run = std::max(stream->run, states_.back().about.run);
     if (stream->files.empty() || stream->files.back() != states_.size() - 1) {
@@ -248,7 +249,8 @@ bool Recording::read_footer(ChunkFile& file, ByteCount offset, std::vector<Exten
     file.walk(offset, UINT64_MAX, [&](const ChunkHead& head, ByteCount at) {
         Bytes body;
         learn(file, head, at);
-        const bool is_index = head.kind == ChunkKind::index || head.kind == ChunkKind::unframed_index;
+        const bool is_index = head.kind == ChunkKind::index || head.kind == ChunkKind::unframed_index ||
+                              head.kind == ChunkKind::context_index;
         if (is_index && file.read_body(head, at, body)) {
             indexed = head.kind == ChunkKind::index && body.size() % sizeof(Extent) == 0;
             for (std::size_t row = 0; row < body.size() / sizeof(Extent); ++row) {
@@ -258,7 +260,7 @@ bool Recording::read_footer(ChunkFile& file, ByteCount offset, std::vector<Exten
     });
     const auto plausible = [&](const Extent& row) {
         return row.begin < row.end && row.end <= offset &&
-               (row.is_unframed() || has_credible_longest(file, row));
+               (row.kind() != ChunkKind::frames || has_credible_longest(file, row));
     };
     return indexed && states_.back().damage.size() == damage_before &&
            std::all_of(index.begin(), index.end(), plausible);
@@ -288,7 +290,7 @@ void Recording::add_file(const std::string& path, bool listed) {
     if (!footer || !read_footer(file, *footer, index)) {
         index.clear();
         file.walk(state.start, UINT64_MAX, [&](const ChunkHead& head, ByteCount offset) {
-            if (head.has_data()) {
+            if (head.is_indexed()) {
                 index_chunk(index, with_credible_longest(head), offset);
             }
             learn(file, head, offset);
@@ -296,7 +298,11 @@ void Recording::add_file(const std::string& path, bool listed) {
     }
     for (const Extent& extent : index) {
         RecordedStream& stream = meet(extent.stream);
-        if (extent.is_unframed()) {
+        if (extent.kind() == ChunkKind::context) {
+            contexts_[extent.stream].push_back({extent, states_.size() - 1});
+            continue;
+        }
+        if (extent.kind() == ChunkKind::unframed) {
             stream.has_unframed = true;
             unframed_[extent.stream].push_back({extent, states_.size() - 1});
             continue;

@@ -90,6 +90,7 @@ public:
 private:
     friend class FrameCursor;
     friend class UnframedCursor;
+    friend class ContextCursor;
 
     /// An extent, and the index of its file.
     struct Stretch {
@@ -113,9 +114,11 @@ private:
     std::vector<RecordedStream> streams_;
     std::vector<std::string> absent_;
     RunAssessments assessments_;
-    /// The extents of frames and of unframed notes, by stream id. Every stream has an entry in both.
+    /// The extents of frames, of unframed notes and of contexts, by stream id. Every stream has an entry in
+    /// each.
     std::map<std::uint64_t, std::vector<Stretch>> stretches_;
     std::map<std::uint64_t, std::vector<Stretch>> unframed_;
+    std::map<std::uint64_t, std::vector<Stretch>> contexts_;
 };
 
 /// Iterates over one stream's frames in number order, without duplicates. It must not outlive its Recording.

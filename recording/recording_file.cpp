@@ -117,6 +117,13 @@ void RecordingFile::append(ByteView data) {
     }
 }
 
+void RecordingFile::append_indexed(ByteView chunks) {
+    for_each_chunk(chunks, [this](const ChunkHead& head, ByteView, std::size_t at) {
+        index_chunk(contents_->index, head, size() + at);
+    });
+    append(chunks);
+}
+
 void RecordingFile::write(ByteView data) {
     if (data.size() < large_write || lag(data) != 0) {
         append(data);
@@ -142,13 +149,14 @@ std::size_t RecordingFile::fitting(const ChunkQueue& queue, std::size_t most, By
     const ByteView chunks = queue.unwritten();
     ByteCount overhead = size() + contents_->footer_size();
     std::size_t taken = 0;
-    bool has_frames = !contents_->index.empty();
+    bool has_frames = std::ranges::any_of(contents_->index,
+                                          [](const Extent& row) { return row.kind() != ChunkKind::context; });
     while (taken < chunks.size() && taken < most) {
         const auto head = load<ChunkHead>(chunks.data() + taken);
         const ByteCount grown = taken + head.size();
         const bool is_frames = head.has_data();
-        // A frame chunk may add a row to the index, and any other may be repeated in the footer.
-        overhead += is_frames ? sizeof(Extent) : head.size();
+        // A chunk may add a row to the index, or else be repeated in the footer.
+        overhead += head.is_indexed() ? sizeof(Extent) : head.size();
         const ByteCount padding = grown >= large_write ? longest_padding : 0;
         // A chunk that is too large for any file must still go into one.
         const bool first_of_file = is_frames ? !has_frames : is_new && taken == 0;
@@ -177,7 +185,7 @@ RecordingFile::Written RecordingFile::write_chunks(ByteView chunks) {
     Written written;
     for_each_chunk(chunks, [&](const ChunkHead& head, ByteView body, std::size_t at) {
         written.catalog_changed |= contents_->catalog.learn(head, body);
-        if (head.has_data()) {
+        if (head.is_indexed()) {
             index_chunk(contents_->index, head, start + at);
             written.frames += head.kind == ChunkKind::unframed ? 1 : head.frames;
         }

@@ -55,6 +55,9 @@ public:
     /// Appends `data`, which may stay buffered until the next write.
     void append(ByteView data);
 
+    /// The same for whole chunks, which it also adds to the index.
+    void append_indexed(ByteView chunks);
+
     /// How many bytes of the queue's next chunks fit, if the finished file may have `limit` bytes. It stops
     /// after the chunk that reaches `most` bytes. `is_new` says that the file has had no write yet.
     std::size_t fitting(const ChunkQueue& queue, std::size_t most, ByteCount limit, bool is_new) const;

@@ -134,6 +134,9 @@ void SentCursor::give_piece(const format::UnframedPiece& piece) {
         give(Kind::hole, {}, 0);
     } else if (head.kind == format::UnframedKind::malformed) {
         give_malformed();
+    } else if (head.kind == format::UnframedKind::header) {
+        join_pieces();
+        give(Kind::header, joined_, head.arrival);
     } else if (head.kind == format::UnframedKind::malformed_sender) {
         malformed_sender_ = load<IpAddress>(piece.stored.data());
         pop_piece();
@@ -150,7 +153,7 @@ void SentCursor::give_piece(const format::UnframedPiece& piece) {
     }
 }
 
-void SentCursor::give_malformed() {
+format::UnframedHead SentCursor::join_pieces() {
     joined_.clear();
     format::UnframedHead head;
     const format::UnframedPiece* piece = peek_piece();
@@ -160,6 +163,11 @@ void SentCursor::give_malformed() {
         pop_piece();
     } while ((head.flags & format::UnframedHead::continued) != 0 && (piece = peek_piece()) != nullptr &&
              !lacks_note_);
+    return head;
+}
+
+void SentCursor::give_malformed() {
+    const format::UnframedHead head = join_pieces();
     const bool is_cut =
         (head.flags & (format::UnframedHead::cut_short | format::UnframedHead::continued)) != 0;
     give(is_cut ? Kind::cut_datagram : Kind::malformed, joined_, head.arrival);

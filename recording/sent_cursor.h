@@ -35,6 +35,7 @@ public:
         stream_break,
         transfer_end,
         pause,
+        header,
         /// The recording lacks frames or other bytes here.
         hole,
     };
@@ -73,6 +74,8 @@ private:
     void give_piece(const format::UnframedPiece& piece);
     void give_datagram(const format::UnframedPiece& borders);
     void give_malformed();
+    /// Puts the next piece, and those that continue it, into `joined_`. Returns the head of the last.
+    format::UnframedHead join_pieces();
     /// Returns whether frames are absent before the next one.
     bool give_hole();
 

@@ -26,6 +26,8 @@ struct OpenConnection {
     Fd socket;
     /// The bytes that were read from it, and that follow the run's last frame.
     std::vector<std::byte> rest;
+    /// The framer's state before those bytes.
+    std::uint64_t framer_state = 0;
 };
 
 /// What a process keeps from one run to the next, because it is slow to make.
@@ -36,6 +38,8 @@ struct Resident {
     SharedMemory buffer;
     bool has_buffer_pages = false;
     OpenConnection connection;
+    /// The encoded format::Context with which the last run has ended, if the next one goes on in its stream.
+    std::vector<std::byte> context;
     /// Whether another run may follow in this process.
     bool stays = false;
 };

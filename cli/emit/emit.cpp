@@ -17,6 +17,7 @@
 #include "format/layout.h"
 #include "node/config/overrides.h"
 #include "node/config/schema.h"
+#include "readout/context_keeper.h"
 #include "readout/plan.h"
 
 namespace weir::cli::emit {
@@ -102,7 +103,7 @@ public:
                 take_stream(piece.data);
                 continue;
             }
-            if (filled_ != 0 || framer_.state() != 0) {
+            if (filled_ != 0 || !framer_.is_between_frames()) {
                 scan(format::Ending::closed);
             }
             if (wanted() != 0) {
@@ -139,7 +140,10 @@ private:
         for (bool more = true; more && wanted() != 0;) {
             found_.resize(std::min<std::uint64_t>(frames_per_scan, wanted()));
             const format::Framer::Scan result = framer_.scan(rest, ending, found_);
-            std::size_t done = 0;
+            if (result.has_header) {
+                send_header();
+            }
+            std::size_t done = result.header;
             for (const format::FrameSpan& span : std::span(found_).first(result.frames)) {
                 const ByteView frame = rest.subspan(span.offset, span.length);
                 if (datagram_limit_ != 0) {
@@ -162,8 +166,30 @@ private:
         std::memmove(stream_.data(), rest.data(), filled_);
     }
 
+    /// A board sends its header only at the start of a connection. So the same header is not sent again, and
+    /// another one gets a new connection.
+    void send_header() {
+        const ByteView header = framer_.header().bytes();
+        if (datagram_limit_ != 0 || std::ranges::equal(header, header_)) {
+            return;
+        }
+        header_.assign(header.begin(), header.end());
+        flush();
+        if (totals_.bytes != 0) {
+            outlet_.disconnect();
+        }
+        outlet_.set_header({});
+        add(header, header.size(), 0);
+        flush();
+        outlet_.set_header(header);
+    }
+
     void take_whole(const readout::Piece& piece) {
-        if (piece.kind == readout::Piece::Kind::interruption) {
+        if (piece.kind == readout::Piece::Kind::stream_end) {
+            framer_.resume(0);
+        } else if (readout::adopt_header(framer_, piece)) {
+            send_header();
+        } else if (piece.kind == readout::Piece::Kind::interruption) {
             flush();
             outlet_.disconnect();
         } else if (piece.kind == readout::Piece::Kind::frame && framer_.is_frame(piece.data)) {
@@ -172,7 +198,7 @@ private:
             add(piece.data, piece.data.size(), found_.size());
         } else if (piece.kind == readout::Piece::Kind::skipped && datagram_limit_ != 0) {
             totals_.stray_bytes += piece.data.size();
-        } else if (piece.kind != readout::Piece::Kind::stream_end &&
+        } else if (piece.kind != readout::Piece::Kind::context &&
                    piece.kind != readout::Piece::Kind::padding) {
             add(piece.data, piece.data.size(), 0);
         }
@@ -212,6 +238,8 @@ private:
     std::size_t filled_ = 0;
     format::Framer framer_;
     std::vector<format::FrameSpan> found_;
+    /// The stream's header that was sent last.
+    std::vector<std::byte> header_;
 
     /// The gathered units: their bytes, and for each its end and its number of frames.
     std::vector<std::byte> bytes_;

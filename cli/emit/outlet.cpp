@@ -118,6 +118,7 @@ public:
         }
         if (client_) {
             ++connections_;
+            header_left_ = header_;
             set_socket_option(client_.get(), IPPROTO_TCP, TCP_NODELAY, 1);
         }
     }
@@ -128,8 +129,11 @@ public:
             return static_cast<std::size_t>(std::ranges::upper_bound(ends, sent) - ends.begin());
         };
         for (wait_for_peer(); client_ && sent < data.size(); wait_for_peer()) {
-            const ssize_t result = ::send(client_.get(), &data[sent], data.size() - sent, MSG_NOSIGNAL);
-            if (result >= 0) {
+            const ByteView next = header_left_.empty() ? data.subspan(sent) : header_left_;
+            const ssize_t result = ::send(client_.get(), next.data(), next.size(), MSG_NOSIGNAL);
+            if (result >= 0 && !header_left_.empty()) {
+                header_left_ = header_left_.subspan(static_cast<std::size_t>(result));
+            } else if (result >= 0) {
                 sent += static_cast<std::size_t>(result);
             } else if (errno != EAGAIN && errno != EINTR) {
                 log_warning("lost the client: {}", errno_text());
@@ -141,6 +145,11 @@ public:
             }
         }
         return whole_units();
+    }
+
+    void set_header(ByteView header) override {
+        header_.assign(header.begin(), header.end());
+        header_left_ = {};
     }
 
     void disconnect() override {
@@ -156,6 +165,9 @@ private:
     InterruptibleWait& wait_;
     Fd server_;
     Fd client_;
+    std::vector<std::byte> header_;
+    /// What the present client has not got of it yet.
+    ByteView header_left_;
     std::uint64_t connections_ = 0;
 };
 

@@ -51,6 +51,8 @@ public:
     /// Sends the units that lie end to end in `data`, and end at the offsets `ends`. Returns how many went
     /// whole, which is all unless the InterruptibleWait has ended.
     virtual std::size_t send(ByteView data, std::span<const std::size_t> ends) = 0;
+    /// Each later connection starts with these bytes.
+    virtual void set_header(ByteView /*header*/) {}
     virtual void disconnect() {}
     virtual std::uint64_t connections() const { return 0; }
 };

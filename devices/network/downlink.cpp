@@ -10,6 +10,7 @@
 #include "devices/network/frame_wire.h"
 #include "devices/network/network.h"
 #include "devices/network/session_port.h"
+#include "format/context.h"
 #include "format/note.h"
 #include "format/unframed.h"
 #include "readout/plan.h"
@@ -335,7 +336,8 @@ private:
                 throw Error("a frame is shorter than its format's header");
             }
             if (head.kind == Kind::note &&
-                (head.length != 0 ? !format::decode_unframed(body) : !format::decode_note(body))) {
+                (head.length != 0 ? !format::decode_unframed(body)
+                                  : !format::decode_note(body) && !format::decode_context(body))) {
                 throw Error("its note cannot be read");
             }
         }

@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "devices/network/frame_wire.h"
+#include "format/context.h"
 
 namespace weir::devices {
 namespace {
@@ -52,7 +53,8 @@ void UnackedBatches::add(const transport::Batch& batch, std::shared_ptr<const tr
         messages_[waiting_.back()].unframed = true;
     } else if (batch.is_note()) {
         add_message(sent, batch, Routing::anywhere);
-        last_notes_[{batch.stream().id, batch.branch()}] = {batch.stream(), messages_[waiting_.back()].parts};
+        auto& last = format::is_context(batch.note()) ? last_contexts_ : last_notes_;
+        last[{batch.stream().id, batch.branch()}] = {batch.stream(), messages_[waiting_.back()].parts};
     }
     for (std::uint32_t index = 0; index < batch.size();) {
         const Routing::Run run = routing_.run_at(batch, index);
@@ -125,9 +127,11 @@ void UnackedBatches::joined(const transport::SessionEndpoint::Peer& peer) {
     const frame_wire::Head hello{
         .kind = Kind::hello, .stream = id_, .first = asks_marks_ ? frame_wire::wants_marks : 0};
     sender_.send(peer.id, hello_token, frame_wire::encode(hello, text_bytes(name_)));
-    for (const auto& [key, note] : last_notes_) {
-        describe(peer.id, note.stream, key.second);
-        sender_.send(peer.id, untracked, note.parts);
+    for (const auto* notes : {&last_contexts_, &last_notes_}) {
+        for (const auto& [key, note] : *notes) {
+            describe(peer.id, note.stream, key.second);
+            sender_.send(peer.id, untracked, note.parts);
+        }
     }
     for (const auto& [id, assessment] : assessments_.all()) {
         receivers_[peer.id].owed_assessments.insert(id);

@@ -133,6 +133,8 @@ private:
     std::map<transport::PeerId, Receiver> receivers_;
     /// For receivers that join late, so that their recordings have each stream's totals.
     std::map<StreamKey, LastNote> last_notes_;
+    /// The same for each stream's header and state.
+    std::map<StreamKey, LastNote> last_contexts_;
     RunAssessments assessments_;
     bool ended_ = false;
     bool cut_short_ = false;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/checksums.h"
+#include "readout/context_keeper.h"
 
 namespace weir::drivers::sim {
 namespace {
@@ -95,7 +96,9 @@ Injector::Injector(FaultPlan plan, const readout::BoardContext& context, const S
       intake_(context.intake),
       framer_(context.format, context.format.longest()),
       header_(context.format.header()),
+      needs_context_(format::needs_context(context.format)),
       state_(from) {
+    framer_.resume_header(intake_.stream_header());
     if (!plan_.empty()) {
         for (const FaultText& text : texts) {
             counters_.push_back(&context.counters.get(fmt::format("injected.{}", text.name), text.counted));
@@ -133,10 +136,12 @@ void Injector::pass(const readout::Piece& piece) {
         return;
     }
     if (std::exchange(state_.in_stream, is_stream) && !is_stream &&
-        piece.kind != readout::Piece::Kind::stream_end) {
-        // The readout must not wait for stray bytes to grow into a frame.
+        piece.kind != readout::Piece::Kind::stream_end && !needs_context_) {
+        // Stray bytes must not grow into a frame. But the end of a stream would also end its header and
+        // state.
         deliver_piece(intake_, {.kind = readout::Piece::Kind::stream_end});
     }
+    readout::adopt_header(framer_, piece);
     deliver_piece(intake_, piece);
 }
 

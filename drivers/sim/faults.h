@@ -85,6 +85,7 @@ private:
     readout::Intake& intake_;
     format::Framer framer_;
     std::size_t header_;
+    bool needs_context_;
     State state_;
     std::vector<Counter*> counters_;
 

@@ -24,17 +24,26 @@ void deliver_piece(readout::Intake& intake, readout::Piece piece) {
 }
 
 readout::Piece::Kind kind_for(const format::Format& original, const format::Format& format) {
+    const auto differ_in = [&](const char* key) {
+        return to_json(original.description()[key]) != to_json(format.description()[key]);
+    };
     switch (format.length()) {
         case format::Format::Length::datagram:
             return readout::Piece::Kind::datagram;
         case format::Format::Length::transfer:
-        case format::Format::Length::any:
             return readout::Piece::Kind::frame;
+        case format::Format::Length::any:
+            return differ_in("stream_header") ? readout::Piece::Kind::bytes : readout::Piece::Kind::frame;
+        case format::Format::Length::layout:
+            if (differ_in("layout") || differ_in("header") || differ_in("payload")) {
+                return readout::Piece::Kind::bytes;
+            }
+            break;
         default:
             break;
     }
-    for (const char* key : {"byte_order", "length", "stride", "trailer"}) {
-        if (to_json(original.description()[key]) != to_json(format.description()[key])) {
+    for (const char* key : {"byte_order", "length", "stride", "trailer", "stream_header"}) {
+        if (differ_in(key)) {
             return readout::Piece::Kind::bytes;
         }
     }

@@ -14,6 +14,7 @@
 #include "format/layout.h"
 #include "recording/capture/capture.h"
 #include "recording/capture/input_file.h"
+#include "recording/contexts.h"
 #include "recording/layout.h"
 #include "recording/paths.h"
 #include "recording/sent_cursor.h"
@@ -59,7 +60,8 @@ public:
                   const FeedPosition& from)
         : recording_(*part.recording),
           position_{from.inner[0], from.inner[1], from.inner[2]},
-          in_stream_(from.inner[3] != 0),
+          in_stream_((from.inner[3] & 1U) != 0),
+          context_given_((from.inner[3] & 2U) != 0),
           cursor_(recording_, part.stream, position_, longest_datagram(original, format)),
           length_(format.length()),
           frames_anew_(frames_anew(part.recorded(), original, format) &&
@@ -69,6 +71,9 @@ public:
                           ? Kind::bytes
                           : kind_for(original, format)) {
         pieces_.reserve(burst_pieces);
+        if (frame_kind_ == Kind::bytes ? format.has_stream_header() : format::needs_context(format)) {
+            contexts_.emplace(recording_, part.stream, format, position_.frame);
+        }
     }
 
     std::optional<readout::Piece> next() override {
@@ -86,9 +91,17 @@ public:
             in_stream_ = false;
             return readout::Piece{.kind = Kind::stream_end};
         }
+        if (contexts_ && !context_given_ && needs_context_before(sent)) {
+            context_given_ = true;
+            return context_piece(position_.frame);
+        }
         in_stream_ = kind == Kind::bytes;
-        position_ = sent.after;
+        context_given_ = false;
+        const std::uint64_t before = std::exchange(position_, sent.after).frame;
         unread_ = unread_.subspan(1);
+        if (contexts_ && sent.kind == recording::SentCursor::Kind::hole) {
+            return context_piece(before);
+        }
         return kind == Kind::stream_end
                    ? std::nullopt
                    : std::optional(readout::Piece{sent.bytes, sent.arrival, kind, sent.sender});
@@ -97,26 +110,63 @@ public:
     bool pour(readout::Intake& intake) override {
         pieces_.clear();
         ByteCount bytes = 0;
-        // Reading on from the cursor would end the life of the pieces gathered so far.
+        context_bytes_.clear();
+        // Reading on from the cursor, or another context, would end the life of the pieces gathered so far.
         do {
             if (const std::optional<readout::Piece> piece = next()) {
                 pieces_.push_back(*piece);
                 bytes += piece->data.size();
             }
-        } while (!unread_.empty() && pieces_.size() < burst_pieces && bytes < burst_bytes);
+        } while (!unread_.empty() && context_bytes_.empty() && pieces_.size() < burst_pieces &&
+                 bytes < burst_bytes);
         intake.deliver(pieces_);
         return true;
     }
 
     bool ended() const override { return ended_; }
     FeedPosition position() const override {
-        return {.inner = {position_.frame, position_.note, position_.pieces, in_stream_ ? 1U : 0U}};
+        return {.inner = {position_.frame, position_.note, position_.pieces,
+                          (in_stream_ ? 1U : 0U) | (context_given_ ? 2U : 0U)}};
     }
     bool found_data() const override { return position_.frame != 0 || position_.pieces != 0; }
     std::vector<std::string> warnings() const override { return recording_.faults(); }
     bool is_damaged() const override { return !recording_.faults().empty(); }
 
 private:
+    bool needs_context_before(const Sent& sent) {
+        using SentKind = recording::SentCursor::Kind;
+        if (position_.frame == 0 && position_.pieces == 0) {
+            // A later run on one connection has its header only in its contexts.
+            return sent.kind != SentKind::header && sent.kind != SentKind::hole;
+        }
+        if (frame_kind_ == Kind::bytes || (sent.kind != SentKind::frame && sent.kind != SentKind::datagram)) {
+            return false;
+        }
+        const format::Context* context = contexts_->latest(position_.frame);
+        return context != nullptr && context->frame == position_.frame &&
+               (context->flags & format::Context::derived) == 0;
+    }
+
+    /// What the readout must know to go on at the next frame, if it has had those below the number `had`. A
+    /// readout that finds the frames anew gets the header as the start of a new stream.
+    std::optional<readout::Piece> context_piece(std::uint64_t had) {
+        const format::Context* latest = contexts_->latest(position_.frame);
+        format::Context context = latest != nullptr ? *latest : format::Context();
+        if (frame_kind_ == Kind::bytes) {
+            context_bytes_ = std::move(context.header);
+            in_stream_ = !context_bytes_.empty();
+            return in_stream_ ? std::optional(readout::Piece{.data = context_bytes_}) : std::nullopt;
+        }
+        if (latest == nullptr || context.frame < had || context.frame > position_.frame) {
+            context = {
+                .frame = had, .flags = format::Context::lacks_state, .header = std::move(context.header)};
+        }
+        context.frame = position_.frame - context.frame;
+        context_bytes_.clear();
+        format::encode_context(context, context_bytes_);
+        return readout::Piece{.data = context_bytes_, .kind = Kind::context};
+    }
+
     /// `stream_end` stands for what has no data, and only ends the stream if one is under way.
     Kind kind_of(recording::SentCursor::Kind kind) const {
         switch (kind) {
@@ -140,6 +190,8 @@ private:
                 return in_stream_ ? Kind::transfer_end : Kind::stream_end;
             case recording::SentCursor::Kind::pause:
                 return Kind::pause;
+            case recording::SentCursor::Kind::header:
+                return frame_kind_ == Kind::bytes ? Kind::bytes : Kind::header;
             default:
                 return Kind::stream_end;
         }
@@ -149,10 +201,15 @@ private:
     recording::SentCursor::Position position_;
     /// The last piece was `bytes`.
     bool in_stream_;
+    /// The context that stands before the cursor's next piece has been given.
+    bool context_given_;
     recording::SentCursor cursor_;
     format::Format::Length length_;
     bool frames_anew_;
     Kind frame_kind_;
+    /// Nothing if the readout has no use for contexts.
+    std::optional<recording::ContextCursor> contexts_;
+    std::vector<std::byte> context_bytes_;
     std::span<const Sent> unread_;
     std::vector<readout::Piece> pieces_;
     bool ended_ = false;

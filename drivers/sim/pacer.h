@@ -17,7 +17,7 @@ struct Pace {
     double per_second = 0;
 };
 
-Pace Pace::parse(const Value& rate) {
+inline Pace Pace::parse(const Value& rate) {
     if (rate.is_null() || rate.as_text() == "max") {
         return {};
     }

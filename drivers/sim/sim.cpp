@@ -122,7 +122,7 @@ public:
           pours_(pace.kind == Pace::Kind::max && faults.empty()),
           splitter_(*feed_, context.format, intake_.slot_size() - least_room,
                     faults.empty() ? Splitter::Mode::keep : Splitter::Mode::frames,
-                    Progress::from(context.resume).splitter),
+                    Progress::from(context.resume).splitter, intake_.stream_header()),
           injector_(std::move(faults), context, Progress::from(context.resume).faults),
           pacer_(pace) {
         // A predecessor may have died while disconnected.
@@ -214,7 +214,7 @@ private:
         if (piece.kind == readout::Piece::Kind::stream_end) {
             // It takes no time, so the run ends with its last frame and not one period later.
             pacer_.forget_arrivals();
-        } else {
+        } else if (piece.kind != readout::Piece::Kind::context) {
             due_ = pacer_.schedule(pending_->frames, piece.data.size(), piece.arrival);
         }
     }

@@ -2,15 +2,18 @@
 
 #include <algorithm>
 
+#include "readout/context_keeper.h"
+
 namespace weir::drivers::sim {
 
 Splitter::Splitter(Feed& feed, const format::Format& format, std::size_t longest, Mode mode,
-                   const Position& from)
+                   const Position& from, ByteView header)
     : feed_(feed),
       framer_(format, longest),
       mode_(mode),
       by_transfer_(format.length() == format::Format::Length::transfer),
       done_(from.done) {
+    framer_.resume_header(header);
     framer_.resume(from.framer);
 }
 
@@ -63,6 +66,7 @@ std::optional<Step> Splitter::take(const readout::Piece& piece, const FeedPositi
         return {};
     }
     if (piece.kind != readout::Piece::Kind::datagram) {
+        readout::adopt_header(framer_, piece);
         const bool whole = piece.kind == readout::Piece::Kind::frame && framer_.is_frame(piece.data);
         return Step{.piece = piece,
                     .frames = whole || piece.kind == readout::Piece::Kind::transfer_end ? 1U : 0U};
@@ -88,8 +92,8 @@ std::optional<Step> Splitter::next_of_stream() {
     format::FrameSpan frame{};
     format::Framer::Scan scan =
         framer_.scan(data, closing_ ? format::Ending::closed : format::Ending::open, {&frame, 1});
-    if (scan.consumed == 0) {
-        stuck_ = !scan.has_header;
+    if (scan.consumed == 0 && !scan.has_header) {
+        stuck_ = true;
         return {};
     }
     scan.skipped += scan.too_large_bytes;
@@ -100,7 +104,10 @@ std::optional<Step> Splitter::next_of_stream() {
     }
     unread_ -= scan.consumed;
     advance(scan.consumed);
-    if (mode_ == Mode::keep || scan.has_header) {
+    if (mode_ == Mode::frames && scan.has_header) {
+        return Step{.piece = {data.first(scan.header), piece_.arrival, readout::Piece::Kind::header}};
+    }
+    if (mode_ == Mode::keep) {
         return Step{.piece = {data.first(scan.consumed), piece_.arrival}, .frames = scan.frames};
     }
     if (scan.frames == 0) {

@@ -31,8 +31,10 @@ public:
         std::uint64_t framer = 0;
     };
 
-    /// `feed` stands at `from.feed`, and outlives the splitter. `longest` is as for a Framer.
-    Splitter(Feed& feed, const format::Format& format, std::size_t longest, Mode mode, const Position& from);
+    /// `feed` stands at `from.feed`, and outlives the splitter. `longest` is as for a Framer, and `header`
+    /// is that of the stream at `from`.
+    Splitter(Feed& feed, const format::Format& format, std::size_t longest, Mode mode, const Position& from,
+             ByteView header = {});
 
     /// The next step, valid until the next call. Nothing means only "not yet", unless ended().
     std::optional<Step> next();

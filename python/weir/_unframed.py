@@ -15,7 +15,8 @@ from ._notes import address_text
 NOTE_INDEX = struct.Struct("<Q")
 PIECE = struct.Struct("<QQIBB2x")
 LONGEST_PIECE = 64 * 1024
-KINDS = {1: "malformed", 2: "skipped", 3: "too_large", 4: "padding", 5: "unfinished", 9: "sender"}
+KINDS = {1: "malformed", 2: "skipped", 3: "too_large", 4: "padding", 5: "unfinished", 9: "sender",
+         12: "header"}
 CONTINUED, UNIFORM = 1, 2
 
 
@@ -23,7 +24,7 @@ CONTINUED, UNIFORM = 1, 2
 class Unframed:
     """A malformed datagram, or up to 64 KiB of other bytes. They stand before the frame numbered `frame`.
 
-    `kind` is "malformed", "skipped", "too_large", "padding" or "unfinished".
+    `kind` is "malformed", "skipped", "too_large", "padding", "unfinished" or "header".
     """
 
     frame: int

@@ -307,6 +307,21 @@ bool Publisher::add_passed_note(std::uint16_t stream, transport::Handle handle, 
     return offset.has_value();
 }
 
+bool Publisher::add_own_note(ByteView note) {
+    close_handle();
+    const std::optional<ByteCount> offset = has_room(1) ? take_note_room(note.size()) : std::nullopt;
+    if (offset) {
+        copy_bytes(note, pool_->bytes().data() + *offset);
+        append({.first = closed_,
+                .offset = *offset,
+                .arrival = wall_time(),
+                .bytes = static_cast<std::uint32_t>(note.size()),
+                .kind = transport::HandleKind::note},
+               0);
+    }
+    return offset.has_value();
+}
+
 bool Publisher::add_note(bool with_sources, const BoardPlace& place) {
     const std::span<const format::SourceState> sources =
         with_sources ? tracker_.sources() : std::span<const format::SourceState>();

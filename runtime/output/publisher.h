@@ -216,6 +216,8 @@ public:
     bool has_window_room(std::size_t handles, std::size_t frames) const;
     /// Adds an unframed note that lies in the pool.
     void add_unframed(ByteView note, transport::UnframedNeed need);
+    /// Copies a note for every receiver, which gets it before the next frame. Returns false without room.
+    bool add_own_note(ByteView note);
     /// Says that an unframed note is being filled, so that a publish() is due though no total has changed.
     void expect_unframed() { expects_unframed_ = true; }
 

@@ -193,7 +193,7 @@ Seeds recording_seeds() {
     std::vector<Extent> index;
     for_each_chunk(buffer.seal(), [&](const ChunkHead& head, ByteView body, std::size_t offset) {
         catalog.learn(head, body);
-        if (head.has_data()) {
+        if (head.is_indexed()) {
             index_chunk(index, head, header.size() + offset);
         }
     });

@@ -72,6 +72,8 @@ class PlainRecording:
         self.codecs = set()
         # (the next frame's number, serial, bytes)
         self.unframed = []
+        # (frame, flags, header, the state's words)
+        self.contexts = []
         while offset < len(data):
             offset += self._read_chunk(data, offset)
         assert self.chunks[-1][:2] == (5, len(data) - 64)
@@ -104,9 +106,14 @@ class PlainRecording:
             while at < length:
                 frame, _, size, piece_kind, flags = struct.unpack_from("<QQIBB", body, at)
                 stored = body[at + 24:at + 24 + (1 if flags & 2 else size)]
-                if piece_kind <= 5:
+                if piece_kind <= 5 or piece_kind == 12:
                     self.unframed.append((frame, first, stored * size if flags & 2 else stored))
                 at += 24 + len(stored)
+        elif kind == 11:
+            mark, frame, flags, header, state = struct.unpack_from("<3Q2I", body)
+            assert (mark, frame, length) == (2**64 - 1, first, 32 + header + state)
+            words = struct.unpack_from(f"<{state // 8}Q", body, 32 + header)
+            self.contexts.append((frame, flags, body[32:32 + header], words))
         elif kind == 4:
             self.extents = list(struct.iter_unpack("<6Q", body))
         return 64 + length
