@@ -232,8 +232,7 @@ void SourceTracker::reload(std::uint32_t position) {
                                                      std::uint64_t number) {
     const Layout& layout = format_.layout();
     const Sequence& rule = *layout.sequence;
-    if ((rule.when && !rule.when->holds(frame)) ||
-        (sources_[position].counts.flags & SourceCounts::is_overflow) != 0) {
+    if ((sources_[position].counts.flags & SourceCounts::is_overflow) != 0) {
         return;
     }
     const SourceProgress& source = progress_[position];
@@ -254,20 +253,39 @@ void SourceTracker::reload(std::uint32_t position) {
     follow(position, frame, number, counter);
 }
 
-void SourceTracker::count_for(std::uint32_t position, ByteView frame, std::uint64_t number,
-                              WallTime arrival) {
+template <bool is_unusual>
+[[gnu::always_inline]] inline void SourceTracker::count_as(std::uint32_t position, ByteView frame,
+                                                           std::uint64_t number, WallTime arrival) {
     SourceProgress& source = progress_[position];
     if (!is_ignoring_) {
         ++source.frames;
         source.bytes += frame.size();
     }
     source.last_arrival = arrival;
-    if (has_unusual_counter_) [[unlikely]] {
-        follow_unusual(position, frame, number);
+    const std::optional<Sequence>& rule = format_.layout().sequence;
+    if constexpr (is_unusual) {
+        if (!rule->when || rule->when->holds(frame)) {
+            follow_unusual(position, frame, number);
+        }
     } else if (source.has_sequence) {
-        follow(position, frame, number, format_.layout().sequence->counter.read(frame.data()));
+        follow(position, frame, number, rule->counter.read(frame.data()));
     }
     touch(position, source.has_second_ends ? Change::state : Change::progress);
+}
+
+void SourceTracker::count_for(std::uint32_t position, ByteView frame, std::uint64_t number,
+                              WallTime arrival) {
+    has_unusual_counter_ ? count_as<true>(position, frame, number, arrival)
+                         : count_as<false>(position, frame, number, arrival);
+}
+
+template <bool is_unusual>
+[[gnu::noinline]] void SourceTracker::count_each(ByteView data, std::span<const FrameSpan> frames,
+                                                 std::uint64_t number, WallTime arrival) {
+    for (const FrameSpan span : frames) {
+        const ByteView frame = data.subspan(span.offset, span.length);
+        count_as<is_unusual>(find(frame.data()), frame, number++, arrival);
+    }
 }
 
 std::uint32_t SourceTracker::count_one(ByteView frame, std::uint64_t number, WallTime arrival) {
@@ -294,10 +312,13 @@ void SourceTracker::count(ByteView data, std::span<const FrameSpan> frames, std:
     // The last frame is the one that arrived nearest to `arrival`, so the rate is checked on it alone.
     const FrameSpan last = frames.back();
     frames = frames.first(frames.size() - 1);
-    if (!in_order_ || goes_by_sender_ || !all_have_counter(data, frames)) {
+    if (goes_by_sender_) {
         for (std::size_t at = 0; at < frames.size(); ++at) {
             count_one(data.subspan(frames[at].offset, frames[at].length), number + at, arrival);
         }
+    } else if (!in_order_ || !all_have_counter(data, frames)) {
+        has_unusual_counter_ ? count_each<true>(data, frames, number, arrival)
+                             : count_each<false>(data, frames, number, arrival);
     } else if (key_parts_.empty() || in_order_->pays(data.data(), frames, sources_.size())) {
         count_in_order(data, frames, number, arrival);
     } else if (format_.layout().sequence->counter.fine.order() == ByteOrder::big) {

@@ -108,10 +108,16 @@ private:
     /// Returns the position of the frame's source.
     std::uint32_t count_one(ByteView frame, std::uint64_t number, WallTime arrival);
     void count_for(std::uint32_t position, ByteView frame, std::uint64_t number, WallTime arrival);
+    /// count_for(), for a caller that knows `has_unusual_counter_`.
+    template <bool is_unusual>
+    void count_as(std::uint32_t position, ByteView frame, std::uint64_t number, WallTime arrival);
+    /// The general loop, for frames that the two faster ones do not suit.
+    template <bool is_unusual>
+    void count_each(ByteView data, std::span<const FrameSpan> frames, std::uint64_t number, WallTime arrival);
     /// Moves a source on by one position, and keeps the print of the frame there.
     void advance(SourceProgress& source, FramePrint print);
     void follow(std::uint32_t position, ByteView frame, std::uint64_t number, Ticks counter);
-    /// For a counter that not every frame has, or that the clock stands in for.
+    /// For a frame that has an unusual counter. A source's first such frame starts its counts.
     void follow_unusual(std::uint32_t position, ByteView frame, std::uint64_t number);
     /// Whether all the frames have the counter, as the fast paths assume.
     bool all_have_counter(ByteView data, std::span<const FrameSpan> frames) const;
@@ -155,6 +161,7 @@ private:
     FramePrinter printer_;
     /// Null if the format does not suit it.
     std::unique_ptr<InOrderCounter> in_order_;
+    /// Whether only some frames have the counter, or the clock stands in for it.
     bool has_unusual_counter_;
     std::vector<KeyPart> key_parts_;
     /// Whether the id fits 64 bits, so that equal keys mean equal ids.

@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <random>
+#include <tuple>
 #include <utility>
 
 #include "core/error.h"
@@ -339,6 +341,34 @@ TEST(Framer, CountsALayoutsFrameThatOnlyTheCallerCannotHold) {
     reader.feed("1a9xxxxxxxxx1b1c", Ending::closed);
     EXPECT_EQ(reader.frames, (Frames{"1a", "1b", "1c"}));
     EXPECT_EQ(std::tuple(reader.too_large, reader.too_large_bytes, reader.skipped), std::tuple(1U, 10U, 0U));
+}
+
+TEST(Framer, ALayoutFindsTheSameFramesInGarbageHoweverItIsCut) {
+    std::mt19937 random(1);
+    for (const char* keys :
+         {"header: 0, layout: [{decimal: n, size: 1}, {skip: n}]",
+          "header: 1, word: 2, magic: {offset: 0, text: <}, layout: [{decimal: n, size: 1}, {skip: n}]",
+          "header: 1, max_length: 7, trailer: {text: ;}, layout: [{while: ahead(0) != 60, do: [{skip: 1}]}]",
+          "header: 1, match: {offset: 0, size: 1, in: [50, 60]}, layout: [{skip_past: ;}]"}) {
+        const Format format = format_of(fmt::format("length: layout, {}", keys));
+        for (std::size_t round = 0; round < 200; ++round) {
+            std::string stream(random() % 60, ' ');
+            std::ranges::generate(stream, [&random] { return "<<;0228x"[random() % 8]; });
+            const std::size_t longest = 4 + round % 20;
+            Reader whole(format, longest);
+            whole.feed(stream, Ending::closed);
+            Reader cut(format, longest);
+            for (std::size_t at = 0, size = 0; at < stream.size(); at += size) {
+                size = 1 + random() % 4;
+                cut.feed(stream.substr(at, size), Ending::open, 1).restart();
+                ASSERT_LT(cut.held.size(), longest) << keys << ": " << stream;
+            }
+            cut.feed("", Ending::closed, 1);
+            ASSERT_EQ(std::tie(whole.frames, whole.skipped, whole.too_large, whole.too_large_bytes),
+                      std::tie(cut.frames, cut.skipped, cut.too_large, cut.too_large_bytes))
+                << keys << ", " << longest << ": " << stream;
+        }
+    }
 }
 
 TEST(Framer, GarbageThatALayoutLoopsOverTakesLinearTime) {
