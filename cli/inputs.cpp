@@ -8,6 +8,7 @@
 
 #include "cli/flags.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "core/options/options.h"
 #include "core/text.h"
 #include "recording/census.h"
@@ -66,10 +67,10 @@ std::vector<std::string> source_names_of(const FrameInput& input, Inputs::Need n
     std::vector<std::string> names;
     if (input.format.stored_tables() == nullptr) {
         std::ranges::transform(input.format.fields(), std::back_inserter(names), &format::NamedField::name);
-    } else if (need == Inputs::Need::bytes) {
+    } else if (need != Inputs::Need::tables) {
         throw UsageError(
-            fmt::format("--source: the frames of {} are tables, which hold rows of all sources; "
-                        "use --to csv, or choose a readout with --device",
+            fmt::format("--source: the frames of {} are tables, each with rows of any source; "
+                        "`weir export --to csv` can choose among the rows",
                         input.title()));
     } else {
         for (const format::TableInfo& table : input.format.stored_tables()->tables) {
@@ -217,6 +218,32 @@ void Inputs::choose_frames(const std::string& range) {
         input.first_frame = first;
         input.last_frame = last;
     }
+}
+
+void Inputs::require_format(const Arguments& arguments) const {
+    for (const FrameInput& input : streams_) {
+        if (!recording_ && !arguments.has("--format") && !recording::is_capture(input.path)) {
+            throw UsageError(
+                input.path +
+                " is neither a recording nor a capture; to read it as a raw stream, give --format");
+        }
+    }
+}
+
+bool Inputs::has_readable_tables() const {
+    bool has_tables = false;
+    try {
+        for (const FrameInput& input : streams_) {
+            if (!recording::tables_in(input.format).empty()) {
+                const recording::RowReader trial(input.format);
+                has_tables = true;
+            }
+        }
+    } catch (const Error& error) {
+        log_warning("the frames are not decoded: {}", error.what());
+        return false;
+    }
+    return has_tables;
 }
 
 std::optional<std::string> Inputs::find_file(const std::string& output) const {

@@ -34,6 +34,13 @@ public:
     const recording::Recording* recording() const { return recording_.get(); }
     std::vector<recording::FrameInput>& streams() { return streams_; }
 
+    /// Throws UsageError if a raw file is to be read without `--format`.
+    void require_format(const Arguments& arguments) const;
+
+    /// Whether any stream has tables. If a layout cannot be compiled, as in an installation without the
+    /// compiler, it warns and returns false.
+    bool has_readable_tables() const;
+
     /// Whether `output`, which may be "-", is one of the files that are read. If so, this is its path.
     std::optional<std::string> find_file(const std::string& output) const;
 

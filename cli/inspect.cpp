@@ -1,20 +1,19 @@
-#include <fmt/core.h>
-#include <sys/stat.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
 #include <tuple>
 
 #include "cli/flags.h"
+#include "cli/inputs.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/options/make_value.h"
 #include "core/options/units.h"
 #include "monitoring/report.h"
 #include "monitoring/summary.h"
-#include "recording/capture/frame_file.h"
 #include "recording/census.h"
-#include "recording/paths.h"
+#include "recording/row_reader.h"
 
 namespace weir::cli {
 namespace {
@@ -57,6 +56,67 @@ struct Sums {
     std::uint64_t not_recorded = 0;
     std::vector<NamedSource> sources;
 };
+
+std::string counted(std::uint64_t count, std::string_view thing) {
+    return fmt::format("{} {}{}", count_text(count), thing, count == 1 ? "" : "s");
+}
+
+/// The tables of one stream, and how many rows each has.
+class TableCensus {
+public:
+    /// It has no tables.
+    TableCensus() = default;
+
+    /// Reads the whole input, and so sets its findings.
+    explicit TableCensus(recording::FrameInput& input)
+        : set_{.tables = recording::tables_in(input.format)}, rows_(set_.tables.size()) {
+        recording::read_rows(input, [this](std::size_t table, std::size_t /*readout*/,
+                                           const format::TableView& rows) { rows_[table] += rows.rows; });
+        undecoded_ = input.findings.undecoded;
+        undecoded_text_ = recording::undecoded_text(undecoded_);
+    }
+
+    void add_to(Value& json) const {
+        Value& tables = json.set("tables", to_value(set_)["tables"]);
+        for (std::size_t table = 0; table < rows_.size(); ++table) {
+            tables.item(table)->set("rows", rows_[table]);
+        }
+        json.set("undecoded_frames", undecoded_.frames);
+        json.set("undecoded_bytes", undecoded_.bytes);
+    }
+
+    std::string text() const {
+        std::string text;
+        for (std::size_t table = 0; table < rows_.size(); ++table) {
+            std::vector<std::string> columns;
+            for (const format::ColumnInfo& column : set_.tables[table].columns) {
+                columns.push_back(fmt::format("{} {}{}", column.name,
+                                              column.labels.empty() ? to_text(column.type) : "text",
+                                              column.is_list ? "[]" : ""));
+            }
+            text += monitoring::without_controls(fmt::format("Table {}: {} of {}", set_.tables[table].name,
+                                                             counted(rows_[table], "row"),
+                                                             fmt::join(columns, ", "))) +
+                    "\n";
+        }
+        return undecoded_.frames == 0 ? text : text + undecoded_text_ + "\n";
+    }
+
+private:
+    format::TableSet set_;
+    std::vector<std::uint64_t> rows_;
+    /// Its cause may not outlive the input's format, so the text is made at once.
+    format::Decoder::Undecoded undecoded_;
+    std::string undecoded_text_;
+};
+
+/// Counts the rows that are stored. It decodes no frames.
+TableCensus stored_tables_of(const recording::Recording& recording, std::size_t stream) {
+    recording::FrameInput input{.recording = &recording,
+                                .stream = stream,
+                                .format = recording::format_of(recording.streams()[stream])};
+    return input.format.stored_tables() != nullptr ? TableCensus(input) : TableCensus();
+}
 
 /// The size of the files, with all that they hold beside frames.
 ByteCount stored_size(const recording::Recording& recording) {
@@ -102,7 +162,8 @@ Value stream_json(const recording::RecordedStream& stream, const recording::Stre
 }
 
 Value recording_json(const recording::Recording& recording,
-                     const std::vector<recording::StreamCensus>& streams) {
+                     const std::vector<recording::StreamCensus>& streams,
+                     const std::vector<TableCensus>& tables) {
     const Sums sums(recording, streams);
     Value json;
     json.set("frames", sums.frames);
@@ -117,7 +178,7 @@ Value recording_json(const recording::Recording& recording,
     json.set("sources", monitoring::sources_report(sums.sources));
     Value& stream_list = json.set("streams", Value::list());
     for (std::size_t i = 0; i < streams.size(); ++i) {
-        stream_list.push(stream_json(recording.streams()[i], streams[i]));
+        tables[i].add_to(stream_list.push(stream_json(recording.streams()[i], streams[i])));
     }
     Value& files = json.set("files", Value::list());
     for (const recording::RecordedFile& file : recording.files()) {
@@ -141,10 +202,6 @@ Value recording_json(const recording::Recording& recording,
         entry.set("cause", piece.cause);
     }
     return json;
-}
-
-std::string counted(std::uint64_t count, std::string_view thing) {
-    return fmt::format("{} {}{}", count_text(count), thing, count == 1 ? "" : "s");
 }
 
 /// The stream's name, with as much more as it takes to tell where its frames come from.
@@ -192,7 +249,8 @@ std::string stream_text(const std::string& title, const recording::RecordedStrea
 }
 
 void print_recording(const recording::Recording& recording,
-                     const std::vector<recording::StreamCensus>& streams) {
+                     const std::vector<recording::StreamCensus>& streams,
+                     const std::vector<TableCensus>& tables) {
     const Sums sums(recording, streams);
     const std::size_t damaged = recording.damage().size();
     const char* const lack = recording.absent().empty() ? "unfinished" : "incomplete";
@@ -212,6 +270,7 @@ void print_recording(const recording::Recording& recording,
             const recording::RecordedFile& file = recording.files()[files.front()];
             fmt::print("{}", monitoring::remarks_text(file.comment, file.tags));
         }
+        fmt::print("{}", tables[i].text());
         if (!streams[i].sources.empty()) {
             fmt::print("{}", monitoring::sources_text(streams[i].sources));
         }
@@ -233,15 +292,19 @@ int inspect_recording(const Arguments& arguments) {
     recording::Recording recording(arguments.all("PATH"));
     recording.choose_nodes(arguments.all("--node"));
     const std::vector<recording::StreamCensus> streams = recording::take_census(recording);
+    std::vector<TableCensus> tables;
+    for (std::size_t stream = 0; stream < streams.size(); ++stream) {
+        tables.push_back(stored_tables_of(recording, stream));
+    }
     if (arguments.has("--json")) {
-        fmt::print("{}\n", to_json(recording_json(recording, streams), 2));
+        fmt::print("{}\n", to_json(recording_json(recording, streams, tables), 2));
     } else {
-        print_recording(recording, streams);
+        print_recording(recording, streams, tables);
     }
     return recording.faults().empty() ? 0 : 1;
 }
 
-Value file_json(const recording::FileCensus& census) {
+Value file_json(const recording::FileCensus& census, const TableCensus& tables) {
     Value json;
     json.set("frames", census.frames);
     json.set("bytes", census.bytes);
@@ -253,23 +316,23 @@ Value file_json(const recording::FileCensus& census) {
     for (const auto& [port, datagrams] : census.ports) {
         ports.set(std::to_string(port), datagrams);
     }
+    tables.add_to(json);
     json.set("warnings", list_of(census.warnings));
     return json;
 }
 
 int inspect_file(const std::string& path, const Arguments& arguments) {
-    if (arguments.has("--node")) {
-        throw UsageError("--node is for a recording, and " + path + " is none");
+    Inputs inputs({path}, arguments, Inputs::Need::formats);
+    inputs.require_format(arguments);
+    recording::FrameInput& input = inputs.streams().front();
+    TableCensus tables;
+    if (inputs.has_readable_tables()) {
+        tables = TableCensus(input);
+    } else {
+        recording::read_frames(input, [](const recording::RecordedFrame& /*frame*/) {});
     }
-    const std::optional<std::string> format = arguments.get("--format");
-    if (!format && !recording::is_capture(path)) {
-        throw UsageError(path +
-                         " is neither a recording nor a capture; to read it as a raw stream, give --format");
-    }
-    recording::FileCensus census = recording::take_census(
-        path, format ? format::Format::parse(format_description(*format)) : format::Format(),
-        udp_port_of(arguments));
-    const char* const device = census.is_capture ? "capture" : "stream";
+    recording::FileCensus& census = *input.findings.census;
+    const std::string& device = input.name;
     for (NamedSource& source : census.sources) {
         source.device = device;
     }
@@ -280,7 +343,7 @@ int inspect_file(const std::string& path, const Arguments& arguments) {
         log_warning("{}", warning);
     }
     if (arguments.has("--json")) {
-        fmt::print("{}\n", to_json(file_json(census), 2));
+        fmt::print("{}\n", to_json(file_json(census, tables), 2));
     } else {
         fmt::print("{}, {}: {}\n", counted(census.frames, "frame"), size_text(census.bytes),
                    census.is_capture ? counted(census.malformed, "malformed datagram")
@@ -292,6 +355,7 @@ int inspect_file(const std::string& path, const Arguments& arguments) {
         for (const Loss& loss : census.assessment.losses) {
             fmt::print("  {}\n", describe(loss));
         }
+        fmt::print("{}", tables.text());
         if (!census.sources.empty()) {
             fmt::print("\n{}", monitoring::sources_text(census.sources));
         }
@@ -302,12 +366,7 @@ int inspect_file(const std::string& path, const Arguments& arguments) {
 int inspect(const Arguments& arguments) {
     const std::vector<std::string> paths = arguments.all("PATH");
     const std::string& path = paths.front();
-    struct stat status {};
-    if (::stat(path.c_str(), &status) != 0) {
-        throw UsageError(fmt::format("cannot open {}: {}", path, errno_text()));
-    }
-    const bool recorded =
-        S_ISDIR(status.st_mode) || recording::has_recording_name(path) || recording::is_recording(path);
+    const bool recorded = is_recorded(path);
     if (!recorded && paths.size() > 1) {
         throw UsageError(path + " is not a recording; captures and raw streams are inspected one at a time");
     }

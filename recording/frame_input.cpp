@@ -4,11 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "core/error.h"
-#include "core/options/units.h"
 #include "format/presets.h"
 #include "recording/census.h"
+#include "recording/contexts.h"
 #include "recording/sent_cursor.h"
 
 namespace weir::recording {
@@ -20,6 +21,7 @@ public:
     virtual std::span<const RecordedFrame> next() = 0;
     virtual IpAddress sender_of(std::uint64_t frame) = 0;
     virtual bool may_have_sender(const std::string& address) const = 0;
+    virtual std::optional<ByteView> new_header(std::uint64_t frame) = 0;
     virtual void finish(InputFindings& findings) = 0;
 };
 
@@ -45,10 +47,25 @@ public:
     RecordedFeed(const FrameInput& input, format::StreamDecoder* decoder)
         : input_(input),
           decoder_(decoder),
-          frames_(input.recording->frames(input.stream, has_state() ? 0 : input.first_frame)),
-          senders_(*input.recording, input.stream) {}
+          frames_(input.recording->frames(input.stream, uses_contexts() ? 0 : input.first_frame)),
+          senders_(*input.recording, input.stream),
+          contexts_(*input.recording, input.stream, input.format) {}
 
-    std::span<const RecordedFrame> next() override { return frames_.next(); }
+    std::span<const RecordedFrame> next() override {
+        const std::span<const RecordedFrame> frames = frames_.next();
+        if (!frames.empty() && uses_contexts()) {
+            contexts_.feed(*decoder_, frames.back().number);
+        }
+        return frames;
+    }
+
+    std::optional<ByteView> new_header(std::uint64_t frame) override {
+        const format::Context* context = contexts_.latest(frame);
+        if (context == nullptr || std::exchange(last_context_, context->frame) == context->frame) {
+            return std::nullopt;
+        }
+        return context->header;
+    }
 
     IpAddress sender_of(std::uint64_t frame) override {
         return senders_.addresses().empty() ? IpAddress() : senders_.sender_of(frame);
@@ -66,19 +83,31 @@ public:
     }
 
 private:
-    bool has_state() const { return decoder_ != nullptr && format::needs_context(input_.format); }
+    bool uses_contexts() const { return decoder_ != nullptr && format::needs_context(input_.format); }
 
     const FrameInput& input_;
     format::StreamDecoder* decoder_;
     FrameCursor frames_;
     SenderCursor senders_;
+    ContextCursor contexts_;
+    /// The frame of the context that new_header() has last seen.
+    std::optional<std::uint64_t> last_context_;
 };
+
+FrameFile open_frame_file(const FrameInput& input) {
+    if (input.recording == nullptr) {
+        return {input.path, input.format, input.udp_port};
+    }
+    const std::optional<format::Context> first =
+        ContextCursor(*input.recording, input.stream, input.format).next();
+    return {*input.recording, input.stream, input.format, first ? ByteView(first->header) : ByteView()};
+}
 
 /// The frames that the input's format finds in its bytes.
 class FramingFeed final : public InputCursor::Feed {
 public:
     FramingFeed(const FrameInput& input, format::StreamDecoder* decoder)
-        : input_(input), decoder_(decoder), file_(input.path, input.format, input.udp_port) {}
+        : input_(input), decoder_(decoder), file_(open_frame_file(input)) {}
 
     std::span<const RecordedFrame> next() override {
         const FrameFile::Batch* batch = file_.next();
@@ -86,8 +115,9 @@ public:
         if (batch == nullptr) {
             return {};
         }
-        if (decoder_ != nullptr && batch->number == 0 && file_.stream_header()) {
-            decoder_->start_stream(*file_.stream_header());
+        has_new_header_ |= batch->starts_stream;
+        if (decoder_ != nullptr && batch->starts_stream) {
+            decoder_->start_stream(header());
         }
         if (decoder_ != nullptr && batch->follows_gap) {
             decoder_->note_gap();
@@ -97,6 +127,10 @@ public:
             frames_.push_back({batch->number + frames_.size(), batch->arrival, frame});
         }
         return frames_;
+    }
+
+    std::optional<ByteView> new_header(std::uint64_t /*frame*/) override {
+        return std::exchange(has_new_header_, false) ? std::optional(header()) : std::nullopt;
     }
 
     IpAddress sender_of(std::uint64_t /*frame*/) override { return sender_; }
@@ -114,11 +148,14 @@ public:
     }
 
 private:
+    ByteView header() const { return file_.stream_header() ? ByteView(*file_.stream_header()) : ByteView(); }
+
     const FrameInput& input_;
     format::StreamDecoder* decoder_;
     FrameFile file_;
     std::vector<RecordedFrame> frames_;
     IpAddress sender_;
+    bool has_new_header_ = false;
 };
 
 }  // namespace
@@ -171,6 +208,10 @@ std::span<const RecordedFrame> InputCursor::next() {
 
 IpAddress InputCursor::sender_of(const RecordedFrame& frame) {
     return feed_->sender_of(frame.number);
+}
+
+std::optional<ByteView> InputCursor::new_header(const RecordedFrame& frame) {
+    return feed_->new_header(frame.number);
 }
 
 const std::string& InputCursor::sender_text(const RecordedFrame& frame) {

@@ -80,6 +80,10 @@ public:
     bool wants(const RecordedFrame& frame);
     IpAddress sender_of(const RecordedFrame& frame);
 
+    /// The stream's header, if it may differ from that of the last frame that this was asked about. It is
+    /// only for a cursor without a decoder, and valid until the next call.
+    std::optional<ByteView> new_header(const RecordedFrame& frame);
+
     /// Sets the input's findings. Call it once, at the end.
     void finish();
 

@@ -26,7 +26,7 @@ public:
         for (const WantedSource& source : input_.sources) {
             add_source(source, rows);
         }
-        if (!input_.readouts.empty()) {
+        if (!input_.readouts.empty() && has_rows_by_readout(set_, *rows.info)) {
             drop_other_readouts(readout, rows);
         }
         chosen_.clear();
@@ -97,7 +97,6 @@ private:
 };
 
 void read_wanted_rows(FrameInput& input, const RowVisitor& visit) {
-    const RowVisitor ignore = [](std::size_t, std::size_t, const format::TableView&) {};
     RowReader reader(input.format);
     InputCursor cursor(input, reader.decoder());
     format::Decoder::Undecoded undecoded;
@@ -115,9 +114,8 @@ void read_wanted_rows(FrameInput& input, const RowVisitor& visit) {
                 undecoded.frames += after.frames - before.frames;
                 undecoded.bytes += after.bytes - before.bytes;
                 undecoded.cause = after.frames != before.frames ? after.cause : undecoded.cause;
-            } else if (input.format.has_state()) {
-                // A frame that is not wanted may still set state that the wanted ones use.
-                reader.read(frames.first(count), ignore);
+            } else {
+                reader.pass_over(frames.first(count));
             }
             frames = frames.subspan(count);
         }
@@ -130,6 +128,14 @@ void read_wanted_rows(FrameInput& input, const RowVisitor& visit) {
 
 const std::vector<format::TableInfo>& tables_in(const format::Format& format) {
     return format.stored_tables() != nullptr ? format.stored_tables()->tables : format.tables();
+}
+
+bool has_rows_by_readout(const format::TableSet& set, const format::TableInfo& table) {
+    const auto names_readouts = [](const format::TableInfo& each) {
+        const std::optional<std::size_t> column = each.find(readout_column);
+        return column && !each.columns[*column].labels.empty();
+    };
+    return names_readouts(table) || std::ranges::none_of(set.tables, names_readouts);
 }
 
 RowReader::RowReader(const format::Format& format) : format_(format) {
@@ -159,6 +165,13 @@ void RowReader::read(std::span<const RecordedFrame> frames, const RowVisitor& vi
             consecutive_.push_back(frame.bytes);
         }
         decode(frames.front().number, consecutive_, visit);
+    }
+}
+
+void RowReader::pass_over(std::span<const RecordedFrame> frames) {
+    if (format_.has_state()) {
+        read(frames,
+             [](std::size_t /*table*/, std::size_t /*readout*/, const format::TableView& /*rows*/) {});
     }
 }
 

@@ -18,6 +18,10 @@ using RowVisitor = std::function<void(std::size_t table, std::size_t readout, co
 /// The tables that the frames of this format are, or that its layout makes of them.
 const std::vector<format::TableInfo>& tables_in(const format::Format& format);
 
+/// Whether each row of this table comes from one readout. Where a stream's frames mix readouts, the tables
+/// have a column for them, except for one such as `events` whose rows are made of several.
+bool has_rows_by_readout(const format::TableSet& set, const format::TableInfo& table);
+
 /// Gives the rows of one stream's frames, whether these are tables or have to be decoded.
 class RowReader {
 public:
@@ -29,6 +33,9 @@ public:
 
     /// Takes the frames in the order of their numbers.
     void read(std::span<const RecordedFrame> frames, const RowVisitor& visit);
+
+    /// Takes frames whose rows are not wanted. They may still set state that later rows use.
+    void pass_over(std::span<const RecordedFrame> frames);
 
     /// The frames so far that did not fit.
     const format::Decoder::Undecoded& undecoded() {

@@ -45,14 +45,8 @@ void check_export_flags(const Arguments& arguments, const std::string& kind) {
         throw UsageError(
             "--as-sent goes with --to raw or --to pcap, and not with --source, --frames or --format");
     }
-    const std::string first = arguments.all("PATH").front();
-    if (is_recorded(first)) {
-        if (kind != "pcap" && arguments.has("--udp-port")) {
-            throw UsageError("--udp-port goes with --to pcap, or with a capture as the input");
-        }
-    } else if (!arguments.has("--format") && !recording::is_capture(first)) {
-        throw UsageError(first +
-                         " is neither a recording nor a capture; to read it as a raw stream, give --format");
+    if (kind != "pcap" && arguments.has("--udp-port") && is_recorded(arguments.all("PATH").front())) {
+        throw UsageError("--udp-port goes with --to pcap, or with a capture as the input");
     }
 }
 
@@ -110,6 +104,7 @@ public:
           inputs_(arguments.all("PATH"), arguments,
                   kind == "raw" || kind == "pcap" ? Inputs::Need::bytes : Inputs::Need::tables),
           path_(output_path(arguments, kind)) {
+        inputs_.require_format(arguments);
         protect_inputs(inputs_, path_);
     }
 
@@ -158,7 +153,7 @@ private:
         has_tables_ = arguments_.has("--table") ||
                       (!arguments_.has("--no-tables") && !table_names(inputs_.streams()).empty());
         keeps_frames_ = !has_tables_ || (inputs_.recording() != nullptr && !arguments_.has("--table"));
-        has_tables_ = has_tables_ && (!keeps_frames_ || can_decode());
+        has_tables_ = has_tables_ && (!keeps_frames_ || inputs_.has_readable_tables());
 
         recording::Hdf5Contents contents{.recording = inputs_.recording(),
                                          .verdict = [this] { return verdict(); }};
@@ -177,21 +172,6 @@ private:
         }
         if (module.write(contents, path_) == 0) {
             log_warning("there was no {} to export", keeps_frames_ ? "frame" : "row");
-        }
-    }
-
-    /// An installation without the compiler for layouts can still export frames.
-    bool can_decode() {
-        try {
-            for (const recording::FrameInput& input : inputs_.streams()) {
-                if (!input.format.tables().empty()) {
-                    const recording::RowReader trial(input.format);
-                }
-            }
-            return true;
-        } catch (const Error& error) {
-            log_warning("the frames are exported without their tables: {}", error.what());
-            return false;
         }
     }
 

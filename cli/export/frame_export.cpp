@@ -42,9 +42,10 @@ std::map<Maker, std::uint16_t> assign_ports(const std::vector<recording::FrameIn
     return ports;
 }
 
-/// Writes bare frames, or with a port, one datagram for each. Returns how many.
-std::uint64_t write_wanted_frames(recording::FrameInput& input, const std::uint16_t* port,
-                                  OutputFile& output) {
+/// Writes bare frames, or with a port, one datagram for each. Returns how many. Bare frames follow their
+/// stream's header, unless that is the same as `header`, which was written last.
+std::uint64_t write_wanted_frames(recording::FrameInput& input, const std::uint16_t* port, OutputFile& output,
+                                  std::vector<std::byte>& header) {
     std::uint64_t count = 0;
     recording::InputCursor cursor(input);
     for (auto frames = cursor.next(); !frames.empty(); frames = cursor.next()) {
@@ -61,6 +62,10 @@ std::uint64_t write_wanted_frames(recording::FrameInput& input, const std::uint1
             if (port) {
                 const IpAddress sender = input.recording == nullptr ? cursor.sender_of(frame) : IpAddress();
                 output.write(pcap_datagram_header(frame.bytes.size(), *port, frame.arrival, sender));
+            } else if (const std::optional<ByteView> own = cursor.new_header(frame);
+                       own && !std::ranges::equal(*own, header)) {
+                header.assign(own->begin(), own->end());
+                output.write(header);
             }
             output.write(frame.bytes);
             ++count;
@@ -169,10 +174,11 @@ std::uint64_t write_frames(Inputs& inputs, const std::string& path, std::optiona
         output.write(pcap_file_header());
     }
     std::uint64_t frames = 0;
+    std::vector<std::byte> header;
     for (recording::FrameInput& input : streams) {
         const std::uint16_t* port = pcap_port ? &ports[maker_of(input)] : nullptr;
         frames += as_sent ? write_as_sent(*input.recording, input.stream, port, output, input.findings.faults)
-                          : write_wanted_frames(input, port, output);
+                          : write_wanted_frames(input, port, output, header);
     }
     output.close();
     return frames;

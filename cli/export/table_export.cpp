@@ -115,6 +115,9 @@ TableChoice choose_tables(Inputs& inputs, const Arguments& arguments, bool only_
         throw UsageError(fmt::format("--table: there is no table {}; the tables are '{}'", in_quotes(*name),
                                      fmt::join(names, "', '")));
     }
+    if (name == "hits" && std::ranges::count(names, "untimed") != 0) {
+        log_info("hits without a usable time are not in the table 'hits', but in 'untimed'");
+    }
     for (const recording::FrameInput& input : inputs.streams()) {
         if (name && recording::tables_in(input.format).empty() && input.recorded()->longest != 0) {
             log_info("the frames of {} are left out, as their format has no `layout`", input.title());

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 #include <netdb.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -9,288 +10,22 @@
 #include <optional>
 
 #include "cli/flags.h"
-#include "core/checksums.h"
-#include "core/endpoint.h"
+#include "cli/inputs.h"
+#include "cli/tap/feeds.h"
+#include "cli/tap/row_sample.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "core/options/make_value.h"
 #include "core/options/options.h"
 #include "core/options/units.h"
 #include "core/text.h"
 #include "core/waiter.h"
 #include "devices/sinks/tap/sample.h"
-#include "drivers/drivers.h"
-#include "drivers/udp/datagram_reader.h"
-#include "drivers/udp/udp_socket.h"
-#include "format/format.h"
-#include "format/framer.h"
 #include "format/layout.h"
-#include "format/presets.h"
 #include "monitoring/summary.h"
 #include "node/supervisor/signals.h"
 
 namespace weir::cli {
 namespace {
-
-/// A frame for `weir tap` to show.
-struct LiveFrame {
-    ByteView bytes;
-    WallTime arrival = 0;
-    /// Its format is `raw` if it has none, and for a malformed datagram.
-    format::Format format;
-    /// A datagram that is no frames of the user's format.
-    bool malformed = false;
-    /// Tells apart the readouts or the senders that frames come from.
-    std::uint64_t origin = 0;
-    std::uint64_t number = 0;
-    /// From a tap.
-    std::string node;
-    std::string device;
-    std::string stream;
-    /// From a socket.
-    std::optional<SocketAddress> sender;
-};
-
-/// Where `weir tap` gets frames. No call waits.
-class LiveFeed {
-public:
-    virtual ~LiveFeed() = default;
-
-    /// The next frame, valid until the next call, or nullptr if none is there.
-    virtual const LiveFrame* next() = 0;
-    /// Becomes readable when there may be more, once next() has found none.
-    virtual int fd() const = 0;
-    /// What to check when nothing comes.
-    virtual std::string_view advice() const = 0;
-    /// Lines for the end, on all that came.
-    virtual std::vector<std::string> totals() const = 0;
-};
-
-constexpr std::string_view udp_scheme = "udp://";
-
-/// Tries each preset on the first datagrams.
-class PresetGuess {
-public:
-    PresetGuess() {
-        for (const std::string_view name : format::preset_names()) {
-            // Without a rule for the length it would fit anything, and a stream's header is for files.
-            const Value keys = format::preset_description(name);
-            if (name != "raw" && keys.has("length") && !keys.has("stream_header") &&
-                !(keys["length"].is_scalar() && keys["length"].as_text() == "layout")) {
-                candidates_.push_back(
-                    {name, format::Framer(format::Format::parse(name), drivers::DatagramReader::largest)});
-            }
-        }
-    }
-
-    void add(ByteView datagram) {
-        if (tried_ < most_tried) {
-            ++tried_;
-            for (Candidate& candidate : candidates_) {
-                candidate.fits += candidate.framer.split(datagram, found_) && !found_.empty() ? 1 : 0;
-            }
-        }
-    }
-
-    std::string text() const {
-        std::string flags;
-        for (const Candidate& candidate : candidates_) {
-            // Boards mix other messages in with their data.
-            if (2 * candidate.fits > tried_) {
-                flags += fmt::format("{}--format {}", flags.empty() ? "" : " or ", candidate.name);
-            }
-        }
-        return flags.empty()
-                   ? "no preset fits these datagrams; docs/reference/formats.md shows how to describe them"
-                   : "a preset's framing fits these datagrams: try " + flags;
-    }
-
-private:
-    static constexpr std::size_t most_tried = 1000;
-
-    struct Candidate {
-        std::string_view name;
-        format::Framer framer;
-        std::size_t fits = 0;
-    };
-
-    std::vector<Candidate> candidates_;
-    std::vector<format::FrameSpan> found_;
-    std::size_t tried_ = 0;
-};
-
-Value udp_options(const Value& address) {
-    Value listen = placed(address.as_text().substr(udp_scheme.size()), address.place());
-    Value given;
-    given.set("listen", listen);
-    drivers::UdpSocket::check(given);
-    return apply_schema(drivers::udp_driver().schema, given, "weir tap", "");
-}
-
-class UdpFeed final : public LiveFeed {
-public:
-    UdpFeed(const Value& address, const std::optional<format::Format>& format)
-        : socket_(udp_options(address)),
-          format_(format.value_or(raw_)),
-          datagram_(drivers::DatagramReader::largest) {
-        if (format) {
-            framer_.emplace(*format, drivers::DatagramReader::largest);
-        }
-    }
-
-    const LiveFrame* next() override {
-        while (given_ == found_.size()) {
-            if (!receive()) {
-                return nullptr;
-            }
-        }
-        const format::FrameSpan span = found_[given_++];
-        frame_.bytes = ByteView(datagram_).subspan(span.offset, span.length);
-        frame_.number = numbered_++;
-        return &frame_;
-    }
-
-    int fd() const override { return socket_.fd(); }
-
-    std::string_view advice() const override {
-        return "check the address and port that the board sends to, the firewall, and the interface's MTU";
-    }
-
-    std::vector<std::string> totals() const override {
-        std::string line = fmt::format("datagrams: {}, {}", count_text(datagrams_), size_text(bytes_));
-        if (datagrams_ != 0) {
-            line += shortest_ == longest_ ? fmt::format(", each of {} bytes", longest_)
-                                          : fmt::format(", of {} to {} bytes", shortest_, longest_);
-        }
-        if (framer_) {
-            line += fmt::format("; malformed: {}", count_text(malformed_));
-        }
-        line += fmt::format("; dropped by the kernel: {}", count_text(socket_.drops()));
-        if (datagrams_ == 0 || (framer_ && 2 * malformed_ <= datagrams_)) {
-            return {line};
-        }
-        return {line, guess_.text()};
-    }
-
-private:
-    bool receive() {
-        SocketAddress& sender = frame_.sender.emplace();
-        sender.size = sizeof sender.storage;
-        const ssize_t got = ::recvfrom(fd(), datagram_.data(), datagram_.size(), 0,
-                                       reinterpret_cast<sockaddr*>(&sender.storage), &sender.size);
-        if (got < 0) {
-            if (errno != EAGAIN && errno != EINTR) {
-                throw_errno("cannot receive a datagram");
-            }
-            return false;
-        }
-        const ByteView datagram = ByteView(datagram_).first(static_cast<std::size_t>(got));
-        ++datagrams_;
-        bytes_ += datagram.size();
-        shortest_ = std::min(shortest_, datagram.size());
-        longest_ = std::max(longest_, datagram.size());
-        guess_.add(datagram);
-
-        frame_.arrival = wall_time();
-        frame_.origin = crc32c(bytes_of(sender.storage).first(sender.size));
-        frame_.malformed = framer_ && !framer_->split(datagram, found_);
-        frame_.format = frame_.malformed ? raw_ : format_;
-        malformed_ += frame_.malformed ? 1 : 0;
-        if (!framer_ || frame_.malformed) {
-            found_.assign(1, {0, static_cast<std::uint32_t>(got)});
-        }
-        given_ = 0;
-        return true;
-    }
-
-    drivers::UdpSocket socket_;
-    format::Format raw_;
-    format::Format format_;
-    std::optional<format::Framer> framer_;
-    PresetGuess guess_;
-    std::vector<std::byte> datagram_;
-    std::vector<format::FrameSpan> found_;
-    std::size_t given_ = 0;
-    LiveFrame frame_;
-
-    std::uint64_t numbered_ = 0;
-    std::uint64_t datagrams_ = 0;
-    std::uint64_t malformed_ = 0;
-    ByteCount bytes_ = 0;
-    std::size_t shortest_ = SIZE_MAX;
-    std::size_t longest_ = 0;
-};
-
-class TapFeed final : public LiveFeed {
-public:
-    TapFeed(const Value& address, const std::optional<format::Format>& format)
-        : socket_(devices::TapSocket::subscriber(devices::parse_tap_address(address))),
-          own_format_(format.has_value()) {
-        frame_.format = format.value_or(format::Format());
-    }
-
-    const LiveFrame* next() override {
-        if (!socket_.receive(message_)) {
-            return nullptr;
-        }
-        try {
-            decode(parse_json(message_.json));
-        } catch (const Error& error) {
-            throw Error(fmt::format("what tcp://{} publishes is not a tap's message: {}",
-                                    socket_.endpoint().text(), error.what()));
-        }
-        ++frames_;
-        bytes_ += frame_.bytes.size();
-        return &frame_;
-    }
-
-    int fd() const override { return socket_.fd(); }
-
-    std::string_view advice() const override {
-        return "check that a node is running, with a `tap` device at this address, and that its board sends";
-    }
-
-    std::vector<std::string> totals() const override {
-        return {fmt::format("frames from the tap: {}, {}", count_text(frames_), size_text(bytes_))};
-    }
-
-private:
-    void decode(const Value& about) {
-        frame_.bytes = message_.frame;
-        frame_.arrival = about["arrival"].as_count();
-        frame_.number = about["number"].as_count();
-        frame_.node = about["node"].as_text();
-        frame_.device = about["device"].as_text();
-        frame_.stream = about["stream"].as_text();
-        const std::uint64_t origin = crc32c(text_bytes(frame_.stream));
-        if (!own_format_ && (frames_ == 0 || origin != frame_.origin)) {
-            frame_.format = format::Format::parse(about["format"]);
-        }
-        frame_.origin = origin;
-    }
-
-    devices::TapSocket socket_;
-    bool own_format_;
-    devices::TapMessage message_;
-    LiveFrame frame_;
-    std::uint64_t frames_ = 0;
-    ByteCount bytes_ = 0;
-};
-
-/// `address` is udp://host:port, to listen there, or a tap's. `format` takes the place of a tap's own. Throws
-/// Error.
-std::unique_ptr<LiveFeed> open_live_feed(const Value& address, const std::optional<format::Format>& format) {
-    const std::string text = address.as_text();
-    if (text.starts_with(udp_scheme)) {
-        return std::make_unique<UdpFeed>(address, format);
-    }
-    if (!text.starts_with("tcp://")) {
-        address.fail(
-            fmt::format("expected udp://HOST:PORT for a board or tcp://HOST:PORT for a tap, but found {}",
-                        address.describe()));
-    }
-    return std::make_unique<TapFeed>(address, format);
-}
 
 struct FrameStyle {
     bool json = false;
@@ -323,7 +58,7 @@ Value ticks_value(format::Ticks ticks) {
 }
 
 /// The counter and the time, as far as the format has them.
-Value counters_of(const LiveFrame& frame) {
+Value counters_of(const TappedFrame& frame) {
     const format::Layout& layout = frame.format.layout();
     Value counters = Value::map();
     if (frame.bytes.size() >= layout.header && layout.sequence && layout.sequence->is_in(frame.bytes)) {
@@ -360,11 +95,14 @@ std::string hex_dump(ByteView bytes) {
     return text;
 }
 
-Value frame_json(const LiveFrame& frame) {
+Value frame_json(const TappedFrame& frame) {
     Value json;
     if (frame.sender) {
         json.set("sender", sender_text(*frame.sender));
         json.set("malformed", frame.malformed);
+    } else if (!frame.path.empty()) {
+        json.set("path", frame.path);
+        json.set("sender", frame.address.empty() ? Value() : Value(frame.address.text()));
     } else {
         json.set("node", frame.node);
         json.set("device", frame.device);
@@ -382,28 +120,38 @@ Value frame_json(const LiveFrame& frame) {
     return json;
 }
 
+/// When and from where the frame came, as far as that is known.
+std::string arrival_text(const TappedFrame& frame) {
+    const std::string origin = frame.sender             ? sender_text(*frame.sender)
+                               : !frame.address.empty() ? frame.address.text()
+                               : !frame.path.empty()    ? frame.path
+                                                        : frame.device;
+    return frame.arrival == 0 ? origin : clock_text(frame.arrival) + "  " + origin;
+}
+
 /// Whole lines, with nothing in them that a terminal would obey.
-std::string frame_text(const LiveFrame& frame, const FrameStyle& style) {
+std::string frame_text(const TappedFrame& frame, const RowSample& rows, const FrameStyle& style) {
     const Value fields = devices::decode_fields(frame.format, frame.bytes);
     const Value counters = counters_of(frame);
-    const bool dump = style.hex || (fields.entries().empty() && counters.entries().empty());
+    const bool dump = style.hex || (fields.entries().empty() && counters.entries().empty() &&
+                                    recording::tables_in(frame.format).empty());
     const ByteView shown = frame.bytes.first(std::min<ByteCount>(frame.bytes.size(), dump ? style.bytes : 0));
     if (style.json) {
         Value json = frame_json(frame);
         if (dump) {
             json.set("hex", hex_of(shown, ""));
         }
-        return monitoring::without_controls(to_json(json)) + "\n";
+        std::string text = to_json(json);
+        return monitoring::without_controls(text.insert(text.size() - 1, rows.json_members())) + "\n";
     }
-    std::string line = fmt::format("{}  {}  #{}  {} bytes{}", clock_text(frame.arrival),
-                                   frame.sender ? sender_text(*frame.sender) : frame.device, frame.number,
+    std::string line = fmt::format("{}  #{}  {} bytes{}", arrival_text(frame), frame.number,
                                    frame.bytes.size(), frame.malformed ? "  malformed" : "");
     for (const Value* values : {&fields, &counters}) {
         for (const Value::Entry& entry : values->entries()) {
             line += fmt::format("  {}={}", entry.key, entry.value.as_text());
         }
     }
-    return monitoring::without_controls(line) + "\n" + hex_dump(shown);
+    return monitoring::without_controls(line) + "\n" + hex_dump(shown) + rows.text();
 }
 
 /// After this long with nothing to show, the user gets a hint.
@@ -434,7 +182,7 @@ public:
         }
     }
 
-    bool keeps(const LiveFrame& frame) const {
+    bool keeps(const TappedFrame& frame) const {
         const auto holds = [&](const auto& wanted) {
             const format::Field* field = frame.format.field(wanted.first);
             return field != nullptr && frame.bytes.size() >= frame.format.header() &&
@@ -453,21 +201,30 @@ private:
 /// Prints a sample of the frames that it is given.
 class Viewer {
 public:
-    explicit Viewer(const Arguments& arguments)
+    Viewer(const Arguments& arguments, std::string_view usual_rate)
         : style_{arguments.has("--json"), arguments.has("--hex"),
                  flag_or(arguments, "--bytes", "128").as_size()},
-          sampler_(flag_or(arguments, "--rate", "10 Hz")),
+          sampler_(flag_or(arguments, "--rate", usual_rate)),
+          rows_(flag_or(arguments, "--rows", "5").as_count()),
           most_(arguments.has("--count") ? flag_or(arguments, "--count").as_count() : UINT64_MAX) {
         if (most_ == 0) {
             throw UsageError("--count: it must be 1 or more");
         }
     }
 
-    void offer(const LiveFrame& frame) {
-        if (sampler_.offer(devices::source_key(frame.origin, frame.format, frame.bytes))) {
+    /// Takes every frame, since one that is not shown may set state that the rows of the next ones use.
+    void offer(const TappedFrame& frame, bool is_wanted) {
+        const recording::RecordedFrame numbered{frame.number, frame.arrival, frame.bytes};
+        if (is_wanted && sampler_.offer(devices::source_key(frame.origin, frame.format, frame.bytes))) {
+            rows_.clear();
             chosen_ = frame;
             bytes_.assign(frame.bytes.begin(), frame.bytes.end());
             chosen_.bytes = bytes_;
+            if (frame.reader != nullptr) {
+                rows_.take(*frame.reader, numbered);
+            }
+        } else if (frame.reader != nullptr) {
+            frame.reader->pass_over({&numbered, 1});
         }
     }
 
@@ -478,7 +235,7 @@ public:
         }
         sampler_.sent(time, bytes_.size());
         ++shown_;
-        std::fputs(frame_text(chosen_, style_).c_str(), stdout);
+        std::fputs(frame_text(chosen_, rows_, style_).c_str(), stdout);
         if (!flush_output()) {
             most_ = shown_;
         }
@@ -491,9 +248,10 @@ public:
 private:
     FrameStyle style_;
     devices::Sampler sampler_;
+    RowSample rows_;
     std::uint64_t most_;
     std::uint64_t shown_ = 0;
-    LiveFrame chosen_;
+    TappedFrame chosen_;
     std::vector<std::byte> bytes_;
 };
 
@@ -506,12 +264,13 @@ void follow(LiveFeed& feed, const Selection& selection, Viewer& viewer, node::Si
     bool any = false;
     while (!viewer.done() && now() < end) {
         unsigned taken = 0;
-        for (const LiveFrame* frame = nullptr;
+        for (const TappedFrame* frame = nullptr;
              taken < burst && !viewer.done() && (frame = feed.next()) != nullptr; ++taken) {
             any = true;
-            if (selection.keeps(*frame)) {
+            const bool is_wanted = selection.keeps(*frame);
+            viewer.offer(*frame, is_wanted);
+            if (is_wanted) {
                 hint_due = never;
-                viewer.offer(*frame);
                 viewer.show_if_due();
             }
         }
@@ -525,9 +284,76 @@ void follow(LiveFeed& feed, const Selection& selection, Viewer& viewer, node::Si
     }
 }
 
+Duration tap_duration(const Arguments& arguments) {
+    return std::min<Duration>(flag_or(arguments, "--duration", "87600 h").as_duration(), 87600h);
+}
+
+/// Shows each wanted frame of a stream in a file, and warns of its damage. Returns false if it stops early.
+bool show_stored(recording::FrameInput& input, Viewer& viewer, Instant end) {
+    const std::unique_ptr<recording::RowReader> reader = open_row_reader(input.format);
+    recording::InputCursor cursor(input, reader ? reader->decoder() : nullptr);
+    TappedFrame frame{
+        .format = input.format, .reader = reader.get(), .device = input.name, .path = input.path};
+    if (const recording::RecordedStream* stream = input.recorded()) {
+        frame.node = stream->info.node;
+        frame.stream = fmt::format("{:016x}", stream->info.id);
+    }
+    Waiter waiter;
+    for (auto frames = cursor.next(); !frames.empty(); frames = cursor.next()) {
+        for (const recording::RecordedFrame& stored : frames) {
+            frame.bytes = stored.bytes;
+            frame.arrival = stored.arrival;
+            frame.number = stored.number;
+            frame.address = input.path.empty() ? IpAddress() : cursor.sender_of(stored);
+            viewer.offer(frame, cursor.wants(stored));
+            while (viewer.due() != never && now() < std::min(viewer.due(), end)) {
+                waiter.wait(std::min(viewer.due(), end));
+            }
+            viewer.show_if_due();
+            if (viewer.done() || now() >= end) {
+                return false;
+            }
+        }
+    }
+    cursor.finish();
+    for (const std::vector<std::string>& lines : {input.findings.warnings, input.findings.faults}) {
+        for (const std::string& line : lines) {
+            log_warning("{}", line);
+        }
+    }
+    return true;
+}
+
+int tap_file(const std::string& path, const Arguments& arguments) {
+    Viewer viewer(arguments, "max");
+    Inputs inputs({path}, arguments, Inputs::Need::formats);
+    if (inputs.recording() != nullptr && arguments.has("--udp-port")) {
+        throw UsageError(fmt::format("--udp-port is for a capture, and {} is a recording", path));
+    }
+    const Instant end = now() + tap_duration(arguments);
+    for (recording::FrameInput& input : inputs.streams()) {
+        if (!show_stored(input, viewer, end)) {
+            break;
+        }
+    }
+    for (const std::string& fault :
+         inputs.recording() ? inputs.recording()->faults() : std::vector<std::string>()) {
+        log_warning("{}", fault);
+    }
+    log_info("frames shown: {}", count_text(viewer.shown()));
+    return viewer.shown() != 0 ? 0 : 1;
+}
+
 int tap(const Arguments& arguments) {
     set_log_name("tap");
-    const Value address = flag_or(arguments, "ADDRESS", devices::usual_tap_address);
+    const Value address = flag_or(arguments, "SOURCE", devices::usual_tap_address);
+    if (::access(address.as_text().c_str(), F_OK) == 0) {
+        return tap_file(address.as_text(), arguments);
+    }
+    if ((arguments.has("--udp-port") || arguments.has("--frames")) &&
+        address.as_text().find("://") != std::string::npos) {
+        throw UsageError("--udp-port and --frames are for a file; to listen on a port, give udp://HOST:PORT");
+    }
     const bool from_board = address.as_text().starts_with("udp:");
     std::optional<format::Format> format;
     if (const std::optional<std::string> text = arguments.get("--format")) {
@@ -540,9 +366,8 @@ int tap(const Arguments& arguments) {
     if (from_board && arguments.has("--device")) {
         throw UsageError("--device is for a tap; a board's datagrams belong to no device");
     }
-    Viewer viewer(arguments);
-    const Duration duration =
-        std::min<Duration>(flag_or(arguments, "--duration", "87600 h").as_duration(), 87600h);
+    Viewer viewer(arguments, "10 Hz");
+    const Duration duration = tap_duration(arguments);
 
     node::Signals signals;
     const std::unique_ptr<LiveFeed> feed = open_live_feed(address, format);
@@ -564,14 +389,19 @@ int tap(const Arguments& arguments) {
 Command tap_command() {
     return {
         .name = "tap",
-        .summary = "Show live frames from a node's tap, or straight from a UDP board",
-        .parameters = {{"ADDRESS",
-                        "tcp://HOST:PORT of a tap (tcp://127.0.0.1:5556), or udp://HOST:PORT to listen on"},
+        .summary = "Show frames and their rows from a node's tap, a UDP board or a file",
+        .parameters = {{"SOURCE",
+                        "tcp://HOST:PORT of a tap (tcp://127.0.0.1:5556), udp://HOST:PORT to listen on, or a "
+                        "recording, a capture or a raw file"},
                        {"--format", "Decode with this: a preset, a YAML file or YAML", "FORMAT"},
+                       {"--udp-port", "Take only a capture's datagrams to this port", "PORT"},
+                       {"--frames", "Only a file's frames with these numbers, such as 1000..1999", "RANGE"},
+                       {"--rows", "The most rows to show of each frame and table (5)", "N"},
                        {"--hex", "Dump each frame's first bytes, as for frames without a format"},
                        {"--bytes", "The most bytes in a dump (128)", "SIZE"},
                        {"--json", "Print one JSON object a line"},
-                       {"--rate", "The most frames or bytes to show a second, or max (10 Hz)", "RATE"},
+                       {"--rate", "The most frames or bytes to show a second, or max (10 Hz; max for a file)",
+                        "RATE"},
                        {"--count", "Stop after showing this many frames", "N"},
                        {"--duration", "Stop after this long", "TIME"},
                        repeated("--source", "Only this source's frames, such as fec=2; may be repeated",
@@ -582,6 +412,7 @@ Command tap_command() {
             "Examples:\n"
             "  weir tap udp://0.0.0.0:6006\n"
             "  weir tap udp://0.0.0.0:6006 --format srs --source fec=2\n"
+            "  weir tap beam.pcapng --format srs --udp-port 6006 --count 3\n"
             "  weir tap tcp://127.0.0.1:5556 --json --count 10"};
 }
 

@@ -9,23 +9,41 @@
 
 namespace weir::recording {
 
-FrameFile::FrameFile(const std::string& path, const format::Format& format,
-                     std::optional<std::uint16_t> udp_port)
-    : path_(path),
+FrameFile::FrameFile(std::string path, const format::Format& format)
+    : path_(std::move(path)),
       format_(format),
       longest_(std::min(format.longest(), gib)),
       framer_(format, longest_ + mib / 2),
-      tracker_(format) {
+      tracker_(format),
+      found_(4096) {
     tracker_.check_rate(true);
+}
+
+FrameFile::FrameFile(const std::string& path, const format::Format& format,
+                     std::optional<std::uint16_t> udp_port)
+    : FrameFile(path, format) {
     if (recording::is_capture(path)) {
         capture_ = std::make_unique<CaptureReader>(path, udp_port);
+        in_datagrams_ = true;
     } else if (udp_port) {
         throw UsageError(path + " is no pcap or pcapng capture, so it has no UDP ports");
     } else if (format.length() == format::Format::Length::datagram) {
         throw UsageError(path + " is no pcap or pcapng capture, and the format has 'length: datagram'");
     } else {
         stream_ = std::make_unique<InputFile>(path);
-        found_.resize(4096);
+    }
+}
+
+FrameFile::FrameFile(const Recording& recording, std::size_t stream, const format::Format& format,
+                     ByteView header)
+    : FrameFile("'" + recording.streams()[stream].name() + "'", format) {
+    using Length = format::Format::Length;
+    const std::optional<format::Note>& account = recording.streams()[stream].account;
+    sent_ = std::make_unique<SentBytes>(recording, stream);
+    in_datagrams_ = (account && account->in_datagrams) || format.length() == Length::datagram ||
+                    format.length() == Length::transfer;
+    if (!header.empty() && format.has_stream_header() && framer_.resume_header(header)) {
+        stream_header_.emplace(header.begin(), header.end());
     }
 }
 
@@ -33,12 +51,13 @@ const FrameFile::Batch* FrameFile::next() {
     batch_.frames.clear();
     batch_.number = census_.frames;
     batch_.follows_gap = false;
+    batch_.starts_stream = census_.frames == 0;
     while (batch_.frames.empty()) {
         if (!waiting_.empty()) {
             take_adjacent();
         } else if (ended_) {
             return nullptr;
-        } else if (capture_) {
+        } else if (in_datagrams_) {
             read_datagram();
         } else {
             read_stream();
@@ -52,7 +71,7 @@ const FrameFile::Batch* FrameFile::next() {
 }
 
 void FrameFile::read_datagram() {
-    const std::optional<format::UdpDatagram> datagram = capture_->next();
+    const std::optional<format::UdpDatagram> datagram = capture_ ? capture_->next() : sent_->next_datagram();
     if (!datagram) {
         ended_ = true;
         return;
@@ -77,12 +96,15 @@ void FrameFile::read_datagram() {
 
 void FrameFile::read_stream() {
     batch_.follows_gap |= scan_skipped_ && expected_ < scanned_.size();
+    if (needs_bytes_ && is_closed_) {
+        pass_border();
+    }
     if (needs_bytes_) {
         refill();
     }
     expected_ = framer_.padding_due();
     const format::Framer::Scan scan =
-        framer_.scan(rest_, file_ended_ ? format::Ending::closed : format::Ending::open, found_);
+        framer_.scan(rest_, is_closed_ ? format::Ending::closed : format::Ending::open, found_);
     census_.skipped_bytes += scan.skipped;
     scanned_ = rest_.first(scan.consumed);
     rest_ = rest_.subspan(scan.consumed);
@@ -92,7 +114,16 @@ void FrameFile::read_stream() {
         stream_header_.emplace(scanned_.begin(), scanned_.end());
     }
     needs_bytes_ = scan.frames != found_.size() && !scan.has_header;
-    ended_ = needs_bytes_ && file_ended_;
+    ended_ = needs_bytes_ && is_closed_ && (!sent_ || sent_->border() == SentBytes::Border::end);
+}
+
+void FrameFile::pass_border() {
+    if (sent_->border() == SentBytes::Border::gap) {
+        framer_.resume_at_frame();
+        batch_.follows_gap = true;
+    } else {
+        batch_.starts_stream = true;
+    }
 }
 
 void FrameFile::refill() {
@@ -106,8 +137,10 @@ void FrameFile::refill() {
     }
     buffer_.resize(
         std::max(buffer_.size(), is_unmarked ? most : std::clamp<std::size_t>(2 * kept, mib, most)));
-    const std::size_t size = kept + stream_->read(std::span(buffer_).subspan(kept));
-    file_ended_ = size < buffer_.size();
+    const ByteSpan room = std::span(buffer_).subspan(kept);
+    const std::size_t size = kept + (stream_ ? stream_->read(room) : sent_->read(room));
+    batch_.arrival = sent_ ? sent_->arrival() : 0;
+    is_closed_ = size < buffer_.size();
     rest_ = ByteView(buffer_).first(size);
 }
 
@@ -126,7 +159,7 @@ void FrameFile::take_adjacent() {
     }
 }
 
-FrameFile::Datagrams FrameFile::finish_capture() {
+FrameFile::Datagrams FrameFile::datagrams_of_board() const {
     Datagrams of_board;
     for (const auto& [number, port] : ports_) {
         // A port on which nothing fits the format is not the board's, unless nothing fits on any port.
@@ -136,6 +169,10 @@ FrameFile::Datagrams FrameFile::finish_capture() {
             of_board.malformed_bytes += port.malformed_bytes;
         }
     }
+    return of_board;
+}
+
+void FrameFile::finish_capture() {
     add_loss("cut_captures", capture_->is_cut() ? 1 : 0);
     const bool counter_shows_them = format_.has_sequence() && !format_.layout().sequence->when;
     add_loss("fragment_drops", counter_shows_them ? 0 : capture_->lost_in_fragments());
@@ -143,11 +180,10 @@ FrameFile::Datagrams FrameFile::finish_capture() {
     census_.is_damaged = capture_->is_damaged();
     census_.ports = capture_->ports();
     census_.warnings = capture_->warnings(census_.frames != 0);
-    return of_board;
 }
 
 void FrameFile::finish_stream() {
-    if (!stream_->flaw().empty()) {
+    if (stream_ && !stream_->flaw().empty()) {
         census_.is_damaged = true;
         census_.warnings.push_back(path_ + ": the file " + stream_->flaw());
     }
@@ -164,9 +200,9 @@ void FrameFile::add_loss(const char* kind, std::uint64_t count, LossEffect effec
 }
 
 FileCensus FrameFile::finish() {
-    Datagrams of_board;
+    const Datagrams of_board = datagrams_of_board();
     if (capture_) {
-        of_board = finish_capture();
+        finish_capture();
     } else {
         finish_stream();
     }

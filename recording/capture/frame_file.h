@@ -12,6 +12,7 @@
 #include "format/source_tracker.h"
 #include "recording/capture/capture.h"
 #include "recording/capture/input_file.h"
+#include "recording/sent_bytes.h"
 
 namespace weir::recording {
 
@@ -32,7 +33,8 @@ struct FileCensus {
     std::vector<std::string> warnings;
 };
 
-/// Reads the frames of a capture or a raw stream, gzipped or not, and counts them as a readout would.
+/// Reads the frames of a capture or a raw stream, gzipped or not, and counts them as a readout would. It
+/// can also frame anew what a recording's board sent.
 ///
 ///     FrameFile file(path, format, udp_port);
 ///     while (const FrameFile::Batch* batch = file.next()) { ... }
@@ -46,7 +48,9 @@ public:
         std::uint64_t number = 0;
         /// Whether bytes were skipped, or one of the board's datagrams was malformed, since the last batch.
         bool follows_gap = false;
-        /// Of the datagram that holds the frames. A raw stream has none of these.
+        /// Whether these are the first frames of a file or a connection.
+        bool starts_stream = false;
+        /// Of the datagram that holds the frames. A raw file has none of these.
         WallTime arrival = 0;
         IpAddress sender;
         std::uint16_t port = 0;
@@ -55,6 +59,10 @@ public:
     /// Throws Error if the file cannot be read, and UsageError if `format` or `udp_port` needs datagrams and
     /// the file is no capture.
     FrameFile(const std::string& path, const format::Format& format, std::optional<std::uint16_t> udp_port);
+
+    /// Reads a recording's stream, which must outlive this. `header` is the stream's, for files that lack its
+    /// start.
+    FrameFile(const Recording& recording, std::size_t stream, const format::Format& format, ByteView header);
 
     bool is_capture() const { return capture_ != nullptr; }
 
@@ -76,15 +84,20 @@ private:
         ByteCount malformed_bytes = 0;
     };
 
+    FrameFile(std::string path, const format::Format& format);
+
     void read_datagram();
     void read_stream();
     void refill();
+    void pass_border();
     /// Moves frames from `waiting_` into the batch, up to the next gap.
     void take_adjacent();
-    Datagrams finish_capture();
+    Datagrams datagrams_of_board() const;
+    void finish_capture();
     void finish_stream();
     void add_loss(const char* kind, std::uint64_t count, LossEffect effect = LossEffect::degraded);
 
+    /// Names the input in warnings.
     std::string path_;
     format::Format format_;
     std::size_t longest_;
@@ -95,16 +108,21 @@ private:
     std::vector<format::FrameSpan> found_;
     bool ended_ = false;
 
+    /// One of these three is set.
     std::unique_ptr<CaptureReader> capture_;
+    std::unique_ptr<InputFile> stream_;
+    std::unique_ptr<SentBytes> sent_;
+
+    bool in_datagrams_ = false;
     std::map<std::uint16_t, Datagrams> ports_;
 
-    std::unique_ptr<InputFile> stream_;
     std::optional<std::vector<std::byte>> stream_header_;
     std::vector<std::byte> buffer_;
     /// The part of `buffer_` that the framer has not consumed.
     ByteView rest_;
     bool needs_bytes_ = true;
-    bool file_ended_ = false;
+    /// Whether `rest_` reaches the end of the file, or a border between stretches of a recording.
+    bool is_closed_ = false;
     /// The bytes that the last scan consumed, and those of its frames that are in no batch yet.
     ByteView scanned_;
     std::span<const format::FrameSpan> waiting_;

@@ -21,7 +21,7 @@ set(reached core/* core/options/* transport/link/batch transport/link/link_* tra
     transport/channel/message transport/protocol/wire format/* format/decode/* format/net/* recording/* recording/capture/*)
 list(TRANSFORM reached REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${reached})
-list(FILTER sources EXCLUDE REGEX "/(frame_file|frame_input|row_reader|pcap_headers)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(frame_file|frame_input|row_reader|sent_bytes|pcap_headers)\\.cpp$")
 list(FILTER sources EXCLUDE REGEX "/(file_series|recording_file|space_watch|write_thread|writer)\\.cpp$")
 
 add_library(fuzzed STATIC ${sources})

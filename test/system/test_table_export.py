@@ -12,7 +12,7 @@ import numpy as np
 import pandas
 import pytest
 
-from analysis import record, replayed
+from analysis import export_raw, record, replayed
 from support import SAMPLES, WEIR, run_node, weir
 
 pytestmark = pytest.mark.unsanitized
@@ -112,8 +112,6 @@ def test_a_sample_and_its_recording_give_the_expected_table(samples, tmp_path, n
     weir("export", samples / name, *flags, "--to", "csv", "--table", "hits", "-o", tmp_path / "a.csv",
          expect=0)
     check_csv(tmp_path / "a.csv", entry)
-    if entry["format"] == "drs4":
-        pytest.xfail("a recording does not hold its stream's header yet")
     weir("export", run, "--to", "csv", "-o", tmp_path / "b.csv", expect=0)
     assert (tmp_path / "a.csv").read_bytes() == (tmp_path / "b.csv").read_bytes()
     for source in ([samples / name, *flags], [run]):
@@ -225,6 +223,31 @@ def test_readouts_and_runs_are_told_apart(tmp_path):
         assert [labels[index] for index in readout] == ["left"] * 4 + ["right"] * 4
 
 
+def test_hits_come_once_where_frames_and_tables_of_them_are_recorded(tmp_path):
+    devices = {"board": replayed(raw(tmp_path, STREAM)[0], TDC), "hits": {"type": "decode"},
+               "disk": {"type": "recorder", "directory": "data"}}
+    links = [{"from": "board", "to": "disk"}, {"from": "board", "to": "hits"}, {"from": "hits", "to": "disk"}]
+    run_node(tmp_path, {"devices": devices, "links": links}, expect=0)
+    run = tmp_path / "data" / "run-000001"
+    rows, log = table(run)
+    assert rows == HITS and "--device board" in log
+    for flags in (["--device", "board"], ["--device", "hits"], ["--format", json.dumps(TDC)]):
+        assert table(run, *flags)[0] == HITS
+    assert table(run, "--source", "board=2")[0] == [HITS[1]]
+    with hdf5(tmp_path, run) as file:
+        assert sorted(file) == ["board", "hits", "markers"] and file["hits/adc"][:].tolist() == [5, 6, 7, 8]
+    streams = weir("inspect", run, "--json", expect=0).json()["streams"]
+    assert [[each["rows"] for each in stream["tables"]] for stream in streams] == [[], [1, 4]]
+
+    devices["again"] = {"type": "decode"}
+    links += [{"from": "board", "to": "again"}, {"from": "again", "to": "disk"}]
+    run_node(tmp_path, {"devices": devices, "links": links}, expect=0)
+    run = tmp_path / "data" / "run-000002"
+    assert "would come twice. Choose with --device" in table(run, expect=2)[1]
+    rows, log = table(run, "--device", "hits", "--device", "again")
+    assert rows == 2 * HITS and "may have rows twice" in log
+
+
 def test_table_frames_come_back_as_the_same_rows(tmp_path):
     weir("export", *raw(tmp_path, STREAM), "--to", "tables", "-o", tmp_path / "tables", expect=0)
     line, frames = (tmp_path / "tables").read_bytes().split(b"\n", 1)
@@ -241,6 +264,42 @@ def test_format_gives_a_recording_its_layout(tmp_path):
     assert "give one with --format" in table(run, expect=2)[1]
     for description in (TDC, LAYOUT):
         assert table(run, "--format", json.dumps(description))[0] == HITS
+
+
+def test_format_frames_a_recording_anew(tmp_path):
+    data = struct.pack("<H", 1000) + STREAM
+    scaled = {**FRAMING, "stream_header": [{"u16": "gain"}],
+              "layout": [{"u16": "adc"}, {"row": {"adc": "adc * gain"}}]}
+    source = raw(tmp_path, data, scaled)
+    runs = [record(tmp_path, replayed(source[0], description)) for description in ("raw", FRAMING, scaled)]
+    for run in runs:
+        rows = table(run, "--format", json.dumps({**scaled, "max_length": 100}), columns=["adc"])[0]
+        assert rows == [["5000"], [f"{MARKER + 100}000"], ["7000"]]
+    for given in (source, runs[-1:]):
+        assert export_raw(tmp_path, *given)[0] == data
+
+
+def test_inspect_counts_rows_and_frames_that_cannot_be_decoded(tmp_path):
+    source = raw(tmp_path, STREAM + words(0))
+    found = weir("inspect", *source, "--json", expect=0).json()
+    assert {each["name"]: each["rows"] for each in found["tables"]} == {"markers": 1, "hits": 4}
+    assert (found["frames"], found["undecoded_frames"], found["undecoded_bytes"]) == (4, 1, 10)
+    text = weir("inspect", *source, expect=0).stdout
+    assert "Table hits: 4 rows of board uint8, adc uint16" in text and "1 frame (10 B) cannot be" in text
+
+
+def test_tap_shows_the_rows_of_a_file_or_a_recording(tmp_path):
+    source = raw(tmp_path, STREAM + words(0))
+    for given in (source, [record(tmp_path, replayed(source[0], TDC))]):
+        lines = weir("tap", *given, "--json", "--source", "board=1", "--rows", 1, expect=0).stdout
+        first, second, bad = map(json.loads, lines.splitlines())
+        assert first["tables"]["hits"]["first"][0]["ticks"] is None
+        assert second["tables"] == {
+            "hits": {"rows": 2, "first": [{"board": 1, "adc": 7, "ticks": 100, "stale": 0}]}}
+        assert (bad["number"], bad["tables"]) == (3, {}) and "value != 0" in bad["undecoded"]
+        text = weir("tap", *given, "--count", 1, expect=0).stdout
+        assert text.endswith("#0  10 bytes  board=1\n  hits: 1 row\n"
+                             "    board=1  adc=5  ticks=unknown  stale=0\n")
 
 
 def test_a_file_goes_to_raw_pcap_and_hdf5_without_a_layout(tmp_path):

@@ -177,6 +177,15 @@ def test_a_first_look_with_a_format_decodes_and_marks_what_does_not_fit():
     assert "malformed: 2" in result.stderr
 
 
+def test_a_first_look_decodes_rows_with_the_state_of_frames_that_it_does_not_show():
+    description = {"byte_order": "little", "header": 1, "length": 2, "state": {"last": {}},
+                   "source": {"kind": {"offset": 0, "size": 1}},
+                   "layout": [{"i8": "value"}, {"row": ["value", "last"]}, {"set": {"last": "value"}}]}
+    with first_look("--count", 1, "--format", json.dumps(description), "--source", "kind=2") as send:
+        result = send([b"\x01\x07", b"\x02\xfe"]).expect(0)
+    assert "\n  hits: 1 row\n    value=-2  last=7" in result.stdout
+
+
 def test_a_first_look_keeps_to_its_rate_and_gives_totals_when_interrupted():
     def interrupt(process):
         line = process.stdout.readline()
