@@ -10,8 +10,9 @@ import numpy as np
 import pandas
 import pytest
 
-from analysis import VERSION_1, record, replayed
-from made_tables import HITS, SAMPLE_TABLES, TRIGGERS, by_column, hit, record_frames, table_frame
+from analysis import VERSION_1, record, replayed, sample
+from made_tables import (HITS, SAMPLE_TABLES, TRIGGERS, by_column, hit, record_decoded, record_frames,
+                         table_frame)
 from support import WEIR, run_node
 
 import weir
@@ -180,10 +181,17 @@ def assert_has_the_sums(table, entry):
 
 
 @pytest.mark.parametrize("entry", SAMPLE_TABLES or [None], ids=lambda entry: entry and entry["file"])
-def test_a_sample_gives_the_right_table_from_its_file(samples, entry):
+def test_a_sample_gives_the_same_right_table_from_its_file_and_from_recordings(samples, tmp_path, entry):
     hits = weir.table(samples / entry["file"], "hits", format=entry["format"], udp_port=entry.get("udp_port"))
     assert_has_the_sums(hits, entry)
     assert len(hits.to_pandas()) == entry["rows"]
+    for run in record_decoded(tmp_path, entry), record(tmp_path, sample(entry)):
+        stream = weir.open(run).stream()
+        assert "hits" in stream.tables
+        stored = stream.table("hits")
+        assert list(stored) == list(hits)
+        for name, column in hits.items():
+            assert stored[name].dtype == column.dtype and np.array_equal(stored[name], column)
 
 
 @pytest.mark.quick
