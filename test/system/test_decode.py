@@ -112,7 +112,7 @@ def exact_sum(column):
     return sum(column.compressed().tolist())
 
 
-@pytest.mark.parametrize("name", [name for name in ENTRIES if "drs4" not in name] or ["none"])
+@pytest.mark.parametrize("name", list(ENTRIES) or ["none"])
 def test_a_sample_gives_its_table_though_the_stage_and_the_recorder_are_killed(samples, tmp_path, name):
     entry = ENTRIES[name]
     driver = {"type": "sim", "replay": samples / name, "rate": f"{(samples / name).stat().st_size} B/s",
