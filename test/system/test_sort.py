@@ -2,7 +2,9 @@
 
 import bisect
 import json
+import os
 import random
+import signal
 import socket
 import struct
 from fractions import Fraction
@@ -10,7 +12,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from plain_tables import recorded_tables
+from plain_tables import read_table_frame, recorded_tables
 from support import SAMPLES, Node, run_node, weir, write_config
 from timed import DISK, LiveBoard, kill_in_turn, stage_when
 
@@ -235,6 +237,54 @@ def test_a_full_buffer_garbage_and_a_restart_lose_nothing(tmp_path):
     assert rows(tables["hits"], "time", "card", "serial") == [
         hit for run in runs for hit in sorted((ticks, card, serial) for card in (0, 1)
                                               for ticks, serial, _ in run[card].tolist() if ticks != 10**15)]
+
+
+@pytest.mark.unsanitized
+def test_kills_in_the_middle_of_what_is_due_change_no_waveform(tmp_path):
+    dice = random.Random(4)
+    hits = [(dice.randrange(100), serial, serial % 2) for serial in range(2400)]
+    frames = [struct.pack("<II", 8 + HIT.size + 2**15, hit[2]) + HIT.pack(*hit) + bytes([hit[0]]) * 2**15
+              for hit in hits]
+    board = replayed(tmp_path / "in", frames, "2 kHz", row=["wave"])
+    board["format"]["layout"][0]["do"].insert(3, {"u8": "wave", "count": "to_end"})
+    config = chain({"board": board}, events={"type": "coincidence", "window": "49 ns"})
+    with Node(tmp_path, {**config, "supervision": {"heartbeat": "5 min"}}) as node:
+        node.wait_for(lambda status: status["state"] == "running")
+        disk = node.pid_of("disk")
+        os.kill(disk, signal.SIGSTOP)
+        for name in "events", "stage":
+            node.wait_for(lambda status: status["devices"][name]["frames_out"] > 50)
+            kill_in_turn(node, [name], 0)
+        os.kill(disk, signal.SIGCONT)
+        node.wait().expect(0)
+    # The plain reader would take too long over the checksums of so many bytes.
+    weir("export", tmp_path / "data" / "run-000001", "--to", "tables", "--table", "hits",
+         "-o", tmp_path / "out", expect=0)
+    found = []
+    with open(tmp_path / "out", "rb") as exported:
+        description = json.loads(exported.readline())
+        while head := exported.read(8):
+            _, part = read_table_frame(head + exported.read(struct.unpack("<4xI", head)[0] - 8), description)
+            for wave, time in zip(part["wave"], part["time"]):
+                assert wave.tobytes() == bytes([time]) * 2**15
+            found += rows(part, "time", "card", "serial", "event")
+    assert found == sorted((ticks, card, serial, ticks // 50) for ticks, serial, card in hits)
+
+
+def test_a_follower_keeps_its_times_when_the_buffer_is_full(tmp_path):
+    cards = [crowd(200_000, card) for card in (0, 1)]
+    for hits in cards:
+        hits["ticks"][::5000], hits["channel"][::5000] = 10 * hits["serial"][::5000], PULSE
+    wanted = [hits["ticks"].astype(np.int64) for hits in cards]
+    cards[1]["ticks"] += cards[1]["ticks"] // 50_000 + 777_777
+    frames = [frame for pair in zip(*(crowd_packets(*each) for each in enumerate(cards))) for frame in pair]
+    config = chain({"board": replayed(tmp_path / "in", frames)},
+                   {"buffer": "6 MiB", "clocks": {"follows": {"card": 0}, "sync": SYNC}})
+    config["devices"]["board_hits"]["max_size"] = "64 KiB"
+    run_node(tmp_path, config, expect=0)
+    found = recorded_tables(tmp_path)["hits"]
+    assert len(found["time"]) == 400_000 and (np.diff(found["time"]) >= 0).all()
+    assert abs(found["time"] - np.array(wanted)[found["card"], found["serial"]]).max() <= 1
 
 
 def test_a_silent_card_stalls_nothing_and_its_late_hits_are_counted(tmp_path):

@@ -10,10 +10,10 @@ namespace {
 /// A bucket of up to this many hits is left to the insertion sort.
 constexpr std::size_t small_bucket = 24;
 /// Up to this many hits fit the cache, and get about two buckets each. More hits get `wide_level_bits`.
-constexpr std::size_t cached_hits = 1U << 15U;
-constexpr unsigned wide_level_bits = 11;
+constexpr std::size_t cached_hits = 1U << 17U;
+constexpr unsigned wide_level_bits = 8;
 
-/// An insertion sort that copies. `to` may be where `from` starts.
+/// An insertion sort that copies.
 void insert_hits(std::span<const Hit> from, Hit* to) {
     for (std::size_t index = 0; index < from.size(); ++index) {
         const Hit hit = from[index];
@@ -25,11 +25,34 @@ void insert_hits(std::span<const Hit> from, Hit* to) {
     }
 }
 
+/// Sorts hits that are nearly in order, by insertion. It gives up and returns false once that has taken more
+/// than a few moves for each hit so far. Hits of equal time keep their order either way.
+bool sort_if_nearly_sorted(std::span<Hit> hits) {
+    constexpr std::size_t moves_a_hit = 6;
+    constexpr std::size_t spare_moves = 4096;
+    std::size_t moves = 0;
+    for (std::size_t index = 1; index < hits.size(); ++index) {
+        if (hits[index - 1].time <= hits[index].time) {
+            continue;
+        }
+        const Hit hit = hits[index];
+        std::size_t place = index;
+        for (; place != 0 && hits[place - 1].time > hit.time; --place) {
+            hits[place] = hits[place - 1];
+        }
+        hits[place] = hit;
+        moves += index - place;
+        if (moves > moves_a_hit * index + spare_moves) {
+            return false;
+        }
+    }
+    return true;
+}
+
 }  // namespace
 
 void HitSorter::sort(std::span<Hit> hits) {
-    if (hits.size() <= small_bucket) {
-        insert_hits(hits, hits.data());
+    if (sort_if_nearly_sorted(hits)) {
         return;
     }
     spare_.resize(std::max(spare_.size(), hits.size()));

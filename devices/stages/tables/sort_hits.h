@@ -19,8 +19,8 @@ struct Hit {
 
 /// Sorts hits by time, and keeps those of equal time in their order. It allocates only to grow.
 ///
-/// It is a radix sort from the top bits down. Each level spreads the times that it really finds over its
-/// buckets, so bursts and outliers cost one more level at most for every few bits.
+/// Hits that are nearly in order are sorted by insertion, and others by a radix sort from the top bits down.
+/// Each level spreads the times that it really finds over its buckets, so bursts and outliers cost little.
 class HitSorter {
 public:
     void sort(std::span<Hit> hits);
