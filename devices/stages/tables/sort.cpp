@@ -117,7 +117,7 @@ private:
         std::uint64_t serial = 0;
         std::uint64_t row = 0;
 
-        auto operator<=>(const RowPlace&) const = default;
+        auto operator<=>(const RowPlace&) const = default;  // NOLINT(modernize-use-nullptr)
     };
 
     /// The order of the output.
@@ -126,7 +126,7 @@ private:
         BoardKey board;
         RowPlace row;
 
-        auto operator<=>(const HitPlace&) const = default;
+        auto operator<=>(const HitPlace&) const = default;  // NOLINT(modernize-use-nullptr)
     };
 
     /// Of one output table.

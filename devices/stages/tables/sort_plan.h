@@ -21,7 +21,7 @@ struct BoardKey {
     /// The values of the table's board columns.
     std::array<std::int64_t, most_columns> values{};
 
-    auto operator<=>(const BoardKey&) const = default;
+    auto operator<=>(const BoardKey&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// Chooses rows or boards, as `left` or `{readout: left, fec: 2}` does.

@@ -103,7 +103,7 @@ struct SortStamp {
     std::int64_t epoch = 0;
     std::int64_t time = INT64_MIN;
 
-    auto operator<=>(const SortStamp&) const = default;
+    auto operator<=>(const SortStamp&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// The pulses of the boards that are followed, and the maps of those that follow them.
@@ -115,7 +115,7 @@ public:
         std::int64_t epoch = 0;
         BoardKey board;
 
-        auto operator<=>(const Id&) const = default;
+        auto operator<=>(const Id&) const = default;  // NOLINT(modernize-use-nullptr)
     };
 
     struct Follower {
