@@ -26,7 +26,7 @@ public:
         for (const WantedSource& source : input_.sources) {
             add_source(source, rows);
         }
-        if (!input_.readouts.empty() && has_rows_by_readout(set_, *rows.info)) {
+        if (!input_.readouts.empty()) {
             drop_other_readouts(readout, rows);
         }
         chosen_.clear();
@@ -128,14 +128,6 @@ void read_wanted_rows(FrameInput& input, const RowVisitor& visit) {
 
 const std::vector<format::TableInfo>& tables_in(const format::Format& format) {
     return format.stored_tables() != nullptr ? format.stored_tables()->tables : format.tables();
-}
-
-bool has_rows_by_readout(const format::TableSet& set, const format::TableInfo& table) {
-    const auto names_readouts = [](const format::TableInfo& each) {
-        const std::optional<std::size_t> column = each.find(readout_column);
-        return column && !each.columns[*column].labels.empty();
-    };
-    return names_readouts(table) || std::ranges::none_of(set.tables, names_readouts);
 }
 
 RowReader::RowReader(const format::Format& format) : format_(format) {

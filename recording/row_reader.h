@@ -18,10 +18,6 @@ using RowVisitor = std::function<void(std::size_t table, std::size_t readout, co
 /// The tables that the frames of this format are, or that its layout makes of them.
 const std::vector<format::TableInfo>& tables_in(const format::Format& format);
 
-/// Whether each row of this table comes from one readout. Where a stream's frames mix readouts, the tables
-/// have a column for them, except for one such as `events` whose rows are made of several.
-bool has_rows_by_readout(const format::TableSet& set, const format::TableInfo& table);
-
 /// Gives the rows of one stream's frames, whether these are tables or have to be decoded.
 class RowReader {
 public:

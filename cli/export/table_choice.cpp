@@ -176,10 +176,7 @@ void TableChoice::describe(Joined& joined) {
     for (const Part& part : joined.parts) {
         runs.insert(run_of(*part.input));
         const std::vector<std::uint16_t>& own = readouts_[part.input - inputs_.data()];
-        const format::TableSet* stored = part.input->format.stored_tables();
-        if (stored == nullptr || recording::has_rows_by_readout(*stored, part.info())) {
-            readouts.insert(own.begin(), own.end());
-        }
+        readouts.insert(own.begin(), own.end());
     }
     format::TableInfo& table = set_.tables.emplace_back(joined.parts.front().info());
     const std::optional<std::size_t> own = table.find(recording::readout_column);

@@ -248,6 +248,24 @@ def test_hits_come_once_where_frames_and_tables_of_them_are_recorded(tmp_path):
     assert rows == 2 * HITS and "may have rows twice" in log
 
 
+def test_sorted_hits_keep_their_readouts(tmp_path):
+    timed = {**FRAMING, "layout": [{"u16": "ticks"}, {"row": ["ticks"]}],
+             "clocks": {"hits": {"rate": "1 GHz"}}}
+    boards = {name: replayed(raw(tmp_path, b"".join(map(words, times)), name=name)[0], timed)
+              for name, times in {"left": [10, 500], "right": [12, 900]}.items()}
+    chain = {"hits": {"type": "decode"}, "order": {"type": "sort"},
+             "events": {"type": "coincidence", "window": "5 ns"},
+             "disk": {"type": "recorder", "directory": "data"}}
+    links = [{"from": sender, "to": receiver} for sender, receiver in zip([list(boards), *chain], chain)]
+    run_node(tmp_path, {"devices": {**boards, **chain}, "links": links}, expect=0)
+    data = tmp_path / "data"
+    assert table(data, columns=["readout", "ticks"])[0] == [
+        ["left", "10"], ["right", "12"], ["left", "500"], ["right", "900"]]
+    assert table(data, "--device", "right", columns=["ticks"])[0] == [["12"], ["900"]]
+    events = table(data, "--table", "events", columns=["time", "hits"])[0]
+    assert events == [["10", "2"], ["500", "1"], ["900", "1"]]
+
+
 def test_table_frames_come_back_as_the_same_rows(tmp_path):
     weir("export", *raw(tmp_path, STREAM), "--to", "tables", "-o", tmp_path / "tables", expect=0)
     line, frames = (tmp_path / "tables").read_bytes().split(b"\n", 1)
