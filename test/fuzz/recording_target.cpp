@@ -5,6 +5,7 @@
 #include "recording/census.h"
 #include "recording/chunk_buffer.h"
 #include "recording/codec.h"
+#include "recording/contexts.h"
 #include "recording/layout.h"
 #include "recording/sent_cursor.h"
 #include "target.h"
@@ -86,6 +87,13 @@ void check_sent(const Recording& recording, std::size_t stream) {
     }
 }
 
+void check_contexts(const Recording& recording, std::size_t stream) {
+    ContextCursor cursor(recording, stream, Format());
+    while (const std::optional<Context> context = cursor.next()) {
+        touch(context->header);
+    }
+}
+
 /// Returns whether the file is whole and sound.
 bool read_all(const std::string& content) {
     const MemoryFile file(content);
@@ -97,6 +105,7 @@ bool read_all(const std::string& content) {
                 return false;
             }
             check_sent(recording, stream);
+            check_contexts(recording, stream);
         }
         // A census costs many times all the rest, so only some inputs get one.
         if (crc32c(text_bytes(content)) % 8 == 0) {
@@ -190,7 +199,7 @@ Seeds recording_seeds() {
     // Not encode_header(), whose time would make each run differ.
     const std::string header = raw(FileHead{.run = 1, .tag = tag}) + R"({"node":"n","device":"disk"})";
     Catalog catalog;
-    std::vector<Extent> index;
+    std::vector<recording::Extent> index;
     for_each_chunk(buffer.seal(), [&](const ChunkHead& head, ByteView body, std::size_t offset) {
         catalog.learn(head, body);
         if (head.is_indexed()) {
