@@ -37,6 +37,7 @@ constexpr LossKind table[] = {
     {"dead_lettered", "frames", failed, "The stage failed on them, so they were set aside.", accounts},
     {"late", "frames or hits", failed, "They came after their image or event, or later hits, had gone out.",
      accounts},
+    {"late_rows", "rows", failed, "They came too late to be sorted, in a table other than `hits`."},
     {"oversized_rows", "rows", failed, "They do not fit a table frame. Raise the stage's `max_size`."},
     {"evicted", "frames", failed, "The stage's buffer could not hold them for long enough.", accounts},
     {"malformed", "frames", failed, "They do not fit the stage's keys, as with an index out of range.",

@@ -6,18 +6,25 @@
 
 namespace weir::runtime {
 
+bool is_table_of_hits(const format::TableInfo& table, const std::vector<format::TableInfo>& tables) {
+    // Where `hits` has no clock, the rows in `untimed` have come from another table.
+    const auto is_timed_hits = [](const format::TableInfo& other) {
+        return other.name == "hits" && other.clock;
+    };
+    return table.name == "hits" || (table.name == "untimed" && std::ranges::any_of(tables, is_timed_hits));
+}
+
 HitCounter::HitCounter(const transport::StreamInfo& stream) {
     // Few streams are tables, and the descriptions of the others need not be parsed.
     if (stream.format.find("\"stored_tables\"") == std::string::npos) {
         return;
     }
     const Value description = parse_json(stream.format);
-    std::uint16_t position = 0;
-    for (const Value& table : description["stored_tables"]["tables"].items()) {
-        if (is_table_of_hits(table["name"].as_text())) {
-            tables_.push_back(position);
+    const std::vector<format::TableInfo> tables = format::read_table_set(description["stored_tables"]).tables;
+    for (std::size_t position = 0; position < tables.size(); ++position) {
+        if (is_table_of_hits(tables[position], tables)) {
+            tables_.push_back(static_cast<std::uint16_t>(position));
         }
-        ++position;
     }
 }
 

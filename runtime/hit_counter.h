@@ -4,14 +4,13 @@
 #include <unordered_map>
 #include <vector>
 
+#include "format/format.h"
 #include "transport/link/batch.h"
 
 namespace weir::runtime {
 
-/// Whether the ledger counts the rows of a table with this name as hits.
-inline bool is_table_of_hits(std::string_view name) {
-    return name == "hits" || name == "untimed";
-}
+/// Whether the ledger counts the rows of `table`, which is one of `tables`, as hits.
+bool is_table_of_hits(const format::TableInfo& table, const std::vector<format::TableInfo>& tables);
 
 /// Nobody inside a node unpacks a packed handle, so its `stride` carries the count of its hits above the
 /// codec.

@@ -134,7 +134,7 @@ RowFilter::RowFilter(const Value& options, const format::Format& format)
 }
 
 void RowFilter::start(NamedCounters& counters) {
-    if (!runtime::is_table_of_hits(kept_.info().name)) {
+    if (!runtime::is_table_of_hits(kept_.info(), format_.stored_tables()->tables)) {
         cut_rows_ =
             &counters.get("cut_rows", "Rows that were cut from a table other than the hits, resends too.");
     }

@@ -274,6 +274,15 @@ def test_every_branch_balances_under_kills(tmp_path):
     assert metrics.total("weir_losses_total", kind="cut") == decoded - len(kept)
 
 
+@pytest.mark.parametrize("clocked", ["hits", "triggers"])
+def test_rows_in_untimed_count_as_hits_only_if_they_were_hits(tmp_path, clocked):
+    description = json.loads(json.dumps(FORMAT)) | {"clocks": {clocked: {"column": "ticks", "rate": "1 GHz"}}}
+    description["layout"][0]["do"][1]["cases"]["2"][0]["row"].append({"ticks": "epoch * 4096 + fine"})
+    frames = [packet(0, [1, 2 << 30, 2 << 30, 1 << 30 | 1, 5, 2 << 30 | 6, 7])]
+    config = through(replayed(tmp_path, frames, description=description), order={"type": "sort"})
+    assert hits_to(run_node(tmp_path, config, expect=0).report, "disk") == {"decoded": 3, "stored": 3}
+
+
 def test_hits_for_a_receiver_that_has_failed_are_dropped_and_no_imbalance(tmp_path):
     config = through(replayed(tmp_path, rate="300 Hz"))
     config["supervision"] = {**PATIENT, "restarts": 0}

@@ -212,7 +212,8 @@ private:
         }
         group_.frames = done;
         for (const format::Rows& rows : decoder.tables()) {
-            decoded_ += runtime::is_table_of_hits(rows.info().name) ? rows.size() : 0;
+            decoded_ +=
+                runtime::is_table_of_hits(rows.info(), current_->source->format.tables()) ? rows.size() : 0;
         }
         const format::Decoder::Undecoded& after = decoder.undecoded();
         count_undecoded({after.frames - before.frames, after.bytes - before.bytes, after.cause});
