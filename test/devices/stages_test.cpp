@@ -174,7 +174,8 @@ TEST(Filter, ChecksFieldNamesAgainstEveryUpstreamFormat) {
     EXPECT_EQ(refusal(filter_type(), "keep: {sorce: 1}"),
               "node.yaml:1:8: the format of 'one' has no field 'sorce' (did you mean 'source'?)");
     EXPECT_EQ(refusal(filter_type(), "keep: {source: 1}", "srs"),
-              "node.yaml:1:8: the format of 'two' has no field 'source' (known: fec)");
+              "node.yaml:1:8: the format of 'two' has no field 'source' (known: fec). To cut on the columns "
+              "of hits, put a 'decode' stage first");
 }
 
 TEST(Filter, RefusesConditionsThatCannotHold) {
