@@ -33,6 +33,7 @@ std::vector<Command> all_commands() {
         try_command(),
         keys_command(),
         formats_command(),
+        guess_command(),
         inspect_command(),
         export_command(),
         tap_command(),

@@ -62,6 +62,7 @@ Command try_command();
 Command keys_command();
 Command formats_command();
 Command inspect_command();
+Command guess_command();
 Command export_command();
 Command emit_command();
 Command keygen_command();
