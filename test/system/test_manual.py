@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import signal
 import subprocess
 from contextlib import suppress
@@ -9,6 +10,7 @@ from urllib.parse import unquote
 
 import pytest
 
+import extras
 from manual import PAGES, anchors, blocks, links, prose
 from namespaces import Network
 from support import BIN_DIR, ROOT, TIMEOUT, Result, weir
@@ -68,11 +70,21 @@ def words_by_line(text):
     return [line.split() for line in text.splitlines() if line.strip()]
 
 
+def python_of(page):
+    """A reader has one Python with all the extras. Here only `python3 -m weir` runs in one with uproot."""
+    if "python3 -m weir" not in page.read_text():
+        return ""
+    variables = shlex.join(f"{name}={value}" for name, value in extras.ENVIRONMENT.items())
+    other = shlex.quote(str(extras.interpreter()))
+    return (f"export {variables}\n"
+            f'python3() {{ if [[ $1 == -m ]]; then {other} "$@"; else command python3 -B "$@"; fi; }}\n')
+
+
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("name", ["tutorial.md", "new-board.md"])
+@pytest.mark.parametrize("name", ["tutorial.md", "new-board.md", "spectrum.md"])
 def test_the_commands_succeed_and_print_what_the_page_shows(tmp_path, name):
     page = ROOT / "docs" / "start" / name
-    output = run_script(tmp_path, script_of(page))
+    output = run_script(tmp_path, python_of(page) + script_of(page))
     printed = dict(part.split("\n", 1) for part in output.split(MARK)[1:])
     steps = blocks(page)
     shown = [(before, block) for before, block in zip(steps, steps[1:]) if block.language == "text"]
