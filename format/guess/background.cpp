@@ -88,7 +88,7 @@ Background::Background(const Sample& sample) : sample_(sample), costs_(sample.si
     }
 }
 
-double Background::saving(Frames frames, Offset offset, double least) const {
+double Background::saving(Frames frames, Offset offset, std::size_t memory, double least) const {
     std::size_t hits = 0;
     double saved = 0;
     unsigned step = 0;
@@ -99,7 +99,7 @@ double Background::saving(Frames frames, Offset offset, double least) const {
             saved += cost(frames[i].at + offset) - (change == 0 ? 0.0 : 1.0);
         } else {
             // The frame may follow an earlier one, if several sources share the stream.
-            for (std::size_t back = 2; back <= std::min<std::size_t>(i, 8); ++back) {
+            for (std::size_t back = 2; back <= std::min(i, memory); ++back) {
                 if (((frames[i][offset] - frames[i - back][offset]) & 0xFFU) <= 1) {
                     ++hits;
                     saved += cost(frames[i].at + offset) - 4.0;

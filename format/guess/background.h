@@ -17,9 +17,9 @@ public:
         return costs_.data()[at - sample_.data() + Offset{Sample::margin}];
     }
 
-    /// The bits saved by predicting the byte at `offset` of each frame from the frames before it. It is 0
-    /// unless at least the share `least` of the predictions hold.
-    double saving(Frames frames, Offset offset, double least = 0.7) const;
+    /// The bits saved by predicting the byte at `offset` of each frame from up to `memory` frames before it.
+    /// It is 0 unless at least the share `least` of the predictions hold.
+    double saving(Frames frames, Offset offset, std::size_t memory = 8, double least = 0.7) const;
 
 private:
     const Sample& sample_;

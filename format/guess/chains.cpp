@@ -126,10 +126,17 @@ double rate_chain(const Background& background, const Chain& chain, std::size_t 
         frame.at += 4 * (random() % 64);
     }
     double bits = 0;
+    double plain_bits = 0;
     for (Offset offset = -window / 3; offset < window - window / 3; ++offset) {
         const double saving = background.saving(frames, offset);
-        bits += saving == 0 ? 0 : std::max(0.0, saving - 2 * background.saving(control, offset, 0.3));
+        if (saving > 0) {
+            const double anywhere = 2 * background.saving(control, offset, 8, 0.3);
+            bits += std::max(0.0, saving - anywhere);
+            plain_bits += std::max(0.0, background.saving(frames, offset, 1) - anywhere);
+        }
     }
+    // Only an id and a counter need a longer memory. Pieces of a payload that never changes would profit too.
+    bits = std::min(bits, plain_bits + 24 * static_cast<double>(frames.size()));
     if (bits < 1.5 * static_cast<double>(frames.size())) {
         return 0;
     }

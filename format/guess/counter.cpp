@@ -98,6 +98,7 @@ public:
         for (std::size_t i = 0; i < frames.size(); ++i) {
             const SeenFrame& frame = frames[i];
             const std::byte* old = before[i] < 0 ? nullptr : frames[before[i]].at;
+            counter_.is_interleaved = counter_.is_interleaved || (old != nullptr && old != frames[i - 1].at);
             if (old == nullptr) {
                 ++counter_.sources;
             } else if (std::memcmp(old, frame.at, std::min(frame.size, frames[before[i]].size)) != 0) {
@@ -359,7 +360,12 @@ double stating_cost(const GuessedCounter& counter, Offset from) {
     // The upper bytes of a counter tell sources apart too, but only until they change.
     double doubt = 0;
     for (const Bits& id : counter.source) {
-        doubt += field.widened(32 - field.shift).covers(id.byte) && id.byte != field.byte ? 1 : 0;
+        const bool is_above = field.widened(64 - field.shift).covers(id.byte) && id.byte != field.byte;
+        doubt += !is_above || counter.field.width < 8              ? 0
+                 : field.widened(32 - field.shift).covers(id.byte) ? 12
+                                                                   : 6;
+        doubt += is_above && counter.field.width >= 8 && !counter.is_interleaved ? counter.bits / 10 : 0;
+        doubt += is_above && counter.source.size() > 1 ? 24 : 0;
         doubt += id.shift % 4 == 0 ? 0 : 0.5;
         doubt -= id.width / 32.0;
     }
@@ -493,11 +499,18 @@ std::optional<GuessedCounter> find_counter(Frames frames, Offset from, Offset to
     for (const Split* split : splits_for(screened, splits, lowest)) {
         second.try_counter(at_most(frames, frames_rated), *split, lowest);
     }
+    // The source that won may hold the counter's lowest bit.
+    if (lowest.shift != 0 && !first.best->source.empty()) {
+        const Bits lower{lowest.byte, lowest.shift - 1, 1};
+        for (const Split* split : splits_for(screened, splits, lower)) {
+            second.try_counter(at_most(frames, frames_rated), *split, lower);
+        }
+    }
     if (!second.best) {
         return std::nullopt;
     }
     CounterContest last(from, to, taken);
-    last.try_counter(frames, {second.best->source, second.best->is_by_sender}, lowest);
+    last.try_counter(frames, {second.best->source, second.best->is_by_sender}, second.best->field);
     if (last.best) {
         round_fields(frames, *last.best, taken);
     }

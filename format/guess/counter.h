@@ -23,6 +23,8 @@ struct GuessedCounter {
     std::vector<Bits> source;
     bool is_by_sender = false;
     std::size_t sources = 1;
+    /// Whether a source ever comes back after another.
+    bool is_interleaved = false;
 
     /// The frames that follow another of their source, and those of them that have the next number.
     std::size_t pairs = 0;

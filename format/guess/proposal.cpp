@@ -226,7 +226,7 @@ private:
             fields += fmt::format("{}: {{{}}}", fields.empty() ? "id" : ", id2", field_text(field));
         }
         if (!fields.empty()) {
-            add("source", "{" + fields + "}", by_frames(counts_clearly()),
+            add("source", "{" + fields + "}", by_frames(counts_clearly() && counter.source.size() == 1),
                 fmt::format("Each of {} values has a counter of its own. The whole id may be wider.",
                             counter.sources));
         } else {

@@ -1,5 +1,7 @@
 #include "format/guess/structure.h"
 
+#include <tuple>
+
 namespace weir::format::guess {
 namespace {
 
@@ -57,8 +59,10 @@ void find_magic(Structure& found) {
             return std::equal(&constants[begin], &constants[begin] + size, frame.at + begin,
                               [](unsigned value, std::byte byte) { return std::byte(value) == byte; });
         });
-        // One byte inside a header is more often a setting, or the top of a number.
-        if (worth > best && (size > 1 || begin == 0) && model != found.frames.end()) {
+        // Past the start, one value is more often a setting, the top of a number or a filler.
+        const bool is_varied =
+            std::count(&constants[begin], &constants[begin] + size, constants[begin]) < size;
+        if (worth > best && (is_varied || begin == 0) && model != found.frames.end()) {
             best = worth;
             found.magic = {model->at + begin, static_cast<std::size_t>(size)};
             found.magic_offset = begin;
@@ -230,11 +234,12 @@ std::optional<Structure> structure_of_stream(const Sample& sample) {
         const double bits = chain.bits + counted / (1 + static_cast<double>(chain.breaks) / 8);
         contenders.push_back({std::move(found), bits, chain.breaks, is_framelike});
     }
-    // A counter in a few long frames is weak evidence, and must not outweigh everything else.
+    // A counter in many frames is the best evidence. In a few long ones it must not outweigh everything else.
     const auto rank = [](const Contender& one) {
         const bool is_strong =
             one.is_framelike && (!one.structure.counter || one.structure.counter->bits > 30);
-        return std::pair(is_strong, one.bits * (one.is_framelike ? 2 : 1));
+        return std::tuple(counter_bits(one.structure) > 500, is_strong,
+                          one.bits * (one.is_framelike ? 2 : 1));
     };
     std::ranges::stable_sort(contenders, std::greater(), rank);
     if (contenders.empty()) {
