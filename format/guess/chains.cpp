@@ -223,9 +223,15 @@ public:
     /// A field may seem to give a length that is fixed. Sources that take turns make several frames look like
     /// one. And if the payload never changes, then the header is where something does.
     void try_variants() {
-        for (const Hypothesis& varying : best(true, 1)) {
-            const Chain chain = ChainWalker(sample_, varying).walk(16);
-            add({{.add = static_cast<Offset>(chain.frames[chain.frames.size() / 2].size)}, varying.start});
+        for (const Hypothesis& varying : best(true, 3)) {
+            const Chain chain = ChainWalker(sample_, varying).walk(frames_compared);
+            const std::size_t usual = chain.frames[chain.frames.size() / 2].size;
+            Hypothesis fixed{{.add = static_cast<Offset>(usual)}, varying.start};
+            fixed.bits =
+                rate_chain(background_, ChainWalker(sample_, fixed).walk(frames_compared), frames_compared);
+            if (fixed.bits > 0) {
+                extra_.push_back(fixed);
+            }
         }
         for (const Hypothesis& whole : best(false, 2)) {
             const Offset size = whole.length.add;
