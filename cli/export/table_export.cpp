@@ -34,7 +34,7 @@ std::optional<std::string_view> preset_with_layout(const format::Format& recorde
 
 [[noreturn]] void fail_without_tables(Inputs& inputs, const Arguments& arguments) {
     if (arguments.has("--format")) {
-        throw UsageError("--format: the format has no `layout`, so nothing says what is inside its frames");
+        throw UsageError("--format: the format has no `layout` with a `row`, so its frames give no table");
     }
     if (inputs.recording() == nullptr) {
         throw UsageError(fmt::format("to decode {}, give its --format; `weir guess` may find it",

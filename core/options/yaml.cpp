@@ -34,6 +34,9 @@ constexpr std::size_t max_yaml_nodes = 1'000'000;
 
 constexpr std::string_view no_break_space = "\u00a0";
 
+constexpr std::string_view tag_advice =
+    "put text that starts with ! in quotes, or write `not` in a condition";
+
 constexpr std::string_view yaml_too_many =
     "the YAML has more than 1,000,000 nodes once aliases are expanded, which is the limit";
 
@@ -383,6 +386,12 @@ private:
         if (cause == YAML::ErrorMsg::END_OF_MAP_FLOW || cause == YAML::ErrorMsg::END_OF_SEQ_FLOW) {
             cause = fmt::format("a comma is missing, or the bracket of line {} is not closed",
                                 (open_.empty() ? error.mark.line : open_.back()->mark.line) + 1);
+            if (const std::size_t at = error.mark.pos;
+                at < source_.text().size() && source_.text()[at] == '[') {
+                cause += "; inside { } or [ ], put text such as x[3] in quotes";
+            }
+        } else if (cause == YAML::ErrorMsg::ANCHOR_NOT_FOUND) {
+            cause += fmt::format("; {}", tag_advice);
         } else if (cause == YAML::ErrorMsg::END_OF_MAP || cause == YAML::ErrorMsg::END_OF_SEQ) {
             cause = "this does not line up with the lines above it";
         } else if (cause == YAML::ErrorMsg::MAP_VALUE) {
@@ -400,8 +409,11 @@ private:
             place(mark).fail("a second YAML document starts here, but a file holds only one");
         }
         constexpr std::string_view standard = "tag:yaml.org,2002:";
-        if (tag.size() > 1 && (!tag.starts_with(standard) || tag.ends_with(":binary"))) {
-            place(mark).fail(fmt::format("the YAML tag {} is not supported", in_quotes(tag)));
+        // YAML drops the first character of `! ready`, which would turn the condition into its opposite.
+        // Quoted text has the tag "!" too, so only the source tells the two apart.
+        const bool is_lone_mark = tag == "!" && source_.text()[mark.pos] == '!';
+        if (is_lone_mark || (tag.size() > 1 && (!tag.starts_with(standard) || tag.ends_with(":binary")))) {
+            place(mark).fail(fmt::format("the YAML tag {} is not supported; {}", in_quotes(tag), tag_advice));
         }
     }
 

@@ -56,7 +56,7 @@ Register Cursor::take(const Register& size, const std::optional<Register>& at) {
     const Register offset = at ? *at : code_.get(position_);
     const bool may_grow = is_open_ && (at || regions_ == 0);
     code_.require(fits(offset, size, at ? size_ : limit_),
-                  may_grow ? Program::needs_more : blame_("reads past the end"));
+                  may_grow ? Program::needs_more : blame_(past_the_end));
     if (!at) {
         code_.set(position_, code_.op("add i64 {}, {}", offset, size));
         ++moves_;
@@ -173,7 +173,7 @@ Operand Cursor::read_list(const Element& element, const std::optional<Register>&
     } else {
         Register room = remaining().value;
         if (at) {
-            code_.require(code_.op("icmp ule i64 {}, {}", *at, limit_), blame_("reads past the end"));
+            code_.require(code_.op("icmp ule i64 {}, {}", *at, limit_), blame_(past_the_end));
             room = code_.op("sub i64 {}, {}", limit_, *at);
         }
         const Register bits = code_.op("add i64 {}, {}", code_.op("mul i64 {}, 8", room), gap);

@@ -7,6 +7,8 @@ namespace weir::format::decoding {
 /// Writes the code that moves through a frame's bytes. Every read that it allows lies inside the frame.
 class Cursor {
 public:
+    static constexpr std::string_view past_the_end = "reads past the end";
+
     /// Gives the failure code for a complaint about the current step, such as "reads past the end".
     using Blame = std::function<std::int64_t(std::string_view complaint)>;
 
@@ -14,6 +16,7 @@ public:
     Cursor(Code& code, Register bytes, Register size, bool is_open, Blame blame);
 
     const Register& frame_size() const { return size_; }
+    bool is_within() const { return regions_ != 0; }
     Operand position();
     /// The bytes up to the end of the frame, or of the innermost `within`. Throws Mistake while that is open.
     Operand remaining();

@@ -105,7 +105,7 @@ private:
         const std::string_view old = std::exchange(token_, rest_.substr(0, rest_.empty() ? 0 : token_size()));
         rest_.remove_prefix(token_.size());
         // Many physicists write conditions as C does.
-        token_ = token_ == "&&" ? "and" : token_ == "||" ? "or" : token_ == "!" ? "not" : token_;
+        token_ = token_ == "&&" ? "and" : token_ == "||" ? "or" : token_;
         return old;
     }
 
@@ -215,6 +215,10 @@ private:
     }
 
     Operand unary() {
+        // As in C, `!` binds more tightly than any operator, while `not` takes a whole comparison.
+        if (take("!")) {
+            return math_.binary("==", nested(&Parser::unary), constant(0));
+        }
         if (token_ == "-" || token_ == "~") {
             const Operand from = constant(advance() == "-" ? 0 : -1);
             return math_.binary("-", from, nested(&Parser::unary));

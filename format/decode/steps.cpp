@@ -1,5 +1,6 @@
 #include "format/decode/steps.h"
 
+#include <set>
 #include <utility>
 
 #include "format/decode/cursor.h"
@@ -154,10 +155,14 @@ private:
         if (payload.is_null()) {
             return;
         }
-        const Operand choice = payload.is_map() ? header_field(payload) : constant(0);
+        if (!payload.is_map()) {
+            cursor_->seek(std::to_string(payload.as_count()), true);
+            return;
+        }
+        const Operand choice = header_field(payload);
         Operand start = constant(header);
         Wide index = 0;
-        for (const Value& option : (payload.is_map() ? payload["starts"] : payload).items()) {
+        for (const Value& option : payload["starts"].items()) {
             const Operand is_chosen = math_.binary("==", choice, constant(index++));
             start =
                 math_.choose(is_chosen, constant(std::clamp<Wide>(option.as_count(), header, gib)), start);
@@ -165,8 +170,19 @@ private:
         cursor_->seek(start.value, true);
     }
 
+    bool has_length(std::string_view length) const {
+        return framing_["length"].is_scalar() && framing_["length"].as_text() == length;
+    }
+
+    bool is_all_header() const {
+        return !framing_.has("payload") && has_length(framing_["header"].as_text());
+    }
+
     std::int64_t blame(std::string_view complaint) {
-        const std::string cause = fmt::format("{} {}", step_text_, complaint);
+        std::string cause = fmt::format("{} {}", step_text_, complaint);
+        if (!is_open() && depth_ != 0 && complaint == Cursor::past_the_end && is_all_header()) {
+            cause += ", as the steps start after `header`; `payload: 0` starts them at the first byte";
+        }
         auto found = std::ranges::find(program_.causes, cause);
         if (found == program_.causes.end()) {
             found = program_.causes.insert(found, cause);
@@ -179,11 +195,21 @@ private:
         if (!found && (name == "position" || name == "remaining")) {
             return name == "position" ? cursor_->position() : cursor_->remaining();
         }
+        if (!found && defined_.contains(name)) {
+            throw Mistake(
+                fmt::format("'{}' belongs to another loop, `within` or branch; to use a value after "
+                            "a loop, `let` a name before it and `set` that inside",
+                            name));
+        }
         return found;
     }
 
     std::vector<std::string> all() const override { return scope_.all(); }
-    Operand ahead(const Operand& distance) override { return cursor_->ahead(distance); }
+
+    Operand ahead(const Operand& distance) override {
+        ++looks_ahead_;
+        return cursor_->ahead(distance);
+    }
 
     void spend(const Register& rounds) override {
         const Register bytes = is_open() ? cursor_->position().value : cursor_->frame_size();
@@ -261,6 +287,7 @@ private:
 
     void define(const std::string& name, const Place& place, const Operand& value) {
         scope_.define(checked_name(name, place), value, loops_);
+        defined_.insert(name);
     }
 
     void run(const Value& steps) {
@@ -491,6 +518,20 @@ private:
         return found;
     }
 
+    /// With `length: layout`, a `while` may look ahead for the start of the next frame. The decoder cannot
+    /// see that frame, and the last frame has none after it. So such a loop also goes to `end` where the
+    /// bytes do.
+    Operand while_condition(const Step& step, const std::string& end) {
+        const std::size_t looks = looks_ahead_;
+        Operand condition = visible(step.value);
+        if (looks_ahead_ != looks && has_length("layout") && purpose_ != Purpose::read_header &&
+            !cursor_->is_within()) {
+            code_.enter_if(code_.op("icmp ult i64 {}, {}", cursor_->position().value, cursor_->frame_size()),
+                           end);
+        }
+        return condition;
+    }
+
     void write_loop(const Step& step, bool to_end) {
         const bool is_each = step.kind == "each";
         const bool is_counted = !to_end && step.kind != "while";
@@ -514,8 +555,8 @@ private:
                 define(step["index"].as_text(), step["index"].place(), {.value = index, .range = indices});
             }
             if (!is_counted) {
-                code_.enter_if(truth_of(step.value, to_end ? cursor_->remaining() : visible(step.value)),
-                               end);
+                code_.enter_if(
+                    truth_of(step.value, to_end ? cursor_->remaining() : while_condition(step, end)), end);
             }
             const Register start = cursor_->position().value;
             cursor_->count_rounds("1");
@@ -553,6 +594,9 @@ private:
     /// How many loops and `within` steps are around the current step.
     unsigned loops_ = 0;
     unsigned blind_ = 0;
+    std::size_t looks_ahead_ = 0;
+    /// Every name that a step has defined so far, even if it is no longer visible.
+    std::set<std::string> defined_;
 };
 
 }  // namespace

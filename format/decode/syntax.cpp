@@ -15,6 +15,10 @@ struct StepKind {
     std::string_view name;
     std::vector<std::string_view> required;
     std::vector<std::string_view> optional;
+
+    bool has_option(std::string_view key) const {
+        return std::ranges::count(required, key) + std::ranges::count(optional, key) != 0;
+    }
 };
 
 const StepKind number_step{"u32", {}, {"at", "count", "stride", "bits"}};
@@ -128,12 +132,17 @@ Step read_step(const Value& given, bool is_big_endian) {
         std::vector<std::string_view> names = {"u8", "u16", "u32", "u64", "i16", "i32", "f32", "f64"};
         std::ranges::transform(step_kinds, std::back_inserter(names), &StepKind::name);
         const Value::Entry& first = given.entries()[0];
+        if (number_step.has_option(first.key) ||
+            std::ranges::any_of(step_kinds, [&](const StepKind& one) { return one.has_option(first.key); })) {
+            first.key_place.fail(fmt::format(
+                "'{}' is no step, but a key of one, so write it below that step without '- '", first.key));
+        }
         first.key_place.fail(fmt::format("unknown step '{}'{}", first.key, suggestion(first.key, names)));
     }
     std::vector<std::string_view> options = kind->required;
     options.insert(options.end(), kind->optional.begin(), kind->optional.end());
     for (const Value::Entry& entry : given.entries()) {
-        if (&entry != main && std::ranges::count(options, entry.key) == 0) {
+        if (&entry != main && !kind->has_option(entry.key)) {
             entry.key_place.fail(fmt::format("the step `{}` has no key '{}'{}", main->key, entry.key,
                                              options.empty() ? "" : suggestion(entry.key, options)));
         }
@@ -277,6 +286,9 @@ std::vector<Case> read_cases(const Step& step, const Operand& subject) {
 }
 
 std::string checked_name(const std::string& text, const Place& place) {
+    if (text.find(',') != std::string::npos) {
+        place.fail(fmt::format("'{}' cannot be a name: write several names in brackets, as in [a, b]", text));
+    }
     if (!is_name(text) || text.size() > longest_name) {
         place.fail(
             fmt::format("'{}' cannot be a name: use up to {} letters, digits and _, with no digit first. A "

@@ -75,6 +75,9 @@ TEST(Yaml, RefusesWithThePlace) {
     EXPECT_TRUE(refused("a: &q !!str 'x\nb: 2\n", "quote is never closed"));
     EXPECT_TRUE(refused("a: {b: 1\nc: 2\n", "line 1 is not closed"));
     EXPECT_TRUE(refused("a: !include b.yaml", "'!include' is not supported"));
+    EXPECT_TRUE(refused("if: ! ready", "write `not`"));
+    EXPECT_TRUE(refused("if: !(a & 2) && b", "write `not`"));
+    EXPECT_TRUE(refused("row: {a: b[3]}", "such as x[3] in quotes"));
     EXPECT_TRUE(refused("a: caf\xe9", "f:1:4: 'caf\ufffd' is not valid UTF-8"));
     EXPECT_TRUE(refused("a: 1\n\x04\nb: 2", "f:2:1: this is not YAML text"));
     EXPECT_TRUE(refused("[a]: 1", "name of a key"));

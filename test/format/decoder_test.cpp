@@ -194,6 +194,41 @@ TEST(Decoder, NeedsTheStreamsHeaderAndMeasuresFramesWithIt) {
     EXPECT_EQ(text_of(decoder.tables()[0].view()), "1 2;");
 }
 
+TEST(Decoder, AnExclamationMarkBindsAsInCAndNotAsInPython) {
+    EXPECT_EQ(decoded(R"(layout:
+      - u8: x
+      - row: {a: "!x & 2", b: "not x & 2", c: "!x + 1", d: "!x[1] && x", e: "!!x", f: "x != 5"})",
+                      {"05"}),
+              "0,1,1,1,1,0;");
+}
+
+TEST(Decoder, ThePayloadMayStartInsideTheHeader) {
+    const std::string layout = "layout: [{u8: x}, {row: [x]}]";
+    Decoder inside(format_with(layout, "header: 2\nlength: 2\npayload: 1"));
+    feed(inside, {"0708"});
+    EXPECT_EQ(text_of(inside.tables()[0].view()), "8;");
+    Decoder after(format_with(layout, "header: 2\nlength: 2"));
+    feed(after, {"0708"});
+    EXPECT_THAT(after.undecoded().cause, HasSubstr("`payload: 0`"));
+}
+
+TEST(Decoder, AFrameMayEndWhereTheNextOneOrTheEndOfTheStreamIsAhead) {
+    for (const std::string condition : {"not next('H')", "ahead(0) < 64"}) {
+        Decoder decoder(
+            format_with("layout: [{text: H}, {while: " + condition + ", do: [{u8: x}, {row: [x]}]}]",
+                        "header: 0\nlength: layout"));
+        StreamHeader& header = decoder.header();
+        EXPECT_EQ(header.measure_frame(from_hex("480102 4803"), false).length, 3U);
+        EXPECT_EQ(header.measure_frame(from_hex("4803"), false).kind, Extent::needs_more);
+        EXPECT_EQ(header.measure_frame(from_hex("4803"), true).length, 2U);
+        feed(decoder, {"480102", "4803"});
+        EXPECT_EQ(text_of(decoder.tables()[0].view()), "1;2;3;");
+    }
+    Decoder cut(format_with("layout: [{let: {more: 1}}, {while: more, do: [{u8: x}, {set: {more: x}}]}]",
+                            "header: 0\nlength: layout"));
+    EXPECT_EQ(cut.header().measure_frame(from_hex("0101"), true).length, 0U);
+}
+
 TEST(Decoder, AFrameCannotAskForEndlessWorkOrOutput) {
     const std::vector<std::pair<std::string, std::string>> cases = {
         {"[{u8: n}, {repeat: to_end, do: [{skip: n}]}]", "a round that reads nothing"},
@@ -227,7 +262,10 @@ TEST(Layout, MistakesAreRefusedWithTheirLine) {
         {"- {if: adc = 1, then: []}", "write == to compare"},
         {"- {if: adc}", "needs the key 'then'"},
         {"- {repeat: 3, do: [{let: {x: 1}}]}", "must read or skip something"},
-        {"- {repeat: 3, do: [{u8: x}]}\n- row: [x]", "f:4:9: in 'x': unknown name"},
+        {"- {repeat: 3, do: [{u8: x}]}\n- row: [x]", "f:4:9: in 'x': 'x' belongs to another loop"},
+        {"- u8: x\n- count: 3", "f:4:3: 'count' is no step, but a key of one"},
+        {"- u8: x, y", "several names in brackets"},
+        {"- row: {x: ! adc}", "f:3:12: the YAML tag '!'"},
         {"- {repeat: 3, do: [{u8: x}, {let: {adc: adc + x}}]}", "use `set`"},
         {"- {switch: adc, cases: {1..3: [], 3: []}}", "an earlier case"},
         {"- {switch: adc, cases: {0x10000: []}}", "always from 0 to 65535"},
