@@ -268,7 +268,11 @@ private:
             return constant(characters_as_number(unquoted(advance())));
         }
         if (!token_.empty() && is_digit(token_[0])) {
-            return number(advance());
+            const std::string_view digits = advance();
+            if ((digits == "2" || digits == "10") && token_ == "^" && !rest_.empty() && is_digit(rest_[0])) {
+                throw Mistake("^ is exclusive or, not a power; write 1 << n for a power of two");
+            }
+            return number(digits);
         }
         if (token_ == "unknown" || token_ == "true" || token_ == "false") {
             const std::string_view word = advance();

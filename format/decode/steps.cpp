@@ -70,6 +70,11 @@ private:
         run(steps);
         if (purpose_ == Purpose::read_header) {
             keep_stream_header();
+        } else if (has_length("any")) {
+            // Such a frame is an arbitrary part of the stream, so unread bytes would be lost records.
+            step_text_ = "the layout";
+            code_.require(code_.op("icmp eq i64 {}, 0", cursor_->remaining().value),
+                          blame("leaves bytes unread; with `length: any` it needs `repeat: to_end`"));
         }
     }
 

@@ -13,7 +13,7 @@ namespace {
 using test::refuses;
 using ::testing::HasSubstr;
 
-Format format_with(const std::string& keys, const std::string& framing = "header: 0\nlength: any") {
+Format format_with(const std::string& keys, const std::string& framing = "header: 0\nlength: datagram") {
     return Format::parse(parse_yaml(keys + "\nbyte_order: little\n" + framing, "f"));
 }
 
@@ -229,6 +229,13 @@ TEST(Decoder, AFrameMayEndWhereTheNextOneOrTheEndOfTheStreamIsAhead) {
     EXPECT_EQ(cut.header().measure_frame(from_hex("0101"), true).length, 0U);
 }
 
+TEST(Decoder, AFrameOfAnyLengthMustBeReadToItsEnd) {
+    Decoder decoder(format_with("layout: [{u8: x}, {row: [x]}]", "header: 0\nlength: any"));
+    feed(decoder, {"01", "0203"});
+    EXPECT_EQ(text_of(decoder.tables()[0].view()), "1;");
+    EXPECT_THAT(decoder.undecoded().cause, HasSubstr("needs `repeat: to_end`"));
+}
+
 TEST(Decoder, AFrameCannotAskForEndlessWorkOrOutput) {
     const std::vector<std::pair<std::string, std::string>> cases = {
         {"[{u8: n}, {repeat: to_end, do: [{skip: n}]}]", "a round that reads nothing"},
@@ -264,6 +271,7 @@ TEST(Layout, MistakesAreRefusedWithTheirLine) {
         {"- {repeat: 3, do: [{let: {x: 1}}]}", "must read or skip something"},
         {"- {repeat: 3, do: [{u8: x}]}\n- row: [x]", "f:4:9: in 'x': 'x' belongs to another loop"},
         {"- u8: x\n- count: 3", "f:4:3: 'count' is no step, but a key of one"},
+        {"- row: {x: adc * 2^32}", "not a power"},
         {"- u8: x, y", "several names in brackets"},
         {"- row: {x: ! adc}", "f:3:12: the YAML tag '!'"},
         {"- {repeat: 3, do: [{u8: x}, {let: {adc: adc + x}}]}", "use `set`"},
