@@ -26,6 +26,7 @@ struct HeldFrame {
     /// commit.
     mutable std::int64_t moment;
     mutable std::int32_t epoch;
+    mutable std::uint32_t serial;
 
     /// Never shorter than its format's header.
     ByteView bytes() const { return {reinterpret_cast<const std::byte*>(this + 1), size}; }
@@ -68,6 +69,19 @@ public:
     /// For Product::Kind::passed, inside step(): sends the frame on under its own key, and lets it go.
     /// Returns false, having done nothing, when there is no room.
     virtual bool pass(const HeldFrame& frame) = 0;
+
+    // The next four serve a stage that keeps replays in step. `readout` is a place in DeviceContext::devices.
+
+    /// The buffer is full when the kept frames, and the gaps between them, take more than this.
+    virtual ByteCount capacity() const { return 0; }
+    /// Inside evict(): moves the oldest frame behind all others, so that the gaps after it can be used again.
+    /// Returns where the frame is now, which is its old place if a commit must come first; or null if it
+    /// cannot be moved.
+    virtual const HeldFrame* move_to_back(const HeldFrame& /*oldest*/) { return nullptr; }
+    /// Makes a readout's frames wait in front of the holding stages on their way here, or lets them go on. It
+    /// takes effect at once, and lapses unless it is said again within a second.
+    virtual void hold_back(std::size_t /*readout*/, bool /*is_held*/) {}
+    virtual bool has_finished(std::size_t /*readout*/) const { return true; }
 
     /// A count that is committed with the decisions, so that it is exact across deaths. Ask for each when the
     /// holding stage is made, always in the same order. The ledger reads the counts of hits that are named

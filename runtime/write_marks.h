@@ -68,6 +68,13 @@ public:
     Instant own_synced() const { return own().synced.load(); }
     void show_synced(Instant wanted) { own().synced.store(wanted); }
 
+    // For holding stages, about a readout in front of them. Any of them may write this mark of the readout's.
+
+    /// Its frames are to wait on their links until this time.
+    Instant held_until(DeviceIndex readout) const { return marks_[readout].held_until.load(); }
+    void hold_until(DeviceIndex readout, Instant time) { marks_[readout].held_until.store(time); }
+    bool has_finished(DeviceIndex device) const { return marks_[device].finished.load() != Instant{}; }
+
     /// For the supervisor: the device has ended for good. If it had not finished, what it held is lost.
     void close();
 
@@ -81,11 +88,11 @@ private:
         /// The clock's start while it runs.
         std::atomic<Instant> finished;
         std::atomic<std::uint64_t> reads;
+        std::atomic<Instant> held_until;
     };
-    static_assert(sizeof(DeviceMarks) == 2096 && std::atomic<Instant>::is_always_lock_free);
+    static_assert(sizeof(DeviceMarks) == 2104 && std::atomic<Instant>::is_always_lock_free);
 
     DeviceMarks& own() const { return marks_[self_]; }
-    bool has_finished(DeviceIndex device) const { return marks_[device].finished.load() != Instant{}; }
     bool holds_from_finished() const;
     Instant read_unwritten(DeviceIndex device, Group group) const;
 

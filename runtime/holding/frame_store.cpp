@@ -115,6 +115,11 @@ std::uint64_t FrameStore::first_kept(std::uint64_t position, std::uint64_t end) 
     return position;
 }
 
+bool FrameStore::fits(ByteCount size) const {
+    const ByteCount left = ring_.size() - bounds_.head % ring_.size();
+    return footprint(size) + (left < footprint(size) ? left : 0) <= free();
+}
+
 const HeldFrame& FrameStore::add(const HeldFrame& head, ByteView bytes) {
     std::size_t offset = bounds_.head % ring_.size();
     if (const std::size_t left = ring_.size() - offset; left < footprint(bytes.size())) {

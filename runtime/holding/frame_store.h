@@ -51,6 +51,10 @@ public:
     /// Room that was free as of the last commit.
     ByteCount free() const { return ring_.size() - (bounds_.head - committed_tail_); }
 
+    /// Whether add() has room for a frame of this size.
+    bool fits(ByteCount size) const;
+    /// Whether the next commit will free room.
+    bool awaits_commit() const { return committed_tail_ != bounds_.tail; }
     /// There must be room.
     const HeldFrame& add(const HeldFrame& head, ByteView bytes);
     void release(const HeldFrame& frame) const { const_cast<HeldFrame&>(frame).released = commit_ + 1; }

@@ -1,11 +1,28 @@
 #include "runtime/holding/holding_loop.h"
 
+#include <algorithm>
+
+#include "core/outcome.h"
 #include "core/shared_memory.h"
 
 namespace weir::runtime {
 namespace {
 
 constexpr unsigned steps_a_round = 256;
+/// A hold lapses after this long, so that a stage which has died holds nothing back.
+constexpr Duration hold_time = 2s;
+
+std::vector<DeviceIndex> readouts_feeding(const Topology& topology, DeviceIndex device) {
+    std::vector<DeviceIndex> readouts;
+    for (std::size_t index = 0; index < topology.devices.size(); ++index) {
+        const auto each = static_cast<DeviceIndex>(index);
+        if (topology.devices[each].role == Role::readout &&
+            (each == device || std::ranges::count(devices_behind(topology, each, true), device) != 0)) {
+            readouts.push_back(each);
+        }
+    }
+    return readouts;
+}
 
 }  // namespace
 
@@ -23,6 +40,14 @@ HoldingLoop::HoldingLoop(ProcessContext& process)
     if (record_.commits == 0 && !std::exchange(process.resident->has_buffer_pages, true)) {
         // Otherwise the ring's first round is its slowest, and a board that cannot wait loses frames to it.
         take_pages(process.resident->buffer.bytes());
+    }
+    for (std::size_t index = 0; index < process.topology.edges.size(); ++index) {
+        // A lossy link would drop what waits on it.
+        if (const Edge& edge = process.topology.edges[index];
+            edge.to == process.self && !edge.lossy() && !links_.deterministic) {
+            edge_readouts_.emplace_back(static_cast<EdgeIndex>(index),
+                                        readouts_feeding(process.topology, edge.from));
+        }
     }
     keep_pool(publisher_.pool());
     restore();
@@ -183,6 +208,34 @@ bool HoldingLoop::pass(const HeldFrame& frame) {
     return true;
 }
 
+const HeldFrame* HoldingLoop::move_to_back(const HeldFrame& oldest) {
+    // UnwrittenFrames knows frames by their positions.
+    if (marks_.are_read()) {
+        return nullptr;
+    }
+    if (!store_.fits(oldest.size)) {
+        return store_.awaits_commit() ? &oldest : nullptr;
+    }
+    const HeldFrame& moved = store_.add(oldest, oldest.bytes());
+    store_.release(oldest);
+    return &moved;
+}
+
+void HoldingLoop::hold_back(std::size_t readout, bool is_held) {
+    marks_.hold_until(static_cast<DeviceIndex>(readout), is_held ? now() + hold_time : Instant{});
+}
+
+void HoldingLoop::follow_holds(Instant time) {
+    holds_an_input_ = false;
+    for (const auto& [edge, readouts] : edge_readouts_) {
+        const bool is_held = !readouts.empty() && std::ranges::all_of(readouts, [&](DeviceIndex readout) {
+            return time < marks_.held_until(readout);
+        });
+        inputs_.hold(edge, is_held);
+        holds_an_input_ |= is_held;
+    }
+}
+
 void HoldingLoop::fail_run(const std::string& cause) {
     tell({.kind = Control::Kind::run_error, .text = cause});
 }
@@ -261,6 +314,7 @@ bool HoldingLoop::work(Instant time) {
     bool worked = false;
     if (!ended()) {
         worked |= advance_clock(time);
+        follow_holds(time);
         // What is due goes first, or input would outrun the decisions and fill the buffer.
         worked |= settled_ && take_burst();
         // A merge by time below may hold its sender's last tickets until this stream has ended, so in a
@@ -352,7 +406,9 @@ void HoldingLoop::announce(Instant time) {
 }
 
 Instant HoldingLoop::prepare_to_sleep(Instant time) {
-    const Instant links = std::min(ConsumerLoop::prepare_to_sleep(time), unwritten_.deadline());
+    // Nothing wakes the stage when a hold ends.
+    const Instant links = std::min({ConsumerLoop::prepare_to_sleep(time), unwritten_.deadline(),
+                                    holds_an_input_ && !ended() ? time + WriteMarks::poll_interval : never});
     if (ended() || blocked_) {
         return links;
     }

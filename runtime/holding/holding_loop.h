@@ -36,6 +36,12 @@ private:
     void release(const HeldFrame& frame, ReleaseReason use) override;
     ByteSpan emit(std::size_t size, WallTime arrival) override;
     bool pass(const HeldFrame& frame) override;
+    ByteCount capacity() const override { return plan_.buffer - plan_.reserve; }
+    const HeldFrame* move_to_back(const HeldFrame& oldest) override;
+    void hold_back(std::size_t readout, bool is_held) override;
+    bool has_finished(std::size_t readout) const override {
+        return marks_.has_finished(static_cast<DeviceIndex>(readout));
+    }
     std::uint64_t& counter(std::string_view name, std::string_view help) override;
     void fail_run(const std::string& cause) override;
     void notice(std::string_view text) override { page_.notices.add(text); }
@@ -48,6 +54,8 @@ private:
                           ByteCount most);
     void complete(const transport::Inputs::Delivery& delivery);
     void look_for_end(const transport::Batch& note, std::uint16_t stream);
+    /// Holds each input whose readouts are all held back.
+    void follow_holds(Instant time);
     bool advance_clock(Instant time);
     bool decide();
     bool pass_note();
@@ -68,6 +76,9 @@ private:
     FrameIndex index_{store_};
     WriteMarks marks_{process_.write_marks, process_.topology, process_.self};
     UnwrittenFrames unwritten_{marks_, store_, publisher_, process_.topology};
+    /// Each incoming edge, and the readouts whose frames it brings.
+    std::vector<std::pair<EdgeIndex, std::vector<DeviceIndex>>> edge_readouts_;
+    bool holds_an_input_ = false;
     HeldKeys held_;
     BranchMerger merger_;
     HitCounters hits_;

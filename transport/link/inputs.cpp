@@ -152,7 +152,8 @@ bool Inputs::receive(Delivery& delivery) {
         return received;
     }
     for (std::size_t tries = 0; tries <= inputs_.size(); ++tries) {
-        if (inputs_[turn_].live() && taken_in_turn_ < turn_length && receive_from(inputs_[turn_], delivery)) {
+        if (inputs_[turn_].is_read() && taken_in_turn_ < turn_length &&
+            receive_from(inputs_[turn_], delivery)) {
             ++taken_in_turn_;
             return true;
         }
@@ -212,7 +213,7 @@ LinkState Inputs::state() const {
         const bool all_taken = !(input.live() && input.link->has_handle());
         all.draining &= state.draining && all_taken;
         all.starved |= state.starved;
-        all.stalled &= (state.stalled || state.draining) && all_taken;
+        all.stalled &= input.is_held || ((state.stalled || state.draining) && all_taken);
     }
     all.stalled &= !all.draining;
     return all;
@@ -235,8 +236,8 @@ bool Inputs::has_handle() const {
     if (links_.deterministic) {
         return next_time() != never;
     }
-    return std::ranges::any_of(inputs_,
-                               [](const Input& input) { return input.live() && input.link->has_handle(); });
+    return std::ranges::any_of(
+        inputs_, [](const Input& input) { return input.is_read() && input.link->has_handle(); });
 }
 
 void Inputs::prepare_to_sleep() {

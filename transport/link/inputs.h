@@ -26,6 +26,10 @@ public:
     /// Call it when the edge's sender has finished and will not restart.
     void end(EdgeIndex edge);
 
+    /// While an edge is held, its handles stay unread and its sender counts as stalled. Not for a
+    /// deterministic run.
+    void hold(EdgeIndex edge, bool is_held) { input_of(edge).is_held = is_held; }
+
     /// Takes the next handle, or returns false. Its batch is valid until the next call.
     bool receive(Delivery& delivery);
 
@@ -73,10 +77,12 @@ private:
         Waiter::Watch bell_watch;
         std::uint64_t open = 0;
         bool ended = false;
+        bool is_held = false;
         /// The latest arrival time seen on this input.
         Instant time{};
 
         bool live() const { return static_cast<bool>(bell_watch); }
+        bool is_read() const { return live() && !is_held; }
     };
 
     Input& input_of(EdgeIndex edge);

@@ -5,14 +5,19 @@
 #include "core/text.h"
 #include "devices/device_types.h"
 #include "devices/stages/tables/sort_pacer.h"
+#include "devices/stages/tables/sort_pulses.h"
+#include "devices/stages/tables/sort_replays.h"
 
 namespace weir::devices {
 namespace {
 
 /// When room is needed, this part of the held frames is sorted and sent in one go.
 constexpr std::size_t freed_share = 16;
+/// How often the replays that must wait are chosen anew, if few frames come.
+constexpr Duration hold_interval = 20ms;
 
-/// Keeps each frame until all its rows have gone out, and lets frames go in the order in which they came.
+/// Keeps each frame until all its rows have gone out, and lets the frames of a lane go in the order in which
+/// they came.
 ///
 /// It works in rounds. The SortPacer sets a goal for each table; the hits up to it are collected, sorted and
 /// sent. A successor works out the times of the held rows again, and leaves out those at or before the saved
@@ -35,6 +40,8 @@ public:
               plan_, {context.options["delay"].as_duration(), context.options["timeout"].as_duration()},
               boards_, sync_, frames_,
               host.counter("unpaired_pulses", "Sync pulses that the board which is followed has not seen.")),
+          replays_(context, plan_, host, frames_, context.options["timeout"].as_duration()),
+          freed_below_(replays_.lanes()),
           progress_(plan_.output.tables.size()) {
         for (std::size_t table = 0; table < progress_.size(); ++table) {
             gatherers_.emplace_back(plan_.output, table, host);
@@ -42,50 +49,38 @@ public:
     }
 
     void add(const runtime::HeldFrame& frame, bool restored) override {
-        const std::optional<std::size_t> stage = upstream_of(frame);
-        HeldRows rows{.frame = &frame};
-        const std::optional<format::TableHead> head =
-            stage ? format::read_table_frame(frame.bytes(), *upstream_[*stage].format.stored_tables(),
-                                             rows.view)
-                  : std::nullopt;
-        if (!stage || !head) {
-            host_.release(frame, ReleaseReason::malformed);
-            return;
-        }
-        const std::size_t input = plan_.first_inputs[*stage] + head->table;
-        rows.input = &plan_.inputs[input];
-        rows.readout = rows.input->readouts[head->readout];
-        if (rows.input->info->clock) {
-            add_timed(rows, input, restored);
+        if (restored) {
+            restored_.push_back(&frame);
         } else {
-            for (std::uint32_t row = 0; row < rows.view.rows; ++row) {
-                rows.bypass.push_back({.row = row});
-            }
+            frame.serial = static_cast<std::uint32_t>(saved_.next_serial++);
+            take(frame, false);
         }
-        const std::uint64_t serial = saved_.first_serial + frames_.size();
-        std::erase_if(rows.bypass, [&](const Hit& hit) {
-            return RowPlace{serial, hit.row} < saved_.bypassed;
-        });
-        frames_.push_back(std::move(rows));
     }
 
     bool step(Instant time) override {
+        // A successor gets all frames before its first step, but those that were moved are out of order.
+        std::ranges::sort(restored_, {},
+                          [this](const runtime::HeldFrame* frame) { return serial_of(*frame); });
+        for (const runtime::HeldFrame* frame : std::exchange(restored_, {})) {
+            take(*frame, true);
+        }
         if (sent_ < batch_.size()) {
             return send_sorted();
         }
-        if (saved_.bypassed.serial < saved_.first_serial + frames_.size()) {
+        if (saved_.bypassed.serial < saved_.next_serial) {
             return send_bypass();
         }
         if (collect() || release_finished()) {
             return true;
         }
-        if (saved_.first_serial < saved_.freed_below) {
-            return send_strays();
+        if (HeldRows* rows = first_to_free()) {
+            return send_strays(*rows);
         }
         if (flushed_ && !frames_.empty()) {
-            make_room();
+            free_frames(oldest_frames());
             return true;
         }
+        weigh_replays(time);
         if (time < pacer_.deadline()) {
             return false;
         }
@@ -94,11 +89,21 @@ public:
     }
 
     Instant deadline() const override { return pacer_.deadline(); }
-    void evict(const runtime::HeldFrame& /*oldest*/) override { make_room(); }
+
+    void evict(const runtime::HeldFrame& oldest) override {
+        if (replays_.is_on() && held_bytes_ > host_.capacity() - host_.capacity() / (2 * freed_share)) {
+            pacer_.pair_at_once();
+            free_frames(replays_.earliest_frames(held_bytes_ / freed_share));
+        } else if (!replays_.is_on() || !move_to_back(oldest)) {
+            free_frames(oldest_frames());
+        }
+    }
+
     void flush() override { flushed_ = true; }
 
     void save(Packer& state) const override {
         state.put(saved_);
+        state.put_list(freed_below_);
         state.put_list(progress_);
         boards_.save(state);
         sync_.save(state);
@@ -106,13 +111,13 @@ public:
 
     void restore(Unpacker& state) override {
         saved_ = state.get<Saved>();
+        freed_below_ = state.get_list<std::uint64_t>();
         progress_ = state.get_list<Progress>();
         boards_.restore(state);
         sync_.restore(state);
     }
 
 private:
-    /// Frames are numbered in the order in which they came.
     struct RowPlace {
         std::uint64_t serial = 0;
         std::uint64_t row = 0;
@@ -140,14 +145,12 @@ private:
     };
 
     struct Saved {
-        /// The number of the oldest held frame.
-        std::uint64_t first_serial = 0;
+        /// HeldRows::serial of the next frame.
+        std::uint64_t next_serial = 0;
         /// The first row that may still have to bypass the sorting.
         RowPlace bypassed;
-        /// The frames below this must go, so the hits that they have left after the round are strays.
-        std::uint64_t freed_below = 0;
-        /// The strays of the oldest frame that lie before this row have gone out.
-        std::uint64_t stray_row = 0;
+        /// The strays of this frame that lie before this row have gone out.
+        RowPlace strayed;
     };
 
     /// The part that a source of the batch stands for.
@@ -155,6 +158,44 @@ private:
         HeldPart* part;
         std::size_t frame;
     };
+
+    static ByteCount room_of(const HeldRows& rows) { return sizeof(runtime::HeldFrame) + rows.frame->size; }
+
+    /// A frame keeps the low bits of its serial.
+    std::uint64_t serial_of(const runtime::HeldFrame& frame) const {
+        return saved_.next_serial - static_cast<std::uint32_t>(saved_.next_serial - frame.serial);
+    }
+
+    void take(const runtime::HeldFrame& frame, bool restored) {
+        const std::optional<std::size_t> stage = upstream_of(frame);
+        HeldRows rows{.frame = &frame, .serial = serial_of(frame)};
+        const std::optional<format::TableHead> head =
+            stage ? format::read_table_frame(frame.bytes(), *upstream_[*stage].format.stored_tables(),
+                                             rows.view)
+                  : std::nullopt;
+        if (!stage || !head) {
+            host_.release(frame, ReleaseReason::malformed);
+            return;
+        }
+        const std::size_t input = plan_.first_inputs[*stage] + head->table;
+        rows.input = &plan_.inputs[input];
+        rows.readout = rows.input->readouts[head->readout];
+        if (rows.input->info->clock) {
+            add_timed(rows, input, restored);
+        } else {
+            for (std::uint32_t row = 0; row < rows.view.rows; ++row) {
+                rows.bypass.push_back({.row = row});
+            }
+        }
+        std::erase_if(rows.bypass, [&](const Hit& hit) {
+            return RowPlace{rows.serial, hit.row} < saved_.bypassed;
+        });
+        held_bytes_ += room_of(rows);
+        unweighed_bytes_ += room_of(rows);
+        moves_ = 0;
+        replays_.hear(rows);
+        frames_.push_back(std::move(rows));
+    }
 
     /// The position in `upstream_` of the stage whose tables a frame has.
     std::optional<std::size_t> upstream_of(const runtime::HeldFrame& frame) {
@@ -182,10 +223,10 @@ private:
             frame.epoch = static_cast<std::int32_t>(progress.collected.epoch);
         }
         const SortStamp floor{frame.epoch, frame.moment};
-        SortBoards::Reading reading = boards_.read(input, rows.readout, rows.view, floor);
+        SortBoards::Reading reading = boards_.read(input, rows.readout, rows.view, floor, frame.arrival);
         rows.bypass = std::move(reading.untimed);
         if (!restored) {
-            note_reading(rows, reading);
+            note_reading(rows, input, reading);
         }
         for (BoardHits& found : reading.parts) {
             HeldPart& part = rows.parts.emplace_back(
@@ -213,9 +254,9 @@ private:
             const std::int64_t least = part.follower != nullptr || late == 0 ? part.own_least
                                        : part.hits.empty()                   ? part.own_most
                                                                              : part.least;
-            pacer_.hear(*part.board, {part.epoch, least}, frame.taken);
+            pacer_.hear(part, {part.epoch, least}, frame.taken);
             if (restored) {
-                drop_sent(part, progress.sent);
+                drop_sent(part, rows.serial, progress.sent);
             } else {
                 count_late(rows, part, late);
             }
@@ -223,7 +264,7 @@ private:
     }
 
     /// Counts what a new frame has shown, and takes its sync pulses.
-    void note_reading(const HeldRows& rows, const SortBoards::Reading& reading) {
+    void note_reading(const HeldRows& rows, std::size_t input, const SortBoards::Reading& reading) {
         for (const SortBoard* board : reading.restarted) {
             if (++restarts_ <= 8) {
                 host_.notice(fmt::format("the clock of {} has started again, so 'time' goes back",
@@ -236,49 +277,14 @@ private:
                             "more than {} boards",
                             in_quotes(plan_.output.readouts[rows.readout]), SortBoards::most_boards));
         }
-        std::vector<SortInput::Pulses>& conditions = plan_.inputs[input_of(rows)].pulses;
-        for (std::size_t rule = 0; rule < conditions.size(); ++rule) {
-            for_each_pulse(
-                conditions[rule].own, rows, reading,
-                [&](const SortBoard& board) { return board.follows == rule; },
-                [&](const SortBoard& board, SortStamp pulse) {
-                    sync_.follower({rule, pulse.epoch, board.key}).map.add_pulse(pulse.time);
-                });
-            for_each_pulse(
-                conditions[rule].leader, rows, reading,
-                [&](const SortBoard& board) { return std::ranges::count(board.leads, rule) != 0; },
-                [&](const SortBoard&, SortStamp pulse) { sync_.add_leader_pulse(rule, pulse); });
-        }
-    }
-
-    std::size_t input_of(const HeldRows& rows) const {
-        return static_cast<std::size_t>(rows.input - plan_.inputs.data());
-    }
-
-    template <class Wants, class Take>
-    void for_each_pulse(std::optional<format::RowCondition>& condition, const HeldRows& rows,
-                        const SortBoards::Reading& reading, Wants wants, Take take) {
-        bool has_selected = false;
-        for (const BoardHits& part : reading.parts) {
-            if (!condition || !wants(*part.board)) {
-                continue;
-            }
-            if (!std::exchange(has_selected, true)) {
-                condition->select(rows.view, pulse_rows_);
-            }
-            for (const std::uint32_t row : pulse_rows_) {
-                const auto hit = std::ranges::lower_bound(part.hits, row, {}, &Hit::row);
-                if (hit != part.hits.end() && hit->row == row) {
-                    take(*part.board, {part.epoch, hit->time});
-                }
-            }
-        }
+        pulses_.take(input, rows.view, reading.parts);
     }
 
     /// Drops the hits of the frame that is being restored which a predecessor has sent.
-    void drop_sent(HeldPart& part, const HitPlace& sent) const {
-        const std::uint64_t serial = saved_.first_serial + frames_.size();
-        const auto was_stray = [&](const Hit& hit) { return frames_.empty() && hit.row < saved_.stray_row; };
+    void drop_sent(HeldPart& part, std::uint64_t serial, const HitPlace& sent) const {
+        const auto was_stray = [&](const Hit& hit) {
+            return serial == saved_.strayed.serial && hit.row < saved_.strayed.row;
+        };
         part.drop_unmapped(was_stray);
         part.drop_hits([&](const Hit& hit) {
             const SortStamp stamp{part.epoch, hit.time};
@@ -310,17 +316,58 @@ private:
         strays_ += count;
     }
 
-    void make_room() {
-        ByteCount held = 0;
-        for (const HeldRows& rows : frames_) {
-            held += rows.frame->size;
+    void weigh_replays(Instant time) {
+        if (!replays_.is_on() || (unweighed_bytes_ < host_.capacity() / 64 && now() < next_weighing_)) {
+            return;
         }
-        std::size_t count = 0;
-        for (ByteCount freed = 0; count < frames_.size() && freed <= held / freed_share; ++count) {
-            freed += frames_[count].frame->size;
+        if (unweighed_bytes_ != 0 && replays_.is_crowded(held_bytes_)) {
+            pacer_.pair_at_once();
         }
-        saved_.freed_below = saved_.first_serial + count;
-        begin_round(pacer_.goals_to_free(count, flushed_));
+        replays_.update_holds(time);
+        unweighed_bytes_ = 0;
+        next_weighing_ = now() + hold_interval;
+    }
+
+    /// Returns false if moving frames can gain no room.
+    bool move_to_back(const runtime::HeldFrame& oldest) {
+        HeldRows& rows = *std::ranges::lower_bound(frames_, serial_of(oldest), {}, &HeldRows::serial);
+        const runtime::HeldFrame* moved = moves_ < frames_.size() ? host_.move_to_back(oldest) : nullptr;
+        if (moved != nullptr && moved != &oldest) {
+            ++moves_;
+            rows.frame = moved;
+            format::read_table_frame(moved->bytes(),
+                                     *upstream_[upstream_of(*moved).value_or(0)].format.stored_tables(),
+                                     rows.view);
+        }
+        return moved != nullptr;
+    }
+
+    std::vector<const HeldRows*> oldest_frames() const {
+        std::vector<const HeldRows*> oldest;
+        for (ByteCount freed = 0; oldest.size() < frames_.size() && freed <= held_bytes_ / freed_share;) {
+            freed += room_of(*oldest.emplace_back(&frames_[oldest.size()]));
+        }
+        return oldest;
+    }
+
+    /// `chosen` are the first frames of their lanes.
+    void free_frames(const std::vector<const HeldRows*>& chosen) {
+        for (const HeldRows* rows : chosen) {
+            freed_below_[replays_.lane_of(*rows)] = rows->serial + 1;
+        }
+        moves_ = 0;
+        begin_round(pacer_.goals_to_free(chosen, flushed_));
+    }
+
+    /// The first frame that must go, or null.
+    HeldRows* first_to_free() {
+        const std::uint64_t end = std::ranges::max(freed_below_);
+        for (auto rows = frames_.begin(); rows != frames_.end() && rows->serial < end; ++rows) {
+            if (rows->serial < freed_below_[replays_.lane_of(*rows)]) {
+                return &*rows;
+            }
+        }
+        return nullptr;
     }
 
     /// The followers' maps have grown, and a successor would map as far as they reach. So this does too.
@@ -403,8 +450,7 @@ private:
         const Hit& last = batch_[sent_ - 1];
         const BatchPart& from = parts_[last.source];
         HitPlace& place = progress_[batch_table_].sent;
-        place = {
-            {batch_epoch_, last.time}, from.part->board->key, {saved_.first_serial + from.frame, last.row}};
+        place = {{batch_epoch_, last.time}, from.part->board->key, {frames_[from.frame].serial, last.row}};
         if (sent_ == batch_.size()) {
             // From now on any other hit of this time is late, whichever board it is of.
             place.board.readout = UINT64_MAX;
@@ -428,18 +474,19 @@ private:
 
     bool send_bypass() {
         RowPlace& next = saved_.bypassed;
-        for (; next.serial < saved_.first_serial + frames_.size(); next = {next.serial + 1, 0}) {
-            if (HeldRows& rows = frames_[next.serial - saved_.first_serial]; !rows.bypass.empty()) {
-                const std::optional<std::uint64_t> end = send_unsorted(rows, rows.bypass);
-                next.row = end.value_or(next.row);
+        for (auto rows = std::ranges::lower_bound(frames_, next.serial, {}, &HeldRows::serial);
+             rows != frames_.end(); ++rows) {
+            if (!rows->bypass.empty()) {
+                const std::optional<std::uint64_t> end = send_unsorted(*rows, rows->bypass);
+                next = end ? RowPlace{rows->serial, *end} : next;
                 return end.has_value();
             }
         }
+        next = {saved_.next_serial, 0};
         return true;
     }
 
-    bool send_strays() {
-        HeldRows& rows = frames_.front();
+    bool send_strays(HeldRows& rows) {
         std::vector<Hit> strays;
         for (const HeldPart& part : rows.parts) {
             strays.insert(strays.end(), part.hits.begin(), part.hits.end());
@@ -450,8 +497,8 @@ private:
         if (!end) {
             return false;
         }
-        saved_.stray_row = *end;
-        const auto has_gone = [this](const Hit& hit) { return hit.row < saved_.stray_row; };
+        saved_.strayed = {rows.serial, *end};
+        const auto has_gone = [this](const Hit& hit) { return hit.row < saved_.strayed.row; };
         for (HeldPart& part : rows.parts) {
             count_strays(rows, part, part.drop_hits(has_gone) + part.drop_unmapped(has_gone));
         }
@@ -460,17 +507,27 @@ private:
 
     bool release_finished() {
         const auto is_empty = [](const HeldPart& part) { return part.size() == 0; };
-        const std::uint64_t before = saved_.first_serial;
-        for (; !frames_.empty() && std::ranges::all_of(frames_.front().parts, is_empty);
-             frames_.pop_front()) {
-            for (const HeldPart& part : frames_.front().parts) {
+        is_waiting_.assign(replays_.lanes(), false);
+        std::size_t waiting = 0;
+        auto rows = frames_.begin();
+        for (; rows != frames_.end() && waiting < is_waiting_.size(); ++rows) {
+            const std::size_t lane = replays_.lane_of(*rows);
+            if (is_waiting_[lane] || !std::ranges::all_of(rows->parts, is_empty)) {
+                waiting += is_waiting_[lane] ? 0U : 1U;
+                is_waiting_[lane] = true;
+                continue;
+            }
+            for (const HeldPart& part : rows->parts) {
                 part.board->saved_clock = part.clock_after;
             }
-            host_.release(*frames_.front().frame, ReleaseReason::combined);
-            ++saved_.first_serial;
-            saved_.stray_row = 0;
+            held_bytes_ -= room_of(*rows);
+            host_.release(*std::exchange(rows->frame, nullptr), ReleaseReason::combined);
         }
-        return saved_.first_serial != before;
+        const auto kept_end =
+            std::remove_if(frames_.begin(), rows, [](const HeldRows& each) { return each.frame == nullptr; });
+        const bool has_released = kept_end != rows;
+        frames_.erase(kept_end, rows);
+        return has_released;
     }
 
     runtime::HoldingHost& host_;
@@ -484,11 +541,23 @@ private:
     std::uint64_t& split_;
 
     std::map<std::uint16_t, std::optional<std::size_t>> streams_;
+    std::vector<const runtime::HeldFrame*> restored_;
+    /// In the order of their serials.
     std::deque<HeldRows> frames_;
+    ByteCount held_bytes_ = 0;
     SortBoards boards_;
     ClockSync sync_;
+    PulseFinder pulses_{plan_, sync_};
     SortPacer pacer_;
-    std::vector<std::uint32_t> pulse_rows_;
+    SortReplays replays_;
+    /// The input since the replays were last weighed, and the frames that were moved since the last change.
+    ByteCount unweighed_bytes_ = 0;
+    Instant next_weighing_{};
+    std::size_t moves_ = 0;
+    /// By lane. The frames below this must go, so the hits that they have left after the round are strays.
+    std::vector<std::uint64_t> freed_below_;
+    /// By lane, whether release_finished() has met a frame that stays.
+    std::vector<bool> is_waiting_;
     Saved saved_;
     /// Both are by output table.
     std::vector<Progress> progress_;

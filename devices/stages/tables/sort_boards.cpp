@@ -69,6 +69,23 @@ std::optional<std::size_t> SortBoards::find(std::size_t input, const BoardKey& k
     return places_[{input, key}] = boards_.size() - 1;
 }
 
+std::optional<std::int64_t> SortBoards::expected_start(const SortInput& input, SortStamp sent) const {
+    const auto first =
+        std::ranges::find_if(boards_, [](const SortBoard& other) { return other.clock.steady_rows != 0; });
+    if (first == boards_.end()) {
+        return std::nullopt;
+    }
+    const BoardClock& clock = first->clock;
+    const std::int64_t time = sent == SortStamp{} ? clock.first_time : sent.time;
+    // The frames' arrival tells how much later this board has started, but only to within a second.
+    if (static_cast<double>(input.modulus) < 2 * input.info->clock.value_or(format::TableClock{}).rate) {
+        return time;
+    }
+    const __int128 by_arrival = clock.first_time + (__int128{arrival_} - clock.first_arrival) * plan_.units;
+    return static_cast<std::int64_t>(
+        std::max<__int128>(time, std::min<__int128>(by_arrival, clock.now.time)));
+}
+
 __int128 SortBoards::unwrap(SortBoard& board, __int128 ticks, SortStamp sent) {
     const SortInput& input = plan_.inputs[board.input];
     const __int128 modulus = input.modulus;
@@ -76,12 +93,9 @@ __int128 SortBoards::unwrap(SortBoard& board, __int128 ticks, SortStamp sent) {
     if (clock.steady_rows == 0) {
         ticks = floor_remainder(ticks, modulus);
         // A new board is taken to be in the wrap that the others are in.
-        const auto first = std::ranges::find_if(
-            boards_, [](const SortBoard& other) { return other.clock.steady_rows != 0; });
-        if (first != boards_.end()) {
-            const std::int64_t time = sent == SortStamp{} ? first->clock.first_time : sent.time;
+        if (const std::optional<std::int64_t> time = expected_start(input, sent)) {
             const __int128 start =
-                (__int128{time} - board.offset) * input.denominator / input.numerator - modulus / 2;
+                (__int128{*time} - board.offset) * input.denominator / input.numerator - modulus / 2;
             ticks = start + floor_remainder(ticks - start, modulus);
         }
         return clock.ticks = clock.trusted_ticks = ticks;
@@ -116,6 +130,7 @@ bool SortBoards::follow(SortBoard& board, std::int64_t time, SortStamp sent) con
     BoardClock& clock = board.clock;
     if (clock.steady_rows == 0) [[unlikely]] {
         clock.first_time = time;
+        clock.first_arrival = arrival_;
         clock.now = {epoch_near(board, time, INT64_MAX, sent).value_or(sent.epoch), time};
     }
     const std::int64_t now = clock.now.time;
@@ -158,7 +173,8 @@ BoardHits& SortBoards::part_of(std::size_t board, Reading& reading) {
 }
 
 SortBoards::Reading SortBoards::read(std::size_t input, std::size_t readout, const format::TableView& view,
-                                     SortStamp sent) {
+                                     SortStamp sent, WallTime arrival) {
+    arrival_ = arrival;
     const SortInput& table = plan_.inputs[input];
     const std::size_t columns = table.board_columns.size();
     numbers_.resize(std::max(numbers_.size(), columns + 1));

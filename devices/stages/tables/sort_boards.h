@@ -13,7 +13,9 @@ struct BoardClock {
     /// garbage, and `trusted_ticks` are those of the one before.
     __int128 ticks = 0;
     __int128 trusted_ticks = 0;
+    /// The time of the first row, and when its frame arrived.
     std::int64_t first_time = 0;
+    WallTime first_arrival = 0;
     /// The last time that was near the one before it, or that enough rows have confirmed.
     SortStamp now;
     /// Where the clock stood when it last restarted.
@@ -41,9 +43,10 @@ struct SortBoard {
     // The rest says how far its hits have come. It is not saved, so a successor waits afresh.
     Instant heard{};
     Instant period_start{};
-    /// The earliest time in the current period of `delay`, in the period before it, and in the last frame.
+    /// The earliest time in the current period of `delay`, and in the period before it.
     std::optional<SortStamp> least;
     SortStamp earlier_least;
+    /// HeldPart::own_settled of the last frame.
     SortStamp recent;
     /// How much its hits have been seen to lie before those of two periods ago.
     std::int64_t disorder = 0;
@@ -84,7 +87,8 @@ public:
     SortBoards(const SortPlan& plan, std::int64_t restart_span) : plan_(plan), restart_span_(restart_span) {}
 
     /// `sent` is how far the hits of the table had gone out when the frame first came.
-    Reading read(std::size_t input, std::size_t readout, const format::TableView& view, SortStamp sent);
+    Reading read(std::size_t input, std::size_t readout, const format::TableView& view, SortStamp sent,
+                 WallTime arrival);
 
     std::deque<SortBoard>& all() { return boards_; }
 
@@ -94,6 +98,8 @@ public:
 private:
     /// Returns the board's position, or nothing if there are too many.
     std::optional<std::size_t> find(std::size_t input, const BoardKey& key);
+    /// The time near which a new board with a clock that wraps is taken to start, or nothing for the first.
+    std::optional<std::int64_t> expected_start(const SortInput& input, SortStamp sent) const;
     __int128 unwrap(SortBoard& board, __int128 ticks, SortStamp sent);
     /// Returns true if the row has confirmed a jump.
     bool follow(SortBoard& board, std::int64_t time, SortStamp sent) const;
@@ -104,6 +110,8 @@ private:
 
     const SortPlan& plan_;
     std::int64_t restart_span_;
+    /// Of the current frame.
+    WallTime arrival_ = 0;
     std::deque<SortBoard> boards_;
     std::map<std::pair<std::size_t, BoardKey>, std::size_t> places_;
     /// By board, the position of its last part in the current frame, if it has one there.

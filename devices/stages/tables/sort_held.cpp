@@ -6,9 +6,15 @@ namespace weir::devices {
 
 HeldPart::HeldPart(const BoardHits& found, ClockSync::Follower* own_follower)
     : board(found.board), epoch(found.epoch), clock_after(found.clock), follower(own_follower) {
-    const auto [first, last] = std::ranges::minmax(found.hits, {}, &Hit::time);
-    own_least = first.time;
-    own_most = last.time;
+    own_least = own_most = found.hits.front().time;
+    std::int64_t disorder = 0;
+    for (const Hit& hit : found.hits) {
+        own_least = std::min(own_least, hit.time);
+        own_most = std::max(own_most, hit.time);
+        disorder = std::max(disorder, own_most - hit.time);
+    }
+    own_settled = static_cast<std::int64_t>(
+        std::max<__int128>(own_least, std::min(own_most, clock_after.now.time) - __int128{2} * disorder));
     std::array<std::int64_t, 5> sample{};
     for (std::size_t index = 0; index < sample.size(); ++index) {
         sample.at(index) = found.hits[(2 * index + 1) * found.hits.size() / (2 * sample.size())].time;

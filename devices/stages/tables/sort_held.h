@@ -27,6 +27,8 @@ struct HeldPart {
     std::int64_t own_least = 0;
     std::int64_t own_most = 0;
     std::int64_t typical = 0;
+    /// To judge by the disorder in this frame, the board's hits up to here have all come.
+    std::int64_t own_settled = 0;
 
     std::size_t size() const { return hits.size() + unmapped.size(); }
     /// A time of the board's on the common axis, as far as that can be told yet.
@@ -72,6 +74,8 @@ private:
 /// A frame that `sort` holds.
 struct HeldRows {
     const runtime::HeldFrame* frame = nullptr;
+    /// Frames are numbered in the order in which they came.
+    std::uint64_t serial = 0;
     const SortInput* input = nullptr;
     format::TableView view;
     std::uint16_t readout = 0;

@@ -36,7 +36,8 @@ SortPacer::SortPacer(const SortPlan& plan, Settings settings, SortBoards& boards
       frames_(frames),
       unpaired_(unpaired) {}
 
-void SortPacer::hear(SortBoard& board, SortStamp least, Instant time) {
+void SortPacer::hear(const HeldPart& part, SortStamp least, Instant time) {
+    SortBoard& board = *part.board;
     if (deadline_ == never) {
         // This is the start, or the end of a pause of all boards. The others may still be about to speak.
         deadline_ = time + settings_.timeout;
@@ -54,7 +55,7 @@ void SortPacer::hear(SortBoard& board, SortStamp least, Instant time) {
         board.period_start = time;
     }
     board.least = std::min(*board.least, least);
-    board.recent = least;
+    board.recent = {part.epoch, part.own_settled};
     board.heard = time;
 }
 
@@ -82,8 +83,35 @@ void SortPacer::pair_pulses(MarkOf mark_of) {
     }
     for (auto& [id, follower] : sync_.followers()) {
         follower.leader_settled = time_in_epoch(leaders[id.rule], id.epoch);
-        unpaired_ += sync_.pair(follower);
+        unpaired_ +=
+            sync_.pair(follower, [this, own = &follower](std::size_t most) { return hit_times(*own, most); });
     }
+}
+
+void SortPacer::pair_at_once() {
+    pair_pulses([](const SortBoard& board) { return board.recent; });
+}
+
+PulseMap::HitTimes SortPacer::hit_times(const ClockSync::Follower& follower, std::size_t most) const {
+    PulseMap::HitTimes times;
+    const auto add = [most](const std::vector<Hit>& hits, std::vector<std::int64_t>& list) {
+        for (std::size_t index = 0; index < hits.size() && list.size() < most; ++index) {
+            list.push_back(hits[index].time);
+        }
+    };
+    for (const HeldRows& rows : frames_) {
+        for (const HeldPart& part : rows.parts) {
+            if (part.follower == &follower) {
+                add(part.unmapped, times.own);
+            } else if (part.epoch == follower.id.epoch &&
+                       std::ranges::count(part.board->leads, follower.id.rule) != 0) {
+                add(part.hits, times.leader);
+            }
+        }
+    }
+    std::sort(times.own.begin(), times.own.end());
+    std::sort(times.leader.begin(), times.leader.end());
+    return times;
 }
 
 std::int64_t SortPacer::credible(const SortBoard& board, std::int64_t epoch) const {
@@ -213,7 +241,7 @@ std::optional<SortStamp> SortPacer::bulk_end(std::optional<std::size_t> table, s
     return SortStamp{high.epoch, high.time + std::min(spread, sort_time_limit - high.time)};
 }
 
-std::vector<SortStamp> SortPacer::goals_to_free(std::size_t count, bool has_ended) {
+std::vector<SortStamp> SortPacer::goals_to_free(std::span<const HeldRows* const> frames, bool has_ended) {
     for (auto& [id, follower] : sync_.followers()) {
         follower.is_overdue = true;
     }
@@ -230,14 +258,14 @@ std::vector<SortStamp> SortPacer::goals_to_free(std::size_t count, bool has_ende
         }
     }
     std::vector<SortStamp> goals(tables);
-    for (std::size_t index = 0; index < count; ++index) {
-        const std::size_t table = frames_[index].input->sorted_table;
+    for (const HeldRows* rows : frames) {
+        const std::size_t table = rows->input->sorted_table;
         const auto include = [&](std::optional<SortStamp> stamp) {
             if (stamp && *stamp <= limits[table]) {
                 goals[table] = std::max(goals[table], *stamp);
             }
         };
-        for (const HeldPart& part : frames_[index].parts) {
+        for (const HeldPart& part : rows->parts) {
             for (const Hit& hit : part.hits) {
                 include(SortStamp{part.epoch, hit.time});
             }

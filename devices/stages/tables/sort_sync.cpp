@@ -2,27 +2,17 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdlib>
 
 namespace weir::devices {
 namespace {
 
-/// Two clocks drift apart by at most one part in this many.
-constexpr std::int64_t drift_divisor = 1000;
 /// The first pair is chosen by this many pulses of each board.
 constexpr std::size_t opening_pulses = 8;
-/// At most this many of a board's first pulses can be missed or false.
-constexpr std::size_t doubtful_pulses = 2;
 
 std::int64_t within_time_limit(__int128 time) {
     return static_cast<std::int64_t>(std::clamp<__int128>(time, -sort_time_limit, sort_time_limit));
-}
-
-/// `pulses` is not empty.
-std::int64_t nearest_pulse(std::span<const std::int64_t> pulses, std::int64_t time) {
-    const auto after = std::ranges::lower_bound(pulses, time);
-    return after == pulses.end() || (after != pulses.begin() && time - after[-1] <= *after - time) ? after[-1]
-                                                                                                   : *after;
 }
 
 std::span<const std::int64_t> pulses_up_to(std::span<const std::int64_t> pulses, std::int64_t time) {
@@ -119,17 +109,42 @@ std::optional<std::int64_t> PulseMap::first_offset(std::int64_t settled, const L
     return best;
 }
 
-std::uint64_t PulseMap::pair(std::int64_t settled, const Leader& leader) {
+std::optional<PulsePair> PulseMap::pair_by_hits(std::optional<std::int64_t> offset, std::int64_t settled,
+                                                const Leader& leader, const ReadHits& read_hits) {
+    const std::span<const std::int64_t> own = pulses_up_to(pulses_, settled);
+    const std::span<const std::int64_t> led = pulses_up_to(leader.pulses, leader.settled);
+    // A search that finds nothing is repeated ever more seldom, unless this is the last chance.
+    if (is_aligned_ || std::min(own.size(), led.size()) < (leader.is_final ? 2 : opening_pulses) ||
+        !(std::has_single_bit(++searches_) || offset)) {
+        return std::nullopt;
+    }
+    // A few hits are usually enough to confirm the offset.
+    HitTimes hits;
+    for (const std::size_t most : {1U << 14U, 1U << 20U}) {
+        hits = read_hits(most);
+        if (offset && confirms_offset({own, hits.own}, {led, hits.leader}, *offset, jitter_)) {
+            return std::nullopt;
+        }
+    }
+    return find_first_pair({own, hits.own}, {led, hits.leader}, jitter_);
+}
+
+std::uint64_t PulseMap::pair(std::int64_t settled, const Leader& leader, const ReadHits& read_hits) {
+    std::uint64_t unpaired = 0;
     const std::optional<std::int64_t> offset = has_pair() ? 0 : first_offset(settled, leader);
-    if (!offset) {
+    if (const std::optional<Knot> first =
+            has_pair() ? std::nullopt : pair_by_hits(offset, settled, leader, read_hits)) {
+        unpaired = pulses_up_to(pulses_, first->own).size() - 1;
+        pulses_.erase(pulses_.begin(), std::ranges::upper_bound(pulses_, first->own));
+        add_pair(*first);
+    } else if (!offset) {
         return 0;
     }
-    std::uint64_t unpaired = 0;
     const std::int64_t start = pulses_.empty() ? 0 : pulses_.front();
     auto pulse = pulses_.begin();
     for (; pulse != pulses_.end() && *pulse <= settled; ++pulse) {
         const std::int64_t expected =
-            has_pair() ? predict(*pulse) : within_time_limit(__int128{*pulse} + *offset);
+            has_pair() ? predict(*pulse) : within_time_limit(__int128{*pulse} + offset.value_or(0));
         const std::int64_t slack =
             jitter_ + (*pulse - (has_pair() ? state_.last.own : start)) / drift_divisor;
         if (expected + slack > leader.settled && leader.settled != sort_time_limit) {
@@ -229,10 +244,11 @@ void ClockSync::add_leader_pulse(std::size_t rule, SortStamp pulse) {
     insert_pulse(leaders_[{.rule = rule, .epoch = pulse.epoch}].times, pulse.time);
 }
 
-std::uint64_t ClockSync::pair(Follower& follower) {
+std::uint64_t ClockSync::pair(Follower& follower, const PulseMap::ReadHits& read_hits) {
     const LeaderPulses& pulses = leaders_[{.rule = follower.id.rule, .epoch = follower.id.epoch}];
     return follower.map.pair(follower.settled,
-                             {pulses.times, follower.leader_settled, follower.is_overdue, pulses.has_first});
+                             {pulses.times, follower.leader_settled, follower.is_overdue, pulses.has_first},
+                             read_hits);
 }
 
 void ClockSync::forget(SortStamp sent) {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "core/checkpoint.h"
+#include "devices/stages/tables/sort_match.h"
 #include "devices/stages/tables/sort_plan.h"
 
 namespace weir::devices {
@@ -28,13 +30,21 @@ public:
         bool has_first = true;
     };
 
+    /// Both rise.
+    struct HitTimes {
+        std::vector<std::int64_t> own;
+        std::vector<std::int64_t> leader;
+    };
+    /// Gives the times of each board's first hits, up to that many.
+    using ReadHits = std::function<HitTimes(std::size_t most)>;
+
     /// `jitter` is how far a pulse may lie from where it is expected, apart from drift. With `is_aligned`,
     /// the user has said that the clocks agree to within half the time between two pulses.
     PulseMap(std::int64_t jitter, bool is_aligned) : jitter_(jitter), is_aligned_(is_aligned) {}
 
     void add_pulse(std::int64_t own);
     /// Pairs the board's pulses up to `settled`. Returns how many of them the leader has not seen.
-    std::uint64_t pair(std::int64_t settled, const Leader& leader);
+    std::uint64_t pair(std::int64_t settled, const Leader& leader, const ReadHits& read_hits);
     /// Makes the map final up to `own`, at the last known drift. It does nothing before the first pair.
     void extend(std::int64_t own);
     /// The same, up to a time of the leader's.
@@ -57,12 +67,7 @@ public:
     void restore(Unpacker& state);
 
 private:
-    struct Knot {
-        std::int64_t own = 0;
-        std::int64_t common = 0;
-
-        bool operator==(const Knot&) const = default;
-    };
+    using Knot = PulsePair;
 
     /// The map follows the line through two knots, from the end of the segment before up to `end`.
     struct Segment {
@@ -83,6 +88,9 @@ private:
     static std::int64_t along(const Knot& from, const Knot& to, std::int64_t own);
     /// The difference of the clocks at the start, or nothing if the pulses do not show it yet.
     std::optional<std::int64_t> first_offset(std::int64_t settled, const Leader& leader) const;
+    /// The first pair, if the hits show another than the `offset` that the pulses alone suggest.
+    std::optional<Knot> pair_by_hits(std::optional<std::int64_t> offset, std::int64_t settled,
+                                     const Leader& leader, const ReadHits& read_hits);
     /// The line through the last two pairs. After the first pair, it has no drift.
     Segment last_line(std::int64_t end) const;
     std::int64_t predict(std::int64_t own) const;
@@ -91,6 +99,7 @@ private:
     std::int64_t jitter_;
     bool is_aligned_;
     State state_;
+    std::uint64_t searches_ = 0;
     /// The board's pulses that are not paired yet, in rising order.
     std::vector<std::int64_t> pulses_;
     std::vector<Segment> segments_;
@@ -143,7 +152,7 @@ public:
 
     void add_leader_pulse(std::size_t rule, SortStamp pulse);
     /// Pairs the follower's pulses up to Follower::settled, and returns how many had no partner.
-    std::uint64_t pair(Follower& follower);
+    std::uint64_t pair(Follower& follower, const PulseMap::ReadHits& read_hits);
     /// Drops what is not needed now that the hits up to `sent` have gone.
     void forget(SortStamp sent);
 
