@@ -58,7 +58,9 @@ std::string stem_of(std::string path) {
         name.erase(name.rfind(recording::recording_suffix));
     }
     for (const std::string_view suffix : {".gz", ".pcapng", ".pcap"}) {
-        name.resize(name.size() - (name.ends_with(suffix) ? suffix.size() : 0));
+        if (name.ends_with(suffix)) {
+            name.erase(name.rfind(suffix));
+        }
     }
     return name;
 }
