@@ -228,12 +228,14 @@ CheckedGuess check_proposal(const GuessInput& input, const guessing::Proposal& p
             !findings.empty() && guessing::to_yaml(findings) != guessing::to_yaml(checked.findings);
         return is_new ? std::optional(CheckedGuess(input, findings)) : std::nullopt;
     };
-    if (auto other = checked.unframed() > 0.01 ? check_too(proposal.with_loose_framing) : std::nullopt;
-        other && other->unframed() < checked.unframed() - 0.005 && other->is_borne_out()) {
-        checked = std::move(*other);
-    } else if (other = checked.disorder != 0 ? check_too(proposal.with_narrow_counter) : std::nullopt;
-               other && other->disorder < checked.disorder &&
-               other->missing <= checked.missing + checked.missing / 10 + checked.disorder) {
+    auto other = checked.unframed() > 0.01 ? check_too(proposal.with_loose_framing) : std::nullopt;
+    bool is_better = other && other->unframed() < checked.unframed() - 0.005 && other->is_borne_out();
+    if (!is_better && checked.disorder != 0) {
+        other = check_too(proposal.with_narrow_counter);
+        is_better = other && other->disorder < checked.disorder &&
+                    other->missing <= checked.missing + checked.missing / 10 + checked.disorder;
+    }
+    if (is_better) {
         checked = std::move(*other);
     }
     checked.temper();
