@@ -32,13 +32,20 @@ void for_each_kept(const Verdict& verdict, Action action) {
     }
 }
 
+/// The name that the configuration gives a device. The workers of `pick` are `pick-1`, `pick-2` and so on.
+std::string_view declared_name(const ConfiguredDevice& device) {
+    const Value& replicas = (*device.options)["replicas"];
+    const std::string_view name = device.name;
+    return !replicas.is_null() && replicas.as_count() > 1 ? name.substr(0, name.rfind('-')) : name;
+}
+
 /// Workers that do the same thing make one stream, which is named after the first of them.
 std::string stage_name(const ProcessContext& process, const transport::StreamInfo& input) {
     const std::string work = work_of(process.type, process.options);
     const auto first = std::ranges::find_if(process.devices, [&](const ConfiguredDevice& device) {
-        return device.name != input.stage && work_of(*device.type, *device.options) == work;
+        return declared_name(device) != input.stage && work_of(*device.type, *device.options) == work;
     });
-    return first != process.devices.end() ? std::string(first->name) : process.name();
+    return first != process.devices.end() ? std::string(declared_name(*first)) : process.name();
 }
 
 }  // namespace

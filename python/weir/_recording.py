@@ -67,6 +67,9 @@ class Recording:
         self._only_unframed = {entry.id for entry in catalog.entries.values() if entry.is_only_unframed}
         self.files = [file.path for file in self._files]
         self.streams = [Stream(catalog.entries[stream]) for stream in order]
+        for stream in self.streams:
+            if stream.id in self._only_unframed:
+                stream._decoded = self._rows_of(stream.readout, stream.run, stream.node)
         self._verdict = Verdict(self._files, [catalog.entries[stream] for stream in order],
                                 catalog.assessments)
         self._lacks = find_absent(self._files) + [
@@ -97,7 +100,8 @@ class Recording:
 
         A readout's name stands for what a stage made of its frames only where its own are absent.
         """
-        return self._only(self._fitting(device, run, node), device, run, node)
+        found = self._fitting(device, run, node) or self._rows_of(device, run, node)
+        return self._only(found, device, run, node)
 
     def table(self, name: str | None = None, *, columns: Iterable[str] | None = None,
               device: str | None = None, run: int | None = None, node: str | None = None) -> Table:
@@ -113,10 +117,8 @@ class Recording:
                      node: str | None = None) -> TablePieces:
         """The same rows as `table()`, in pieces of about `size` bytes."""
         found = self._fitting(device, run, node)
-        found = [stream for stream in found if stream.id not in self._only_unframed]
-        if device is not None and not found:
-            found = [stream.select(readout=device) if len(_readouts(stream)) > 1 else stream
-                     for stream in self._fitting(None, run, node) if device in _readouts(stream)]
+        found = ([stream for stream in found if stream.id not in self._only_unframed]
+                 or self._rows_of(device, run, node))
         decoded = {(stream.run, readout) for stream in found for readout in _readouts(stream)}
         found = [stream for stream in found if "stored_tables" in stream.format
                  or "layout" in stream.format and (stream.run, stream.readout) not in decoded] or found
@@ -137,6 +139,13 @@ class Recording:
         if device is None:
             found = [stream for stream in found if stream.id not in self._only_unframed] or found
         return found
+
+    def _rows_of(self, readout: str | None, run: int | None, node: str | None) -> list[Stream]:
+        """The streams of tables that hold a readout's rows, each narrowed to those rows."""
+        if readout is None:
+            return []
+        return [stream.select(readout=readout) if len(_readouts(stream)) > 1 else stream
+                for stream in self._fitting(None, run, node) if readout in _readouts(stream)]
 
     def _only(self, found: list[Stream], device: str | None, run: int | None, node: str | None) -> Stream:
         if len(found) != 1:

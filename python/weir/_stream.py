@@ -37,6 +37,8 @@ class Stream:
         self._start, self._stop = 0, NO_LIMIT
         self._selections: tuple[list[dict[str, Any]], ...] = ()
         self._row_selections: tuple[list[dict[str, Any]], ...] = ()
+        # If a readout's frames were not stored, these are the streams of tables that hold its rows.
+        self._decoded: list[Stream] = []
         self.id = entry.id
         self.node = entry.node
         self.device = entry.device
@@ -157,6 +159,8 @@ class Stream:
     @property
     def tables(self) -> list[str]:
         """The names that `table()` takes. For undecoded frames, it asks the program `weir`."""
+        if len(self._decoded) == 1:
+            return self._decoded[0].tables
         if not self._has_tables() or self._entry.is_only_unframed:
             return []
         with closing(self._table_frames(None)) as batches:
@@ -172,6 +176,11 @@ class Stream:
     def table_pieces(self, name: str | None = None, *, columns: Iterable[str] | None = None,
                      size: int = PIECE_SIZE) -> TablePieces:
         """The same rows as `table()`, in pieces of about `size` bytes."""
+        if len(self._decoded) == 1 and (self._start, self._stop) == (0, NO_LIMIT):
+            rows = self._decoded[0]
+            for sources in self._selections:
+                rows = rows.select(*sources)
+            return rows.table_pieces(name, columns=columns, size=size)
         if self._entry.is_only_unframed:
             raise Error(f"the frames of '{self.device}' were stored only as what a stage made of them. "
                         f"For its tables, use recording.table(device='{self.device}')")

@@ -198,6 +198,13 @@ def test_a_frame_that_cannot_be_decoded_is_counted_and_logged_once(tmp_path):
     assert (hits["ticks"].tolist(), hits["stale"].tolist()) == ([4103, 4105], [0, 1])
 
 
+def test_a_frame_that_the_board_sent_twice_gives_its_hits_twice(tmp_path):
+    frames = [packet(0, [1 << 30 | 1]), packet(1, [7]), packet(1, [7]), packet(2, [1 << 30 | 2, 9])]
+    run_node(tmp_path, through(replayed(tmp_path, frames)), "--fail-on", "repeated", expect=1)
+    hits = recorded_tables(tmp_path)["hits"]
+    assert (hits["ticks"].tolist(), hits["stale"].tolist()) == ([4103, 4103, 8201], [0, 1, 0])
+
+
 def test_a_row_that_is_too_long_fails_the_run_and_is_no_imbalance(tmp_path):
     waves = {"byte_order": "little", "header": 8, "length": {"offset": 0, "size": 2},
              "layout": [{"u32": "samples", "count": "to_end"}, {"row": ["samples"]}]}

@@ -13,7 +13,7 @@ import pytest
 from analysis import VERSION_1, record, replayed, sample
 from made_tables import (HITS, SAMPLE_TABLES, TRIGGERS, by_column, hit, record_decoded, record_frames,
                          table_frame)
-from support import WEIR, run_node
+from support import WEIR, run_node, weir as run_weir
 
 import weir
 
@@ -225,8 +225,30 @@ def test_a_recording_finds_the_one_stream_with_the_table(tmp_path):
     assert everything.stream("other").tables == []
     with pytest.raises(weir.Error, match="no layout"):
         everything.table(device="other")
+    board = tables.stream("board")
+    assert [piece.data for piece in board.unframed()] == [b"end"]
+    assert sorted(board.tables) == ["hits", "markers"]
+    assert marked_rows(board.table("hits")) == list(rows.values())
+    assert marked_rows(board.select(card=1).table()) == [row for row in rows.values() if row[0] == 1]
     with pytest.raises(weir.Error, match="stored only as what a stage made"):
-        tables.stream("board").table()
+        board.between(5, 10).table()
+
+
+def test_stored_rows_answer_to_their_readout_and_to_a_filter_with_replicas(tmp_path):
+    path, rows = marked_file(tmp_path)
+    (tmp_path / "one.bin").write_bytes(struct.pack("<BBI", 1, 7, 5))
+    devices = {"left": replayed(path, MARKED), "right": replayed(tmp_path / "one.bin", MARKED),
+               "hits": {"type": "decode"}, "pick": {"type": "filter", "where": "card == 1", "replicas": 2},
+               "disk": {"type": "recorder", "directory": "data"}}
+    links = [{"from": ["left", "right"], "to": "hits"}, {"from": "hits", "to": "pick"},
+             {"from": "pick", "to": "disk"}]
+    run_node(tmp_path, {"devices": devices, "links": links}, expect=0)
+    recording, kept = weir.open(tmp_path / "data"), [row for row in rows.values() if row[0] == 1]
+    assert marked_rows(recording.stream("left").table("hits")) == kept
+    assert marked_rows(recording.stream("right").table("hits")) == [(1, 7, None)]
+    assert recording.table(device="pick").rows == len(kept) + 1
+    exported = run_weir("export", tmp_path / "data", "--to", "csv", "--device", "pick", expect=0)
+    assert len(exported.stdout.splitlines()) == 1 + len(kept) + 1
 
 
 def test_the_programs_warnings_are_passed_on(tmp_path):
