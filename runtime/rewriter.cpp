@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "core/checksums.h"
 #include "core/copy.h"
@@ -39,13 +42,37 @@ std::string_view declared_name(const ConfiguredDevice& device) {
     return !replicas.is_null() && replicas.as_count() > 1 ? name.substr(0, name.rfind('-')) : name;
 }
 
-/// Workers that do the same thing make one stream, which is named after the first of them.
+/// Says for each device whether the stream can come to it. A stream of another node can come to any.
+std::vector<bool> reached_by(const ProcessContext& process, const transport::StreamInfo& stream) {
+    const Topology& topology = process.topology;
+    std::vector<bool> reached(topology.devices.size());
+    for (bool grew = stream.node == process.node; std::exchange(grew, false);) {
+        for (const Edge& edge : topology.edges) {
+            if (!reached[edge.to] &&
+                (reached[edge.from] || topology.devices[edge.from].name == stream.device)) {
+                reached[edge.to] = true;
+                grew = true;
+            }
+        }
+    }
+    if (!reached[process.self]) {
+        reached.assign(reached.size(), true);
+    }
+    return reached;
+}
+
+/// Workers that do the same thing to one stream make one stream, which is named after the first of them.
 std::string stage_name(const ProcessContext& process, const transport::StreamInfo& input) {
     const std::string work = work_of(process.type, process.options);
-    const auto first = std::ranges::find_if(process.devices, [&](const ConfiguredDevice& device) {
-        return declared_name(device) != input.stage && work_of(*device.type, *device.options) == work;
-    });
-    return first != process.devices.end() ? std::string(declared_name(*first)) : process.name();
+    const std::vector<bool> reached = reached_by(process, input);
+    for (std::size_t index = 0; index < process.devices.size(); ++index) {
+        const ConfiguredDevice& device = process.devices[index];
+        if (reached[index] && declared_name(device) != input.stage &&
+            work_of(*device.type, *device.options) == work) {
+            return std::string(declared_name(device));
+        }
+    }
+    return process.name();
 }
 
 }  // namespace

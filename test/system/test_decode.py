@@ -247,6 +247,21 @@ def test_a_filter_cuts_the_table_that_it_names(tmp_path):
     assert hit_rows(tables) == BEAM.hits
 
 
+def test_equal_filters_on_two_boards_each_name_their_own_rows(tmp_path):
+    pick = {"type": "filter", "where": "charge >= 0"}
+    devices = {"disk": DISK}
+    links = []
+    for side, fine in ("left", 5), ("right", 6):
+        row = {side: replayed(tmp_path, [packet(0, [1 << 30, fine])], name=side), f"{side}_hits": DECODE,
+               f"{side}_pick": pick}
+        devices.update(row)
+        links += [{"from": one, "to": other} for one, other in zip(row, [*list(row)[1:], "disk"])]
+    run_node(tmp_path, {"devices": devices, "links": links}, expect=0)
+    for name, line in ("left_pick", "0,0,0,0.0,5,0"), ("right_pick", "0,0,0,0.0,6,0"):
+        exported = weir("export", tmp_path / "data", "--to", "csv", "--device", name, expect=0)
+        assert exported.stdout.splitlines()[1:] == [line]
+
+
 def test_an_expression_chooses_frames_by_their_fields(tmp_path):
     config = {"devices": {"board": replayed(tmp_path), "pick": {"type": "filter", "where": "board - 1 >= 0"},
                           "stage": DECODE, "disk": DISK},
