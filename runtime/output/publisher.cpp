@@ -139,7 +139,7 @@ void Journal::stage_source(std::size_t index, const format::SourceProgress& prog
 void Journal::commit(const ReadoutRecord& record, const Tally& tally) {
     std::byte* spare = checkpoint_.spare().data();
     store(spare, record);
-    std::memcpy(spare + sizeof record, tally.data(), edges_ * sizeof(FateCounts));
+    std::ranges::copy(std::as_bytes(std::span(tally).first(edges_)), spare + sizeof record);
     checkpoint_.commit(sizeof record + edges_ * sizeof(FateCounts));
 }
 
