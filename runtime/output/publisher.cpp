@@ -102,7 +102,8 @@ Journal::Snapshot Journal::read() const {
     checkpoint_.read(bytes);
     if (bytes.size() == sizeof(ReadoutRecord) + edges_ * sizeof(FateCounts)) {
         snapshot.record = load<ReadoutRecord>(bytes.data());
-        std::memcpy(snapshot.tally.data(), bytes.data() + sizeof(ReadoutRecord), edges_ * sizeof(FateCounts));
+        std::copy_n(bytes.data() + sizeof(ReadoutRecord), edges_ * sizeof(FateCounts),
+                    reinterpret_cast<std::byte*>(snapshot.tally.data()));
     }
     for (std::size_t index = 0; index < std::min(snapshot.record.sources, max_sources + 1); ++index) {
         const SourceCounts counts =

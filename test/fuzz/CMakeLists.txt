@@ -17,7 +17,7 @@ if(NOT WEIR_FUZZ)
 endif()
 
 # Only what the targets reach, as the whole layers take much longer to build.
-set(reached core/* core/options/* transport/link/batch transport/link/link_* transport/link/pool
+set(reached core/* core/options/* transport/link/batch transport/link/link transport/link/pool
     transport/channel/message transport/protocol/wire format/* format/decode/* format/net/* recording/* recording/capture/*)
 list(TRANSFORM reached REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${reached})
